@@ -1,0 +1,37 @@
+"""Train flow surrogates on a cluster. The names in `__all__` are the whole public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hpc_train.errors import InputError, RunError
+from hpc_train.version import __version__
+
+if TYPE_CHECKING:
+    from hpc_train.probes.memory import MeasureMemory
+    from hpc_train.probes.timer import Timer
+    from hpc_train.results.history import load_results
+    from hpc_train.runs.factory import get_trainer
+
+__all__ = [
+    "InputError",
+    "MeasureMemory",
+    "RunError",
+    "Timer",
+    "__version__",
+    "get_trainer",
+    "load_results",
+]
+
+# Imported on first use: `--help` and reading results must not wait for torch.
+_HOMES = {
+    "MeasureMemory": "probes.memory",
+    "Timer": "probes.timer",
+    "get_trainer": "runs.factory",
+    "load_results": "results.history",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Completing and diagnosing an installation: the Horovod build and its checks."""

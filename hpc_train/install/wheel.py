@@ -1,0 +1,79 @@
+"""Building Horovod's wheel, keeping it in a cache, and installing it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from importlib import metadata, util
+from pathlib import Path
+
+from hpc_train.atomic import atomic_path
+from hpc_train.errors import RunError
+from hpc_train.install import source
+from hpc_train.install.toolchain import Toolchain
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hpc_train"
+
+
+def cached(toolchain: Toolchain) -> Path | None:
+    return next(cache_folder().glob(f"horovod-{source.VERSION}+{toolchain.key}-*.whl"), None)
+
+
+def installed_version() -> str | None:
+    try:
+        return metadata.version("horovod")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def is_installed(toolchain: Toolchain) -> bool:
+    return installed_version() == f"{source.VERSION}+{toolchain.key}"
+
+
+def build(archive: Path, toolchain: Toolchain, on_percent: Callable[[int], None]) -> Path:
+    """Compile the archive and return the wheel's place in the cache."""
+    log = cache_folder() / f"build-{toolchain.key}.log"
+    with tempfile.TemporaryDirectory(prefix="horovod-") as scratch, log.open("w") as record:
+        root = source.unpack(archive, Path(scratch), toolchain.cxx_standard)
+        # The build back end is called directly: pip would hide the progress, and would reuse
+        # its own cached wheel for another torch or MPI.
+        script = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+        with subprocess.Popen(
+            [sys.executable, "-u", "-c", script],
+            cwd=root,
+            env=toolchain.environment(Path(scratch)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as compiler:
+            for line in compiler.stdout or ():
+                print(line, end="", file=record, flush=True)
+                if percent := re.match(r"\[ *(\d+)%\]", line):
+                    on_percent(int(percent[1]))
+        if compiler.returncode:
+            errors = re.findall(r"^.*\b[Ee]rror\b[: ].*$", log.read_text(), re.MULTILINE)
+            first = "".join(f"\n  {line[:200]}" for line in errors[:5])
+            raise RunError(f"Horovod's build failed; the whole log is {log}.{first}")
+        built = next(root.glob("dist/*.whl"))
+        with atomic_path(cache_folder() / built.name) as temporary:
+            shutil.copyfile(built, temporary)
+    return cache_folder() / built.name
+
+
+def install(wheel: Path) -> None:
+    flags = ["install", "--no-index", "--no-deps", "--force-reinstall", str(wheel)]
+    if util.find_spec("pip"):
+        command = [sys.executable, "-m", "pip", *flags]
+    elif shutil.which("uv"):
+        command = ["uv", "pip", *flags, "--python", sys.executable]
+    else:
+        raise RunError(f"This environment has no pip. Install {wheel} with your package manager.")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RunError(f"Cannot install {wheel}:\n{done.stderr.strip()}")
