@@ -10,6 +10,7 @@ def pressure_outlet(f: Field, speed: float, sound_speed: float) -> None:
 
     The pressure follows the excess of outflow over inflow as it does in a plane sound wave, so
     such waves leave without an echo. In a steady flow it is a constant, which has no effect.
+    Linear extrapolation would be more accurate, but is unstable where the wake flows back in.
     """
     rows, last = f.shape[1] - 2, f.shape[2] - 2
     outflow = 0.0

@@ -25,6 +25,7 @@ class Simulation:
         self.units = units
         self.steps = 0
         self.fluid = open_fluid(sdf)
+        self._pockets = (sdf > 0) & ~self.fluid
         self._links, self._shares = wall_links(sdf, self.fluid)
         state = units.to_lattice(start)
         state[:2] *= self.fluid
@@ -52,7 +53,11 @@ class Simulation:
         y, x = ndimage.distance_transform_edt(
             ~self.fluid, return_distances=False, return_indices=True
         )
-        fields[2] = fields[2, y, x]
+        nearest = fields[2, y, x]
+        # Fluid at rest has one pressure, so a pocket takes the mean of its cells' values.
+        labels, count = ndimage.label(self._pockets)
+        means = ndimage.mean(nearest, labels, np.arange(count + 1))
+        fields[2] = np.where(self._pockets, means[labels], nearest)
         return fields
 
     def _run(self, steps: int) -> None:

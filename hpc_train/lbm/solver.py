@@ -39,7 +39,10 @@ class Flow:
 
 
 def solve(geometry: Obstacles, cells: int, reynolds: float, tolerance: float = TOLERANCE) -> Flow:
-    """Return the steady flow on `cells` x `cells`, or raise NoSteadyFlow."""
+    """Return the steady flow on `cells` x `cells`, or raise NoSteadyFlow.
+
+    A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
+    """
     check_settings(cells, reynolds)
     coarsest = coarsest_grid(reynolds)
     factor = math.ceil(coarsest / cells)

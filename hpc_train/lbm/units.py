@@ -36,7 +36,7 @@ def check_settings(cells: int, reynolds: float) -> None:
         )
     if cells > MAX_CELLS:
         raise ValueError(
-            f"A grid of {cells} cells a side takes hours a flow; use at most {MAX_CELLS}."
+            f"A grid of {cells} cells a side is too slow for one core; use at most {MAX_CELLS}."
         )
     if not MIN_REYNOLDS <= reynolds <= MAX_REYNOLDS:
         raise ValueError(
