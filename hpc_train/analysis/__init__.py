@@ -1,0 +1,1 @@
+"""Pictures and summaries from result files. Nothing here needs torch."""

@@ -1,0 +1,55 @@
+"""The `demo` command: the whole path, on a small set."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from hpc_train.cli.options import option
+from hpc_train.console import say
+from hpc_train.distributed.launch import detect_launch, usable_cores
+from hpc_train.distributed.spawn import run_ranks
+from hpc_train.errors import InputError
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
+@option("--flows", type=click.IntRange(min=8), default=128, help="Training flows to simulate.")
+@option("--seconds", type=click.IntRange(min=1), default=45, help="Time to train.")
+def demo(folder: Path, flows: int, seconds: int) -> int:
+    """Generate a small set, train on it, and draw the result."""
+    if detect_launch().size > 1:
+        raise InputError("The demo starts its own ranks. Run it without a launcher.")
+    folder = folder.expanduser().absolute()
+    data, run = folder / "data", folder / "run"
+    held_out = max(1, flows // 12)
+    commands = [
+        [
+            "generate",
+            data,
+            "--train",
+            flows,
+            "--val",
+            held_out,
+            "--test",
+            held_out,
+            "--reynolds",
+            12,
+        ],
+        ["train", "--data_dir", data, "--run_dir", run, "--time_budget", seconds],
+        ["infer", run, "--data_dir", data],
+    ]
+    ranks = min(2, len(usable_cores()))
+    for command in commands:
+        words = [str(word) for word in command]
+        say(f"\n$ hpc-train {shlex.join(words)} --ranks {ranks}")
+        if status := run_ranks(["-m", "hpc_train", *words], ranks):
+            return status
+
+    from hpc_train.analysis.comparison import draw_comparison
+
+    picture = folder / "comparison.png"
+    error, baseline = draw_comparison(run, picture)
+    say(f"\nTest error (rel_l2): {error:.1%}. The mean training field scores {baseline:.1%}.")
+    say(f"Picture:  {picture}\nData set: {data}\nRun:      {run}")
+    return 0

@@ -1,0 +1,57 @@
+"""The `hpc-train` program. Commands import torch only when they run."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from hpc_train.cli import data, demo, setup, training
+from hpc_train.errors import InputError, RunError, suggest
+from hpc_train.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="hpc-train")
+def program() -> None:
+    """Train flow surrogates on HDF5 snapshots, on one process or over many ranks."""
+
+
+for _command in (
+    demo.demo,
+    data.generate,
+    data.import_,
+    training.train,
+    training.infer,
+    setup.doctor,
+    setup.install_horovod,
+):
+    program.add_command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit status: 0 finished or stopped cleanly, 2 input refused, 1 failed."""
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        status = program.main(words, "hpc-train", standalone_mode=False, obj=words)
+    except click.UsageError as error:
+        _fail(InputError(_usage_text(error)))
+    except click.Abort:
+        _fail(RunError("Interrupted."))
+    except Exception as error:
+        _fail(error)
+    else:
+        sys.exit(status or 0)
+
+
+def _usage_text(error: click.UsageError) -> str:
+    if isinstance(error, click.NoSuchOption) and error.ctx:
+        known = [parameter.opts[0] for parameter in error.ctx.command.params]
+        return f"unknown option '{error.option_name}'.{suggest(error.option_name, known)}"
+    command = error.ctx.command_path if error.ctx else "hpc-train"
+    return f"{error.format_message()} See `{command} --help`."
+
+
+def _fail(error: Exception) -> None:
+    from hpc_train.distributed.world import fail
+
+    fail(error)

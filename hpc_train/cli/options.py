@@ -1,0 +1,78 @@
+"""Command-line options: those drawn from the options model, and launching `--ranks`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+
+from hpc_train.config.options import Options
+from hpc_train.distributed.launch import detect_launch
+from hpc_train.distributed.spawn import run_ranks
+from hpc_train.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SINGLE_DASH = ("data_dir", "state_file_dir")  # As the published AMR-Net scripts spell them.
+
+
+class Option(click.Option):
+    """Takes `--batch-size` for `--batch_size`, and lists only the latter."""
+
+    def __init__(self, declarations: Iterable[str], **settings: Any) -> None:
+        super().__init__(list(declarations), **settings)
+        self._listed = self.opts[:], self.secondary_opts[:]
+        for spellings in (self.opts, self.secondary_opts):
+            spellings += [name.replace("_", "-") for name in spellings if "_" in name]
+        if self.name in _SINGLE_DASH:
+            self.opts.append(f"-{self.name}")
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        accepted = self.opts, self.secondary_opts
+        self.opts, self.secondary_opts = self._listed
+        try:
+            return super().get_help_record(ctx)
+        finally:
+            self.opts, self.secondary_opts = accepted
+
+
+def option(*declarations: str, **settings: Any) -> Callable[[F], F]:
+    return click.option(*declarations, cls=Option, **settings)
+
+
+def model_options(names: Iterable[str], *, with_defaults: bool = True) -> Callable[[F], F]:
+    """The values stay text, and None unless given: the model converts and checks them."""
+
+    def decorate(command: F) -> F:
+        for name in reversed(list(names)):
+            field = Options.model_fields[name]
+            text = field.description
+            if field.annotation is bool:
+                add = option(f"--{name}/--no_{name}", default=None, help=text)
+            else:
+                if choices := _choices(field.annotation):
+                    text = f"{text} One of: {', '.join(choices)}."
+                if with_defaults and field.default is not None:
+                    text = f"{text} [default: {field.default}]"
+                add = option(f"--{name}", metavar="VALUE", help=text)
+            command = add(command)
+        return command
+
+    return decorate
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [str(choice) for choice in get_args(annotation)]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def launch_if_asked(ranks: int | None) -> None:
+    """Run this very command on `ranks` local ranks and exit, unless it is such a rank already."""
+    launch = detect_launch()
+    if launch.size > 1 and ranks not in (None, launch.size):
+        raise InputError(
+            f"--ranks is {ranks}, but the launcher started {launch.size}. Leave it out."
+        )
+    if launch.size == 1 and ranks is not None and ranks > 1:
+        context = click.get_current_context()
+        context.exit(run_ranks(["-m", "hpc_train", *context.obj], ranks))

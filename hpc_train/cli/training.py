@@ -1,0 +1,77 @@
+"""The `train` and `infer` commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpc_train.cli.options import launch_if_asked, model_options, option
+from hpc_train.config.jobfile import read_yaml
+from hpc_train.config.options import Options, parse_options
+from hpc_train.distributed.launch import detect_launch
+from hpc_train.errors import InputError
+from hpc_train.paths import SPLITS
+
+_INFER_OPTIONS = ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading")
+
+
+@click.command()
+@click.argument("job", required=False, type=click.Path(path_type=Path))
+@model_options(Options.model_fields)
+def train(job: Path | None, **flags: Any) -> None:
+    """Train, or resume if the run folder holds a checkpoint.
+
+    JOB is a YAML file of options. The command line overrides it.
+    """
+    given = {name: value for name, value in flags.items() if value is not None}
+    from_file = read_yaml(job.expanduser()) if job else {}
+    if detect_launch().kind != "none":
+        from_file.pop("ranks", None)  # A job file stays usable under any launcher.
+    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
+    options = parse_options(from_file | given)
+    launch_if_asked(options.ranks)
+
+    from hpc_train.runs.factory import build_trainer
+
+    trainer = build_trainer(options)
+    trainer.initialize()
+    if options.inference_mode:
+        trainer.infer()
+    else:
+        trainer.fit()
+    trainer.finalize()
+
+
+class _InferCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets `--splits train test` stand for `--splits train,test`."""
+        joined: list[str] = []
+        for word in args:
+            if joined[-2:-1] == ["--splits"] and word in (*SPLITS, "val"):
+                joined[-1] += f",{word}"
+            else:
+                joined.append(word)
+        return super().parse_args(ctx, joined)
+
+
+@click.command(cls=_InferCommand)
+@click.argument("run", type=click.Path(path_type=Path))
+@option("--out_dir", type=click.Path(path_type=Path), help="By default RUN/inference.")
+@option("--splits", default="", help="Any of train, validation, test; by default the last two.")
+@option("--all_levels", is_flag=True, help="Also write the coarser levels.")
+@model_options(_INFER_OPTIONS, with_defaults=False)
+def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flags: Any) -> None:
+    """Write a trained run's predictions, scores and timings."""
+    options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})
+    names = ["validation" if n == "val" else n for n in splits.replace(",", " ").split()]
+    if unknown := [name for name in names if name not in SPLITS]:
+        raise InputError(f"--splits: '{unknown[0]}' is none of {', '.join(SPLITS)}.")
+    launch_if_asked(options.ranks)
+
+    from hpc_train.runs.factory import build_trainer
+    from hpc_train.runs.infer import Request
+
+    request = Request(out_dir and out_dir.expanduser(), tuple(names), all_levels)
+    trainer = build_trainer(options, request)
+    trainer.infer()
+    trainer.finalize()

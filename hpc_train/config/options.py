@@ -1,0 +1,148 @@
+"""Every training option, in one model that also feeds the command line."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from hpc_train.config.values import (
+    AnyCase,
+    Count,
+    Device,
+    Folder,
+    Fraction,
+    Index,
+    MayBeOff,
+    ModelName,
+    Names,
+    NonNegative,
+    Positive,
+    Seconds,
+    Whole,
+)
+from hpc_train.errors import InputError, suggest
+
+Optimizer = Literal["adamw", "adam", "sgd", "rmsprop"]
+LossType = Literal["rmse_loss", "mae_loss", "mse_loss", "rel_l2_loss"]
+Preprocess = Literal["normalization", "standardization", "none"]
+PaddingMode = Literal["zeros", "reflect", "replicate"]
+Decay = Literal["linear", "cosine", "constant"]
+
+
+def _option(default: Any, text: str) -> Any:
+    return Field(default, description=text)
+
+
+class Options(BaseModel):
+    """None stands for a value that follows from the data, the launch or the other options."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        protected_namespaces=(),
+    )
+
+    data_dir: Folder = _option("data", "Folder of shots, or of train, val and test folders.")
+    inputs: Names | None = _option(None, "Input fields, comma-separated: the set's own, or SDF.")
+    targets: Names | None = _option(None, "Target fields: the set's own, or u,v.")
+    dim: Annotated[Literal[2, 3], Whole] | None = _option(None, "Checked against the data.")
+    validation_ratio: Fraction = _option(0.1, "Share for validation, in a set without splits.")
+    test_ratio: Fraction = _option(0.1, "Share for testing, in a set without splits.")
+    preprocess_type: Annotated[Preprocess, MayBeOff] = _option("normalization", "Field scaling.")
+    scale: Positive = _option(2.0, "Width of the normalised range; 1 gives [0, 1].")
+    mirror: Annotated[Literal["x", "y", "z", "none"], MayBeOff] | None = _option(
+        None, "Augment by reversing this axis. Off unless the data set says so."
+    )
+    mirror_negate: Names | None = _option(
+        None, "Fields that change sign in the mirror, or none. Usual names are recognised."
+    )
+    loading: Annotated[Literal["auto", "memory", "stream"], AnyCase] = _option(
+        "auto", "Hold the data in memory, or stream it from disk."
+    )
+    workers: Index = _option(2, "Reading processes per rank when streaming.")
+
+    model_name: ModelName = _option("AMR_Net", "The network.")
+    preset: Annotated[Literal["fast"], AnyCase] = _option("fast", "The network's size.")
+    padding_mode: Annotated[PaddingMode, AnyCase] = _option("zeros", "At the domain's edges.")
+    dropout: Fraction = _option(0.0, "Dropout rate on the coarsest level.")
+    chunk_memory: Positive = _option(0.25, "GB of activations for one chunk of patches.")
+
+    loss_type: Annotated[LossType, AnyCase] = _option("rmse_loss", "The loss on each level.")
+    optimizer: Annotated[Optimizer, AnyCase] = _option("adamw", "The optimiser.")
+    batch_size: Count = _option(4, "Samples per rank and forward pass.")
+    grad_accum: Count = _option(1, "Forward passes per update.")
+    lr: Positive = _option(1.5e-3, "Peak learning rate, before lr_scaling.")
+    lr_scaling: Annotated[Literal["linear", "sqrt", "none"], MayBeOff] | None = _option(
+        None, "How lr grows with the rank count: sqrt, or none under Adasum."
+    )
+    beta_1: Fraction = _option(0.9, "Adam's first decay rate; SGD's momentum.")
+    beta_2: Fraction = _option(0.99, "Adam's second decay rate; RMSprop's smoothing.")
+    weight_decay: NonNegative = _option(0.0, "Weight decay.")
+    clip_grad_norm: NonNegative = _option(1.0, "Largest gradient norm; 0 turns clipping off.")
+    scheduler: Annotated[Decay, AnyCase] = _option("linear", "The decay after the warm-up.")
+    warmup: Fraction = _option(0.03, "Share of the run over which the rate rises.")
+    use_adasum: bool = _option(False, "Combine the ranks' updates by Adasum.")
+    fp16_allreduce: bool = _option(False, "Send gradients in half precision.")
+    gradient_predivide_factor: Positive = _option(1.0, "Divide by this before the allreduce.")
+
+    n_epochs: Count | None = _option(None, "The run's total epochs; by default to suit the data.")
+    max_steps: Count | None = _option(None, "The run's total updates.")
+    time_budget: Seconds | None = _option(None, "The run's total time, in seconds or HH:MM:SS.")
+
+    run_dir: Folder | None = _option(None, "The run folder; runs/MODEL_NAME by default.")
+    ranks: Count | None = _option(None, "Launch this many local ranks.")
+    device: Device = _option("auto", "auto, cpu, cuda or cuda:N.")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = _option(0, "For weights, order, augmentation.")
+    checkpoint_every_steps: Count | None = _option(None, "Also save after this many updates.")
+    keep_every_epochs: Count = _option(10, "Keep the checkpoint of every such epoch for good.")
+    run_number: Index | None = _option(None, "Segment number; n_epochs is then added in it.")
+    inference_mode: bool = _option(False, "Score a trained run instead of training.")
+    state_file_dir: Folder | None = _option(None, "The run to load in inference mode.")
+    load_nth_state_file: Index | None = _option(None, "The epoch to load; by default the best.")
+
+    @model_validator(mode="after")
+    def _compatible(self) -> Self:
+        if self.validation_ratio + self.test_ratio >= 1:
+            raise ValueError("validation_ratio and test_ratio leave nothing to train on.")
+        if self.use_adasum and self.gradient_predivide_factor != 1:
+            raise ValueError("use_adasum does not average, so drop gradient_predivide_factor.")
+        for name in ("state_file_dir", "load_nth_state_file"):
+            if getattr(self, name) is not None and not self.inference_mode:
+                raise ValueError(f"{name} needs inference_mode; training resumes from run_dir.")
+        for name in ("inputs", "targets"):
+            if getattr(self, name) == ():
+                raise ValueError(f"{name} names no field.")
+        return self
+
+    def plain(self) -> dict[str, Any]:
+        """The values as YAML and checkpoints store them."""
+        return self.model_dump(mode="json")
+
+    def given(self) -> dict[str, Any]:
+        """The values that were set, as opposed to defaulted."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+def parse_options(values: Mapping[str, Any], origin: str = "") -> Options:
+    """Validate `values`; `origin` names the file that they came from, for messages."""
+    where = f"{origin}: " if origin else ""
+    for name in values:
+        if name not in Options.model_fields:
+            raise InputError(
+                f"{where}unknown option '{name}'.{suggest(name, Options.model_fields)}"
+            )
+    try:
+        return Options(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(where + explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        text = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        subject = f"{'.'.join(map(str, problem['loc']))} {problem['input']!r}: "
+        problems.append((subject if problem["loc"] else "") + text)
+    return "\n".join(problems)

@@ -1,0 +1,66 @@
+"""Which options a later start of a run inherits, and which it may change."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpc_train.config.options import Options, parse_options
+from hpc_train.errors import InputError
+
+BUDGETS = frozenset({"n_epochs", "max_steps", "time_budget"})
+# These describe one start, so a run neither stores nor inherits them.
+PER_START = frozenset(
+    {"device", "run_number", "inference_mode", "state_file_dir", "load_nth_state_file"}
+)
+# These have no bearing on what is learnt.
+_FREE = frozenset(
+    {
+        "data_dir",
+        "run_dir",
+        "ranks",
+        "loading",
+        "workers",
+        "chunk_memory",
+        "checkpoint_every_steps",
+        "keep_every_epochs",
+    }
+)
+# What the weights mean depends on these; inference ignores the other training options.
+_MODEL = frozenset({"model_name", "preset", "inputs", "targets", "dim", "padding_mode"})
+
+
+def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
+    """The run's options, under those of this start."""
+    given = options.given()
+    _refuse_changes(given, stored, given.keys() - _FREE - BUDGETS - PER_START, run)
+    new_budget = given.keys() & BUDGETS or options.run_number is not None
+    kept = {name: value for name, value in stored.items() if not (new_budget and name in BUDGETS)}
+    # The first start's rank count fixed the global batch and the rate.
+    return parse_options(kept | given | {"ranks": stored["ranks"]})
+
+
+def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
+    given = options.given()
+    _refuse_changes(given, stored, given.keys() & _MODEL, run)
+    allowed = _FREE | PER_START | {"batch_size"}
+    return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
+
+
+def storable(options: Options) -> dict[str, Any]:
+    return {name: value for name, value in options.plain().items() if name not in PER_START}
+
+
+def _refuse_changes(
+    given: Mapping[str, Any], stored: Mapping[str, Any], fixed: set[str], run: Path
+) -> None:
+    before = parse_options(stored).plain()
+    changes = [
+        f"\n  {name}: {before[name]} in the run, {given[name]} now"
+        for name in sorted(fixed)
+        if given[name] != before[name]
+    ]
+    if changes:
+        raise InputError(
+            f"{run} holds a run with other options:{''.join(changes)}\n"
+            "Leave these options out to use that run, or choose another --run_dir."
+        )

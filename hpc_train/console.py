@@ -1,0 +1,111 @@
+"""What a run says: rank 0's lines and progress bars, for a terminal or a log."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TextIO
+
+import psutil
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from hpc_train.distributed.launch import detect_launch
+
+_LAUNCHERS = {"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "horovodrun"}
+_PLAIN_INTERVAL = 20.0
+
+_log: Path | None = None
+_unlogged: list[str] = []
+
+
+def say(text: str) -> None:
+    """Show a line once for all ranks, and keep it for the log."""
+    if detect_launch().rank:
+        return
+    if screen := terminal():
+        screen.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    else:
+        with suppress(OSError):  # A closed pipe is no reason to lose a run.
+            print(text, flush=True)
+    note(text)
+
+
+def note(text: str) -> None:
+    """Write a line to the log alone. Lines from before the log was named wait for it."""
+    _unlogged.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+    if _log is not None:
+        with suppress(OSError), _log.open("a", encoding="utf-8") as file:
+            file.writelines(_unlogged)
+        _unlogged.clear()
+
+
+def log_to(path: Path | None) -> None:
+    global _log
+    _log = path
+    if path is None:
+        _unlogged.clear()
+
+
+def clock_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yield `show(fraction, detail)`: a bar on a terminal, an occasional line in a log."""
+    screen = None if detect_launch().rank else terminal()
+    if screen is None:
+        last = time.monotonic()
+
+        def show_line(fraction: float, detail: str) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _PLAIN_INTERVAL:
+                last = time.monotonic()
+                say(f"{title}: {fraction:.0%} {detail}".rstrip())
+
+        yield show_line
+        return
+    columns = (
+        TextColumn(title, markup=False),
+        BarColumn(bar_width=16),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(
+        *columns,
+        console=screen,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        screen.show_cursor()  # A killed rank could not bring it back.
+        task = bar.add_task("", total=1)
+        yield lambda fraction, detail: bar.update(task, completed=fraction, description=detail)
+
+
+@cache
+def terminal() -> Console | None:
+    """The user's terminal, if that is where the output goes."""
+    stream = _launcher_terminal() if detect_launch().kind in ("mpi", "gloo") else sys.stdout
+    screen = Console(file=stream) if stream is not None and stream.isatty() else None
+    return None if screen is None or screen.is_dumb_terminal else screen
+
+
+def _launcher_terminal() -> TextIO | None:
+    # mpirun gives a rank a pseudo-terminal even when it writes to a file itself, and horovodrun
+    # tags every line, so the launcher's own output is what counts and what is drawn on.
+    with suppress(psutil.Error, OSError):
+        for parent in reversed(psutil.Process().parents()):
+            with suppress(psutil.AccessDenied):
+                if _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:2]}:
+                    target = os.readlink(f"/proc/{parent.pid}/fd/1")
+                    if not target.startswith(("/dev/pts/", "/dev/tty")):
+                        return None
+                    return os.fdopen(os.open(target, os.O_WRONLY | os.O_NOCTTY), "w")
+    return None

@@ -1,0 +1,1 @@
+"""Flow snapshots: finding, reading, checking, sharding and writing them."""

@@ -1,0 +1,48 @@
+"""Patches and levels of a field."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+AXES = ("z", "y", "x")
+
+
+def axis_names(dim: int) -> tuple[str, ...]:
+    return AXES[-dim:]
+
+
+def join_patches(patches: Array) -> Array:
+    """`(patch_y, patch_x, y, x)` to `(y, x)`, and likewise in 3-D."""
+    dim = patches.ndim // 2
+    order = [axis for d in range(dim) for axis in (d, dim + d)]
+    shape = [patches.shape[d] * patches.shape[dim + d] for d in range(dim)]
+    return patches.transpose(order).reshape(shape)
+
+
+def split_patches(field: Array, per_axis: int) -> Array:
+    """The inverse of `join_patches`."""
+    shape = [size for cells in field.shape for size in (per_axis, cells // per_axis)]
+    order = [*range(0, 2 * field.ndim, 2), *range(1, 2 * field.ndim, 2)]
+    return field.reshape(shape).transpose(order)
+
+
+def halve(field: Array) -> Array:
+    """The mean over blocks of two cells a side; an odd last cell is its own block."""
+    if any(cells % 2 for cells in field.shape):
+        field = np.pad(field, [(0, cells % 2) for cells in field.shape], mode="edge")
+    for axis in range(field.ndim):
+        lead = (slice(None),) * axis
+        field = (field[(*lead, slice(0, None, 2))] + field[(*lead, slice(1, None, 2))]) / 2
+    return field
+
+
+def coarsen(fields: list[Array], sdf: Array | None) -> tuple[list[Array], Array | None]:
+    """The next coarser level. Values are means over fluid cells, and zero in solids."""
+    if sdf is None:
+        return [halve(field) for field in fields], None
+    fluid = (sdf > 0).astype(np.float32)
+    coarse_sdf = halve(sdf)
+    weight = np.where(coarse_sdf > 0, 1 / np.maximum(halve(fluid), 1e-3), 0).astype(np.float32)
+    return [halve(field * fluid) * weight for field in fields], coarse_sdf

@@ -1,0 +1,60 @@
+"""The shape that every shot of a data set must have, and that a model is built for."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+SDF = "SDF"
+_MOST_DERIVED_LEVELS = 3
+_SMALLEST_COARSE_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...]
+    grid: tuple[int, ...]  # Of the finest level, with the patches joined.
+    levels: int
+    patched: bool
+    masked: bool
+
+    @property
+    def dim(self) -> int:
+        return len(self.grid)
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The fields that a prediction needs: the inputs, and the distance for the mask."""
+        return (*self.inputs, SDF) if self.masked and SDF not in self.inputs else self.inputs
+
+    def level_grid(self, level: int) -> tuple[int, ...]:
+        return tuple(-(-cells // 2 ** (self.levels - 1 - level)) for cells in self.grid)
+
+    def sample_arrays(self) -> dict[str, tuple[tuple[int, ...], type]]:
+        """The shape and type of each array of a sample."""
+        arrays: dict[str, tuple[tuple[int, ...], type]] = {
+            "given": ((len(self.given), *self.grid), np.float32)
+        }
+        for level in range(self.levels):
+            grid = self.level_grid(level)
+            arrays[f"targets{level}"] = ((len(self.targets), *grid), np.float32)
+            arrays[f"fluid{level}"] = ((1, *grid), np.uint8)
+        return arrays
+
+    def sample_bytes(self) -> int:
+        arrays = self.sample_arrays().values()
+        return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in arrays)
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def derived_levels(grid: tuple[int, ...]) -> int:
+    """How many levels a plain grid is given."""
+    possible = (min(grid) // _SMALLEST_COARSE_SIDE).bit_length()
+    return max(1, min(_MOST_DERIVED_LEVELS, possible))
+
+
+def grid_text(grid: tuple[int, ...]) -> str:
+    return " x ".join(map(str, grid))

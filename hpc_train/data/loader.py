@@ -1,0 +1,141 @@
+"""Feeding one rank: its shares of the global batches, on its device."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from hpc_train.data.sampler import ShardSampler
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.errors import InputError, RunError
+from hpc_train.probes.phases import PhaseClock
+
+Batch = dict[str, Tensor]
+Collate = Callable[[list[Any]], Batch]
+
+
+class Samples(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Share:
+    """This rank's part of one global batch."""
+
+    micro_batches: list[Batch]
+    own_samples: int
+    global_samples: int
+
+
+class Loader:
+    """One pool of workers serves all splits. With no workers, samples are fetched in line."""
+
+    def __init__(
+        self,
+        splits: Mapping[str, Samples],
+        collate: Collate,
+        comm: Communicator,
+        device: torch.device,
+        *,
+        batch_size: int,
+        global_batch: int,
+        seed: int,
+        workers: int,
+    ) -> None:
+        self.samples = {split: len(data) for split, data in splits.items()}
+        self._device = device
+        self._batch_size = batch_size
+        self._samplers = {
+            split: ShardSampler(
+                data, comm.size, comm.rank, global_batch, shuffle=split == "train", seed=seed
+            )
+            for split, data in splits.items()
+        }
+        self._plan: list[tuple[str, list[int]]] = []
+        self._loader = DataLoader(
+            _Batches(splits, collate),
+            batch_size=None,
+            sampler=self._plan,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            # Some InfiniBand stacks do not survive a plain fork once MPI has started.
+            multiprocessing_context="spawn" if workers else None,
+            worker_init_fn=_leave_signals_to_the_rank,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # Or each pass would draw from the global one.
+        )
+
+    def own_samples(self, split: str) -> int:
+        return len(self._samplers[split])
+
+    def batches(self, split: str) -> int:
+        sampler = self._samplers[split]
+        return -(-sampler.total_size // sampler.global_batch)
+
+    def shares(
+        self, split: str, clock: PhaseClock, epoch: int = 0, start: int = 0
+    ) -> Iterator[Share]:
+        """One pass over `split`, from global batch `start`."""
+        self._samplers[split].set_epoch(epoch)
+        size = self._batch_size
+        shares = [
+            ([mine[first : first + size] for first in range(0, len(mine), size)], total)
+            for mine, total in self._samplers[split].shares()[start:]
+        ]
+        self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
+        with clock.phase(f"data_wait_{split}"), _main_module_hidden():
+            fetched = iter(self._loader)
+        for parts, total in shares:
+            with clock.phase(f"data_wait_{split}"):
+                batches = [next(fetched) for _ in parts]
+            for batch in batches:
+                if isinstance(batch, str):
+                    raise RunError(f"The data changed while in use. {batch}")
+            with clock.phase(f"MemcpyH2D_{split}"):
+                batches = [
+                    {name: t.to(self._device, non_blocking=True) for name, t in batch.items()}
+                    for batch in batches
+                ]
+            yield Share(batches, sum(map(len, parts)), total)
+
+    def close(self) -> None:
+        """End the workers; a later pass starts new ones."""
+        self._loader._iterator = None
+
+
+class _Batches(Dataset[Batch | str]):
+    def __init__(self, splits: Mapping[str, Samples], collate: Collate) -> None:
+        self._splits = splits
+        self._collate = collate
+
+    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | str:
+        split, indices = key
+        try:
+            return self._collate([self._splits[split][index] for index in indices])
+        except InputError as error:
+            return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
+
+
+def _leave_signals_to_the_rank(worker: int) -> None:
+    # Batch systems signal every process of a job, and the rank still needs its data to stop well.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keeps new workers from running the user's script again, which rarely has a main guard."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

@@ -1,0 +1,71 @@
+"""Statistics of the training split, and the scaling that follows from them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpc_train.config.options import Preprocess
+from hpc_train.data.grids import Array
+from hpc_train.data.layout import SDF, Layout
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Per field: `low`, `high`, `mean` and `std`. Targets count in fluid cells only."""
+
+    fields: dict[str, dict[str, float]]
+    cell: float  # The grid spacing, in the units of the signed distance.
+    mean_field: Tensor
+
+    def scaling(self, name: str, kind: Preprocess, scale: float) -> tuple[float, float]:
+        """`(offset, unit)` such that the preprocessed value is `(value - offset) / unit`."""
+        field = self.fields[name]
+        if kind == "none":
+            return 0.0, 1.0
+        # A field that never varies keeps its own size as the unit.
+        fallback = abs(field["high"]) or 1.0
+        span = field["high"] - field["low"]
+        if kind == "standardization":
+            return field["mean"], field["std"] if span else fallback
+        offset = field["low"] if scale == 1 else (field["low"] + field["high"]) / 2
+        return offset, (span or fallback) / scale
+
+    def plain(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def summarise(sample: dict[str, Array], layout: Layout) -> Array:
+    """One row of count, mean, squared deviation, low and high per field, then the spacing."""
+    finest = layout.levels - 1
+    fluid = sample[f"fluid{finest}"][0].view(bool)
+    rows = []
+    for field in [*sample["given"], *(target[fluid] for target in sample[f"targets{finest}"])]:
+        values = field.astype(np.float64)
+        mean = values.mean()
+        rows.append([values.size, mean, np.square(values - mean).sum(), field.min(), field.max()])
+    cell = 0.0
+    if layout.masked:
+        # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
+        steps = np.diff(sample["given"][layout.given.index(SDF)][..., ::4, :])
+        cell = float(np.quantile(np.abs(steps), 0.95))
+    return np.array([*rows, [cell] * 5])
+
+
+def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
+    """From all samples' summaries in one order, so that no bit depends on the rank count."""
+    fields = {}
+    for column, name in enumerate((*layout.given, *layout.targets)):
+        count, mean, deviation, low, high = summaries[:, column].T
+        overall = (count * mean).sum() / count.sum()
+        variance = (deviation + count * (mean - overall) ** 2).sum() / count.sum()
+        fields[name] = {
+            "low": float(low.min()),
+            "high": float(high.max()),
+            "mean": float(overall),
+            "std": float(np.sqrt(variance)),
+        }
+    cell = float(np.median(summaries[:, -1, 0])) or 1.0
+    return Statistics(fields, cell, (target_sum / len(summaries)).to(torch.float32))

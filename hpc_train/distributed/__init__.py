@@ -1,0 +1,1 @@
+"""Ranks and their collectives. Horovod, MPI and torch.distributed are imported here alone."""

@@ -1,0 +1,159 @@
+"""The interface that all collectives go through, and its one-process form."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+from hpc_train.errors import InputError, SharedInputError
+
+if TYPE_CHECKING:  # Reporting a bad option must not wait for torch.
+    from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Communicator(ABC):
+    """Every rank must make the same calls in the same order. Tensors must be contiguous."""
+
+    name: str
+    supports_adasum = False
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank = rank
+        self.size = size
+        self.hosts = [socket.gethostname()] * size
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def local_rank(self) -> int:
+        return self.hosts[: self.rank].count(self.hosts[self.rank])
+
+    @property
+    def local_size(self) -> int:
+        return self.hosts.count(self.hosts[self.rank])
+
+    @abstractmethod
+    def sum_(self, *tensors: Tensor) -> None:
+        """Replace each tensor by its sum over the ranks. The messages travel together."""
+
+    @abstractmethod
+    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+        """Overwrite each tensor with that of rank `root`."""
+
+    @abstractmethod
+    def allgather(self, value: T) -> list[T]:
+        """Every rank's Python object, in rank order."""
+
+    @abstractmethod
+    def broadcast(self, value: T) -> T:
+        """Rank 0's Python object."""
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's Python object on rank 0, and an empty list elsewhere."""
+        values = self.allgather(value)
+        return values if self.is_root else []
+
+    def adasum_(self, *tensors: Tensor) -> None:
+        """Replace each tensor by its Adasum over the ranks, where `supports_adasum`."""
+        raise NotImplementedError(f"{self.name} has no Adasum")
+
+    def barrier(self) -> None:
+        self.allgather(None)
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Leave in good order, together with the other ranks."""
+
+    def abort(self, status: int) -> NoReturn:
+        """End this rank at once, without the orderly shutdown that would wait for its peers."""
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self._abort_peers(status)
+        os._exit(status)
+
+    def _abort_peers(self, status: int) -> None:  # noqa: B027 - they notice a closed connection
+        pass
+
+    def agree(self, refusal: InputError | None) -> None:
+        """Raise on all ranks the first refusal that any of them has."""
+        for message in self.allgather(None if refusal is None else str(refusal)):
+            if message is not None:
+                raise SharedInputError(message) from None
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """A block, free of collectives, in which one rank's refusal becomes everyone's."""
+        refusal = None
+        try:
+            yield
+        except InputError as error:
+            refusal = error
+        self.agree(refusal)
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        """Do `work` on rank 0 alone, and give every rank its result or its refusal."""
+        result = None
+        with self.checking():
+            if self.is_root:
+                result = work()
+        return cast(T, self.broadcast(result))
+
+    def share(self, count: int, rank: int | None = None) -> range:
+        """A rank's contiguous part of `count` items. It is empty where there are too few."""
+        return share(count, self.rank if rank is None else rank, self.size)
+
+
+def share(count: int, rank: int, size: int) -> range:
+    each, extra = divmod(count, size)
+    start = rank * each + min(rank, extra)
+    return range(start, start + each + (rank < extra))
+
+
+class SerialCommunicator(Communicator):
+    name = "one process"
+    supports_adasum = True  # The Adasum of one vector is that vector.
+
+    def __init__(self) -> None:
+        super().__init__(rank=0, size=1)
+
+    def sum_(self, *tensors: Tensor) -> None:
+        pass
+
+    def adasum_(self, *tensors: Tensor) -> None:
+        pass
+
+    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+        pass
+
+    def allgather(self, value: T) -> list[T]:
+        return [value]
+
+    def broadcast(self, value: T) -> T:
+        return value
+
+
+class BackendUnavailableError(Exception):
+    """A back end cannot serve this launch; the message says why."""
+
+
+def mpi_world(size: int) -> Any:
+    """mpi4py's world, if it spans the `size` ranks that the launcher started."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise BackendUnavailableError(f"mpi4py cannot load MPI ({reason})") from error
+    if MPI.COMM_WORLD.size != size:
+        raise BackendUnavailableError(
+            f"MPI sees {MPI.COMM_WORLD.size} of the {size} ranks, so the launcher belongs to "
+            "another MPI than the library"
+        )
+    return MPI.COMM_WORLD

@@ -1,0 +1,130 @@
+"""Collectives through Horovod, with its MPI or its Gloo controller."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from importlib import util
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
+from hpc_train.distributed.launch import Launch
+from hpc_train.errors import PeerLostError
+
+T = TypeVar("T")
+
+
+def load_horovod() -> Any:
+    """`horovod.torch`, proven to have its compiled part."""
+    if util.find_spec("horovod") is None:
+        raise BackendUnavailableError("Horovod is not installed")
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # It prints advice that does not apply.
+            import horovod.torch as hvd
+    except Exception as error:  # It raises its own classes, ImportError and OSError.
+        raise BackendUnavailableError(
+            f"Horovod does not load with this torch and MPI ({str(error).splitlines()[0]})"
+        ) from error
+    if not hasattr(hvd, "init"):
+        raise BackendUnavailableError("Horovod was built without its torch extension")
+    return hvd
+
+
+def controllers() -> list[str]:
+    hvd = load_horovod()
+    built = {"MPI": hvd.mpi_built(), "Gloo": hvd.gloo_built(), "NCCL": hvd.nccl_built()}
+    return [name for name, present in built.items() if present]
+
+
+class HorovodCommunicator(Communicator):
+    """Horovod's own allreduce and broadcast; objects travel by its helpers."""
+
+    name = "Horovod (Gloo)"
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch.rank, launch.size)
+        self._hvd = load_horovod()
+        self._hvd.init()
+        if self._hvd.size() != launch.size:
+            seen = self._hvd.size()
+            self._hvd.shutdown()
+            raise BackendUnavailableError(f"Horovod sees {seen} of the {launch.size} ranks")
+
+    def sum_(self, *tensors: Tensor) -> None:
+        self._run("sum", tensors, self._hvd.allreduce_async_, op=self._hvd.Sum)
+
+    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+        self._run(f"from{root}", tensors, self._hvd.broadcast_async_, root_rank=root)
+
+    def allgather(self, value: T) -> list[T]:
+        with self._peers():
+            return list(self._hvd.allgather_object(value))
+
+    def broadcast(self, value: T) -> T:
+        with self._peers():
+            shared: T = self._hvd.broadcast_object(value)
+        return shared
+
+    def close(self) -> None:
+        self._hvd.shutdown()
+
+    def _run(
+        self, kind: str, tensors: Sequence[Tensor], start: Callable[..., int], **options: Any
+    ) -> None:
+        through_host = any(t.is_cuda for t in tensors) and not self._hvd.cuda_built()
+        staged = [tensor.cpu() for tensor in tensors] if through_host else tensors
+        with self._peers():
+            # A name that recurs lets Horovod skip negotiating that message again.
+            handles = [
+                start(tensor, name=f"{kind}.{i}.{tensor.dtype}.{tensor.numel()}", **options)
+                for i, tensor in enumerate(staged)
+            ]
+            for handle in handles:
+                # Signal handlers would not run while `synchronize` waits.
+                while not self._hvd.poll(handle):
+                    os.sched_yield()
+                self._hvd.synchronize(handle)
+        for tensor, result in zip(tensors, staged, strict=True):
+            if result is not tensor:
+                tensor.copy_(result)
+
+    @contextlib.contextmanager
+    def _peers(self) -> Iterator[None]:
+        from horovod.common.exceptions import HorovodInternalError
+
+        try:
+            yield
+        except HorovodInternalError as error:
+            raise PeerLostError(f"Lost contact with another rank: {error}") from error
+
+
+class HorovodMpiCommunicator(HorovodCommunicator):
+    """Under MPI, mpi4py carries the objects and can end every rank at once."""
+
+    name = "Horovod (MPI)"
+
+    def __init__(self, launch: Launch) -> None:
+        if "MPI" not in controllers():
+            raise BackendUnavailableError("Horovod was built without MPI")
+        # mpi4py starts MPI, with the thread support that sharing it with Horovod needs.
+        self._world = mpi_world(launch.size)
+        super().__init__(launch)
+        self.supports_adasum = True
+
+    def adasum_(self, *tensors: Tensor) -> None:
+        self._run("adasum", tensors, self._hvd.allreduce_async_, op=self._hvd.Adasum)
+
+    def allgather(self, value: T) -> list[T]:
+        return list(self._world.allgather(value))
+
+    def gather(self, value: T) -> list[T]:
+        return list(self._world.gather(value) or [])
+
+    def broadcast(self, value: T) -> T:
+        shared: T = self._world.bcast(value)
+        return shared
+
+    def _abort_peers(self, status: int) -> None:
+        self._world.Abort(status)

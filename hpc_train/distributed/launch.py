@@ -1,0 +1,59 @@
+"""What the launcher says about this process, read from the environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["none", "local", "gloo", "torchrun", "mpi", "srun"]
+
+# The innermost launcher comes first: mpirun inside a Slurm step sees Slurm's variables too.
+_VARIABLES: tuple[tuple[Kind, str, str, str], ...] = (
+    ("local", "HPC_TRAIN_RANK", "HPC_TRAIN_SIZE", "HPC_TRAIN_SIZE"),
+    ("gloo", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),
+    ("torchrun", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("mpi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("mpi", "PMIX_RANK", "SLURM_STEP_NUM_TASKS", ""),
+    # sbatch sets SLURM_PROCID and SLURM_NTASKS for the script itself; only a step has this size.
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+_NAMES = {
+    "none": "none",
+    "local": "--ranks",
+    "gloo": "horovodrun with Gloo",
+    "torchrun": "torchrun",
+    "mpi": "MPI",
+    "srun": "srun without MPI",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    kind: Kind = "none"
+    rank: int = 0
+    size: int = 1
+    one_host: bool = True
+
+    @property
+    def name(self) -> str:
+        return _NAMES[self.kind]
+
+
+def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
+    for kind, rank, size, local_size in _VARIABLES:
+        if rank not in environment or size not in environment:
+            continue
+        if size.startswith("SLURM") and "SLURM_PTY_PORT" in environment:
+            continue  # A command typed in an `srun --pty` shell runs once, whatever the step's size.
+        one_host = environment[size] in ("1", environment.get(local_size))
+        if local_size not in environment:
+            one_host |= environment.get("SLURM_STEP_NUM_NODES") == "1"
+        return Launch(kind, int(environment[rank]), int(environment[size]), one_host)
+    return Launch()
+
+
+def usable_cores() -> frozenset[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))

@@ -1,0 +1,45 @@
+"""Giving each rank its own device and its share of the cores."""
+
+import os
+
+import torch
+
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.launch import usable_cores
+from hpc_train.errors import InputError
+
+
+def claim_device(name: str, comm: Communicator) -> torch.device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N` for this rank, and bind its threads."""
+    _share_cores(comm)
+    with comm.checking():
+        device = _device(name, comm)
+    if len(set(comm.allgather(device.type))) > 1:
+        comm.agree(InputError("Only some of the hosts have a GPU. Pass --device cpu or cuda."))
+    return device
+
+
+def _share_cores(comm: Communicator) -> None:
+    mine = (comm.hosts[comm.rank], usable_cores())
+    sharers = comm.allgather(mine).count(mine)
+    if "OMP_NUM_THREADS" not in os.environ and comm.size > 1:
+        # torch's own default counts physical cores, which is the better limit where it is lower.
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), len(mine[1])) // sharers))
+
+
+def _device(name: str, comm: Communicator) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "no GPU is visible" if torch.version.cuda else "this torch is a CPU-only build"
+        raise InputError(
+            f"device {name}: {cause} on {comm.hosts[comm.rank]}. Pass --device cpu, or run on a "
+            "GPU node with a CUDA build of torch."
+        )
+    count = torch.cuda.device_count()
+    # Where the batch system shows each rank one GPU, that is device 0 for all of them.
+    index = int(name.partition(":")[2] or comm.local_rank % count)
+    if index >= count:
+        raise InputError(f"device {name}: only {count} GPUs are visible, numbered from 0.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

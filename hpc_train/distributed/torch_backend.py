@@ -1,0 +1,125 @@
+"""Collectives through torch.distributed, for launches that Horovod cannot serve."""
+
+import contextlib
+import os
+import re
+import socket
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
+from hpc_train.distributed.launch import Launch
+from hpc_train.errors import InputError, PeerLostError
+
+T = TypeVar("T")
+
+_MEETING_TIME = timedelta(minutes=5)
+_LOOPBACK = "127.0.0.1"
+
+
+class TorchCommunicator(Communicator):
+    name = "torch.distributed"
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch.rank, launch.size)
+        if launch.one_host and sys.platform == "linux":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        given = launch.kind != "local" and {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+        with_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if with_nccl else "gloo",
+            store=None if given else _meet(launch),
+            rank=launch.rank,
+            world_size=launch.size,
+        )
+
+    def sum_(self, *tensors: Tensor) -> None:
+        with _peers():
+            _wait([dist.all_reduce(tensor, async_op=True) for tensor in tensors])
+
+    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+        with _peers():
+            _wait([dist.broadcast(tensor, root, async_op=True) for tensor in tensors])
+
+    def allgather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        with _peers():
+            dist.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, value: T) -> T:
+        box = [value]
+        with _peers():
+            dist.broadcast_object_list(box, src=0)
+        return box[0]
+
+    def close(self) -> None:
+        dist.destroy_process_group()
+
+
+def _wait(pending: list[Any]) -> None:
+    for work in pending:
+        work.wait()
+
+
+@contextlib.contextmanager
+def _peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.search("closed|reset|Broken pipe|Timed out|timeout", str(error)):
+            raise
+        raise PeerLostError(f"Lost contact with another rank: {error}") from error
+
+
+def _meet(launch: Launch) -> dist.Store:
+    """The store on rank 0 through which the ranks find each other."""
+    world = None
+    if launch.kind == "mpi":
+        with contextlib.suppress(BackendUnavailableError):
+            world = mpi_world(launch.size)
+    host, port = (socket.gethostname(), 0) if world else _address_from_job(launch)
+    listener = None
+    if launch.rank == 0:
+        server = socket.create_server((_LOOPBACK if launch.one_host else "", port))
+        port, listener = server.getsockname()[1], server.detach()
+    if world:
+        host, port = world.bcast((host, port))
+    return dist.TCPStore(
+        _LOOPBACK if launch.one_host else host,
+        port,
+        launch.size,
+        is_master=launch.rank == 0,
+        timeout=_MEETING_TIME,
+        master_listen_fd=listener,
+    )
+
+
+def _address_from_job(launch: Launch) -> tuple[str, int]:
+    """An address that every rank can work out alone."""
+    if launch.kind == "local":
+        return _LOOPBACK, int(os.environ["HPC_TRAIN_PORT"])
+    names = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "HOROVOD_GLOO_RENDEZVOUS_PORT")
+    job = " ".join(os.environ.get(name, "") for name in names)
+    port = 20000 + zlib.crc32(job.encode()) % 10000  # Below the kernel's ephemeral ports.
+    if launch.one_host:
+        return _LOOPBACK, port
+    if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+        return first_host(nodes), port
+    raise InputError(
+        f"{launch.size} ranks were started, but they cannot find each other without Horovod. "
+        "Run `hpc-train install-horovod`, or set MASTER_ADDR and MASTER_PORT to a free port on "
+        "rank 0's host."
+    )
+
+
+def first_host(node_list: str) -> str:
+    """The first name in a Slurm list such as `gpu[03-07,11],cpu1`."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", node_list).split(",")[0]

@@ -1,0 +1,99 @@
+"""This process's one communicator: choosing it, and ending all ranks when one fails."""
+
+import atexit
+import os
+import socket
+import sys
+import time
+import traceback
+from types import TracebackType
+from typing import NoReturn
+
+from hpc_train.distributed.communicator import (
+    BackendUnavailableError,
+    Communicator,
+    SerialCommunicator,
+)
+from hpc_train.distributed.launch import Launch, detect_launch
+from hpc_train.errors import InputError, PeerLostError, RunError, SharedInputError
+
+_world: Communicator | None = None
+
+
+def connect(refusal: InputError | None = None) -> Communicator:
+    """Join the ranks that the launcher started. Later calls return the same communicator.
+
+    A rank that has already refused its input still joins, so that all ranks end with one message.
+    """
+    global _world
+    if _world is None:
+        _world = _choose(detect_launch())
+        _world.hosts = _world.allgather(socket.gethostname())
+        if _world.size > 1:
+            atexit.register(_world.close)
+            sys.excepthook = _on_uncaught
+        _world.agree(refusal)
+    return _world
+
+
+def fail(error: BaseException) -> NoReturn:
+    """Report `error` once, and end every rank with the exit status that it calls for."""
+    if _world is None and isinstance(error, InputError) and detect_launch().size > 1:
+        try:
+            connect(refusal=error)
+        except InputError as agreed:
+            error = agreed
+    status = 2 if isinstance(error, InputError) else 1
+    if _world is None or _world.size == 1:
+        _report(error, "")
+    elif isinstance(error, SharedInputError):
+        if _world.is_root:
+            _report(error, "")
+        _world.barrier()  # A launcher kills the rest when one rank exits: let rank 0 print first.
+    else:
+        if isinstance(error, PeerLostError):
+            time.sleep(2)  # Most launchers end us first, and only the real error is shown.
+        _report(error, f" on rank {_world.rank} ({socket.gethostname()})")
+        _world.abort(status)
+    sys.exit(status)
+
+
+def _report(error: BaseException, where: str) -> None:
+    if isinstance(error, InputError | RunError):
+        text = f"Error{where}: {error}\n"
+    else:
+        text = f"Unexpected error{where}:\n{''.join(traceback.format_exception(error))}"
+    sys.stderr.write(text)
+    sys.stderr.flush()
+
+
+def _on_uncaught(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    fail(error)
+
+
+def _choose(launch: Launch) -> Communicator:
+    if launch.size == 1:
+        return SerialCommunicator()
+    from hpc_train.distributed.horovod_backend import HorovodCommunicator, HorovodMpiCommunicator
+    from hpc_train.distributed.torch_backend import TorchCommunicator
+
+    try:
+        if reason := why_not_horovod(launch):
+            raise BackendUnavailableError(reason)
+        return (HorovodMpiCommunicator if launch.kind == "mpi" else HorovodCommunicator)(launch)
+    except BackendUnavailableError as reason:
+        if launch.rank == 0:
+            print(f"Using torch.distributed on {launch.size} ranks: {reason}.", flush=True)
+        return TorchCommunicator(launch)
+
+
+def why_not_horovod(launch: Launch) -> str | None:
+    if os.environ.get("HPC_TRAIN_BACKEND") == "torch":
+        return "HPC_TRAIN_BACKEND asks for it"
+    return {
+        "local": os.environ.get("HPC_TRAIN_NO_HOROVOD", "Horovod is not available"),
+        "torchrun": "torchrun does not start Horovod",
+        "srun": "srun gave the ranks no MPI (for Horovod, use `srun --mpi=pmix`)",
+    }.get(launch.kind)

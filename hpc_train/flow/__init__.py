@@ -1,0 +1,1 @@
+"""The flow problem: making its data, and its surrogate, losses and scores."""

@@ -1,0 +1,91 @@
+"""Augmentation by reflection."""
+
+import re
+
+import numpy as np
+import torch
+
+from hpc_train.data.grids import axis_names
+from hpc_train.data.layout import Layout
+from hpc_train.data.loader import Batch
+from hpc_train.errors import InputError, suggest
+
+_SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
+_COMPONENT = re.compile(r"([uvw])(?:_?inf)?|(?:u|v|vel|velocity)_?([xyz])")
+_AXIS_OF = {"u": "x", "v": "y", "w": "z"}
+
+
+def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
+    """The fields that change sign when `axis` is reversed. A wrong guess would teach false flows,
+    so an unfamiliar name is refused."""
+    if axis not in axis_names(layout.dim):
+        raise InputError(f"mirror {axis}: the data have {layout.dim} dimensions and no such axis.")
+    fields = (*layout.given, *layout.targets)
+    if named == ("none",):
+        return ()
+    for name in named or ():
+        if name not in fields:
+            raise InputError(f"mirror_negate: {name} is no input or target.{suggest(name, fields)}")
+    if named is not None:
+        return named
+    negated = []
+    for name in fields:
+        if component := _COMPONENT.fullmatch(name.lower()):
+            if (component[2] or _AXIS_OF[component[1]]) == axis:
+                negated.append(name)
+        elif name.lower() not in _SCALARS:
+            raise InputError(
+                f"mirror {axis}: it is not known whether the field {name} changes sign in a mirror. "
+                "List those that do with --mirror_negate, or pass --mirror_negate none."
+            )
+    return tuple(negated)
+
+
+class Mirror:
+    """Reflects each sample in every other epoch; the seed says in which."""
+
+    def __init__(
+        self, axis: str, negated: tuple[str, ...], layout: Layout, samples: int, seed: int
+    ) -> None:
+        self._dimension = -1 - "xyz".index(axis)
+        self._phases = torch.from_numpy(
+            np.random.RandomState([seed, 0, 1]).randint(2, size=samples)
+        )
+        self._signs = {
+            role: torch.tensor([-1.0 if n in negated else 1.0 for n in names]).view(
+                -1, *[1] * layout.dim
+            )
+            for role, names in (("given", layout.given), ("targets", layout.targets))
+        }
+        # With an odd side, a reflected coarse level would no longer line up with the finest.
+        self._aligned = layout.grid[self._dimension] % 2 ** (layout.levels - 1) == 0
+        self._levels = layout.levels
+
+    def __call__(self, batch: Batch, epoch: int) -> Batch:
+        index = batch["index"]
+        self._phases = self._phases.to(index.device)
+        chosen = (self._phases[index] + epoch) % 2 == 1
+        mirrored = {"index": index}
+        for name, fields in batch.items():
+            if name != "index":
+                image = fields.flip(self._dimension)
+                if (role := name.rstrip("0123456789")) in self._signs:
+                    self._signs[role] = self._signs[role].to(index.device)
+                    image *= self._signs[role]
+                mirrored[name] = torch.where(
+                    chosen.view(-1, *[1] * (fields.dim() - 1)), image, fields
+                )
+        if not self._aligned:
+            _derive_coarse_levels(mirrored, self._levels)
+        return mirrored
+
+
+def _derive_coarse_levels(batch: Batch, levels: int) -> None:
+    """Means over the fluid cells of each block of the next finer level."""
+    dim = batch["given"].dim() - 2
+    pool = torch.nn.functional.avg_pool2d if dim == 2 else torch.nn.functional.avg_pool3d
+    for level in reversed(range(levels - 1)):
+        share = pool(batch[f"fluid{level + 1}"].float(), 2, ceil_mode=True)
+        fluid = share > 0.5
+        means = pool(batch[f"targets{level + 1}"], 2, ceil_mode=True) / share.clamp(min=0.5)
+        batch[f"targets{level}"], batch[f"fluid{level}"] = means * fluid, fluid.to(torch.uint8)

@@ -1,0 +1,112 @@
+"""One pass over a split that writes this rank's predictions and scores them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from hpc_train.console import progress
+from hpc_train.data.grids import axis_names
+from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.loader import Batch, Loader
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.errors import InputError
+from hpc_train.flow.scores import relative_l2
+from hpc_train.flow.task import FlowTask
+from hpc_train.netcdf import Attribute
+from hpc_train.probes.phases import PhaseClock
+from hpc_train.results.predictions import Axes, prediction_file
+from hpc_train.training.meters import Meters
+
+BASELINE = "rel_l2_mean_field_{split}"
+
+
+class Scorer:
+    def __init__(
+        self,
+        task: FlowTask,
+        loader: Loader,
+        mean_field: Tensor,
+        comm: Communicator,
+        clock: PhaseClock,
+        *,
+        all_levels: bool,
+    ) -> None:
+        self._task = task
+        self._loader = loader
+        self._mean_field = mean_field.to(clock.device)
+        self._comm = comm
+        self._clock = clock
+        self._layout = layout = task.model.layout
+        finest = layout.levels - 1
+        self._suffixes = {level: f"_lv{level}" for level in range(finest) if all_levels}
+        self._suffixes[finest] = ""
+
+    @torch.no_grad()
+    def score(
+        self, split: str, stems: list[str], path: Path, attributes: Mapping[str, Attribute]
+    ) -> dict[str, float]:
+        """The split's means over all ranks."""
+        self._task.model.eval()
+        meters = Meters([*self._task.metric_names, BASELINE], self._clock.device)
+        own = self._loader.own_samples(split)
+        with (
+            prediction_file(path, own, self._variables(), attributes) as file,
+            progress(f"Predicting {split}") as show,
+        ):
+            for done, share in enumerate(self._loader.shares(split, self._clock), 1):
+                for batch in share.micro_batches:
+                    levels, scores = self._task.predict_and_score(batch, split, self._clock)
+                    truth, fluid = (batch[f"{n}{len(levels) - 1}"] for n in ("targets", "fluid"))
+                    baseline, _ = relative_l2(self._mean_field, truth, fluid)
+                    meters.add(scores.metrics | {BASELINE: baseline})
+                    with self._clock.phase(f"write_{split}"):
+                        arrays = self._arrays(batch, levels, scores.metrics)
+                        file.append(
+                            [stems[index] for index in batch["index"].tolist()],
+                            {name: values.cpu().numpy() for name, values in arrays.items()},
+                        )
+                show(done / self._loader.batches(split), "")
+        with self._clock.phase("allreduce"):
+            self._comm.sum_(meters.totals)
+        return meters.means(split)
+
+    def _variables(self) -> dict[str, Axes]:
+        layout = self._layout
+        variables: dict[str, Axes] = {}
+        for level, suffix in self._suffixes.items():
+            names = [axis + suffix for axis in axis_names(layout.dim)]
+            axes = dict(zip(names, layout.level_grid(level), strict=True))
+            for target in layout.targets:
+                variables |= {f"{target}{suffix}": axes, f"{target}_hat{suffix}": axes}
+        if layout.masked:
+            variables[SDF] = axes
+        return variables | {name: {} for name in _score_names(layout)}
+
+    def _arrays(
+        self, batch: Batch, levels: list[Tensor], metrics: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        layout, arrays = self._layout, {}
+        for level, suffix in self._suffixes.items():
+            predicted = torch.where(batch[f"fluid{level}"].bool(), levels[level], 0)
+            for column, target in enumerate(layout.targets):
+                arrays[f"{target}{suffix}"] = batch[f"targets{level}"][:, column]
+                arrays[f"{target}_hat{suffix}"] = predicted[:, column]
+        if layout.masked:
+            arrays[SDF] = batch["given"][:, layout.given.index(SDF)]
+        for name in _score_names(layout):
+            arrays[name] = metrics[name.replace("rel_l2", "rel_l2_{split}", 1)]
+        return arrays
+
+
+def check_target_names(targets: tuple[str, ...]) -> None:
+    """Targets name variables in the result files, so refuse now what could not be written later."""
+    taken = {SDF, "sample", "shot", "rel_l2", *axis_names(3), *(f"{t}_hat" for t in targets)}
+    for name in targets:
+        if name in taken or "/" in name or not (name[0].isalnum() and name.isprintable()):
+            raise InputError(f"targets: '{name}' cannot name a variable in the prediction files.")
+
+
+def _score_names(layout: Layout) -> list[str]:
+    return ["rel_l2", *(f"rel_l2_{target}" for target in layout.targets)]

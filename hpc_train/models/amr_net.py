@@ -1,0 +1,140 @@
+"""AMR-Net: a generator for the whole coarsest level, then patch-wise enhancers for each finer one.
+
+After Asahi and others, IEEE Cluster 2021. The sizes and blocks are those of the `fast` preset.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpc_train.config.options import PaddingMode
+from hpc_train.models.blocks import Convolutions, Residual, channels_last, crop, start_at_zero
+from hpc_train.models.patchwise import run_patchwise
+
+_TRUNK_CELLS = 64**2  # The generator's features are coarsened until they have no more cells.
+_BOTTOM_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Sizes:
+    generator: tuple[int, ...] = (32, 48, 64, 96)
+    enhancers: tuple[int, ...] = (24, 12)
+
+
+class GlobalGenerator(nn.Module):
+    """A U-Net over the whole domain. It sees the finest inputs, `stride` cells at a time."""
+
+    def __init__(
+        self,
+        make: Convolutions,
+        inputs: int,
+        stride: int,
+        grid: tuple[int, ...],
+        widths: tuple[int, ...],
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        depth = max(1, math.ceil(math.log2(min(grid) / _BOTTOM_SIDE)))
+        widths = (*widths, *widths[-1:] * depth)[: depth + 1]
+        steps = list(itertools.pairwise(widths))
+        self.stem = make.gather(inputs, widths[0], stride)
+        # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
+        self.position = nn.Parameter(torch.zeros(1, widths[0], *grid))
+        self.encode = nn.ModuleList(Residual(make, width) for width, _ in steps)
+        self.down = nn.ModuleList(make.local(fine, coarse, stride=2) for fine, coarse in steps)
+        self.bottom = nn.Sequential(*(Residual(make, widths[-1], dropout) for _ in range(2)))
+        self.up = nn.ModuleList(make.spread(coarse, fine, 2) for fine, coarse in steps)
+        self.decode = nn.ModuleList(Residual(make, width, dropout) for width, _ in steps)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features: Tensor = self.stem(inputs) + self.position
+        skips = []
+        for encode, down in zip(self.encode, self.down, strict=True):
+            skips.append(encode(features))
+            features = down(skips[-1])
+        features = self.bottom(features)
+        for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
+            skip = skips.pop()
+            features = decode(skip + crop(up(features), skip.shape[2:]))
+        return features
+
+
+class LocalEnhancer(nn.Module):
+    """Adds a window of the inputs to the matching window of its parent's features."""
+
+    def __init__(
+        self, make: Convolutions, inputs: int, stride: int, parent: int, width: int, zoom: int
+    ) -> None:
+        super().__init__()
+        self.stem = make.gather(inputs, width, stride)
+        self.inherit = make.spread(parent, width, zoom)
+        self.block = Residual(make, width)
+        self.zoom = zoom
+        self.width = width
+
+    def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
+        features: Tensor = self.block(self.stem(inputs) + self.inherit(parent))
+        return features
+
+
+class AMRNet(nn.Module):
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        grid: tuple[int, ...],
+        levels: int,
+        *,
+        padding_mode: PaddingMode = "zeros",
+        dropout: float = 0.0,
+        chunk_bytes: float = 2.5e8,
+        sizes: Sizes = Sizes(),  # noqa: B008 - frozen
+    ) -> None:
+        super().__init__()
+        make = Convolutions(len(grid), padding_mode)
+        self.chunk_bytes = chunk_bytes
+        # Sizes in cells of the finest grid: of a level's cell, and of the cell of its features.
+        cells = [2 ** (levels - 1 - level) for level in range(levels)]
+        stride = cells[0]
+        while math.prod(side / stride for side in grid) > _TRUNK_CELLS and min(grid) >= 16 * stride:
+            stride *= 2
+        strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
+        trunk = tuple(-(-side // stride) for side in grid)
+        self._grids = [tuple(-(-side // cell) for side in grid) for cell in cells]
+        self._padding = [n for side in reversed(grid) for n in (0, -side % stride)]
+
+        widths = [sizes.generator[0], *sizes.enhancers, *sizes.enhancers[-1:] * levels][:levels]
+        self.generator = GlobalGenerator(make, inputs, stride, trunk, sizes.generator, dropout)
+        self.enhancers = nn.ModuleList(
+            LocalEnhancer(
+                make, inputs, strides[n], *widths[n - 1 : n + 1], strides[n - 1] // strides[n]
+            )
+            for n in range(1, levels)
+        )
+        self.heads = nn.ModuleList(
+            make.spread(width, outputs, own // cell)
+            for width, own, cell in zip(widths, strides, cells, strict=True)
+        )
+        start_at_zero(self.heads)
+        self.to(memory_format=channels_last(len(grid)))  # type: ignore[call-overload]
+
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        """Each level's prediction, coarsest first. A level is computed when it is asked for."""
+        if any(self._padding):
+            inputs = functional.pad(inputs, self._padding, mode="replicate")
+        inputs = inputs.contiguous(memory_format=channels_last(inputs.dim() - 2))
+        features = self.generator(inputs)
+        for level, (head, grid) in enumerate(zip(self.heads, self._grids, strict=True)):
+            if level:
+                enhancer = self.enhancers[level - 1]
+                features = run_patchwise(enhancer, inputs, features, 2**level, self.chunk_bytes)
+            yield crop(head(features), grid)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *_, finest = self.by_level(inputs)
+        return finest

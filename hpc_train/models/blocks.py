@@ -1,0 +1,89 @@
+"""Layers that work alike in two and three dimensions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpc_train.config.options import PaddingMode
+
+
+@dataclass(frozen=True)
+class Convolutions:
+    """Makes the convolutions of one network."""
+
+    dim: int
+    padding_mode: PaddingMode
+
+    def local(self, inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d | nn.Conv3d:
+        """Three cells wide."""
+        kind = nn.Conv2d if self.dim == 2 else nn.Conv3d
+        return kind(inputs, outputs, 3, stride, padding=1, padding_mode=self.padding_mode)
+
+    def gather(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
+        """One output cell from each block of `factor` cells a side."""
+        return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
+
+    def spread(self, inputs: int, outputs: int, factor: int) -> "Spread":
+        return Spread(self.gather(inputs, outputs * factor**self.dim), factor)
+
+
+class Spread(nn.Module):
+    """Turns each cell into a block of `factor` cells a side: a pixel shuffle, for any dimension."""
+
+    def __init__(self, mix: nn.Conv2d | nn.Conv3d, factor: int) -> None:
+        super().__init__()
+        self.mix = mix
+        self.factor = factor
+        # All cells of a block start alike, or the first outputs would be a checkerboard.
+        copies = factor ** (mix.weight.dim() - 2)
+        with torch.no_grad():
+            for parameter in mix.parameters():
+                blocks = parameter.unflatten(0, (copies, -1))
+                blocks[1:] = blocks[0]
+
+    def forward(self, features: Tensor) -> Tensor:
+        mixed: Tensor = self.mix(features)
+        if self.factor == 1:
+            return mixed
+        batch, _, *grid = mixed.shape
+        dim = len(grid)
+        # With channels last, this is one copy of contiguous runs.
+        blocks = mixed.movedim(1, -1).unflatten(-1, (*[self.factor] * dim, -1))
+        order = [axis for d in range(1, dim + 1) for axis in (d, dim + d)]
+        fine = [cells * self.factor for cells in grid]
+        return blocks.permute(0, *order, -1).reshape(batch, *fine, -1).movedim(-1, 1)
+
+
+class Residual(nn.Module):
+    """Two convolutions beside a skip. It starts as the identity, so it needs no normalisation."""
+
+    REACH = 2  # Cells.
+
+    def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.first = make.local(width, width)
+        self.second = make.local(width, width)
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        start_at_zero(self.second)
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.second(self.dropout(functional.gelu(self.first(features))))
+        return features + change
+
+
+def start_at_zero(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        nn.init.zeros_(parameter)
+
+
+def crop(field: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """The first `grid` cells of the trailing axes."""
+    if field.shape[2:] == grid:
+        return field
+    return field[(..., *(slice(cells) for cells in grid))]
+
+
+def channels_last(dim: int) -> torch.memory_format:
+    return torch.channels_last if dim == 2 else torch.channels_last_3d

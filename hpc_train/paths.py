@@ -1,0 +1,75 @@
+"""The names of everything in a run folder."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    root: Path
+
+    @classmethod
+    def containing(cls, folder: Path) -> "RunPaths":
+        """The run, given its folder or its `checkpoints`."""
+        inner = folder.name == "checkpoints" and not (folder / "checkpoints").is_dir()
+        return cls(folder.parent if inner else folder)
+
+    @property
+    def config(self) -> Path:
+        return self.root / "config.yaml"
+
+    @property
+    def status(self) -> Path:
+        return self.root / "status.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def inference(self) -> Path:
+        return self.root / "inference"
+
+    def result(self, rank: int, segment: int) -> Path:
+        return self.root / f"flow_cnn_result_rank{rank}_rst{segment:03}.h5"
+
+    def log(self, segment: int) -> Path:
+        return self.root / f"log_rst{segment:03}.txt"
+
+    def results(self) -> dict[int, dict[int, Path]]:
+        """The result files by segment, then by rank, both ascending."""
+        found: dict[int, dict[int, Path]] = {}
+        for path in self.root.glob("flow_cnn_result_*.h5"):
+            if match := re.fullmatch(r"flow_cnn_result_rank(\d+)_rst(\d+)\.h5", path.name):
+                found.setdefault(int(match[2]), {})[int(match[1])] = path
+        return {segment: dict(sorted(found[segment].items())) for segment in sorted(found)}
+
+    def last_segment(self) -> int:
+        """The highest segment that has left a file, or -1."""
+        names = (re.search(r"_rst(\d+)\.(h5|txt)$", path.name) for path in self.root.glob("*_rst*"))
+        return max((int(name[1]) for name in names if name), default=-1)
+
+
+@dataclass(frozen=True)
+class InferencePaths:
+    """The outputs of scoring the weights of one epoch."""
+
+    folder: Path
+    epoch: int
+
+    @property
+    def summary(self) -> Path:
+        return self.folder / f"inference_{self.epoch:03}.h5"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"log_inference_{self.epoch:03}.txt"
+
+    def predictions(self, split: str, rank: int) -> Path:
+        return self.folder / f"predictions_{split}_rank{rank}_{self.epoch:03}.h5"
+
+    def all_predictions(self, split: str) -> list[Path]:
+        return sorted(self.folder.glob(f"predictions_{split}_rank*_{self.epoch:03}.h5"))

@@ -1,0 +1,1 @@
+"""Measuring time and memory, on the CPU and on CUDA devices."""

@@ -1,0 +1,1 @@
+"""The only place where options become a trainer."""

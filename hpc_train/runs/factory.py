@@ -1,0 +1,54 @@
+"""From options to a trainer."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hpc_train.config.options import Options, parse_options
+from hpc_train.distributed.placement import claim_device
+from hpc_train.distributed.world import connect
+from hpc_train.errors import InputError
+from hpc_train.paths import RunPaths
+from hpc_train.runs.infer import InferenceRun, Request
+from hpc_train.runs.train import build_parts
+from hpc_train.training.trainer import _BaseTrainer
+
+
+def get_trainer(model_name: str) -> Callable[..., _BaseTrainer]:
+    """A function that takes the training options by name and builds a trainer for that model.
+
+    Building it joins the ranks, then reads and checks the data. Bad input raises `InputError`.
+    """
+    parse_options({"model_name": model_name})
+
+    def build(**values: Any) -> _BaseTrainer:
+        return build_trainer(parse_options(values | {"model_name": model_name}))
+
+    return build
+
+
+def build_trainer(options: Options, request: Request | None = None) -> _BaseTrainer:
+    comm = connect()
+    with comm.checking():
+        if options.ranks not in (None, comm.size):
+            raise InputError(
+                f"ranks is {options.ranks}, but {comm.size} were started. Leave it out under a "
+                "launcher and in Python, where the launcher sets the count."
+            )
+    device = claim_device(options.device, comm)
+    paths = RunPaths(options.run_dir or _default_run_dir(options, comm.size))
+    if options.inference_mode:
+        source = RunPaths.containing(options.state_file_dir or paths.root)
+        placed = options.run_dir is not None or options.run_number is not None
+        out = (request and request.out_dir) or (paths if placed else source).inference
+        inference = InferenceRun(options, source, out, comm, device, request or Request())
+        inference.prepare()
+        return _BaseTrainer(comm, None, inference, trains=False)
+    parts = build_parts(options, paths, comm, device)
+    inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
+    return _BaseTrainer(comm, parts, inference, trains=True)
+
+
+def _default_run_dir(options: Options, size: int) -> Path:
+    parent = "runs" if options.run_number is None else f"torch_model_MPI{size}"
+    return Path(parent, options.model_name).absolute()

@@ -1,0 +1,173 @@
+"""Scoring a run's checkpoint on a data set, and writing the inference files."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hpc_train import console
+from hpc_train.atomic import make_folder
+from hpc_train.config.options import Options
+from hpc_train.config.resume import for_inference
+from hpc_train.data.catalog import find_shots
+from hpc_train.data.layout import Layout
+from hpc_train.data.scan import fits_in_memory, scan
+from hpc_train.data.statistics import Statistics
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.errors import InputError
+from hpc_train.flow.task import FlowTask
+from hpc_train.inference.scoring import BASELINE, Scorer
+from hpc_train.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.probes.memory import MeasureMemory
+from hpc_train.probes.phases import PhaseClock
+from hpc_train.results.history import write_rows
+from hpc_train.runs import shared
+from hpc_train.runs.dataset import layout_for_inference
+from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.training.task import for_split
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the `infer` command can ask for beyond the training options."""
+
+    out_dir: Path | None = None
+    splits: tuple[str, ...] = ()
+    all_levels: bool = False
+
+
+class InferenceRun:
+    def __init__(
+        self,
+        options: Options,
+        source: RunPaths,
+        out: Path,
+        comm: Communicator,
+        device: torch.device,
+        request: Request,
+    ) -> None:
+        self._options = options
+        self._source = source
+        self._out = out
+        self._comm = comm
+        self._device = device
+        self._request = request
+        self._prepared = False
+        self._row: dict[str, float] = {}
+
+    def prepare(self) -> None:
+        """Load the checkpoint and check the data. Nothing is written."""
+        comm, device = self._comm, self._device
+        console.log_to(None)
+        found = shared.load_checkpoint(self._find, comm)
+        assert found is not None
+        path, saved = found
+        with comm.checking():
+            options = for_inference(self._options, saved["config"], self._source.root)
+        trained = Layout(**saved["layout"])
+        self._shots = comm.on_root(lambda: self._choose_shots(options, saved))
+        layout = comm.on_root(
+            lambda: layout_for_inference(trained, next(iter(self._shots.values())))
+        )
+        in_memory = fits_in_memory(
+            sum(map(len, self._shots.values())), layout, options.loading, comm
+        )
+        data = scan(self._shots, layout, in_memory, comm)
+
+        statistics = Statistics(**saved["statistics"])
+        model = shared.make_model(layout, statistics, options, device)
+        model.load_state_dict(saved["model"])
+        self._task = task = FlowTask(data.splits, model, options.loss_type)
+        self._loader = shared.make_loader(
+            task, options, comm, device, options.batch_size * comm.size, in_memory=in_memory
+        )
+        self._clock = PhaseClock(device)
+        self._scorer = Scorer(
+            task,
+            self._loader,
+            statistics.mean_field,
+            comm,
+            self._clock,
+            all_levels=self._request.all_levels,
+        )
+        at = saved["position"]
+        epoch = at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"]
+        self._paths = InferencePaths(self._out, epoch)
+        self._attributes = shared.provenance(options, data.digests, comm, device)
+        self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
+        console.say(f"Weights: {path}")
+        console.say(shared.describe_data(task, options.data_dir, in_memory))
+        console.say(shared.describe_ranks(comm, device))
+        self._prepared = True
+
+    def run(self) -> dict[str, float]:
+        if not self._prepared:
+            self.prepare()
+        self._prepared = False  # Training may have found better weights by the next call.
+        comm, paths, began = self._comm, self._paths, time.perf_counter()
+        comm.on_root(lambda: make_folder(paths.folder))
+        console.log_to(paths.log)
+        scores: dict[str, float] = {}
+        for split, shots in self._shots.items():
+            own = paths.predictions(split, comm.rank)
+            stems = [shot.stem for shot in shots]
+            scores |= self._scorer.score(split, stems, own, self._attributes | {"split": split})
+            scores[f"samples_{split}"] = len(shots)
+            if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
+                current = {paths.predictions(split, rank) for rank in range(comm.size)}
+                for stale in set(paths.all_predictions(split)) - current:
+                    stale.unlink()
+            console.say(
+                f"{split}: rel_l2 {scores[f'rel_l2_{split}']:.2%} over {len(shots)} samples "
+                f"(the mean field: {scores[for_split(BASELINE, split)]:.2%})"
+            )
+        self._loader.close()
+        seconds = self._clock.totals()
+        phases = shared.phase_names(self._task, "write_{split}")
+        self._row = scores | {f"seconds_{name}": seconds.get(name, 0.0) for name in phases}
+        self.finalize(time.perf_counter() - began)
+        console.say(f"The predictions and {paths.summary.name} are in {paths.folder}.")
+        return scores
+
+    def finalize(self, seconds: float | None) -> None:
+        if not self._row or seconds is None:
+            return
+        if self._comm.is_root:
+            memory = MeasureMemory(self._device)
+            attributes = self._attributes | {
+                "seconds": seconds,
+                "memory_reserved": memory.reserved(),
+                "memory_alloc": memory.alloc(),
+            }
+            rows = {self._paths.epoch: self._row}
+            write_rows(self._paths.summary, list(self._row), rows, attributes)
+        self._comm.barrier()
+
+    def _find(self) -> tuple[Path, bytes]:
+        if not self._source.root.is_dir():
+            raise InputError(f"The run folder {self._source.root} does not exist.")
+        folder, epoch = (
+            CheckpointFolder(self._source.checkpoints),
+            self._options.load_nth_state_file,
+        )
+        return folder.best() if epoch is None else folder.after_epoch(epoch)
+
+    def _choose_shots(self, options: Options, saved: dict[str, Any]) -> dict[str, list[Path]]:
+        catalog = find_shots(options.data_dir, options.validation_ratio, options.test_ratio)
+        shots = catalog.shots
+        if catalog.by_ratio and shots:
+            # A shot that the run knows keeps its split, whatever else is in the folder now.
+            known = {k.partition("/")[2]: k.partition("/")[0] for k in json.loads(saved["shots"])}
+            paths = sorted(path for split in shots.values() for path in split)
+            shots = {s: [p for p in paths if known.get(p.stem, "test") == s] for s in SPLITS}
+        present = [split for split in SPLITS if shots.get(split)]
+        wanted = self._request.splits or [s for s in present if s != "train"] or present
+        for split in wanted:
+            if split not in present:
+                raise InputError(f"{options.data_dir} has no {split} samples.")
+        if not wanted:
+            raise InputError(f"{options.data_dir} holds no shots (.h5, .hdf5 or .nc files).")
+        return {split: shots[split] for split in wanted}

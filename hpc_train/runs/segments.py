@@ -1,0 +1,78 @@
+"""Where in a run this start begins, and what the run folder must look like for it."""
+
+from pathlib import Path
+
+from hpc_train.atomic import make_folder, remove_leftovers
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.config.options import Options
+from hpc_train.config.resume import storable
+from hpc_train.console import say
+from hpc_train.errors import InputError
+from hpc_train.paths import RunPaths
+from hpc_train.results.status import read_status, write_status
+from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.training.position import Position
+
+
+def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, bytes] | None:
+    """The checkpoint to resume from, or None where a fresh start loses nothing."""
+    if newest := CheckpointFolder(paths.checkpoints).newest():
+        return newest
+    if name := read_status(paths.status).get("checkpoint"):
+        raise InputError(
+            f"{paths.root} holds a run whose checkpoints are gone (the last was {name}). "
+            "Restore them, or choose another --run_dir."
+        )
+    if paths.config.is_file() and b"format_version" not in paths.config.read_bytes():
+        raise InputError(f"A run would overwrite your {paths.config}. Choose another --run_dir.")
+    if run_number:
+        raise InputError(
+            f"run_number {run_number} continues a run, but {paths.root} holds no checkpoint. "
+            "Start with --run_number 0, or name the run with --run_dir."
+        )
+    return None
+
+
+def enter_segment(at: Position, run_number: int | None, last_on_disk: int) -> bool:
+    """Set the segment of this start. False if it asks for one that later ones have superseded."""
+    if run_number is None:
+        at.segment, at.segment_start = (
+            max(last_on_disk, at.segment if at.step else -1) + 1,
+            at.epoch,
+        )
+        return True
+    if run_number < at.segment:
+        return False
+    if run_number < last_on_disk:
+        raise InputError(
+            f"run_number {run_number} is behind this run's files, which reach segment "
+            f"{last_on_disk}. Pass --run_number {last_on_disk} or a higher one."
+        )
+    if run_number > at.segment:
+        at.segment, at.segment_start = run_number, at.epoch
+    return True
+
+
+def open_folder(paths: RunPaths, options: Options) -> None:
+    """The first write of a start; everything has been checked by now."""
+    for folder in (paths.root, paths.checkpoints):
+        make_folder(folder)
+        remove_leftovers(folder)
+    write_yaml(paths.config, storable(options))
+
+
+def report_done(paths: RunPaths, at: Position, limit: str | None) -> None:
+    """`limit` is the option that leaves nothing to do, or None for a superseded segment."""
+    if limit is None:
+        say(
+            f"Nothing to do: the run in {paths.root} is past that run_number, in segment {at.segment}."
+        )
+        return
+    say(
+        f"Nothing to do: the run in {paths.root} has reached {limit}, with {at.epoch} epochs and "
+        f"{at.step} steps. Raise it to train on, or choose another --run_dir."
+    )
+    status = read_status(paths.status)
+    if status.get("state") != "finished":  # It was killed just after its last checkpoint.
+        kept = {k: v for k, v in status.items() if k not in ("state", "reason", "updated")}
+        write_status(paths.status, "finished", f"reached {limit}", **kept | at.summary())

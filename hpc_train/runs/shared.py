@@ -1,0 +1,114 @@
+"""What building a training run and an inference run have in common."""
+
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hpc_train.config.options import Options
+from hpc_train.data.layout import Layout, grid_text
+from hpc_train.data.loader import Loader
+from hpc_train.data.statistics import Statistics
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.flow.surrogate import Surrogate
+from hpc_train.flow.task import FlowTask
+from hpc_train.netcdf import Attribute
+from hpc_train.training.checkpoints import decode
+from hpc_train.training.task import for_split
+from hpc_train.version import __version__
+
+_PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
+_RECORDED = ("model_name", "loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
+
+
+def load_checkpoint(
+    find: Callable[[], tuple[Path, bytes] | None], comm: Communicator
+) -> tuple[Path, dict[str, Any]] | None:
+    """Rank 0 finds and reads the file, so that a thousand ranks do not all open it."""
+    found = comm.on_root(find)
+    with comm.checking():
+        loaded = found and (found[0], decode(*found))
+    return loaded
+
+
+def make_model(
+    layout: Layout, statistics: Statistics, options: Options, device: torch.device
+) -> Surrogate:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(options.seed)
+        return Surrogate(layout, statistics, options).to(device)
+
+
+def make_loader(
+    task: FlowTask,
+    options: Options,
+    comm: Communicator,
+    device: torch.device,
+    global_batch: int,
+    *,
+    in_memory: bool,
+) -> Loader:
+    return Loader(
+        task.splits,
+        task.collate,
+        comm,
+        device,
+        batch_size=options.batch_size,
+        global_batch=global_batch,
+        seed=options.seed,
+        workers=0 if in_memory else options.workers,
+    )
+
+
+def phase_names(task: FlowTask, *per_split: str) -> list[str]:
+    names = [*task.phase_names, "MemcpyH2D_{split}", "data_wait_{split}", *per_split]
+    return [*(for_split(name, split) for split in task.splits for name in names), "allreduce"]
+
+
+def describe_data(task: FlowTask, folder: Path, in_memory: bool) -> str:
+    layout = task.model.layout
+    counts = ", ".join(f"{len(data)} {split}" for split, data in task.splits.items())
+    return (
+        f"Data: {folder}: {counts}; {', '.join(layout.inputs)} -> {', '.join(layout.targets)} on "
+        f"{grid_text(layout.grid)} cells; levels: {layout.levels}; "
+        f"{'in memory' if in_memory else 'streamed from disk'}."
+    )
+
+
+def describe_ranks(comm: Communicator, device: torch.device) -> str:
+    return (
+        f"Ranks: {comm.size}, {comm.name}; hosts: {len(set(comm.hosts))}; device: {device.type}; "
+        f"threads per rank: {torch.get_num_threads()}."
+    )
+
+
+def provenance(
+    options: Options, digests: Mapping[str, str], comm: Communicator, device: torch.device
+) -> dict[str, Attribute]:
+    """The attributes that say how, where and from what a file was made."""
+    versions = {"hpc_train": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    fingerprint = hashlib.sha256(json.dumps(digests, sort_keys=True).encode())
+    return {
+        "rank": comm.rank,
+        "size": comm.size,
+        "device": str(device),
+        **{name: getattr(options, name) for name in _RECORDED},
+        "preprocess_type": options.preprocess_type,
+        "communicator": comm.name,
+        "host": comm.hosts[comm.rank],
+        "hosts": ",".join(dict.fromkeys(comm.hosts)),
+        "slurm_job_id": os.environ.get("SLURM_JOB_ID", ""),
+        "versions": json.dumps(versions),
+        "data_fingerprint": fingerprint.hexdigest()[:16],
+    }

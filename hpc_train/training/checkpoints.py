@@ -1,0 +1,167 @@
+"""The checkpoint files of a run: their names, their integrity, and which ones are kept."""
+
+import io
+import pickle
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from hpc_train.atomic import check_format, write_atomic
+from hpc_train.console import say
+from hpc_train.errors import InputError
+from hpc_train.training.position import Position
+from hpc_train.version import FORMAT_VERSION
+
+KEEP_LAST = 3
+_NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    role: str | None  # `best`, `kept` for good, or None for one of the last few.
+    epoch: int | None  # The epoch after which it was scored; None in mid-epoch.
+    step: int
+
+
+class DamagedError(InputError):
+    pass
+
+
+class CheckpointFolder:
+    """For use on rank 0."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def listing(self) -> list[Saved]:
+        """Oldest first."""
+        found = [
+            Saved(path, name[1], None if name[2] is None else int(name[2]), int(name[3]))
+            for path in self.folder.glob("*.pt")
+            if (name := _NAME.fullmatch(path.name))
+        ]
+        return sorted(found, key=lambda s: (s.step, s.epoch is not None, s.role != "best", s.path))
+
+    def save(self, state: Mapping[str, Any], at: Position, *, keep: bool) -> str:
+        """Write `state`, then drop the files that it outdates. Returns its name."""
+        content = io.BytesIO()
+        torch.save({"format_version": FORMAT_VERSION, **state}, content)
+        stem = f"step_{at.step:08}.pt"
+        if at.is_scored:
+            stem = f"epoch_{at.scored_epoch:03}_{stem}"
+        # The best comes first: a kill in between must not leave a run whose best has no file.
+        names = [f"best_{stem}"] if at.best_step == at.step and at.is_scored else []
+        names.append(f"kept_{stem}" if keep else stem)
+        for name in names:
+            write_atomic(self.folder / name, content.getbuffer())
+        self._prune(at, names)
+        return names[-1]
+
+    def _prune(self, at: Position, written: list[str]) -> None:
+        saved = self.listing()
+        recent = [s for s in saved if s.role != "best" and s.step <= at.step][-KEEP_LAST:]
+        for entry in saved:
+            if entry.path.name in written:
+                continue
+            # Later steps are left from before a damaged checkpoint made the run go back.
+            outdated = entry.step > at.step or (entry.role is None and entry not in recent)
+            if outdated or (entry.role == "best" and entry.step != at.best_step):
+                entry.path.unlink(missing_ok=True)
+
+    def newest(self) -> tuple[Path, bytes] | None:
+        """The newest whole checkpoint, or None if the run has never saved one."""
+        saved = self.listing()
+        return self._first_whole(saved[::-1], "No checkpoint") if saved else None
+
+    def best(self) -> tuple[Path, bytes]:
+        saved = self._some()
+        best = [entry for entry in saved if entry.role == "best"]
+        if not best:
+            say("No checkpoint is marked as the best, so the newest one is used.")
+            return self._first_whole(saved[::-1], "No checkpoint")
+        copies = [s for s in saved if s.step == best[-1].step and s.epoch is not None]
+        return self._first_whole(copies, "No copy of the best checkpoint")
+
+    def secure_best(self, step: int | None) -> bool:
+        """Make sure that the best weights so far have a whole file. False if they are lost."""
+        if step is None:
+            return True
+        copies = [s for s in self.listing() if s.step == step and s.epoch is not None]
+        try:
+            path, content = self._first_whole(copies, "")
+        except InputError:
+            say("Warning: the best checkpoint is lost, so the best is chosen anew from here on.")
+            return False
+        if not path.name.startswith("best_"):
+            write_atomic(self.folder / f"best_{path.name.removeprefix('kept_')}", content)
+        return True
+
+    def after_epoch(self, epoch: int) -> tuple[Path, bytes]:
+        saved = self._some()
+        matching = [entry for entry in saved if entry.epoch == epoch]
+        if not matching:
+            kept = sorted({entry.epoch for entry in saved if entry.epoch is not None})
+            raise InputError(
+                f"{self.folder} has no checkpoint for epoch {epoch}. The epochs kept are: "
+                f"{', '.join(map(str, kept)) or 'none'}."
+            )
+        return self._first_whole(matching[::-1], f"No checkpoint of epoch {epoch}")
+
+    def _some(self) -> list[Saved]:
+        if saved := self.listing():
+            return saved
+        raise InputError(f"{self.folder} holds no checkpoint. Name the folder of a trained run.")
+
+    def _first_whole(self, candidates: list[Saved], what: str) -> tuple[Path, bytes]:
+        faults = []
+        for entry in candidates:
+            try:
+                content = read_whole(entry.path)
+            except DamagedError as error:
+                faults.append(str(error))
+                continue
+            for fault in faults:
+                say(f"Warning: {fault} Using {entry.path.name} instead.")
+            return entry.path, content
+        raise InputError(
+            "\n  ".join([f"{what} in {self.folder} is whole:", *faults])
+            + "\nRestore one from a backup, or train again in another --run_dir."
+        )
+
+
+def read_whole(path: Path) -> bytes:
+    """torch does not verify the archive's checksums, and would load flipped bits."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if archive.testzip() is None:
+                return content
+    except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError, OverflowError, zlib.error):
+        raise DamagedError(f"{path.name} is damaged: it is truncated or overwritten.") from None
+    raise DamagedError(f"{path.name} is damaged: a checksum does not match.")
+
+
+def decode(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        state = None
+    if not isinstance(state, dict) or "format_version" not in state:
+        raise InputError(f"{path} is not a checkpoint of hpc-train.")
+    check_format(state["format_version"], path)
+    return state

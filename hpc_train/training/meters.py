@@ -1,0 +1,32 @@
+"""Means over samples that are the same on any number of ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hpc_train.training.task import for_split
+
+
+class Meters:
+    """A sum and a count per metric, in one float64 tensor that an allreduce can add up."""
+
+    def __init__(self, names: Sequence[str], device: torch.device | str = "cpu") -> None:
+        self.names = names
+        self.totals = torch.zeros(2, len(names), dtype=torch.float64, device=device)
+
+    def add(self, metrics: Mapping[str, Tensor]) -> None:
+        values = torch.stack([metrics[name].detach() for name in self.names]).double()
+        self.totals[0] += values.nansum(1)
+        self.totals[1] += (~values.isnan()).sum(1)
+
+    def means(self, split: str) -> dict[str, float]:
+        means = (self.totals[0] / self.totals[1]).tolist()
+        return {for_split(name, split): mean for name, mean in zip(self.names, means, strict=True)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"totals": self.totals}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.totals.copy_(state["totals"])

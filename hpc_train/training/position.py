@@ -1,0 +1,46 @@
+"""How far a run has come. All ranks hold the same values."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass
+class Position:
+    epoch: int = 0  # The epoch under way, and so the number of complete ones.
+    batch: int = 0  # Its next global batch.
+    step: int = 0
+    rate: float = 0.0  # The learning rate of the last step.
+    skipped_in_a_row: int = 0
+    segment: int = 0
+    segment_start: int = 0  # The epoch in which the segment began.
+    scored_epoch: int | None = None  # When the weights were last evaluated.
+    scored_step: int | None = None
+    best_score: float | None = None
+    best_epoch: int | None = None
+    best_step: int | None = None
+    # By rank 0's clock:
+    seconds: float = 0.0  # Used by all segments, start-up apart.
+    step_seconds: float = 0.0  # A running mean.
+    closing_seconds: float | None = None  # For the last evaluation and its checkpoint.
+
+    @property
+    def is_scored(self) -> bool:
+        return self.scored_step == self.step
+
+    def summary(self) -> dict[str, Any]:
+        """For the status file, where `epoch` is the last one that was worked on."""
+        return {
+            "epoch": self.epoch if self.batch else max(0, self.epoch - 1),
+            "step": self.step,
+            "epochs_done": self.epoch,
+            "best_epoch": self.best_epoch,
+            "best_score": self.best_score,
+            "seconds": round(self.seconds, 3),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
