@@ -10,16 +10,17 @@ from hpc_train.cli.options import option
 @click.command()
 def doctor() -> int:
     """Check the installation, and name the remedy for each fault."""
+    from hpc_train.console import say
     from hpc_train.install.doctor import examine
 
     faults = 0
     for finding in examine():
         mark = "FAULT" if finding.is_fault else "note" if finding.remedy else "ok"
-        click.echo(f"{mark:5}  {finding.subject:12} {finding.text}")
+        say(f"{mark:5}  {finding.subject:12} {finding.text}")
         if finding.remedy:
-            click.echo(f"{'':20}-> {finding.remedy}")
+            say(f"{'':20}-> {finding.remedy}")
         faults += finding.is_fault
-    click.echo(f"Faults: {faults}.")
+    say(f"Faults: {faults}.")
     return 1 if faults else 0
 
 

@@ -44,7 +44,8 @@ def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicato
 
 def scan(shots: dict[str, list[Path]], layout: Layout, in_memory: bool, comm: Communicator) -> Scan:
     """Each file is read by one rank; the others get its values over the interconnect."""
-    splits, digests, statistics = {}, {}, None
+    splits, statistics = {}, None
+    digests: dict[str, str] = {}
     for split, paths in shots.items():
         splits[split] = data = Shots(paths, layout, in_memory=in_memory)
         checksums, summaries, target_sum = _read_share(data, split, comm)

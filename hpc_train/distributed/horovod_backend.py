@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import util
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
@@ -46,6 +47,9 @@ class HorovodCommunicator(Communicator):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
         self._hvd = load_horovod()
+        if not torch.cuda.is_available():
+            # Horovod's thread wakes each cycle, on the cores that compute. Its default is 1 ms.
+            os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
         self._hvd.init()
         if self._hvd.size() != launch.size:
             seen = self._hvd.size()
@@ -108,6 +112,7 @@ class HorovodMpiCommunicator(HorovodCommunicator):
     def __init__(self, launch: Launch) -> None:
         if "MPI" not in controllers():
             raise BackendUnavailableError("Horovod was built without MPI")
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Or waiting threads spin.
         # mpi4py starts MPI, with the thread support that sharing it with Horovod needs.
         self._world = mpi_world(launch.size)
         super().__init__(launch)

@@ -45,7 +45,7 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
         if rank not in environment or size not in environment:
             continue
         if size.startswith("SLURM") and "SLURM_PTY_PORT" in environment:
-            continue  # A command typed in an `srun --pty` shell runs once, whatever the step's size.
+            continue  # A command typed in an `srun --pty` shell runs once, not once a task.
         one_host = environment[size] in ("1", environment.get(local_size))
         if local_size not in environment:
             one_host |= environment.get("SLURM_STEP_NUM_NODES") == "1"

@@ -1,6 +1,8 @@
 """Giving each rank its own device and its share of the cores."""
 
+import ctypes
 import os
+import platform
 
 import torch
 
@@ -16,6 +18,8 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
         device = _device(name, comm)
     if len(set(comm.allgather(device.type))) > 1:
         comm.agree(InputError("Only some of the hosts have a GPU. Pass --device cpu or cuda."))
+    if device.type == "cpu":
+        _keep_freed_memory()
     return device
 
 
@@ -25,6 +29,15 @@ def _share_cores(comm: Communicator) -> None:
     if "OMP_NUM_THREADS" not in os.environ and comm.size > 1:
         # torch's own default counts physical cores, which is the better limit where it is lower.
         torch.set_num_threads(max(1, min(torch.get_num_threads(), len(mine[1])) // sharers))
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's activations back to the kernel, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
 
 
 def _device(name: str, comm: Communicator) -> torch.device:

@@ -18,7 +18,9 @@ def run_ranks(arguments: Sequence[str], ranks: int) -> int:
     """Run `python *arguments` on `ranks` local ranks, and return their exit status."""
     command = [sys.executable, *arguments]
     environment = dict(os.environ, HPC_TRAIN_PARENT=str(os.getpid()))
-    if reason := _why_not_mpirun():
+    if ranks == 1:
+        jobs = [(command, environment)]
+    elif reason := _why_not_mpirun():
         environment |= {
             "HPC_TRAIN_SIZE": str(ranks),
             "HPC_TRAIN_PORT": str(_free_port()),
@@ -26,7 +28,7 @@ def run_ranks(arguments: Sequence[str], ranks: int) -> int:
         }
         jobs = [(command, environment | {"HPC_TRAIN_RANK": str(rank)}) for rank in range(ranks)]
     else:
-        jobs = [(["mpirun", *_mpirun_flags(), "-np", str(ranks), *command], environment)]
+        jobs = [([*mpirun_command(ranks), *command], environment)]
     # In sessions of their own, so that Ctrl-C reaches this process alone.
     children = [
         subprocess.Popen(line, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
@@ -37,12 +39,17 @@ def run_ranks(arguments: Sequence[str], ranks: int) -> int:
 
 def _why_not_mpirun() -> str | None:
     # Cheap checks only: importing Horovod here would load torch once more for each launch.
-    horovod = util.find_spec("horovod")
-    if horovod is None:
+    if os.environ.get("HPC_TRAIN_BACKEND") == "torch":
+        return "HPC_TRAIN_BACKEND asks for it"
+    if util.find_spec("horovod") is None:
         return "Horovod is not installed (`hpc-train install-horovod` adds it)"
     if not shutil.which("mpirun"):
         return "mpirun is not on PATH, and --ranks starts Horovod through it"
     return None
+
+
+def mpirun_command(ranks: int) -> list[str]:
+    return ["mpirun", *_mpirun_flags(), "-np", str(ranks)]
 
 
 def _mpirun_flags() -> list[str]:

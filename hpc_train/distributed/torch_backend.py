@@ -79,7 +79,7 @@ def _peers() -> Iterator[None]:
         raise PeerLostError(f"Lost contact with another rank: {error}") from error
 
 
-def _meet(launch: Launch) -> dist.Store:
+def _meet(launch: Launch) -> Any:
     """The store on rank 0 through which the ranks find each other."""
     world = None
     if launch.kind == "mpi":
@@ -92,7 +92,7 @@ def _meet(launch: Launch) -> dist.Store:
         port, listener = server.getsockname()[1], server.detach()
     if world:
         host, port = world.bcast((host, port))
-    return dist.TCPStore(
+    return dist.TCPStore(  # type: ignore[attr-defined]
         _LOOPBACK if launch.one_host else host,
         port,
         launch.size,

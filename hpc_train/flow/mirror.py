@@ -35,7 +35,7 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
                 negated.append(name)
         elif name.lower() not in _SCALARS:
             raise InputError(
-                f"mirror {axis}: it is not known whether the field {name} changes sign in a mirror. "
+                f"mirror {axis}: it is not known whether the field {name} changes sign. "
                 "List those that do with --mirror_negate, or pass --mirror_negate none."
             )
     return tuple(negated)

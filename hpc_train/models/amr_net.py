@@ -53,7 +53,7 @@ class GlobalGenerator(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features: Tensor = self.stem(inputs) + self.position
-        skips = []
+        skips: list[Tensor] = []
         for encode, down in zip(self.encode, self.down, strict=True):
             skips.append(encode(features))
             features = down(skips[-1])
@@ -93,7 +93,7 @@ class AMRNet(nn.Module):
         padding_mode: PaddingMode = "zeros",
         dropout: float = 0.0,
         chunk_bytes: float = 2.5e8,
-        sizes: Sizes = Sizes(),  # noqa: B008 - frozen
+        sizes: Sizes = Sizes(),
     ) -> None:
         super().__init__()
         make = Convolutions(len(grid), padding_mode)
@@ -112,7 +112,7 @@ class AMRNet(nn.Module):
         self.generator = GlobalGenerator(make, inputs, stride, trunk, sizes.generator, dropout)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
-                make, inputs, strides[n], *widths[n - 1 : n + 1], strides[n - 1] // strides[n]
+                make, inputs, strides[n], widths[n - 1], widths[n], strides[n - 1] // strides[n]
             )
             for n in range(1, levels)
         )

@@ -50,7 +50,7 @@ class Spread(nn.Module):
         batch, _, *grid = mixed.shape
         dim = len(grid)
         # With channels last, this is one copy of contiguous runs.
-        blocks = mixed.movedim(1, -1).unflatten(-1, (*[self.factor] * dim, -1))
+        blocks: Tensor = mixed.movedim(1, -1).unflatten(-1, (*[self.factor] * dim, -1))
         order = [axis for d in range(1, dim + 1) for axis in (d, dim + d)]
         fine = [cells * self.factor for cells in grid]
         return blocks.permute(0, *order, -1).reshape(batch, *fine, -1).movedim(-1, 1)
@@ -82,7 +82,7 @@ def crop(field: Tensor, grid: tuple[int, ...]) -> Tensor:
     """The first `grid` cells of the trailing axes."""
     if field.shape[2:] == grid:
         return field
-    return field[(..., *(slice(cells) for cells in grid))]
+    return field[(slice(None),) * 2 + tuple(slice(cells) for cells in grid)]
 
 
 def channels_last(dim: int) -> torch.memory_format:

@@ -54,4 +54,4 @@ def run_patchwise(
 
 
 def _window(field: Tensor, spans: list[tuple[int, int]], scale: int) -> Tensor:
-    return field[(..., *(slice(start * scale, stop * scale) for start, stop in spans))]
+    return field[(slice(None),) * 2 + tuple(slice(a * scale, b * scale) for a, b in spans)]

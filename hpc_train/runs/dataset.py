@@ -1,4 +1,4 @@
-"""Opening the data set of a training run, and holding it against the one that the run began with."""
+"""Opening the data set of a training run, and comparing it with the run's own."""
 
 from collections import Counter
 from collections.abc import Mapping

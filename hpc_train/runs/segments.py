@@ -64,9 +64,7 @@ def open_folder(paths: RunPaths, options: Options) -> None:
 def report_done(paths: RunPaths, at: Position, limit: str | None) -> None:
     """`limit` is the option that leaves nothing to do, or None for a superseded segment."""
     if limit is None:
-        say(
-            f"Nothing to do: the run in {paths.root} is past that run_number, in segment {at.segment}."
-        )
+        say(f"Nothing to do: the run in {paths.root} has gone on to segment {at.segment}.")
         return
     say(
         f"Nothing to do: the run in {paths.root} has reached {limit}, with {at.epoch} epochs and "

@@ -33,8 +33,7 @@ def load_checkpoint(
     """Rank 0 finds and reads the file, so that a thousand ranks do not all open it."""
     found = comm.on_root(find)
     with comm.checking():
-        loaded = found and (found[0], decode(*found))
-    return loaded
+        return found and (found[0], decode(*found))
 
 
 def make_model(

@@ -230,7 +230,8 @@ def _announce(
     limits = {name: getattr(options, name) for name in ("n_epochs", "max_steps", "time_budget")}
     console.say(
         f"Model: {options.model_name}, {parameters:,} parameters; global batch "
-        f"{_global_batch(options)}; peak rate {_scaled_rate(options):.3g}; mirror {options.mirror}; "
+        f"{_global_batch(options)}; peak rate {_scaled_rate(options):.3g}; "
+        f"mirror {options.mirror}; "
         + ", ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
         + "."
     )

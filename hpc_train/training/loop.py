@@ -149,7 +149,8 @@ class Loop:
 
     @torch.no_grad()
     def _evaluate(self) -> dict[str, float]:
-        parts, metrics = self._parts, {}
+        parts = self._parts
+        metrics: dict[str, float] = {}
         parts.task.model.eval()
         for split in (name for name in parts.loader.samples if name != "train"):
             meters = Meters(parts.task.metric_names, parts.clock.device)

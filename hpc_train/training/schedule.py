@@ -33,6 +33,7 @@ class Schedule:
         self._decay = decay
         self._evaluation_batches = evaluation_batches
         limits = {"n_epochs": n_epochs and n_epochs * steps_per_epoch, "max_steps": max_steps}
+        self._steps: int | None
         self._steps, self._steps_option = min(
             ((steps, name) for name, steps in limits.items() if steps), default=(None, "")
         )

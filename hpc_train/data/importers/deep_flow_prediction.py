@@ -47,7 +47,7 @@ def convert(source: Path, shot: Path) -> None:
 def signed_distance(solid: Array) -> Array:
     """In cells, negative in solids, with the wall midway between a solid and a fluid cell."""
     outside, inside = distance_transform_edt(~solid), distance_transform_edt(solid)
-    return np.where(solid, 0.5 - inside, outside - 0.5)
+    return np.asarray(np.where(solid, 0.5 - inside, outside - 0.5))
 
 
 def _load(source: Path) -> Array:

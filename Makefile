@@ -1,0 +1,38 @@
+# `make demo` and `make test` set up all that they need in .venv.
+PYTHON ?= python3
+SHELL := bash
+
+# Finds MPI, loading a module if need be, and puts the environment first on PATH.
+ENV := source slurm/environment.sh &&
+READY := .venv/.ready
+
+.PHONY: demo test test-slow lint setup
+
+demo: $(READY)
+	@$(ENV) hpc-train demo
+
+test: $(READY)
+	@$(ENV) python -m pytest -m "not slow"
+
+test-slow: $(READY)
+	@$(ENV) python -m pytest -m slow
+
+lint: .venv/.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+setup: $(READY)
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed. Load its module, or run: make PYTHON=python3.11"; exit 2; }
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+$(READY): .venv/.installed
+	@bash slurm/install-build-tools.sh
+	@$(ENV) hpc-train install-horovod $(if $(HOROVOD_SOURCE),--source '$(HOROVOD_SOURCE)') $(HOROVOD_FLAGS)
+	@touch $@

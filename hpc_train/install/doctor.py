@@ -1,0 +1,135 @@
+"""Looking an installation over. Something optional that is absent is a note, not a fault."""
+
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module, metadata
+
+from hpc_train.distributed.communicator import BackendUnavailableError
+from hpc_train.distributed.launch import detect_launch, usable_cores
+from hpc_train.errors import RunError
+from hpc_train.version import __version__
+
+_LIBRARIES = ("torch", "numpy", "h5py", "netCDF4", "xarray", "mpi4py", "numba")
+_REBUILD = "Run `hpc-train install-horovod` with the MPI module loaded that your jobs use."
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    text: str
+    remedy: str = ""
+    is_fault: bool = False
+
+
+def examine() -> Iterator[Finding]:
+    yield Finding("hpc-train", f"{__version__} on Python {platform.python_version()}")
+    libraries = [_library(name) for name in _LIBRARIES]
+    yield from libraries
+    if any(finding.is_fault for finding in libraries):
+        return
+    yield _devices()
+    yield from _ranks()
+    yield _slurm()
+
+
+def _library(name: str) -> Finding:
+    try:
+        import_module(name)
+        return Finding(name, metadata.version(name))
+    except Exception as error:  # A broken binary package can raise anything.
+        remedy = f"Run `pip install --force-reinstall {name}`."
+        return Finding(name, f"does not load: {error}", remedy, is_fault=True)
+
+
+def _devices() -> Finding:
+    import torch
+
+    cores = f"{len(usable_cores())} CPU cores"
+    if gpus := [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]:
+        return Finding("devices", f"{cores}; CUDA {torch.version.cuda}: {', '.join(gpus)}")
+    if os.path.exists("/dev/nvidia0"):
+        remedy = (
+            "Check CUDA_VISIBLE_DEVICES, and that the driver supports this torch's CUDA version."
+            if torch.version.cuda
+            else "Install a CUDA build of torch, then run `hpc-train install-horovod` again."
+        )
+        return Finding("devices", f"{cores}; a GPU is present but torch cannot use it", remedy)
+    return Finding("devices", f"{cores}; no GPU")
+
+
+def _ranks() -> Iterator[Finding]:
+    from hpc_train.distributed.horovod_backend import controllers
+    from hpc_train.install import horovod, toolchain, wheel
+
+    mpi = toolchain.mpi_version()
+    yield Finding("MPI", mpi or "mpirun and mpicxx not found", "" if mpi else toolchain.MPI_REMEDY)
+
+    built: list[str] = []
+    if (version := wheel.installed_version()) is None:
+        yield Finding("Horovod", "not installed; several ranks use torch.distributed", _REBUILD)
+    else:
+        try:
+            built = controllers()
+            yield Finding("Horovod", f"{version}; controllers and operations: {', '.join(built)}")
+        except BackendUnavailableError as error:
+            yield Finding("Horovod", str(error), _REBUILD, is_fault=True)
+
+    launch = detect_launch()
+    found = [name for name in ("mpirun", "srun") if shutil.which(name)] + ["horovodrun"] * bool(
+        built
+    )
+    yield Finding(
+        "launcher",
+        f"this process: {launch.name} (rank {launch.rank} of {launch.size}); "
+        f"available: {', '.join(['--ranks', *found])}",
+    )
+    if launch.kind != "none":
+        yield _allreduce(_among_these_ranks)
+        return
+    if "MPI" in built and mpi:
+        yield _allreduce(lambda: horovod.try_allreduce(with_mpi=True), "Horovod")
+    if "Gloo" in built:
+        yield _allreduce(lambda: horovod.try_allreduce(with_mpi=False), "Horovod")
+    if not built:
+        yield _allreduce(horovod.try_without_horovod)
+
+
+def _among_these_ranks() -> str:
+    from hpc_train.distributed.selftest import allreduce_once
+
+    return allreduce_once()
+
+
+def _allreduce(trial: Callable[[], str], expected: str = "") -> Finding:
+    try:
+        verdict = trial()
+    except RunError as error:
+        remedy = _REBUILD if expected else "Check that processes may connect over loopback."
+        return Finding("allreduce", str(error), remedy, is_fault=True)
+    if expected not in verdict:
+        return Finding("allreduce", f"fell back to {verdict}", _REBUILD, is_fault=True)
+    return Finding("allreduce", verdict)
+
+
+def _slurm() -> Finding:
+    if not shutil.which("sbatch"):
+        return Finding("Slurm", "not found")
+    try:
+        version, ping, plugins = (
+            subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
+            for command in (["sbatch", "--version"], ["scontrol", "ping"], ["srun", "--mpi=list"])
+        )
+        answers = ping.returncode == 0 and "UP" in ping.stdout
+    except (OSError, subprocess.TimeoutExpired):
+        answers = False
+    if not answers:
+        remedy = "Check SLURM_CONF and `scontrol ping`, or use a login node."
+        return Finding("Slurm", "installed, but its controller does not answer", remedy)
+    text = f"{version.stdout.strip()}; job: {os.environ.get('SLURM_JOB_ID', 'none')}"
+    if "pmix" in plugins.stdout + plugins.stderr:
+        return Finding("Slurm", f"{text}; start Horovod with `srun --mpi=pmix`")
+    return Finding("Slurm", f"{text}; srun has no PMIx", "Start Horovod with mpirun or horovodrun.")

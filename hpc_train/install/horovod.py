@@ -1,0 +1,88 @@
+"""`install-horovod`, step by step."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from hpc_train.atomic import make_folder
+from hpc_train.console import clock_text, progress, say
+from hpc_train.distributed.spawn import mpirun_command
+from hpc_train.errors import RunError
+from hpc_train.install import source, toolchain, wheel
+
+_TRIAL_SECONDS = 120
+_SELFTEST = [sys.executable, "-m", "hpc_train.distributed.selftest"]
+
+
+def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: bool) -> None:
+    if archive is not None:
+        source.verify(archive)
+    tools = toolchain.detect(with_mpi=with_mpi, with_cuda=with_cuda)
+    say(
+        f"Horovod {source.VERSION} for torch {tools.torch}, {tools.mpi or 'no MPI'}"
+        f"{', NCCL' if tools.cuda else ''}."
+    )
+    if wheel.is_installed(tools) and not rebuild:
+        say("That build is installed already.")
+    else:
+        built = None if rebuild else wheel.cached(tools)
+        wheel.install(built or _build(archive, tools))
+        say(f"Installed{f' from the cache in {built.parent}' if built else ''}.")
+    verdict = try_allreduce(with_mpi=with_mpi)
+    if "Horovod" not in verdict:
+        raise RunError(
+            f"Horovod is installed but was not used ({verdict}). Run `hpc-train doctor`."
+        )
+    say(f"An allreduce works: {verdict}.")
+
+
+def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
+    toolchain.require_build_tools()
+    make_folder(wheel.cache_folder())
+    archive = archive or source.fetch(wheel.cache_folder())
+    say("Building it, once. That takes a few minutes.")
+    began = time.monotonic()
+    with progress("Compiling Horovod") as show:
+        return wheel.build(
+            archive, tools, lambda done: show(done / 100, clock_text(time.monotonic() - began))
+        )
+
+
+def try_allreduce(*, with_mpi: bool) -> str:
+    """On two local ranks, with Horovod's MPI or its Gloo controller."""
+    if with_mpi and shutil.which("mpirun"):
+        return run_selftest([*mpirun_command(2), *_SELFTEST])
+    launcher = [sys.executable, "-m", "horovod.runner.launch", "--gloo", "-np", "2"]
+    return run_selftest([*launcher, "-H", "localhost:2", *_SELFTEST])
+
+
+def try_without_horovod() -> str:
+    script = (
+        "from hpc_train.distributed.spawn import run_ranks; "
+        f"raise SystemExit(run_ranks({_SELFTEST[1:]}, 2))"
+    )
+    return run_selftest([sys.executable, "-c", script], HPC_TRAIN_BACKEND="torch")
+
+
+def run_selftest(command: list[str], **variables: str) -> str:
+    """What the ranks say of themselves, or a RunError with the end of their output."""
+    with subprocess.Popen(
+        command,
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as ranks:
+        try:
+            output = ranks.communicate(timeout=_TRIAL_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            ranks.terminate()
+            raise RunError(f"A 2-rank allreduce did not end within {_TRIAL_SECONDS} s.") from None
+    if ranks.returncode or "allreduce: " not in output:
+        tail = "".join(f"\n    {line}" for line in output.strip().splitlines()[-8:])
+        raise RunError(f"A 2-rank allreduce failed:{tail}")
+    return output.partition("allreduce: ")[2].splitlines()[0].strip()
