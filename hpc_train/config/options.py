@@ -73,13 +73,13 @@ class Options(BaseModel):
     optimizer: Annotated[Optimizer, AnyCase] = _option("adamw", "The optimiser.")
     batch_size: Count = _option(4, "Samples per rank and forward pass.")
     grad_accum: Count = _option(1, "Forward passes per update.")
-    lr: Positive = _option(1.5e-3, "Peak learning rate, before lr_scaling.")
+    lr: Positive = _option(2.5e-3, "Peak learning rate, before lr_scaling.")
     lr_scaling: Annotated[Literal["linear", "sqrt", "none"], MayBeOff] | None = _option(
         None, "How lr grows with the rank count: sqrt, or none under Adasum."
     )
     beta_1: Fraction = _option(0.9, "Adam's first decay rate; SGD's momentum.")
     beta_2: Fraction = _option(0.99, "Adam's second decay rate; RMSprop's smoothing.")
-    weight_decay: NonNegative = _option(0.0, "Weight decay.")
+    weight_decay: NonNegative | None = _option(None, "0.1 for AdamW, and 0 for the others.")
     clip_grad_norm: NonNegative = _option(1.0, "Largest gradient norm; 0 turns clipping off.")
     scheduler: Annotated[Decay, AnyCase] = _option("linear", "The decay after the warm-up.")
     warmup: Fraction = _option(0.03, "Share of the run over which the rate rises.")

@@ -64,11 +64,12 @@ class HorovodCommunicator(Communicator):
 
     def allgather(self, value: T) -> list[T]:
         with self._peers():
-            return list(self._hvd.allgather_object(value))
+            # Unnamed, a message is named after its type, and ranks that differ in it would hang.
+            return list(self._hvd.allgather_object(value, name="allgather"))
 
     def broadcast(self, value: T) -> T:
         with self._peers():
-            shared: T = self._hvd.broadcast_object(value)
+            shared: T = self._hvd.broadcast_object(value, name="broadcast")
         return shared
 
     def close(self) -> None:

@@ -6,23 +6,26 @@ from torch import Tensor
 from hpc_train.config.options import LossType
 
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
+_SMALLEST_SIZE = 0.05  # Of the spread: a sample in which a target vanishes must not take over.
 
 
 def sample_loss(
-    kind: LossType, prediction: Tensor, truth: Tensor, fluid: Tensor, unit: Tensor
+    kind: LossType, prediction: Tensor, truth: Tensor, fluid: Tensor, unit: Tensor, spread: Tensor
 ) -> Tensor:
-    """In preprocessed units, of which `unit` gives each target's size. `truth` is 0 in solids."""
-    error = ((prediction - truth) * (fluid / unit)).flatten(1)
-    count = (fluid.flatten(1).sum(1) * truth.shape[1]).clamp(min=1)
+    """`unit` and `spread` are each target's preprocessed unit and its training deviation.
+
+    `truth` is 0 in solids.
+    """
+    error = ((prediction - truth) * (fluid / unit)).flatten(2)
+    cells = fluid.flatten(2).sum(2).clamp(min=1)
     if kind == "mae_loss":
-        return error.abs().sum(1) / count
-    squares = error.square().sum(1)
-    if kind == "mse_loss":
-        return squares / count
+        return (error.abs().sum(2) / cells).mean(1)
+    squares = error.square().sum(2) / cells
     if kind == "rel_l2_loss":
-        size = (truth / unit).square().flatten(1).sum(1)
-        count = torch.where(size > 0, size, count)
-    return (squares / count + _TINY).sqrt()
+        size = (truth.square().flatten(2).sum(2) / cells).sqrt()
+        size = size.clamp(min=_SMALLEST_SIZE * spread.flatten()) / unit.flatten()
+        return ((squares + _TINY).sqrt() / torch.where(size > 0, size, 1)).mean(1)
+    return squares.mean(1) if kind == "mse_loss" else (squares.mean(1) + _TINY).sqrt()
 
 
 def relative_l2(prediction: Tensor, truth: Tensor, fluid: Tensor) -> tuple[Tensor, Tensor]:

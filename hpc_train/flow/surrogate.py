@@ -49,7 +49,7 @@ class Surrogate(nn.Module):
     def by_level(self, given: Tensor) -> Iterator[Tensor]:
         """Each level's prediction in physical units, coarsest first and not yet masked."""
         for output in self.network.by_level(self._features(given)):
-            yield torch.addcmul(self.output_mean, output.contiguous(), self.output_std)
+            yield torch.addcmul(self.output_mean, output, self.output_std)
 
     def forward(self, given: Tensor) -> Tensor:
         *_, finest = self.by_level(given)

@@ -55,7 +55,12 @@ class FlowTask(Task):
             predictions.append(next(levels))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
             loss = sample_loss(
-                self._loss_type, predictions[-1], truth, fluid, self.model.target_unit
+                self._loss_type,
+                predictions[-1],
+                truth,
+                fluid,
+                self.model.target_unit,
+                self.model.output_std,
             )
             if loss.requires_grad:
                 # Backward undoes the levels in reverse, each from its loss on.

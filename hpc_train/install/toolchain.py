@@ -140,9 +140,8 @@ def _architectures() -> str:
         return chosen
     devices = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
     found = {f"{major}{minor}" for major, minor in devices}
-    return ",".join(
-        sorted(found or set(re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags() or "")))
-    )
+    supported = re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags() or "")
+    return ",".join(sorted(found or set(supported)))
 
 
 def _vector_flags() -> list[str]:

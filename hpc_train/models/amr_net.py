@@ -6,24 +6,26 @@ After Asahi and others, IEEE Cluster 2021. The sizes and blocks are those of the
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.config.options import PaddingMode
-from hpc_train.models.blocks import Convolutions, Residual, channels_last, crop, start_at_zero
+from hpc_train.models.blocks import (
+    Attention,
+    Convolutions,
+    Residual,
+    channels_last,
+    crop,
+    random_waves,
+    start_at_zero,
+)
 from hpc_train.models.patchwise import run_patchwise
 
 _TRUNK_CELLS = 64**2  # The generator's features are coarsened until they have no more cells.
 _BOTTOM_SIDE = 4
-
-
-@dataclass(frozen=True)
-class Sizes:
-    generator: tuple[int, ...] = (32, 48, 64, 96)
-    enhancers: tuple[int, ...] = (24, 12)
+_GENERATOR_WIDTHS = (32, 48, 64, 96)  # The last width repeats where more are needed.
+_ENHANCER_WIDTHS = (32, 16)
 
 
 class GlobalGenerator(nn.Module):
@@ -44,10 +46,14 @@ class GlobalGenerator(nn.Module):
         steps = list(itertools.pairwise(widths))
         self.stem = make.gather(inputs, widths[0], stride)
         # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
-        self.position = nn.Parameter(torch.zeros(1, widths[0], *grid))
+        self.position = nn.Parameter(random_waves(widths[0], grid))
         self.encode = nn.ModuleList(Residual(make, width) for width, _ in steps)
         self.down = nn.ModuleList(make.local(fine, coarse, stride=2) for fine, coarse in steps)
-        self.bottom = nn.Sequential(*(Residual(make, widths[-1], dropout) for _ in range(2)))
+        self.bottom = nn.Sequential(
+            Residual(make, widths[-1], dropout),
+            Attention(widths[-1]),
+            Residual(make, widths[-1], dropout),
+        )
         self.up = nn.ModuleList(make.spread(coarse, fine, 2) for fine, coarse in steps)
         self.decode = nn.ModuleList(Residual(make, width, dropout) for width, _ in steps)
 
@@ -93,7 +99,6 @@ class AMRNet(nn.Module):
         padding_mode: PaddingMode = "zeros",
         dropout: float = 0.0,
         chunk_bytes: float = 2.5e8,
-        sizes: Sizes = Sizes(),
     ) -> None:
         super().__init__()
         make = Convolutions(len(grid), padding_mode)
@@ -108,8 +113,8 @@ class AMRNet(nn.Module):
         self._grids = [tuple(-(-side // cell) for side in grid) for cell in cells]
         self._padding = [n for side in reversed(grid) for n in (0, -side % stride)]
 
-        widths = [sizes.generator[0], *sizes.enhancers, *sizes.enhancers[-1:] * levels][:levels]
-        self.generator = GlobalGenerator(make, inputs, stride, trunk, sizes.generator, dropout)
+        widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * levels][:levels]
+        self.generator = GlobalGenerator(make, inputs, stride, trunk, _GENERATOR_WIDTHS, dropout)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
                 make, inputs, strides[n], widths[n - 1], widths[n], strides[n - 1] // strides[n]
@@ -129,11 +134,15 @@ class AMRNet(nn.Module):
             inputs = functional.pad(inputs, self._padding, mode="replicate")
         inputs = inputs.contiguous(memory_format=channels_last(inputs.dim() - 2))
         features = self.generator(inputs)
-        for level, (head, grid) in enumerate(zip(self.heads, self._grids, strict=True)):
-            if level:
-                enhancer = self.enhancers[level - 1]
-                features = run_patchwise(enhancer, inputs, features, 2**level, self.chunk_bytes)
-            yield crop(head(features), grid)
+        prediction = self.heads[0](features).contiguous()
+        yield crop(prediction, self._grids[0])
+        smooth = "bilinear" if inputs.dim() == 4 else "trilinear"
+        for level, enhancer in enumerate(self.enhancers, 1):
+            features = run_patchwise(enhancer, inputs, features, 2**level, self.chunk_bytes)
+            # A finer level only corrects its parent's prediction.
+            inherited = functional.interpolate(prediction, scale_factor=2, mode=smooth)
+            prediction = inherited + self.heads[level](features).contiguous()
+            yield crop(prediction, self._grids[level])
 
     def forward(self, inputs: Tensor) -> Tensor:
         *_, finest = self.by_level(inputs)

@@ -57,20 +57,51 @@ class Spread(nn.Module):
 
 
 class Residual(nn.Module):
-    """Two convolutions beside a skip. It starts as the identity, so it needs no normalisation."""
+    """Two convolutions and a gate beside a skip. It starts as the identity."""
 
     REACH = 2  # Cells.
 
     def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.first = make.local(width, width)
+        self.gate = make.gather(width, width)
         self.second = make.local(width, width)
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
         start_at_zero(self.second)
 
     def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.second(self.dropout(functional.gelu(self.first(features))))
+        # The gate's input is bounded cell by cell: products of unbounded features diverge.
+        bounded = features * torch.rsqrt(1 + features.square().mean(1, keepdim=True))
+        hidden = functional.gelu(self.first(features)) * (1 + self.gate(bounded))
+        change: Tensor = self.second(self.dropout(hidden))
         return features + change
+
+
+class Attention(nn.Module):
+    """Lets every cell see every other one, as pressure does. It starts as the identity."""
+
+    _HEADS = 4
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        start_at_zero(self.merge)
+
+    def forward(self, features: Tensor) -> Tensor:
+        cells = features.movedim(1, -1)
+        heads = self.project(self.norm(cells.flatten(1, -2))).unflatten(-1, (3, self._HEADS, -1))
+        seen = functional.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
+        change: Tensor = self.merge(seen.transpose(1, 2).flatten(2))
+        return features + change.view_as(cells).movedim(-1, 1)
+
+
+def random_waves(channels: int, grid: tuple[int, ...]) -> Tensor:
+    """One smooth plane wave per channel, as the start of a learnt position map."""
+    axes = torch.meshgrid(*(torch.linspace(-1, 1, cells) for cells in grid), indexing="ij")
+    phase = torch.stack(axes, -1) @ (2 * torch.randn(len(grid), channels))
+    return 0.5 * torch.sin(phase + 2 * torch.pi * torch.rand(channels)).movedim(-1, 0)[None]
 
 
 def start_at_zero(module: nn.Module) -> None:

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from hpc_train.models.blocks import Residual
 
-_LIVE_TENSORS = 8  # Feature maps that an enhancer holds at once while it trains.
+_LIVE_TENSORS = 12  # Feature maps that an enhancer holds at once while it trains.
 
 
 def run_patchwise(

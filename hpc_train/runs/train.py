@@ -125,7 +125,11 @@ def _settle(
     """Fill in what follows from the launch and from the run so far."""
     if saved:
         options = for_training(options, saved["config"], paths.root)
-    defaults = {"ranks": comm.size, "lr_scaling": "none" if options.use_adasum else "sqrt"}
+    defaults = {
+        "ranks": comm.size,
+        "lr_scaling": "none" if options.use_adasum else "sqrt",
+        "weight_decay": 0.1 if options.optimizer == "adamw" else 0.0,
+    }
     options = parse_options(defaults | options.given() | {"run_dir": paths.root})
     if options.use_adasum and not comm.supports_adasum:
         raise InputError(

@@ -8,7 +8,7 @@ from hpc_train.config.options import Options
 
 def make_optimizer(model: nn.Module, options: Options) -> torch.optim.Optimizer:
     """The stepper sets the learning rate before each update."""
-    parameters, decay = model.parameters(), options.weight_decay
+    parameters, decay = model.parameters(), options.weight_decay or 0.0
     if options.optimizer == "sgd":
         return torch.optim.SGD(parameters, momentum=options.beta_1, weight_decay=decay)
     if options.optimizer == "rmsprop":

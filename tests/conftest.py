@@ -1,0 +1,33 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from hpc_train.distributed.communicator import SerialCommunicator
+from hpc_train.flow.generate import Recipe, generate
+
+pytest.register_assert_rewrite("support")
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # As the launched ranks have, so that their sums round alike.
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Read-only. No split divides among 2 or 3 ranks, and one has fewer samples than ranks."""
+    folder = tmp_path_factory.mktemp("tiny")
+    counts = {"train": 13, "validation": 5, "test": 1}
+    generate(folder, counts, Recipe(patch=8, levels=3, reynolds=12.0, seed=0), SerialCommunicator())
+    return folder
+
+
+@pytest.fixture
+def data(tiny, tmp_path):
+    """A copy to spoil."""
+    return shutil.copytree(tiny, tmp_path / "data")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,50 @@
+import sys
+
+import pytest
+from support import launcher, needs_horovod, run
+
+pytestmark = needs_horovod
+
+COLLECTIVES = """
+import sys, torch
+from hpc_train import InputError
+from hpc_train.distributed.world import connect
+
+comm = connect()
+rank = comm.rank
+assert (comm.name, comm.size, comm.local_rank, len(comm.hosts)) == (sys.argv[1], 2, rank, 2)
+tensors = [torch.full((5,), rank + 1, dtype=t) for t in (torch.half, torch.float, torch.double)]
+comm.sum_(*tensors)
+assert all((tensor == 3).all() for tensor in tensors)
+mine = torch.full((2, 3), rank, dtype=torch.uint8)
+comm.broadcast_([mine], root=1)
+assert (mine == 1).all()
+assert comm.allgather({"r": rank}) == [{"r": 0}, {"r": 1}]
+assert comm.gather(rank) == [[0, 1], []][rank]
+assert comm.on_root(lambda: rank + 7) == 7
+if comm.supports_adasum:
+    # Adasum adds orthogonal vectors, averages parallel ones, and ignores a zero.
+    vectors = [torch.eye(2)[rank], torch.ones(2), torch.ones(2) * rank]
+    comm.adasum_(*vectors)
+    assert all(torch.allclose(vector, torch.ones(2)) for vector in vectors), vectors
+try:
+    with comm.checking():
+        if rank == 1:
+            raise InputError("only here")
+except InputError as error:
+    print(f"rank {rank} heard: {error}\\n", end="")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        ("mpirun", "Horovod (MPI)"),
+        ("horovod-gloo", "Horovod (Gloo)"),
+        ("torch", "torch.distributed"),
+    ],
+)
+def test_collectives(tmp_path, name, backend):
+    (tmp_path / "script.py").write_text(COLLECTIVES)
+    output = run(*launcher(name, 2), sys.executable, "script.py", backend)
+    assert "rank 0 heard: only here" in output and "rank 1 heard: only here" in output

@@ -1,0 +1,95 @@
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+from support import SHARED, cli, infer, needs_shared, plain_set, snapshot, train, write_h5
+
+from hpc_train import InputError, get_trainer, load_results
+from hpc_train.data.grids import join_patches
+
+
+@pytest.fixture
+def trained(tiny, tmp_path):
+    train(data_dir=tiny, run_dir="run", n_epochs=5, keep_every_epochs=9)
+    return tmp_path / "run"
+
+
+def test_inference_mode_loads_the_named_epoch(trained, tiny):
+    before = snapshot(trained)
+    spelling = ["-state_file_dir", trained / "checkpoints", "--load-nth-state-file", 3]
+    cli("train", "--inference_mode", *spelling, "-data_dir", tiny, "--n_epochs", 1)
+    after = snapshot(trained)
+    assert sorted(path.name for path in after.keys() - before.keys()) == [
+        "inference_003.h5",
+        "log_inference_003.txt",
+        "predictions_test_rank0_003.h5",
+        "predictions_validation_rank0_003.h5",
+    ]
+    assert before.items() <= after.items()
+    summary = xr.load_dataset(trained / "inference/inference_003.h5")
+    assert summary.sizes["epochs"] == 1 and summary.seconds > summary.seconds_test_Lv2 > 0
+    expected = load_results(trained).rel_l2_validation[0, 3].item()
+    assert summary.rel_l2_validation.item() == pytest.approx(expected, rel=1e-6)
+    with pytest.raises(InputError, match=r"for epoch 0\. The epochs kept are: 2, 3, 4"):
+        infer(trained, load_nth_state_file=0)
+
+
+def test_predictions_hold_the_truth_in_physical_units(trained, tiny):
+    cli("infer", trained, "--all_levels", "--out_dir", "out", "--splits", "val")
+    (found,) = map(xr.load_dataset, (trained.parent / "out").glob("predictions_*"))
+    assert found.u_hat.dims == ("sample", "y", "x") and found.v_hat_lv0.shape == (5, 8, 8)
+    with h5py.File(tiny / f"val/{found.shot.values[2]}.h5") as shot:
+        for ours, stored in (("u", "u_lv2"), ("v_lv1", "v_lv1"), ("SDF", "SDF_lv2")):
+            np.testing.assert_array_equal(found[ours][2], join_patches(shot[stored][()]))
+
+
+def test_the_baseline_is_the_mean_training_field(tiny, trained):
+    def fields(path):
+        with h5py.File(path) as shot:
+            return np.stack([shot[f"{name}_lv2"][()] for name in ("SDF", "u", "v")])
+
+    mean = np.mean([fields(path)[1:] for path in tiny.glob("train/*")], axis=0)
+    test = fields(tiny / "test/shot900000.h5")
+    expected = np.linalg.norm((mean - test[1:]) * (test[0] > 0)) / np.linalg.norm(test[1:])
+    assert infer(trained)["rel_l2_mean_field_test"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_new_shots_in_another_layout_are_test_samples(tiny, trained, tmp_path):
+    with h5py.File(tiny / "test/shot900000.h5") as shot:
+        plain = {name: join_patches(shot[f"{name}_lv2"][()]) for name in ("SDF", "u", "v")}
+    write_h5(tmp_path / "new/mine.h5", plain)
+    assert infer(trained, data_dir="new")["rel_l2_test"] == infer(trained)["rel_l2_test"]
+    with pytest.raises(InputError, match=r"grid of \(16, 16\), and the run was trained on"):
+        infer(trained, data_dir=plain_set(tmp_path / "coarse"))
+
+
+def test_a_moved_run_infers_and_a_missing_one_is_refused(trained, tmp_path):
+    expected = infer(trained)
+    shutil.move(trained, tmp_path / "moved")
+    trainer = get_trainer("AMR_Net")(run_dir="moved", inference_mode=True, device="cpu")
+    trainer.initialize()
+    assert trainer.infer() == expected
+    trainer.finalize(seconds=3.5)
+    assert [xr.load_dataset(p).seconds for p in tmp_path.glob("moved/*/inference_*.h5")] == [3.5]
+    with pytest.raises(InputError, match="inference mode"):
+        trainer.fit()
+    with pytest.raises(InputError, match="does not exist"):
+        infer(trained)
+
+
+@needs_shared
+def test_shots_from_another_solver_train_and_infer_as_they_are():
+    cli("train", "--data_dir", SHARED / "shots", "--n_epochs", 30, "--batch_size", 1, "--ranks", 2)
+    assert "test: rel_l2" in cli("infer", "runs/AMR_Net")
+    errors = load_results("runs/AMR_Net").rel_l2_validation[0]
+    assert errors[-1] < 0.5 * errors[0]
+
+
+@needs_shared
+@pytest.mark.slow
+def test_the_airfoils_import_and_are_learnt():
+    cli("import", SHARED / "airfoil", "air", "--format", "deep-flow-prediction")
+    cli("train", "--data_dir", "air", timeout=900)
+    assert load_results("runs/AMR_Net").rel_l2_train[0, -1] < 0.1

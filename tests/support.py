@@ -1,0 +1,157 @@
+"""Running the program as a user does, and making small data sets."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from hpc_train import get_trainer, load_results
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+BIN = Path(sys.executable).parent
+PROGRAM = [sys.executable, "-m", "hpc_train"]
+ENVIRONMENT = os.environ | {
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+needs_horovod = pytest.mark.skipif(
+    not (importlib.util.find_spec("horovod") and shutil.which("mpirun")),
+    reason="needs Horovod and MPI; `make test` installs them",
+)
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"needs the flow data in {SHARED}")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def launcher(name, ranks):
+    """The words before the command. `torch` is mpirun with Horovod left aside."""
+    mpirun = ["mpirun", "--bind-to", "none", "-np", ranks]
+    return {
+        "mpirun": mpirun,
+        "torch": ["env", "HPC_TRAIN_BACKEND=torch", *mpirun],
+        "horovod-mpi": ["horovodrun", "--mpi", "-np", ranks],
+        "horovod-gloo": ["horovodrun", "--gloo", "-np", ranks],
+    }[name]
+
+
+def start(*command, env=None, **settings):
+    settings = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | settings
+    words = [str(word) for word in command]
+    return subprocess.Popen(
+        words, env=ENVIRONMENT | (env or {}), stdin=subprocess.DEVNULL, **settings
+    )
+
+
+def finish(process, status=0, timeout=120):
+    """The output of a process that must exit with `status`; None stands for any failure."""
+    try:
+        output = process.communicate(timeout=timeout)[0]
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        raise
+    assert process.returncode != 0 if status is None else process.returncode == status, output
+    return output
+
+
+def run(*command, status=0, timeout=120, **settings):
+    return finish(start(*command, **settings), status, timeout)
+
+
+def cli(*arguments, under=(), **settings):
+    return run(*under, *PROGRAM, *arguments, **settings)
+
+
+def flags(**options):
+    words = []
+    for name, value in options.items():
+        words += [f"--{name}"] if value is True else [f"--{name}", value]
+    return words
+
+
+def train(**options):
+    """In this process."""
+    trainer = get_trainer("AMR_Net")(**{"device": "cpu", **options})
+    trainer.fit()
+    trainer.finalize()
+    return trainer
+
+
+def infer(run_dir, **options):
+    trainer = get_trainer("AMR_Net")(
+        inference_mode=True, state_file_dir=run_dir, **{"device": "cpu", **options}
+    )
+    return trainer.infer()
+
+
+def status(run_dir):
+    return json.loads((run_dir / "status.json").read_text())
+
+
+def last_checkpoint(run_dir):
+    return torch.load(run_dir / "checkpoints" / status(run_dir)["checkpoint"], weights_only=True)
+
+
+def scores(run_dir):
+    """The losses and errors of the joined history, as `(variable, epoch)`."""
+    history = load_results(run_dir).sel(rank=0)
+    names = sorted(name for name in history if name.startswith(("log_loss", "rel_l2")))
+    assert len(names) >= 3
+    return np.stack([history[name].values for name in names])
+
+
+def assert_same_run(one, other):
+    np.testing.assert_array_equal(scores(one), scores(other))
+    assert np.isfinite(scores(one)).all()
+    torch.testing.assert_close(
+        last_checkpoint(one)["model"], last_checkpoint(other)["model"], rtol=0, atol=0
+    )
+    assert status(one)["best_epoch"] == status(other)["best_epoch"]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def plain_fields(seed, grid=(16, 16)):
+    """A ball, and smooth fields that depend on where it is."""
+    random = np.random.default_rng(seed)
+    axes = np.meshgrid(*(np.linspace(-1, 1, cells) for cells in grid), indexing="ij")
+    offsets = [axis - random.uniform(-0.3, 0.3) for axis in axes]
+    sdf = np.sqrt(sum(offset**2 for offset in offsets)) - 0.3
+    fluid = sdf > 0
+    fields = {"SDF": sdf, "u": np.tanh(3 * sdf) * fluid, "v": offsets[-2] * np.exp(-sdf) * fluid}
+    return {name: field.astype(np.float32) for name, field in fields.items()}
+
+
+def write_h5(path, fields):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for name, values in fields.items():
+            file[name] = values
+    return path
+
+
+def plain_set(folder, count=6, grid=(16, 16)):
+    for number in range(count):
+        write_h5(folder / f"shot{number}.h5", plain_fields(number, grid))
+    return folder
