@@ -1,5 +1,6 @@
 """Train flow surrogates on a cluster. The names in `__all__` are the whole public interface."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ __all__ = [
     "get_trainer",
     "load_results",
 ]
+
+# HDF5's locks fail on Lustre and NFS, and no file here is changed in place. The library reads this
+# once, when it is loaded.
+os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 # Imported on first use: `--help` and reading results must not wait for torch.
 _HOMES = {

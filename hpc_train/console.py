@@ -9,13 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import TextIO
 
-import psutil
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from hpc_train.distributed.ancestors import launchers
 from hpc_train.distributed.launch import detect_launch
 
-_LAUNCHERS = {"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "horovodrun"}
 _PLAIN_INTERVAL = 20.0
 
 _log: Path | None = None
@@ -27,7 +26,8 @@ def say(text: str) -> None:
     if detect_launch().rank:
         return
     if screen := terminal():
-        screen.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        with suppress(OSError):
+            screen.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
     else:
         with suppress(OSError):  # A closed pipe is no reason to lose a run.
             print(text, flush=True)
@@ -100,12 +100,8 @@ def terminal() -> Console | None:
 def _launcher_terminal() -> TextIO | None:
     # mpirun gives a rank a pseudo-terminal even when it writes to a file itself, and horovodrun
     # tags every line, so the launcher's own output is what counts and what is drawn on.
-    with suppress(psutil.Error, OSError):
-        for parent in reversed(psutil.Process().parents()):
-            with suppress(psutil.AccessDenied):
-                if _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:2]}:
-                    target = os.readlink(f"/proc/{parent.pid}/fd/1")
-                    if not target.startswith(("/dev/pts/", "/dev/tty")):
-                        return None
-                    return os.fdopen(os.open(target, os.O_WRONLY | os.O_NOCTTY), "w")
+    with suppress(IndexError, OSError):
+        target = os.readlink(f"/proc/{launchers()[0].pid}/fd/1")
+        if target.startswith(("/dev/pts/", "/dev/tty")):
+            return os.fdopen(os.open(target, os.O_WRONLY | os.O_NOCTTY), "w")
     return None

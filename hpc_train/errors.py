@@ -20,6 +20,10 @@ class PeerLostError(RunError):
     """A collective broke because another rank ended; that rank has the real error."""
 
 
+class LockLostError(RunError):
+    """The run folder belongs to another start now, so nothing more may be written to it."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence with the known name nearest to `name`, or nothing."""
     by_lower = {word.lower(): word for word in known}
@@ -31,4 +35,4 @@ def describe(error: BaseException) -> str:
     """One line for a log or a status file."""
     if isinstance(error, InputError | RunError):
         return str(error)
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

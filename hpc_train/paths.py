@@ -7,6 +7,10 @@ from pathlib import Path
 SPLITS = ("train", "validation", "test")
 
 
+def default_run_dir(model_name: str, run_number: int | None, ranks: int) -> Path:
+    return Path("runs" if run_number is None else f"torch_model_MPI{ranks}", model_name).absolute()
+
+
 @dataclass(frozen=True)
 class RunPaths:
     root: Path
@@ -32,6 +36,18 @@ class RunPaths:
     @property
     def inference(self) -> Path:
         return self.root / "inference"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "run.lock"
+
+    @property
+    def stop(self) -> Path:
+        return self.root / "stop.json"
+
+    @property
+    def slurm(self) -> Path:
+        return self.root / "slurm"
 
     def result(self, rank: int, segment: int) -> Path:
         return self.root / f"flow_cnn_result_rank{rank}_rst{segment:03}.h5"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import data, demo, setup, training
+from hpc_train.cli import batch, data, demo, setup, training
+from hpc_train.distributed.ancestors import die_with_parent
 from hpc_train.errors import InputError, RunError, suggest
 from hpc_train.version import __version__
 
@@ -22,6 +23,10 @@ for _command in (
     data.import_,
     training.train,
     training.infer,
+    batch.submit,
+    batch.status,
+    batch.stop,
+    batch.requeue,
     setup.doctor,
     setup.install_horovod,
 ):
@@ -30,6 +35,7 @@ for _command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit status: 0 finished or stopped cleanly, 2 input refused, 1 failed."""
+    die_with_parent()
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         status = program.main(words, "hpc-train", standalone_mode=False, obj=words)

@@ -1,11 +1,13 @@
 """Command-line options: those drawn from the options model, and launching `--ranks`."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from hpc_train.config.options import Options
+from hpc_train.config.jobfile import read_yaml
+from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
 from hpc_train.errors import InputError
@@ -66,7 +68,18 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def launch_if_asked(ranks: int | None) -> None:
+def read_job(job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool) -> tuple[Options, Any]:
+    """The job file's options under the command line's, and the file's `slurm` section."""
+    from_file = read_yaml(job.expanduser()) if job else {}
+    section = from_file.pop("slurm", None)
+    if ignore_ranks:
+        from_file.pop("ranks", None)
+    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
+    given = {name: value for name, value in flags.items() if value is not None}
+    return parse_options(from_file | given), section
+
+
+def launch_if_asked(ranks: int | None, *, stoppable: bool = False) -> None:
     """Run this very command on `ranks` local ranks and exit, unless it is such a rank already."""
     launch = detect_launch()
     if launch.size > 1 and ranks not in (None, launch.size):
@@ -75,4 +88,4 @@ def launch_if_asked(ranks: int | None) -> None:
         )
     if launch.size == 1 and ranks is not None and ranks > 1:
         context = click.get_current_context()
-        context.exit(run_ranks(["-m", "hpc_train", *context.obj], ranks))
+        context.exit(run_ranks(["-m", "hpc_train", *context.obj], ranks, stoppable=stoppable))

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import launch_if_asked, model_options, option
-from hpc_train.config.jobfile import read_yaml
+from hpc_train.cli.options import launch_if_asked, model_options, option, read_job
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
+from hpc_train.stopping import StoppedEarly, catch_signals
 
 _INFER_OPTIONS = ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading")
 
@@ -23,17 +23,18 @@ def train(job: Path | None, **flags: Any) -> None:
 
     JOB is a YAML file of options. The command line overrides it.
     """
-    given = {name: value for name, value in flags.items() if value is not None}
-    from_file = read_yaml(job.expanduser()) if job else {}
-    if detect_launch().kind != "none":
-        from_file.pop("ranks", None)  # A job file stays usable under any launcher.
-    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
-    options = parse_options(from_file | given)
-    launch_if_asked(options.ranks)
+    # A job file stays usable under any launcher, whose own rank count is the one that counts.
+    options, _ = read_job(job, flags, ignore_ranks=detect_launch().kind != "none")
+    launch_if_asked(options.ranks, stoppable=not options.inference_mode)
+    if not options.inference_mode:
+        catch_signals()  # From before the slow imports until the process has gone.
 
     from hpc_train.runs.factory import build_trainer
 
-    trainer = build_trainer(options)
+    try:
+        trainer = build_trainer(options)
+    except StoppedEarly:
+        return
     trainer.initialize()
     if options.inference_mode:
         trainer.infer()

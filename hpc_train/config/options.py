@@ -23,7 +23,7 @@ from hpc_train.config.values import (
 from hpc_train.errors import InputError, suggest
 
 Optimizer = Literal["adamw", "adam", "sgd", "rmsprop"]
-LossType = Literal["rmse_loss", "mae_loss", "mse_loss", "rel_l2_loss"]
+LossType = Literal["rel_l2_loss", "mae_loss", "mse_loss", "rmse_loss"]
 Preprocess = Literal["normalization", "standardization", "none"]
 PaddingMode = Literal["zeros", "reflect", "replicate"]
 Decay = Literal["linear", "cosine", "constant"]
@@ -62,6 +62,7 @@ class Options(BaseModel):
         "auto", "Hold the data in memory, or stream it from disk."
     )
     workers: Index = _option(2, "Reading processes per rank when streaming.")
+    stage_to: str | None = _option(None, "Copy the data here first, once a node; $TMPDIR, say.")
 
     model_name: ModelName = _option("AMR_Net", "The network.")
     preset: Annotated[Literal["fast"], AnyCase] = _option("fast", "The network's size.")
@@ -69,11 +70,11 @@ class Options(BaseModel):
     dropout: Fraction = _option(0.0, "Dropout rate on the coarsest level.")
     chunk_memory: Positive = _option(0.25, "GB of activations for one chunk of patches.")
 
-    loss_type: Annotated[LossType, AnyCase] = _option("rmse_loss", "The loss on each level.")
+    loss_type: Annotated[LossType, AnyCase] = _option("rel_l2_loss", "The loss on each level.")
     optimizer: Annotated[Optimizer, AnyCase] = _option("adamw", "The optimiser.")
     batch_size: Count = _option(4, "Samples per rank and forward pass.")
     grad_accum: Count = _option(1, "Forward passes per update.")
-    lr: Positive = _option(2.5e-3, "Peak learning rate, before lr_scaling.")
+    lr: Positive = _option(2e-3, "Peak learning rate, before lr_scaling.")
     lr_scaling: Annotated[Literal["linear", "sqrt", "none"], MayBeOff] | None = _option(
         None, "How lr grows with the rank count: sqrt, or none under Adasum."
     )
@@ -90,12 +91,16 @@ class Options(BaseModel):
     n_epochs: Count | None = _option(None, "The run's total epochs; by default to suit the data.")
     max_steps: Count | None = _option(None, "The run's total updates.")
     time_budget: Seconds | None = _option(None, "The run's total time, in seconds or HH:MM:SS.")
+    max_wall_time: Seconds | None = _option(None, "This start stops, resumably, within this time.")
+    stall_timeout: Seconds = _option(600, "End the job if a rank makes no progress for so long.")
 
     run_dir: Folder | None = _option(None, "The run folder; runs/MODEL_NAME by default.")
     ranks: Count | None = _option(None, "Launch this many local ranks.")
     device: Device = _option("auto", "auto, cpu, cuda or cuda:N.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _option(0, "For weights, order, augmentation.")
-    checkpoint_every_steps: Count | None = _option(None, "Also save after this many updates.")
+    checkpoint_every_steps: Count | None = _option(None, "Save after this many updates.")
+    checkpoint_every_epochs: Count = _option(1, "Save after this many epochs.")
+    checkpoint_every_seconds: Seconds = _option(300, "Save after this much time.")
     keep_every_epochs: Count = _option(10, "Keep the checkpoint of every such epoch for good.")
     run_number: Index | None = _option(None, "Segment number; n_epochs is then added in it.")
     inference_mode: bool = _option(False, "Score a trained run instead of training.")

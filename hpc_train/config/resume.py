@@ -10,7 +10,15 @@ from hpc_train.errors import InputError
 BUDGETS = frozenset({"n_epochs", "max_steps", "time_budget"})
 # These describe one start, so a run neither stores nor inherits them.
 PER_START = frozenset(
-    {"device", "run_number", "inference_mode", "state_file_dir", "load_nth_state_file"}
+    {
+        "device",
+        "max_wall_time",
+        "stage_to",
+        "run_number",
+        "inference_mode",
+        "state_file_dir",
+        "load_nth_state_file",
+    }
 )
 # These have no bearing on what is learnt.
 _FREE = frozenset(
@@ -21,7 +29,10 @@ _FREE = frozenset(
         "loading",
         "workers",
         "chunk_memory",
+        "stall_timeout",
         "checkpoint_every_steps",
+        "checkpoint_every_epochs",
+        "checkpoint_every_seconds",
         "keep_every_epochs",
     }
 )

@@ -16,6 +16,7 @@ from hpc_train.data.sampler import ShardSampler
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError, RunError
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.watchdog import pulse
 
 Batch = dict[str, Tensor]
 Collate = Callable[[list[Any]], Batch]
@@ -104,6 +105,7 @@ class Loader:
                     {name: t.to(self._device, non_blocking=True) for name, t in batch.items()}
                     for batch in batches
                 ]
+            pulse()
             yield Share(batches, sum(map(len, parts)), total)
 
     def close(self) -> None:

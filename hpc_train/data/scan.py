@@ -1,8 +1,10 @@
 """The one pass over a data set before any work: check, fingerprint, measure and load it."""
 
 import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,21 +14,30 @@ from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import read_shot
 from hpc_train.data.shots import Shots
+from hpc_train.data.staging import stamp
 from hpc_train.data.statistics import Statistics, combine, summarise
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.probes.memory import available_bytes
+from hpc_train.watchdog import pulse
 
 _MEMORY_SHARE = 0.5
-_MESSAGE_BYTES = 2**28  # Well below the 2 GiB at which MPI's counts overflow.
-_ROUND = 256  # Shots that a rank reads between two looks at the others' faults.
+# Read between two meetings of the ranks, and sent at once: MPI's counts overflow at 2 GiB.
+_ROUND_BYTES = 2**27
+
+# By `split/stem`: a checksum of the values that training sees, the file's size, and its time.
+Inventory = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
 class Scan:
     splits: dict[str, Shots]
-    digests: dict[str, str]  # By `split/stem`, of the values that training sees.
-    statistics: Statistics | None  # Of the training split, if it was scanned.
+    inventory: Inventory
+    statistics: Statistics | None  # Of the training split, if it was measured.
+
+
+def checksums(inventory: Inventory) -> dict[str, str]:
+    return {name: entry[0] for name, entry in inventory.items()}
 
 
 def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicator) -> bool:
@@ -42,43 +53,78 @@ def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicato
     return loading == "memory" or (loading == "auto" and needed <= _MEMORY_SHARE * room)
 
 
-def scan(shots: dict[str, list[Path]], layout: Layout, in_memory: bool, comm: Communicator) -> Scan:
-    """Each file is read by one rank; the others get its values over the interconnect."""
+def scan(
+    shots: dict[str, list[Path]],
+    layout: Layout,
+    in_memory: bool,
+    comm: Communicator,
+    known: Inventory | None = None,
+    between_rounds: Callable[[], None] = lambda: None,
+) -> Scan:
+    """Each file is read by one rank; the others get its values over the interconnect.
+
+    With the `known` inventory of an earlier scan, no statistics are taken, and a streamed shot
+    whose file is unchanged is not read.
+    """
     splits, statistics = {}, None
-    digests: dict[str, str] = {}
+    inventory: Inventory = {}
+    per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
     for split, paths in shots.items():
         splits[split] = data = Shots(paths, layout, in_memory=in_memory)
-        checksums, summaries, target_sum = _read_share(data, split, comm)
-        everyones = [checksum for part in comm.allgather(checksums) for checksum in part]
-        digests |= {f"{split}/{p.stem}": c for p, c in zip(paths, everyones, strict=True)}
-        if split == "train":
+        reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
+        shares = [comm.share(len(data), rank) for rank in range(comm.size)]
+        with progress(f"Reading {split} shots") as show:
+            for start in range(0, len(shares[0]), per_round):
+                blocks = [share[start : start + per_round] for share in shares]
+                with comm.checking():
+                    for index in blocks[comm.rank]:
+                        reader.read(index)
+                        show(len(reader.inventory) / len(shares[0]), "")
+                for owner, rows in enumerate(blocks):
+                    if in_memory and rows:
+                        parts = [array[rows.start : rows.stop] for array in data.held.values()]
+                        comm.broadcast_(parts, root=owner)
+                        pulse()
+                between_rounds()
+        for part in comm.allgather(reader.inventory):
+            inventory |= part
+        if reader.measure:
+            target_sum = torch.from_numpy(reader.target_sum)
             comm.sum_(target_sum)
-            table = np.array([row for part in comm.allgather(summaries) for row in part])
+            table = np.array([row for part in comm.allgather(reader.summaries) for row in part])
             statistics = combine(table, target_sum, layout)
-        if in_memory:
-            _exchange(data, comm)
-    return Scan(splits, digests, statistics)
+    return Scan(splits, inventory, statistics)
 
 
-def _read_share(
-    data: Shots, split: str, comm: Communicator
-) -> tuple[list[str], list[Array], torch.Tensor]:
-    layout, mine = data.layout, comm.share(len(data))
-    checksums, summaries = [], []
-    target_sum = np.zeros((len(layout.targets), *layout.grid))
-    with progress(f"Reading {split} shots") as show:
-        for start in range(0, len(comm.share(len(data), rank=0)), _ROUND):
-            with comm.checking():
-                for index in mine[start : start + _ROUND]:
-                    sample = read_shot(data.paths[index], layout)
-                    checksums.append(_checksum(sample))
-                    for name, array in data.held.items():
-                        array[index] = torch.from_numpy(sample[name])
-                    if split == "train":
-                        summaries.append(summarise(sample, layout))
-                        target_sum += sample[f"targets{layout.levels - 1}"]
-                    show(len(checksums) / len(mine), "")
-    return checksums, summaries, torch.from_numpy(target_sum)
+class _Reader:
+    """Collects what one rank learns from its share of a split."""
+
+    def __init__(
+        self, data: Shots, split: str, known: Mapping[str, list[Any]], *, measure: bool
+    ) -> None:
+        self._data = data
+        self._split = split
+        self._known = known
+        self.measure = measure
+        self.inventory: Inventory = {}
+        self.summaries: list[Array] = []
+        self.target_sum = np.zeros((len(data.layout.targets), *data.layout.grid))
+
+    def read(self, index: int) -> None:
+        path, layout = self._data.paths[index], self._data.layout
+        name = f"{self._split}/{path.stem}"
+        found = stamp(path) if path.exists() else []
+        pulse()
+        if not self._data.held and found and self._known.get(name, [])[1:] == found:
+            self.inventory[name] = self._known[name]
+            return
+        sample = read_shot(path, layout)
+        self.inventory[name] = [_checksum(sample), *found]
+        for key, array in self._data.held.items():
+            array[index] = torch.from_numpy(sample[key])
+        if self.measure:
+            self.summaries.append(summarise(sample, layout))
+            self.target_sum += sample[f"targets{layout.levels - 1}"]
 
 
 def _checksum(sample: dict[str, Array]) -> str:
@@ -86,12 +132,3 @@ def _checksum(sample: dict[str, Array]) -> str:
     for name in sorted(sample):
         value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)
     return f"{value:08x}"
-
-
-def _exchange(data: Shots, comm: Communicator) -> None:
-    at_once = max(1, _MESSAGE_BYTES // data.layout.sample_bytes())
-    for owner in range(comm.size):
-        rows = comm.share(len(data), owner)
-        for start in rows[::at_once]:
-            block = slice(start, min(start + at_once, rows.stop))
-            comm.broadcast_([array[block] for array in data.held.values()], root=owner)

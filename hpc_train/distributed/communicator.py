@@ -7,7 +7,7 @@ import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from hpc_train.errors import InputError, SharedInputError
@@ -74,8 +74,9 @@ class Communicator(ABC):
 
     def abort(self, status: int) -> NoReturn:
         """End this rank at once, without the orderly shutdown that would wait for its peers."""
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
         self._abort_peers(status)
         os._exit(status)
 

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+from contextlib import suppress
 
+import psutil
 import torch
 
 from hpc_train.distributed.communicator import Communicator
@@ -25,7 +27,16 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
 
 def _share_cores(comm: Communicator) -> None:
     mine = (comm.hosts[comm.rank], usable_cores())
-    sharers = comm.allgather(mine).count(mine)
+    everyones = comm.allgather(mine)
+    sharers = everyones.count(mine)
+    # mpirun and horovodrun leave ranks on all of a Slurm job's cores. Bind only where Slurm has
+    # confined the job to just those: elsewhere, two jobs would pick the same cores.
+    each = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
+    if sharers > 1 and each * sharers == len(mine[1]):
+        first = each * everyones[: comm.rank].count(mine)
+        for thread in psutil.Process().threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, sorted(mine[1])[first : first + each])
     if "OMP_NUM_THREADS" not in os.environ and comm.size > 1:
         # torch's own default counts physical cores, which is the better limit where it is lower.
         torch.set_num_threads(max(1, min(torch.get_num_threads(), len(mine[1])) // sharers))

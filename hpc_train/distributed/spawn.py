@@ -6,18 +6,37 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import util
 from types import FrameType
+
+import psutil
+
+from hpc_train.distributed import mailbox
+from hpc_train.distributed.ancestors import PARENT_VARIABLE
 
 _GRACE_SECONDS = 5
 
 
-def run_ranks(arguments: Sequence[str], ranks: int) -> int:
-    """Run `python *arguments` on `ranks` local ranks, and return their exit status."""
+def run_ranks(arguments: Sequence[str], ranks: int, *, stoppable: bool = False) -> int:
+    """Run `python *arguments` on `ranks` local ranks, and return their exit status.
+
+    A signal to this process ends the ranks; `stoppable` ones are first asked to stop by themselves.
+    """
+    with tempfile.TemporaryDirectory(prefix="hpc_train-") as scratch:
+        # In a batch script, the script's own mailbox is the one that the ranks must keep.
+        box = os.environ.get(mailbox.VARIABLE) or os.path.join(scratch, "ranks")
+        variables = {mailbox.VARIABLE: box, PARENT_VARIABLE: str(os.getpid())}
+        return _supervise(_start(arguments, ranks, os.environ | variables), box, stoppable)
+
+
+def _start(
+    arguments: Sequence[str], ranks: int, environment: dict[str, str]
+) -> list[subprocess.Popen[bytes]]:
     command = [sys.executable, *arguments]
-    environment = dict(os.environ, HPC_TRAIN_PARENT=str(os.getpid()))
     if ranks == 1:
         jobs = [(command, environment)]
     elif reason := _why_not_mpirun():
@@ -30,11 +49,10 @@ def run_ranks(arguments: Sequence[str], ranks: int) -> int:
     else:
         jobs = [([*mpirun_command(ranks), *command], environment)]
     # In sessions of their own, so that Ctrl-C reaches this process alone.
-    children = [
+    return [
         subprocess.Popen(line, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         for line, env in jobs
     ]
-    return _supervise(children)
 
 
 def _why_not_mpirun() -> str | None:
@@ -66,11 +84,22 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _supervise(children: list[subprocess.Popen[bytes]]) -> int:
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise SystemExit(128 + number)
+def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: bool) -> int:
+    asked = False
 
-    previous = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal asked
+        if not stoppable or (asked and number == signal.SIGINT):
+            for child in children:
+                _kill_tree(child)
+            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            os.write(2, mailbox.CTRL_C_NOTICE)
+        mailbox.post("stop", signal.Signals(number).name, box)
+        asked = True
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+    previous = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         while None in (statuses := [child.poll() for child in children]) and not any(statuses):
             time.sleep(0.05)
@@ -102,3 +131,10 @@ def _end(children: list[subprocess.Popen[bytes]]) -> None:
     for child in children:
         child.kill()
         child.wait()
+
+
+def _kill_tree(child: subprocess.Popen[bytes]) -> None:
+    with suppress(psutil.Error):
+        for process in psutil.Process(child.pid).children(recursive=True):
+            process.kill()
+    child.kill()

@@ -38,6 +38,7 @@ class TorchCommunicator(Communicator):
             store=None if given else _meet(launch),
             rank=launch.rank,
             world_size=launch.size,
+            timeout=timedelta(days=1),  # `stall_timeout` is the limit that counts.
         )
 
     def sum_(self, *tensors: Tensor) -> None:

@@ -6,9 +6,11 @@ import socket
 import sys
 import time
 import traceback
+from contextlib import suppress
 from types import TracebackType
 from typing import NoReturn
 
+from hpc_train.distributed import mailbox
 from hpc_train.distributed.communicator import (
     BackendUnavailableError,
     Communicator,
@@ -51,20 +53,29 @@ def fail(error: BaseException) -> NoReturn:
             _report(error, "")
         _world.barrier()  # A launcher kills the rest when one rank exits: let rank 0 print first.
     else:
-        if isinstance(error, PeerLostError):
-            time.sleep(2)  # Most launchers end us first, and only the real error is shown.
-        _report(error, f" on rank {_world.rank} ({socket.gethostname()})")
-        _world.abort(status)
+        abort(error)
     sys.exit(status)
 
 
+def abort(error: BaseException) -> NoReturn:
+    """End all ranks for this one's error, from any thread."""
+    world = _world or SerialCommunicator()
+    if isinstance(error, PeerLostError):
+        time.sleep(2)  # Most launchers end us first, and only the real error is shown.
+    _report(error, f" on rank {world.rank} ({socket.gethostname()})")
+    world.abort(2 if isinstance(error, InputError) else 1)
+
+
 def _report(error: BaseException, where: str) -> None:
+    if isinstance(error, InputError):
+        mailbox.post("refused", str(error))
     if isinstance(error, InputError | RunError):
         text = f"Error{where}: {error}\n"
     else:
         text = f"Unexpected error{where}:\n{''.join(traceback.format_exception(error))}"
-    sys.stderr.write(text)
-    sys.stderr.flush()
+    with suppress(OSError):  # The log may be on the disk that is full.
+        sys.stderr.write(text)
+        sys.stderr.flush()
 
 
 def _on_uncaught(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hpc_train.errors import PeerLostError, describe
+from hpc_train.errors import LockLostError, PeerLostError, describe
 from hpc_train.netcdf import Attribute
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.results.history import Rows, read_rows, write_rows
@@ -77,7 +77,7 @@ class StatusFile(Hook):
     def on_start(self, view: View) -> None:
         self._running(view)
 
-    def on_step(self, view: View, loss: float, samples: int) -> None:
+    def on_step(self, view: View, loss: float) -> None:
         if time.monotonic() - self._written > _STATUS_INTERVAL:
             self._running(view)
 
@@ -93,6 +93,8 @@ class StatusFile(Hook):
             self._write(view, "stopped", view.stopped or "finalize() came before the budget's end")
 
     def on_failure(self, view: View, error: BaseException) -> None:
+        if isinstance(error, LockLostError):
+            return
         if isinstance(error, PeerLostError) and read_status(self._path).get("state") == "failed":
             return
         self._write(view, "failed", f"rank {self._rank}: " * (self._size > 1) + describe(error))
@@ -109,6 +111,8 @@ class StatusFile(Hook):
             state,
             reason,
             **at.summary(),
+            samples_per_second=round(view.samples_per_second, 1),
+            seconds_left=round(view.seconds_left),
             segment=at.segment,
             ranks=self._size,
             checkpoint=view.checkpoint,

@@ -19,16 +19,13 @@ class Reporter(Hook):
         self._metric = metric
         self._rank = rank
         self._bar = ExitStack()
-        self._samples = 0
         self._loss: float | None = None
         self._said = 0.0
 
     def on_start(self, view: View) -> None:
         self._show = self._bar.enter_context(console.progress("Training"))
-        self._first_fraction = view.fraction
 
-    def on_step(self, view: View, loss: float, samples: int) -> None:
-        self._samples += samples
+    def on_step(self, view: View, loss: float) -> None:
         if loss < float("inf"):
             self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
         self._show(view.fraction, f"loss {self._loss or loss:.3g}  {self._pace(view)}")
@@ -77,7 +74,6 @@ class Reporter(Hook):
         return self._metric.replace("_{split}", "")
 
     def _pace(self, view: View) -> str:
-        gained = view.fraction - self._first_fraction
-        left = view.segment_seconds * (1 - view.fraction) / gained if gained > 0 else 0
-        speed = self._samples / view.segment_seconds
-        return f"{speed:.0f} samples/s  {console.clock_text(left)} left"
+        return (
+            f"{view.samples_per_second:.0f} samples/s  {console.clock_text(view.seconds_left)} left"
+        )

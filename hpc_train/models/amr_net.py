@@ -6,6 +6,7 @@ After Asahi and others, IEEE Cluster 2021. The sizes and blocks are those of the
 import itertools
 import math
 from collections.abc import Iterator
+from typing import cast
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -58,7 +59,7 @@ class GlobalGenerator(nn.Module):
         self.decode = nn.ModuleList(Residual(make, width, dropout) for width, _ in steps)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features: Tensor = self.stem(inputs) + self.position
+        features = self.stem(inputs) + self.position
         skips: list[Tensor] = []
         for encode, down in zip(self.encode, self.down, strict=True):
             skips.append(encode(features))
@@ -67,7 +68,7 @@ class GlobalGenerator(nn.Module):
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
             skip = skips.pop()
             features = decode(skip + crop(up(features), skip.shape[2:]))
-        return features
+        return cast(Tensor, features)
 
 
 class LocalEnhancer(nn.Module):

@@ -32,3 +32,11 @@ def read_status(path: Path) -> dict[str, Any]:
         return {}
     check_format(status["format_version"], path)
     return status
+
+
+def amend_status(path: Path, state: State, reason: str, **details: Any) -> None:
+    """Change the state, and keep what the file says of the run's progress."""
+    known = {"epoch": 0, "step": 0} | read_status(path) | details
+    for name in ("format_version", "state", "reason", "updated"):
+        known.pop(name, None)
+    write_status(path, state, reason, **known)

@@ -1,14 +1,13 @@
 """From options to a trainer."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
 from hpc_train.errors import InputError
-from hpc_train.paths import RunPaths
+from hpc_train.paths import RunPaths, default_run_dir
 from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.train import build_parts
 from hpc_train.training.trainer import _BaseTrainer
@@ -36,7 +35,9 @@ def build_trainer(options: Options, request: Request | None = None) -> _BaseTrai
                 "launcher and in Python, where the launcher sets the count."
             )
     device = claim_device(options.device, comm)
-    paths = RunPaths(options.run_dir or _default_run_dir(options, comm.size))
+    paths = RunPaths(
+        options.run_dir or default_run_dir(options.model_name, options.run_number, comm.size)
+    )
     if options.inference_mode:
         source = RunPaths.containing(options.state_file_dir or paths.root)
         placed = options.run_dir is not None or options.run_number is not None
@@ -47,8 +48,3 @@ def build_trainer(options: Options, request: Request | None = None) -> _BaseTrai
     parts = build_parts(options, paths, comm, device)
     inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
     return _BaseTrainer(comm, parts, inference, trains=True)
-
-
-def _default_run_dir(options: Options, size: int) -> Path:
-    parent = "runs" if options.run_number is None else f"torch_model_MPI{size}"
-    return Path(parent, options.model_name).absolute()

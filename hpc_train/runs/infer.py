@@ -14,9 +14,10 @@ from hpc_train.config.options import Options
 from hpc_train.config.resume import for_inference
 from hpc_train.data.catalog import find_shots
 from hpc_train.data.layout import Layout
-from hpc_train.data.scan import fits_in_memory, scan
+from hpc_train.data.scan import checksums, fits_in_memory, scan
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
 from hpc_train.flow.task import FlowTask
 from hpc_train.inference.scoring import BASELINE, Scorer
@@ -28,6 +29,7 @@ from hpc_train.runs import shared
 from hpc_train.runs.dataset import layout_for_inference
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.task import for_split
+from hpc_train.watchdog import watching
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,17 @@ class InferenceRun:
 
     def prepare(self) -> None:
         """Load the checkpoint and check the data. Nothing is written."""
+        with watching(shared.stall_seconds(self._options, self._comm), abort):
+            self._prepare()
+
+    def run(self) -> dict[str, float]:
+        if not self._prepared:
+            self.prepare()
+        self._prepared = False  # Training may have found better weights by the next call.
+        with watching(shared.stall_seconds(self._options, self._comm), abort):
+            return self._run()
+
+    def _prepare(self) -> None:
         comm, device = self._comm, self._device
         console.log_to(None)
         found = shared.load_checkpoint(self._find, comm)
@@ -96,17 +109,14 @@ class InferenceRun:
         at = saved["position"]
         epoch = at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"]
         self._paths = InferencePaths(self._out, epoch)
-        self._attributes = shared.provenance(options, data.digests, comm, device)
+        self._attributes = shared.provenance(options, checksums(data.inventory), comm, device)
         self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
         console.say(f"Weights: {path}")
         console.say(shared.describe_data(task, options.data_dir, in_memory))
         console.say(shared.describe_ranks(comm, device))
         self._prepared = True
 
-    def run(self) -> dict[str, float]:
-        if not self._prepared:
-            self.prepare()
-        self._prepared = False  # Training may have found better weights by the next call.
+    def _run(self) -> dict[str, float]:
         comm, paths, began = self._comm, self._paths, time.perf_counter()
         comm.on_root(lambda: make_folder(paths.folder))
         console.log_to(paths.log)

@@ -9,7 +9,7 @@ from hpc_train.config.resume import storable
 from hpc_train.console import say
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths
-from hpc_train.results.status import read_status, write_status
+from hpc_train.results.status import amend_status, read_status
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.position import Position
 
@@ -70,7 +70,9 @@ def report_done(paths: RunPaths, at: Position, limit: str | None) -> None:
         f"Nothing to do: the run in {paths.root} has reached {limit}, with {at.epoch} epochs and "
         f"{at.step} steps. Raise it to train on, or choose another --run_dir."
     )
-    status = read_status(paths.status)
-    if status.get("state") != "finished":  # It was killed just after its last checkpoint.
-        kept = {k: v for k, v in status.items() if k not in ("state", "reason", "updated")}
-        write_status(paths.status, "finished", f"reached {limit}", **kept | at.summary())
+    # A kill may have come between the last checkpoint and the status.
+    if read_status(paths.status).get("state") != "finished":
+        newest = CheckpointFolder(paths.checkpoints).listing()[-1].path.name
+        amend_status(
+            paths.status, "finished", f"reached {limit}", **at.summary(), checkpoint=newest
+        )

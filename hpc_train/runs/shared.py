@@ -16,6 +16,7 @@ from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.loader import Loader
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.launch import usable_cores
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
 from hpc_train.netcdf import Attribute
@@ -65,6 +66,11 @@ def make_loader(
     )
 
 
+def stall_seconds(options: Options, comm: Communicator) -> float | None:
+    """One process outside a job burns no allocation, and may be sitting in a debugger."""
+    return options.stall_timeout if comm.size > 1 or "SLURM_JOB_ID" in os.environ else None
+
+
 def phase_names(task: FlowTask, *per_split: str) -> list[str]:
     names = [*task.phase_names, "MemcpyH2D_{split}", "data_wait_{split}", *per_split]
     return [*(for_split(name, split) for split in task.splits for name in names), "allreduce"]
@@ -106,6 +112,7 @@ def provenance(
         "preprocess_type": options.preprocess_type,
         "communicator": comm.name,
         "host": comm.hosts[comm.rank],
+        "cores": ",".join(map(str, sorted(usable_cores()))),
         "hosts": ",".join(dict.fromkeys(comm.hosts)),
         "slurm_job_id": os.environ.get("SLURM_JOB_ID", ""),
         "versions": json.dumps(versions),

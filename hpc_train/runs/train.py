@@ -11,12 +11,15 @@ from hpc_train.config.options import Options, parse_options
 from hpc_train.config.resume import for_training, storable
 from hpc_train.data.layout import Layout
 from hpc_train.data.loader import Loader
-from hpc_train.data.scan import Scan, fits_in_memory, scan
+from hpc_train.data.scan import Scan, checksums, fits_in_memory, scan
+from hpc_train.data.staging import stage
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
 from hpc_train.flow.mirror import Mirror
 from hpc_train.flow.task import FlowTask
+from hpc_train.hooks.deadline import Deadline
 from hpc_train.hooks.intervals import SaveInterval
 from hpc_train.hooks.records import ResultFile, StatusFile
 from hpc_train.hooks.reporter import Reporter
@@ -26,6 +29,7 @@ from hpc_train.probes.phases import PhaseClock
 from hpc_train.runs import shared
 from hpc_train.runs.dataset import refuse_changed_data, survey
 from hpc_train.runs.segments import enter_segment, find_checkpoint, open_folder, report_done
+from hpc_train.runs.tenancy import Tenancy
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
 from hpc_train.training.hooks import Hook
 from hpc_train.training.loop import Parts
@@ -35,6 +39,7 @@ from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stepper import AdasumStepper, Stepper
 from hpc_train.training.task import for_split
+from hpc_train.watchdog import watching
 
 # Without a budget, a run takes enough epochs for this many updates, within these bounds.
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 3000, (30, 500)
@@ -45,6 +50,20 @@ def build_parts(
 ) -> Parts | None:
     """Nothing is written before every check has passed, nor for a run that is done already."""
     console.log_to(None)
+    tenancy, parts = Tenancy(paths, comm), None
+    try:
+        tenancy.enter()
+        with watching(shared.stall_seconds(options, comm), abort):
+            parts = _build(options, paths, tenancy, comm, device)
+    finally:
+        if parts is None:
+            tenancy.leave()
+    return parts
+
+
+def _build(
+    options: Options, paths: RunPaths, tenancy: Tenancy, comm: Communicator, device: torch.device
+) -> Parts | None:
     run_number = options.run_number
     found = shared.load_checkpoint(lambda: find_checkpoint(paths, run_number), comm)
     saved = found[1] if found else {}
@@ -52,13 +71,16 @@ def build_parts(
         options = _settle(options, saved, paths, comm)
     options, shots, layout = comm.on_root(lambda: survey(options))
     in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
-    data = scan(shots, layout, in_memory, comm)
+    if options.stage_to:
+        shots = stage(shots, options.data_dir, options.stage_to, comm, tenancy.stop_if_asked)
+    known = json.loads(saved["shots"]) if saved else None
+    data = scan(shots, layout, in_memory, comm, known, tenancy.stop_if_asked)
     at = Position(**saved.get("position", {}))
     last_on_disk = comm.on_root(paths.last_segment)
     with comm.checking():
-        if saved:
-            before = json.loads(saved["shots"])
-            refuse_changed_data(before, data.digests, options.data_dir, paths.root)
+        if known is not None:
+            before, now = checksums(known), checksums(data.inventory)
+            refuse_changed_data(before, now, options.data_dir, paths.root)
         is_current = enter_segment(at, run_number, last_on_disk)
 
     statistics = Statistics(**saved["statistics"]) if saved else data.statistics
@@ -84,17 +106,18 @@ def build_parts(
         timings = saved["timings"]["by_rank"]
         clock.reset(timings[comm.rank] if at.batch and comm.rank < len(timings) else None)
     schedule.begin(at)
+    if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
+        at.best_score = at.best_epoch = at.best_step = None
     if not is_current or (at.is_scored and schedule.ended_by(at)):
         comm.on_root(lambda: report_done(paths, at, schedule.ended_by(at) if is_current else None))
         return None
 
     comm.on_root(lambda: open_folder(paths, options))
-    if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
-        at.best_score = at.best_epoch = at.best_step = None
     console.log_to(paths.log(at.segment))
     console.say(shared.describe_data(task, options.data_dir, in_memory))
     console.say(shared.describe_ranks(comm, device))
     _announce(task, options, paths, at, found and found[0].name)
+    deadlines = tenancy.deadlines(options.max_wall_time)
     return Parts(
         task=task,
         loader=loader,
@@ -103,19 +126,27 @@ def build_parts(
         position=at,
         meters=meters,
         clock=clock,
-        hooks=_make_hooks(task, options, data, paths, at, comm, device),
+        hooks=[
+            *_make_records(task, options, data, paths, at, comm, device),
+            SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
+            tenancy,
+            *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
+        ],
         checkpoints=CheckpointFolder(paths.checkpoints),
         state=state | {"position": at},
         facts={
             "config": storable(options),
             "layout": layout.plain(),
             "statistics": statistics.plain(),
-            "shots": json.dumps(data.digests),  # As text, it loads far faster than a dict.
+            "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
         },
         resumed_from=found[0].name if found else None,
         seed=options.seed,
+        save_every_epochs=options.checkpoint_every_epochs,
         keep_every_epochs=options.keep_every_epochs,
         keep_last_epoch=run_number is not None,
+        stall_seconds=shared.stall_seconds(options, comm),
+        release=tenancy.leave,
     )
 
 
@@ -199,7 +230,7 @@ def _make_schedule(options: Options, loader: Loader) -> Schedule:
     )
 
 
-def _make_hooks(
+def _make_records(
     task: FlowTask,
     options: Options,
     data: Scan,
@@ -208,7 +239,7 @@ def _make_hooks(
     comm: Communicator,
     device: torch.device,
 ) -> list[Hook]:
-    attributes = shared.provenance(options, data.digests, comm, device) | {
+    attributes = shared.provenance(options, checksums(data.inventory), comm, device) | {
         "lr_scaled": _scaled_rate(options),
         "global_batch": _global_batch(options),
         **{f"samples_{split}": len(shots) for split, shots in data.splits.items()},
@@ -223,7 +254,6 @@ def _make_hooks(
         ),
         StatusFile(paths.status, comm.rank, comm.size),
         Reporter(task.selection_metric, comm.rank),
-        SaveInterval(options.checkpoint_every_steps),
     ]
 
 

@@ -61,13 +61,13 @@ class CheckpointFolder:
         stem = f"step_{at.step:08}.pt"
         if at.is_scored:
             stem = f"epoch_{at.scored_epoch:03}_{stem}"
-        # The best comes first: a kill in between must not leave a run whose best has no file.
-        names = [f"best_{stem}"] if at.best_step == at.step and at.is_scored else []
-        names.append(f"kept_{stem}" if keep else stem)
+        names = [f"kept_{stem}" if keep else stem]
+        if at.best_step == at.step and at.is_scored:
+            names.append(f"best_{stem}")  # After a kill in between, `secure_best` makes this one.
         for name in names:
             write_atomic(self.folder / name, content.getbuffer())
         self._prune(at, names)
-        return names[-1]
+        return names[0]
 
     def _prune(self, at: Position, written: list[str]) -> None:
         saved = self.listing()

@@ -20,6 +20,8 @@ class View:
     position: Position  # A copy.
     fraction: float  # Of the budget.
     segment_seconds: float
+    samples_per_second: float  # Over this segment, evaluation and saving included.
+    seconds_left: float  # At that pace.
     checkpoint: str | None  # The name of the last one saved or loaded.
     finished: str | None  # The option whose limit ended the run.
     stopped: str | None  # Why this segment ends early.
@@ -33,7 +35,7 @@ class Hook:
     def on_start(self, view: View) -> None:
         pass
 
-    def on_step(self, view: View, loss: float, samples: int) -> None:
+    def on_step(self, view: View, loss: float) -> None:
         pass
 
     def on_epoch(self, view: View) -> None:
@@ -49,7 +51,7 @@ class Hook:
         """On the failing rank alone."""
 
     def wants_save(self, at: Position) -> bool:
-        """Asked during each step, with `at` the position before it."""
+        """Asked at each step and after each evaluation. `at.seconds` is one step behind."""
         return False
 
     def wants_stop(self, at: Position) -> str | None:

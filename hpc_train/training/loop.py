@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from hpc_train.console import say
 from hpc_train.data.loader import Batch, Loader, Share
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.world import abort
 from hpc_train.errors import RunError
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
@@ -22,6 +23,7 @@ from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stepper import Stepper
 from hpc_train.training.task import Scores, Task, for_split
+from hpc_train.watchdog import pulse, watching
 
 MOST_SKIPPED = 10
 _DIVERGED = "Training has diverged: start another run with a lower lr."
@@ -44,8 +46,11 @@ class Parts:
     facts: Mapping[str, Any]  # beside these, which never change.
     resumed_from: str | None
     seed: int
+    save_every_epochs: int
     keep_every_epochs: int
     keep_last_epoch: bool
+    stall_seconds: float | None
+    release: Callable[[], None]  # Called once nothing more will be written.
 
 
 class Loop:
@@ -57,7 +62,9 @@ class Loop:
         self._at = parts.position
         self._epochs: list[EpochRecord] = []
         self._checkpoint = parts.resumed_from
-        self._saved_step = self._at.step
+        self._unsaved = False
+        self._samples = 0
+        self._first_fraction = parts.schedule.fraction(self._at)
         self._stopped: str | None = None
         self._save_asked = False
         self._own_reason: str | None = None
@@ -92,7 +99,7 @@ class Loop:
 
     def end(self, seconds: float | None) -> None:
         with self._watched():
-            if self._saved_step != self._at.step:
+            if self._unsaved:
                 self._save()
             self._parts.loader.close()
             view = self._view()
@@ -101,23 +108,28 @@ class Loop:
             for hook in self._parts.hooks:
                 hook.on_end(view)
             self._comm.barrier()  # Whoever returns may read every rank's file.
+        self._parts.release()
 
     def _update(self, share: Share) -> None:
         parts, at = self._parts, self._at
         self._seed_step()
         at.rate = parts.schedule.rate(at)
-        update = parts.stepper.step(share, self._score_training, at.rate, self._votes)
+        after = replace(at, step=at.step + 1, batch=at.batch + 1)
+        update = parts.stepper.step(
+            share, self._score_training, at.rate, lambda: self._votes(after)
+        )
         before = at.seconds
         self._agree(update.votes)
-        at.batch += 1
-        at.step += 1
+        at.step, at.batch = after.step, after.batch
+        self._unsaved = True
+        self._samples += share.global_samples
         at.step_seconds += (at.seconds - before - at.step_seconds) / min(at.step, 20)
         if update.applied:
             at.skipped_in_a_row = 0
             parts.meters.totals += update.meters.totals
         else:
             self._note_skipped()
-        self._notify("on_step", update.loss, share.global_samples)
+        self._notify("on_step", update.loss)
 
     def _close_epoch(self) -> None:
         """Score the weights and save them. A budget that ends in mid-epoch closes it early."""
@@ -136,16 +148,19 @@ class Loop:
             parts.clock.reset()
         finished = self._finished()
         self._notify("on_epoch")
-        on_interval = whole and at.epoch % parts.keep_every_epochs == 0
-        saving = self._save(keep=on_interval or (parts.keep_last_epoch and bool(finished)))
+        kept = whole and at.epoch % parts.keep_every_epochs == 0
+        due = kept or self._save_asked or at.epoch % parts.save_every_epochs == 0
+        if saving := bool(due or finished or at.best_step == at.step):
+            took = self._save(keep=kept or (parts.keep_last_epoch and bool(finished)))
+            seconds = self._epochs[-1].seconds
+            seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + took
         if whole:
             parts.clock.reset()  # That checkpoint is booked to the epoch that it closes.
-        seconds = self._epochs[-1].seconds
-        seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + saving
         self._agree_now()
-        at.closing_seconds = at.seconds - before
+        if saving:
+            at.closing_seconds = at.seconds - before
         if not finished and parts.schedule.ended_by(at):
-            self._save(keep=on_interval or parts.keep_last_epoch)  # It must record the ending.
+            self._save(keep=kept or parts.keep_last_epoch)  # It must record the ending.
 
     @torch.no_grad()
     def _evaluate(self) -> dict[str, float]:
@@ -168,7 +183,7 @@ class Loop:
         score = metrics.get(for_split(self._parts.task.selection_metric, "validation"))
         if score is not None and not math.isfinite(score):
             raise RunError(f"The validation error is not finite in epoch {at.epoch}. {_DIVERGED}")
-        at.scored_epoch, at.scored_step = at.epoch, at.step
+        at.scored_epoch, at.scored_step, self._unsaved = at.epoch, at.step, True
         if score is None or at.best_score is None or score < at.best_score:
             at.best_score, at.best_epoch, at.best_step = score, at.epoch, at.step
 
@@ -182,7 +197,7 @@ class Loop:
                 content = {**parts.facts, **state}
                 self._checkpoint = parts.checkpoints.save(content, self._at, keep=keep)
             self._checkpoint = self._comm.broadcast(self._checkpoint)
-        self._saved_step, self._save_asked = self._at.step, False
+        self._unsaved = self._save_asked = False
         self._notify("on_save")
         return time.perf_counter() - began
 
@@ -199,9 +214,9 @@ class Loop:
         if self._parts.clock.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _votes(self) -> list[float]:
+    def _votes(self, at: Position) -> list[float]:
         """This rank's part of what `_agree` reads once it is summed."""
-        hooks, at = self._parts.hooks, replace(self._at)
+        hooks = self._parts.hooks
         self._own_reason = next(filter(None, (hook.wants_stop(at) for hook in hooks)), None)
         return [
             (self._earlier_seconds + self._elapsed()) * self._comm.is_root,
@@ -216,7 +231,7 @@ class Loop:
             self._stopped = next(filter(None, self._comm.allgather(self._own_reason)))
 
     def _agree_now(self) -> None:
-        votes = torch.tensor(self._votes(), dtype=torch.float64)
+        votes = torch.tensor(self._votes(replace(self._at)), dtype=torch.float64)
         self._comm.sum_(votes)
         self._agree(votes.tolist())
 
@@ -235,10 +250,14 @@ class Loop:
         return time.perf_counter() - self._began
 
     def _view(self) -> View:
+        fraction, elapsed = self._parts.schedule.fraction(self._at), self._elapsed()
+        gained = fraction - self._first_fraction
         return View(
             replace(self._at),
-            self._parts.schedule.fraction(self._at),
-            self._elapsed(),
+            fraction,
+            elapsed,
+            self._samples / elapsed,
+            elapsed * (1 - fraction) / gained if gained > 0 else 0.0,
             self._checkpoint,
             self._finished(),
             self._stopped,
@@ -246,17 +265,27 @@ class Loop:
         )
 
     def _notify(self, event: str, *details: Any) -> None:
+        pulse()
         view = self._view()
         for hook in self._parts.hooks:
             getattr(hook, event)(view, *details)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
+        def on_stall(error: RunError) -> None:
+            self._record_failure(error)
+            abort(error)
+
         try:
-            yield
+            with watching(self._parts.stall_seconds, on_stall):
+                yield
         except BaseException as error:
-            view = self._view()
-            for hook in self._parts.hooks:
-                with suppress(Exception):  # The first error is the one to report.
-                    hook.on_failure(view, error)
+            self._record_failure(error)
             raise
+
+    def _record_failure(self, error: BaseException) -> None:
+        view = self._view()
+        for hook in self._parts.hooks:
+            with suppress(Exception):  # The first error is the one to report.
+                hook.on_failure(view, error)
+        self._parts.release()

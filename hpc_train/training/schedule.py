@@ -81,13 +81,18 @@ class Schedule:
         start, end = max(spans)
         return min(start, 1.0), min(end, 1.0)
 
+    def closing_seconds(self, at: Position) -> float:
+        """The time of an evaluation and a checkpoint: measured, or at first a guess."""
+        if at.closing_seconds is not None:
+            return at.closing_seconds
+        return self._evaluation_batches * at.step_seconds * _FORWARD_SHARE
+
     def _time_left(self, at: Position) -> float:
         """For steps: the last evaluation and checkpoint must fit in the budget too."""
         assert self._seconds is not None
-        closing = at.closing_seconds
-        if closing is None:
-            guess = self._evaluation_batches * at.step_seconds * _FORWARD_SHARE
-            closing = min(guess, self._seconds / 4)
+        closing = self.closing_seconds(at)
+        if at.closing_seconds is None:  # A slow first step must not end the run.
+            closing = min(closing, self._seconds / 4)
         return self._seconds - at.seconds - closing
 
     def state_dict(self) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def test_the_run_folder_is_current_after_every_epoch(tiny, tmp_path):
     for split in ("train", "validation", "test"):
         names += [f"seconds_MemcpyH2D_{split}", f"seconds_data_wait_{split}"]
         for level in range(3):
-            names += [f"log_loss_{split}_rmse_loss_Lv{level}", f"seconds_{split}_Lv{level}"]
+            names += [f"log_loss_{split}_rel_l2_loss_Lv{level}", f"seconds_{split}_Lv{level}"]
     assert all((result[name] > 0).all() for name in names)
     assert sum(result[name].sum() for name in names if "seconds" in name) < result.seconds
     assert 0.1 < result.memory_alloc <= result.memory_reserved
@@ -124,7 +124,7 @@ def test_without_validation_the_last_weights_are_the_best(tmp_path, capsys):
     [
         ((16, 16), 1, {"loss_type": "mae_loss", "optimizer": "adam", "padding_mode": "reflect"}),
         ((79, 43), 2, {"preprocess_type": "standardization", "mirror": "y"}),
-        ((64, 64), 3, {"loss_type": "rel_l2_loss", "optimizer": "rmsprop", "lr": 3e-4}),
+        ((64, 64), 3, {"loss_type": "rmse_loss", "optimizer": "rmsprop", "lr": 3e-4}),
         ((16, 16, 16), 1, {"preprocess_type": "none", "optimizer": "sgd", "lr": 0.5, "dim": 3}),
     ],
 )

@@ -1,0 +1,81 @@
+"""The commands for the batch system."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpc_train.cli.options import model_options, option, read_job
+from hpc_train.config.options import Options
+from hpc_train.paths import RunPaths
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("job", type=_PATH)
+@option("--site", type=_PATH, envvar="HPC_TRAIN_SITE", help="The cluster's profile.")
+@option("--dry_run", is_flag=True, help="Print the scripts, and submit nothing.")
+@option("--wait", is_flag=True, help="Follow the jobs, and exit with their outcome.")
+@model_options(name for name in Options.model_fields if name != "ranks")
+def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any) -> None:
+    """Queue a run on Slurm, to requeue itself until it has finished.
+
+    JOB is a YAML file of training options, with the resources in its `slurm` section.
+    """
+    from hpc_train.console import say
+    from hpc_train.scheduler import follow, script, settings, submission
+
+    options, section = read_job(job, flags, ignore_ranks=False)
+    profile = settings.read_site(site and site.expanduser())
+    plan, values = submission.make_plan(options, settings.resources(section, profile, job), profile)
+    if dry_run:
+        click.echo("\n".join(script.render(plan, stage) for stage in plan.arguments), nl=False)
+        return
+    earlier_output = follow.log_sizes(plan.paths)
+    for stage, number in submission.submit(plan, options, values).jobs.items():
+        say(f"Submitted job {number}: {script.script_path(plan.paths, stage)}")
+    if wait:
+        try:
+            follow.follow(plan.paths, earlier_output)
+        except KeyboardInterrupt:
+            say("\nThe jobs go on. `hpc-train status` shows them, and `hpc-train stop` ends them.")
+            raise
+
+
+@click.command()
+@click.argument("run", type=_PATH)
+def status(run: Path) -> None:
+    """Show how a run stands, in the queue and in training."""
+    from hpc_train.scheduler.control import overview
+
+    for label, text in overview(_paths(run)).items():
+        click.echo(f"{label + ':':14}{text}")
+
+
+@click.command()
+@click.argument("run", type=_PATH)
+@option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for it.")
+def stop(run: Path, timeout: float) -> None:
+    """Save and stop a run, and keep it from being requeued."""
+    from hpc_train.scheduler import control
+
+    control.stop(_paths(run), timeout)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("run", type=_PATH)
+@option("--status", "launcher_status", type=int, default=0, help="The launcher's exit status.")
+@option("--max_requeues", type=click.IntRange(min=0), default=50, help="Then give up.")
+@option("--chain", is_flag=True, help="Submit a dependent job, without trying to requeue.")
+def requeue(run: Path, launcher_status: int, max_requeues: int, chain: bool) -> int:
+    """End a batch script: queue it again if its run is unfinished."""
+    from hpc_train.scheduler.requeue import conclude
+
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm may be ending the job around us.
+    return conclude(_paths(run), launcher_status, max_requeues, chain=chain)
+
+
+def _paths(run: Path) -> RunPaths:
+    return RunPaths(run.expanduser().absolute())

@@ -1,0 +1,90 @@
+"""What a start holds from its first check to its end: the run folder's lock, and the signals."""
+
+import atexit
+import os
+import time
+from contextlib import suppress
+from itertools import takewhile
+
+import psutil
+
+from hpc_train import stopping
+from hpc_train.atomic import make_folder
+from hpc_train.console import say
+from hpc_train.distributed.allocation import job_seconds_left
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.errors import LockLostError
+from hpc_train.lock import RunLock
+from hpc_train.paths import RunPaths
+from hpc_train.results.status import amend_status
+from hpc_train.training.hooks import Hook
+from hpc_train.training.position import Position
+
+# Seconds kept free after the last save: for the ranks to exit, and for the job to requeue itself.
+_TO_EXIT, _TO_REQUEUE = 1.0, 8.0
+
+_is_first = True
+
+
+class Tenancy(Hook):
+    def __init__(self, paths: RunPaths, comm: Communicator) -> None:
+        global _is_first
+        # For a process's first trainer, the imports and the launch count as its wall time too.
+        age = time.time() - psutil.Process().create_time()
+        self._began = time.monotonic() - (age if _is_first and not _is_interactive() else 0)
+        _is_first = False
+        self._paths = paths
+        self._comm = comm
+        self._has_signals = False
+        self._lock = RunLock(paths.lock) if comm.is_root else None
+        self._created = list(takewhile(lambda f: not f.exists(), (paths.root, *paths.root.parents)))
+        self._requests = stopping.StopRequests(paths.stop, self._lock.token if self._lock else None)
+
+    def enter(self) -> None:
+        self._has_signals = stopping.catch_signals()
+        atexit.register(self.leave)
+        with self._comm.checking():
+            if self._lock:
+                make_folder(self._paths.root)
+                self._lock.acquire()
+
+    def leave(self) -> None:
+        atexit.unregister(self.leave)
+        if self._has_signals:
+            self._has_signals = False
+            stopping.release_signals()
+        if self._lock:
+            asked = stopping.is_asked_to_stop(self._paths.stop, self._lock.token)
+            if asked and "SLURM_JOB_ID" not in os.environ:  # A job's script must see it too.
+                self._paths.stop.unlink(missing_ok=True)
+            self._lock.release()
+            with suppress(OSError):  # A refused start leaves no empty folders.
+                for folder in self._created:
+                    folder.rmdir()
+
+    def stop_if_asked(self) -> None:
+        """During start-up. Every rank must call it."""
+        if reason := next(filter(None, self._comm.allgather(self._requests.reason())), None):
+            self._comm.on_root(lambda: amend_status(self._paths.status, "stopped", reason))
+            say(f"Stopped ({reason}) before training began.")
+            raise stopping.StoppedEarly(reason)
+
+    def deadlines(self, max_wall_time: float | None) -> dict[str, float]:
+        """By reason, on the monotonic clock. Rank 0 keeps them for all."""
+        moments = {}
+        if self._comm.is_root and max_wall_time is not None:
+            moments[stopping.WALL_TIME] = self._began + max_wall_time - _TO_EXIT
+        if self._comm.is_root and (left := job_seconds_left()) is not None:
+            moments[stopping.JOB_TIME] = time.monotonic() + left - _TO_REQUEUE
+        return moments
+
+    def wants_stop(self, at: Position) -> str | None:
+        if self._lock and self._lock.is_lost:
+            raise LockLostError(f"Another job has taken over {self._paths.root}.")
+        return self._requests.reason()
+
+
+def _is_interactive() -> bool:
+    import __main__
+
+    return not hasattr(__main__, "__file__")

@@ -1,0 +1,1 @@
+"""Running through Slurm: job scripts, submission, requeueing, and how a run stands."""

@@ -1,0 +1,96 @@
+"""`status` and `stop`, for a run under Slurm or anywhere else."""
+
+import time
+
+from hpc_train.console import clock_text, say
+from hpc_train.errors import InputError, RunError
+from hpc_train.lock import is_held, read_holder
+from hpc_train.paths import RunPaths
+from hpc_train.results.status import read_status
+from hpc_train.scheduler import slurm
+from hpc_train.scheduler.record import Record
+from hpc_train.stopping import ask_to_stop
+
+
+def overview(paths: RunPaths) -> dict[str, str]:
+    """Labelled lines for the terminal."""
+    record, status = _known_run(paths), read_status(paths.status)
+    lines = {"run": str(paths.root)}
+    state, reason, held = status.get("state"), status.get("reason"), is_held(paths.lock)
+    if state == "running" and not held:
+        lines["state"] = "interrupted (its process is gone; it resumes from the last checkpoint)"
+    elif held and state != "running":
+        lines["state"] = "starting"
+    else:
+        lines["state"] = f"{state} ({reason})" if reason else state or "not started"
+
+    jobs = _jobs(paths, record)
+    try:
+        queued = slurm.queue(jobs.values())
+        for stage, job in jobs.items():
+            lines[f"{stage} job"] = f"{job}, {_queue_text(queued.get(job))}"
+    except (InputError, RunError) as error:
+        lines["queue"] = f"unknown: {error}"
+    if record.note:
+        lines["note"] = record.note
+
+    if "epochs_done" in status:
+        lines["epoch"] = f"{status['epoch']} ({status['epochs_done']} done), step {status['step']}"
+        if status["best_score"] is not None:
+            best = f"{status['best_score']:.4g} after epoch {status['best_epoch']}"
+            lines["best score"] = f"validation rel_l2 {best}"
+        lines["speed"] = f"{status['samples_per_second']:g} samples/s; ranks: {status['ranks']}"
+        lines["time used"] = clock_text(status["seconds"])
+        lines["time left"] = clock_text(0 if state == "finished" else status["seconds_left"])
+        lines["restarts"] = str(status["segment"])
+    return lines
+
+
+def stop(paths: RunPaths, patience: float) -> None:
+    """Ask the run to save and stop, and take its waiting jobs out of the queue."""
+    record = _known_run(paths)
+    jobs = _jobs(paths, record)
+    queued = slurm.queue(jobs.values()) if slurm.is_installed() else {}
+    token = read_holder(paths.lock).get("token") if is_held(paths.lock) else None
+    if not queued and not token:
+        say(f"Nothing is running or queued for {paths.root}.")
+        return
+    ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
+    if queued:
+        record.stopped = True
+        record.write(paths)
+        slurm.cancel([job for stage, job in jobs.items() if stage != "train" and job in queued])
+    deadline = time.monotonic() + patience
+    while True:
+        if queued:  # It may be requeued, or chained, just as the request arrives.
+            jobs |= Record.read(paths).jobs
+            slurm.cancel(list(jobs.values()), only_pending=True)
+            queued = slurm.queue(jobs.values())
+        if not queued and not is_held(paths.lock):
+            break
+        if time.monotonic() > deadline:
+            say("The run has been asked to stop, and will once its current step is saved.")
+            return
+        time.sleep(1 if queued else 0.1)
+    step = read_status(paths.status).get("step", 0)
+    say(f"The run in {paths.root} has stopped at step {step}.")
+
+
+def _known_run(paths: RunPaths) -> Record:
+    if not any(path.exists() for path in (paths.status, paths.lock, paths.slurm / "jobs.json")):
+        raise InputError(f"{paths.root} holds no run. Name a folder that run_dir pointed to.")
+    return Record.read(paths)
+
+
+def _jobs(paths: RunPaths, record: Record) -> dict[str, str]:
+    """A script of the user's own has no record at first, but the lock names its job."""
+    running = read_holder(paths.lock).get("job") if is_held(paths.lock) else None
+    return record.jobs | ({"train": running} if running else {})
+
+
+def _queue_text(entry: slurm.Queued | None) -> str:
+    if entry is None:
+        return "no longer in the queue"
+    if entry.state == "PENDING":
+        return f"PENDING ({entry.reason})"
+    return f"{entry.state}, {entry.time_left} of its time limit left"

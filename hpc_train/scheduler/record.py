@@ -1,0 +1,39 @@
+"""`slurm/jobs.json`: the Slurm jobs that work on a run."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from hpc_train.atomic import check_format, make_folder, write_atomic
+from hpc_train.paths import RunPaths
+from hpc_train.results.status import read_status
+from hpc_train.version import FORMAT_VERSION
+
+
+@dataclass
+class Record:
+    jobs: dict[str, str] = field(default_factory=dict)  # The current job of each stage.
+    requeues: int = 0
+    progress: list[int] = field(default_factory=list)  # When the job was last queued.
+    stopped: bool = False  # By `hpc-train stop`.
+    note: str = ""  # Why an unfinished run was not queued again.
+
+    @classmethod
+    def read(cls, paths: RunPaths) -> "Record":
+        path = paths.slurm / "jobs.json"
+        try:
+            content = json.loads(path.read_bytes())
+            check_format(content.pop("format_version"), path)
+            return cls(**content)
+        except (OSError, ValueError, KeyError, TypeError):
+            return cls()
+
+    def write(self, paths: RunPaths) -> None:
+        make_folder(paths.slurm)
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        write_atomic(paths.slurm / "jobs.json", json.dumps(content, indent=2) + "\n")
+
+
+def progress(paths: RunPaths) -> list[int]:
+    """Grows with each step, and with an evaluation that no step follows."""
+    status = read_status(paths.status)
+    return [status.get("step", 0), status.get("epochs_done", 0)]

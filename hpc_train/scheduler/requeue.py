@@ -1,0 +1,110 @@
+"""The last thing that a training job does: decide whether the run goes back into the queue."""
+
+import os
+from pathlib import Path
+
+from hpc_train import stopping
+from hpc_train.atomic import write_atomic
+from hpc_train.console import say
+from hpc_train.distributed import mailbox
+from hpc_train.errors import InputError, RunError
+from hpc_train.paths import RunPaths
+from hpc_train.results.status import amend_status, read_status
+from hpc_train.scheduler import slurm
+from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.script import script_path
+
+# SIGUSR1 is the usual warning of a time limit, as with `sbatch --signal`.
+_OUT_OF_TIME = (stopping.JOB_TIME, stopping.WALL_TIME, "SIGUSR1")
+
+
+def conclude(paths: RunPaths, launcher_status: int, most: int, *, chain: bool) -> int:
+    """Returns the exit status for the batch script."""
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
+    record, status = Record.read(paths), read_status(paths.status)
+    if record.jobs.get("train") != job:  # A script of the user's own, at its first end.
+        if mailbox.read("refused") or not paths.root.is_dir():
+            return 2 if mailbox.read("refused") else 1
+        record = Record(jobs={"train": job}, progress=[0, 0])
+    if mailbox.read("refused"):
+        return _give_up(paths, record, "The input was refused.", 2)
+    state, reason = status.get("state"), status.get("reason")
+    if state == "finished" and launcher_status == 0:
+        _ensure_inference(paths, record)
+        return 0
+
+    ending = _how_slurm_ends(job)
+    if state == "running":  # Killed before it could say why.
+        why = f"the job was {ending}" if ending else f"the launcher exited with {launcher_status}"
+        amend_status(paths.status, "stopped" if ending else "failed", why)
+    if stopping.is_asked_to_stop(paths.stop, job):
+        paths.stop.unlink(missing_ok=True)
+        return _give_up(paths, record, "The run was stopped with `hpc-train stop`.", 0)
+    if ending == "requeued":
+        record.requeues, record.progress = record.requeues + 1, progress(paths)
+        record.write(paths)
+        return 0
+    if ending == "cancelled":
+        return _give_up(paths, record, "The job was cancelled.", 0)
+    if ending is None and (launcher_status or state != "stopped"):
+        cause = read_status(paths.status).get("reason") if state in ("running", "failed") else None
+        return _give_up(paths, record, f"The run failed: {cause or 'it did not start'}", 1)
+    if ending is None and reason not in _OUT_OF_TIME:
+        return _give_up(paths, record, f"The run was stopped by {reason}.", 0)
+    if ending != "pre-empted" and progress(paths) <= record.progress:
+        return _give_up(paths, record, "The job made no progress. Give it more time.", 1)
+    if record.requeues >= most:
+        note = f"The run is unfinished after {most} requeues. Submit it again to continue."
+        return _give_up(paths, record, note, 0)
+    return _queue_again(paths, record, job, chain)
+
+
+def _how_slurm_ends(job: str) -> str | None:
+    """None if Slurm is content to let the job run on. It sends SIGTERM for all the others."""
+    facts = slurm.job_facts(job)
+    if int(facts.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        return "requeued"
+    if facts.get("PreemptTime", "None") != "None" or facts.get("JobState") == "PREEMPTED":
+        return "pre-empted"
+    if facts.get("Reason") == "TimeLimit" or facts.get("JobState") == "TIMEOUT":
+        return "out of time"
+    return "cancelled" if facts.get("JobState") in ("COMPLETING", "CANCELLED") else None
+
+
+def _queue_again(paths: RunPaths, record: Record, job: str, chain: bool) -> int:
+    record.requeues, record.progress = record.requeues + 1, progress(paths)
+    record.write(paths)  # First: a requeue ends this very process.
+    say(f"The run is unfinished; queueing it again ({record.requeues}).")
+    if not chain and slurm.requeue(job):
+        return 0
+    # The script as Slurm holds it: a user's own may have been edited or removed since.
+    script = paths.slurm / "chained.sbatch"
+    write_atomic(script, slurm.own_script(job))
+    try:
+        work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
+        record.jobs["train"] = slurm.sbatch(script, f"afterany:{job}", work_dir)
+    except InputError as error:
+        _give_up(paths, record, f"The run is saved, but could not be queued again. {error}", 1)
+        raise RunError(record.note) from None
+    record.write(paths)
+    if "infer" in record.jobs:
+        slurm.make_dependent(record.jobs["infer"], on=record.jobs["train"])
+    say(f"Job {record.jobs['train']} continues it.")
+    return 0
+
+
+def _ensure_inference(paths: RunPaths, record: Record) -> None:
+    """Slurm drops the dependent job if this one was ever pre-empted or out of time."""
+    if "infer" in record.jobs and not slurm.queue([record.jobs["infer"]]):
+        record.jobs["infer"] = slurm.sbatch(script_path(paths, "infer"))
+        record.write(paths)
+
+
+def _give_up(paths: RunPaths, record: Record, note: str, status: int) -> int:
+    say(note)
+    if "infer" in record.jobs:
+        slurm.cancel([record.jobs.pop("infer")])
+    record.note = note
+    record.write(paths)
+    return status

@@ -1,0 +1,155 @@
+"""The one place that writes batch scripts. Users' text is quoted for the shell or for sbatch."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hpc_train.distributed import mailbox
+from hpc_train.paths import RunPaths
+from hpc_train.scheduler.settings import Resources, Site
+
+Stage = Literal["generate", "train", "infer"]
+
+_TRAIN = """\
+# Slurm requeues a pre-empted job by itself, so the bound is kept here too.
+if ((${{SLURM_RESTART_COUNT:-0}} > {most})); then
+    echo "The job has been requeued more than {most} times. Submit it again to continue." >&2
+    exit 1
+fi
+
+# Launchers die of a signal rather than pass it on, so it goes to the ranks through a file.
+trap 'echo SIGTERM >"$HPC_TRAIN_MAILBOX.stop"' TERM
+trap 'echo SIGUSR1 >"$HPC_TRAIN_MAILBOX.stop"' USR1
+{command} &
+launcher=$!
+# A trap ends `wait` early.
+while kill -0 $launcher 2>/dev/null; do wait $launcher; done
+wait $launcher
+
+# If the run is unfinished and has made progress, this queues the job again.
+"${{hpc_train[@]}}" requeue {run} --status $? --max_requeues {most}{chain}
+"""
+_SLOTS = """\
+# horovodrun does not read Slurm's allocation.
+hosts=localhost:$SLURM_NTASKS
+if ((SLURM_JOB_NUM_NODES > 1)); then
+    hosts=$(srun printenv SLURMD_NODENAME | sort | uniq -c | awk '{print $2 ":" $1}' | paste -sd,)
+fi
+"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that the scripts of one submission depend on."""
+
+    paths: RunPaths
+    resources: Resources  # With `ntasks`, `job_name` and `srun_mpi` settled.
+    site: Site
+    python: str
+    work_dir: Path
+    arguments: dict[Stage, list[str]]  # Of hpc-train, for each stage in its order.
+
+
+def script_path(paths: RunPaths, stage: str) -> Path:
+    return paths.slurm / f"{stage}.sbatch"
+
+
+def mailbox_path(paths: RunPaths, stage: str) -> Path:
+    return paths.slurm / stage
+
+
+def flags(plan: Plan, stage: Stage) -> dict[str, str | None]:
+    """The sbatch options that the settings give; None for one that takes no value."""
+    wanted = plan.resources
+    own_time = wanted.generate.time if stage == "generate" and wanted.generate else None
+    values = {
+        "job-name": wanted.job_name if stage == "train" else f"{wanted.job_name}-{stage}",
+        "nodes": wanted.nodes,
+        "ntasks": wanted.ntasks,
+        # Slurm would otherwise fill the first nodes, with more ranks than they have GPUs.
+        "ntasks-per-node": -(-(wanted.ntasks or 1) // wanted.nodes) if wanted.nodes > 1 else None,
+        "cpus-per-task": wanted.cpus_per_task,
+        "gpus-per-node": wanted.gpus_per_node if wanted.gpus else None,
+        "time": own_time or wanted.time,
+        "partition": wanted.partition,
+        "account": wanted.account,
+        "mem": wanted.mem,
+        "output": _log_pattern(plan.paths, stage),
+        "open-mode": "append",
+    }
+    chosen: dict[str, str | None] = {k: str(v) for k, v in values.items() if v is not None}
+    return chosen | {"requeue" if wanted.requeue else "no-requeue": None}
+
+
+def render(plan: Plan, stage: Stage) -> str:
+    wanted, site = plan.resources, plan.site
+    directives = [
+        f"--{name}" if value is None else f"--{name}={_for_sbatch(value)}"
+        for name, value in flags(plan, stage).items()
+    ]
+    directives += map(_extra_flag, wanted.extra_flags)
+    variables = {"OMP_NUM_THREADS": str(wanted.cpus_per_task), **site.environment}
+    environment = [
+        *(f"module load {shlex.join(name.split())} || exit 1" for name in site.modules),
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        *(code.rstrip() for code in site.setup),
+        f"cd {shlex.quote(str(plan.work_dir))} || exit 1",
+        f"hpc_train=({shlex.quote(plan.python)} -m hpc_train)",
+    ]
+    command = f'{_launcher(plan)} \\\n    "${{hpc_train[@]}}" {shlex.join(plan.arguments[stage])}'
+    if stage == "train":
+        command = _TRAIN.format(
+            command=command,
+            run=shlex.quote(str(plan.paths.root)),
+            most=wanted.max_requeues,
+            chain="" if wanted.requeue else " --chain",
+        )
+    blocks = [
+        # A login shell is what defines `module`.
+        "\n".join(
+            ["#!/bin/bash" + " -l" * bool(site.modules), *(f"#SBATCH {d}" for d in directives)]
+        ),
+        "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask.\n"
+        f"export {mailbox.VARIABLE}={shlex.quote(str(mailbox_path(plan.paths, stage)))}\n"
+        'rm -f "$HPC_TRAIN_MAILBOX".{stop,refused,status}\n'
+        "trap 'echo $? >\"$HPC_TRAIN_MAILBOX.status\"' EXIT",
+        "\n".join(environment),
+        *([_SLOTS] if wanted.launcher == "horovodrun" else []),
+        command,
+    ]
+    return "\n\n".join(block.rstrip() for block in blocks) + "\n"
+
+
+def _launcher(plan: Plan) -> str:
+    wanted = plan.resources
+    words = {
+        # From 22.05 to 23.02, srun does not inherit --cpus-per-task.
+        "srun": f"srun --mpi={shlex.quote(wanted.srun_mpi or 'none')} --kill-on-bad-exit=1 "
+        f"--cpus-per-task={wanted.cpus_per_task}",
+        "mpirun": f"mpirun -np {wanted.ntasks} --bind-to none",
+        "horovodrun": f"{shlex.quote(plan.python)} -m horovod.runner.launch "
+        f'-np {wanted.ntasks} -H "$hosts"',
+    }[wanted.launcher]
+    extra = [word for flag in wanted.launcher_flags for word in flag.split(maxsplit=1)]
+    return " ".join([words, *map(shlex.quote, extra)])
+
+
+def _for_sbatch(value: str) -> str:
+    """#SBATCH lines are not shell: nothing expands, but a backslash escapes even within quotes."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", value):
+        return value
+    return '"' + re.sub(r'([\\"])', r"\\\1", value) + '"'
+
+
+def _extra_flag(flag: str) -> str:
+    name, *rest = re.split("([= ])", flag, maxsplit=1)
+    return f"{name}{rest[0]}{_for_sbatch(rest[1].strip())}" if rest else name
+
+
+def _log_pattern(paths: RunPaths, stage: str) -> str:
+    folder = str(paths.slurm)
+    if "\\" in folder:  # A backslash in the path turns all of Slurm's % patterns off.
+        return folder.replace("\\", "\\\\") + f"/{stage}-log.out"
+    return f"{folder.replace('%', '%%')}/{stage}-%j.out"

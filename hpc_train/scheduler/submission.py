@@ -1,0 +1,104 @@
+"""From a job file to queued jobs. What can be refused without the data is refused here."""
+
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpc_train.atomic import make_folder, write_atomic
+from hpc_train.config.jobfile import read_yaml, write_yaml
+from hpc_train.config.options import Options
+from hpc_train.config.resume import for_training
+from hpc_train.data.catalog import find_shots
+from hpc_train.distributed import mailbox
+from hpc_train.errors import InputError
+from hpc_train.lock import is_held
+from hpc_train.paths import RunPaths, default_run_dir
+from hpc_train.results.status import read_status
+from hpc_train.scheduler import slurm
+from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.script import Plan, Stage, mailbox_path, render, script_path
+from hpc_train.scheduler.settings import Resources, Site, refuse_control_characters
+
+
+def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and the options that its jobs will read."""
+    ranks = wanted.ntasks or options.ranks or wanted.nodes * (wanted.gpus or 1)
+    if ranks < wanted.nodes:
+        raise InputError(f"slurm: {ranks} tasks cannot occupy {wanted.nodes} nodes. Raise ntasks.")
+    if wanted.gpus and ranks > wanted.gpus * wanted.nodes:
+        raise InputError(f"slurm: {ranks} tasks need a GPU each. Lower ntasks, or ask for more.")
+    default = default_run_dir(options.model_name, options.run_number, ranks)
+    paths = RunPaths(options.run_dir or default)
+    values = options.given() | {"run_dir": str(paths.root)}
+    values.pop("ranks", None)
+    python, work_dir = site.python or sys.executable, Path.cwd()
+    for name, value in {**values, "the working directory": work_dir, "python": python}.items():
+        refuse_control_characters(str(value), name)
+
+    arguments: dict[Stage, list[str]] = {}
+    if wanted.generate:
+        given = wanted.generate.model_dump(exclude_none=True, exclude={"time"})
+        words = [word for name, value in given.items() for word in (f"--{name}", str(value))]
+        arguments["generate"] = ["generate", str(options.data_dir), *words]
+    job = ["train", str(paths.slurm / "job.yaml")]
+    arguments["infer" if options.inference_mode else "train"] = job
+    if wanted.infer and not options.inference_mode:
+        arguments["infer"] = ["infer", str(paths.root), "--device", options.device]
+    settled = {
+        "ntasks": ranks,
+        "job_name": wanted.job_name or paths.root.name,
+        "srun_mpi": wanted.srun_mpi or slurm.default_mpi(),
+    }
+    return Plan(paths, wanted.model_copy(update=settled), site, python, work_dir, arguments), values
+
+
+def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
+    paths = plan.paths
+    _check(plan, options)
+    is_new = not paths.root.exists()
+    record = Record(progress=progress(paths))
+    try:
+        make_folder(paths.slurm)  # Slurm does not create a log's folder.
+        write_yaml(paths.slurm / "job.yaml", values)
+        paths.stop.unlink(missing_ok=True)
+        after = None
+        for stage in plan.arguments:
+            mailbox.empty(mailbox_path(paths, stage))
+            write_atomic(script_path(paths, stage), render(plan, stage))
+            record.jobs[stage] = slurm.sbatch(script_path(paths, stage), after)
+            record.write(paths)
+            after = f"afterok:{record.jobs[stage]}"
+    except InputError:
+        slurm.cancel(list(record.jobs.values()))
+        if is_new:
+            shutil.rmtree(paths.root, ignore_errors=True)
+        raise
+    return record
+
+
+def _check(plan: Plan, options: Options) -> None:
+    paths = plan.paths
+    if not slurm.is_installed():
+        raise InputError(
+            "sbatch was not found. Submit on a login node of a Slurm cluster, or see the script "
+            "with --dry_run."
+        )
+    queued = slurm.queue(Record.read(paths).jobs.values())
+    # One that is only completing has been cancelled or has ended, and the lock covers the rest.
+    if live := [job for job, entry in queued.items() if entry.state != "COMPLETING"]:
+        raise InputError(
+            f"Job {live[0]} is already queued for {paths.root}. End it with `hpc-train stop`, or "
+            "choose another run_dir."
+        )
+    if not queued and is_held(paths.lock):
+        raise InputError(f"{paths.root} is in use. End that with `hpc-train stop` first.")
+    if options.inference_mode:
+        return
+    if read_status(paths.status).get("checkpoint") and paths.config.is_file():
+        options = for_training(options, read_yaml(paths.config), paths.root)
+    if "generate" not in plan.arguments:
+        catalog = find_shots(options.data_dir, options.validation_ratio, options.test_ratio)
+        if "train" not in catalog.shots:
+            raise InputError(f"{options.data_dir} has no training samples.")

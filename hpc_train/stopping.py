@@ -1,0 +1,91 @@
+"""The ways of asking a run to stop. They only set a flag: the trainer stops, and saves."""
+
+import json
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from hpc_train.atomic import write_atomic
+from hpc_train.distributed import ancestors, mailbox
+
+BY_COMMAND = "hpc-train stop"
+WALL_TIME = "max_wall_time"
+JOB_TIME = "the Slurm job's time limit"
+_LOOK_INTERVAL = 0.25  # Seconds between two looks at the files.
+
+_signal: str | None = None
+_replaced: dict[signal.Signals, Any] = {}
+
+
+class StoppedEarly(Exception):
+    """Raised on all ranks for a stop before the first step, when there is nothing to save."""
+
+
+def catch_signals() -> bool:
+    """True if this call installed the handlers, so that its caller should release them."""
+    if _replaced or threading.current_thread() is not threading.main_thread():
+        return False
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        _replaced[number] = signal.signal(number, _note_signal)
+    return True
+
+
+def release_signals() -> None:
+    global _signal
+    if threading.current_thread() is threading.main_thread():
+        _signal = None
+        while _replaced:
+            number, handler = _replaced.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _note_signal(number: int, frame: FrameType | None) -> None:
+    global _signal
+    if number == signal.SIGINT:
+        if _signal is not None:
+            raise KeyboardInterrupt
+        with suppress(OSError):  # Not print, which the handler may have interrupted.
+            os.write(2, mailbox.CTRL_C_NOTICE)
+    _signal = _signal or signal.Signals(number).name
+
+
+def ask_to_stop(path: Path, addressees: list[str]) -> None:
+    """The request names lock tokens and Slurm jobs, so it cannot stop a later start."""
+    write_atomic(path, json.dumps(addressees))
+
+
+def is_asked_to_stop(path: Path, *names: str | None) -> bool:
+    try:
+        addressees = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(addressees, list) and any(name in addressees for name in names if name)
+
+
+class StopRequests:
+    """Any rank may get a signal. Rank 0, which holds the lock `token`, also looks for the rest."""
+
+    def __init__(self, stop_file: Path, token: str | None) -> None:
+        self._stop_file = stop_file
+        self._token = token
+        self._launchers = ancestors.launchers() if token else []
+        self._next_look = 0.0
+        self._found: str | None = None
+
+    def reason(self) -> str | None:
+        if self._token and not self._found and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_INTERVAL
+            self._found = self._look()
+        return self._found or _signal
+
+    def _look(self) -> str | None:
+        if is_asked_to_stop(self._stop_file, self._token, os.environ.get("SLURM_JOB_ID")):
+            return BY_COMMAND
+        if not all(map(ancestors.is_alive, self._launchers)):
+            return "the launcher has ended"  # horovodrun dies of a signal, and leaves its ranks.
+        return mailbox.read("stop")
