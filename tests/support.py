@@ -11,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -155,3 +156,23 @@ def plain_set(folder, count=6, grid=(16, 16)):
     for number in range(count):
         write_h5(folder / f"shot{number}.h5", plain_fields(number, grid))
     return folder
+
+
+def steps_done(run_dir):
+    return status(run_dir)["step"] if (run_dir / "status.json").exists() else 0
+
+
+def wait_for_training(run_dir, beyond=0):
+    wait_for(lambda: steps_done(run_dir) > beyond and status(run_dir)["state"] == "running")
+
+
+def family(process):
+    """A process that a test started, and all that it has started."""
+    head = psutil.Process(process.pid)
+    return [head, *head.children(recursive=True)]
+
+
+def rank_process(process, rank):
+    names = ("OMPI_COMM_WORLD_RANK", "HOROVOD_RANK", "HPC_TRAIN_RANK")
+    ranks = [p for p in family(process) if str(rank) in map(p.environ().get, names)]
+    return next(p for p in ranks if "python" in p.name())

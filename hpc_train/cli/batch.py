@@ -66,15 +66,18 @@ def stop(run: Path, timeout: float) -> None:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("run", type=_PATH)
+@click.argument("arguments", nargs=-1, metavar="[-- SCRIPT_ARGUMENTS]")
 @option("--status", "launcher_status", type=int, default=0, help="The launcher's exit status.")
 @option("--max_requeues", type=click.IntRange(min=0), default=50, help="Then give up.")
 @option("--chain", is_flag=True, help="Submit a dependent job, without trying to requeue.")
-def requeue(run: Path, launcher_status: int, max_requeues: int, chain: bool) -> int:
+def requeue(
+    run: Path, arguments: tuple[str, ...], launcher_status: int, max_requeues: int, chain: bool
+) -> int:
     """End a batch script: queue it again if its run is unfinished."""
     from hpc_train.scheduler.requeue import conclude
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm may be ending the job around us.
-    return conclude(_paths(run), launcher_status, max_requeues, chain=chain)
+    return conclude(_paths(run), launcher_status, max_requeues, arguments, chain=chain)
 
 
 def _paths(run: Path) -> RunPaths:

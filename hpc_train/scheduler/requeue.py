@@ -1,6 +1,7 @@
 """The last thing that a training job does: decide whether the run goes back into the queue."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from hpc_train import stopping
@@ -18,8 +19,10 @@ from hpc_train.scheduler.script import script_path
 _OUT_OF_TIME = (stopping.JOB_TIME, stopping.WALL_TIME, "SIGUSR1")
 
 
-def conclude(paths: RunPaths, launcher_status: int, most: int, *, chain: bool) -> int:
-    """Returns the exit status for the batch script."""
+def conclude(
+    paths: RunPaths, launcher_status: int, most: int, arguments: Sequence[str], *, chain: bool
+) -> int:
+    """Returns the exit status for the batch script, whose own `arguments` a chained job gets."""
     if not (job := os.environ.get("SLURM_JOB_ID")):
         raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
     record, status = Record.read(paths), read_status(paths.status)
@@ -57,7 +60,7 @@ def conclude(paths: RunPaths, launcher_status: int, most: int, *, chain: bool) -
     if record.requeues >= most:
         note = f"The run is unfinished after {most} requeues. Submit it again to continue."
         return _give_up(paths, record, note, 0)
-    return _queue_again(paths, record, job, chain)
+    return _queue_again(paths, record, job, arguments, chain)
 
 
 def _how_slurm_ends(job: str) -> str | None:
@@ -72,7 +75,9 @@ def _how_slurm_ends(job: str) -> str | None:
     return "cancelled" if facts.get("JobState") in ("COMPLETING", "CANCELLED") else None
 
 
-def _queue_again(paths: RunPaths, record: Record, job: str, chain: bool) -> int:
+def _queue_again(
+    paths: RunPaths, record: Record, job: str, arguments: Sequence[str], chain: bool
+) -> int:
     record.requeues, record.progress = record.requeues + 1, progress(paths)
     record.write(paths)  # First: a requeue ends this very process.
     say(f"The run is unfinished; queueing it again ({record.requeues}).")
@@ -83,7 +88,7 @@ def _queue_again(paths: RunPaths, record: Record, job: str, chain: bool) -> int:
     write_atomic(script, slurm.own_script(job))
     try:
         work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
-        record.jobs["train"] = slurm.sbatch(script, f"afterany:{job}", work_dir)
+        record.jobs["train"] = slurm.sbatch(script, f"afterany:{job}", work_dir, arguments)
     except InputError as error:
         _give_up(paths, record, f"The run is saved, but could not be queued again. {error}", 1)
         raise RunError(record.note) from None

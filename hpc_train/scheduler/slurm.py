@@ -39,12 +39,18 @@ def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def sbatch(script: Path, after: str | None = None, work_dir: Path | None = None) -> str:
+def sbatch(
+    script: Path,
+    after: str | None = None,
+    work_dir: Path | None = None,
+    arguments: Sequence[str] = (),
+) -> str:
     """Submit, and return the job id. `after` is a dependency such as `afterok:12`."""
     # Without the second flag, a job whose dependency failed would pend for ever.
     waits = [f"--dependency={after}", "--kill-on-invalid-dep=yes"] if after else []
     own = re.findall(r"^#SBATCH --([\w-]+)", script.read_text(), re.MULTILINE)
-    done = _call(["sbatch", "--parsable", *waits, str(script)], _environment(own), work_dir)
+    command = ["sbatch", "--parsable", *waits, str(script), *arguments]
+    done = _call(command, _environment(own), work_dir)
     job = re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
     if done.returncode or job is None:
         raise InputError(f"Slurm refused {script}: {' '.join(done.stderr.split())}")

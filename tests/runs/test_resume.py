@@ -1,12 +1,16 @@
+import re
 import shutil
 
 import h5py
 import pytest
+import torch
 import xarray as xr
 from support import assert_same_run, infer, snapshot, status, train
 
 from hpc_train import InputError, get_trainer, load_results
+from hpc_train.data import scan
 from hpc_train.flow.task import FlowTask
+from hpc_train.training.checkpoints import CheckpointFolder
 
 SETTINGS = {"n_epochs": 4, "dropout": 0.2, "checkpoint_every_steps": 3}
 
@@ -122,3 +126,65 @@ def test_chained_segments(tiny, tmp_path):
     assert [file.epochs.values.tolist() for file in files] == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
     expected = files[0].rel_l2_test[-1].item()
     assert infer(folder, load_nth_state_file=2)["rel_l2_test"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("interval", "steps"),
+    [
+        ({"checkpoint_every_epochs": 2}, [4, 8, 16, 20]),
+        ({"checkpoint_every_steps": 7}, [4, 7, 14, 20]),
+        ({"checkpoint_every_seconds": 1e-9}, "nearly all"),
+    ],
+)
+def test_checkpoint_intervals(tiny, monkeypatch, interval, steps):
+    saved, save = [], CheckpointFolder.save
+
+    def note(folder, state, at, keep):
+        saved.append(at.step)
+        return save(folder, state, at, keep=keep)
+
+    monkeypatch.setattr(CheckpointFolder, "save", note)
+    # At this rate the weights stay as they are, so only the first epoch is a best one.
+    train(data_dir=tiny, n_epochs=5, lr=1e-30, **{"checkpoint_every_epochs": 99} | interval)
+    assert len(saved) >= 10 if steps == "nearly all" else saved == steps
+
+
+def test_a_time_budget_resumes_from_the_time_used(tiny, tmp_path):
+    trainer = get_trainer("AMR_Net")(data_dir=tiny, run_dir="run", time_budget=1000, warmup=0)
+    trainer.step(0)
+    trainer.finalize()
+    path = tmp_path / "run/checkpoints" / status(tmp_path / "run")["checkpoint"]
+    state = torch.load(path, weights_only=True)
+    state["position"]["seconds"] = 999.0
+    torch.save(state, path)
+    train(run_dir="run")
+    history = load_results("run")
+    assert status(tmp_path / "run")["reason"] == "reached time_budget"
+    assert history.learning_rate[0, -1] < 0.01 * history.lr
+
+
+def test_a_streamed_set_is_checked_once_and_then_only_where_it_changed(data, monkeypatch):
+    checked, read_shot = [], scan.read_shot
+    monkeypatch.setattr(scan, "read_shot", lambda p, *a: checked.append(p) or read_shot(p, *a))
+    train(data_dir=data, n_epochs=1, loading="stream", workers=0)
+    (data / "val/shot800000.h5").touch()
+    train(n_epochs=2)
+    assert checked[19:] == [data / "val/shot800000.h5"]
+    with h5py.File(data / "train/shot000004.h5", "r+") as shot:
+        shot["u_lv2"][0, 0, 0, 0] += 0.001
+    with pytest.raises(InputError, match="1 changed: train/shot000004"):
+        train(n_epochs=3)
+
+
+def test_staged_data_is_copied_once_and_used(data, whole, tmp_path, monkeypatch, capsys):
+    options = {"data_dir": data, "run_dir": "run", "loading": "stream", "workers": 0} | SETTINGS
+    with pytest.raises(InputError, match=r"\$NODE_DISK is not set"):
+        train(stage_to="$NODE_DISK", **options)
+    monkeypatch.setenv("NODE_DISK", str(tmp_path / "local"))
+    crash(6, stage_to="$NODE_DISK", **options)
+    trainer = get_trainer("AMR_Net")(stage_to="${NODE_DISK}", device="cpu", **options)
+    shutil.rmtree(data)
+    trainer.fit()
+    trainer.finalize()
+    assert re.findall(r"all hosts: (\d+)", capsys.readouterr().out) == ["19", "0"]
+    assert_same_run(tmp_path / "run", whole)
