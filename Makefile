@@ -15,7 +15,7 @@ test: $(READY)
 	@$(ENV) python -m pytest -m "not slow"
 
 test-slow: $(READY)
-	@$(ENV) python -m pytest -m slow
+	@$(ENV) python -m pytest -m slow --timeout 1800
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

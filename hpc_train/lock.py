@@ -54,9 +54,17 @@ class RunLock:
 
     def check(self) -> bool:
         """Whether the lock is still ours. A job that was frozen for long may have lost it."""
-        holder = read_holder(self.path).get("token", self.token)
-        self.is_lost |= holder != self.token or self._released.is_set()
-        return not self.is_lost
+        for _ in range(3):  # A claimant may have set the file aside for a moment.
+            try:
+                if self.token in self.path.read_text():
+                    return not self.is_lost
+            except FileNotFoundError:
+                pass
+            except OSError:  # A file server's hiccup proves nothing.
+                return not self.is_lost
+            time.sleep(0.05)
+        self.is_lost = True
+        return False
 
     def _clear_if_stale(self) -> None:
         first, began = read_holder(self.path), time.monotonic()
@@ -91,7 +99,7 @@ class RunLock:
         while not self._released.wait(BEAT_SECONDS):
             beats += 1
             with self._mutex, suppress(OSError):
-                if not self.check():
+                if self._released.is_set() or not self.check():
                     return
                 # In place and at one length: it needs no free space, and is never seen empty.
                 with self.path.open("r+") as file:

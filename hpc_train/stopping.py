@@ -19,25 +19,25 @@ JOB_TIME = "the Slurm job's time limit"
 _LOOK_INTERVAL = 0.25  # Seconds between two looks at the files.
 
 _signal: str | None = None
+_for_good = False
 _replaced: dict[signal.Signals, Any] = {}
 
 
-class StoppedEarly(Exception):
-    """Raised on all ranks for a stop before the first step, when there is nothing to save."""
+class StoppedEarly(SystemExit):
+    """Ends all ranks with status 0, for a stop before the first step: there is nothing to save."""
 
 
-def catch_signals() -> bool:
-    """True if this call installed the handlers, so that its caller should release them."""
-    if _replaced or threading.current_thread() is not threading.main_thread():
-        return False
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        _replaced[number] = signal.signal(number, _note_signal)
-    return True
+def catch_signals(*, for_good: bool = False) -> None:
+    global _for_good
+    _for_good |= for_good
+    if not _replaced and threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            _replaced[number] = signal.signal(number, _note_signal)
 
 
 def release_signals() -> None:
     global _signal
-    if threading.current_thread() is threading.main_thread():
+    if not _for_good and threading.current_thread() is threading.main_thread():
         _signal = None
         while _replaced:
             number, handler = _replaced.popitem()
@@ -46,12 +46,12 @@ def release_signals() -> None:
 
 def _note_signal(number: int, frame: FrameType | None) -> None:
     global _signal
+    earlier, _signal = _signal, _signal or signal.Signals(number).name
     if number == signal.SIGINT:
-        if _signal is not None:
+        if earlier is not None:
             raise KeyboardInterrupt
         with suppress(OSError):  # Not print, which the handler may have interrupted.
             os.write(2, mailbox.CTRL_C_NOTICE)
-    _signal = _signal or signal.Signals(number).name
 
 
 def ask_to_stop(path: Path, addressees: list[str]) -> None:

@@ -24,14 +24,18 @@ def pulse() -> None:
 @contextmanager
 def watching(seconds: float | None, on_stall: Callable[[RunError], object]) -> Iterator[None]:
     """Call `on_stall`, from another thread, if the block goes `seconds` without a pulse."""
+    if seconds is None:
+        yield
+        return
     done = threading.Event()
-    if seconds is not None:
-        details = (threading.get_ident(), seconds, done, on_stall)
-        threading.Thread(target=_watch, args=details, daemon=True).start()
+    details = (threading.get_ident(), seconds, done, on_stall)
+    watcher = threading.Thread(target=_watch, args=details, daemon=True)
+    watcher.start()
     try:
         yield
     finally:
         done.set()
+        watcher.join()  # A thread that frees tensors while Python exits aborts the process.
 
 
 def _watch(

@@ -15,7 +15,7 @@ export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
 # The ranks know the job's end time and stop before it, so no --signal is needed. The traps keep
 # this shell alive through a pre-emption, and hand the signal to the ranks in a file.
 mkdir -p "$run/slurm"
-export HPC_TRAIN_MAILBOX=$run/slurm/train
+export HPC_TRAIN_MAILBOX=$run/slurm/train-$SLURM_JOB_ID
 rm -f "$HPC_TRAIN_MAILBOX".{stop,refused}
 trap 'echo SIGTERM >"$HPC_TRAIN_MAILBOX.stop"' TERM
 trap 'echo SIGUSR1 >"$HPC_TRAIN_MAILBOX.stop"' USR1

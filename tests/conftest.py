@@ -31,3 +31,14 @@ def data(tiny, tmp_path):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_process_outlives_its_test():
+    from support import STARTED, family, kill_all
+
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            kill_all(family(process))
+            process.wait()

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -28,6 +29,8 @@ ENVIRONMENT = os.environ | {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMP_NUM_THREADS": "1",
 }
+
+STARTED = []
 
 needs_horovod = pytest.mark.skipif(
     not (importlib.util.find_spec("horovod") and shutil.which("mpirun")),
@@ -51,18 +54,16 @@ def launcher(name, ranks):
 def start(*command, env=None, **settings):
     settings = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | settings
     words = [str(word) for word in command]
-    return subprocess.Popen(
+    process = subprocess.Popen(
         words, env=ENVIRONMENT | (env or {}), stdin=subprocess.DEVNULL, **settings
     )
+    STARTED.append(process)
+    return process
 
 
 def finish(process, status=0, timeout=120):
     """The output of a process that must exit with `status`; None stands for any failure."""
-    try:
-        output = process.communicate(timeout=timeout)[0]
-    except subprocess.TimeoutExpired:
-        process.terminate()
-        raise
+    output = process.communicate(timeout=timeout)[0]
     assert process.returncode != 0 if status is None else process.returncode == status, output
     return output
 
@@ -170,6 +171,12 @@ def family(process):
     """A process that a test started, and all that it has started."""
     head = psutil.Process(process.pid)
     return [head, *head.children(recursive=True)]
+
+
+def kill_all(members):
+    for member in reversed(members):
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
 
 
 def rank_process(process, rank):

@@ -10,7 +10,7 @@ from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
-from hpc_train.stopping import StoppedEarly, catch_signals
+from hpc_train.stopping import catch_signals
 
 _INFER_OPTIONS = ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading")
 
@@ -27,14 +27,11 @@ def train(job: Path | None, **flags: Any) -> None:
     options, _ = read_job(job, flags, ignore_ranks=detect_launch().kind != "none")
     launch_if_asked(options.ranks, stoppable=not options.inference_mode)
     if not options.inference_mode:
-        catch_signals()  # From before the slow imports until the process has gone.
+        catch_signals(for_good=True)  # From before the slow imports until the process has gone.
 
     from hpc_train.runs.factory import build_trainer
 
-    try:
-        trainer = build_trainer(options)
-    except StoppedEarly:
-        return
+    trainer = build_trainer(options)
     trainer.initialize()
     if options.inference_mode:
         trainer.infer()

@@ -57,6 +57,16 @@ def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Opt
     return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
 
 
+def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path) -> None:
+    for name in sorted(BUDGETS):
+        before, now = stored.get(name), getattr(options, name)
+        if before is not None and now is not None and now < before:
+            raise InputError(
+                f"{run} holds a run with {name} {before:.10g}, and {now:.10g} is less. A budget may "
+                "only grow, since the learning rate follows it. Keep it, or choose another --run_dir."
+            )
+
+
 def storable(options: Options) -> dict[str, Any]:
     return {name: value for name, value in options.plain().items() if name not in PER_START}
 

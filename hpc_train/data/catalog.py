@@ -8,6 +8,8 @@ from typing import Any
 
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import parse_options
+from hpc_train.console import say
+from hpc_train.data.reader import shares_no_field
 from hpc_train.errors import InputError
 
 MANIFEST = "dataset.yaml"
@@ -32,6 +34,10 @@ def find_shots(folder: Path, validation_ratio: float, test_ratio: float) -> Cata
     shots = shots_in_split_folders(folder)
     if shots is None:
         return Catalog(split_by_ratio(list_shots(folder), validation_ratio, test_ratio), True)
+    if loose := list_shots(folder):
+        say(
+            f"Warning: {len(loose)} files in {folder} are in none of its split folders, and unused."
+        )
     return Catalog({split: paths for split, paths in shots.items() if paths}, False)
 
 
@@ -59,7 +65,12 @@ def list_shots(folder: Path) -> list[Path]:
     for path in shots:
         if seen.setdefault(path.stem, path) != path:
             raise InputError(f"{seen[path.stem]} and {path.name} name the same shot. Keep one.")
-    return shots
+    model = next((path for path in shots if path.name.startswith("shot")), None)
+    others = [path for path in shots if model and not path.name.startswith("shot")]
+    strays = {path for path in others if model and shares_no_field(path, model)}
+    for path in sorted(strays):
+        say(f"Passing over {path}: it has none of the shots' fields.")
+    return [path for path in shots if path not in strays]
 
 
 def split_by_ratio(

@@ -1,10 +1,12 @@
 """Feeding one rank: its shares of the global batches, on its device."""
 
+import atexit
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -17,6 +19,8 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError, RunError
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.watchdog import pulse
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 Batch = dict[str, Tensor]
 Collate = Callable[[list[Any]], Batch]
@@ -69,7 +73,6 @@ class Loader:
             persistent_workers=workers > 0,
             # Some InfiniBand stacks do not survive a plain fork once MPI has started.
             multiprocessing_context="spawn" if workers else None,
-            worker_init_fn=_leave_signals_to_the_rank,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # Or each pass would draw from the global one.
         )
@@ -92,7 +95,7 @@ class Loader:
             for mine, total in self._samplers[split].shares()[start:]
         ]
         self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
-        with clock.phase(f"data_wait_{split}"), _main_module_hidden():
+        with clock.phase(f"data_wait_{split}"), self._starting_workers():
             fetched = iter(self._loader)
         for parts, total in shares:
             with clock.phase(f"data_wait_{split}"):
@@ -110,7 +113,30 @@ class Loader:
 
     def close(self) -> None:
         """End the workers; a later pass starts new ones."""
-        self._loader._iterator = None
+        atexit.unregister(self.close)
+        workers: Any = self._loader._iterator
+        if workers is not None:
+            workers._shutdown_workers()
+            self._loader._iterator = None
+
+    @contextmanager
+    def _starting_workers(self) -> Iterator[None]:
+        if not self._loader.num_workers or self._loader._iterator is not None:
+            yield
+            return
+        resource_tracker.ensure_running()  # Now, because starting it unblocks signals.
+        # Batch systems signal every process of a job, and a rank still needs its data to stop
+        # well. Workers inherit this mask, so it covers their slow start too.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        # Workers would run the user's script again, which rarely has a main guard.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            # At exit, multiprocessing would wait for ever for workers that are deaf to SIGTERM.
+            atexit.register(self.close)
 
 
 class _Batches(Dataset[Batch | str]):
@@ -124,20 +150,3 @@ class _Batches(Dataset[Batch | str]):
             return self._collate([self._splits[split][index] for index in indices])
         except InputError as error:
             return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
-
-
-def _leave_signals_to_the_rank(worker: int) -> None:
-    # Batch systems signal every process of a job, and the rank still needs its data to stop well.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
-
-
-@contextmanager
-def _main_module_hidden() -> Iterator[None]:
-    """Keeps new workers from running the user's script again, which rarely has a main guard."""
-    main = sys.modules["__main__"]
-    sys.modules["__main__"] = ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main

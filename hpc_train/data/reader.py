@@ -72,6 +72,20 @@ def read_shot(path: Path, layout: Layout) -> dict[str, Array]:
     return sample
 
 
+def shares_no_field(path: Path, shot: Path) -> bool:
+    """True for a mesh or statistics file beside the shots. A damaged file may still be a shot."""
+    try:
+        with _opened(path) as one, _opened(shot) as other:
+            return not set(_field_names(one)) & set(_field_names(other))
+    except InputError:
+        return False
+
+
+def _field_names(file: h5py.File) -> list[str]:
+    names = (key for key, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim > 1)
+    return sorted({_LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
+
+
 class _ShotError(Exception):
     """What is wrong with the open shot."""
 
@@ -118,13 +132,7 @@ def _variable(file: h5py.File, name: str) -> h5py.Dataset:
         if variable.dtype.kind not in "fiub" or variable.shape is None:
             raise _ShotError(f"{name} does not hold real numbers")
         return variable
-    fields = sorted(
-        {
-            _LEVEL_SUFFIX.sub("", key)
-            for key, item in file.items()
-            if isinstance(item, h5py.Dataset) and item.ndim > 1 and "_starts_" not in key
-        }
-    )
+    fields = _field_names(file)
     base = _LEVEL_SUFFIX.sub("", name)
     advice = f" Name others with --inputs and --targets.{suggest(base, fields)}"
     raise _ShotError(

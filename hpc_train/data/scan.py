@@ -119,7 +119,7 @@ class _Reader:
             self.inventory[name] = self._known[name]
             return
         sample = read_shot(path, layout)
-        self.inventory[name] = [_checksum(sample), *found]
+        self.inventory[name] = [checksum(sample), *found]
         for key, array in self._data.held.items():
             array[index] = torch.from_numpy(sample[key])
         if self.measure:
@@ -127,7 +127,7 @@ class _Reader:
             self.target_sum += sample[f"targets{layout.levels - 1}"]
 
 
-def _checksum(sample: dict[str, Array]) -> str:
+def checksum(sample: dict[str, Array]) -> str:
     value = 0
     for name in sorted(sample):
         value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)

@@ -23,6 +23,7 @@ class Communicator(ABC):
 
     name: str
     supports_adasum = False
+    via_host = False  # Whether tensors on a GPU travel through host memory.
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank = rank
@@ -65,6 +66,14 @@ class Communicator(ABC):
     def adasum_(self, *tensors: Tensor) -> None:
         """Replace each tensor by its Adasum over the ranks, where `supports_adasum`."""
         raise NotImplementedError(f"{self.name} has no Adasum")
+
+    @contextmanager
+    def _staged(self, tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+        staged = [tensor.cpu() for tensor in tensors] if self.via_host else tensors
+        yield staged
+        for tensor, result in zip(tensors, staged, strict=True):
+            if result is not tensor:
+                tensor.copy_(result)
 
     def barrier(self) -> None:
         self.allgather(None)

@@ -51,6 +51,7 @@ class HorovodCommunicator(Communicator):
             # Horovod's thread wakes each cycle, on the cores that compute. Its default is 1 ms.
             os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
         self._hvd.init()
+        self.via_host = not self._hvd.cuda_built()
         if self._hvd.size() != launch.size:
             seen = self._hvd.size()
             self._hvd.shutdown()
@@ -78,9 +79,7 @@ class HorovodCommunicator(Communicator):
     def _run(
         self, kind: str, tensors: Sequence[Tensor], start: Callable[..., int], **options: Any
     ) -> None:
-        through_host = any(t.is_cuda for t in tensors) and not self._hvd.cuda_built()
-        staged = [tensor.cpu() for tensor in tensors] if through_host else tensors
-        with self._peers():
+        with self._peers(), self._staged(tensors) as staged:
             # A name that recurs lets Horovod skip negotiating that message again.
             handles = [
                 start(tensor, name=f"{kind}.{i}.{tensor.dtype}.{tensor.numel()}", **options)
@@ -91,9 +90,6 @@ class HorovodCommunicator(Communicator):
                 while not self._hvd.poll(handle):
                     os.sched_yield()
                 self._hvd.synchronize(handle)
-        for tensor, result in zip(tensors, staged, strict=True):
-            if result is not tensor:
-                tensor.copy_(result)
 
     @contextlib.contextmanager
     def _peers(self) -> Iterator[None]:

@@ -25,8 +25,3 @@ def read(kind: Kind, box: str | Path | None = None) -> str | None:
         with suppress(OSError):
             return Path(f"{box}.{kind}").read_text().strip() or None
     return None
-
-
-def empty(box: str | Path) -> None:
-    for kind in ("stop", "refused", "status"):
-        Path(f"{box}.{kind}").unlink(missing_ok=True)

@@ -22,6 +22,10 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
         comm.agree(InputError("Only some of the hosts have a GPU. Pass --device cpu or cuda."))
     if device.type == "cpu":
         _keep_freed_memory()
+    else:
+        torch.backends.cudnn.allow_tf32 = False  # On by default, and scores must be float32.
+        gpus = comm.allgather(str(torch.cuda.get_device_properties(device).uuid))
+        comm.via_host |= len(set(gpus)) < comm.size  # NCCL refuses two ranks on one GPU.
     return device
 
 

@@ -93,10 +93,10 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
             for child in children:
                 _kill_tree(child)
             raise KeyboardInterrupt
+        asked = True
+        mailbox.post("stop", signal.Signals(number).name, box)
         if number == signal.SIGINT:
             os.write(2, mailbox.CTRL_C_NOTICE)
-        mailbox.post("stop", signal.Signals(number).name, box)
-        asked = True
 
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
     previous = {number: signal.signal(number, interrupt) for number in numbers}

@@ -42,12 +42,12 @@ class TorchCommunicator(Communicator):
         )
 
     def sum_(self, *tensors: Tensor) -> None:
-        with _peers():
-            _wait([dist.all_reduce(tensor, async_op=True) for tensor in tensors])
+        with _peers(), self._staged(tensors) as staged:
+            _wait([dist.all_reduce(tensor, async_op=True) for tensor in staged])
 
     def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
-        with _peers():
-            _wait([dist.broadcast(tensor, root, async_op=True) for tensor in tensors])
+        with _peers(), self._staged(tensors) as staged:
+            _wait([dist.broadcast(tensor, root, async_op=True) for tensor in staged])
 
     def allgather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 
 from hpc_train import console
-from hpc_train.errors import PeerLostError, describe
+from hpc_train.errors import LockLostError, PeerLostError, describe
 from hpc_train.paths import SPLITS
 from hpc_train.training.hooks import Hook, View
 from hpc_train.training.task import for_split
@@ -66,7 +66,7 @@ class Reporter(Hook):
 
     def on_failure(self, view: View, error: BaseException) -> None:
         self._bar.close()
-        if not isinstance(error, PeerLostError):
+        if not isinstance(error, PeerLostError | LockLostError):
             console.note(f"Failed on rank {self._rank}: {describe(error)}")
 
     @property

@@ -8,7 +8,8 @@ from pathlib import Path
 from hpc_train.config.options import Options, parse_options
 from hpc_train.data.catalog import find_shots, manifest_options
 from hpc_train.data.layout import SDF, Layout
-from hpc_train.data.reader import inspect_shot
+from hpc_train.data.reader import inspect_shot, read_shot
+from hpc_train.data.scan import Inventory, checksum
 from hpc_train.errors import InputError
 from hpc_train.flow.mirror import negated_fields
 from hpc_train.inference.scoring import check_target_names
@@ -84,3 +85,17 @@ def layout_for_inference(trained: Layout, shots: list[Path]) -> Layout:
     if found.patched and found.levels != trained.levels:
         raise InputError(f"{shots[0]} has {found.levels} levels, and the run {trained.levels}.")
     return replace(trained, patched=found.patched)
+
+
+def known_splits(shots: list[Path], inventory: Inventory, trained: Layout) -> dict[str, str]:
+    """The split of each of the run's shots, by stem, if `shots` are from the run's own set.
+
+    Nearly all sets number their shots alike, so a namesake's content has to decide.
+    """
+    names = {name.partition("/")[2]: name for name in inventory}
+    namesake = next((path for path in shots if path.stem in names), None)
+    if namesake is not None:
+        sample = read_shot(namesake, layout_for_inference(trained, [namesake]))
+        if checksum(sample) == inventory[names[namesake.stem]][0]:
+            return {stem: name.partition("/")[0] for stem, name in names.items()}
+    return {}

@@ -26,7 +26,7 @@ from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.results.history import write_rows
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import layout_for_inference
+from hpc_train.runs.dataset import known_splits, layout_for_inference
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.task import for_split
 from hpc_train.watchdog import watching
@@ -62,7 +62,7 @@ class InferenceRun:
 
     def prepare(self) -> None:
         """Load the checkpoint and check the data. Nothing is written."""
-        with watching(shared.stall_seconds(self._options, self._comm), abort):
+        with watching(shared.stall_seconds(self._options, self._comm, starting=True), abort):
             self._prepare()
 
     def run(self) -> dict[str, float]:
@@ -169,9 +169,8 @@ class InferenceRun:
         catalog = find_shots(options.data_dir, options.validation_ratio, options.test_ratio)
         shots = catalog.shots
         if catalog.by_ratio and shots:
-            # A shot that the run knows keeps its split, whatever else is in the folder now.
-            known = {k.partition("/")[2]: k.partition("/")[0] for k in json.loads(saved["shots"])}
             paths = sorted(path for split in shots.values() for path in split)
+            known = known_splits(paths, json.loads(saved["shots"]), Layout(**saved["layout"]))
             shots = {s: [p for p in paths if known.get(p.stem, "test") == s] for s in SPLITS}
         present = [split for split in SPLITS if shots.get(split)]
         wanted = self._request.splits or [s for s in present if s != "train"] or present

@@ -23,6 +23,11 @@ def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, byte
             f"{paths.root} holds a run whose checkpoints are gone (the last was {name}). "
             "Restore them, or choose another --run_dir."
         )
+    if paths.results() and not paths.config.exists():
+        raise InputError(
+            f"{paths.root} holds result files, but no run that this program can continue. "
+            "Choose another --run_dir."
+        )
     if paths.config.is_file() and b"format_version" not in paths.config.read_bytes():
         raise InputError(f"A run would overwrite your {paths.config}. Choose another --run_dir.")
     if run_number:
@@ -41,7 +46,7 @@ def enter_segment(at: Position, run_number: int | None, last_on_disk: int) -> bo
             at.epoch,
         )
         return True
-    if run_number < at.segment:
+    if run_number < at.segment or (at.step and run_number == at.segment < last_on_disk):
         return False
     if run_number < last_on_disk:
         raise InputError(
@@ -61,18 +66,21 @@ def open_folder(paths: RunPaths, options: Options) -> None:
     write_yaml(paths.config, storable(options))
 
 
-def report_done(paths: RunPaths, at: Position, limit: str | None) -> None:
-    """`limit` is the option that leaves nothing to do, or None for a superseded segment."""
+def report_done(paths: RunPaths, at: Position, limit: str | None, ended_by: str | None) -> None:
+    """`limit` is the option that leaves nothing to do now, or None for a superseded segment.
+
+    `ended_by` is the one that ended the run by its own budget, if it has ended.
+    """
     if limit is None:
-        say(f"Nothing to do: the run in {paths.root} has gone on to segment {at.segment}.")
+        say(f"Nothing to do: the run in {paths.root} has gone on to a later run_number.")
         return
     say(
         f"Nothing to do: the run in {paths.root} has reached {limit}, with {at.epoch} epochs and "
         f"{at.step} steps. Raise it to train on, or choose another --run_dir."
     )
     # A kill may have come between the last checkpoint and the status.
-    if read_status(paths.status).get("state") != "finished":
+    if ended_by and read_status(paths.status).get("state") != "finished":
         newest = CheckpointFolder(paths.checkpoints).listing()[-1].path.name
         amend_status(
-            paths.status, "finished", f"reached {limit}", **at.summary(), checkpoint=newest
+            paths.status, "finished", f"reached {ended_by}", **at.summary(), checkpoint=newest
         )

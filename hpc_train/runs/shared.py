@@ -66,9 +66,12 @@ def make_loader(
     )
 
 
-def stall_seconds(options: Options, comm: Communicator) -> float | None:
+def stall_seconds(options: Options, comm: Communicator, *, starting: bool = False) -> float | None:
     """One process outside a job burns no allocation, and may be sitting in a debugger."""
-    return options.stall_timeout if comm.size > 1 or "SLURM_JOB_ID" in os.environ else None
+    if comm.size == 1 and "SLURM_JOB_ID" not in os.environ:
+        return None
+    # Imports and a stale lock take their time, however short the steps are.
+    return max(options.stall_timeout, 120 * starting)
 
 
 def phase_names(task: FlowTask, *per_split: str) -> list[str]:

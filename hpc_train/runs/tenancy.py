@@ -35,13 +35,12 @@ class Tenancy(Hook):
         _is_first = False
         self._paths = paths
         self._comm = comm
-        self._has_signals = False
         self._lock = RunLock(paths.lock) if comm.is_root else None
         self._created = list(takewhile(lambda f: not f.exists(), (paths.root, *paths.root.parents)))
         self._requests = stopping.StopRequests(paths.stop, self._lock.token if self._lock else None)
 
     def enter(self) -> None:
-        self._has_signals = stopping.catch_signals()
+        stopping.catch_signals()
         atexit.register(self.leave)
         with self._comm.checking():
             if self._lock:
@@ -50,13 +49,13 @@ class Tenancy(Hook):
 
     def leave(self) -> None:
         atexit.unregister(self.leave)
-        if self._has_signals:
-            self._has_signals = False
-            stopping.release_signals()
+        stopping.release_signals()
         if self._lock:
-            asked = stopping.is_asked_to_stop(self._paths.stop, self._lock.token)
-            if asked and "SLURM_JOB_ID" not in os.environ:  # A job's script must see it too.
-                self._paths.stop.unlink(missing_ok=True)
+            stop_file, job = self._paths.stop, os.environ.get("SLURM_JOB_ID")
+            # A request that names the job is for its script to see too.
+            asked = stopping.is_asked_to_stop(stop_file, self._lock.token)
+            if asked and not stopping.is_asked_to_stop(stop_file, job):
+                stop_file.unlink(missing_ok=True)
             self._lock.release()
             with suppress(OSError):  # A refused start leaves no empty folders.
                 for folder in self._created:
@@ -67,7 +66,7 @@ class Tenancy(Hook):
         if reason := next(filter(None, self._comm.allgather(self._requests.reason())), None):
             self._comm.on_root(lambda: amend_status(self._paths.status, "stopped", reason))
             say(f"Stopped ({reason}) before training began.")
-            raise stopping.StoppedEarly(reason)
+            raise stopping.StoppedEarly
 
     def deadlines(self, max_wall_time: float | None) -> dict[str, float]:
         """By reason, on the monotonic clock. Rank 0 keeps them for all."""
@@ -78,9 +77,15 @@ class Tenancy(Hook):
             moments[stopping.JOB_TIME] = time.monotonic() + left - _TO_REQUEUE
         return moments
 
+    def check(self) -> None:
+        if self._lock and not self._lock.check():
+            raise LockLostError(
+                f"Another job has taken over {self._paths.root}, or its run.lock was removed."
+            )
+
     def wants_stop(self, at: Position) -> str | None:
         if self._lock and self._lock.is_lost:
-            raise LockLostError(f"Another job has taken over {self._paths.root}.")
+            self.check()
         return self._requests.reason()
 
 

@@ -8,7 +8,7 @@ import torch
 
 from hpc_train import console
 from hpc_train.config.options import Options, parse_options
-from hpc_train.config.resume import for_training, storable
+from hpc_train.config.resume import for_training, refuse_smaller_budget, storable
 from hpc_train.data.layout import Layout
 from hpc_train.data.loader import Loader
 from hpc_train.data.scan import Scan, checksums, fits_in_memory, scan
@@ -53,7 +53,7 @@ def build_parts(
     tenancy, parts = Tenancy(paths, comm), None
     try:
         tenancy.enter()
-        with watching(shared.stall_seconds(options, comm), abort):
+        with watching(shared.stall_seconds(options, comm, starting=True), abort):
             parts = _build(options, paths, tenancy, comm, device)
     finally:
         if parts is None:
@@ -109,8 +109,12 @@ def _build(
     if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
         at.best_score = at.best_epoch = at.best_step = None
     if not is_current or (at.is_scored and schedule.ended_by(at)):
-        comm.on_root(lambda: report_done(paths, at, schedule.ended_by(at) if is_current else None))
+        limit = schedule.ended_by(at) if is_current else None
+        comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
         return None
+    with comm.checking():
+        if saved and run_number is None:
+            refuse_smaller_budget(options, saved["config"], paths.root)
 
     comm.on_root(lambda: open_folder(paths, options))
     console.log_to(paths.log(at.segment))
@@ -146,7 +150,7 @@ def _build(
         keep_every_epochs=options.keep_every_epochs,
         keep_last_epoch=run_number is not None,
         stall_seconds=shared.stall_seconds(options, comm),
-        release=tenancy.leave,
+        tenancy=tenancy,
     )
 
 
@@ -266,7 +270,7 @@ def _announce(
         f"Model: {options.model_name}, {parameters:,} parameters; global batch "
         f"{_global_batch(options)}; peak rate {_scaled_rate(options):.3g}; "
         f"mirror {options.mirror}; "
-        + ", ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
+        + ", ".join(f"{name} {limit:.10g}" for name, limit in limits.items() if limit)
         + "."
     )
     if "validation" not in task.splits:

@@ -49,14 +49,23 @@ def overview(paths: RunPaths) -> dict[str, str]:
 def stop(paths: RunPaths, patience: float) -> None:
     """Ask the run to save and stop, and take its waiting jobs out of the queue."""
     record = _known_run(paths)
-    jobs = _jobs(paths, record)
-    queued = slurm.queue(jobs.values()) if slurm.is_installed() else {}
+    # Only the jobs that requeue themselves: an allocation of the user's own is theirs to keep.
+    jobs = dict(record.jobs)
     token = read_holder(paths.lock).get("token") if is_held(paths.lock) else None
+    if token:
+        ask_to_stop(paths.stop, [token])
+    try:
+        queued = slurm.queue(jobs.values())
+    except (InputError, RunError) as error:
+        if not token:
+            raise
+        say(f"Warning: {error} Jobs that wait in the queue for this run are left there.")
+        queued = {}
     if not queued and not token:
         say(f"Nothing is running or queued for {paths.root}.")
         return
-    ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
     if queued:
+        ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
         record.stopped = True
         record.write(paths)
         slurm.cancel([job for stage, job in jobs.items() if stage != "train" and job in queued])

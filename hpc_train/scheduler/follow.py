@@ -57,7 +57,7 @@ def _show_output(paths: RunPaths, shown: dict[Path, int]) -> None:
 
 def _judge(paths: RunPaths, record: Record) -> None:
     for stage, job in record.jobs.items():
-        box = mailbox_path(paths, stage)
+        box = mailbox_path(paths, stage, job)
         if mailbox.read("refused", box):
             raise InputError(f"Job {job} refused its input; the reason is above.")
         if mailbox.read("status", box) != "0" and not record.stopped:

@@ -9,6 +9,7 @@ from hpc_train.atomic import write_atomic
 from hpc_train.console import say
 from hpc_train.distributed import mailbox
 from hpc_train.errors import InputError, RunError
+from hpc_train.lock import is_held, read_holder
 from hpc_train.paths import RunPaths
 from hpc_train.results.status import amend_status, read_status
 from hpc_train.scheduler import slurm
@@ -27,8 +28,10 @@ def conclude(
         raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
     record, status = Record.read(paths), read_status(paths.status)
     if record.jobs.get("train") != job:  # A script of the user's own, at its first end.
-        if mailbox.read("refused") or not paths.root.is_dir():
-            return 2 if mailbox.read("refused") else 1
+        if mailbox.read("refused"):
+            return 2
+        if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
+            return 1  # This job never got to work on the run.
         record = Record(jobs={"train": job}, progress=[0, 0])
     if mailbox.read("refused"):
         return _give_up(paths, record, "The input was refused.", 2)

@@ -56,8 +56,9 @@ def script_path(paths: RunPaths, stage: str) -> Path:
     return paths.slurm / f"{stage}.sbatch"
 
 
-def mailbox_path(paths: RunPaths, stage: str) -> Path:
-    return paths.slurm / stage
+def mailbox_path(paths: RunPaths, stage: str, job: str) -> Path:
+    """One for each job: a duplicate that is refused must not speak for the live one."""
+    return paths.slurm / f"{stage}-{job}"
 
 
 def flags(plan: Plan, stage: Stage) -> dict[str, str | None]:
@@ -106,13 +107,14 @@ def render(plan: Plan, stage: Stage) -> str:
             most=wanted.max_requeues,
             chain="" if wanted.requeue else " --chain",
         )
+    box = mailbox_path(plan.paths, stage, "")
     blocks = [
         # A login shell is what defines `module`.
         "\n".join(
             ["#!/bin/bash" + " -l" * bool(site.modules), *(f"#SBATCH {d}" for d in directives)]
         ),
         "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask.\n"
-        f"export {mailbox.VARIABLE}={shlex.quote(str(mailbox_path(plan.paths, stage)))}\n"
+        f"export {mailbox.VARIABLE}={shlex.quote(str(box))}$SLURM_JOB_ID\n"
         'rm -f "$HPC_TRAIN_MAILBOX".{stop,refused,status}\n'
         "trap 'echo $? >\"$HPC_TRAIN_MAILBOX.status\"' EXIT",
         "\n".join(environment),

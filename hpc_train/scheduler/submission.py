@@ -11,14 +11,13 @@ from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
 from hpc_train.data.catalog import find_shots
-from hpc_train.distributed import mailbox
 from hpc_train.errors import InputError
 from hpc_train.lock import is_held
 from hpc_train.paths import RunPaths, default_run_dir
 from hpc_train.results.status import read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record, progress
-from hpc_train.scheduler.script import Plan, Stage, mailbox_path, render, script_path
+from hpc_train.scheduler.script import Plan, Stage, render, script_path
 from hpc_train.scheduler.settings import Resources, Site, refuse_control_characters
 
 
@@ -31,6 +30,8 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
         raise InputError(f"slurm: {ranks} tasks need a GPU each. Lower ntasks, or ask for more.")
     default = default_run_dir(options.model_name, options.run_number, ranks)
     paths = RunPaths(options.run_dir or default)
+    if options.state_file_dir and options.run_dir is None and options.run_number is None:
+        paths = RunPaths.containing(options.state_file_dir)
     values = options.given() | {"run_dir": str(paths.root)}
     values.pop("ranks", None)
     python, work_dir = site.python or sys.executable, Path.cwd()
@@ -65,7 +66,6 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
         paths.stop.unlink(missing_ok=True)
         after = None
         for stage in plan.arguments:
-            mailbox.empty(mailbox_path(paths, stage))
             write_atomic(script_path(paths, stage), render(plan, stage))
             record.jobs[stage] = slurm.sbatch(script_path(paths, stage), after)
             record.write(paths)
@@ -95,6 +95,8 @@ def _check(plan: Plan, options: Options) -> None:
     if not queued and is_held(paths.lock):
         raise InputError(f"{paths.root} is in use. End that with `hpc-train stop` first.")
     if options.inference_mode:
+        if not (source := options.state_file_dir or paths.root).is_dir():
+            raise InputError(f"The run folder {source} does not exist.")
         return
     if read_status(paths.status).get("checkpoint") and paths.config.is_file():
         options = for_training(options, read_yaml(paths.config), paths.root)

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -29,6 +29,13 @@ MOST_SKIPPED = 10
 _DIVERGED = "Training has diverged: start another run with a lower lr."
 
 
+class Tenancy(Protocol):
+    """The right to write to the run folder."""
+
+    def check(self) -> None: ...
+    def leave(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Parts:
     """All that training needs, built and restored."""
@@ -50,7 +57,7 @@ class Parts:
     keep_every_epochs: int
     keep_last_epoch: bool
     stall_seconds: float | None
-    release: Callable[[], None]  # Called once nothing more will be written.
+    tenancy: Tenancy
 
 
 class Loop:
@@ -62,7 +69,7 @@ class Loop:
         self._at = parts.position
         self._epochs: list[EpochRecord] = []
         self._checkpoint = parts.resumed_from
-        self._unsaved = False
+        self._unsaved = self._failed = False
         self._samples = 0
         self._first_fraction = parts.schedule.fraction(self._at)
         self._stopped: str | None = None
@@ -81,6 +88,10 @@ class Loop:
             self._notify("on_start")
 
     def has_work(self) -> bool:
+        if self._failed:
+            raise RunError(
+                "This trainer has failed. Build a new one to resume from the checkpoint."
+            )
         return not self._stopped and not self._finished()
 
     def run_epoch(self) -> None:
@@ -98,7 +109,10 @@ class Loop:
             self._close_epoch()
 
     def end(self, seconds: float | None) -> None:
+        if self._failed:
+            return  # What is in memory may be half updated, and the other ranks may be gone.
         with self._watched():
+            self._parts.tenancy.check()
             if self._unsaved:
                 self._save()
             self._parts.loader.close()
@@ -108,7 +122,7 @@ class Loop:
             for hook in self._parts.hooks:
                 hook.on_end(view)
             self._comm.barrier()  # Whoever returns may read every rank's file.
-        self._parts.release()
+        self._parts.tenancy.leave()
 
     def _update(self, share: Share) -> None:
         parts, at = self._parts, self._at
@@ -147,6 +161,7 @@ class Loop:
             parts.meters.totals.zero_()
             parts.clock.reset()
         finished = self._finished()
+        parts.tenancy.check()
         self._notify("on_epoch")
         kept = whole and at.epoch % parts.keep_every_epochs == 0
         due = kept or self._save_asked or at.epoch % parts.save_every_epochs == 0
@@ -190,6 +205,7 @@ class Loop:
     def _save(self, keep: bool = False) -> float:
         parts, began = self._parts, time.perf_counter()
         with parts.clock.phase("checkpoint"):
+            parts.tenancy.check()
             state = {name: part.state_dict() for name, part in parts.state.items()}
             # Waiting for every rank also means that their result files are written by now.
             state["timings"] = {"by_rank": self._comm.gather(parts.clock.totals())}
@@ -284,8 +300,9 @@ class Loop:
             raise
 
     def _record_failure(self, error: BaseException) -> None:
+        self._failed = True
         view = self._view()
         for hook in self._parts.hooks:
             with suppress(Exception):  # The first error is the one to report.
                 hook.on_failure(view, error)
-        self._parts.release()
+        self._parts.tenancy.leave()

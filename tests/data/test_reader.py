@@ -105,6 +105,8 @@ def test_a_flat_folder_is_split_by_ratio(tmp_path, count, sizes):
     folder = plain_set(tmp_path / "set", count)
     for stray in (".DS_Store", "._shot1.h5", "notes.txt"):
         (folder / stray).write_text("x")
+    write_h5(folder / "mesh.h5", {"points": np.zeros((9, 3))})
+    (folder / "shot2.h5").rename(folder / "extra.h5")
     shots = find_shots(folder, 0.1, 0.1).shots
     assert [len(paths) for paths in shots.values()] == sizes
     assert len({path for paths in shots.values() for path in paths}) == count

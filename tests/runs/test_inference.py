@@ -59,7 +59,9 @@ def test_the_baseline_is_the_mean_training_field(tiny, trained):
 def test_new_shots_in_another_layout_are_test_samples(tiny, trained, tmp_path):
     with h5py.File(tiny / "test/shot900000.h5") as shot:
         plain = {name: join_patches(shot[f"{name}_lv2"][()]) for name in ("SDF", "u", "v")}
-    write_h5(tmp_path / "new/mine.h5", plain)
+    write_h5(tmp_path / "new/shot000000.h5", plain)  # A training shot's namesake.
+    shutil.copytree(tiny / "val", tmp_path / "own")
+    assert infer(trained, data_dir="own")["samples_validation"] == 5
     assert infer(trained, data_dir="new")["rel_l2_test"] == infer(trained)["rel_l2_test"]
     with pytest.raises(InputError, match=r"grid of \(16, 16\), and the run was trained on"):
         infer(trained, data_dir=plain_set(tmp_path / "coarse"))

@@ -5,10 +5,8 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 import xarray as xr
 from support import (
@@ -17,6 +15,7 @@ from support import (
     cli,
     family,
     flags,
+    kill_all,
     launcher,
     needs_horovod,
     run,
@@ -54,9 +53,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
         while kill % 2 == 0 and not half_written() - leftovers and process.poll() is None:
             pass
         assert process.poll() is None
-        for member in sorted(members, key=lambda p: p.pid, reverse=True):
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+        kill_all(sorted(members, key=lambda p: p.pid))  # The ranks first.
         process.communicate()
         torn += bool(half_written() - leftovers)
         for path in folder.glob("flow_cnn_result_*"):

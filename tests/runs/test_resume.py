@@ -48,6 +48,10 @@ def test_finalizing_early_stops_resumably(tiny, whole, tmp_path):
     trainer.step(0)
     trainer.finalize()
     assert status(tmp_path / "run")["state"] == "stopped"
+    train(run_dir="run", n_epochs=1)
+    assert status(tmp_path / "run")["state"] == "stopped"
+    with pytest.raises(InputError, match="n_epochs 4, and 3 is less"):
+        train(run_dir="run", n_epochs=3)
     train(run_dir="run")  # The run knows its own options.
     assert_same_run(tmp_path / "run", whole)
 
@@ -108,16 +112,21 @@ def test_a_run_without_a_whole_checkpoint_never_starts_afresh(copied, tiny):
         train(data_dir=tiny, run_dir=copied)
 
 
-def test_a_users_own_config_file_is_not_overwritten(tiny, tmp_path):
+def test_a_users_own_files_are_not_overwritten(tiny, tmp_path):
     (tmp_path / "config.yaml").write_text("lr: 0.1\n")
     with pytest.raises(InputError, match="would overwrite your"):
         train(data_dir=tiny, run_dir=tmp_path)
+    (tmp_path / "config.yaml").rename(tmp_path / "flow_cnn_result_rank0_rst000.h5")
+    with pytest.raises(InputError, match="no run that this program can continue"):
+        train(data_dir=tiny, run_dir=tmp_path, run_number=0)
 
 
 def test_chained_segments(tiny, tmp_path):
     folder, chained = tmp_path / "torch_model_MPI1/AMR_Net", {"data_dir": tiny, "n_epochs": 3}
     with pytest.raises(InputError, match="Start with --run_number 0"):
         train(run_number=1, **chained)
+    train(run_number=0, **chained)
+    crash(1, run_number=1, **chained)
     train(run_number=0, **chained)
     crash(6, run_number=1, **chained)
     for number in (1, 1, 0, 2):

@@ -18,6 +18,7 @@ from support import (
     needs_horovod,
     rank_process,
     run,
+    snapshot,
     start,
     status,
     steps_done,
@@ -82,10 +83,9 @@ def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path):
 
 
 def test_a_signal_to_the_whole_job_spares_the_loader_workers(tiny, tmp_path):
-    process = start_training("one", tiny, tmp_path / "run", loading="stream")
-    members = family(process)
-    assert len(members) > 2
-    for member in members:
+    process = start(*PROGRAM, "train", *flags(data_dir=tiny, run_dir="run", loading="stream"))
+    wait_for(lambda: len(family(process)) >= 4)  # The workers are still importing torch.
+    for member in family(process):
         member.terminate()
     assert "Traceback" not in finish(process)
     assert status(tmp_path / "run")["reason"] == "SIGTERM"
@@ -187,11 +187,12 @@ def test_another_hosts_lock_counts_only_while_it_beats(tmp_path, monkeypatch):
     assert not path.exists()
 
 
-def test_a_trainer_that_has_lost_its_folder_writes_no_more(tiny, tmp_path):
+@pytest.mark.parametrize("call", ["fit", "finalize"])
+def test_a_trainer_that_has_lost_its_folder_writes_no_more(tiny, tmp_path, call):
     first = get_trainer("AMR_Net")(data_dir=tiny, run_dir="run", n_epochs=10**6)
     first.step(0)
-    train(run_dir="run", n_epochs=2)  # As when a notebook's cell is run again.
-    before = status(tmp_path / "run")
+    train(run_dir="run", max_steps=9)  # As when a notebook's cell is run again.
+    before = snapshot(tmp_path / "run")
     with pytest.raises(RunError, match="has taken over"):
-        first.fit()
-    assert status(tmp_path / "run") == before
+        getattr(first, call)()
+    assert snapshot(tmp_path / "run") == before

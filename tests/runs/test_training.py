@@ -61,6 +61,14 @@ def test_streaming_works_from_a_script_without_a_main_guard(data, tmp_path):
     assert_same_run(tmp_path / "runs/a", tmp_path / "held")
 
 
+def test_a_streaming_script_that_raises_still_exits(data):
+    script = "from hpc_train import get_trainer\n"
+    script += (
+        "trainer = get_trainer('AMR_Net')(loading='stream', workers=1); trainer.step(0); 1 / 0"
+    )
+    assert "ZeroDivisionError" in run(sys.executable, "-c", script, status=1, timeout=60)
+
+
 def test_the_run_folder_is_current_after_every_epoch(tiny, tmp_path):
     folder = tmp_path / "run"
     trainer = get_trainer("amr_net")(data_dir=tiny, run_dir=folder, n_epochs=7, keep_every_epochs=2)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -131,6 +132,29 @@ def test_stop_takes_a_waiting_job_out_of_the_queue(tiny):
     assert "not started" in cli("status", "run")
     cli("stop", "run")
     assert "stopped before its start" in finish(waiting) and not queue()
+
+
+def test_a_stop_inside_an_allocation_does_not_outlast_its_run(tiny):
+    command = shlex.join(map(str, [*PROGRAM, "train", *flags(data_dir=tiny, run_dir="run")]))
+    shell = start(
+        "salloc",
+        "sh",
+        "-c",
+        f"{command} --n_epochs 999999; {command} --max_steps 1000000 --max_wall_time 1",
+    )
+    wait_for_training(Path("run"))
+    cli("stop", "run")
+    assert re.search(r"Stopped \(hpc-train stop.*Stopped \(max_wall", finish(shell), re.DOTALL)
+
+
+@pytest.mark.slow
+def test_a_refused_duplicate_leaves_the_live_job_alone(tiny):
+    script = ["--parsable", "-n", 1, ROOT / "slurm/train.sbatch", "run", *flags(data_dir=tiny)]
+    live = run("sbatch", *script, *flags(**ENDLESS)).strip()
+    wait_for_training(Path("run"))
+    run("sbatch", "--wait", *script, status=2)
+    run("scancel", "--batch", "--signal=USR1", live)
+    wait_for(lambda: status(Path("run"))["segment"] == 1)
 
 
 def test_wait_returns_refusals_and_failures(tiny, data):

@@ -76,3 +76,8 @@ def test_the_margin_follows_the_measured_times(monkeypatch, step, closing, stops
     schedule = Schedule(peak_rate=1, warmup=0, decay="linear", evaluation_batches=20, **limits)
     at = Position(step_seconds=step, closing_seconds=closing)
     assert (Deadline(100, "time", schedule).wants_stop(at) == "time") == stops
+
+
+def test_an_inference_job_belongs_to_the_run_that_it_loads(tmp_path):
+    script = dry_run(tmp_path, {"inference_mode": True, "state_file_dir": "old/checkpoints"})
+    assert f"train {tmp_path}/old/slurm/job.yaml" in script and "requeue " not in script
