@@ -40,12 +40,21 @@ def remove_leftovers(folder: Path) -> None:
 
 def make_folder(path: Path) -> None:
     """Create a folder for output, or refuse it while nothing is at stake."""
+    refuse_backslash(path)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create the folder {path}: {error.strerror}.") from error
     if not os.access(path, os.W_OK):
         raise InputError(f"Cannot write to {path}. Choose another folder.")
+
+
+def refuse_backslash(folder: Path) -> None:
+    if "\\" in str(folder.absolute()):
+        raise InputError(
+            f"{folder} has a backslash in its path, which NetCDF reads as a slash. Choose another "
+            "folder."
+        )
 
 
 def check_format(version: object, path: Path) -> None:

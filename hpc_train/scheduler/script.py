@@ -77,7 +77,7 @@ def flags(plan: Plan, stage: Stage) -> dict[str, str | None]:
         "partition": wanted.partition,
         "account": wanted.account,
         "mem": wanted.mem,
-        "output": _log_pattern(plan.paths, stage),
+        "output": f"{str(plan.paths.slurm).replace('%', '%%')}/{stage}-%j.out",
         "open-mode": "append",
     }
     chosen: dict[str, str | None] = {k: str(v) for k, v in values.items() if v is not None}
@@ -148,10 +148,3 @@ def _for_sbatch(value: str) -> str:
 def _extra_flag(flag: str) -> str:
     name, *rest = re.split("([= ])", flag, maxsplit=1)
     return f"{name}{rest[0]}{_for_sbatch(rest[1].strip())}" if rest else name
-
-
-def _log_pattern(paths: RunPaths, stage: str) -> str:
-    folder = str(paths.slurm)
-    if "\\" in folder:  # A backslash in the path turns all of Slurm's % patterns off.
-        return folder.replace("\\", "\\\\") + f"/{stage}-log.out"
-    return f"{folder.replace('%', '%%')}/{stage}-%j.out"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hpc_train.atomic import make_folder, write_atomic
+from hpc_train.atomic import make_folder, refuse_backslash, write_atomic
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
@@ -32,6 +32,7 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     paths = RunPaths(options.run_dir or default)
     if options.state_file_dir and options.run_dir is None and options.run_number is None:
         paths = RunPaths.containing(options.state_file_dir)
+    refuse_backslash(paths.root)
     values = options.given() | {"run_dir": str(paths.root)}
     values.pop("ranks", None)
     python, work_dir = site.python or sys.executable, Path.cwd()

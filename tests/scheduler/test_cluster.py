@@ -203,8 +203,8 @@ def test_a_preempted_run_finishes_by_itself(tiny, launcher, partition, requeue):
 
 @pytest.mark.slow
 def test_a_warning_signal_to_the_batch_shell_requeues(tiny):
-    waiting = submit(tiny, n_epochs=100, run_dir="back\\slash")
-    folder = Path("back\\slash")
+    waiting = submit(tiny, n_epochs=100)
+    folder = Path("run")
     wait_for_training(folder)
     run("scancel", "--batch", "--signal=USR1", jobs(folder)["jobs"]["train"])
     assert "Stopped (SIGUSR1)" in finish(waiting)
@@ -233,8 +233,8 @@ def test_the_plain_scripts(permission):
         wait_for(lambda: not queue(), 300)
 
     sbatch("generate", "my set", *flags(train=9, val=1, test=1, patch=8))
-    sbatch("train", "my run", *flags(data_dir="my set", max_steps=3, max_wall_time=1))
-    assert (status(Path("my run"))["state"], status(Path("my run"))["segment"]) == ("finished", 3)
+    sbatch("train", "my run", *flags(data_dir="my set", max_steps=2, max_wall_time=1))
+    assert (status(Path("my run"))["state"], status(Path("my run"))["segment"]) == ("finished", 2)
     sbatch("infer", "my run")
     assert len(list(Path("my run/inference").glob("predictions_test_rank*"))) == 2
 

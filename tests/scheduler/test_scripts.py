@@ -47,6 +47,7 @@ def test_the_scripts_are_valid_shell(tmp_path, launcher):
         ({"slurm": {"extra_flags": ["--comment=\x1b[2J"]}}, "extra_flags contains a"),
         ({"slurm": {"extra_flags": ["qos=long"]}}, "give a flag"),
         ({"run_dir": "a\rb"}, "run_dir contains a carriage return"),
+        ({"run_dir": "a\\b"}, "has a backslash"),
         ({"slurm": "yes please"}, "must hold lines"),
     ],
 )
