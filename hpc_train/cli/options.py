@@ -71,6 +71,8 @@ def _choices(annotation: Any) -> list[str]:
 def read_job(job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool) -> tuple[Options, Any]:
     """The job file's options under the command line's, and the file's `slurm` section."""
     from_file = read_yaml(job.expanduser()) if job else {}
+    if job and not from_file:
+        raise InputError(f"{job} holds no options.")
     section = from_file.pop("slurm", None)
     if ignore_ranks:
         from_file.pop("ranks", None)

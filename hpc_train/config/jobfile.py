@@ -1,5 +1,6 @@
 """Reading and writing YAML files of options."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -38,7 +39,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is no job file.")
-        content = yaml.load(_decode(raw), _TextLoader)
+        content = yaml.load(_plain_spaces(_decode(raw)), _TextLoader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -56,6 +57,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
     content = {"format_version": FORMAT_VERSION, **values}
     write_atomic(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def _plain_spaces(text: str) -> str:
+    """YAML refuses the tabs that editors indent with, and the no-break spaces of pasted text."""
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
+    return re.sub(r"(?m)^( *[\w-]+:)[\t\xa0]+", r"\1 ", text)
 
 
 def _decode(raw: bytes) -> str:

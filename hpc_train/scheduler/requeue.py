@@ -71,7 +71,9 @@ def _how_slurm_ends(job: str) -> str | None:
     facts = slurm.job_facts(job)
     if int(facts.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         return "requeued"
-    if facts.get("PreemptTime", "None") != "None" or facts.get("JobState") == "PREEMPTED":
+    since = facts.get("PreemptTime", "")  # It may be left from the job's previous life.
+    preempted = since[:1].isdigit() and since >= facts.get("StartTime", "")
+    if preempted or facts.get("JobState") == "PREEMPTED":
         return "pre-empted"
     if facts.get("Reason") == "TimeLimit" or facts.get("JobState") == "TIMEOUT":
         return "out of time"

@@ -13,6 +13,8 @@ from hpc_train.errors import InputError, RunError
 
 _PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
 _UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
+# A user's settings that would hide or spare jobs, or change how times are written.
+_PREFERENCES = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")
 # sbatch lets these variables override a script's own lines.
 _OVERRIDES = {
     "job-name": ("JOB_NAME",),
@@ -128,8 +130,7 @@ def _ask(command: list[str]) -> subprocess.CompletedProcess[str]:
 def _call(
     command: list[str], environment: Mapping[str, str] | None = None, work_dir: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    # A user's SQUEUE_* and SCANCEL_* settings would hide or spare jobs.
-    neutral = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    neutral = {k: v for k, v in os.environ.items() if not k.startswith(_PREFERENCES)}
     try:
         return subprocess.run(
             command,

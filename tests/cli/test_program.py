@@ -19,6 +19,7 @@ def test_help_and_refusals_do_not_wait_for_torch():
     [
         (["train", "--model_name", "ResNet"], "unknown model; the models are AMR_Net"),
         (["train", "missing.yaml"], "Cannot read missing.yaml"),
+        (["train", os.devnull], "holds no options"),
         (["train", "--device", "cuda"], "device cuda: "),
         (["infer", "run", "--splits", "tset"], "'tset' is none of"),
         (["generate", "set", "--reynolds", "5000"], "reynolds 5000"),

@@ -1,8 +1,9 @@
 import dataclasses
+import shutil
 import sys
 
 import pytest
-from support import BIN, cli, flags, launcher, needs_horovod, run
+from support import BIN, ROOT, cli, flags, launcher, needs_horovod, run
 
 from hpc_train import InputError, RunError
 from hpc_train.install import source, toolchain, wheel
@@ -67,3 +68,16 @@ def test_the_archive_builds_offline(tmp_path):
     assert "An allreduce works: Horovod (MPI), 2 ranks" in output
     assert len(list(tmp_path.glob("hpc_train/*.whl"))) == 1
     assert "installed already" in run(sys.executable, "-m", "hpc_train", "install-horovod")
+
+
+def test_the_environment_script_loads_an_mpi_module(tmp_path):
+    (tmp_path / "mpi").mkdir()
+    for tool in ("mpirun", "mpicxx"):
+        (tmp_path / "mpi" / tool).touch(0o755)
+    (tmp_path / "dirname").symlink_to(shutil.which("dirname"))
+    script = f"""
+        PATH={tmp_path}
+        module() {{ [[ $2 == OpenMPI ]] && PATH=$PATH:{tmp_path}/mpi; }}
+        source {ROOT}/slurm/environment.sh && command -v mpirun
+    """
+    assert run("bash", "-c", script).strip() == f"{tmp_path}/mpi/mpirun"

@@ -109,6 +109,9 @@ def test_an_unfinished_run_queues_itself_a_bounded_number_of_times(tiny, requeue
     assert "unfinished after 1 requeues" in output and "rel_l2 " not in output.split("requeues")[-1]
     ids = [xr.load_dataset(p).slurm_job_id for p in Path("run").glob("flow_cnn_result_rank1*")]
     assert len(ids) == 2 and len(set(ids)) == (1 if requeue else 2)
+    if len(os.sched_getaffinity(0)) == 2:  # Then the job has just these cores, as under cgroups.
+        bound = [xr.load_dataset(p).cores for p in Path("run").glob("flow_cnn_*rst000.h5")]
+        assert sorted(map(int, bound)) == sorted(os.sched_getaffinity(0))
     assert steps_done(Path("run")) == 2 and not queue() and not Path("run/inference").exists()
 
 
@@ -199,6 +202,20 @@ def test_a_preempted_run_finishes_by_itself(tiny, launcher, partition, requeue):
     assert "resuming from" in finish(waiting, timeout=300)
     assert status(Path("run"))["state"] == "finished" and Path("run/inference").exists()
     assert_equals_an_uninterrupted_run(Path("run"))
+
+
+@pytest.mark.slow
+def test_a_job_that_overruns_its_limit_is_requeued_and_can_still_be_cancelled(tiny):
+    folder = Path("run")
+    waiting = submit(tiny, {"time": 30}, **ENDLESS)
+    wait_for_training(folder)
+    job = jobs(folder)["jobs"]["train"]
+    run("scontrol", "update", f"jobid={job}", "timelimit=1")  # The ranks do not learn of this.
+    wait_for(lambda: status(folder)["segment"] == 1, 180)
+    run("sbatch", "--wait", "-p", "urgent", "-n", 2, "--wrap", "true")
+    wait_for(lambda: status(folder)["segment"] == 2)
+    run("scancel", job)
+    assert "The job was cancelled" in finish(waiting) and not queue()
 
 
 @pytest.mark.slow
