@@ -62,8 +62,9 @@ def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path
         before, now = stored.get(name), getattr(options, name)
         if before is not None and now is not None and now < before:
             raise InputError(
-                f"{run} holds a run with {name} {before:.10g}, and {now:.10g} is less. A budget may "
-                "only grow, since the learning rate follows it. Keep it, or choose another --run_dir."
+                f"{run} holds a run with {name} {before:.10g}, and {now:.10g} is less. "
+                "A budget may only grow, since the learning rate follows it. Keep it, or choose "
+                "another --run_dir."
             )
 
 

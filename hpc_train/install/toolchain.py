@@ -120,11 +120,11 @@ def _cuda() -> Cuda:
     named = os.environ.get("HOROVOD_CUDA_HOME") or os.environ.get("CUDA_HOME")
     # Resolve links: torch takes /usr/local for the toolkit when nvcc is linked into its bin.
     homes = [Path(named)] if named else [Path(nvcc).resolve().parents[1]] if nvcc else []
-    home = next((h for h in [*homes, Path("/usr/local/cuda")] if (h / "bin/nvcc").exists()), None)
+    home = next((h for h in [*homes, Path("/usr/local/cuda")] if _is_toolkit(h)), None)
     if home is None:
         raise InputError(
-            f"torch is built for CUDA {torch.version.cuda}, but there is no nvcc to build NCCL "
-            f"support with. Load that CUDA module or set CUDA_HOME, {skip}"
+            f"torch is built for CUDA {torch.version.cuda}, but there is no toolkit to build "
+            f"NCCL support with. Load that CUDA module or set CUDA_HOME, {skip}"
         )
     roots = [Path(os.environ[n]) for n in ("HOROVOD_NCCL_HOME", "NCCL_HOME") if n in os.environ]
     for root in [*roots, Path(torch.__file__).parents[1] / "nvidia/nccl", home, Path("/usr")]:
@@ -132,6 +132,11 @@ def _cuda() -> Cuda:
         if libraries and (root / "include/nccl.h").exists():
             return Cuda(home, root / "include", libraries[0], _architectures())
     raise InputError(f"NCCL was not found. Set NCCL_HOME to its folder, {skip}")
+
+
+def _is_toolkit(home: Path) -> bool:
+    # The nvcc on PATH may be a wrapper script, far from any headers.
+    return (home / "bin/nvcc").exists() and (home / "include/cuda_runtime.h").exists()
 
 
 def _architectures() -> str:

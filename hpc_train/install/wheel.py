@@ -57,8 +57,9 @@ def build(archive: Path, toolchain: Toolchain, on_percent: Callable[[int], None]
                 if percent := re.match(r"\[ *(\d+)%\]", line):
                     on_percent(int(percent[1]))
         if compiler.returncode:
-            errors = re.findall(r"^.*\b[Ee]rror\b[: ].*$", log.read_text(), re.MULTILINE)
-            first = "".join(f"\n  {line[:200]}" for line in errors[:5])
+            # CMake gives its reason on the line after the error.
+            errors = re.findall(r"(?m)^CMake Error.*\n.*|^.*\berror: .*", log.read_text())
+            first = "".join(f"\n  {line[:300]}" for line in errors[:5])
             raise RunError(f"Horovod's build failed; the whole log is {log}.{first}")
         built = next(root.glob("dist/*.whl"))
         with atomic_path(cache_folder() / built.name) as temporary:
