@@ -52,7 +52,7 @@ def conclude(
         record.write(paths)
         return 0
     if ending == "cancelled":
-        return _give_up(paths, record, "The job was cancelled.", 0)
+        return _give_up(paths, record, "The job was cancelled.", int(state != "stopped"))
     if ending is None and (launcher_status or state != "stopped"):
         cause = read_status(paths.status).get("reason") if state in ("running", "failed") else None
         return _give_up(paths, record, f"The run failed: {cause or 'it did not start'}", 1)
