@@ -18,6 +18,7 @@ from support import (
     kill_all,
     launcher,
     needs_horovod,
+    rank_process,
     run,
     scores,
     start,
@@ -34,12 +35,21 @@ pytestmark = needs_horovod
 
 @pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
-    options = flags(data_dir=tiny, n_epochs=6 * kills, batch_size=2, dropout=0.1, device="cpu")
+    options = flags(data_dir=tiny, n_epochs=8 * kills, batch_size=2, dropout=0.1, device="cpu")
     command = ["train", *options, "--checkpoint_every_steps", 3, "--ranks", 2, "--run_dir"]
     folder, dice, torn = tmp_path / "killed", random.Random(kills), 0
 
     def half_written():
         return set(folder.glob("checkpoints/.*.tmp"))
+
+    def freeze_inside_a_save(writer, leftovers):
+        while writer.is_running():
+            if half_written() - leftovers:
+                writer.suspend()
+                time.sleep(0.05)
+                if half_written() - leftovers:
+                    return
+                writer.resume()
 
     for kill in range(kills):
         before, leftovers = steps_done(folder), half_written()
@@ -50,20 +60,20 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
             wait_for(lambda before=before: steps_done(folder) > before)
             time.sleep(dice.uniform(0, 0.2))
         members = family(process)
-        while kill % 2 == 0 and not half_written() - leftovers and process.poll() is None:
-            pass
+        if kill % 2 == 0:
+            freeze_inside_a_save(rank_process(process, 0), leftovers)
         assert process.poll() is None
         kill_all(sorted(members, key=lambda p: p.pid))  # The ranks first.
         process.communicate()
         torn += bool(half_written() - leftovers)
         for path in folder.glob("flow_cnn_result_*"):
             assert xr.load_dataset(path).format_version == 1
-    assert torn
+    assert torn >= kills // 2
     assert "interrupted" in cli("status", folder)
     cli(*command, folder)
     cli(*command, "whole")
     assert_same_run(folder, tmp_path / "whole")
-    assert load_results(folder).epochs.values.tolist() == list(range(6 * kills))
+    assert load_results(folder).epochs.values.tolist() == list(range(8 * kills))
 
 
 SIGNALLED = """

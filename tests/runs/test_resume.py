@@ -164,7 +164,7 @@ def test_a_time_budget_resumes_from_the_time_used(tiny, tmp_path):
     trainer.finalize()
     path = tmp_path / "run/checkpoints" / status(tmp_path / "run")["checkpoint"]
     state = torch.load(path, weights_only=True)
-    state["position"]["seconds"] = 999.0
+    state["position"]["seconds"] = 997.0
     torch.save(state, path)
     train(run_dir="run")
     history = load_results("run")
