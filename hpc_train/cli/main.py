@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import batch, data, demo, setup, training
+from hpc_train.cli import batch, demo, generate, importing, setup, training
 from hpc_train.distributed.ancestors import die_with_parent
 from hpc_train.errors import InputError, RunError, suggest
 from hpc_train.version import __version__
@@ -19,8 +19,8 @@ def program() -> None:
 
 for _command in (
     demo.demo,
-    data.generate,
-    data.import_,
+    generate.generate,
+    importing.import_,
     training.train,
     training.infer,
     batch.submit,

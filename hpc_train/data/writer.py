@@ -19,12 +19,15 @@ def write_patched(
     domain: tuple[float, float],
     number: int,
     attributes: Mapping[str, Attribute],
+    parameters: Mapping[str, float] | None = None,
 ) -> None:
     """Store the finest level as given, and each coarser one as its block means."""
     axes = axis_names(sdf.ndim)
     values = list(fields.values())
     with new_netcdf(path, attributes) as file:
         add_variable(file, "m", (), np.array(number))
+        for name, value in (parameters or {}).items():
+            add_variable(file, name, (), np.array(value, np.float32))
         for level in reversed(range(levels)):
             patch_axes = tuple(f"patch_{axis}_lv{level}" for axis in axes)
             dimensions = (*patch_axes, *(f"{axis}_lv{level}" for axis in axes))
@@ -46,9 +49,9 @@ def write_plain(
     coordinates: Mapping[str, Array],
     attributes: Mapping[str, Attribute],
 ) -> None:
-    """`coordinates` are in axis order."""
+    """`coordinates` are in axis order. A field without axes is a parameter of the shot."""
     with new_netcdf(path, attributes) as file:
         for axis, positions in coordinates.items():
             add_variable(file, axis, (axis,), positions)
         for name, field in fields.items():
-            add_variable(file, name, tuple(coordinates), field.astype(np.float32))
+            add_variable(file, name, tuple(coordinates)[: field.ndim], field.astype(np.float32))

@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
+from hpc_train.data.distance import signed_distance
 from hpc_train.data.grids import Array
 from hpc_train.data.writer import write_plain
 from hpc_train.errors import InputError
@@ -42,12 +42,6 @@ def convert(source: Path, shot: Path) -> None:
     steps = spacing * np.arange(len(mask))
     coordinates = {"y": _Y_START + steps, "x": _X_START + steps}
     write_plain(shot, fields, coordinates, {"source": source.name})
-
-
-def signed_distance(solid: Array) -> Array:
-    """In cells, negative in solids, with the wall midway between a solid and a fluid cell."""
-    outside, inside = distance_transform_edt(~solid), distance_transform_edt(solid)
-    return np.asarray(np.where(solid, 0.5 - inside, outside - 0.5))
 
 
 def _load(source: Path) -> Array:

@@ -1,4 +1,4 @@
-"""The commands that make a data set."""
+"""The command that simulates a data set."""
 
 from pathlib import Path
 
@@ -43,19 +43,3 @@ def generate(
     flows.generate(
         data.expanduser(), counts, flows.Recipe(patch, levels, reynolds, seed), connect()
     )
-
-
-@click.command("import")
-@click.argument("source", type=click.Path(path_type=Path))
-@click.argument("data", type=click.Path(path_type=Path))
-@option("--format", "format_name", required=True, help="The layout: deep-flow-prediction.")
-def import_(source: Path, data: Path, format_name: str) -> None:
-    """Convert the files in SOURCE into a new data set."""
-    from hpc_train.console import say
-    from hpc_train.data.importers import import_data
-    from hpc_train.distributed.world import connect
-
-    count = connect().on_root(
-        lambda: import_data(source.expanduser(), data.expanduser(), format_name)
-    )
-    say(f"Imported {count} shots into {data}.")
