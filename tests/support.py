@@ -17,6 +17,10 @@ import pytest
 import torch
 
 from hpc_train import get_trainer, load_results
+from hpc_train.cli.main import program
+from hpc_train.config.options import parse_options
+from hpc_train.data.reader import read_shot
+from hpc_train.data.survey import survey
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -157,6 +161,23 @@ def plain_set(folder, count=6, grid=(16, 16)):
     for number in range(count):
         write_h5(folder / f"shot{number}.h5", plain_fields(number, grid))
     return folder
+
+
+def surveyed(folder, **options):
+    return survey(parse_options({"data_dir": folder, **options}))
+
+
+def read_all(folder, **options):
+    """The samples that training would see, in the files' order."""
+    found = surveyed(folder, **options)
+    shots = sorted(found.all_shots, key=lambda shot: (shot.path.name, shot.position))
+    return [read_shot(shot, found.layout) for shot in shots]
+
+
+def command(*arguments):
+    """In this process. A refusal is raised."""
+    words = [str(word) for word in arguments]
+    return program.main(words, "hpc-train", standalone_mode=False, obj=words)
 
 
 def steps_done(run_dir):

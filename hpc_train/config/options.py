@@ -17,6 +17,7 @@ from hpc_train.config.values import (
     Names,
     NonNegative,
     Positive,
+    Renaming,
     Seconds,
     Whole,
 )
@@ -47,7 +48,11 @@ class Options(BaseModel):
     data_dir: Folder = _option("data", "Folder of shots, or of train, val and test folders.")
     inputs: Names | None = _option(None, "Input fields, comma-separated: the set's own, or SDF.")
     targets: Names | None = _option(None, "Target fields: the set's own, or u,v.")
-    dim: Annotated[Literal[2, 3], Whole] | None = _option(None, "Checked against the data.")
+    rename: Renaming | None = _option(None, "Stored names to field names, as in Ux=u,Uy=v.")
+    fluid_side: Annotated[Literal["auto", "positive", "negative"], AnyCase] | None = _option(
+        None, "The SDF's sign in the fluid; for a mask, positive means non-zero. Detected if unset."
+    )
+    dim: Annotated[Literal[2, 3], Whole] | None = _option(None, "By default, as the data show.")
     validation_ratio: Fraction = _option(0.1, "Share for validation, in a set without splits.")
     test_ratio: Fraction = _option(0.1, "Share for testing, in a set without splits.")
     preprocess_type: Annotated[Preprocess, MayBeOff] = _option("normalization", "Field scaling.")

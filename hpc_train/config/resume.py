@@ -24,6 +24,8 @@ PER_START = frozenset(
 _FREE = frozenset(
     {
         "data_dir",
+        "rename",
+        "fluid_side",
         "run_dir",
         "ranks",
         "loading",
@@ -53,6 +55,8 @@ def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Opti
 def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
     given = options.given()
     _refuse_changes(given, stored, given.keys() & _MODEL, run)
+    if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
+        stored = {**stored, "fluid_side": None}  # It describes the run's own files.
     allowed = _FREE | PER_START | {"batch_size"}
     return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
 

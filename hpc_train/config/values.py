@@ -32,6 +32,18 @@ def _names(value: Any) -> Any:
     return value
 
 
+def _renaming(value: Any) -> Any:
+    """From `Ux=u,Uy=v`, or from a mapping."""
+    if isinstance(value, str | list):
+        pairs = [re.split(r"\s*[=:]\s*", str(pair)) for pair in _names(value)]
+        if not all(len(pair) == 2 and all(pair) for pair in pairs):
+            raise ValueError("give STORED=FIELD, as in Ux=u,Uy=v")
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a stored name is given twice")
+        return dict(pairs)
+    return value
+
+
 def _model_name(value: str) -> str:
     for name in MODEL_NAMES:
         if name.lower() == value.lower():
@@ -74,6 +86,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 Device = Annotated[str, BeforeValidator(_device)]

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+import re
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import parse_options
 from hpc_train.console import say
-from hpc_train.data.reader import shares_no_field
+from hpc_train.data.files import blaming
+from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.errors import InputError
 
 MANIFEST = "dataset.yaml"
@@ -18,33 +21,20 @@ SPLIT_FOLDERS = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-_SUFFIXES = (".h5", ".hdf5", ".nc")
-_MANIFEST_OPTIONS = ("inputs", "targets", "mirror", "mirror_negate")
+_MANIFEST_OPTIONS = ("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate")
+_SUFFIXES = (".h5", ".hdf5", ".nc", ".nc4")
 
 
-@dataclass(frozen=True)
-class Catalog:
-    """The shots of each split that has any."""
-
-    shots: dict[str, list[Path]]
-    by_ratio: bool
-
-
-def find_shots(folder: Path, validation_ratio: float, test_ratio: float) -> Catalog:
-    shots = shots_in_split_folders(folder)
-    if shots is None:
-        return Catalog(split_by_ratio(list_shots(folder), validation_ratio, test_ratio), True)
-    if loose := list_shots(folder):
+def find_files(folder: Path) -> dict[str, list[Path]]:
+    """By split; under "" where the set has no split folders."""
+    found = split_folders(folder)
+    if not found:
+        return {"": list_shots(folder)}
+    if loose := _data_files(folder):
         say(
             f"Warning: {len(loose)} files in {folder} are in none of its split folders, and unused."
         )
-    return Catalog({split: paths for split, paths in shots.items() if paths}, False)
-
-
-def shots_in_split_folders(folder: Path) -> dict[str, list[Path]] | None:
-    """None where the set has no split folders."""
-    found = split_folders(folder)
-    return {split: list_shots(path) for split, path in found.items()} if found else None
+    return {split: list_shots(path) for split, path in found.items()}
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -60,24 +50,27 @@ def split_folders(folder: Path) -> dict[str, Path]:
 
 
 def list_shots(folder: Path) -> list[Path]:
-    shots = [path for path in _entries(folder) if path.suffix.lower() in _SUFFIXES]
-    seen: dict[str, Path] = {}
-    for path in shots:
-        if seen.setdefault(path.stem, path) != path:
-            raise InputError(f"{seen[path.stem]} and {path.name} name the same shot. Keep one.")
-    model = next((path for path in shots if path.name.startswith("shot")), None)
-    others = [path for path in shots if model and not path.name.startswith("shot")]
-    strays = {path for path in others if model and shares_no_field(path, model)}
+    """Leaves out a mesh or statistics file: one with a name and fields unlike the shots'."""
+    files = _data_files(folder)
+    kinds = {path: re.sub(r"^(shot).*|[\d_.+-]", r"\1", path.stem.lower()) for path in files}
+    counts = Counter(kinds.values())
+    usual = "shot" if "shot" in counts else max(counts, key=counts.__getitem__, default="")
+    others = [path for path in files if kinds[path] != usual]
+    if not others or (usual != "shot" and counts[usual] <= len(others)):
+        return files
+    fields = _fields(next(path for path in files if kinds[path] == usual))
+    strays = {p for p in others if fields and (own := _fields(p)) is not None and not own & fields}
     for path in sorted(strays):
         say(f"Passing over {path}: it has none of the shots' fields.")
-    return [path for path in shots if path not in strays]
+    return [path for path in files if path not in strays]
 
 
 def split_by_ratio(
-    shots: list[Path], validation_ratio: float, test_ratio: float
-) -> dict[str, list[Path]]:
+    shots: list[Shot], validation_ratio: float, test_ratio: float
+) -> dict[str, list[Shot]]:
     """A split that depends on the names alone, so runs with other seeds share their test set."""
-    order = sorted(shots, key=lambda path: hashlib.sha256(os.fsencode(path.stem)).digest())
+    digests = [hashlib.sha256(os.fsencode(shot.name)).digest() for shot in shots]
+    order = sorted(range(len(shots)), key=digests.__getitem__)
     n_test, n_validation = (
         max(1, round(ratio * len(shots))) if ratio else 0
         for ratio in (test_ratio, validation_ratio)
@@ -88,7 +81,7 @@ def split_by_ratio(
         "validation": order[n_test:held_out],
         "test": order[:n_test],
     }
-    return {split: sorted(paths) for split, paths in splits.items() if paths}
+    return {split: [shots[i] for i in sorted(chosen)] for split, chosen in splits.items() if chosen}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -102,13 +95,28 @@ def manifest_options(folder: Path) -> dict[str, Any]:
     return parse_options(recorded, str(folder / MANIFEST)).given()
 
 
+def _fields(path: Path) -> set[str] | None:
+    """None for a damaged file, which may still be a shot."""
+    try:
+        with blaming(path), closing(ShotFile(path)) as file:
+            return {name.rpartition("/")[2].lower() for name in file.field_names()}
+    except InputError:
+        return None
+
+
+def _data_files(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.suffix.lower() in _SUFFIXES]
+
+
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted(folder / name for name in os.listdir(folder) if not name.startswith("."))
+        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
     except FileNotFoundError:
         raise InputError(
             f"The data folder {folder} does not exist. Point --data_dir at your shots, or make "
             "some with `hpc-train generate`."
         ) from None
+    except NotADirectoryError:
+        raise InputError(f"{folder} is a file. Name the folder that holds the shots.") from None
     except OSError as error:
         raise InputError(f"Cannot list the data folder {folder}: {error.strerror}.") from None

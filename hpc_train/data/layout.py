@@ -18,6 +18,9 @@ class Layout:
     levels: int
     patched: bool
     masked: bool
+    rename: tuple[tuple[str, str], ...] = ()  # Stored name, field.
+    fluid_side: int = 1  # The stored distance's sign in the fluid, where a shot does not show it.
+    side_is_given: bool = False  # By the user, so that no shot overrules it.
 
     @property
     def dim(self) -> int:

@@ -1,198 +1,165 @@
-"""Reading one shot, in the patched or the plain layout, and refusing a faulty one."""
+"""Reading shots as samples, in the patched or the plain layout, and refusing faulty ones."""
 
-import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import h5py
 import numpy as np
 
-from hpc_train.atomic import check_format
-from hpc_train.data.grids import Array, axis_names, coarsen, join_patches
-from hpc_train.data.layout import SDF, Layout, derived_levels, grid_text
-from hpc_train.errors import InputError, suggest
+from hpc_train.data.distance import signed_distance
+from hpc_train.data.files import Fault, blaming
+from hpc_train.data.grids import Array, axis_names, coarsen
+from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.shot_file import Shot, ShotFile
+from hpc_train.data.solids import MASK_NAMES, fill_solids, is_mask, marked, side_with_flow
 
-MAX_CELLS = 2**27
-MIN_SIDE = 8
-_UNWRITTEN = 9.9e36  # NetCDF's default fill value is finite.
-_LEVEL_SUFFIX = re.compile(r"_lv(\d+)$")
+_KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
 
 
-def inspect_shot(path: Path, inputs: tuple[str, ...], targets: tuple[str, ...]) -> Layout:
-    """The layout of the set to which this shot belongs."""
-    with _opened(path) as file:
-        stored = 0
-        while f"{targets[0]}_lv{stored}" in file:
-            stored += 1
-        suffix = f"_lv{stored - 1}" if stored else ""
-        name = targets[0] + suffix
-        shape = _variable(file, name).shape
-        if len(shape) not in ((4, 6) if stored else (2, 3)):
-            axes = "(patch_y, patch_x, y, x)" if stored else "(y, x) or (z, y, x)"
-            raise _ShotError(f"{name} has the shape {shape}, but must be on {axes}")
-        dim = len(shape) // 2 if stored else len(shape)
-        grid = tuple(shape[d] * shape[dim + d] for d in range(dim)) if stored else shape
-        if math.prod(grid) > MAX_CELLS or min(grid) < MIN_SIDE:
-            raise _ShotError(
-                f"{name} has {grid_text(grid)} cells; a grid needs at least {MIN_SIDE} a side "
-                f"and at most {MAX_CELLS:,} in all"
+@dataclass(frozen=True)
+class Walls:
+    """How a shot stores its geometry."""
+
+    name: str
+    is_mask: bool
+    side: int  # The fluid's, as in `Layout.fluid_side`.
+    shown: bool  # Whether the shot itself tells the side.
+
+
+class Reader:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.walls: Walls | None = None  # Of the last shot.
+        self._open: dict[Path, ShotFile] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.layout,)  # A process opens its own files.
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    @contextmanager
+    def opened(self, shot: Shot) -> Iterator[ShotFile]:
+        layout = self.layout
+        with blaming(shot.path, shot.place):
+            file = self._open.pop(shot.path, None) or ShotFile(
+                shot.path, layout.given + layout.targets, dict(layout.rename)
             )
-        levels = stored or derived_levels(grid)
-        return Layout(inputs, targets, grid, levels, bool(stored), SDF + suffix in file)
+            self._open[shot.path] = file
+            try:
+                yield file
+            finally:
+                if shot.count == 1:
+                    self._open.pop(shot.path).close()
+                elif len(self._open) > _KEPT_OPEN:
+                    self._open.pop(next(iter(self._open))).close()
 
+    def read(self, shot: Shot) -> dict[str, Array]:
+        """The arrays that `Layout.sample_arrays` lists, in physical units, with 0 in solids."""
+        with self.opened(shot) as file:
+            return self.sample(file, shot)
 
-def read_shot(path: Path, layout: Layout) -> dict[str, Array]:
-    """The arrays that `Layout.sample_arrays` lists, in physical units, with zeros in solids."""
-    finest = layout.levels - 1
-    sample = {}
-    with _opened(path) as file:
-        _check_kind(file, layout)
+    def sample(self, file: ShotFile, shot: Shot) -> dict[str, Array]:
+        layout, sample = self.layout, {}
+        finest = layout.levels - 1
+        self._check_kind(file)
         for level in range(finest, -1, -1):
             if level == finest or layout.patched:
-                sdf = _field(file, SDF, layout, level, None) if layout.masked else None
-                targets = [_field(file, name, layout, level, sdf) for name in layout.targets]
+                stored = {name: self.field(file, shot, name, level) for name in layout.targets}
+                sdf = self.distance(file, shot, level, stored) if layout.masked else None
+                targets = [self._whole(v, name, level, sdf) for name, v in stored.items()]
             else:
                 targets, sdf = coarsen(targets, sdf)
             fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
             sample[f"fluid{level}"] = fluid[None].view(np.uint8)
-            sample[f"targets{level}"] = np.stack(targets) * fluid
+            # Adding 0 turns -0 into 0, so that a checksum does not see what filled the solids.
+            sample[f"targets{level}"] = np.stack(targets) * fluid + np.float32(0)
             if level == finest:
-                sample["given"] = np.stack(
-                    [
-                        sdf if sdf is not None and n == SDF else _field(file, n, layout, level, sdf)
-                        for n in layout.given
-                    ]
-                )
+                sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
         if not sample[f"fluid{finest}"].any():
-            raise _ShotError("it has no fluid cell; SDF must be positive in the fluid")
+            raise Fault("it has no fluid cell; SDF must be positive in the fluid")
         if not sample[f"targets{finest}"].any():
-            raise _ShotError("its targets are zero everywhere, so it holds no flow")
-    return sample
+            raise Fault("its targets are zero everywhere, so it holds no flow")
+        return sample
 
+    def field(self, file: ShotFile, shot: Shot, name: str, level: int) -> Array:
+        """As stored, gaps included."""
+        variable = file.require(name, level if self.layout.patched else None)
+        return file.read(variable, self.layout.level_grid(level), shot, patched=self.layout.patched)
 
-def shares_no_field(path: Path, shot: Path) -> bool:
-    """True for a mesh or statistics file beside the shots. A damaged file may still be a shot."""
-    try:
-        with _opened(path) as one, _opened(shot) as other:
-            return not set(_field_names(one)) & set(_field_names(other))
-    except InputError:
-        return False
-
-
-def _field_names(file: h5py.File) -> list[str]:
-    names = (key for key, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim > 1)
-    return sorted({_LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
-
-
-class _ShotError(Exception):
-    """What is wrong with the open shot."""
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        # Locks fail on Lustre and NFS, even for reading.
-        with h5py.File(path, "r", locking=False) as file:
-            if "format_version" in file.attrs:
-                check_format(np.ravel(file.attrs["format_version"])[0], path)
-            yield file
-    except _ShotError as fault:
-        raise InputError(f"{path}: {str(fault).rstrip('.')}.".replace("?.", "?")) from None
-    except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for damaged files.
-        raise InputError(f"{path} cannot be read: {_why_unreadable(path, error)}.") from None
-
-
-def _why_unreadable(path: Path, error: Exception) -> str:
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-    except OSError as cause:
-        return str(cause.strerror)
-    if not start:
-        return "it is empty"
-    if start.startswith(b"CDF"):
-        return "it is NetCDF-3; convert it with `nccopy -k nc4`"
-    if "truncated" in str(error):
-        return "it is truncated; copy it again"
-    return "it is not an HDF5 file" if "signature not found" in str(error) else f"{error}"
-
-
-def _check_kind(file: h5py.File, layout: Layout) -> None:
-    if layout.patched and f"{layout.targets[0]}_lv{layout.levels}" in file:
-        raise _ShotError(f"it has more levels than the set's {layout.levels}")
-    if not layout.masked and (SDF in file or f"{SDF}_lv0" in file):
-        raise _ShotError("it has an SDF, and the set's first shot has none")
-
-
-def _variable(file: h5py.File, name: str) -> h5py.Dataset:
-    variable = file.get(name)
-    if isinstance(variable, h5py.Dataset):
-        if variable.dtype.kind not in "fiub" or variable.shape is None:
-            raise _ShotError(f"{name} does not hold real numbers")
-        return variable
-    fields = _field_names(file)
-    base = _LEVEL_SUFFIX.sub("", name)
-    advice = f" Name others with --inputs and --targets.{suggest(base, fields)}"
-    raise _ShotError(
-        f"it has no field {name}; its fields are {', '.join(fields) or 'none'}."
-        + ("" if base in fields else advice)
-    )
-
-
-def _field(file: h5py.File, field: str, layout: Layout, level: int, sdf: Array | None) -> Array:
-    grid = layout.level_grid(level)
-    name, shape = field, grid
-    parameter = field in layout.inputs and field != SDF
-    if layout.patched and not (parameter and field in file):
-        name = f"{field}_lv{level}"
-        shape = (2**level,) * layout.dim + tuple(cells // 2**level for cells in grid)
-    variable = _variable(file, name)
-    uniform = parameter and variable.size == 1
-    if variable.shape != shape and not uniform:
-        raise _ShotError(f"{name} has the shape {variable.shape}, where the set has {shape}")
-    if variable.shape == grid:
-        _check_axes(variable, name)
-    values = _decoded(variable)
-    if uniform:
-        values = np.full(grid, values.item(), np.float32)
-    elif values.ndim > layout.dim:
-        values = join_patches(values)
-    good = np.abs(values) < _UNWRITTEN
-    if good.all():
+    def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
+        """The finest level comes first, and settles how the shot stores its walls."""
+        layout = self.layout
+        stored_level = level if layout.patched else None
+        variable = file.walls(stored_level, or_mask=SDF in layout.inputs)
+        variable = variable or file.require(SDF, stored_level)
+        values = file.read(variable, layout.level_grid(level), shot, patched=layout.patched)
+        if level == layout.levels - 1:
+            name = variable.name.removesuffix(f"_lv{level}")
+            mask = name.lower() in MASK_NAMES or is_mask(values)
+            side = layout.fluid_side if layout.side_is_given else 0
+            side = side or self._side(name, marked(values) if mask else values, targets)
+            self.walls = Walls(name, mask, side or layout.fluid_side, bool(side))
+        assert self.walls
+        if self.walls.is_mask:
+            spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
+            solid = marked(values) != (self.walls.side > 0)
+            return signed_distance(solid, spacing or 1.0).astype(np.float32)
+        if self.walls.side < 0:
+            values = -values
+        if np.isnan(values.min()):
+            return self._whole(fill_solids(values), SDF, level, None)
         return values
-    bad = ~good if sdf is None else ~good & (sdf > 0)
-    if bad.any():
-        first = ", ".join(map(str, np.argwhere(bad)[0]))
-        raise _ShotError(
-            f"{name} is NaN, infinite or unwritten in {bad.sum()} of its "
-            f"{'' if sdf is None else 'fluid '}cells, first at "
-            f"({', '.join(axis_names(layout.dim))}) = ({first})"
-        )
-    return np.where(good, values, np.float32(0))
+
+    @staticmethod
+    def _side(name: str, values: Array, targets: dict[str, Array]) -> int:
+        positive = values > 0
+        if values.dtype != bool and (positive.all() or not positive.any()):
+            # Solids that are blanked or clipped to 0 leave the fluid's sign as the only one.
+            return -1 if (values < 0).any() and not (values < 0).all() else 0
+        return side_with_flow(positive, targets) or MASK_NAMES.get(name.lower(), 0)
+
+    def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
+        layout, finest = self.layout, self.layout.levels - 1
+        if name == SDF and sdf is not None:
+            return sdf
+        if not (layout.patched and file.find(name, finest)):
+            if (value := file.parameter(name, shot)) is not None:
+                return np.full(layout.grid, value, np.float32)
+            if layout.patched and (plain := file.find(name)):
+                values = file.read(plain, layout.grid, shot, patched=False)
+                return self._whole(values, name, finest, sdf)
+        return self._whole(self.field(file, shot, name, finest), name, finest, sdf)
+
+    def _check_kind(self, file: ShotFile) -> None:
+        layout = self.layout
+        if layout.patched and file.find(layout.targets[0], layout.levels):
+            raise Fault(f"it has more levels than the set's {layout.levels}")
+        if not layout.masked and file.find(SDF, 0 if layout.patched else None):
+            raise Fault("it has an SDF, and the set's first shots have none")
+
+    def _whole(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+        """With the gaps in solids as 0. A gap elsewhere is a fault."""
+        if not np.isnan(values.min()):
+            return values
+        gaps = np.isnan(values)
+        bad = gaps if sdf is None else gaps & (sdf > 0)
+        if bad.any():
+            first = ", ".join(map(str, np.argwhere(bad)[0]))
+            raise Fault(
+                f"{name}{f'_lv{level}' * self.layout.patched} is NaN, infinite or unwritten in "
+                f"{bad.sum()} of its {'' if sdf is None else 'fluid '}cells, first at "
+                f"({', '.join(axis_names(values.ndim))}) = ({first})"
+            )
+        return np.where(gaps, np.float32(0), values)
 
 
-def _check_axes(variable: h5py.Dataset, name: str) -> None:
-    if "DIMENSION_LIST" not in variable.attrs:
-        return
-    found = [axis[0].name.rpartition("/")[2].lower() for axis in variable.dims if len(axis)]
-    wanted = list(axis_names(variable.ndim))
-    if found != wanted and (sorted(found) == sorted(wanted) or {"t", "time"} & set(found)):
-        raise _ShotError(f"{name} is on ({', '.join(found)}), but must be on ({', '.join(wanted)})")
-
-
-def _decoded(variable: h5py.Dataset) -> Array:
-    """The values with NetCDF's packing undone and its fill values as NaN; h5py does neither."""
-    raw, attributes = np.asarray(variable[()]), variable.attrs
-    values = raw
-    if "scale_factor" in attributes:
-        values = values * np.ravel(attributes["scale_factor"])[0].astype(np.float64)
-    if "add_offset" in attributes:
-        values = values + np.ravel(attributes["add_offset"])[0].astype(np.float64)
-    with np.errstate(over="ignore"):
-        values = np.asarray(values, np.float32)
-    for marker in ("_FillValue", "missing_value"):
-        if marker in attributes and not np.isnan(fill := np.ravel(attributes[marker])[0]):
-            values = np.where(raw == fill, np.float32("nan"), values)
-    return values
+def read_shot(shot: Shot | Path, layout: Layout) -> dict[str, Array]:
+    reader = Reader(layout)
+    try:
+        return reader.read(shot if isinstance(shot, Shot) else Shot(shot, shot.stem))
+    finally:
+        reader.close()

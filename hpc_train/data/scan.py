@@ -3,16 +3,16 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from hpc_train.console import progress
+from hpc_train.console import progress, say
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
-from hpc_train.data.reader import read_shot
+from hpc_train.data.remarks import Remarks
+from hpc_train.data.shot_file import Shot
 from hpc_train.data.shots import Shots
 from hpc_train.data.staging import stamp
 from hpc_train.data.statistics import Statistics, combine, summarise
@@ -25,7 +25,7 @@ _MEMORY_SHARE = 0.5
 # Read between two meetings of the ranks, and sent at once: MPI's counts overflow at 2 GiB.
 _ROUND_BYTES = 2**27
 
-# By `split/stem`: a checksum of the values that training sees, the file's size, and its time.
+# By `split/name`: a checksum of the values that training sees, the file's size, and its time.
 Inventory = dict[str, list[Any]]
 
 
@@ -54,7 +54,7 @@ def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicato
 
 
 def scan(
-    shots: dict[str, list[Path]],
+    shots: dict[str, list[Shot]],
     layout: Layout,
     in_memory: bool,
     comm: Communicator,
@@ -68,9 +68,10 @@ def scan(
     """
     splits, statistics = {}, None
     inventory: Inventory = {}
+    remarks = Remarks()
     per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
-    for split, paths in shots.items():
-        splits[split] = data = Shots(paths, layout, in_memory=in_memory)
+    for split, own in shots.items():
+        splits[split] = data = Shots(own, layout, in_memory=in_memory)
         reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
         shares = [comm.share(len(data), rank) for rank in range(comm.size)]
         with progress(f"Reading {split} shots") as show:
@@ -86,14 +87,30 @@ def scan(
                         comm.broadcast_(parts, root=owner)
                         pulse()
                 between_rounds()
-        for part in comm.allgather(reader.inventory):
+        data.reader.close()
+        for part, said in comm.allgather((reader.inventory, reader.remarks)):
             inventory |= part
+            remarks.merge(said)
         if reader.measure:
             target_sum = torch.from_numpy(reader.target_sum)
             comm.sum_(target_sum)
             table = np.array([row for part in comm.allgather(reader.summaries) for row in part])
             statistics = combine(table, target_sum, layout)
+    for line in remarks.lines():
+        say(line)
+    _warn_of_leaks(inventory)
     return Scan(splits, inventory, statistics)
+
+
+def _warn_of_leaks(inventory: Inventory) -> None:
+    trained = {entry[0]: name for name, entry in inventory.items() if name.startswith("train/")}
+    for name, entry in inventory.items():
+        if not name.startswith("train/") and entry[0] in trained:
+            say(
+                f"Warning: {name} has the checksum of {trained[entry[0]]}, so its score may not be "
+                "that of an unseen flow. `hpc-train check` lists all such pairs."
+            )
+            return
 
 
 class _Reader:
@@ -107,18 +124,20 @@ class _Reader:
         self._known = known
         self.measure = measure
         self.inventory: Inventory = {}
+        self.remarks = Remarks()
         self.summaries: list[Array] = []
         self.target_sum = np.zeros((len(data.layout.targets), *data.layout.grid))
 
     def read(self, index: int) -> None:
-        path, layout = self._data.paths[index], self._data.layout
-        name = f"{self._split}/{path.stem}"
-        found = stamp(path) if path.exists() else []
+        shot, layout = self._data.shots[index], self._data.layout
+        name = f"{self._split}/{shot.name}"
+        found = stamp(shot.path) if shot.path.exists() else []
         pulse()
         if not self._data.held and found and self._known.get(name, [])[1:] == found:
             self.inventory[name] = self._known[name]
             return
-        sample = read_shot(path, layout)
+        sample = self._data.reader.read(shot)
+        self.remarks.add(shot, self._data.reader.walls)
         self.inventory[name] = [checksum(sample), *found]
         for key, array in self._data.held.items():
             array[index] = torch.from_numpy(sample[key])

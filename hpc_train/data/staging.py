@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from hpc_train.atomic import make_folder
 from hpc_train.console import progress, say
+from hpc_train.data.shot_file import Shot
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.watchdog import pulse
@@ -17,20 +19,21 @@ _ROUND = 64  # Files that a host copies between two meetings of the ranks.
 
 
 def stage(
-    shots: dict[str, list[Path]],
+    shots: dict[str, list[Shot]],
     source: Path,
     target: str,
     comm: Communicator,
     between_rounds: Callable[[], None],
-) -> dict[str, list[Path]]:
-    """The shots' paths on this host. Its ranks share the copying, and skip what is there."""
+) -> dict[str, list[Shot]]:
+    """The shots on this host. Its ranks share the copying, and skip what is there."""
     with comm.checking():
         name = hashlib.sha256(os.fsencode(f"{os.getuid()}{source}")).hexdigest()[:12]
         folder = _expand(target, comm) / f"hpc_train-{name}"
-        copies = {s: [folder / s / path.name for path in paths] for s, paths in shots.items()}
-        for split in shots:
-            make_folder(folder / split)
-    pairs = [pair for s in shots for pair in zip(shots[s], copies[s], strict=True)]
+        files = (shot.path for split in shots.values() for shot in split)
+        copies = {path: folder / path.relative_to(source) for path in files}
+        for parent in {copy.parent for copy in copies.values()}:
+            make_folder(parent)
+    pairs = list(copies.items())
     copied = 0
     with progress("Staging") as show:
         for start in range(0, len(pairs), _ROUND):
@@ -41,7 +44,7 @@ def stage(
             between_rounds()
             show(start / len(pairs), "")
     say(f"Staged to {folder}; files copied, over all hosts: {sum(comm.allgather(copied))}.")
-    return copies
+    return {s: [replace(shot, path=copies[shot.path]) for shot in shots[s]] for s in shots}
 
 
 def _expand(target: str, comm: Communicator) -> Path:

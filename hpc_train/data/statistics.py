@@ -45,12 +45,16 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     for field in [*sample["given"], *(target[fluid] for target in sample[f"targets{finest}"])]:
         values = field.astype(np.float64)
         mean = values.mean()
-        rows.append([values.size, mean, np.square(values - mean).sum(), field.min(), field.max()])
+        values -= mean
+        rows.append(
+            [values.size, mean, np.square(values, out=values).sum(), field.min(), field.max()]
+        )
     cell = 0.0
     if layout.masked:
         # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
-        steps = np.diff(sample["given"][layout.given.index(SDF)][..., ::4, :])
-        cell = float(np.quantile(np.abs(steps), 0.95))
+        steps = np.abs(np.diff(sample["given"][layout.given.index(SDF)][..., ::4, :])).ravel()
+        rank = steps.size * 95 // 100
+        cell = float(np.partition(steps, rank)[rank])
     return np.array([*rows, [cell] * 5])
 
 

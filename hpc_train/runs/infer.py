@@ -12,10 +12,11 @@ from hpc_train import console
 from hpc_train.atomic import make_folder
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_inference
-from hpc_train.data.catalog import find_shots
 from hpc_train.data.layout import Layout
 from hpc_train.data.scan import checksums, fits_in_memory, scan
+from hpc_train.data.shot_file import Shot
 from hpc_train.data.statistics import Statistics
+from hpc_train.data.survey import survey
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
@@ -80,11 +81,7 @@ class InferenceRun:
         path, saved = found
         with comm.checking():
             options = for_inference(self._options, saved["config"], self._source.root)
-        trained = Layout(**saved["layout"])
-        self._shots = comm.on_root(lambda: self._choose_shots(options, saved))
-        layout = comm.on_root(
-            lambda: layout_for_inference(trained, next(iter(self._shots.values())))
-        )
+        layout, self._shots = comm.on_root(lambda: self._choose_shots(options, saved))
         in_memory = fits_in_memory(
             sum(map(len, self._shots.values())), layout, options.loading, comm
         )
@@ -123,7 +120,7 @@ class InferenceRun:
         scores: dict[str, float] = {}
         for split, shots in self._shots.items():
             own = paths.predictions(split, comm.rank)
-            stems = [shot.stem for shot in shots]
+            stems = [shot.name for shot in shots]
             scores |= self._scorer.score(split, stems, own, self._attributes | {"split": split})
             scores[f"samples_{split}"] = len(shots)
             if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
@@ -165,18 +162,18 @@ class InferenceRun:
         )
         return folder.best() if epoch is None else folder.after_epoch(epoch)
 
-    def _choose_shots(self, options: Options, saved: dict[str, Any]) -> dict[str, list[Path]]:
-        catalog = find_shots(options.data_dir, options.validation_ratio, options.test_ratio)
-        shots = catalog.shots
-        if catalog.by_ratio and shots:
-            paths = sorted(path for split in shots.values() for path in split)
-            known = known_splits(paths, json.loads(saved["shots"]), Layout(**saved["layout"]))
-            shots = {s: [p for p in paths if known.get(p.stem, "test") == s] for s in SPLITS}
+    def _choose_shots(
+        self, options: Options, saved: dict[str, Any]
+    ) -> tuple[Layout, dict[str, list[Shot]]]:
+        found = survey(options)
+        layout, shots = layout_for_inference(Layout(**saved["layout"]), found), found.shots
+        if found.by_ratio:
+            every = sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))
+            known = known_splits(every, json.loads(saved["shots"]), layout)
+            shots = {s: [x for x in every if known.get(x.name, "test") == s] for s in SPLITS}
         present = [split for split in SPLITS if shots.get(split)]
         wanted = self._request.splits or [s for s in present if s != "train"] or present
         for split in wanted:
             if split not in present:
                 raise InputError(f"{options.data_dir} has no {split} samples.")
-        if not wanted:
-            raise InputError(f"{options.data_dir} holds no shots (.h5, .hdf5 or .nc files).")
-        return {split: shots[split] for split in wanted}
+        return layout, {split: shots[split] for split in wanted}

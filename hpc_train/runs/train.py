@@ -27,7 +27,7 @@ from hpc_train.paths import RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import refuse_changed_data, survey
+from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
 from hpc_train.runs.segments import enter_segment, find_checkpoint, open_folder, report_done
 from hpc_train.runs.tenancy import Tenancy
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
@@ -69,7 +69,8 @@ def _build(
     saved = found[1] if found else {}
     with comm.checking():
         options = _settle(options, saved, paths, comm)
-    options, shots, layout = comm.on_root(lambda: survey(options))
+    surveyed = comm.on_root(lambda: survey_for_training(options))
+    options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
     in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
     if options.stage_to:
         shots = stage(shots, options.data_dir, options.stage_to, comm, tenancy.stop_if_asked)

@@ -10,7 +10,7 @@ from hpc_train.atomic import make_folder, refuse_backslash, write_atomic
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
-from hpc_train.data.catalog import find_shots
+from hpc_train.data.survey import require_training_shots, survey
 from hpc_train.errors import InputError
 from hpc_train.lock import is_held
 from hpc_train.paths import RunPaths, default_run_dir
@@ -102,6 +102,4 @@ def _check(plan: Plan, options: Options) -> None:
     if read_status(paths.status).get("checkpoint") and paths.config.is_file():
         options = for_training(options, read_yaml(paths.config), paths.root)
     if "generate" not in plan.arguments:
-        catalog = find_shots(options.data_dir, options.validation_ratio, options.test_ratio)
-        if "train" not in catalog.shots:
-            raise InputError(f"{options.data_dir} has no training samples.")
+        require_training_shots(survey(options))

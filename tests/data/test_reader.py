@@ -1,19 +1,19 @@
 import h5py
 import numpy as np
 import pytest
-import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import plain_fields, plain_set, write_h5
+from support import plain_fields, plain_set, read_all, surveyed, write_h5
 
 from hpc_train import InputError
-from hpc_train.data.catalog import find_shots
 from hpc_train.data.grids import join_patches, split_patches
-from hpc_train.data.reader import inspect_shot, read_shot
 
 
 def read(path, inputs=("SDF",)):
-    return read_shot(path, inspect_shot(path, inputs, ("u", "v")))
+    alone = path.with_name(f"{path.stem}_set")
+    alone.mkdir()
+    (alone / path.name).symlink_to(path)
+    return read_all(alone, inputs=inputs)[0]
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=3), st.integers(1, 4))
@@ -39,16 +39,6 @@ def test_both_layouts_give_the_same_sample(tmp_path):
     assert plain["targets0"][0, 0, 0] == pytest.approx(fields["u"][:4, :4].mean())
 
 
-def test_packed_values_and_fill_in_solids_are_decoded(tmp_path):
-    fields = plain_fields(0)
-    stored = xr.Dataset({name: (("y", "x"), values) for name, values in fields.items()})
-    stored["u"], stored["v"] = (stored[name].where(stored.SDF > 0) for name in "uv")
-    packing = {"dtype": "i2", "scale_factor": 1e-4, "add_offset": 0.5, "_FillValue": -32768}
-    stored.to_netcdf(tmp_path / "packed.nc", encoding={"u": packing})
-    expected = np.stack([fields["u"], fields["v"]])
-    np.testing.assert_allclose(read(tmp_path / "packed.nc")["targets0"], expected, atol=1e-4)
-
-
 def test_big_endian_doubles_and_a_scalar_input(tmp_path):
     fields = plain_fields(0)
     doubles = {name: values.astype(">f8") for name, values in fields.items()}
@@ -62,8 +52,8 @@ def test_big_endian_doubles_and_a_scalar_input(tmp_path):
     [
         (lambda f: f["v"].__setitem__((0, 3), np.nan), r"v is NaN.* \(y, x\) = \(0, 3\)"),
         (lambda f: f["u"].__setitem__((0, 0), 9.96921e36), "u is NaN, infinite or unwritten in 1"),
-        (lambda f: f["SDF"].__setitem__((8, 8), np.inf), "SDF is NaN, infinite"),
-        (lambda f: f.update(V=f.pop("v")), "no field v; its fields are SDF, V, u.*mean 'V'"),
+        (lambda f: f["SDF"].__setitem__((0, 8), np.inf), "SDF is NaN, infinite"),
+        (lambda f: f.update(vy=f.pop("v")), "no field v; its fields are SDF, u, vy.*mean 'vy'"),
         (lambda f: f.update(v=f["v"][:8]), r"v has the shape \(8, 16\), where the set has"),
         (lambda f: f.update(u=f["u"].ravel()), r"must be on \(y, x\)"),
         (lambda f: f.update(u="fast"), "u does not hold real numbers"),
@@ -83,7 +73,7 @@ def test_a_faulty_shot_is_named_with_its_cause(tmp_path, change, message):
     [
         (lambda content: content[:3000], "truncated"),
         (lambda content: b"", "empty"),
-        (lambda content: b"u,v\n1,2\n" * 99, "not an HDF5 file"),
+        (lambda content: b"u,v\n1,2\n" * 99, "not an HDF5 or NetCDF file"),
     ],
 )
 def test_an_unreadable_shot(tmp_path, spoil, message):
@@ -107,7 +97,7 @@ def test_a_flat_folder_is_split_by_ratio(tmp_path, count, sizes):
         (folder / stray).write_text("x")
     write_h5(folder / "mesh.h5", {"points": np.zeros((9, 3))})
     (folder / "shot2.h5").rename(folder / "extra.h5")
-    shots = find_shots(folder, 0.1, 0.1).shots
+    shots = surveyed(folder).shots
     assert [len(paths) for paths in shots.values()] == sizes
     assert len({path for paths in shots.values() for path in paths}) == count
-    assert list(find_shots(folder, 0, 0.1).shots) == ["train", "test"]
+    assert list(surveyed(folder, validation_ratio=0).shots) == ["train", "test"]

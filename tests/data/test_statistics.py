@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
-from support import plain_fields, write_h5
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import plain_fields, surveyed, write_h5
 
-from hpc_train.data.reader import inspect_shot
+from hpc_train.data.layout import Layout
 from hpc_train.data.scan import scan
+from hpc_train.data.statistics import combine, summarise
 from hpc_train.distributed.communicator import SerialCommunicator
 
 
@@ -13,9 +17,10 @@ def measured(tmp_path):
     shots[3]["u"] *= 100  # The test split must have no say.
     for fields in shots:
         fields["u"][fields["SDF"] <= 0] = -50  # Nor must solids.
-    paths = [write_h5(tmp_path / f"{i}.h5", fields) for i, fields in enumerate(shots)]
-    layout = inspect_shot(paths[0], ("SDF", "Re"), ("u", "v"))
-    found = scan({"train": paths[:3], "test": paths[3:]}, layout, True, SerialCommunicator())
+    for number, fields in enumerate(shots):
+        write_h5(tmp_path / ("train" if number < 3 else "test") / f"{number}.h5", fields)
+    data = surveyed(tmp_path, inputs="SDF,Re")
+    found = scan(data.shots, data.layout, True, SerialCommunicator())
     return found.statistics, np.concatenate([f["u"][f["SDF"] > 0] for f in shots[:3]])
 
 
@@ -34,3 +39,24 @@ def test_standardization_and_a_constant_field(measured):
         offset, unit = statistics.scaling("Re", kind, 2)
         assert (20 - offset) / unit == 0
     assert statistics.cell == pytest.approx(2 / 15, rel=0.05)
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.floats(-1e3, 1e3), st.floats(1e-2, 1e3))
+def test_scaling_fits_any_training_values(seed, count, centre, spread):
+    random = np.random.default_rng(seed)
+    layout = Layout(("a",), ("u",), (8, 9), 1, False, False)
+    fields = (centre + spread * random.normal(size=(count, 1, 8, 9))).astype(np.float32)
+    fluid = (random.random(fields.shape) < 0.7).view(np.uint8)
+    samples = [
+        {"given": one, "targets0": one * wet, "fluid0": wet}
+        for one, wet in zip(fields, fluid, strict=True)
+    ]
+    rows = np.array([summarise(sample, layout) for sample in samples])
+    statistics = combine(rows, torch.zeros(1, 8, 9), layout)
+    values = fields[fluid == 1].astype(float)
+    offset, unit = statistics.scaling("u", "standardization", 2)
+    scaled = (values - offset) / unit
+    assert (scaled.mean(), scaled.std()) == pytest.approx((0, 1), abs=1e-6)
+    offset, unit = statistics.scaling("u", "normalization", 3)
+    scaled = (values - offset) / unit
+    assert (scaled.min(), scaled.max()) == pytest.approx((-1.5, 1.5), abs=1e-6)

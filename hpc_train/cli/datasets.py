@@ -1,0 +1,67 @@
+"""The commands that check and pack a data set."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hpc_train.cli.options import model_options, option
+from hpc_train.config.options import parse_options
+from hpc_train.distributed.launch import detect_launch, usable_cores
+from hpc_train.errors import InputError
+
+if TYPE_CHECKING:
+    from hpc_train.data.survey import Survey
+
+_READING = ("inputs", "targets", "rename", "fluid_side", "dim")
+
+
+@click.command()
+@click.argument("data", type=click.Path(path_type=Path))
+@model_options((*_READING, "validation_ratio", "test_ratio", "batch_size"))
+@option("--workers", type=click.IntRange(min=1), help="Reading processes; by default one a core.")
+def check(data: Path, workers: int | None, **flags: Any) -> None:
+    """Read every shot in DATA, describe the set, and name each bad file."""
+    from hpc_train.console import say
+    from hpc_train.data import check as checking
+    from hpc_train.data.description import describe
+    from hpc_train.data.survey import UnreadableSetError
+
+    try:
+        found = _survey(data, flags)
+    except UnreadableSetError as error:
+        faults = error.faults
+    else:
+        findings = checking.check(found, workers or len(usable_cores()))
+        say("\n".join(describe(found, findings)))
+        faults = findings.faults
+    if faults:
+        raise InputError("\n  ".join([f"bad shots in {data}: {len(faults)}", *faults]))
+    say("Every shot is sound.")
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("packed", type=click.Path(path_type=Path))
+@option(
+    "--file_size", type=click.FloatRange(1e-6, 1000), default=1.0, help="The most GB in one file."
+)
+@model_options(_READING)
+def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
+    """Copy the shots in DATA into a few large files in the new folder PACKED."""
+    from hpc_train.console import say
+    from hpc_train.data import pack as packing
+
+    if not file_size > 0:
+        raise InputError("--file_size must be a number.")
+    found = _survey(data, flags)
+    files = packing.pack(found, packed.expanduser(), file_size * 1e9)
+    say(f"Packed {len(found.all_shots)} shots into {packed}; files: {len(files)}.")
+
+
+def _survey(data: Path, flags: dict[str, Any]) -> "Survey":
+    from hpc_train.data.survey import survey
+
+    if detect_launch().size > 1:
+        raise InputError("This command is one process. Start it without a launcher.")
+    return survey(parse_options(flags | {"data_dir": data}))

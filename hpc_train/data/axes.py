@@ -1,0 +1,198 @@
+"""What each axis of a stored field is, and how to bring the field onto ascending (z, y, x)."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_train.data.files import Fault, File, Variable
+from hpc_train.data.grids import AXES, Array, axis_names
+
+SAMPLE, TIME = "sample", "time"
+_ROLES = {
+    r"patch_([xyz])(_lv\d+)?": r"patch_\1",
+    r"(?:n|dim_?|grid_?)?([xyz])([_-].*|[cd0-9]|coord.*|dim|pos)?": r"\1",
+    r"lon(gitude)?|col(umn)?s?|width": "x",
+    r"lat(itude)?|rows?": "y",
+    r"n?t|(n_?)?(times?|time_?steps?|steps?|frames?)([_-].*)?|\w+_time": TIME,
+    r"n|(n_?)?(sample|shot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
+}
+_UNEVEN = 0.05  # Of a cell: coordinates that were printed with few digits are still uniform.
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Of one variable. Axes are counted as they are stored."""
+
+    order: tuple[int, ...]  # The axes in space, as they are wanted.
+    shape: tuple[int, ...]  # Their lengths.
+    sample_axis: int | None
+    samples: int
+    descending: tuple[int, ...] = ()  # Positions in `order`.
+    spacing: tuple[float, ...] | None = None
+    origin: tuple[float, ...] | None = None  # The lowest coordinates.
+
+    def apply(self, values: Array) -> Array:
+        """`values` has a length of 1 on all other axes."""
+        others = [axis for axis in range(values.ndim) if axis not in self.order]
+        values = values.transpose([*others, *self.order]).reshape(self.shape)
+        return np.flip(values, self.descending) if self.descending else values
+
+
+@lru_cache(maxsize=256)
+def role_of(name: str) -> str | None:
+    plain = name.rpartition("/")[2].lower()
+    for pattern, role in _ROLES.items():
+        if match := re.fullmatch(pattern, plain):
+            return match.expand(role)
+    return None
+
+
+class _Line(NamedTuple):
+    """A uniform coordinate."""
+
+    along: int
+    step: float
+    low: float
+
+
+class Axes:
+    """Of one open file. Its coordinates are read once."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._steps: dict[str, _Line] = {}
+
+    def long_axes(self, variable: Variable) -> dict[int, str | None]:
+        """The role, where names tell it, of each axis that is longer than 1."""
+        if 0 in variable.shape:
+            raise Fault(f"{variable.name} is empty")
+        roles = {}
+        for axis, name in enumerate(variable.axis_names()):
+            if variable.shape[axis] > 1:
+                roles[axis] = role = role_of(name) or self._declared_role(name)
+                if role == TIME:
+                    raise Fault(
+                        f"{variable.name} holds {variable.shape[axis]} time steps on the axis "
+                        f"'{name}', and a shot is one steady flow. Keep one step, or call the "
+                        "axis 'sample' if each is a flow of its own"
+                    )
+        # MATLAB stores its first index last.
+        return dict(reversed(roles.items())) if variable.attribute("MATLAB_class") else roles
+
+    def arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
+        wanted = list(axis_names(dim))
+        roles = self.long_axes(variable)
+        if patched:
+            wanted = [f"patch_{axis}" for axis in wanted] + wanted
+            if len(roles) <= dim + 1:  # Level 0 is one patch.
+                wanted = wanted[dim:]
+        sample_axis = next((axis for axis, role in roles.items() if role == SAMPLE), None)
+        if sample_axis is None and len(roles) == len(wanted) + 1:
+            sample_axis = next((axis for axis, role in roles.items() if role is None), None)
+        roles.pop(-1 if sample_axis is None else sample_axis, None)
+        if len(roles) != len(wanted):
+            raise Fault(
+                f"{variable.name} has the shape {variable.shape}, but must be on "
+                f"({', '.join(wanted)})"
+            )
+        steps = {} if patched else self._locate(variable, roles, wanted)
+        order = _ordered(variable, roles, wanted)
+        known = [steps[axis] for axis in order if axis in steps]
+        return Arrangement(
+            order,
+            tuple(variable.shape[axis] for axis in order),
+            sample_axis,
+            1 if sample_axis is None else variable.shape[sample_axis],
+            tuple(
+                place for place, axis in enumerate(order) if axis in steps and steps[axis].step < 0
+            ),
+            tuple(abs(line.step) for line in known) if len(known) == dim else None,
+            tuple(line.low for line in known) if len(known) == dim else None,
+        )
+
+    def _declared_role(self, name: str) -> str | None:
+        coordinate = self._file.variable(name) if name else None
+        declared = str(coordinate and coordinate.attribute("axis")).lower()
+        return {"t": TIME}.get(declared, declared if declared in AXES else None)
+
+    def _locate(
+        self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
+    ) -> dict[int, _Line]:
+        """The step along each axis that has a coordinate. Fills in the roles that they tell."""
+        names, steps = variable.axis_names(), {}
+        for axis in roles:
+            coordinate = self._file.variable(names[axis]) if names[axis] else None
+            fits = coordinate and coordinate.shape == (variable.shape[axis],)
+            if coordinate and fits and coordinate.dtype.kind in "fiu":
+                steps[axis] = self._step(coordinate)
+        if len(steps) == len(roles):
+            return steps
+        lengths = {axis: variable.shape[axis] for axis in roles}
+        loose = self._loose_coordinates(wanted, sorted(lengths.values()))
+        for role, coordinate in loose.items():
+            along = self._step(coordinate).along
+            if sum(side > 1 for side in coordinate.shape) > 1:  # One value a cell.
+                long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
+                fitting = [sorted(roles)[long.index(along)]]
+            else:
+                fitting = [axis for axis in roles if lengths[axis] == coordinate.shape[along]]
+            if len(fitting) == 1 and roles[fitting[0]] is None:
+                roles[fitting[0]] = role
+        order = _ordered(variable, roles, wanted)
+        for role, coordinate in loose.items():
+            steps.setdefault(order[wanted.index(role)], self._step(coordinate))
+        return steps
+
+    def _loose_coordinates(self, wanted: list[str], lengths: list[int]) -> dict[str, Variable]:
+        """Variables such as `x` or `X` that fit the grid, but are tied to no axis."""
+        found: dict[str, Variable] = {}
+        for name in self._file.names():
+            role = name[0].lower()
+            if role in wanted and re.fullmatch(r"(c|[_-]?coord\w*)?", name[1:].lower()):
+                coordinate = self._file.variable(name)
+                if coordinate is None or coordinate.dtype.kind not in "fiu":
+                    continue
+                sides = sorted(side for side in coordinate.shape if side > 1)
+                if sides == lengths or (len(sides) == 1 and sides[0] in lengths):
+                    found.setdefault(role, coordinate)
+                elif len(sides) == 1 and sides[0] - 1 in lengths:
+                    self._step(coordinate)  # Cell faces: they may still show a stretched grid.
+        return found
+
+    def _step(self, coordinate: Variable) -> _Line:
+        if coordinate.name not in self._steps:
+            values = coordinate.values(dtype=np.float64)
+            corner = values.flat[0]
+            spans = [values.take(-1, axis).flat[0] - corner for axis in range(values.ndim)]
+            along = int(np.argmax(np.abs(spans)))
+            step = float(spans[along]) / max(1, values.shape[along] - 1)
+            even = corner + step * np.arange(values.shape[along])
+            rounding = np.finfo(coordinate.dtype).eps if coordinate.dtype.kind == "f" else 0
+            slack = _UNEVEN * abs(step) + float(rounding) * np.abs(even).max()
+            if not (step and np.abs(values.swapaxes(along, -1) - even).max() <= slack):
+                raise Fault(
+                    f"the coordinate {coordinate.name} is not evenly spaced, so the grid is "
+                    "stretched or curved. Resample the fields onto a uniform grid"
+                )
+            self._steps[coordinate.name] = _Line(along, step, float(even.min()))
+        return self._steps[coordinate.name]
+
+
+def _ordered(
+    variable: Variable, roles: dict[int, str | None], wanted: list[str]
+) -> tuple[int, ...]:
+    """Named axes go to their places, and the others fill the rest in their own order."""
+    named = [role for role in roles.values() if role]
+    if len(wanted) == 2 and sorted(named) in (["x", "z"], ["y", "z"]):  # A slice through 3-D.
+        wanted = sorted(named, reverse=True)
+    if len(set(named)) < len(named) or not set(named) <= set(wanted):
+        raise Fault(
+            f"{variable.name} is on ({', '.join(n or '?' for n in variable.axis_names())}), but "
+            f"must be on ({', '.join(wanted)})"
+        )
+    places = {role: axis for axis, role in roles.items()}
+    unnamed = (axis for axis, role in roles.items() if role is None)
+    return tuple(places[role] if role in places else next(unnamed) for role in wanted)

@@ -1,0 +1,60 @@
+"""What `check` says of a data set."""
+
+import math
+
+from hpc_train.data.check import Findings
+from hpc_train.data.layout import Layout, grid_text
+from hpc_train.data.survey import Survey
+
+# Measured with the default network on a CPU: the idle process, and a batch's bytes a cell.
+_IDLE_BYTES = 0.45e9
+_BYTES_A_CELL = {2: 250, 3: 250}
+
+
+def describe(found: Survey, findings: Findings) -> list[str]:
+    layout, options = found.layout, found.options
+    kind = "patched" if layout.patched else "plain"
+    files = len({shot.path for shot in found.all_shots})
+    lines = [
+        f"Data: {options.data_dir}; files: {files}; {kind} layout"
+        + ("; split by ratio." if found.by_ratio else "."),
+        f"Grid: {grid_text(layout.grid)} cells on ({', '.join('zyx'[-layout.dim :])}); "
+        f"levels: {layout.levels}.",
+        f"Fields: {', '.join(layout.inputs)} -> {', '.join(layout.targets)}.",
+        "",
+        *_table(found, findings),
+        "",
+        _memory(layout, len(found.all_shots), options.batch_size),
+        *findings.remarks.lines(),
+    ]
+    warnings = list(findings.warnings)
+    if "train" not in found.shots:
+        warnings.append("There are no training samples, so the set serves for inference only.")
+    if not layout.masked:
+        warnings.append("There is no SDF, so no cell counts as solid.")
+    return lines + [f"Warning: {warning}" for warning in warnings]
+
+
+def _table(found: Survey, findings: Findings) -> list[str]:
+    layout, splits = found.layout, list(found.shots)
+    rows = [
+        ["", *splits],
+        ["shots", *(str(len(found.shots[split])) for split in splits)],
+        ["unreadable", *(str(len(found.shots[s]) - findings.sound[s]) for s in splits)],
+        ["solid cells", *(f"{findings.solid_share.get(s, math.nan):.1%}" for s in splits)],
+    ]
+    for name in layout.given + layout.targets:
+        ranges = (findings.ranges.get(split, {}).get(name) for split in splits)
+        rows.append([name, *("{:.4g} to {:.4g}".format(*r) if r else "-" for r in ranges)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _memory(layout: Layout, samples: int, batch_size: int) -> str:
+    data = samples * layout.sample_bytes()
+    work = _IDLE_BYTES + batch_size * math.prod(layout.grid) * _BYTES_A_CELL[layout.dim]
+    return (
+        f"Memory a rank, with the default network and batch_size {batch_size}: about "
+        f"{(work + data) / 1e9:.2f} GB with the data held ({data / 1e9:.3g} GB), or "
+        f"{work / 1e9:.2f} GB streaming."
+    )

@@ -1,0 +1,154 @@
+"""Turning many small shots into a few large files."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+
+from hpc_train.atomic import make_folder
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.console import progress
+from hpc_train.data.axes import SAMPLE
+from hpc_train.data.catalog import MANIFEST, SPLIT_FOLDERS, read_manifest
+from hpc_train.data.files import Fault
+from hpc_train.data.grids import Array, axis_names, split_patches
+from hpc_train.data.layout import SDF
+from hpc_train.data.new_set import new_set
+from hpc_train.data.reader import Reader
+from hpc_train.data.shot_file import MAX_SAMPLES, Shot, ShotFile
+from hpc_train.data.survey import Survey
+from hpc_train.errors import InputError
+from hpc_train.netcdf import add_variable, new_netcdf
+
+# A variable's axes after `sample`, and its values.
+_Content = dict[str, tuple[tuple[str, ...], Array]]
+
+
+def pack(found: Survey, destination: Path, file_bytes: float) -> list[Path]:
+    """The shots keep their names, order, splits and values. Returns the new files."""
+    groups = {SPLIT_FOLDERS[split][0]: shots for split, shots in found.shots.items()}
+    if found.by_ratio:
+        groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
+    layout, written, done = found.layout, [], 0
+    with (
+        new_set(destination) as staging,
+        closing(Reader(layout)) as reader,
+        progress("Packing") as show,
+    ):
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            show(done / sum(map(len, groups.values())), "")
+
+        for folder, shots in groups.items():
+            make_folder(staging / folder)
+            each = sum(values.nbytes for _, values in _content(reader, shots[0])[0].values())
+            size = min(MAX_SAMPLES, max(1, int(file_bytes // each)))
+            for number, start in enumerate(range(0, len(shots), size)):
+                written.append(Path(folder, f"pack{number:06}.h5"))
+                _write(staging / written[-1], shots[start : start + size], reader, advance)
+        manifest = read_manifest(found.options.data_dir)
+        for applied in ("rename", "fluid_side"):
+            manifest.pop(applied, None)
+        fields = {"inputs": list(layout.inputs), "targets": list(layout.targets)}
+        write_yaml(staging / MANIFEST, manifest | fields | {"packed": True})
+    return [destination / path for path in written]
+
+
+def _write(path: Path, shots: list[Shot], reader: Reader, advance: Callable[[], None]) -> None:
+    with new_netcdf(path, {}) as file:
+        file.createDimension(SAMPLE, len(shots))
+        file.createVariable("shot", str, (SAMPLE,))[:] = np.array([s.name for s in shots], object)
+        notes = file.createVariable("attributes", str, (SAMPLE,))
+        notes.long_name = "the attributes of the shot's own file, as JSON"
+        for index, shot in enumerate(shots):
+            content, attributes, coordinates = _content(reader, shot)
+            notes[index] = attributes
+            for axis, positions in coordinates.items() if index == 0 else ():
+                add_variable(file, axis, (axis,), positions)
+            for name, (axes, values) in content.items():
+                _variable(file, shot, name, axes, values)[index] = values
+            advance()
+
+
+def _variable(
+    file: netCDF4.Dataset, shot: Shot, name: str, axes: tuple[str, ...], values: Array
+) -> Any:
+    """Shots that lack an unused field leave it as NaN."""
+    if name not in file.variables:
+        for axis, size in zip(axes, values.shape, strict=True):
+            if axis not in file.dimensions:
+                file.createDimension(axis, size)
+        file.createVariable(name, "f4", (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
+    if file[name].dimensions[1:] != axes:
+        raise InputError(f"{shot}: {name} is a field in some shots and one number in others.")
+    return file[name]
+
+
+def _content(reader: Reader, shot: Shot) -> tuple[_Content, str, dict[str, Array]]:
+    """All that the shot has on its grid or as one number; its attributes; its coordinates."""
+    layout = reader.layout
+    content: _Content = {}
+    with reader.opened(shot) as file:
+        sample = reader.sample(file, shot)  # Refuses what training would refuse.
+        others = file.other_names(layout.given + layout.targets)
+        for name in dict.fromkeys([*layout.inputs, *others]):
+            with suppress(Fault):
+                if name != SDF and (value := file.parameter(name, shot)) is not None:
+                    content[name] = (), np.array(value, np.float32)
+        finest = layout.levels - 1
+        for level in range(finest, -1 if layout.patched else finest - 1, -1):
+            fields = {name: reader.field(file, shot, name, level) for name in layout.targets}
+            if layout.masked:
+                fields[SDF] = reader.distance(file, shot, level, fields)
+            for name in others:
+                with suppress(Fault):
+                    fields.setdefault(name, reader.field(file, shot, name, level))
+            if level == finest:
+                given = zip(layout.given, sample["given"], strict=True)
+                fields |= {name: values for name, values in given if name not in content}
+            content |= _stored(fields, level if layout.patched else None)
+        return (
+            content,
+            _attributes(file, shot),
+            {} if layout.patched else _coordinates(file, reader),
+        )
+
+
+def _stored(fields: dict[str, Array], level: int | None) -> _Content:
+    axes = axis_names(next(iter(fields.values())).ndim)
+    if level is None:
+        return {name: (axes, values) for name, values in fields.items()}
+    axes = tuple(f"{prefix}{axis}_lv{level}" for prefix in ("patch_", "") for axis in axes)
+    return {f"{n}_lv{level}": (axes, split_patches(v, 2**level)) for n, v in fields.items()}
+
+
+def _coordinates(file: ShotFile, reader: Reader) -> dict[str, Array]:
+    layout = reader.layout
+    found = file.arrangement(file.require(layout.targets[0]), layout.dim, patched=False)
+    if found.origin is None or found.spacing is None:
+        return {}
+    axes = zip(axis_names(layout.dim), found.origin, found.spacing, layout.grid, strict=True)
+    return {axis: origin + step * np.arange(cells) for axis, origin, step, cells in axes}
+
+
+def _attributes(file: ShotFile, shot: Shot) -> str:
+    if (packed := file.file.variable("attributes")) and packed.dtype.kind == "O":
+        text = packed.raw((0, shot.position)).item()
+        return text.decode() if isinstance(text, bytes) else str(text)
+    attributes = file.file.attributes()
+    attributes.pop("format_version", None)
+    return json.dumps(attributes, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, np.ndarray | np.generic):
+        return value.item() if value.size == 1 else value.tolist()
+    return str(value)

@@ -1,0 +1,198 @@
+"""From a folder and the user's options to a set's shots and their layout."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpc_train.config.options import Options, parse_options
+from hpc_train.console import say
+from hpc_train.data.catalog import find_files, manifest_options, split_by_ratio
+from hpc_train.data.dimension import dimension_of
+from hpc_train.data.files import Fault, blaming
+from hpc_train.data.layout import SDF, Layout, derived_levels
+from hpc_train.data.reader import Reader, Walls
+from hpc_train.data.shot_file import Shot, ShotFile
+from hpc_train.errors import InputError
+
+_VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.
+_SIDES = {"positive": 1, "negative": -1}
+
+
+class UnreadableSetError(InputError):
+    """No file gives a layout. The message is the first file's."""
+
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__(faults[0])
+        self.faults = faults
+
+
+@dataclass(frozen=True)
+class Survey:
+    options: Options  # With the set's own, and `dim`, filled in.
+    layout: Layout
+    shots: dict[str, list[Shot]]  # Of each split that has any.
+    by_ratio: bool
+
+    @property
+    def all_shots(self) -> list[Shot]:
+        return [shot for shots in self.shots.values() for shot in shots]
+
+
+def survey(options: Options) -> Survey:
+    """Reads a few files. The faults of the others show when they are read."""
+    folder = options.data_dir
+    files = find_files(folder)
+    paths = [path for split in files.values() for path in split]
+    if not paths:
+        raise InputError(
+            f"{folder} holds no shots. They are .h5, .hdf5 or .nc files in its train, val and "
+            "test folders or, in a set without those, in the folder itself."
+        )
+    options = _with_fields(options)
+    layout = _usual_layout(paths, options)
+    shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
+    layout = _with_fluid_side(layout, [shot for split in shots.values() for shot in split])
+    if by_ratio := "" in shots:
+        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+    return Survey(parse_options(options.given() | {"dim": layout.dim}), layout, shots, by_ratio)
+
+
+def require_training_shots(found: Survey) -> None:
+    folder = found.options.data_dir
+    if "train" in found.shots:
+        return
+    if found.by_ratio:
+        raise InputError(
+            f"{folder} has no training samples: validation and test take all "
+            f"{len(found.all_shots)}. Add shots, or set --validation_ratio or --test_ratio to 0."
+        )
+    raise InputError(f"{folder} has no training samples. They belong in its train folder.")
+
+
+def _with_fields(options: Options) -> Options:
+    defaults: dict[str, Any] = {"inputs": [SDF], "targets": ["u", "v"]}
+    values = defaults | manifest_options(options.data_dir) | options.given()
+    values["inputs"] = [SDF if name.upper() == SDF else name for name in values["inputs"]]
+    if "rename" in values:
+        values["rename"] = {k: SDF if v.upper() == SDF else v for k, v in values["rename"].items()}
+    if both := set(values["inputs"]) & set(values["targets"]):
+        raise InputError(f"{', '.join(sorted(both))} cannot be both an input and a target.")
+    return parse_options(values)
+
+
+@contextmanager
+def _opened(path: Path, options: Options) -> Iterator[ShotFile]:
+    fields = (*(options.inputs or ()), *(options.targets or ()))
+    with blaming(path), closing(ShotFile(path, fields, options.rename)) as file:
+        yield file
+
+
+def _usual_layout(paths: Sequence[Path], options: Options) -> Layout:
+    votes: Counter[Layout] = Counter()
+    refusals, judged = [], False
+    for path in paths:
+        try:
+            with _opened(path, options) as file:
+                layout, judged = _layout_of(file, options, several=len(paths) > 3)
+            votes[layout] += 1
+        except InputError as error:
+            refusals.append(str(error))
+        if votes.total() == _VOTERS or len(refusals) == 1000:
+            break
+    if not votes:
+        raise UnreadableSetError(refusals)
+    layout = votes.most_common(1)[0][0]
+    if judged:
+        meaning = "z" if layout.dim == 3 else "samples"
+        say(f"The fields have three unnamed axes; the first is read as {meaning}. --dim overrules.")
+    return layout
+
+
+def _layout_of(file: ShotFile, options: Options, *, several: bool) -> tuple[Layout, bool]:
+    assert options.inputs and options.targets
+    levels = file.levels(options.targets[0])
+    finest = levels - 1 if levels else None
+    target = file.require(options.targets[0], finest)
+    dim, judged = dimension_of(file, target, patched=bool(levels))
+    # An unnamed leading axis is the user's to interpret.
+    if options.dim and (judged or (dim == 3 and not any(target.axis_names()[:1]) and not levels)):
+        dim, judged = options.dim, False
+    if dim is None and several and len(set(target.shape) - {1}) == 1:
+        dim = 3  # Many files, each a cube.
+    if dim is None:
+        raise Fault(
+            f"{target.name} has the shape {target.shape} and no axis names, so its first axis may "
+            "be z or count samples. Pass --dim 3 for z, or --dim 2 for samples"
+        )
+    if options.dim not in (None, dim):
+        raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")
+    grid = file.grid(target, dim, patched=bool(levels))
+    layout = Layout(
+        options.inputs,
+        options.targets,
+        grid,
+        levels or derived_levels(grid),
+        patched=bool(levels),
+        masked=bool(file.walls(finest, or_mask=SDF in options.inputs)),
+        rename=tuple((options.rename or {}).items()),
+        fluid_side=_SIDES.get(str(options.fluid_side), 1),
+        side_is_given=options.fluid_side in _SIDES,
+    )
+    return layout, judged
+
+
+def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
+    """Opening each of many small files would be slow, so those like a known one are not."""
+    shots: list[Shot] = []
+    single_size = 0.0
+    with closing(Reader(layout)) as reader:
+        for path in paths:
+            found = [Shot(path, path.stem)]
+            with suppress(InputError, OSError):
+                if (size := path.stat().st_size) > single_size or size < single_size / 1.02:
+                    with reader.opened(found[0]) as file:
+                        found = _samples_in(file, path, layout)
+                    single_size = 1.01 * size if found == [Shot(path, path.stem)] else 0.0
+            shots += found
+    seen: dict[str, Shot] = {}
+    for shot in shots:
+        if seen.setdefault(shot.name, shot) is not shot:
+            raise InputError(f"{seen[shot.name]} and {shot} name the same shot. Keep one.")
+    return shots
+
+
+def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
+    target = file.require(layout.targets[0], layout.levels - 1 if layout.patched else None)
+    count = file.arrangement(target, layout.dim, patched=layout.patched).samples
+    names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]
+    stored = file.file.variable("shot")
+    if stored and stored.shape == (count,) and stored.dtype.kind in "OS":
+        texts = [np.asarray(name).item() for name in stored.raw()]
+        texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts]
+        names = texts if all(texts) and len(set(texts)) == count else names
+    return [Shot(path, name, index, count) for index, name in enumerate(names)]
+
+
+def _with_fluid_side(layout: Layout, shots: list[Shot]) -> Layout:
+    """What the first shots show holds for those that show nothing."""
+    if not layout.masked or layout.side_is_given:
+        return layout
+    seen: list[tuple[Shot, Walls]] = []
+    with closing(Reader(layout)) as reader:
+        for shot in shots[:_VOTERS]:
+            reader.walls = None
+            with suppress(InputError):
+                reader.read(shot)
+            seen += [(shot, reader.walls)] if reader.walls else []
+    sides = [walls.side for _, walls in seen if walls.shown]
+    if seen and not sides and seen[0][1].is_mask:
+        raise InputError(
+            f"{seen[0][0]}: the flow does not show which side of the mask {seen[0][1].name} is "
+            "fluid. Pass --fluid_side positive if it is non-zero there, or negative if it is 0."
+        )
+    return replace(layout, fluid_side=-1 if sum(sides) < 0 else 1)
