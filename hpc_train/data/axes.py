@@ -41,6 +41,9 @@ class Arrangement:
         return np.flip(values, self.descending) if self.descending else values
 
 
+_OF_PATCHES: dict[object, Arrangement] = {}
+
+
 @lru_cache(maxsize=256)
 def role_of(name: str) -> str | None:
     plain = name.rpartition("/")[2].lower()
@@ -83,6 +86,15 @@ class Axes:
         return dict(reversed(roles.items())) if variable.attribute("MATLAB_class") else roles
 
     def arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
+        if not patched:
+            return self._arrange(variable, dim, patched=False)
+        # Patches have no coordinates to read, so all files of a set give the same answer.
+        key = variable.shape, variable.axis_names(), dim, variable.attribute("MATLAB_class")
+        if key not in _OF_PATCHES:
+            _OF_PATCHES[key] = self._arrange(variable, dim, patched=True)
+        return _OF_PATCHES[key]
+
+    def _arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
         wanted = list(axis_names(dim))
         roles = self.long_axes(variable)
         if patched:
@@ -165,20 +177,29 @@ class Axes:
     def _step(self, coordinate: Variable) -> _Line:
         if coordinate.name not in self._steps:
             values = coordinate.values(dtype=np.float64)
-            corner = values.flat[0]
-            spans = [values.take(-1, axis).flat[0] - corner for axis in range(values.ndim)]
-            along = int(np.argmax(np.abs(spans)))
-            step = float(spans[along]) / max(1, values.shape[along] - 1)
-            even = corner + step * np.arange(values.shape[along])
-            rounding = np.finfo(coordinate.dtype).eps if coordinate.dtype.kind == "f" else 0
-            slack = _UNEVEN * abs(step) + float(rounding) * np.abs(even).max()
-            if not (step and np.abs(values.swapaxes(along, -1) - even).max() <= slack):
+            rounding = float(np.finfo(coordinate.dtype).eps) if coordinate.dtype.kind == "f" else 0
+            line = _fit(values.tobytes(), values.shape, rounding)
+            if line is None:
                 raise Fault(
                     f"the coordinate {coordinate.name} is not evenly spaced, so the grid is "
                     "stretched or curved. Resample the fields onto a uniform grid"
                 )
-            self._steps[coordinate.name] = _Line(along, step, float(even.min()))
+            self._steps[coordinate.name] = line
         return self._steps[coordinate.name]
+
+
+@lru_cache(maxsize=3)  # The files of a set share their coordinates.
+def _fit(content: bytes, shape: tuple[int, ...], rounding: float) -> _Line | None:
+    values = np.frombuffer(content).reshape(shape)
+    corner = values.flat[0]
+    spans = [values.take(-1, axis).flat[0] - corner for axis in range(values.ndim)]
+    along = int(np.argmax(np.abs(spans)))
+    step = float(spans[along]) / max(1, shape[along] - 1)
+    even = corner + step * np.arange(shape[along])
+    slack = _UNEVEN * abs(step) + rounding * np.abs(even).max()
+    if step and np.abs(values.swapaxes(along, -1) - even).max() <= slack:
+        return _Line(along, step, float(even.min()))
+    return None
 
 
 def _ordered(

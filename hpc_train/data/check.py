@@ -1,21 +1,18 @@
 """Reading a whole data set, in parallel, to find every fault."""
 
 import hashlib
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from hpc_train.console import progress
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
+from hpc_train.data.processes import Pool
 from hpc_train.data.reader import Reader, Walls
 from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
@@ -89,10 +86,9 @@ def _in_parallel(
     """A damaged file can crash the HDF5 library, so a task that dies is repeated shot by shot."""
     done = 0
     while done < len(tasks):
-        context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(min(workers, len(tasks)), context, _follow_parent)
+        pool = Pool(min(workers, len(tasks)))
         try:
-            for part in pool.map(_read, tasks[done:], [layout] * len(tasks)):
+            for part in pool.map(partial(_read, layout=layout), tasks[done:]):
                 done += 1
                 yield part
         except BrokenProcessPool:
@@ -102,19 +98,7 @@ def _in_parallel(
                 yield [f"{tasks[done][0]}: reading it killed the process; is it damaged?"]
             done += 1
         finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()
+            pool.close()
 
 
 def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:

@@ -1,26 +1,21 @@
 """Feeding one rank: its shares of the global batches, on its device."""
 
 import atexit
-import signal
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
-from types import ModuleType
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from hpc_train.data.processes import START_METHOD, starting_workers
 from hpc_train.data.sampler import ShardSampler
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError, RunError
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.watchdog import pulse
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 Batch = dict[str, Tensor]
 Collate = Callable[[list[Any]], Batch]
@@ -71,8 +66,7 @@ class Loader:
             sampler=self._plan,
             num_workers=workers,
             persistent_workers=workers > 0,
-            # Some InfiniBand stacks do not survive a plain fork once MPI has started.
-            multiprocessing_context="spawn" if workers else None,
+            multiprocessing_context=START_METHOD if workers else None,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # Or each pass would draw from the global one.
         )
@@ -124,17 +118,10 @@ class Loader:
         if not self._loader.num_workers or self._loader._iterator is not None:
             yield
             return
-        resource_tracker.ensure_running()  # Now, because starting it unblocks signals.
-        # Batch systems signal every process of a job, and a rank still needs its data to stop
-        # well. Workers inherit this mask, so it covers their slow start too.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        # Workers would run the user's script again, which rarely has a main guard.
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
-            yield
+            with starting_workers():
+                yield
         finally:
-            sys.modules["__main__"] = main
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             # At exit, multiprocessing would wait for ever for workers that are deaf to SIGTERM.
             atexit.register(self.close)
 

@@ -75,8 +75,7 @@ class Reader:
                 targets, sdf = coarsen(targets, sdf)
             fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
             sample[f"fluid{level}"] = fluid[None].view(np.uint8)
-            # Adding 0 turns -0 into 0, so that a checksum does not see what filled the solids.
-            sample[f"targets{level}"] = np.stack(targets) * fluid + np.float32(0)
+            sample[f"targets{level}"] = np.where(fluid, targets, np.float32(0))
             if level == finest:
                 sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
         if not sample[f"fluid{finest}"].any():

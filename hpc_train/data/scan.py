@@ -1,8 +1,10 @@
 """The one pass over a data set before any work: check, fingerprint, measure and load it."""
 
-import zlib
 from collections.abc import Callable, Mapping
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,13 @@ import torch
 from hpc_train.console import progress, say
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
+from hpc_train.data.processes import Pool
 from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
 from hpc_train.data.shots import Shots
 from hpc_train.data.staging import stamp
-from hpc_train.data.statistics import Statistics, combine, summarise
+from hpc_train.data.statistics import Statistics, combine
+from hpc_train.data.summary import Summary, read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.probes.memory import available_bytes
@@ -24,6 +28,8 @@ from hpc_train.watchdog import pulse
 _MEMORY_SHARE = 0.5
 # Read between two meetings of the ranks, and sent at once: MPI's counts overflow at 2 GiB.
 _ROUND_BYTES = 2**27
+_TASK_BYTES = 2**22
+_SHOTS_FOR_WORKERS, _MOST_WORKERS = 1000, 8  # A rank with that many shots uses its other cores.
 
 # By `split/name`: a checksum of the values that training sees, the file's size, and its time.
 Inventory = dict[str, list[Any]]
@@ -70,36 +76,41 @@ def scan(
     inventory: Inventory = {}
     remarks = Remarks()
     per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
-    for split, own in shots.items():
-        splits[split] = data = Shots(own, layout, in_memory=in_memory)
-        reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
-        shares = [comm.share(len(data), rank) for rank in range(comm.size)]
-        with progress(f"Reading {split} shots") as show:
-            for start in range(0, len(shares[0]), per_round):
-                blocks = [share[start : start + per_round] for share in shares]
-                with comm.checking():
-                    for index in blocks[comm.rank]:
-                        reader.read(index)
-                        show(len(reader.inventory) / len(shares[0]), "")
-                for owner, rows in enumerate(blocks):
-                    if in_memory and rows:
-                        parts = [array[rows.start : rows.stop] for array in data.held.values()]
-                        comm.broadcast_(parts, root=owner)
-                        pulse()
-                between_rounds()
-        data.reader.close()
-        for part, said in comm.allgather((reader.inventory, reader.remarks)):
-            inventory |= part
-            remarks.merge(said)
-        if reader.measure:
-            target_sum = torch.from_numpy(reader.target_sum)
-            comm.sum_(target_sum)
-            table = np.array([row for part in comm.allgather(reader.summaries) for row in part])
-            statistics = combine(table, target_sum, layout)
+    worthwhile = sum(map(len, shots.values())) >= _SHOTS_FOR_WORKERS * comm.size
+    cores = min(torch.get_num_threads(), _MOST_WORKERS)
+    with closing(Pool(cores if worthwhile and cores > 1 else 0)) as pool:
+        for split, own in shots.items():
+            splits[split] = data = Shots(own, layout, in_memory=in_memory)
+            reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
+            shares = [comm.share(len(data), rank) for rank in range(comm.size)]
+            with progress(f"Reading {split} shots") as show:
+                for start in range(0, len(shares[0]), per_round):
+                    blocks = [share[start : start + per_round] for share in shares]
+                    with comm.checking():
+                        reader.read(blocks[comm.rank], pool)
+                    _exchange(data, blocks, comm)
+                    between_rounds()
+                    show(len(reader.inventory) / len(shares[0]), "")
+            for part, said in comm.allgather((reader.inventory, reader.remarks)):
+                inventory |= part
+                remarks.merge(said)
+            if reader.measure:
+                target_sum = torch.from_numpy(reader.target_sum)
+                comm.sum_(target_sum)
+                table = np.array([row for part in comm.allgather(reader.rows) for row in part])
+                statistics = combine(table, target_sum, layout)
     for line in remarks.lines():
         say(line)
     _warn_of_leaks(inventory)
     return Scan(splits, inventory, statistics)
+
+
+def _exchange(data: Shots, blocks: list[range], comm: Communicator) -> None:
+    for owner, rows in enumerate(blocks):
+        if data.held and rows:
+            parts = [array[rows.start : rows.stop] for array in data.held.values()]
+            comm.broadcast_(parts, root=owner)
+            pulse()
 
 
 def _warn_of_leaks(inventory: Inventory) -> None:
@@ -125,29 +136,40 @@ class _Reader:
         self.measure = measure
         self.inventory: Inventory = {}
         self.remarks = Remarks()
-        self.summaries: list[Array] = []
+        self.rows: list[Array] = []
         self.target_sum = np.zeros((len(data.layout.targets), *data.layout.grid))
 
-    def read(self, index: int) -> None:
-        shot, layout = self._data.shots[index], self._data.layout
-        name = f"{self._split}/{shot.name}"
-        found = stamp(shot.path) if shot.path.exists() else []
+    def read(self, indices: range, pool: Pool) -> None:
+        data, wanted = self._data, []
+        for index in indices:
+            shot = data.shots[index]
+            name = f"{self._split}/{shot.name}"
+            found = stamp(shot.path) if shot.path.exists() else []
+            if not data.held and found and self._known.get(name, [])[1:] == found:
+                self.inventory[name] = self._known[name]
+            else:
+                self.inventory[name] = ["", *found]
+                wanted.append(index)
+        size = max(1, _TASK_BYTES // data.layout.sample_bytes())
+        tasks = [wanted[start : start + size] for start in range(0, len(wanted), size)]
+        work = partial(read_all, layout=data.layout, keep=bool(data.held), measure=self.measure)
+        shots = [[data.shots[index] for index in task] for task in tasks]
+        done = 0
+        try:
+            for summary in pool.map(work, shots):
+                self._add(tasks[done], summary)
+                done += 1
+        except BrokenProcessPool:  # A signal to the whole job ends them too.
+            for task, rest in zip(tasks[done:], shots[done:], strict=True):
+                self._add(task, work(rest))
+
+    def _add(self, indices: list[int], summary: Summary) -> None:
+        for index, checksum in zip(indices, summary.checksums, strict=True):
+            self.inventory[f"{self._split}/{self._data.shots[index].name}"][0] = checksum
+        for index, sample in zip(indices, summary.samples, strict=False):
+            for key, array in self._data.held.items():
+                array.numpy()[index] = sample[key]
+        self.remarks.merge(summary.remarks)
+        self.rows += summary.rows
+        self.target_sum += summary.target_sum
         pulse()
-        if not self._data.held and found and self._known.get(name, [])[1:] == found:
-            self.inventory[name] = self._known[name]
-            return
-        sample = self._data.reader.read(shot)
-        self.remarks.add(shot, self._data.reader.walls)
-        self.inventory[name] = [checksum(sample), *found]
-        for key, array in self._data.held.items():
-            array[index] = torch.from_numpy(sample[key])
-        if self.measure:
-            self.summaries.append(summarise(sample, layout))
-            self.target_sum += sample[f"targets{layout.levels - 1}"]
-
-
-def checksum(sample: dict[str, Array]) -> str:
-    value = 0
-    for name in sorted(sample):
-        value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)
-    return f"{value:08x}"

@@ -21,8 +21,8 @@ _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less tha
 
 def is_mask(values: Array) -> bool:
     """Two values, one of them zero or missing; or the fractions of cells that are filled."""
-    few = values.ravel()[:: max(1, values.size // _PROBES) | 1]
-    if np.unique(few[~np.isnan(few)]).size > max(2, few.size // 8):
+    few = np.sort(values.ravel()[:: max(1, values.size // _PROBES) | 1])
+    if np.count_nonzero(few[1:] > few[:-1]) > few.size // 8:
         return False
     kinds = np.unique(np.nan_to_num(values))
     filled = np.mean((values == 0) | (values == 1))
@@ -43,16 +43,18 @@ def side_with_flow(positive: Array, targets: Mapping[str, Array]) -> int:
     cells = [some[:: -(-some.size // _PROBES) or 1] for some in cells]
     if not cells[0].size or not cells[1].size:
         return 0
-    votes, speeds = set(), np.zeros(2)
+    reversed_, speeds = False, np.zeros(2)
     for name, field in targets.items():
         sides = [field.ravel()[some] for some in cells]
         inside, outside = map(_flat_share, sides)
         if abs(inside - outside) > 0.4 and max(inside, outside) > 0.8:
-            votes.add(1 if outside > inside else -1)
+            if outside > inside:  # The usual case needs no second opinion.
+                return 1
+            reversed_ = True
         if _VELOCITY.fullmatch(name.lower()):
             speeds += [np.abs(side[~np.isnan(side)]).sum(dtype=float) / side.size for side in sides]
-    if len(votes) == 1:
-        return votes.pop()
+    if reversed_:
+        return -1
     return int(speeds[1] < _STILL * speeds[0]) - int(speeds[0] < _STILL * speeds[1])
 
 

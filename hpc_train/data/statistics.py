@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hpc_train.config.options import Preprocess
 from hpc_train.data.grids import Array
-from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -35,27 +35,6 @@ class Statistics:
 
     def plain(self) -> dict[str, Any]:
         return dict(vars(self))
-
-
-def summarise(sample: dict[str, Array], layout: Layout) -> Array:
-    """One row of count, mean, squared deviation, low and high per field, then the spacing."""
-    finest = layout.levels - 1
-    fluid = sample[f"fluid{finest}"][0].view(bool)
-    rows = []
-    for field in [*sample["given"], *(target[fluid] for target in sample[f"targets{finest}"])]:
-        values = field.astype(np.float64)
-        mean = values.mean()
-        values -= mean
-        rows.append(
-            [values.size, mean, np.square(values, out=values).sum(), field.min(), field.max()]
-        )
-    cell = 0.0
-    if layout.masked:
-        # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
-        steps = np.abs(np.diff(sample["given"][layout.given.index(SDF)][..., ::4, :])).ravel()
-        rank = steps.size * 95 // 100
-        cell = float(np.partition(steps, rank)[rank])
-    return np.array([*rows, [cell] * 5])
 
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:

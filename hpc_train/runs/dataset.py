@@ -7,8 +7,9 @@ from pathlib import Path
 from hpc_train.config.options import Options, parse_options
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import read_shot
-from hpc_train.data.scan import Inventory, checksum
+from hpc_train.data.scan import Inventory
 from hpc_train.data.shot_file import Shot
+from hpc_train.data.summary import checksum
 from hpc_train.data.survey import Survey, require_training_shots, survey
 from hpc_train.errors import InputError
 from hpc_train.flow.mirror import negated_fields

@@ -65,11 +65,11 @@ def milliseconds_a_shot(folder: Path) -> float:
 
 
 def start_and_memory(folder: Path, run: Path, ranks: int, steps: int) -> tuple[float, float]:
-    """Seconds to the first update, and the peak GB of all the job's processes together."""
+    """Seconds to the tenth update, and the peak GB of all the job's processes together."""
     shutil.rmtree(run, ignore_errors=True)
     options = {"data_dir": folder, "run_dir": run, "ranks": ranks, "max_steps": steps}
     words = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
-    words += ["--loading", "stream", "--checkpoint_every_steps", str(steps // 100 or 1)]
+    words += ["--loading", "stream", "--checkpoint_every_steps", "10"]
     began, started, peak = time.monotonic(), 0.0, 0
     job = psutil.Popen([*PROGRAM, "train", *words], stdout=subprocess.DEVNULL)
     while job.poll() is None:
@@ -98,9 +98,9 @@ def main() -> None:
     for name, folder in sets.items():
         print(f"Reading a {name} shot: {milliseconds_a_shot(folder):.2f} ms", flush=True)
     for folder, ranks in ((usual, 1), (large, 1), (packed, 1), (large, 2)):
-        seconds, memory = start_and_memory(folder, scratch / "run", ranks, steps=150)
+        seconds, memory = start_and_memory(folder, scratch / "run", ranks, steps=100)
         print(
-            f"{folder.name}, ranks {ranks}: first update after {seconds:.1f} s; "
+            f"{folder.name}, ranks {ranks}: ten updates after {seconds:.1f} s; "
             f"streaming in {memory:.2f} GB",
             flush=True,
         )

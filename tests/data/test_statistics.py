@@ -7,7 +7,8 @@ from support import plain_fields, surveyed, write_h5
 
 from hpc_train.data.layout import Layout
 from hpc_train.data.scan import scan
-from hpc_train.data.statistics import combine, summarise
+from hpc_train.data.statistics import combine
+from hpc_train.data.summary import summarise
 from hpc_train.distributed.communicator import SerialCommunicator
 
 
@@ -60,3 +61,17 @@ def test_scaling_fits_any_training_values(seed, count, centre, spread):
     offset, unit = statistics.scaling("u", "normalization", 3)
     scaled = (values - offset) / unit
     assert (scaled.min(), scaled.max()) == pytest.approx((-1.5, 1.5), abs=1e-6)
+
+
+def test_reading_in_workers_changes_nothing(tiny, monkeypatch):
+    data = surveyed(tiny)
+    alone = scan(data.shots, data.layout, True, SerialCommunicator())
+    monkeypatch.setattr("hpc_train.data.scan._SHOTS_FOR_WORKERS", 1)
+    monkeypatch.setattr("hpc_train.data.scan._TASK_BYTES", 50_000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr("hpc_train.data.summary.Reader", None)  # So that only workers can read.
+    helped = scan(data.shots, data.layout, True, SerialCommunicator())
+    assert helped.inventory == alone.inventory
+    assert helped.statistics.fields == alone.statistics.fields
+    torch.testing.assert_close(helped.splits["train"].held, alone.splits["train"].held)
+    torch.testing.assert_close(helped.statistics.mean_field, alone.statistics.mean_field)

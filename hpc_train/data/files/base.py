@@ -1,5 +1,6 @@
 """What the readers of both file formats provide, and NetCDF's conventions for values."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -51,13 +52,11 @@ class Variable(ABC):
             values = values * np.float64(1 if scale is None else scale) + np.float64(offset or 0)
             if fills[0] is None:
                 fills[0] = _DEFAULT_FILL.get(raw.dtype.str[1:])
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = np.asarray(values, dtype)
-            gaps = [
-                raw == (raw.dtype.type(fill) if raw.dtype.kind == "f" else fill)
-                for fill in fills
-                if fill is not None and not np.isnan(fill)
-            ]
+        fills, gaps = [fill for fill in fills if fill is not None and not math.isnan(fill)], []
+        if fills or values.dtype != dtype:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = np.asarray(values, dtype)
+                gaps = [raw == (raw.dtype.type(f) if raw.dtype.kind == "f" else f) for f in fills]
         if values.size and not -_UNWRITTEN < values.min() <= values.max() < _UNWRITTEN:
             gaps.append(np.abs(values) >= _UNWRITTEN)
         if (unwritten := self.unwritten(selection)) is not None:

@@ -1,28 +1,56 @@
 """HDF5 and NetCDF-4, through h5py's low-level calls: its objects cost more than a shot's data."""
 
-from functools import cached_property
+import os
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5r, h5s
+from h5py import h5, h5a, h5d, h5f, h5g, h5p, h5r, h5s, h5t
 
 from hpc_train.data.files.base import File, Selection, Variable, first
 from hpc_train.data.grids import Array
 
 _BARE_DIMENSION = "This is a netCDF dimension but not"
+# Looking up axis names costs a third of reading a shot. NetCDF numbers its bare dimensions in the
+# order of their creation, so files that created the same entries in the same order share them.
+_BARE_AXES: dict[tuple[int, bytes], tuple[str, ...]] = {}
+
+
+@cache
+def _access() -> Any:
+    settings = h5p.create(h5p.FILE_ACCESS)
+    settings.set_file_locking(False, False)  # Locks fail on Lustre and NFS, even for reading.
+    settings.set_fclose_degree(h5f.CLOSE_STRONG)
+    return settings
+
+
+def _attribute(owner: Any, name: str) -> Array:
+    attribute = h5a.open(owner, name.encode())
+    shape = attribute.shape
+    values = np.zeros((0,) if shape is None else shape, attribute.dtype)
+    if values.size:
+        attribute.read(values)
+    return values
 
 
 class Hdf5File(File):
     def __init__(self, path: Path) -> None:
-        # Locks fail on Lustre and NFS, even for reading.
-        self._file = h5py.File(path, "r", locking=False)
-        self._root = self._file.id
+        self._root = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, _access())
         self._variables: dict[str, Variable | None] = {}
         self._axes: dict[bytes, tuple[str, ...]] = {}
         self._links: dict[str, int] = {}
-        self._root.links.iterate(self._note_link, info=True)
+        self._order: int | None = None
+        try:
+            self._root.links.iterate(self._note_link, info=True, idx_type=h5.INDEX_CRT_ORDER)
+            self._order = hash(tuple(self._links))
+        except (KeyError, RuntimeError):  # Plain HDF5 keeps no such order.
+            self._root.links.iterate(self._note_link, info=True)
+
+    @cached_property
+    def _file(self) -> h5py.File:
+        return h5py.File(self._root)
 
     def _note_link(self, name: bytes, info: Any) -> None:
         self._links[name.decode(errors="surrogateescape")] = info.u
@@ -51,23 +79,27 @@ class Hdf5File(File):
         return list(dict.fromkeys([*self._links, *paths]))
 
     def attribute(self, name: str) -> Any:
-        return first(self._file.attrs[name]) if h5a.exists(self._root, name.encode()) else None
+        return (
+            first(_attribute(self._root, name)) if h5a.exists(self._root, name.encode()) else None
+        )
 
     def attributes(self) -> dict[str, Any]:
         return {name: value for name, value in self._file.attrs.items() if name[:1] != "_"}
 
     def close(self) -> None:
         self._variables.clear()
-        self._file.close()
+        self._root.close()
 
     def axes_of(self, variable: "_Dataset") -> tuple[str, ...]:
-        numbers = variable.array_attribute("_Netcdf4Coordinates")  # Far cheaper than references.
-        key = b"" if numbers is None else numbers.tobytes()
-        if not key or key not in self._axes:
-            scales = variable.array_attribute("DIMENSION_LIST")
-            assert scales is not None
-            self._axes[key] = tuple(self._name_of(one[0]) if len(one) else "" for one in scales)
-        return self._axes[key]
+        key = variable.dimension_numbers()  # Far cheaper than references.
+        if key and (known := self._axes.get(key) or _BARE_AXES.get((self._order or 0, key))):
+            return known
+        scales = variable.array_attribute("DIMENSION_LIST")
+        assert scales is not None
+        names = self._axes[key] = tuple(self._name_of(s[0]) if len(s) else "" for s in scales)
+        if key and self._order and len(_BARE_AXES) < 1000 and not any(map(self.variable, names)):
+            _BARE_AXES[self._order, key] = names
+        return names
 
     def _name_of(self, reference: Any) -> str:
         address = h5g.get_objinfo(h5r.dereference(reference, self._root)).objno[0]
@@ -80,26 +112,35 @@ class _Dataset(Variable):
         self._file = file
         self._id = identifier
         self.name = name
-        self.shape = (0,) if identifier.shape is None else identifier.shape
-        self.dtype = identifier.dtype
+        shape = identifier.shape
+        self.shape = (0,) if shape is None else shape
+        # Comparing the type is faster than translating it.
+        self._single = identifier.get_type() == h5t.NATIVE_FLOAT
+        self.dtype = np.dtype(np.float32) if self._single else identifier.dtype
         self._attributes: set[bytes] = set()
         h5a.iterate(identifier, self._attributes.add)
         self._read: dict[str, Any] = {}
 
     def array_attribute(self, name: str) -> Array | None:
-        if name.encode() not in self._attributes:
-            return None
-        attribute = h5a.open(self._id, name.encode())
-        shape = attribute.shape
-        values = np.zeros((0,) if shape is None else shape, attribute.dtype)
-        if values.size:
-            attribute.read(values)
-        return values
+        return _attribute(self._id, name) if name.encode() in self._attributes else None
+
+    def dimension_numbers(self) -> bytes:
+        if b"_Netcdf4Coordinates" not in self._attributes:
+            return b""
+        attribute, numbers = (
+            h5a.open(self._id, b"_Netcdf4Coordinates"),
+            np.zeros(len(self.shape), np.int32),
+        )
+        if attribute.get_storage_size() != numbers.nbytes:
+            return b""
+        attribute.read(numbers, h5t.NATIVE_INT32)
+        return numbers.tobytes()
 
     def attribute(self, name: str) -> Any:
+        if name.encode() not in self._attributes:
+            return None
         if name not in self._read:
-            values = self.array_attribute(name)
-            self._read[name] = None if values is None else first(values)
+            self._read[name] = first(_attribute(self._id, name))
         return self._read[name]
 
     def axis_names(self) -> tuple[str, ...]:
@@ -115,13 +156,14 @@ class _Dataset(Variable):
 
     def raw(self, selection: Selection = None) -> Array:
         start, count = self._block(selection)
-        values = np.zeros(count, self.dtype)
+        values = np.empty(count, self.dtype)
+        kind = h5t.NATIVE_FLOAT if self._single else None
         if selection:
             space = self._id.get_space()
             space.select_hyperslab(start, count)
-            self._id.read(h5s.create_simple(count), space, values)
+            self._id.read(h5s.create_simple(count), space, values, kind)
         elif values.size:
-            self._id.read(h5s.ALL, h5s.ALL, values)
+            self._id.read(h5s.ALL, h5s.ALL, values, kind)
         return values
 
     def unwritten(self, selection: Selection) -> Array | None:

@@ -1,0 +1,67 @@
+"""Starting the processes that read data for this one."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from types import ModuleType
+from typing import TypeVar
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+# Some InfiniBand stacks do not survive a plain fork once MPI has started.
+START_METHOD = "spawn"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    resource_tracker.ensure_running()  # Now, because starting it unblocks signals.
+    # Batch systems signal every process of a job, and a rank still needs its data to stop well.
+    # Workers inherit this mask, so it covers their slow start too.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    # Workers would run the user's script again, which rarely has a main guard.
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Pool:
+    """With no workers, tasks run in line. Workers start when first needed."""
+
+    def __init__(self, workers: int) -> None:
+        self._executor = None
+        if workers:
+            context = multiprocessing.get_context(START_METHOD)
+            self._executor = ProcessPoolExecutor(workers, context, _follow_parent)
+
+    def map(self, work: Callable[[A], R], tasks: Sequence[A]) -> Iterator[R]:
+        if self._executor is None:
+            return map(work, tasks)
+        with starting_workers():
+            return self._executor.map(work, tasks)
+
+    def close(self) -> None:
+        if self._executor:
+            self._executor.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+    # When one worker dies, the pool ends the others with this signal.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
