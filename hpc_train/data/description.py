@@ -6,9 +6,9 @@ from hpc_train.data.check import Findings
 from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.survey import Survey
 
-# Measured with the default network on a CPU: the idle process, and a batch's bytes a cell.
-_IDLE_BYTES = 0.45e9
-_BYTES_A_CELL = {2: 250, 3: 250}
+# Fitted to the default network's peaks on a CPU, from 32^2 to 1024^2 and 64^3 cells.
+_IDLE, _TWO_WORKERS = 0.4e9, 0.33e9
+_A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 800, 0.38e9, 85
 
 
 def describe(found: Survey, findings: Findings) -> list[str]:
@@ -52,9 +52,10 @@ def _table(found: Survey, findings: Findings) -> list[str]:
 
 def _memory(layout: Layout, samples: int, batch_size: int) -> str:
     data = samples * layout.sample_bytes()
-    work = _IDLE_BYTES + batch_size * math.prod(layout.grid) * _BYTES_A_CELL[layout.dim]
+    cells = batch_size * math.prod(layout.grid)
+    work = _IDLE + min(cells * _A_CELL, _CHUNK + cells * _A_CELL_BESIDE_CHUNKS)
     return (
         f"Memory a rank, with the default network and batch_size {batch_size}: about "
         f"{(work + data) / 1e9:.2f} GB with the data held ({data / 1e9:.3g} GB), or "
-        f"{work / 1e9:.2f} GB streaming."
+        f"{(work + _TWO_WORKERS) / 1e9:.2f} GB streaming."
     )
