@@ -10,14 +10,35 @@ from hpc_train.cli.options import option
 @click.command("import")
 @click.argument("source", type=click.Path(path_type=Path))
 @click.argument("data", type=click.Path(path_type=Path))
-@option("--format", "format_name", required=True, help="The layout: deep-flow-prediction.")
-def import_(source: Path, data: Path, format_name: str) -> None:
-    """Convert the files in SOURCE into a new data set."""
+@option(
+    "--format",
+    "format_name",
+    required=True,
+    metavar="NAME",
+    help="One of: vtk, npz, deep-flow-prediction, deepcfd, flowbench, pdebench, the-well.",
+)
+@option(
+    "--time",
+    metavar="last|N",
+    help="vtk, npz, pdebench, the-well: which of several time steps, counted from 0.",
+)
+@option("--grid", metavar="NXxNY[xNZ]", help="vtk: the cells to resample on, such as 256x128.")
+@option(
+    "--bounds", metavar="X0:X1,Y0:Y1[,Z0:Z1]", help="vtk: the grid's box. [default: the mesh's]"
+)
+@option("--walls", metavar="NAMES", help="vtk: the patches that are walls. [default: detected]")
+@option("--parameters", metavar="FILE.csv", help="vtk: numbers for each case, which become inputs.")
+@option("--rename", metavar="OLD=NEW,...", help="vtk, npz: other names for arrays.")
+@option("--axes", metavar="NAMES", help="npz: the arrays' axes, such as sample,x,y. [default: y,x]")
+@option("--inputs", metavar="NAMES", help="npz: a model's inputs. [default: SDF and parameters]")
+def import_(source: Path, data: Path, format_name: str, **options: str | None) -> None:
+    """Convert SOURCE, a file or a folder, into a new data set."""
     from hpc_train.console import say
     from hpc_train.data.importers import import_data
     from hpc_train.distributed.world import connect
 
+    given = {name: value for name, value in options.items() if value is not None}
     count = connect().on_root(
-        lambda: import_data(source.expanduser(), data.expanduser(), format_name)
+        lambda: import_data(source.expanduser(), data.expanduser(), format_name, **given)
     )
-    say(f"Imported {count} shots into {data}.")
+    say(f"Imported {count} shot{'s' * (count != 1)} into {data}.")

@@ -1,51 +1,96 @@
 """Converting data sets from other layouts, all or nothing."""
 
-import os
-import secrets
-import shutil
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
-from hpc_train.atomic import make_folder
-from hpc_train.config.jobfile import write_yaml
-from hpc_train.console import progress
-from hpc_train.data.catalog import MANIFEST, SPLIT_FOLDERS, split_folders
-from hpc_train.data.importers import deep_flow_prediction
+from hpc_train.console import progress, say
+from hpc_train.data.catalog import SPLIT_FOLDERS, split_folders
+from hpc_train.data.importers.samples import Importer, Source, reading
+from hpc_train.data.importers.set_writer import SetWriter
+from hpc_train.data.importers.settings import Settings, parse_settings
+from hpc_train.data.new_set import new_set
 from hpc_train.errors import InputError, suggest
 
-FORMATS = {"deep-flow-prediction": deep_flow_prediction}
+
+@dataclass(frozen=True)
+class _Format:
+    module: str
+    options: tuple[str, ...] = ()
 
 
-def import_data(source: Path, destination: Path, format_name: str) -> int:
-    """Convert the files in `source`, keeping its split folders. Returns the number of shots."""
-    importer = FORMATS.get(format_name.lower().replace("_", "-"))
-    if importer is None:
+FORMATS = {
+    "deep-flow-prediction": _Format("deep_flow_prediction"),
+    "deepcfd": _Format("deepcfd"),
+    "flowbench": _Format("flowbench"),
+    "npz": _Format("npz", ("axes", "inputs", "rename", "time")),
+    "pdebench": _Format("pdebench", ("time",)),
+    "the-well": _Format("the_well", ("time",)),
+    "vtk": _Format("meshes", ("grid", "bounds", "walls", "parameters", "rename", "time")),
+}
+
+
+def import_data(source: Path, destination: Path, format_name: str, **options: str) -> int:
+    """Convert a file or a folder, keeping its split folders. Returns the number of shots.
+
+    `options` are those of the command, as text.
+    """
+    importer = _importer(format_name.lower().replace("_", "-"), options)
+    settings = parse_settings(options)
+    with new_set(destination) as staging, progress("Importing") as show:
+        found = _find(importer, source, settings)
+        writer = SetWriter(staging)
+        for done, (split, item) in enumerate(found):
+            with reading(item.path):
+                for sample in importer.read(item, settings):
+                    writer.add(split, item, sample)
+                    show((done + sample.fraction) / len(found), item.name)
+        if not writer.count:
+            raise InputError(f"{source} holds no samples.")
+        writer.finish(importer.CREDIT or source.resolve().name)
+    return writer.count
+
+
+def _importer(name: str, options: dict[str, str]) -> Importer:
+    if name not in FORMATS:
         raise InputError(
-            f"Unknown format '{format_name}'; the formats are {', '.join(FORMATS)}."
-            + suggest(format_name, FORMATS)
+            f"Unknown format '{name}'; the formats are {', '.join(FORMATS)}."
+            + suggest(name, FORMATS)
         )
-    if not source.is_dir():
-        raise InputError(f"The source {source} is not a folder.")
-    destination = destination.resolve()
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InputError(f"{destination} exists already. Import into a new or an empty folder.")
-    folders = {SPLIT_FOLDERS[split][0]: path for split, path in split_folders(source).items()}
-    files = [
-        (name, path)
-        for name, folder in (folders or {"": source}).items()
-        for path in sorted(folder.iterdir())
-        if path.suffix.lower() == importer.SUFFIX and not path.name.startswith(".")
-    ]
-    if not files:
-        raise InputError(f"{source} holds no {importer.SUFFIX} files.")
-    staging = destination.with_name(f".{destination.name}.{secrets.token_hex(4)}.import")
+    for option in options:
+        if option not in FORMATS[name].options:
+            takers = [other for other, known in FORMATS.items() if option in known.options]
+            raise InputError(
+                f"--{option} does not apply to {name}, only to {', '.join(takers)}. Leave it out."
+            )
     try:
-        with progress("Importing") as show:
-            for done, (name, path) in enumerate(files):
-                make_folder(staging / name)
-                importer.convert(path, staging / name / f"shot_{path.stem}.h5")
-                show(done / len(files), path.name)
-        write_yaml(staging / MANIFEST, importer.MANIFEST)
-        os.replace(staging, destination)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-    return len(files)
+        return import_module(f"{__name__}.{FORMATS[name].module}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("pyvista", "vtkmodules"):
+            raise
+        raise InputError(
+            "--format vtk needs the extra `vtk`. Install it: pip install 'hpc-train[vtk]'"
+        ) from None
+
+
+def _find(importer: Importer, source: Path, settings: Settings) -> list[tuple[str, Source]]:
+    """Each source, with the split folder that its shots go to."""
+    if not source.exists():
+        raise InputError(f"The source {source} does not exist.")
+    with reading(source):
+        splits = split_folders(source) if source.is_dir() else {}
+        if not splits and (source / "data").is_dir():  # As The Well's downloader leaves them.
+            splits = split_folders(source / "data")
+        places = {SPLIT_FOLDERS[split][0]: path for split, path in splits.items()} or {"": source}
+        found = [
+            (split, item)
+            for split, place in places.items()
+            for item in importer.find(place, settings)
+        ]
+        if splits and any(p.suffix.lower() in importer.SUFFIXES for p in source.iterdir()):
+            say(f"Warning: the files in {source} that are in no split folder are left out.")
+    if not found:
+        raise InputError(
+            f"{source} holds no {', '.join(importer.SUFFIXES)} files. Check the path and --format."
+        )
+    return found

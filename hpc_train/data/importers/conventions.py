@@ -1,0 +1,85 @@
+"""From other people's names and geometry to ours."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpc_train.data.distance import signed_distance
+from hpc_train.data.grids import Array
+from hpc_train.data.importers.samples import SourceError
+from hpc_train.data.layout import SDF
+from hpc_train.errors import suggest
+
+VELOCITY = ("u", "v", "w")
+_COMPONENT = re.compile(r"(?:u|v|vel|velocity)_?([xyz])|([xyz])_?velocity")
+_USUAL = {"sdf": SDF, "pressure": "p", "p": "p", "u": "u", "v": "v", "w": "w"}
+
+
+def usual_name(name: str) -> str:
+    lower = name.lower()
+    if component := _COMPONENT.fullmatch(lower):
+        return VELOCITY["xyz".index(component[1] or component[2])]
+    return _USUAL.get(lower, name)
+
+
+def safe_name(name: str) -> str:
+    """One that NetCDF and a comma-separated option both take."""
+    return re.sub(r"[^\w.+-]+", "_", name).strip("_.+-") or "field"
+
+
+def with_usual_names(fields: Mapping[str, Array]) -> dict[str, Array]:
+    """A parameter keeps its name, and so does a field whose usual name is taken."""
+    named: dict[str, Array] = {}
+    for name, values in fields.items():
+        usual = usual_name(safe_name(name))
+        new = safe_name(name) if not values.ndim or usual in fields or usual in named else usual
+        if new in named:
+            raise SourceError(f"two of its fields would be named {new}. Rename {name}.")
+        named[new] = values
+    return named
+
+
+def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:
+    """The new name of each of `names`."""
+    for old in rename:
+        if old not in names:
+            raise SourceError(
+                f"--rename names {old}, but its arrays are {', '.join(names)}.{suggest(old, names)}"
+            )
+    new = [rename.get(name, name) for name in names]
+    if twice := [name for name in new if new.count(name) > 1]:
+        raise SourceError(f"--rename leaves two arrays named {twice[0]}. Rename the other too.")
+    return dict(zip(names, new, strict=True))
+
+
+def flow_side(one: Array, fields: list[Array]) -> bool | None:
+    """Whether the flow is in the cells `one` or in the others; None if the fields don't tell.
+
+    A solid is at rest or NaN, but for the odd cell that interpolation has touched.
+    """
+    if one.all() or not one.any():
+        return None
+    moving = np.logical_or.reduce([np.abs(field) > 0 for field in fields])
+    inside, outside = moving[one].mean(), moving[~one].mean()
+    return None if (inside > 0.5) == (outside > 0.5) else bool(inside > 0.5)
+
+
+def orient_distance(sdf: Array, flow: list[Array], notes: list[str]) -> Array:
+    if flow_side(sdf > 0, flow) is False:
+        notes.append("The distance is negative where the flow is, so its sign is reversed.")
+        return -sdf
+    return sdf
+
+
+def distance_of_mask(solid: Array, coordinates: Mapping[str, Array]) -> Array:
+    axes = "zyx"[-solid.ndim :]
+    spacing = [
+        float(np.ptp(coordinates[axis])) / (cells - 1) or 1.0 if axis in coordinates else 1.0
+        for axis, cells in zip(axes, solid.shape, strict=True)
+    ]
+    return signed_distance(solid, spacing)
+
+
+def cell_centres(low: float, high: float, cells: int) -> Array:
+    return low + (np.arange(cells) + 0.5) * (high - low) / cells

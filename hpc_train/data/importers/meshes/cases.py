@@ -1,0 +1,123 @@
+"""Which files of a folder are flows, which are their time steps, and which are only parts."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from hpc_train.data.importers.samples import (
+    Source,
+    SourceError,
+    damaged,
+    entries,
+    pick_step,
+    reading,
+)
+from hpc_train.data.importers.settings import Settings
+from hpc_train.errors import InputError
+
+_SERIES = (".series", ".pvd")
+_INDEXES = (".vtm", ".pvtu")
+MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *_INDEXES)
+SUFFIXES = (*MESHES, *_SERIES)
+_NUMBERED = re.compile(r"(.*?)[_.-]?(\d+)")
+
+
+def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> list[Source]:
+    """With `one_case`, numbered files in the folder are known to be time steps."""
+    if not place.is_dir():
+        if place.suffix.lower() not in SUFFIXES:
+            raise SourceError(f"--format vtk reads files that end in {', '.join(SUFFIXES)}.")
+        return _among([place], settings, one_case)
+    name = place.resolve().name
+    if (place / "VTK").is_dir():
+        return _named(find_cases(place / "VTK", settings, one_case=True), name)
+    folders = [path for path in entries(place) if path.is_dir()]
+    listed = [p for p in entries(place) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+    if listed and not any((folder / "VTK").is_dir() for folder in folders):
+        return _among(listed, settings, one_case or name == "VTK")
+    if (place / "system" / "controlDict").is_file():
+        raise InputError(f"{place} has no VTK folder. Run `foamToVTK -latestTime` in that case.")
+    if one_case:
+        return []
+    return [
+        case
+        for folder in folders
+        for case in _named(find_cases(folder, settings, one_case=True), folder.name)
+    ]
+
+
+def parts(index: Path) -> list[Path]:
+    """The files that a .vtm or .pvtu file gathers."""
+    if index.suffix.lower() not in _INDEXES:
+        return []
+    names = (element.get("file") or element.get("Source") for element in _elements(index))
+    return [index.parent / name for name in names if name]
+
+
+def _named(cases: list[Source], folder: str) -> list[Source]:
+    if len(cases) == 1:
+        return [replace(cases[0], name=folder)]
+    return [replace(case, name=f"{folder}_{case.name}") for case in cases]
+
+
+def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source]:
+    series = {path: _steps(path) for path in files if path.suffix.lower() in _SERIES}
+    cases = [
+        _pick(path, path.name.split(".")[0], steps, settings) for path, steps in series.items()
+    ]
+    claimed = {*series, *(step for steps in series.values() for step in steps)}
+    claimed |= {part for path in files for part in parts(path)}
+    families = defaultdict(list)
+    for path in files:
+        if path in claimed or path.name == "boundary.vtm":
+            continue
+        if numbered := _NUMBERED.fullmatch(path.stem):
+            families[numbered[1], path.suffix].append((int(numbered[2]), path))
+        else:
+            cases.append(Source(path.stem, path))
+    for (prefix, _), members in families.items():
+        paths = [path for _, path in sorted(members)]
+        if one_case or settings.time is not None:
+            cases.append(_pick(paths[0].parent, prefix or paths[0].stem, paths, settings))
+        else:
+            cases += [Source(path.stem, path, str(path.parent / prefix)) for path in paths]
+    return cases
+
+
+def _pick(owner: Path, name: str, steps: list[Path], settings: Settings) -> Source:
+    with reading(owner):
+        what = f"{steps[0].name} to {steps[-1].name} are" if steps else "it lists"
+        return Source(name, steps[pick_step(len(steps), settings, what)])
+
+
+def _steps(series: Path) -> list[Path]:
+    """The files that a .series or .pvd file lists, by time."""
+    with reading(series):
+        try:
+            if series.suffix.lower() == ".pvd":
+                rows = [element for element in _elements(series) if element.tag == "DataSet"]
+                steps = [(float(row.get("timestep", 0)), row.attrib["file"]) for row in rows]
+            else:
+                listed = json.loads(series.read_bytes())["files"]
+                steps = [(float(step["time"]), str(step["name"])) for step in listed]
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(error) from None
+        if len({time for time, _ in steps}) < len(steps):
+            raise SourceError("it lists several files for one time. Save each time as one file.")
+    # `foamToVTK -legacy` of v1912 lists `_100` for `case_100.vtk`.
+    whole = series.name.removesuffix(".vtk.series") + "{}.vtk"
+    names = (
+        whole.format(name) if re.fullmatch(r"_\d+", name) else name for _, name in sorted(steps)
+    )
+    return [series.parent / name for name in names]
+
+
+def _elements(index: Path) -> list[ElementTree.Element]:
+    with reading(index):
+        try:
+            return list(ElementTree.parse(index).iter())
+        except ElementTree.ParseError as error:
+            raise damaged(error) from None

@@ -1,0 +1,177 @@
+"""Checking samples, and writing them as the shots of one data set."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from hpc_train.atomic import make_folder
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.console import say
+from hpc_train.data.catalog import MANIFEST
+from hpc_train.data.grids import AXES, Array, axis_names
+from hpc_train.data.importers.samples import Sample, Source, SourceError
+from hpc_train.data.layout import SDF, grid_text
+from hpc_train.data.writer import write_plain
+
+_SPACING_TOLERANCE = 0.01
+_RESERVED = (*AXES, "sample", "shot", "rel_l2")
+_MOST_NOTES = 20
+
+
+class SetWriter:
+    def __init__(self, folder: Path) -> None:
+        self.count = 0
+        self._folder = folder
+        self._first: tuple[Source, Sample] | None = None
+        self._names: dict[str, tuple[str, Path]] = {}
+        self._by_inputs: dict[bytes, Source] = {}
+        self._said: set[str] = set()
+
+    def add(self, split: str, source: Source, sample: Sample) -> None:
+        try:
+            _settle_axes(sample)
+            _settle_values(sample)
+            self._compare(source, sample)
+        except SourceError as fault:
+            if sample.place is None:
+                raise
+            raise SourceError(f"in sample {sample.place[0]}, {fault}") from None
+        for note in sample.notes:
+            if note not in self._said and len(self._said) < _MOST_NOTES:
+                self._said.add(note)
+                say(f"{source.path}: {note}")
+        # A name that is not UTF-8 cannot be an attribute as it is.
+        origin = source.path.name.encode(errors="replace").decode()
+        make_folder(self._folder / split)
+        write_plain(
+            self._folder / split / f"{self._name(split, source, sample)}.h5",
+            sample.fields,
+            sample.coordinates,
+            {"source": origin, **sample.attributes},
+        )
+        self.count += 1
+
+    def finish(self, credit: str) -> None:
+        assert self._first is not None
+        inputs, targets = self._first[1].inputs, self._first[1].targets
+        write_yaml(
+            self._folder / MANIFEST, {"inputs": inputs, "targets": targets, "source": credit}
+        )
+        if twins := self.count - len(self._by_inputs):
+            say(
+                f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
+                "a model cannot tell them apart. Is a parameter missing?"
+            )
+        say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
+
+    def _name(self, split: str, source: Source, sample: Sample) -> str:
+        stem = source.name.encode(errors="replace").decode().replace("\\", "_")
+        stem += f"_{sample.place[0]:06}" if sample.place else ""
+        name = f"shot_{stem}"
+        # Results name a shot by its stem alone.
+        if name in self._names and self._names[name][0] != split:
+            name = f"shot_{split}_{stem}"
+        if name in self._names:
+            raise SourceError(f"it and {self._names[name][1]} would both be {name}. Rename one.")
+        self._names[name] = split, source.path
+        return name
+
+    def _compare(self, source: Source, sample: Sample) -> None:
+        self._first = self._first or (source, sample)
+        model, first = self._first
+        if (set(sample.inputs), set(sample.targets)) != (set(first.inputs), set(first.targets)):
+            raise SourceError(
+                f"the fields are {_roles(sample)}, but {model.path} has {_roles(first)}. "
+                "Import them as separate sets."
+            )
+        if _grid(sample) != _grid(first) or not np.allclose(
+            _spacing(sample), _spacing(first), rtol=_SPACING_TOLERANCE, atol=0
+        ):
+            raise SourceError(
+                f"the grid has {_cells(sample)}, but that of {model.path} has {_cells(first)}. "
+                "A set has one grid: import them separately, or give meshes the same --bounds."
+            )
+        digest = hashlib.blake2b(digest_size=16)
+        for name in first.inputs:
+            digest.update(sample.fields[name].tobytes())
+        twin = self._by_inputs.setdefault(digest.digest(), source)
+        if twin != source and source.family is not None and twin.family == source.family:
+            raise SourceError(
+                f"it has the same geometry as {twin.path.name}. If these are time steps of one "
+                "flow, pick one with --time. If they are different flows, give what differs "
+                "with --parameters."
+            )
+
+
+def _settle_axes(sample: Sample) -> None:
+    """Give every axis coordinates that ascend in equal steps."""
+    grid = sample.fields[sample.targets[0]].shape
+    coordinates = {}
+    for number, (axis, cells) in enumerate(zip(axis_names(len(grid)), grid, strict=True)):
+        positions = np.asarray(sample.coordinates.get(axis, np.arange(cells)), np.float64)
+        if positions.shape != (cells,):
+            raise SourceError(f"the fields have {cells} cells along {axis}, and {axis} has not.")
+        steps = np.diff(positions)
+        if not (np.abs(steps - steps.mean()) < _SPACING_TOLERANCE * abs(steps.mean())).all():
+            raise SourceError(
+                f"the grid is stretched: {axis} has steps from {steps.min():.4g} to "
+                f"{steps.max():.4g}. Resample it to a uniform grid, as --format vtk does."
+            )
+        if steps[0] < 0:
+            positions = positions[::-1]
+            sample.fields = {
+                name: np.flip(values, number) if values.ndim else values
+                for name, values in sample.fields.items()
+            }
+        coordinates[axis] = positions
+    sample.coordinates = coordinates
+
+
+def _settle_values(sample: Sample) -> None:
+    """Refuse now what training would, and zero the targets in solids."""
+    if not sample.inputs:
+        raise SourceError("nothing is left to be a model's input. Pick a later --time.")
+    with np.errstate(over="ignore"):
+        fields = {name: np.asarray(values, np.float32) for name, values in sample.fields.items()}
+    fluid = fields[SDF] > 0 if SDF in fields else np.ones(_grid(sample), bool)
+    for name, values in fields.items():
+        if name in _RESERVED:
+            raise SourceError(f"a field cannot be named {name}. Rename it.")
+        bad = ~np.isfinite(values)
+        masked = bool(values.ndim) and name != SDF
+        count = (bad & fluid if masked else bad).sum()
+        if count and name in (*sample.inputs, *sample.targets, SDF):
+            where = f" in {count} {'fluid ' * (masked and SDF in fields)}cells" * bool(values.ndim)
+            raise SourceError(f"{name} is NaN or infinite{where}. Repair or remove the sample.")
+        if masked:
+            fields[name] = _zeroed(values, ~fluid if name in sample.targets else bad & ~fluid)
+    if not fluid.any():
+        raise SourceError("there is no fluid cell. SDF must be positive in the fluid.")
+    if not any(fields[name].any() for name in sample.targets):
+        raise SourceError(
+            f"there is no flow: {', '.join(sample.targets)} are zero in every fluid cell. "
+            "Remove the sample, or pick another time step."
+        )
+    sample.fields = fields
+
+
+def _zeroed(values: Array, where: Array) -> Array:
+    return np.where(where, np.float32(0), values)
+
+
+def _grid(sample: Sample) -> tuple[int, ...]:
+    return tuple(len(positions) for positions in sample.coordinates.values())
+
+
+def _spacing(sample: Sample) -> list[float]:
+    return [np.diff(positions).mean() for positions in sample.coordinates.values()]
+
+
+def _cells(sample: Sample) -> str:
+    size = " x ".join(f"{step:.4g}" for step in _spacing(sample))
+    return f"{grid_text(_grid(sample))} cells of {size}"
+
+
+def _roles(sample: Sample) -> str:
+    return f"{', '.join(sample.inputs)} to {', '.join(sample.targets)}"
