@@ -46,7 +46,8 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
     coordinates = _coordinates(mesh, settings)
     grids = np.meshgrid(*coordinates.values(), indexing="ij")
     points = np.stack([grid.ravel() for grid in reversed(grids)], axis=1)
-    inside, values = mesh.probe(points)
+    cells, values = mesh.probe(points)
+    inside = cells >= 0
     if not inside.any():
         raise SourceError(f"no cell of the grid is in the mesh, {mesh.extent()}. Correct --bounds.")
     notes = list(mesh.notes)

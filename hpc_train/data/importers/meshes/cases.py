@@ -77,7 +77,7 @@ def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source
         if numbered := _NUMBERED.fullmatch(path.stem):
             families[numbered[1], path.suffix].append((int(numbered[2]), path))
         else:
-            cases.append(Source(path.stem, path))
+            cases.append(_pick(path, path.stem, [path], settings))
     for (prefix, _), members in families.items():
         paths = [path for _, path in sorted(members)]
         if one_case or settings.time is not None:
@@ -89,7 +89,7 @@ def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source
 
 def _pick(owner: Path, name: str, steps: list[Path], settings: Settings) -> Source:
     with reading(owner):
-        what = f"{steps[0].name} to {steps[-1].name} are" if steps else "it lists"
+        what = f"{steps[0].name} to {steps[-1].name} are" if steps[1:] else "it has"
         return Source(name, steps[pick_step(len(steps), settings, what)])
 
 

@@ -74,14 +74,18 @@ def faces_of(surface: Any, mesh: Mesh) -> Faces:
 
 def boundary_faces(mesh: Mesh) -> Faces:
     """Where the mesh ends."""
-    surface = mesh.cells.extract_surface(algorithm="dataset_surface")
+    merged = mesh.cells.clean(produce_merge_map=False, average_point_data=False)  # Partitions.
+    surface = merged.extract_surface(algorithm="dataset_surface")
     if mesh.flat:
         surface = surface.extract_feature_edges(
             boundary_edges=True, non_manifold_edges=False, feature_edges=False, manifold_edges=False
         )
     faces = faces_of(surface, mesh)
-    # Between partitions and at hanging nodes, cells touch without sharing a face.
+    # At hanging nodes, cells touch without sharing a face. A warped face may have its own cell on
+    # both sides.
     normals, sizes = faces.normals_and_sizes()
     step = normals * np.maximum(1e-2 * sizes, 10 * mesh.tiny)[:, None]
-    inside, _ = mesh.probe(np.concatenate([faces.centres + step, faces.centres - step]))
-    return faces[~(inside[: len(faces)] & inside[len(faces) :])]
+    front, back = np.split(
+        mesh.probe(np.vstack([faces.centres + step, faces.centres - step]))[0], 2
+    )
+    return faces[(front < 0) | (back < 0) | (front == back)]

@@ -8,10 +8,13 @@ import pyvista as pv
 
 from hpc_train.data.grids import Array
 from hpc_train.data.importers.conventions import VELOCITY, renamed, with_usual_names
+from hpc_train.data.importers.meshes.polyhedra import searchable
 from hpc_train.data.importers.samples import SourceError
 
 _PRECISION = 1e-6  # Of the mesh's size; its points are often float32.
 _CHUNK = 2**20
+_REMEDY = "Export the volume mesh, and keep other VTK files out of the source."
+_CELL = "cell number"  # No field's name has a space.
 
 
 class Mesh:
@@ -21,7 +24,7 @@ class Mesh:
         self.notes: list[str] = []
         top = max(block.max_cell_dimensionality for _, block in blocks)
         if top < 2:
-            raise SourceError("it holds only points or lines. Export the volume mesh.")
+            raise SourceError(f"it holds only points or lines. {_REMEDY}")
         cells = _joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
         low, high = np.reshape(cells.bounds, (3, 2)).T
         if not np.isfinite(cells.points).all():
@@ -37,6 +40,7 @@ class Mesh:
             self.notes.append(f"The mesh's {first} and {second} become x and y.")
         names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), rename)
         self.cells = self._on_points(cells, names)
+        self._searched = searchable(self.cells)
         self.patches = [
             (name, self._with_velocity(block, names))
             for name, block in blocks
@@ -54,24 +58,25 @@ class Mesh:
         return np.stack([np.asarray(data[name], float) for name in names], axis=1)
 
     def probe(self, points: Array) -> tuple[Array, dict[str, Array]]:
-        """Which of the points are in a cell, and the interpolated fields; 0 elsewhere."""
-        inside = np.zeros(len(points), bool)
+        """The cell that holds each point, or -1, and the fields interpolated in it."""
+        cell = np.full(len(points), -1)
         values = {name: np.zeros(len(points), np.float32) for name in self.cells.point_data}
         # A point that lies exactly on a face or an edge can be missed by both neighbours.
         for nudge in (0.0, 1.0, -1.0):
-            missing = np.flatnonzero(~inside)
+            missing = np.flatnonzero(cell < 0)
             for start in range(0, len(missing), _CHUNK):
                 chosen = missing[start : start + _CHUNK]
                 positions = np.tile(self.centre, (len(chosen), 1))
                 offset = nudge * self.tiny * np.array([1.0, 0.7, 0.4])[: self.dim]
                 positions[:, self.axes] = points[chosen] + offset
                 found = pv.PolyData(positions).sample(
-                    self.cells, tolerance=self.tiny, locator="static_cell"
+                    self._searched, tolerance=self.tiny, locator="static_cell"
                 )
-                inside[chosen] = found.point_data["vtkValidPointMask"]
+                valid = found.point_data["vtkValidPointMask"]
+                cell[chosen] = np.where(valid, found.point_data[_CELL], -1)
                 for name, array in values.items():
                     array[chosen] = found.point_data[name]
-        return inside, values
+        return cell, values
 
     def _thin_axis(self, points: Array, low: Array, high: Array) -> int | None:
         """The axis along which the mesh is flat, or one cell thick."""
@@ -85,20 +90,22 @@ class Mesh:
             if gap.max() <= self.tiny:
                 return axis
         if self.flat:
-            raise SourceError(
-                "it is a surface that lies in no plane of two axes. Export the volume mesh."
-            )
+            raise SourceError(f"it is a surface that lies in no plane of two axes. {_REMEDY}")
         return None
 
     def _on_points(self, cells: Any, names: Mapping[str, str]) -> Any:
         """Point values come first: a solver has made them with its boundary conditions."""
         for name in set(cells.point_data) & set(cells.cell_data):
             del cells.cell_data[name]
+        for data in (cells.point_data, cells.cell_data):
+            for name in [name for name in data if data[name].dtype.kind != "f"]:
+                del data[name]  # Whole numbers are labels, which interpolation would garble.
         if cells.cell_data:
             cells = cells.cell_data_to_point_data()
         fields = self._fields(cells.point_data, names, self.notes)
         cells.clear_data()
         cells.point_data.update(fields)
+        cells.cell_data[_CELL] = np.arange(cells.n_cells)
         return cells
 
     def _with_velocity(self, patch: Any, names: Mapping[str, str]) -> Any:
@@ -114,8 +121,8 @@ class Mesh:
     def _fields(self, data: Any, names: Mapping[str, str], notes: list[str]) -> dict[str, Array]:
         fields = {}
         for stored, name in names.items():
-            if stored not in data or data[stored].dtype.kind != "f":
-                continue  # Whole numbers are labels, which interpolation would garble.
+            if stored not in data:
+                continue
             values = np.asarray(data[stored])
             if values.ndim == 1:
                 fields[name] = values
