@@ -177,6 +177,16 @@ def test_partitions_are_one_flow():
     assert_flow(shot, to_body(shot), sdf_error=3e-3)
 
 
+def test_a_failed_search_is_not_taken_for_a_solid(monkeypatch):
+    def with_a_gap(cells):
+        return cells.remove_cells(cells.find_containing_cell([1.2, 0.03, 0]))
+
+    monkeypatch.setattr("hpc_train.data.importers.meshes.mesh.searchable", with_a_gap)
+    with_flow(ring()).save("a.vtu")
+    with pytest.raises(InputError, match=r"in none of its cells, first at x = 1\.\d+, y = "):
+        convert("a.vtu", "64x32")
+
+
 def test_a_mesh_in_the_xz_plane():
     mesh = with_flow(ring())
     mesh.points, mesh["U"] = mesh.points[:, [0, 2, 1]], mesh["U"][:, [0, 2, 1]]
@@ -190,8 +200,9 @@ def box(x, y):
 
 
 def test_cell_data_with_other_names():
-    mesh = with_flow(box(np.linspace(-2, 2, 21), np.linspace(-1, 1, 11)), "cell")
-    mesh.rename_array("U", "flow field")
+    mesh = box(np.linspace(-2, 2, 21), np.linspace(-1, 1, 11))
+    mesh.cell_data["V"] = np.full(mesh.n_cells, 0.04)  # OpenFOAM's cell volumes.
+    with_flow(mesh, "cell").rename_array("U", "flow field")
     mesh.cell_data["zone"] = np.arange(mesh.n_cells)
     mesh.save("a.vtu")
     shot = convert("a.vtu", bounds="-1.8:1.8,-0.8:0.8", rename="flow field=U", walls="y*")
@@ -287,6 +298,9 @@ def test_numbered_files_are_flows_only_if_something_tells_them_apart():
     ):
         convert("in")
     assert convert("in", time="last").source == "flow_10.vtu"
+    shutil.copy("in/flow_2.vtu", "in/flow_10.5.vtu")
+    assert convert("in", time="last").source == "flow_10.5.vtu"
+    Path("in/flow_10.5.vtu").unlink()
     rows = "".join(f'<DataSet timestep="{-n}" file="flow_{n}.vtu"/>' for n in (1, 2, 10))
     Path("in/run.pvd").write_text(f"<VTKFile><Collection>{rows}</Collection></VTKFile>")
     assert convert("in", time="last").source == "flow_1.vtu"

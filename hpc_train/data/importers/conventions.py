@@ -30,14 +30,16 @@ def safe_name(name: str) -> str:
 
 def with_usual_names(fields: Mapping[str, Array]) -> dict[str, Array]:
     """A parameter keeps its name, and so does a field whose usual name is taken."""
-    named: dict[str, Array] = {}
-    for name, values in fields.items():
+    names: dict[str, str] = {}
+    # Components go first: beside U_y, a V is a volume or a potential.
+    for name in sorted(fields, key=lambda name: not _COMPONENT.fullmatch(name.lower())):
         usual = usual_name(safe_name(name))
-        new = safe_name(name) if not values.ndim or usual in fields or usual in named else usual
-        if new in named:
+        taken = usual in fields or usual in names.values()
+        new = safe_name(name) if taken or not fields[name].ndim else usual
+        if new in names.values():
             raise SourceError(f"two of its fields would be named {new}. Rename {name}.")
-        named[new] = values
-    return named
+        names[name] = new
+    return {names[name]: values for name, values in fields.items()}
 
 
 def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:

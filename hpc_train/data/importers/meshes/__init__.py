@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 
 from hpc_train.data.grids import Array
 from hpc_train.data.importers.conventions import (
@@ -52,6 +53,7 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
         raise SourceError(f"no cell of the grid is in the mesh, {mesh.extent()}. Correct --bounds.")
     notes = list(mesh.notes)
     sdf = _signed_distance(mesh, points, inside, source.path, settings, notes)
+    _refuse_holes(sdf.reshape(grids[0].shape), coordinates)
     fields = {name: array.reshape(grids[0].shape) for name, array in values.items()}
     targets = [name for name in (*VELOCITY[: mesh.dim], "p") if name in fields]
     if "u" not in targets:
@@ -103,3 +105,15 @@ def _signed_distance(
                 "count as solid. Check --bounds and --walls."
             )
     return sdf
+
+
+def _refuse_holes(sdf: Array, coordinates: dict[str, Array]) -> None:
+    """A solid cell next to the fluid has a boundary within one step, unless the search failed."""
+    step = max(positions[1] - positions[0] for positions in coordinates.values())
+    holes = np.argwhere(binary_dilation(sdf > 0) & (sdf < -2 * step))
+    if len(holes):
+        at = [f"{a} = {coordinates[a][n]:.4g}" for a, n in zip(coordinates, holes[0], strict=True)]
+        raise SourceError(
+            f"{len(holes)} cells of the grid are within the mesh but in none of its cells, first "
+            f"at {', '.join(reversed(at))}. Repair the mesh there, or export it as tetrahedra."
+        )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+from hpc_train.console import say
 from hpc_train.data.importers.samples import (
     Source,
     SourceError,
@@ -22,7 +23,8 @@ _SERIES = (".series", ".pvd")
 _INDEXES = (".vtm", ".pvtu")
 MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *_INDEXES)
 SUFFIXES = (*MESHES, *_SERIES)
-_NUMBERED = re.compile(r"(.*?)[_.-]?(\d+)")
+_SERIES_ENDING = re.compile(r"(\.\w+)?\.series$|\.pvd$", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*?)[_.-]?((?<=[_=-])\d+\.\d+|\d+)")
 
 
 def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> list[Source]:
@@ -40,13 +42,12 @@ def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> li
         return _among(listed, settings, one_case or name == "VTK")
     if (place / "system" / "controlDict").is_file():
         raise InputError(f"{place} has no VTK folder. Run `foamToVTK -latestTime` in that case.")
-    if one_case:
-        return []
-    return [
-        case
-        for folder in folders
-        for case in _named(find_cases(folder, settings, one_case=True), folder.name)
-    ]
+    cases = []
+    for folder in [] if one_case else folders:
+        if not (found := find_cases(folder, settings, one_case=True)):
+            say(f"Passing over {folder}: it holds no VTK file.")
+        cases += _named(found, folder.name)
+    return cases
 
 
 def parts(index: Path) -> list[Path]:
@@ -66,7 +67,8 @@ def _named(cases: list[Source], folder: str) -> list[Source]:
 def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source]:
     series = {path: _steps(path) for path in files if path.suffix.lower() in _SERIES}
     cases = [
-        _pick(path, path.name.split(".")[0], steps, settings) for path, steps in series.items()
+        _pick(path, _SERIES_ENDING.sub("", path.name), steps, settings)
+        for path, steps in series.items()
     ]
     claimed = {*series, *(step for steps in series.values() for step in steps)}
     claimed |= {part for path in files for part in parts(path)}
@@ -75,7 +77,7 @@ def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source
         if path in claimed or path.name == "boundary.vtm":
             continue
         if numbered := _NUMBERED.fullmatch(path.stem):
-            families[numbered[1], path.suffix].append((int(numbered[2]), path))
+            families[numbered[1], path.suffix].append((float(numbered[2]), path))
         else:
             cases.append(_pick(path, path.stem, [path], settings))
     for (prefix, _), members in families.items():

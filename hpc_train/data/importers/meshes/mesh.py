@@ -29,7 +29,8 @@ class Mesh:
         low, high = np.reshape(cells.bounds, (3, 2)).T
         if not np.isfinite(cells.points).all():
             raise SourceError("some of its points are NaN or infinite. Export it again.")
-        self.tiny = _PRECISION * float(max(np.linalg.norm(high - low), *np.abs([*low, *high])))
+        rounding = np.spacing(np.abs(cells.points).max())  # Matters far from the origin.
+        self.tiny = _PRECISION * float(np.linalg.norm(high - low)) + 2 * float(rounding)
         self.flat = top == 2
         self.thin_axis = self._thin_axis(cells.points, low, high)
         self.axes = [axis for axis in range(3) if axis != self.thin_axis]

@@ -1,7 +1,7 @@
 """Splitting general cells into simplices, in which a point can be found reliably.
 
 VTK finds points in a polyhedron or a prism that lie well outside it, and its own splitting leaves
-gaps in skewed cells, which would read as solids.
+gaps in skewed ones, which would read as solids. It also misses points in higher-order cells.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ _SPLIT = (pv.CellType.POLYHEDRON, pv.CellType.WEDGE, pv.CellType.PYRAMID)
 
 def searchable(cells: Any) -> Any:
     """The same volume and data, with only the kinds of cell that VTK searches well."""
-    if pv.CellType.POLYGON in cells.distinct_cell_types:
+    if any(kind == pv.CellType.POLYGON or not kind.is_linear for kind in cells.distinct_cell_types):
         return cells.triangulate()
     general = np.isin(cells.celltypes, _SPLIT)
     if not general.any():
