@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import batch, datasets, demo, generate, importing, setup, training
+from hpc_train.cli import batch, datasets, demo, generate, importing, setup, training, validation
 from hpc_train.distributed.ancestors import die_with_parent
 from hpc_train.errors import InputError, RunError, suggest
 from hpc_train.version import __version__
@@ -20,6 +20,7 @@ def program() -> None:
 for _command in (
     demo.demo,
     generate.generate,
+    validation.validate_solver,
     importing.import_,
     datasets.check,
     datasets.pack,

@@ -1,19 +1,43 @@
-"""A lattice Boltzmann solver for steady flow past obstacles."""
+"""A lattice Boltzmann solver for steady flow past obstacles, in 2-D and 3-D."""
 
 from hpc_train.lbm.convergence import NoSteadyFlow
-from hpc_train.lbm.shapes import Box, Circle, Ellipse, Geometry, random_obstacles
-from hpc_train.lbm.solver import Flow, solve
-from hpc_train.lbm.units import DOMAIN, check_settings
+from hpc_train.lbm.domain import DOMAIN, Obstacles, check_settings
+from hpc_train.lbm.drawing import DEFAULT_KINDS, KINDS, random_obstacles
+from hpc_train.lbm.sampled import SampledGeometry
+from hpc_train.lbm.shapes import (
+    Box,
+    Circle,
+    Ellipse,
+    Ellipsoid,
+    Geometry,
+    Naca,
+    Polygon,
+    Prism,
+    Sphere,
+)
+from hpc_train.lbm.solver import Flow, field_names, solve
+from hpc_train.lbm.wake import check_wake
 
 __all__ = [
+    "DEFAULT_KINDS",
     "DOMAIN",
+    "KINDS",
     "Box",
     "Circle",
     "Ellipse",
+    "Ellipsoid",
     "Flow",
     "Geometry",
+    "Naca",
     "NoSteadyFlow",
+    "Obstacles",
+    "Polygon",
+    "Prism",
+    "SampledGeometry",
+    "Sphere",
     "check_settings",
+    "check_wake",
+    "field_names",
     "random_obstacles",
     "solve",
 ]

@@ -24,7 +24,7 @@ class Diverged(NoSteadyFlow):
     """The populations grew without bound."""
 
 
-def settle(simulation: Simulation, tolerance: float) -> float:
+def settle(simulation: Simulation, tolerance: float, damped: bool = True) -> float:
     """Advance until the flow is steady, and return the last residual.
 
     The residual is the relative change of the velocity or the pressure, whichever is larger, in
@@ -42,13 +42,13 @@ def settle(simulation: Simulation, tolerance: float) -> float:
                     "vortices; lower the Reynolds number or use smaller obstacles."
                 )
             before, steps = fields, simulation.steps
-            simulation.advance(CHECK_INTERVAL)
+            simulation.advance(CHECK_INTERVAL, damped)
             fields = simulation.fields()
             change = relative_difference(before, fields)
             if not math.isfinite(change):
                 raise Diverged(
                     f"The flow diverged within {simulation.steps} steps on a grid of "
-                    f"{simulation.units.cells} cells; lower the Reynolds number, use more cells "
+                    f"{len(simulation.fluid)} cells; lower the Reynolds number, use more cells "
                     "or leave more room around the obstacles."
                 )
             residuals.append(change / ((simulation.steps - steps) * simulation.units.time_step))
@@ -70,8 +70,9 @@ def is_unsteady(residuals: list[float]) -> bool:
 
 def relative_difference(fields: Field, reference: Field) -> float:
     """Return the relative L2 difference in velocity or in pressure, whichever is larger."""
-    u, v, p = np.square(fields - reference).sum(axis=(1, 2), dtype=np.float64)
-    size_u, size_v, size_p = np.square(reference).sum(axis=(1, 2), dtype=np.float64)
-    speed = size_u + size_v
+    axes = tuple(range(1, fields.ndim))
+    *velocity, p = np.square(fields - reference).sum(axis=axes).tolist()
+    *sizes, size_p = np.square(reference).sum(axis=axes).tolist()
+    speed = sum(sizes)
     # The floor keeps rounding noise from counting where there is next to no drag.
-    return float(np.sqrt(np.maximum((u + v) / speed, p / (size_p + 1e-3 * speed))))
+    return float(np.sqrt(np.maximum(sum(velocity) / speed, p / (size_p + 1e-3 * speed))))

@@ -11,8 +11,8 @@ P = ParamSpec("P")
 def compiled(function: Callable[P, None]) -> Callable[P, None]:
     """Compile on first call, and cache the result on disk where that is possible.
 
-    Fast maths stays off, so results do not depend on the vector width. The cache only notices
-    edits to a function's own file, so compiled functions use nothing from other modules.
+    The cache only notices edits to a function's own file, so all compiled code is in one. After
+    a change to the lattices, the lanes or the links' fields, touch that file too.
     """
     try:
         dispatcher = numba.njit(cache=True, error_model="numpy")(function)

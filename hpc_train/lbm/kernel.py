@@ -1,55 +1,202 @@
-"""Streaming and two-relaxation-time collision, fused into one pass over memory."""
+"""The compiled time step: boundaries, streaming and two-relaxation-time collision.
+
+Streaming moves no data. Each direction's populations lie on one tape, and a step slides the
+place `at` which that direction's grid begins. Collision then works in place, which halves the
+memory traffic. Solid and ghost cells collide like any other, so that the grid is one branch-free
+loop; the boundaries overwrite all that the fluid takes from those cells.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+from numpy.typing import NDArray
 
 from hpc_train.lbm.jit import compiled
-from hpc_train.lbm.lattice import Field
+from hpc_train.lbm.lanes import WIDTH, Lanes
+from hpc_train.lbm.lattice import LATTICES, SOUND_SPEED, Field, Lattice
+from hpc_train.lbm.links import Edges, Walls
+
+Offsets = NDArray[np.uint64]
+
+# The share of the density's departure from its running mean that each damping removes.
+DAMPING = 0.7
+# The weight of the newest density in that mean.
+MEAN_WEIGHT = 0.5
+
+
+def new_tape(cells: int, shifts: Sequence[int], steps: int) -> tuple[Field, NDArray[np.int64]]:
+    """Return a tape with room to slide for `steps`, and where each direction starts on it."""
+    travel = steps * np.array(shifts)
+    lengths = cells + WIDTH + np.abs(travel)
+    return np.zeros(lengths.sum(), np.float32), lengths.cumsum() - lengths + np.maximum(travel, 0)
 
 
 @compiled
-def stream_collide(source: Field, target: Field, even: np.float32, odd: np.float32) -> None:
-    """Pull populations from `source`, collide them, and store them in `target`.
+def march(
+    f: Field,
+    tape: Field,
+    starts: NDArray[np.int64],
+    shifts: tuple[int, ...],
+    steps: int,
+    rates: tuple[np.float32, np.float32],
+    edges: Edges,
+    walls: Walls,
+) -> None:
+    """Take two or more steps from `f`, on (direction, cell), and leave the mean of the last two.
 
-    Solid and ghost cells are updated like any other, so that the grid is one branch-free loop
-    that vectorises. The boundaries overwrite all that the fluid reads from those cells.
+    The mean removes a checkerboard of momentum that flips sign at every step, and that the lattice
+    conserves. A steady state passes through unchanged.
     """
-    row = source.shape[2]
-    old, new = source.reshape(9, -1), target.reshape(9, -1)
-    first = row + 1
-    # Slices let the loop count from zero, which spares it the checks for negative indices.
-    s0, s1, s2 = old[0, first:], old[1, first - 1 :], old[2, first + 1 :]
-    s3, s4 = old[3, first - row :], old[4, first + row :]
-    s5, s6 = old[5, first - row - 1 :], old[6, first + row + 1 :]
-    s7, s8 = old[7, first - row + 1 :], old[8, first + row - 1 :]
-    t0, t1, t2 = new[0, first:], new[1, first:], new[2, first:]
-    t3, t4, t5 = new[3, first:], new[4, first:], new[5, first:]
-    t6, t7, t8 = new[6, first:], new[7, first:], new[8, first:]
+    at = np.empty(len(shifts), np.uint64)
+    for i in range(len(at)):
+        at[i] = starts[i]
+        _copy(f[i], tape[starts[i] :], f.shape[1])
+    first = max(shifts) - 1
+    blocks = (f.shape[1] - 2 * first + WIDTH - 1) // WIDTH
+    for step in range(1, steps + 1):
+        _fill_edges(tape, at, edges)
+        _reflect(tape, at, walls)
+        for i in range(len(at)):
+            at[i] = starts[i] - step * shifts[i]
+        _sweep(tape, at, shifts, first, blocks, rates[0], rates[1])  # type: ignore[call-arg]
+        for i in range(len(at) if step >= steps - 1 else 0):
+            grid, row = tape[starts[i] - step * shifts[i] :], f[i]
+            if step < steps:
+                _copy(grid, row, len(row))
+            else:
+                for k in range(len(row)):
+                    row[k] = np.float32(0.5) * (row[k] + grid[k])
 
-    half, three_halves, nine_halves = np.float32(0.5), np.float32(1.5), np.float32(4.5)
-    keep_even, keep_odd = half - half * even, half - half * odd
-    axis_even, axis_odd = even / np.float32(9), odd / np.float32(3)
-    corner_even, corner_odd = even / np.float32(36), odd / np.float32(12)
 
-    for k in range(old.shape[1] - 2 * first):
-        sum_x, sum_y, sum_up, sum_down = s1[k] + s2[k], s3[k] + s4[k], s5[k] + s6[k], s8[k] + s7[k]
-        net_x, net_y, net_up, net_down = s1[k] - s2[k], s3[k] - s4[k], s5[k] - s6[k], s8[k] - s7[k]
-        density = s0[k] + (sum_x + sum_y) + (sum_up + sum_down)
-        u, v = net_x + (net_up + net_down), net_y + (net_up - net_down)
-        up, down = u + v, u - v
-        isotropic = density - three_halves * (u * u + v * v)
+@compiled
+def damp_sound(f: Field, weights: Field, mean_density: Field) -> None:
+    """Relax the density to its running mean. A steady state passes through unchanged.
 
-        even_x = keep_even * sum_x + axis_even * (isotropic + nine_halves * u * u)
-        even_y = keep_even * sum_y + axis_even * (isotropic + nine_halves * v * v)
-        even_up = keep_even * sum_up + corner_even * (isotropic + nine_halves * up * up)
-        even_down = keep_even * sum_down + corner_even * (isotropic + nine_halves * down * down)
-        odd_x, odd_y = keep_odd * net_x + axis_odd * u, keep_odd * net_y + axis_odd * v
-        odd_up = keep_odd * net_up + corner_odd * up
-        odd_down = keep_odd * net_down + corner_odd * down
+    Sound that runs between the periodic sides never meets the outlet, and viscosity is slow.
+    """
+    sound = np.empty(len(mean_density), np.float32)
+    for k in range(len(sound)):
+        sound[k] = -mean_density[k]
+    for i in range(len(f)):
+        for k in range(len(sound)):
+            sound[k] += f[i, k]
+    for k in range(len(sound)):
+        mean_density[k] += np.float32(MEAN_WEIGHT) * sound[k]
+    for i in range(len(f)):
+        share = np.float32(DAMPING) * weights[i]
+        for k in range(len(sound)):
+            f[i, k] -= share * sound[k]
 
-        # The rest population takes the remainder, so rounded weights cannot create mass.
-        moving = (even_x + even_y) + (even_up + even_down)
-        t0[k] = density - (moving + moving)
-        t1[k], t2[k] = even_x + odd_x, even_x - odd_x
-        t3[k], t4[k] = even_y + odd_y, even_y - odd_y
-        t5[k], t6[k] = even_up + odd_up, even_up - odd_up
-        t8[k], t7[k] = even_down + odd_down, even_down - odd_down
+
+@register_jitable
+def _copy(source: Field, target: Field, count: int) -> None:
+    for k in range(count):  # Assigning a slice takes seconds to compile.
+        target[k] = source[k]
+
+
+@register_jitable(error_model="numpy")
+def _fill_edges(tape: Field, at: Offsets, edges: Edges) -> None:
+    """Put the populations that stream in next into the ghost cells."""
+    sides, inlet, outlet, last = edges.sides, edges.inlet, edges.outlet, edges.last_cells
+    for k in range(len(sides)):
+        grid = at[sides[k, 0]]
+        tape[grid + sides[k, 1]] = tape[grid + sides[k, 2]]
+    for k in range(len(inlet)):
+        tape[at[inlet[k, 0]] + inlet[k, 1]] = tape[at[inlet[k, 2]] + inlet[k, 3]] + edges.push[k]
+
+    # The outlet's pressure follows the excess of outflow over inflow as it does in a plane sound
+    # wave, so such waves leave without an echo. In a steady flow it is a constant, of no effect.
+    outflow, density = 0.0, edges.last_density
+    for k in range(len(last)):
+        mass = flux = np.float32(0)
+        for i in range(len(at)):
+            mass += tape[at[i] + last[k]]
+            flux += tape[at[i] + last[k]] * edges.downstream[i]
+        density[k] = mass
+        outflow += float(flux)
+    level = np.float32((outflow - edges.inflow) / len(last) / SOUND_SPEED)
+    # The velocity leaves unchanged. Extrapolating it is unstable where the wake flows back in.
+    for k in range(len(outlet)):
+        i, slot = outlet[k, 0], outlet[k, 2]
+        jump = np.float32(2) * (level - density[slot])  # The edge lies halfway to the ghost cell.
+        tape[at[i] + outlet[k, 1]] = tape[at[i] + last[slot]] + edges.weights[i] * jump
+
+
+@register_jitable(error_model="numpy")
+def _reflect(tape: Field, at: Offsets, walls: Walls) -> None:
+    """Put the reflected populations into the solid cells, from where they stream to the fluid."""
+    links = walls.links
+    for body in range(len(walls.bounds) - 1):
+        gained = np.float32(0)
+        for k in range(walls.bounds[body], walls.bounds[body + 1]):
+            out, back, cell = at[links[k, 0]], at[links[k, 1]], links[k, 2]
+            extra = walls.slopes[k] * (tape[out + links[k, 4]] - tape[back + cell])
+            tape[back + links[k, 3]] = tape[out + cell] + extra
+            gained += extra
+        # Interpolation makes or loses mass. Settling that link by link would cost an order of
+        # accuracy, since most of it is flow along the wall; each body's total is a true error.
+        for k in range(walls.bounds[body], walls.bounds[body + 1]):
+            tape[at[links[k, 1]] + links[k, 3]] -= walls.shares[k] * gained
+
+
+def _collide(lattice: Lattice, f: Sequence[Lanes], even: Lanes, odd: Lanes) -> list[Lanes]:
+    """Relax the sums of opposite populations at the rate `even`, their differences at `odd`."""
+    forward = lattice.velocities[1::2]
+    sums = [one + other for one, other in zip(f[1::2], f[2::2], strict=True)]
+    nets = [one - other for one, other in zip(f[1::2], f[2::2], strict=True)]
+    density = _total([f[0], *sums])
+    velocity = [_signed_total(signs, nets) for signs in zip(*forward, strict=True)]
+    isotropic = density - _total([part * part for part in velocity]) * 1.5
+    keep_even, keep_odd = even * -0.5 + 0.5, odd * -0.5 + 0.5
+    moving, halves = [], []
+    for c, weight, both, net in zip(forward, lattice.weights[1::2], sums, nets, strict=True):
+        along = _signed_total(c, velocity)
+        half = (
+            keep_even * both + even * weight * isotropic + even * (4.5 * weight) * (along * along)
+        )
+        skew = keep_odd * net + odd * (3 * weight) * along
+        moving += [half + skew, half - skew]
+        halves.append(half)
+    # The rest population takes the remainder, so rounded weights cannot create mass.
+    return [density - _total(halves) * 2, *moving]
+
+
+def _total(terms: Sequence[Lanes]) -> Lanes:
+    """Add by halves, so that the additions need not wait for each other."""
+    middle = len(terms) // 2
+    return _total(terms[:middle]) + _total(terms[middle:]) if middle else terms[0]
+
+
+def _signed_total(signs: Sequence[int], terms: Sequence[Lanes]) -> Lanes:
+    plus, minus = ([t for s, t in zip(signs, terms, strict=True) if s == sign] for sign in (1, -1))
+    return _total(plus) - _total(minus) if minus else _total(plus)
+
+
+@intrinsic
+def _sweep(
+    typing: Any, tape: Any, at: Any, shifts: Any, first: Any, blocks: Any, even: Any, odd: Any
+) -> Any:
+    """Collide `blocks` blocks of cells in place. The number of `shifts` selects the lattice."""
+    (lattice,) = (each for each in LATTICES.values() if len(each.weights) == len(shifts))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(tape)(context, builder, values[0]).data
+        places = context.make_array(at)(context, builder, values[1]).data
+        grids = [
+            builder.gep(data, [builder.load(cgutils.gep(builder, places, i))])
+            for i in range(len(shifts))
+        ]
+        rates = [Lanes.repeat(builder, rate) for rate in values[5:]]
+        with cgutils.for_range(builder, values[4]) as loop:
+            cell = builder.add(values[3], builder.mul(loop.index, loop.index.type(WIDTH)))
+            pointers = [builder.gep(grid, [cell]) for grid in grids]
+            before = [Lanes.load(builder, pointer) for pointer in pointers]
+            for after, pointer in zip(_collide(lattice, before, *rates), pointers, strict=True):
+                after.store(pointer)
+
+    index, real = types.intp, types.float32
+    return types.void(tape, at, shifts, index, index, real, real), emit

@@ -1,33 +1,68 @@
-"""The D2Q9 lattice, with the incompressible equilibrium of He and Luo.
+"""The D2Q9 and D3Q19 lattices, with the incompressible equilibrium of He and Luo.
 
-Populations are indexed (direction, y, x). They are stored as departures from the fluid at rest,
-which keeps float32's digits for the flow, so `density` is a departure from 1 too.
+Populations are indexed (direction, [z,] y, x). They are stored as departures from the fluid at
+rest, which keeps float32's digits for the flow, so `density` is a departure from 1 too.
 """
+
+import itertools
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 Field = NDArray[np.float32]
 
-CX = np.array([0, 1, -1, 0, 0, 1, -1, -1, 1])
-CY = np.array([0, 0, 0, 1, -1, 1, -1, 1, -1])
-OPPOSITE = np.array([0, 2, 1, 4, 3, 6, 5, 8, 7])
-WEIGHTS = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4, dtype=np.float32)
 SOUND_SPEED: float = 3**-0.5
 
 
-def equilibrium(state: Field) -> Field:
-    """Return the populations for a stack of (u, v, density)."""
-    u, v, density = state
-    isotropic = density - 1.5 * (u * u + v * v)
-    f = np.empty((len(WEIGHTS), *u.shape), dtype=np.float32)
-    for i, weight in enumerate(WEIGHTS):
-        along = float(CX[i]) * u + float(CY[i]) * v
-        f[i] = weight * (isotropic + 3 * along + 4.5 * along * along)
-    return f
+@dataclass(frozen=True)
+class Lattice:
+    """Direction 0 is rest. Each odd direction is followed by its opposite."""
+
+    velocities: tuple[tuple[int, ...], ...]  # In the order (x, y[, z]).
+    weights: tuple[float, ...]
+
+    @classmethod
+    def of(cls, dim: int, weight_by_squared_length: tuple[float, float, float]) -> "Lattice":
+        velocities = [(0,) * dim]
+        for c in itertools.product((1, 0, -1), repeat=dim):
+            if c > velocities[0] and np.count_nonzero(c) <= 2:
+                velocities += [c, tuple(-part for part in c)]
+        weights = (weight_by_squared_length[np.count_nonzero(c)] for c in velocities)
+        return cls(tuple(velocities), tuple(weights))
+
+    @property
+    def dim(self) -> int:
+        return len(self.velocities[0])
+
+    def opposite(self, direction: int) -> int:
+        return self.velocities.index(tuple(-part for part in self.velocities[direction]))
+
+    def shifts(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return how far each direction moves in the flattened grid."""
+        strides = np.cumprod([1, *shape[:0:-1]])
+        return tuple(int(np.dot(c, strides)) for c in self.velocities)
+
+    def equilibrium(self, state: Field) -> Field:
+        """Return the populations for a stack of (u, v[, w], density)."""
+        velocity, density = state[:-1], state[-1]
+        isotropic = density - 1.5 * np.square(velocity).sum(axis=0)
+        f = np.empty((len(self.weights), *density.shape), dtype=np.float32)
+        for i, (c, weight) in enumerate(zip(self.velocities, self.weights, strict=True)):
+            along = sum(part * speed for part, speed in zip(c, velocity, strict=True) if part)
+            f[i] = weight * (isotropic + along * (3 + 4.5 * along))
+        return f
+
+    def moments(self, f: Field) -> Field:
+        """Return the stack of (u, v[, w], density)."""
+        state = np.zeros((self.dim + 1, *f.shape[1:]), dtype=np.float32)
+        f.sum(axis=0, out=state[-1])
+        for i in range(1, len(f), 2):
+            net = f[i] - f[i + 1]
+            for axis, part in enumerate(self.velocities[i]):
+                if part:
+                    (np.add if part > 0 else np.subtract)(state[axis], net, out=state[axis])
+        return state
 
 
-def moments(f: Field) -> Field:
-    """Return the stack of (u, v, density)."""
-    rising, falling = f[5] - f[6], f[8] - f[7]
-    return np.stack([f[1] - f[2] + rising + falling, f[3] - f[4] + rising - falling, f.sum(axis=0)])
+LATTICES = {2: Lattice.of(2, (4 / 9, 1 / 9, 1 / 36)), 3: Lattice.of(3, (1 / 3, 1 / 18, 1 / 36))}

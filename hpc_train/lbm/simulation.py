@@ -1,83 +1,108 @@
-"""The time loop on one grid."""
+"""Flow along x through one grid, of any shape and in 2-D or 3-D."""
+
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
-from hpc_train.lbm.edges import periodic_sides, pressure_outlet, velocity_inlet
-from hpc_train.lbm.kernel import stream_collide
-from hpc_train.lbm.lattice import SOUND_SPEED, WEIGHTS, Field, equilibrium, moments
+from hpc_train.lbm.domain import Points
+from hpc_train.lbm.kernel import damp_sound, march, new_tape
+from hpc_train.lbm.lattice import LATTICES, Field
+from hpc_train.lbm.links import edge_links, open_fluid, wall_links, with_ghosts
 from hpc_train.lbm.units import Units
-from hpc_train.lbm.walls import bounce_back, open_fluid, wall_links
 
-# Sound crosses the domain in 1.7 steps a cell, so this samples its slowest waves 7 times a period.
+# Sound crosses the grid in 1.7 steps a cell, so this samples its slowest waves 7 times a period.
 DAMPING_STEPS_PER_CELL = 0.25
-# The share of the density's departure from its running mean that each damping removes.
-DAMPING = 0.7
-# The weight of the newest density in that mean.
-MEAN_WEIGHT = 0.5
+
+
+def uniform_inflow(*across: Points) -> Points:
+    return np.ones_like(across[0])
 
 
 class Simulation:
-    """Populations that march towards a steady state. The path there is not time-accurate."""
+    """Populations that march towards a steady state."""
 
-    def __init__(self, sdf: Field, units: Units, start: Field) -> None:
-        """Start from `start`, a stack of (u, v, p) in physical units."""
+    def __init__(
+        self,
+        sdf: Field,
+        units: Units,
+        start: Field | None = None,
+        inflow: Callable[..., Points] = uniform_inflow,
+    ) -> None:
+        """`start` is a stack of (u, v[, w], p) in physical units; by default, the inflow.
+
+        `inflow` gives the speed at (y[, z]), in physical units from the grid's corner.
+        """
         self.units = units
         self.steps = 0
         self.fluid = open_fluid(sdf)
+        self._lattice = lattice = LATTICES[sdf.ndim]
         self._pockets = (sdf > 0) & ~self.fluid
-        self._links, self._shares = wall_links(sdf, self.fluid)
+        self._walls = wall_links(lattice, sdf, self.fluid)
+        self._edges = edge_links(
+            lattice, self.fluid, lambda *at: units.speed * inflow(*np.multiply(at, units.spacing))
+        )
+        if start is None:
+            start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
+            start[0] = inflow(*(np.indices(sdf.shape[:-1])[::-1] + 0.5) * units.spacing)[..., None]
         state = units.to_lattice(start)
-        state[:2] *= self.fluid
-        state = np.pad(state, ((0, 0), (1, 1), (1, 1)), mode="edge")
-        self._f = equilibrium(state)
-        self._previous = self._f.copy()
-        self._mean_density = state[2]
+        state[:-1] *= self.fluid
+        state = np.stack([with_ghosts(field) for field in state])
+        self._shape = state.shape[1:]
+        self._f = lattice.equilibrium(state).reshape(len(lattice.weights), -1)
+        self._mean_density = state[-1].flatten()
+        self._burst = max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
+        self._shifts = lattice.shifts(self._shape)
+        self._tape = new_tape(self._f.shape[1], self._shifts, self._burst)
 
-    def advance(self, duration: float) -> None:
-        """Run for about `duration` in physical time."""
-        burst = round(DAMPING_STEPS_PER_CELL * self.units.cells)
-        for _ in range(max(1, round(duration / self.units.time_step / burst))):
-            self._run(burst)
-            self._damp()
+    def advance(self, duration: float, damped: bool = True) -> None:
+        """Run for about `duration` in physical time. Damped, the path is not time-accurate."""
+        rates, links = self.units.relaxation_rates, (self._edges, self._walls)
+        for _ in range(max(1, round(duration / self.units.time_step / self._burst))):
+            march(self._f, *self._tape, self._shifts, self._burst, rates, *links)
+            if damped:
+                damp_sound(self._f, self._edges.weights, self._mean_density)
+            self.steps += self._burst
 
     def fields(self) -> Field:
-        """Return the stack of (u, v, p) in physical units, with zeros outside the open fluid."""
-        fields = self.units.to_physical(moments(self._f)[:, 1:-1, 1:-1])
-        fields[2] -= 1.5 * fields[2, :, -1].mean() - 0.5 * fields[2, :, -2].mean()
-        return np.where(self.fluid, fields, np.float32(0))
+        """Return the stack of (u, v[, w], p) in physical units, zero outside the open fluid."""
+        state = self._lattice.moments(self._f).reshape(-1, *self._shape)
+        fields = self.units.to_physical(state[:, *[slice(1, -1)] * len(self._shape)])
+        p, wet = fields[-1], self.fluid[..., -1]
+        p -= (1.5 * p[..., -1] - 0.5 * p[..., -2])[wet].mean()
+        fields[:, ~self.fluid] = 0
+        return fields
 
     def filled_fields(self) -> Field:
         """Return `fields`, with solids and pockets at the pressure of the nearest open fluid."""
         fields = self.fields()
-        y, x = ndimage.distance_transform_edt(
-            ~self.fluid, return_distances=False, return_indices=True
-        )
-        nearest = fields[2, y, x]
-        # Fluid at rest has one pressure, so a pocket takes the mean of its cells' values.
-        labels, count = ndimage.label(self._pockets)
-        means = ndimage.mean(nearest, labels, np.arange(count + 1))
-        fields[2] = np.where(self._pockets, means[labels], nearest)
+        nearest = fields[-1][nearest_cells(self.fluid)]
+        if self._pockets.any():
+            # Fluid at rest has one pressure, so a pocket takes the mean of its cells' values.
+            labels, count = ndimage.label(self._pockets)
+            means = ndimage.mean(nearest, labels, np.arange(count + 1))
+            nearest = np.where(self._pockets, means[labels], nearest)
+        fields[-1] = nearest
         return fields
 
-    def _run(self, steps: int) -> None:
-        speed, (even, odd) = self.units.speed, self.units.relaxation_rates
-        for _ in range(steps):
-            pressure_outlet(self._f, speed, SOUND_SPEED)
-            periodic_sides(self._f)
-            velocity_inlet(self._f, speed)
-            bounce_back(self._f, self._links, self._shares)
-            stream_collide(self._f, self._previous, even, odd)
-            self._f, self._previous = self._previous, self._f
-        self.steps += steps
+    def forces(self) -> Points:
+        """Return the force on each connected solid, on (body, axis), in physical units.
 
-    def _damp(self) -> None:
-        """Damp what viscosity is slow to remove. A steady state passes through unchanged."""
-        # The lattice conserves a checkerboard of momentum that flips sign at every step.
-        self._f += self._previous
-        self._f *= 0.5
-        # Sound that runs between the periodic sides never meets the outlet.
-        sound = self._f.sum(axis=0) - self._mean_density
-        self._mean_density += MEAN_WEIGHT * sound
-        for population, weight in zip(self._f, WEIGHTS, strict=True):
-            population -= (DAMPING * weight) * sound
+        It is the momentum that the links exchange, so it is whole only for a body that the fluid
+        surrounds. Bodies are in the order of their first cells.
+        """
+        f, walls = self._f, self._walls
+        out, back, cell, _, behind = walls.links.T
+        exchanged = 2 * f[out, cell] + walls.slopes * (f[out, behind] - f[back, cell])
+        along = exchanged[:, None] * np.array(self._lattice.velocities, np.float64)[out]
+        running = np.vstack([np.zeros(self._lattice.dim), along.cumsum(axis=0)])
+        scale = self.units.spacing ** (self._lattice.dim - 1) / self.units.speed**2
+        return np.asarray(np.diff(running[walls.bounds], axis=0) * scale)
+
+
+def nearest_cells(wanted: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
+    """Return, as an index, the nearest cell to each that `wanted` marks."""
+    return tuple(
+        ndimage.distance_transform_edt(~wanted, return_distances=False, return_indices=True)
+    )

@@ -1,85 +1,148 @@
 """From a geometry to its steady flow, through a sequence of grids."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
-from scipy import ndimage
+from numpy.typing import ArrayLike, NDArray
 
 from hpc_train.lbm.convergence import TOLERANCE, Diverged, settle
+from hpc_train.lbm.domain import (
+    MAX_CELL_REYNOLDS,
+    REFERENCE_LENGTH,
+    WIDTH,
+    Obstacles,
+    check_obstacles,
+    check_settings,
+    coarsest_grid,
+    sample_distance,
+    solved_grid,
+)
 from hpc_train.lbm.lattice import Field
-from hpc_train.lbm.shapes import Points
-from hpc_train.lbm.simulation import Simulation
-from hpc_train.lbm.units import Units, cell_centres, check_settings, coarsest_grid
+from hpc_train.lbm.simulation import Simulation, nearest_cells
+from hpc_train.lbm.units import SAFE_SPEED, Units
 
 # A coarse solution is only a start, and differs from the next grid's by far more than this.
 COARSE_TOLERANCE = 1e-3
-
-
-class Obstacles(Protocol):
-    """All that the solver needs of a geometry."""
-
-    def signed_distance(self, x: Points, y: Points) -> Points: ...
+# Once the flow's peak speed is known, the time step may grow to these limits, in cells a step.
+_FASTEST_INFLOW, _FASTEST_PEAK = 0.2, 0.36
+# The frontal size of a circle or a sphere of the reference diameter.
+REFERENCE_AREA = {2: REFERENCE_LENGTH, 3: math.pi * REFERENCE_LENGTH**2 / 4}
 
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """A steady flow in physical units, on (y, x). Where `sdf <= 0`, u, v and p are 0."""
+    """A steady flow in physical units, on ([z,] y, x). Where `sdf <= 0`, all fields are 0."""
 
     sdf: Field
-    u: Field
-    v: Field
-    p: Field
-    """Kinematic pressure, 0 at the outlet."""
+    fields: dict[str, Field]
+    """u, v, in 3-D w, and the kinematic pressure p, which averages 0 over the outlet."""
     steps: int
     """The steps taken on the finest grid."""
     residual: float
     """The relative change in a unit of time, when the run ended."""
+    drag: float
+    """Twice the force along x on all obstacles, over `REFERENCE_AREA`."""
+    lift: float
+    """The same along y."""
 
 
-def solve(geometry: Obstacles, cells: int, reynolds: float, tolerance: float = TOLERANCE) -> Flow:
-    """Return the steady flow on `cells` x `cells`, or raise NoSteadyFlow.
+def field_names(dim: int) -> tuple[str, ...]:
+    return (*"uvw"[:dim], "p")
 
-    A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
+
+def solve(
+    geometry: Obstacles,
+    cells: int,
+    reynolds: float,
+    tolerance: float = TOLERANCE,
+    start: Mapping[str, ArrayLike] | None = None,
+) -> Flow:
+    """Return the steady flow on `cells` a side, or raise NoSteadyFlow.
+
+    `start` is a guess like `Flow.fields`, in which p is optional. It takes the place of the coarser
+    grids. A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
+    The near outlet holds some wakes still that would shed in the open; `check_wake` finds those.
     """
-    check_settings(cells, reynolds)
-    coarsest = coarsest_grid(reynolds)
-    factor = math.ceil(coarsest / cells)
-    grids = [int(cells) * factor]
-    while grids[0] // 2 >= coarsest:
+    check_settings(cells, reynolds, geometry.dim)
+    grids = [solved_grid(cells, reynolds, geometry.dim)]
+    while start is None and grids[0] // 2 >= coarsest_grid(reynolds, geometry.dim):
         grids.insert(0, grids[0] // 2)
 
-    fields = np.array([1, 0, 0], dtype=np.float32)[:, None, None]
+    wanted = sample_distance(geometry, cells)
+    fields = None if start is None else _guess(start, wanted > 0)
     for grid in grids:
-        sdf = sample_distance(geometry, grid)
-        start = ndimage.zoom(
-            fields, (1, *[grid / fields.shape[1]] * 2), order=1, mode="nearest", grid_mode=True
-        )
+        sdf = wanted if grid == cells else sample_distance(geometry, grid)
+        check_obstacles(sdf)
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
-        simulation, residual = _solve_grid(sdf, reynolds, start, target)
+        guess = None if fields is None else _resample(fields, grid)
+        speed = SAFE_SPEED if guess is None else inflow_speed(guess, reynolds)
+        simulation, residual = settle_grid(sdf, reynolds, guess, target, speed)
         fields = simulation.filled_fields()
 
-    if factor > 1:
-        sdf = sample_distance(geometry, cells)
-        fields = fields.reshape(3, cells, factor, cells, factor).mean(axis=(2, 4))
-    u, v, p = np.where(sdf > 0, fields, np.float32(0))
-    return Flow(sdf, u, v, p, simulation.steps, residual)
+    assert fields is not None
+    fields = np.where(wanted > 0, _resample(fields, cells), np.float32(0))
+    drag, lift = (2 * simulation.forces().sum(axis=0)[:2] / REFERENCE_AREA[geometry.dim]).tolist()
+    named = dict(zip(field_names(geometry.dim), fields, strict=True))
+    return Flow(wanted, named, simulation.steps, residual, drag, lift)
 
 
-def sample_distance(geometry: Obstacles, cells: int) -> Field:
-    """Return the signed distance at the cell centres, on (y, x)."""
-    x, y = np.meshgrid(cell_centres(cells), cell_centres(cells))
-    return geometry.signed_distance(x, y).astype(np.float32)
-
-
-def _solve_grid(
-    sdf: Field, reynolds: float, start: Field, tolerance: float
+def settle_grid(
+    sdf: Field,
+    reynolds: float,
+    start: Field | None,
+    tolerance: float,
+    speed: float = SAFE_SPEED,
+    damped: bool = True,
 ) -> tuple[Simulation, float]:
+    """Return the settled simulation and its residual. The grid spans the domain's width."""
+    spacing, viscosity = WIDTH / len(sdf), REFERENCE_LENGTH / reynolds
     try:
-        simulation = Simulation(sdf, Units.choose(len(sdf), reynolds), start)
-        return simulation, settle(simulation, tolerance)
+        simulation = Simulation(sdf, Units.choose(spacing, viscosity, speed), start)
+        return simulation, settle(simulation, tolerance, damped)
     except Diverged:
         # A jet past a wide obstacle can come close to the lattice's speed of sound.
-        simulation = Simulation(sdf, Units.choose(len(sdf), reynolds, slowdown=2), start)
-        return simulation, settle(simulation, tolerance)
+        simulation = Simulation(sdf, Units.choose(spacing, viscosity, SAFE_SPEED / 2), start)
+        return simulation, settle(simulation, tolerance, damped)
+
+
+def inflow_speed(fields: Field, reynolds: float) -> float:
+    """Return the inflow speed in cells a step, for a flow that is known to be like `fields`."""
+    cell_reynolds = reynolds * WIDTH / REFERENCE_LENGTH / fields.shape[-1]
+    if cell_reynolds > MAX_CELL_REYNOLDS / 2:
+        return SAFE_SPEED
+    peak = max(1.0, float(np.linalg.norm(fields[:-1], axis=0).max()))
+    return max(SAFE_SPEED, min(_FASTEST_INFLOW, _FASTEST_PEAK / peak))
+
+
+def _guess(start: Mapping[str, ArrayLike], fluid: NDArray[np.bool_]) -> Field:
+    """Stack a guess as `filled_fields` would. Its values in solids do not count."""
+    fields = np.zeros((fluid.ndim + 1, *fluid.shape), np.float32)
+    for field, name in zip(fields, field_names(fluid.ndim), strict=True):
+        if name in start:
+            values = np.asarray(start[name], np.float32)
+            if values.shape != fluid.shape:
+                raise ValueError(f"The start's {name} is {values.shape}, not {fluid.shape}.")
+            if not np.isfinite(values[fluid]).all():
+                raise ValueError(f"The start's {name} is NaN or infinite in the fluid.")
+            field[fluid] = values[fluid]
+        elif name != "p":
+            raise ValueError(f"The start has no {name}; it needs every velocity component.")
+    # The outlet holds the pressure near 0, and any other level would leave as a wave.
+    fields[-1] = fields[-1][nearest_cells(fluid)] - fields[-1][..., -1].mean()
+    return fields
+
+
+def _resample(fields: Field, cells: int) -> Field:
+    """Bring a stack to `cells` a side, by block means where they fit and else linearly."""
+    given = fields.shape[-1]
+    if given % cells == 0:
+        blocks = fields.reshape(-1, *(cells, given // cells) * (fields.ndim - 1))
+        return np.asarray(blocks.mean(axis=tuple(range(2, blocks.ndim, 2))))
+    place = np.clip((np.arange(cells) + 0.5) * given / cells - 0.5, 0, given - 1)
+    low = np.minimum(place.astype(int), given - 2)
+    for axis in range(1, fields.ndim):
+        share = (place - low).astype(np.float32).reshape(-1, *[1] * (fields.ndim - 1 - axis))
+        fields = (1 - share) * fields.take(low, axis) + share * fields.take(low + 1, axis)
+    return fields

@@ -1,0 +1,68 @@
+"""Whether a wake would shed vortices, were the outlet far away.
+
+The solver cannot tell. Its outlet cuts the wake short, its damping is artificial, and a symmetric
+flow has nothing to tip it over, so it settles well past the onset of shedding.
+"""
+
+import math
+
+import numpy as np
+
+from hpc_train.lbm.convergence import Diverged, NoSteadyFlow
+from hpc_train.lbm.domain import (
+    REFERENCE_LENGTH,
+    WIDTH,
+    Obstacles,
+    cell_centres,
+    check_obstacles,
+    coarsest_grid,
+    sample_distance,
+)
+from hpc_train.lbm.lattice import Field
+from hpc_train.lbm.solver import settle_grid
+
+# Reynolds numbers on the frontal size, under which even a flat plate or a disc is steady.
+SAFE_REYNOLDS = {2: 28.0, 3: 100.0}
+# A domain of this many widths leaves a wake room to shed.
+OPEN_LENGTH = 3
+# Far under both the disturbance and the swing of a shedding wake.
+CALM = 3e-3
+KICK = 0.5
+
+
+def check_wake(geometry: Obstacles, reynolds: float, length: int = OPEN_LENGTH) -> None:
+    """Raise NoSteadyFlow unless a sideways push dies away, undamped and in `length` widths."""
+    cells = coarsest_grid(reynolds, geometry.dim)
+    sdf = sample_distance(geometry, cells)
+    check_obstacles(sdf)
+    size = frontal_size(sdf)
+    if reynolds * size / REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
+        return
+    sdf = np.pad(sdf, [(0, 0)] * (sdf.ndim - 1) + [(0, (length - 1) * cells)], mode="edge")
+    try:
+        settle_grid(sdf, reynolds, _pushed_flow(sdf, size), CALM, damped=False)
+    except Diverged:
+        raise
+    except NoSteadyFlow:
+        raise NoSteadyFlow(
+            f"The flow stayed unsteady: behind obstacles about {size:.1f} across, the wake sheds "
+            f"vortices at Re {reynolds:.3g}; lower the Reynolds number or use smaller obstacles."
+        ) from None
+
+
+def frontal_size(sdf: Field) -> float:
+    """The obstacles' span across the flow; in 3-D, that of a disc as big as their shadow."""
+    shadow, spacing = np.flatnonzero((sdf <= 0).any(axis=-1)), WIDTH / len(sdf)
+    if sdf.ndim == 3:
+        return 2 * spacing * math.sqrt(len(shadow) / math.pi)
+    return spacing * float(np.ptp(shadow) + 1) if len(shadow) else 0.0
+
+
+def _pushed_flow(sdf: Field, size: float) -> Field:
+    """The inflow, with a cross-flow behind the obstacles. It is free of divergence."""
+    x = cell_centres(len(sdf), sdf.shape[-1])
+    rear = x[np.nonzero(sdf <= 0)[-1].max()]
+    start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
+    start[0] = 1
+    start[1:-1] = KICK * np.exp(-np.square(2 * (x - rear) / size - 2))
+    return start
