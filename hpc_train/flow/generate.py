@@ -67,8 +67,8 @@ def generate(folder: Path, counts: dict[str, int], recipe: Recipe, comm: Communi
     failures = sorted(line for part in comm.allgather(failures) for line in part)
     if failures and comm.is_root:
         raise RunError(
-            f"{len(failures)} of {len(wanted)} flows have no steady state and were left out; "
-            f"{folder} has the other {len(wanted) - len(failures)}.{listed(failures)}"
+            f"{folder} has {len(wanted) - len(failures)} of its {len(wanted)} flows. These have no "
+            f"steady state, and were left out:{listed(failures)}"
         )
     say(f"The data set is in {folder} ({clock_text(time.monotonic() - began)}).")
 

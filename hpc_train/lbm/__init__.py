@@ -3,19 +3,10 @@
 from hpc_train.lbm.convergence import NoSteadyFlow
 from hpc_train.lbm.domain import DOMAIN, Obstacles, check_settings
 from hpc_train.lbm.drawing import DEFAULT_KINDS, KINDS, random_obstacles
+from hpc_train.lbm.lattice import field_names
 from hpc_train.lbm.sampled import SampledGeometry
-from hpc_train.lbm.shapes import (
-    Box,
-    Circle,
-    Ellipse,
-    Ellipsoid,
-    Geometry,
-    Naca,
-    Polygon,
-    Prism,
-    Sphere,
-)
-from hpc_train.lbm.solver import Flow, field_names, solve
+from hpc_train.lbm.shapes import Box, Circle, Ellipse, Geometry, Naca, Sphere
+from hpc_train.lbm.solver import Flow, solve
 from hpc_train.lbm.wake import check_wake
 
 __all__ = [
@@ -25,14 +16,11 @@ __all__ = [
     "Box",
     "Circle",
     "Ellipse",
-    "Ellipsoid",
     "Flow",
     "Geometry",
     "Naca",
     "NoSteadyFlow",
     "Obstacles",
-    "Polygon",
-    "Prism",
     "SampledGeometry",
     "Sphere",
     "check_settings",

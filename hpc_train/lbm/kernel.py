@@ -23,7 +23,7 @@ from hpc_train.lbm.links import Edges, Walls
 Offsets = NDArray[np.uint64]
 
 # The share of the density's departure from its running mean that each damping removes.
-DAMPING = 0.7
+DAMPING = 0.5
 # The weight of the newest density in that mean.
 MEAN_WEIGHT = 0.5
 

@@ -15,6 +15,10 @@ Field = NDArray[np.float32]
 SOUND_SPEED: float = 3**-0.5
 
 
+def field_names(dim: int) -> tuple[str, ...]:
+    return (*"uvw"[:dim], "p")
+
+
 @dataclass(frozen=True)
 class Lattice:
     """Direction 0 is rest. Each odd direction is followed by its opposite."""

@@ -12,8 +12,8 @@ from hpc_train.lbm.lattice import LATTICES, Field
 from hpc_train.lbm.links import edge_links, open_fluid, wall_links, with_ghosts
 from hpc_train.lbm.units import Units
 
-# Sound crosses the grid in 1.7 steps a cell, so this samples its slowest waves 7 times a period.
-DAMPING_STEPS_PER_CELL = 0.25
+# Sound crosses the grid in 1.7 steps a cell; this samples its slowest waves 3.5 times a period.
+DAMPING_STEPS_PER_CELL = 0.5
 
 
 def uniform_inflow(*across: Points) -> Points:
@@ -38,6 +38,7 @@ class Simulation:
         self.steps = 0
         self.fluid = open_fluid(sdf)
         self._lattice = lattice = LATTICES[sdf.ndim]
+        self._solid = np.flatnonzero(~self.fluid)
         self._pockets = (sdf > 0) & ~self.fluid
         self._walls = wall_links(lattice, sdf, self.fluid)
         self._edges = edge_links(
@@ -71,7 +72,7 @@ class Simulation:
         fields = self.units.to_physical(state[:, *[slice(1, -1)] * len(self._shape)])
         p, wet = fields[-1], self.fluid[..., -1]
         p -= (1.5 * p[..., -1] - 0.5 * p[..., -2])[wet].mean()
-        fields[:, ~self.fluid] = 0
+        fields.reshape(len(fields), -1)[:, self._solid] = 0
         return fields
 
     def filled_fields(self) -> Field:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from hpc_train.lbm.convergence import TOLERANCE, Diverged, settle
+from hpc_train.lbm.convergence import TOLERANCE, Diverged, NoSteadyFlow, settle
 from hpc_train.lbm.domain import (
     MAX_CELL_REYNOLDS,
     REFERENCE_LENGTH,
@@ -19,14 +19,15 @@ from hpc_train.lbm.domain import (
     sample_distance,
     solved_grid,
 )
-from hpc_train.lbm.lattice import Field
-from hpc_train.lbm.simulation import Simulation, nearest_cells
+from hpc_train.lbm.guess import stack_guess
+from hpc_train.lbm.lattice import Field, field_names
+from hpc_train.lbm.simulation import Simulation
 from hpc_train.lbm.units import SAFE_SPEED, Units
 
 # A coarse solution is only a start, and differs from the next grid's by far more than this.
-COARSE_TOLERANCE = 1e-3
+COARSE_TOLERANCE = 4e-3
 # Once the flow's peak speed is known, the time step may grow to these limits, in cells a step.
-_FASTEST_INFLOW, _FASTEST_PEAK = 0.2, 0.36
+_FASTEST_INFLOW, _FASTEST_PEAK = 0.25, 0.42
 # The frontal size of a circle or a sphere of the reference diameter.
 REFERENCE_AREA = {2: REFERENCE_LENGTH, 3: math.pi * REFERENCE_LENGTH**2 / 4}
 
@@ -48,10 +49,6 @@ class Flow:
     """The same along y."""
 
 
-def field_names(dim: int) -> tuple[str, ...]:
-    return (*"uvw"[:dim], "p")
-
-
 def solve(
     geometry: Obstacles,
     cells: int,
@@ -71,13 +68,13 @@ def solve(
         grids.insert(0, grids[0] // 2)
 
     wanted = sample_distance(geometry, cells)
-    fields = None if start is None else _guess(start, wanted > 0)
+    fields = None if start is None else stack_guess(start, wanted > 0, REFERENCE_LENGTH / reynolds)
     for grid in grids:
         sdf = wanted if grid == cells else sample_distance(geometry, grid)
         check_obstacles(sdf)
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
         guess = None if fields is None else _resample(fields, grid)
-        speed = SAFE_SPEED if guess is None else inflow_speed(guess, reynolds)
+        speed = SAFE_SPEED if guess is None else _inflow_speed(guess, reynolds)
         simulation, residual = settle_grid(sdf, reynolds, guess, target, speed)
         fields = simulation.filled_fields()
 
@@ -97,41 +94,26 @@ def settle_grid(
     damped: bool = True,
 ) -> tuple[Simulation, float]:
     """Return the settled simulation and its residual. The grid spans the domain's width."""
-    spacing, viscosity = WIDTH / len(sdf), REFERENCE_LENGTH / reynolds
+    units = Units.choose(WIDTH / len(sdf), REFERENCE_LENGTH / reynolds, speed)
+    simulation = Simulation(sdf, units, start)
     try:
-        simulation = Simulation(sdf, Units.choose(spacing, viscosity, speed), start)
         return simulation, settle(simulation, tolerance, damped)
-    except Diverged:
+    except NoSteadyFlow as failure:
         # A jet past a wide obstacle can come close to the lattice's speed of sound.
-        simulation = Simulation(sdf, Units.choose(spacing, viscosity, SAFE_SPEED / 2), start)
-        return simulation, settle(simulation, tolerance, damped)
+        if speed < SAFE_SPEED or (speed == SAFE_SPEED and not isinstance(failure, Diverged)):
+            raise
+    del simulation
+    slower = SAFE_SPEED if speed > SAFE_SPEED else SAFE_SPEED / 2
+    return settle_grid(sdf, reynolds, start, tolerance, slower, damped)
 
 
-def inflow_speed(fields: Field, reynolds: float) -> float:
+def _inflow_speed(fields: Field, reynolds: float) -> float:
     """Return the inflow speed in cells a step, for a flow that is known to be like `fields`."""
     cell_reynolds = reynolds * WIDTH / REFERENCE_LENGTH / fields.shape[-1]
-    if cell_reynolds > MAX_CELL_REYNOLDS / 2:
+    if cell_reynolds > MAX_CELL_REYNOLDS / 3:  # A coarser grid has no stability to spare.
         return SAFE_SPEED
     peak = max(1.0, float(np.linalg.norm(fields[:-1], axis=0).max()))
     return max(SAFE_SPEED, min(_FASTEST_INFLOW, _FASTEST_PEAK / peak))
-
-
-def _guess(start: Mapping[str, ArrayLike], fluid: NDArray[np.bool_]) -> Field:
-    """Stack a guess as `filled_fields` would. Its values in solids do not count."""
-    fields = np.zeros((fluid.ndim + 1, *fluid.shape), np.float32)
-    for field, name in zip(fields, field_names(fluid.ndim), strict=True):
-        if name in start:
-            values = np.asarray(start[name], np.float32)
-            if values.shape != fluid.shape:
-                raise ValueError(f"The start's {name} is {values.shape}, not {fluid.shape}.")
-            if not np.isfinite(values[fluid]).all():
-                raise ValueError(f"The start's {name} is NaN or infinite in the fluid.")
-            field[fluid] = values[fluid]
-        elif name != "p":
-            raise ValueError(f"The start has no {name}; it needs every velocity component.")
-    # The outlet holds the pressure near 0, and any other level would leave as a wave.
-    fields[-1] = fields[-1][nearest_cells(fluid)] - fields[-1][..., -1].mean()
-    return fields
 
 
 def _resample(fields: Field, cells: int) -> Field:
