@@ -37,4 +37,4 @@ def validate_solver(quick: bool) -> None:
 def _figures(value: float, reference: float, error: float, tolerance: float) -> list[str]:
     if not reference:
         return [f"{value:.1e}", "0", "", f"{tolerance:.1e}"]
-    return [f"{value:.5g}", f"{reference:.5g}", f"{error:.2%}", f"{tolerance:.0%}"]
+    return [f"{value:.5g}", f"{reference:.5g}", f"{100 * error:.2g}%", f"{tolerance:.0%}"]

@@ -15,7 +15,8 @@ from hpc_train.lbm.domain import REFERENCE_LENGTH, Points
 from hpc_train.lbm.simulation import Simulation
 from hpc_train.lbm.units import SAFE_SPEED, Units
 
-_TOLERANCE = 2e-5
+# Tighter than the generator's, so that a check measures the method and not where it stopped.
+TOLERANCE = 2e-5
 # How far the walls of a straight channel lie beyond its outermost cell centres, in cells. It is
 # not the half at which plain bounce-back would do.
 WALL_GAP = 0.8
@@ -59,7 +60,7 @@ def cylinder_in_channel(cells_per_diameter: int) -> CylinderFlow:
         Units.choose(h, diameter / 20),
         inflow=lambda across: _parabola((across - h) / height),
     )
-    settle(simulation, _TOLERANCE)
+    settle(simulation, TOLERANCE)
     _, cylinder, _ = simulation.forces()
     drag, lift = 2 * cylinder / diameter
 
@@ -91,7 +92,7 @@ def straight_channel(cells: int, dim: int = 2, speed: float = SAFE_SPEED) -> Cha
         Units.choose(h, _CHANNEL_VISCOSITY, speed),
         inflow=lambda *at: profile(*(along - floor for along in at)),
     )
-    settle(simulation, _TOLERANCE)
+    settle(simulation, TOLERANCE)
 
     fields, fluid, middle = simulation.fields(), distance > 0, 2 * cells
     u, exact = fields[0, ..., middle][fluid], profile(*across[:, fluid])

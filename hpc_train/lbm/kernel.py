@@ -131,16 +131,19 @@ def _reflect(tape: Field, at: Offsets, walls: Walls) -> None:
     """Put the reflected populations into the solid cells, from where they stream to the fluid."""
     links = walls.links
     for body in range(len(walls.bounds) - 1):
-        gained = np.float32(0)
+        gained, moved = np.float32(0), np.float32(1e-30)
         for k in range(walls.bounds[body], walls.bounds[body + 1]):
             out, back, cell = at[links[k, 0]], at[links[k, 1]], links[k, 2]
             extra = walls.slopes[k] * (tape[out + links[k, 4]] - tape[back + cell])
             tape[back + links[k, 3]] = tape[out + cell] + extra
+            walls.shares[k] = abs(extra)
             gained += extra
+            moved += abs(extra)
         # Interpolation makes or loses mass. Settling that link by link would cost an order of
         # accuracy, since most of it is flow along the wall; each body's total is a true error.
+        # Each link repays in proportion to what it moved, which leaves still corners still.
         for k in range(walls.bounds[body], walls.bounds[body + 1]):
-            tape[at[links[k, 1]] + links[k, 3]] -= walls.shares[k] * gained
+            tape[at[links[k, 1]] + links[k, 3]] -= walls.shares[k] * (gained / moved)
 
 
 def _collide(lattice: Lattice, f: Sequence[Lanes], even: Lanes, odd: Lanes) -> list[Lanes]:

@@ -46,7 +46,7 @@ class Walls(NamedTuple):
     slopes: Field
     """The weight of the interpolation, which is 0 for a wall halfway along the link."""
     shares: Field
-    """Each link's part in keeping its body's mass balance."""
+    """Room for the kernel's use."""
     bounds: NDArray[np.uint64]
     """Body k has the rows from `bounds[k]` to `bounds[k + 1]`."""
 
@@ -123,13 +123,11 @@ def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> Walls:
         slopes.append(np.where(narrow, 0, (1 - 2 * q) / (1 + 2 * q)))
     links = np.concatenate(rows)
     body = bodies.ravel()[links[:, 3]] - 1
-    weight = np.array(lattice.weights)[links[:, 0]]
-    shares = weight / np.bincount(body, weight)[body]
     order = np.argsort(body, kind="stable")
     return Walls(
         links[order],
         np.concatenate(slopes)[order].astype(np.float32),
-        shares[order].astype(np.float32),
+        np.zeros(len(links), np.float32),
         np.searchsorted(body[order], np.arange(count + 1)).astype(np.uint64),
     )
 

@@ -16,7 +16,7 @@ _NEAR_CELLS = 2
 
 
 class SampledGeometry:
-    """The solid where `sdf <= 0`, with walls where its linear interpolation crosses zero.
+    """The solid where `sdf <= 0`, with walls where its cubic interpolation crosses zero.
 
     `sdf` is on ([z,] y, x), in any unit of length. `coordinates` are its cell centres, evenly
     spaced and rising, in the same axis order. Without them the array is centred on the domain and
@@ -50,7 +50,8 @@ class SampledGeometry:
         axes = np.broadcast_arrays(*point[::-1])
         rows = np.stack(axes, axis=-1).reshape(-1, self.dim)
         index = (rows - self._origin) / self._steps
-        distance = ndimage.map_coordinates(self._values, index.T, order=1, mode="nearest")
+        # Linear interpolation would shrink every convex body. Rounding keeps a given 0 solid.
+        distance = ndimage.map_coordinates(self._values, index.T, mode="nearest").round(12)
         outside = ((index < -1e-3) | (index > np.array(self._values.shape) - 1 + 1e-3)).any(axis=1)
         unsure = outside
         if not self._is_distance:

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpc_train.lbm.channels import WALL_GAP, ChannelFlow, cylinder_in_channel, straight_channel
+from hpc_train.lbm.channels import (
+    TOLERANCE,
+    WALL_GAP,
+    ChannelFlow,
+    cylinder_in_channel,
+    straight_channel,
+)
 from hpc_train.lbm.convergence import NoSteadyFlow
 from hpc_train.lbm.domain import REFERENCE_LENGTH
 from hpc_train.lbm.drawing import random_obstacles
@@ -70,8 +76,8 @@ def mass(quick: bool) -> Iterator[Check]:
     drawn = [random_obstacles(np.random.default_rng(seed)) for seed in range(count)]
     plate = [Geometry((Box(0, 0, 0.1, 1.4),))]
     for name, geometries in (f"{count} random geometries", drawn), ("Plate across 70%", plate):
-        fluxes = [solve(geometry, cells, 20).fields["u"][:, -1].mean() for geometry in geometries]
-        leak = float(np.abs(np.array(fluxes) - 1).max())
+        flows = [solve(geometry, cells, 20, TOLERANCE) for geometry in geometries]
+        leak = max(abs(float(flow.fields["u"][:, -1].mean()) - 1) for flow in flows)
         yield Check(f"{name}, {cells} cells, Re 20", "Mass lost or gained", leak, 0, 2e-4)
 
 

@@ -80,8 +80,8 @@ def fastest_build(sdf: np.ndarray):
 
     builds = [Build(*choice) for choice in itertools.product((True, False), repeat=2)]
     peers = {build: Peer(sdf, units(len(sdf)), build, "pressure") for build in builds}
-    times = np.array([[time_per_update(peer) for peer in peers.values()] for _ in range(3)])
-    best = builds[times.min(axis=0).argmin()]
+    times = np.array([[time_per_update(peer) for peer in peers.values()] for _ in range(TURNS)])
+    best = builds[np.median(times, axis=0).argmin()]
     print(f"lbmpy on {sdf.shape}: {best}", file=sys.stderr)
     return best, peers[best]
 

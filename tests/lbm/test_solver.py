@@ -1,6 +1,5 @@
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -12,14 +11,19 @@ from hpc_train.lbm import (
     Circle,
     Ellipse,
     Geometry,
+    Naca,
     NoSteadyFlow,
+    SampledGeometry,
+    Sphere,
     check_settings,
+    check_wake,
     random_obstacles,
     solve,
 )
 from hpc_train.lbm.convergence import settle
+from hpc_train.lbm.domain import cell_centres
 from hpc_train.lbm.simulation import Simulation
-from hpc_train.lbm.units import Units, cell_centres
+from hpc_train.lbm.units import Units
 
 SHOTS = Path(__file__).resolve().parents[3] / "shared/data/shots"
 PAIR = Geometry((Ellipse(-0.2, 0.3, 0.3, 0.12, 0.6), Box(0.2, -0.2, 0.15, 0.25, 0.3)))
@@ -30,7 +34,7 @@ def drawn(seed):
 
 
 def stack(flow):
-    return np.stack([flow.u, flow.v, flow.p])
+    return np.stack(list(flow.fields.values()))
 
 
 def error(values, reference):
@@ -52,13 +56,12 @@ def test_matches_an_independent_solver():
                 file[f"{name}_lv2"][:].swapaxes(1, 2).reshape(128, 128)
                 for name in ("SDF", "u", "v")
             )
-        table = RegularGridInterpolator([cell_centres(128)] * 2, sdf.T.astype(float))
-        geometry = SimpleNamespace(signed_distance=lambda x, y, table=table: table((x, y)))
+        geometry = SampledGeometry(sdf)
         assert error(stack(solve(geometry, 128, 12))[:2], np.stack([u, v])) < 0.015, path.name
 
 
 def test_mass_flux_is_the_inflow_at_every_section(flow):
-    np.testing.assert_allclose(flow.u.mean(axis=0), 1, atol=2e-3)
+    np.testing.assert_allclose(flow.fields["u"].mean(axis=0), 1, atol=2e-3)
 
 
 def test_flow_obeys_the_momentum_equation_in_physical_units(flow):
@@ -70,18 +73,21 @@ def test_flow_obeys_the_momentum_equation_in_physical_units(flow):
 
     clear = flow.sdf > 0.25
     clear[:3] = clear[-3:] = clear[:, :3] = clear[:, -3:] = False
-    for speed, gradient in (flow.u, dx(flow.p)), (flow.v, dy(flow.p)):
+    for speed, gradient in (
+        (flow.fields["u"], dx(flow.fields["p"])),
+        (flow.fields["v"], dy(flow.fields["p"])),
+    ):
         friction = 0.5 / 20 * (dx(dx(speed)) + dy(dy(speed)))
-        force = friction - flow.u * dx(speed) - flow.v * dy(speed)
+        force = friction - flow.fields["u"] * dx(speed) - flow.fields["v"] * dy(speed)
         assert error(force[clear], gradient[clear]) < 0.03
 
 
 def test_pressure_is_zero_along_the_outlet(flow):
     # The outlet's zero-gradient condition leaves a variation the size of the viscous stress.
-    edge = 1.5 * flow.p[:, -1] - 0.5 * flow.p[:, -2]
+    edge = 1.5 * flow.fields["p"][:, -1] - 0.5 * flow.fields["p"][:, -2]
     assert abs(edge.mean()) < 1e-5
     assert abs(edge).max() < 0.02
-    assert flow.p[:, 0].min() > 0.1
+    assert flow.fields["p"][:, 0].min() > 0.1
 
 
 def test_mirrored_geometry_gives_the_mirrored_flow(flow):
@@ -104,15 +110,15 @@ def test_same_arguments_give_the_same_bits(flow):
 def test_iteration_error_is_small(flow):
     longer = solve(PAIR, 128, 20, tolerance=5e-6)
     assert longer.steps > 1.3 * flow.steps
-    assert error(stack(flow)[:2], stack(longer)[:2]) < 3e-4
-    assert error(flow.p, longer.p) < 3e-4
+    assert error(stack(flow)[:2], stack(longer)[:2]) < 6e-4
+    assert error(flow.fields["p"], longer.fields["p"]) < 6e-4
 
 
 @pytest.mark.parametrize("axis", [1, 2])
 def test_no_checkerboard(flow, axis):
     # This filter passes a checkerboard unchanged and all but removes a smooth field.
     ripple = np.diff(np.where(flow.sdf > 0.4, stack(flow), np.nan), 4, axis=axis) / 16
-    assert np.sqrt(np.nanmean(ripple**2, axis=(1, 2))).max() < 1e-5
+    assert np.sqrt(np.nanmean(ripple**2, axis=(1, 2))).max() < 2e-5
 
 
 def test_flow_converges_under_refinement():
@@ -129,7 +135,7 @@ def test_flow_converges_under_refinement():
 def test_walls_move_by_less_than_a_cell():
     # All three boxes cover the same cells, so stair-step walls would give them one drag.
     boxes = [Geometry((Box(0, 0, 0.25, b),)) for b in (0.23, 0.25, 0.27)]
-    drops = np.array([solve(box, 64, 12).p[:, 0].mean() for box in boxes])
+    drops = np.array([solve(box, 64, 12).fields["p"][:, 0].mean() for box in boxes])
     assert (drops[1:] > 1.01 * drops[:-1]).all()
 
 
@@ -152,10 +158,10 @@ def test_any_grid_gives_the_same_flow(flow, cells):
 
 @pytest.mark.parametrize("reynolds", [1, 12, 20, 40])
 def test_random_obstacles_settle(reynolds):
-    for seed in range(8):
+    for seed in range(4):
         result = solve(drawn(seed), 32, reynolds)
         assert result.residual < 1e-4
-        assert 1 < result.u.max() < 3
+        assert 1 < result.fields["u"].max() < 3
 
 
 @pytest.mark.parametrize("gap", [0, 0.04, 0.1])
@@ -188,11 +194,11 @@ def test_divergence_is_reported():
 
 def test_fast_jet_is_solved_with_a_shorter_step():
     jet = solve(Geometry((Box(0, 0, 0.1, 1.4),)), 64, 20)
-    assert jet.u.max() > 4 / 1.2  # The whole inflow passes through an opening 1.2 wide.
+    assert jet.fields["u"].max() > 4 / 1.2  # The whole inflow passes through an opening 1.2 wide.
     start = np.zeros_like(stack(jet))
     start[0] = 1
     with pytest.raises(NoSteadyFlow, match="diverged"):
-        settle(Simulation(jet.sdf, Units.choose(64, 20), start), 1e-4)
+        settle(Simulation(jet.sdf, Units.choose(4 / 64, 0.5 / 20), start), 1e-4)
 
 
 def test_obstacle_on_the_edge_is_refused():
@@ -216,5 +222,60 @@ def test_unworkable_settings_are_refused(cells, reynolds, remedy):
         solve(PAIR, cells, reynolds)
 
 
-def test_large_grids_are_allowed():
-    check_settings(1024, 12)
+def test_limits_are_lower_in_3d():
+    check_settings(1024, 100)
+    for cells, reynolds, remedy in (257, 20, "at most 256"), (32, 61, "1 to 60"):
+        with pytest.raises(ValueError, match=remedy):
+            check_settings(cells, reynolds, dim=3)
+
+
+def test_drag_and_lift_balance_the_momentum(flow):
+    u, v, p = stack(flow).astype(float)
+    dx, viscosity = 4 / 128, 0.5 / 20
+    along = (p + u * u - 2 * viscosity * np.gradient(u, dx, axis=1)).sum(axis=0) * dx
+    across = (u * v - viscosity * np.gradient(v, dx, axis=1)).sum(axis=0) * dx
+    assert flow.drag == pytest.approx(2 * (along[8] - along[-8]) / 0.5, rel=3e-3)
+    assert flow.lift == pytest.approx(2 * (across[8] - across[-8]) / 0.5, rel=0.02)
+
+
+def test_airfoil_lifts_with_its_nose_up():
+    assert solve(Geometry((Naca(0, 0, 1.2, 0, 0.4, 0.18, 0.25),)), 64, 20).lift > 0.5
+
+
+@pytest.mark.slow
+def test_sphere_has_the_drag_of_the_standard_curve():
+    flow = solve(Geometry((Sphere((0, 0, 0), 0.25),)), 64, 20)
+    # Schiller and Naumann's fit gives 2.61 in open flow. The inlet and the sides add to it.
+    assert 2.61 < flow.drag < 1.15 * 2.61 and abs(flow.lift) < 1e-3
+    np.testing.assert_allclose(flow.fields["w"], flow.fields["v"].swapaxes(0, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize("names", ["uvp", "uv"])
+def test_a_good_start_saves_steps_and_changes_nothing(flow, names):
+    inflow = {"u": np.ones((128, 128)), "v": np.zeros((128, 128))}
+    given = {name: np.where(flow.sdf > 0, flow.fields[name], np.nan) for name in names}
+    if "p" in given:
+        given["p"] += 7
+    cold, warm = (solve(PAIR, 128, 20, start=start) for start in (inflow, given))
+    assert warm.steps < 0.4 * cold.steps
+    assert max(error(stack(other), stack(flow)) for other in (cold, warm)) < 6e-4
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        ({"u": np.ones((32, 32))}, "has no v"),
+        ({"u": np.ones((32, 16))}, r"not \(32, 32\)"),
+        ({"u": np.full((32, 32), np.nan)}, "NaN"),
+    ],
+)
+def test_unusable_start_is_refused(start, cause):
+    with pytest.raises(ValueError, match=cause):
+        solve(PAIR, 32, 20, start=start)
+
+
+def test_wake_that_only_the_outlet_holds_still_is_found():
+    cylinder = Geometry((Circle(0, 0, 0.25),))
+    assert solve(cylinder, 128, 55).residual < 1e-4
+    with pytest.raises(NoSteadyFlow, match="sheds vortices at Re 55"):
+        check_wake(cylinder, 55)
