@@ -22,6 +22,8 @@ SUFFIXES = (".npy", ".h5", ".hdf5", ".nc")
 MAX_BYTES = 2**30
 MAX_CELLS = 2**24
 MIN_SIDE = 8
+# Obstacles keep this far from the domain's edge, so that the solver's coarsest grid is clear too.
+MARGIN = 0.1
 _FIELD = re.compile(r"(sdf|mask)(?:_lv(\d+))?", re.IGNORECASE)
 
 
@@ -183,10 +185,11 @@ def _check_place(geometry: lbm.SampledGeometry, cells: int) -> None:
         "; move or scale the obstacles, or the file's coordinates, to suit the domain "
         f"[{low:g}, {high:g}]"
     )
-    if geometry.wall.min() < low + step or geometry.wall.max() > high - step:
+    margin = max(step, MARGIN)
+    if geometry.wall.min() < low + margin or geometry.wall.max() > high - margin:
         raise ValueError(
             f"its obstacles reach from {geometry.wall.min():.3g} to {geometry.wall.max():.3g}, "
-            f"which is not a cell clear of the domain's edge{remedy}"
+            f"which is not {margin:.2g} clear of the domain's edge{remedy}"
         )
     near = [
         low + step * (np.arange((along.min() - low) // step, (along.max() - low) // step + 1) + 0.5)

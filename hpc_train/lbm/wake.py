@@ -7,6 +7,7 @@ flow has nothing to tip it over, so it settles well past the onset of shedding.
 import math
 
 import numpy as np
+from scipy import ndimage
 
 from hpc_train.lbm.convergence import Diverged, NoSteadyFlow
 from hpc_train.lbm.domain import (
@@ -35,6 +36,7 @@ def check_wake(geometry: Obstacles, reynolds: float, length: int = OPEN_LENGTH) 
     cells = coarsest_grid(reynolds, geometry.dim)
     sdf = sample_distance(geometry, cells)
     check_obstacles(sdf)
+    sdf = _thickened(sdf)
     size = frontal_size(sdf)
     if reynolds * size / REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
         return
@@ -56,6 +58,13 @@ def frontal_size(sdf: Field) -> float:
     if sdf.ndim == 3:
         return 2 * spacing * math.sqrt(len(shadow) / math.pi)
     return spacing * float(np.ptp(shadow) + 1) if len(shadow) else 0.0
+
+
+def _thickened(sdf: Field) -> Field:
+    """Widen walls that would slip between the cell centres of the trial's coarse grid."""
+    half_cell = WIDTH / len(sdf) / 2
+    unseen = (sdf <= half_cell) & ~ndimage.maximum_filter(sdf <= 0, 3)
+    return np.where(ndimage.maximum_filter(unseen, 5), sdf - half_cell, sdf)
 
 
 def _pushed_flow(sdf: Field, size: float) -> Field:

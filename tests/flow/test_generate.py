@@ -229,7 +229,7 @@ def too_large(path):
         ("a.h5", too_large, "at most 16,777,216"),
         ("a.h5", lambda path: hdf5(path, u=DISTANCE), "no variable SDF or mask, only u"),
         ("a.nc", lambda path: netcdf(path, x=AXIS**3), "x is not evenly spaced"),
-        ("a.nc", lambda path: netcdf(path, x=AXIS + 5), "not a cell clear"),
+        ("a.nc", lambda path: netcdf(path, x=AXIS + 5), "not 0.12 clear"),
         ("a.nc", lambda path: netcdf(path, x=AXIS / 100, y=AXIS / 100), "cover none of 32 cells"),
     ],
 )

@@ -279,3 +279,8 @@ def test_wake_that_only_the_outlet_holds_still_is_found():
     assert solve(cylinder, 128, 55).residual < 1e-4
     with pytest.raises(NoSteadyFlow, match="sheds vortices at Re 55"):
         check_wake(cylinder, 55)
+
+
+def test_plate_thinner_than_the_trials_cells_still_sheds():
+    with pytest.raises(NoSteadyFlow, match="sheds"):
+        check_wake(Geometry((Box(0, 0, 0.02, 0.5),)), 30)
