@@ -53,7 +53,8 @@ def pressure_of(velocity: Field, fluid: Mask, viscosity: float) -> Points:
         rises.append(both * h * (np.delete(force, 0, axis) + np.delete(force, -1, axis)) / 2)
 
     def to_cells(faces: list[Points]) -> Points:
-        return -np.sum([np.diff(faces[k], axis=k, prepend=0, append=0) for k in axes], 0).ravel()
+        outflow = sum(np.diff(faces[k], axis=k, prepend=0, append=0) for k in axes)
+        return np.asarray(-outflow).ravel()
 
     def apply(p: Points) -> Points:
         return to_cells([weights[k] * np.diff(p.reshape(shape), axis=k) for k in axes])
