@@ -97,6 +97,8 @@ def _prepare(folder: Path, counts: dict[str, int], recipe: Recipe) -> list[Order
 def _claim(folder: Path, recipe: Recipe, record: dict[str, Any]) -> None:
     """Record the recipe, or refuse a folder that holds other data."""
     manifest = read_manifest(folder)
+    if manifest.get("packed"):
+        raise InputError(f"{folder} is packed. Extend the set that it came from, and pack that.")
     if isinstance(earlier := manifest.get("generator"), dict):
         earlier = _IMPLIED | earlier
         changes = [

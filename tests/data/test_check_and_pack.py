@@ -109,6 +109,9 @@ def test_a_packed_set_trains_and_infers_alike(tiny, tmp_path):
     assert list(predictions.shot) == ["shot900000"]
     train(data_dir=packed, run_dir="small", n_epochs=3)  # The run knows them as its own data.
 
+    with pytest.raises(InputError, match="is packed"):
+        command("generate", packed, "--patch", 8, "--reynolds", 12)
+
     original = xr.load_dataset(tiny / "train" / "shot000006.h5")
     file = xr.load_dataset(packed / "train" / "pack000001.h5")
     copy = file.isel(sample=list(file.shot).index("shot000006"))

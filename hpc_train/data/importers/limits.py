@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from hpc_train.data.importers.samples import SourceError
 from hpc_train.data.layout import grid_text
+from hpc_train.data.shot_file import MAX_CELLS, MAX_SAMPLES, MIN_SIDE
 
-MIN_SIDE = 8
-MAX_CELLS = 2**27
-MAX_SAMPLES = 1_000_000
 MAX_BYTES = 4 * 2**30
 
 
