@@ -12,15 +12,24 @@ if TYPE_CHECKING:
     from hpc_train.probes.timer import Timer
     from hpc_train.results.history import load_results
     from hpc_train.runs.factory import get_trainer
+    from hpc_train.training.hooks import Hook, Monitor
+    from hpc_train.training.task import Scores, Task
+    from hpc_train.training.terms import hinged_loss, monotonicity_loss
 
 __all__ = [
+    "Hook",
     "InputError",
     "MeasureMemory",
+    "Monitor",
     "RunError",
+    "Scores",
+    "Task",
     "Timer",
     "__version__",
     "get_trainer",
+    "hinged_loss",
     "load_results",
+    "monotonicity_loss",
 ]
 
 # HDF5's locks fail on Lustre and NFS, and no file here is changed in place. The library reads this
@@ -29,6 +38,12 @@ os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 # Imported on first use: `--help` and reading results must not wait for torch.
 _HOMES = {
+    "Hook": "training.hooks",
+    "Monitor": "training.hooks",
+    "Scores": "training.task",
+    "Task": "training.task",
+    "hinged_loss": "training.terms",
+    "monotonicity_loss": "training.terms",
     "MeasureMemory": "probes.memory",
     "Timer": "probes.timer",
     "get_trainer": "runs.factory",

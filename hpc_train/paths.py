@@ -8,7 +8,9 @@ SPLITS = ("train", "validation", "test")
 
 
 def default_run_dir(model_name: str, run_number: int | None, ranks: int) -> Path:
-    return Path("runs" if run_number is None else f"torch_model_MPI{ranks}", model_name).absolute()
+    """A class of the user's own gives its bare name."""
+    parent = "runs" if run_number is None else f"torch_model_MPI{ranks}"
+    return Path(parent, model_name.rpartition(":")[2]).absolute()
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,30 @@ class RunPaths:
     @property
     def slurm(self) -> Path:
         return self.root / "slurm"
+
+    @property
+    def events(self) -> Path:
+        return self.root / "events.jsonl"
+
+    @property
+    def curves(self) -> Path:
+        return self.root / "curves.png"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"
+
+    @property
+    def inferencer(self) -> Path:
+        return self.root / "inferencer"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.root / "tensorboard"
+
+    @property
+    def profile(self) -> Path:
+        return self.root / "profile"
 
     def result(self, rank: int, segment: int) -> Path:
         return self.root / f"flow_cnn_result_rank{rank}_rst{segment:03}.h5"

@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from hpc_train.data.survey import Survey
 
 _READING = ("inputs", "targets", "rename", "fluid_side", "dim")
+_unlabelled = option("--unlabelled", is_flag=True, help="Training shots may have geometry alone.")
 
 
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @model_options((*_READING, "validation_ratio", "test_ratio", "batch_size"))
+@_unlabelled
 @option("--workers", type=click.IntRange(min=1), help="Reading processes; by default one a core.")
 def check(data: Path, workers: int | None, **flags: Any) -> None:
     """Read every shot in DATA, describe the set, and name each bad file."""
@@ -47,6 +49,7 @@ def check(data: Path, workers: int | None, **flags: Any) -> None:
     "--file_size", type=click.FloatRange(1e-6, 1000), default=1.0, help="The most GB in one file."
 )
 @model_options(_READING)
+@_unlabelled
 def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
     """Copy the shots in DATA into a few large files in the new folder PACKED."""
     from hpc_train.console import say
@@ -64,4 +67,5 @@ def _survey(data: Path, flags: dict[str, Any]) -> "Survey":
 
     if detect_launch().size > 1:
         raise InputError("This command is one process. Start it without a launcher.")
-    return survey(parse_options(flags | {"data_dir": data}))
+    unlabelled = flags.pop("unlabelled")
+    return survey(parse_options(flags | {"data_dir": data}), unlabelled=unlabelled)

@@ -54,6 +54,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
+def parse_inline(text: str) -> Any:
+    """A list or a mapping as a job file would spell it, from the command line."""
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError:
+        raise ValueError("its brackets or commas do not form a YAML list or mapping") from None
+
+
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
     content = {"format_version": FORMAT_VERSION, **values}
     write_atomic(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))

@@ -5,6 +5,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from hpc_train.config.structures import (
+    Arguments,
+    Decay,
+    Every,
+    Named,
+    Optimizer,
+    Plugin,
+    Sources,
+    Stages,
+    StepWindow,
+    Weights,
+)
 from hpc_train.config.values import (
     AnyCase,
     Count,
@@ -23,11 +35,11 @@ from hpc_train.config.values import (
 )
 from hpc_train.errors import InputError, suggest
 
-Optimizer = Literal["adamw", "adam", "sgd", "rmsprop"]
-LossType = Literal["rel_l2_loss", "mae_loss", "mse_loss", "rmse_loss"]
+LossType = Literal["rel_l2_loss", "mae_loss", "mse_loss", "rmse_loss", "huber_loss"]
+Aggregator = Literal["sum", "uncertainty", "gradnorm", "relobralo"]
+Precision = Literal["fp32", "bf16", "fp16"]
 Preprocess = Literal["normalization", "standardization", "none"]
 PaddingMode = Literal["zeros", "reflect", "replicate"]
-Decay = Literal["linear", "cosine", "constant"]
 
 
 def _option(default: Any, text: str) -> Any:
@@ -67,16 +79,32 @@ class Options(BaseModel):
         "auto", "Hold the data in memory, or stream it from disk."
     )
     workers: Index = _option(2, "Reading processes per rank when streaming.")
+    max_labelled: Count | None = _option(None, "Use only so many training flows' labels.")
     stage_to: str | None = _option(None, "Copy the data here first, once a node; $TMPDIR, say.")
 
-    model_name: ModelName = _option("AMR_Net", "The network.")
-    preset: Annotated[Literal["fast"], AnyCase] = _option("fast", "The network's size.")
+    model_name: ModelName = _option("AMR_Net", "UNet, Patched_UNet, Pix2PixHD, module:Name.")
+    model_args: Arguments | None = _option(None, "For your own network, as in width=32,depth=4.")
+    preset: Annotated[Literal["fast", "paper"], AnyCase] = _option(
+        "fast", "The network's size, and the defaults that go with it."
+    )
+    task: Plugin | None = _option(None, "Your own task, as package.module:Name, in place of flow.")
+    task_args: Arguments | None = _option(None, "For your own task.")
+    init_from: Sources | None = _option(None, "Start from the weights of these runs.")
+    max_reinits: Index = _option(3, "How often a collapsed start gets new weights.")
     padding_mode: Annotated[PaddingMode, AnyCase] = _option("zeros", "At the domain's edges.")
     dropout: Fraction = _option(0.0, "Dropout rate on the coarsest level.")
     chunk_memory: Positive = _option(0.25, "GB of activations for one chunk of patches.")
 
     loss_type: Annotated[LossType, AnyCase] = _option("rel_l2_loss", "The loss on each level.")
-    optimizer: Annotated[Optimizer, AnyCase] = _option("adamw", "The optimiser.")
+    losses: Weights | None = _option(None, "Loss terms and weights, as in mae,continuity=0.1.")
+    loss_args: Arguments | None = _option(None, "For the loss terms, as in viscosity=0.025.")
+    aggregator: Annotated[Aggregator, AnyCase] = _option("sum", "How the terms are balanced.")
+    aggregator_args: Arguments | None = _option(None, "For the aggregator.")
+    optimizer: Optimizer = _option("adamw", "The optimiser.")
+    optimizer_args: Arguments | None = _option(None, "For the optimiser, as in momentum=0.8.")
+    precision: Annotated[Precision, AnyCase] = _option("fp32", "Of the training passes.")
+    compile: bool = _option(False, "Compile the network with torch.compile.")
+    cuda_graphs: bool = _option(False, "Replay the network's kernels as CUDA graphs.")
     batch_size: Count = _option(4, "Samples per rank and forward pass.")
     grad_accum: Count = _option(1, "Forward passes per update.")
     lr: Positive = _option(2e-3, "Peak learning rate, before lr_scaling.")
@@ -87,7 +115,8 @@ class Options(BaseModel):
     beta_2: Fraction = _option(0.99, "Adam's second decay rate; RMSprop's smoothing.")
     weight_decay: NonNegative | None = _option(None, "0.1 for AdamW, and 0 for the others.")
     clip_grad_norm: NonNegative = _option(1.0, "Largest gradient norm; 0 turns clipping off.")
-    scheduler: Annotated[Decay, AnyCase] = _option("linear", "The decay after the warm-up.")
+    scheduler: Decay = _option("linear", "The decay after the warm-up.")
+    scheduler_args: Arguments | None = _option(None, "For the decay, as in milestones=[8,12].")
     warmup: Fraction = _option(0.03, "Share of the run over which the rate rises.")
     use_adasum: bool = _option(False, "Combine the ranks' updates by Adasum.")
     fp16_allreduce: bool = _option(False, "Send gradients in half precision.")
@@ -96,8 +125,29 @@ class Options(BaseModel):
     n_epochs: Count | None = _option(None, "The run's total epochs; by default to suit the data.")
     max_steps: Count | None = _option(None, "The run's total updates.")
     time_budget: Seconds | None = _option(None, "The run's total time, in seconds or HH:MM:SS.")
+    stages: Stages | None = _option(None, "A list of stages, or grow: block by block, then all.")
+    early_stop_metric: str | None = _option(None, "What picks the best weights, and stops the run.")
+    early_stop_mode: Annotated[Literal["min", "max"], AnyCase] | None = _option(
+        None, "Whether lower or higher is better."
+    )
+    patience: Count | None = _option(None, "Stop after so many validations without progress.")
+    min_delta: NonNegative | None = _option(None, "The least change that counts as progress.")
     max_wall_time: Seconds | None = _option(None, "This start stops, resumably, within this time.")
     stall_timeout: Seconds = _option(600, "End the job if a rank makes no progress for so long.")
+
+    validate_every: Every = _option("1 epochs", "As in 100 steps, 2 epochs or 30 s.")
+    metrics: Names | None = _option(None, "Further validation metrics, or all.")
+    monitors: Named | None = _option(None, "probe, mass_flux, gradient_norm, or module:Name.")
+    monitor_every: Every | None = _option(None, "For monitors that have no interval; each epoch.")
+    inferencer: Folder | None = _option(None, "Predict these geometries as training goes.")
+    inferencer_every: Every | None = _option(None, "How often; each epoch.")
+    figures_every: Every | None = _option(None, "Draw truth, prediction and error so often.")
+    curves_every: Every | None = _option(None, "Redraw curves.png so often; each minute.")
+    hooks: Named | None = _option(None, "Your own hooks, as package.module:Name.")
+    tensorboard: bool = _option(False, "Write TensorBoard events.")
+    histograms_every: Every | None = _option(None, "Add weights and gradients to TensorBoard.")
+    profile: StepWindow | None = _option(None, "Trace the steps FIRST:LAST on each rank.")
+    horovod_timeline: bool = _option(False, "Add Horovod's timeline to the trace.")
 
     run_dir: Folder | None = _option(None, "The run folder; runs/MODEL_NAME by default.")
     ranks: Count | None = _option(None, "Launch this many local ranks.")

@@ -14,6 +14,8 @@ PER_START = frozenset(
         "device",
         "max_wall_time",
         "stage_to",
+        "profile",
+        "horovod_timeline",
         "run_number",
         "inference_mode",
         "state_file_dir",
@@ -36,10 +38,25 @@ _FREE = frozenset(
         "checkpoint_every_epochs",
         "checkpoint_every_seconds",
         "keep_every_epochs",
+        "metrics",
+        "monitors",
+        "hooks",
+        "monitor_every",
+        "inferencer",
+        "inferencer_every",
+        "figures_every",
+        "curves_every",
+        "validate_every",
+        "tensorboard",
+        "histograms_every",
+        "compile",
+        "cuda_graphs",
     }
 )
 # What the weights mean depends on these; inference ignores the other training options.
-_MODEL = frozenset({"model_name", "preset", "inputs", "targets", "dim", "padding_mode"})
+_MODEL = frozenset(
+    {"model_name", "model_args", "preset", "task", "inputs", "targets", "dim", "padding_mode"}
+)
 
 
 def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
@@ -57,7 +74,7 @@ def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Opt
     _refuse_changes(given, stored, given.keys() & _MODEL, run)
     if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
         stored = {**stored, "fluid_side": None}  # It describes the run's own files.
-    allowed = _FREE | PER_START | {"batch_size"}
+    allowed = _FREE | PER_START | {"batch_size", "task_args"}
     return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
 
 

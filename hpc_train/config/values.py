@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from hpc_train.errors import suggest
 
-MODEL_NAMES = ("AMR_Net",)
+MODEL_NAMES = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD")
+PLUGIN = r"[^\W\d]\w*(\.\w+)*:\w+"
 
 
 def parse_seconds(value: Any) -> Any:
@@ -28,7 +29,7 @@ def _names(value: Any) -> Any:
     if isinstance(value, str):
         value = [name.strip() for name in value.split(",") if name.strip()]
     if isinstance(value, list | tuple) and len(set(map(str, value))) < len(value):
-        raise ValueError("a field is named twice")
+        raise ValueError("something is named twice")
     return value
 
 
@@ -45,11 +46,14 @@ def _renaming(value: Any) -> Any:
 
 
 def _model_name(value: str) -> str:
+    if re.fullmatch(PLUGIN, value):
+        return value
     for name in MODEL_NAMES:
         if name.lower() == value.lower():
             return name
     raise ValueError(
-        f"unknown model; the models are {', '.join(MODEL_NAMES)}.{suggest(value, MODEL_NAMES)}"
+        f"unknown model; the models are {', '.join(MODEL_NAMES)}, or your own as "
+        f"package.module:Name.{suggest(value, MODEL_NAMES)}"
     )
 
 

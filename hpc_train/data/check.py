@@ -115,7 +115,7 @@ def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
             fluid = sample[f"fluid{finest}"][0].view(bool)
             digest = hashlib.sha256(given.data)
             digest.update(targets.data)
-            fields = [*given, *(target[fluid] for target in targets)]
-            ranges = np.array([(values.min(), values.max()) for values in fields])
+            fields = [*given, *(target[fluid & reader.has_flow] for target in targets)]
+            ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields])
             results.append(_Sound(digest.digest(), ranges, 1 - float(fluid.mean()), reader.walls))
     return results

@@ -1,6 +1,6 @@
 """The shape that every shot of a data set must have, and that a model is built for."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class Layout:
     rename: tuple[tuple[str, str], ...] = ()  # Stored name, field.
     fluid_side: int = 1  # The stored distance's sign in the fluid, where a shot does not show it.
     side_is_given: bool = False  # By the user, so that no shot overrules it.
+    unlabelled: bool = False  # Whether a shot may have geometry alone; its targets are then 0.
+    spacing: tuple[float, ...] | None = field(default=None, compare=False)  # By the coordinates.
 
     @property
     def dim(self) -> int:

@@ -1,7 +1,7 @@
 """Feeding one rank: its shares of the global batches, on its device."""
 
 import atexit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -33,6 +33,14 @@ class Share:
     micro_batches: list[Batch]
     own_samples: int
     global_samples: int
+
+    @classmethod
+    def joined(cls, shares: Sequence["Share"]) -> "Share":
+        return cls(
+            [batch for share in shares for batch in share.micro_batches],
+            sum(share.own_samples for share in shares),
+            sum(share.global_samples for share in shares),
+        )
 
 
 class Loader:

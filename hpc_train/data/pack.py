@@ -97,6 +97,8 @@ def _content(reader: Reader, shot: Shot) -> tuple[_Content, str, dict[str, Array
     with reader.opened(shot) as file:
         sample = reader.sample(file, shot)  # Refuses what training would refuse.
         others = file.other_names(layout.given + layout.targets)
+        if layout.unlabelled:
+            content["has_flow"] = (), np.array(reader.has_flow, np.float32)
         for name in dict.fromkeys([*layout.inputs, *others]):
             with suppress(Fault):
                 if name != SDF and (value := file.parameter(name, shot)) is not None:

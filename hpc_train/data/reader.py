@@ -32,6 +32,7 @@ class Reader:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.walls: Walls | None = None  # Of the last shot.
+        self.has_flow = True
         self._open: dict[Path, ShotFile] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,6 +67,7 @@ class Reader:
         layout, sample = self.layout, {}
         finest = layout.levels - 1
         self._check_kind(file)
+        self.has_flow = self.holds_flow(file, shot)
         for level in range(finest, -1, -1):
             if level == finest or layout.patched:
                 stored = {name: self.field(file, shot, name, level) for name in layout.targets}
@@ -80,12 +82,16 @@ class Reader:
                 sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
         if not sample[f"fluid{finest}"].any():
             raise Fault("it has no fluid cell; SDF must be positive in the fluid")
-        if not sample[f"targets{finest}"].any():
+        if self.has_flow and not sample[f"targets{finest}"].any():
             raise Fault("its targets are zero everywhere, so it holds no flow")
+        for level in range(layout.levels) if shot.flow == "ignored" else ():
+            sample[f"targets{level}"][:] = 0
         return sample
 
     def field(self, file: ShotFile, shot: Shot, name: str, level: int) -> Array:
         """As stored, gaps included."""
+        if not self.has_flow and name in self.layout.targets:
+            return np.zeros(self.layout.level_grid(level), np.float32)
         variable = file.require(name, level if self.layout.patched else None)
         return file.read(variable, self.layout.level_grid(level), shot, patched=self.layout.patched)
 
@@ -132,6 +138,24 @@ class Reader:
                 values = file.read(plain, layout.grid, shot, patched=False)
                 return self._whole(values, name, finest, sdf)
         return self._whole(self.field(file, shot, name, finest), name, finest, sdf)
+
+    def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
+        layout = self.layout
+        level = layout.levels - 1 if layout.patched else None
+        flag = file.file.variable("has_flow")  # As `pack` marks such shots.
+        if any(file.find(name, level) for name in layout.targets):
+            if not flag or file.parameter(flag.name, shot):
+                return True
+        elif shot.flow == "needed" and not file.walls(level, or_mask=True):
+            return True  # So that the first missing field is named.
+        if shot.flow == "needed":
+            raise Fault(
+                f"it has no field {' or '.join(layout.targets)}; its fields are "
+                f"{', '.join(file.field_names())}. Use --rename or --targets. A shot with geometry "
+                "alone belongs in the training split, with a label-free loss such as --losses "
+                "continuity"
+            )
+        return False
 
     def _check_kind(self, file: ShotFile) -> None:
         layout = self.layout

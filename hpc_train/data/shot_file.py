@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Shot:
     name: str
     position: int = 0
     count: int = 1
+    flow: Literal["needed", "optional", "ignored"] = "needed"
 
     @property
     def place(self) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 from hpc_train.config.options import Preprocess
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
+from hpc_train.errors import SharedInputError
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Statistics:
     fields: dict[str, dict[str, float]]
     cell: float  # The grid spacing, in the units of the signed distance.
     mean_field: Tensor
+    spacing: list[float]  # Along each axis: the distance's largest step.
+    labelled_share: float
 
     def scaling(self, name: str, kind: Preprocess, scale: float) -> tuple[float, float]:
         """`(offset, unit)` such that the preprocessed value is `(value - offset) / unit`."""
@@ -39,7 +42,9 @@ class Statistics:
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     """From all samples' summaries in one order, so that no bit depends on the rank count."""
-    fields = {}
+    fields, labelled = {}, int(np.count_nonzero(summaries[:, -2, 0]))
+    if not labelled:
+        raise SharedInputError("No training shot has a flow. At least one must, for the scales.")
     for column, name in enumerate((*layout.given, *layout.targets)):
         count, mean, deviation, low, high = summaries[:, column].T
         overall = (count * mean).sum() / count.sum()
@@ -50,5 +55,7 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
             "mean": float(overall),
             "std": float(np.sqrt(variance)),
         }
-    cell = float(np.median(summaries[:, -1, 0])) or 1.0
-    return Statistics(fields, cell, (target_sum / len(summaries)).to(torch.float32))
+    cell, *spacing = (float(step) for step in np.median(summaries[:, -1, : 1 + layout.dim], 0))
+    mean_field = (target_sum / labelled).to(torch.float32)
+    spacing = [step or cell or 1.0 for step in spacing]
+    return Statistics(fields, cell or 1.0, mean_field, spacing, labelled / len(summaries))

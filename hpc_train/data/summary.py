@@ -46,21 +46,26 @@ def checksum(sample: dict[str, Array]) -> str:
 
 
 def summarise(sample: dict[str, Array], layout: Layout) -> Array:
-    """One row of count, mean, squared deviation, low and high per field, then the spacing."""
+    """One row of count, mean, squared deviation, low and high per field, then the spacings."""
     finest = layout.levels - 1
     fluid = sample[f"fluid{finest}"][0].view(bool)
     rows = []
-    for stored in [*sample["given"], *(target[fluid] for target in sample[f"targets{finest}"])]:
+    targets = sample[f"targets{finest}"]
+    labelled = targets.any()
+    for stored in [*sample["given"], *(target[fluid] for target in targets if labelled)]:
         values = stored.astype(np.float64)
         mean = values.mean()
         values -= mean
         rows.append(
             [values.size, mean, np.square(values, out=values).sum(), stored.min(), stored.max()]
         )
-    cell = 0.0
+    rows += [[0, 0, 0, np.inf, -np.inf]] * (0 if labelled else len(targets))
+    cell, spacing = 0.0, [0.0] * 4
     if layout.masked:
         # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
-        steps = np.abs(np.diff(sample["given"][layout.given.index(SDF)][..., ::4, :])).ravel()
+        distance = sample["given"][layout.given.index(SDF)]
+        spacing[: layout.dim] = (np.abs(np.diff(distance, axis=a)).max() for a in range(layout.dim))
+        steps = np.abs(np.diff(distance[..., ::4, :])).ravel()
         rank = steps.size * 95 // 100
         cell = float(np.partition(steps, rank)[rank])
-    return np.array([*rows, [cell] * 5])
+    return np.array([*rows, [cell, *spacing]])

@@ -43,8 +43,11 @@ class Survey:
         return [shot for shots in self.shots.values() for shot in shots]
 
 
-def survey(options: Options) -> Survey:
-    """Reads a few files. The faults of the others show when they are read."""
+def survey(options: Options, *, unlabelled: bool = False) -> Survey:
+    """Reads a few files. The faults of the others show when they are read.
+
+    With `unlabelled`, training shots may have geometry alone.
+    """
     folder = options.data_dir
     files = find_files(folder)
     paths = [path for split in files.values() for path in split]
@@ -54,12 +57,52 @@ def survey(options: Options) -> Survey:
             "test folders or, in a set without those, in the folder itself."
         )
     options = _with_fields(options)
-    layout = _usual_layout(paths, options)
+    layout = replace(_usual_layout(paths, options), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
     layout = _with_fluid_side(layout, [shot for split in shots.values() for shot in split])
     if by_ratio := "" in shots:
-        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+        alone = _without_flow(shots[""], layout) if unlabelled else set()
+        whole = [shot for shot in shots[""] if shot not in alone]
+        shots = split_by_ratio(whole, options.validation_ratio, options.test_ratio)
+        if alone:
+            train = sorted([*shots.get("train", []), *alone], key=lambda s: (s.path, s.position))
+            shots = {"train": train} | {s: own for s, own in shots.items() if s != "train"}
+    if "train" in shots:
+        shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
     return Survey(parse_options(options.given() | {"dim": layout.dim}), layout, shots, by_ratio)
+
+
+def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
+    found = set()
+    with closing(Reader(layout)) as reader:
+        for shot in shots:
+            with suppress(InputError), reader.opened(shot) as file:
+                found |= (
+                    set() if reader.holds_flow(file, replace(shot, flow="optional")) else {shot}
+                )
+    return found
+
+
+def _for_training(shots: list[Shot], layout: Layout, most: int | None) -> list[Shot]:
+    """Beyond the first `most` flows, shots give their geometry alone, if that is of use."""
+    if not layout.unlabelled:
+        return shots[:most]
+    alone = _without_flow(shots, layout) if most else set()
+    ignored = set([shot for shot in shots if shot not in alone][most:] if most else ())
+    return [replace(shot, flow="ignored" if shot in ignored else "optional") for shot in shots]
+
+
+def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
+    """The shots in a file or a folder, with or without their flow, for a model of `trained`."""
+    paths = (
+        [source] if source.is_file() else [p for own in find_files(source).values() for p in own]
+    )
+    if not paths:
+        raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
+    with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
+        levels = max(map(file.levels, trained.given))
+    layout = replace(trained, patched=bool(levels), levels=levels or 1, side_is_given=False)
+    return layout, [replace(shot, flow="optional") for shot in _samples(paths, layout)]
 
 
 def require_training_shots(found: Survey) -> None:
@@ -102,7 +145,7 @@ def _usual_layout(paths: Sequence[Path], options: Options) -> Layout:
             votes[layout] += 1
         except InputError as error:
             refusals.append(str(error))
-        if votes.total() == _VOTERS or len(refusals) == 1000:
+        if votes.total() == _VOTERS or (votes and len(refusals) > _VOTERS):
             break
     if not votes:
         raise UnreadableSetError(refusals)
@@ -142,6 +185,7 @@ def _layout_of(file: ShotFile, options: Options, *, several: bool) -> tuple[Layo
         rename=tuple((options.rename or {}).items()),
         fluid_side=_SIDES.get(str(options.fluid_side), 1),
         side_is_given=options.fluid_side in _SIDES,
+        spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
     )
     return layout, judged
 
@@ -167,7 +211,9 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
 
 
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
-    target = file.require(layout.targets[0], layout.levels - 1 if layout.patched else None)
+    level = layout.levels - 1 if layout.patched else None
+    target = file.find(layout.targets[0], level) or file.walls(level, or_mask=True)
+    target = target or file.require(layout.inputs[0], level)
     count = file.arrangement(target, layout.dim, patched=layout.patched).samples
     names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]
     stored = file.file.variable("shot")

@@ -23,6 +23,7 @@ class Communicator(ABC):
 
     name: str
     supports_adasum = False
+    has_timeline = False
     via_host = False  # Whether tensors on a GPU travel through host memory.
 
     def __init__(self, rank: int, size: int) -> None:
@@ -66,6 +67,10 @@ class Communicator(ABC):
     def adasum_(self, *tensors: Tensor) -> None:
         """Replace each tensor by its Adasum over the ranks, where `supports_adasum`."""
         raise NotImplementedError(f"{self.name} has no Adasum")
+
+    def record_timeline(self, path: str | None) -> None:
+        """Begin Horovod's timeline, or with None end it, where `has_timeline`."""
+        raise NotImplementedError(f"{self.name} has no timeline")
 
     @contextmanager
     def _staged(self, tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:

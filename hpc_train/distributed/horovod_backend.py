@@ -43,6 +43,7 @@ class HorovodCommunicator(Communicator):
     """Horovod's own allreduce and broadcast; objects travel by its helpers."""
 
     name = "Horovod (Gloo)"
+    has_timeline = True
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
@@ -72,6 +73,12 @@ class HorovodCommunicator(Communicator):
         with self._peers():
             shared: T = self._hvd.broadcast_object(value, name="broadcast")
         return shared
+
+    def record_timeline(self, path: str | None) -> None:
+        if path is None:
+            self._hvd.stop_timeline()
+        else:
+            self._hvd.start_timeline(path)
 
     def close(self) -> None:
         self._hvd.shutdown()

@@ -1,7 +1,5 @@
 """Augmentation by reflection."""
 
-import re
-
 import numpy as np
 import torch
 
@@ -9,10 +7,9 @@ from hpc_train.data.grids import axis_names
 from hpc_train.data.layout import Layout
 from hpc_train.data.loader import Batch
 from hpc_train.errors import InputError, suggest
+from hpc_train.flow.fields import component_axis
 
 _SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
-_COMPONENT = re.compile(r"([uvw])(?:_?inf)?|(?:u|v|vel|velocity)_?([xyz])")
-_AXIS_OF = {"u": "x", "v": "y", "w": "z"}
 
 
 def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -30,8 +27,8 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
         return named
     negated = []
     for name in fields:
-        if component := _COMPONENT.fullmatch(name.lower()):
-            if (component[2] or _AXIS_OF[component[1]]) == axis:
+        if along := component_axis(name):
+            if along == axis:
                 negated.append(name)
         elif name.lower() not in _SCALARS:
             raise InputError(

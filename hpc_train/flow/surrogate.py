@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from hpc_train.config.options import Options
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.statistics import Statistics
-from hpc_train.models.amr_net import AMRNet
+from hpc_train.models.choice import make_network
+from hpc_train.models.network import Shape
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
 _WALL_WIDTHS = (1.0, 6.0)
+_REACH = 1.25  # Of a bounded output, in training ranges.
 
 
 class Surrogate(nn.Module):
@@ -21,8 +23,9 @@ class Surrogate(nn.Module):
     input_unit: Tensor
     target_offset: Tensor
     target_unit: Tensor
-    output_mean: Tensor
-    output_std: Tensor
+    target_spread: Tensor
+    output_offset: Tensor
+    output_unit: Tensor
 
     def __init__(self, layout: Layout, statistics: Statistics, options: Options) -> None:
         super().__init__()
@@ -32,24 +35,28 @@ class Surrogate(nn.Module):
             pairs = [statistics.scaling(n, options.preprocess_type, options.scale) for n in names]
             self._constant(f"{role}_offset", [offset for offset, _ in pairs])
             self._constant(f"{role}_unit", [unit for _, unit in pairs])
-        # The heads start at zero, and so at the training mean, whatever the preprocessing.
-        fields = [statistics.fields[name] for name in layout.targets]
-        self._constant("output_mean", [field["mean"] for field in fields])
-        self._constant("output_std", [field["std"] for field in fields])
-        self.network = AMRNet(
+        shape = Shape(
             len(layout.inputs) + len(self._wall_widths),
             len(layout.targets),
             layout.grid,
             layout.levels,
-            padding_mode=options.padding_mode,
-            dropout=options.dropout,
-            chunk_bytes=options.chunk_memory * 1e9,
+            options.padding_mode,
+            options.dropout,
         )
+        self.network = make_network(shape, options)
+        fields = [statistics.fields[name] for name in layout.targets]
+        self._constant("target_spread", [field["std"] for field in fields])
+        if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
+            self._constant("output_offset", [(f["high"] + f["low"]) / 2 for f in fields])
+            self._constant("output_unit", [(f["high"] - f["low"]) * _REACH / 2 for f in fields])
+        else:  # A head that starts at zero starts at the training mean.
+            self._constant("output_offset", [field["mean"] for field in fields])
+            self._constant("output_unit", [field["std"] for field in fields])
 
     def by_level(self, given: Tensor) -> Iterator[Tensor]:
         """Each level's prediction in physical units, coarsest first and not yet masked."""
         for output in self.network.by_level(self._features(given)):
-            yield torch.addcmul(self.output_mean, output, self.output_std)
+            yield torch.addcmul(self.output_offset, output, self.output_unit)
 
     def forward(self, given: Tensor) -> Tensor:
         *_, finest = self.by_level(given)

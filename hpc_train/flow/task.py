@@ -1,73 +1,139 @@
 """Learning steady flow from geometry: one loss per level, and the relative error on the finest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from hpc_train.config.options import LossType
+from hpc_train.config.defaults import LABEL_FREE, SUPERVISED
+from hpc_train.config.options import Options
 from hpc_train.data.loader import Batch
 from hpc_train.data.shots import Shots
+from hpc_train.data.statistics import Statistics
+from hpc_train.errors import InputError, suggest
+from hpc_train.flow.label_free import LossArguments, Monotonicity, Residuals, grid_spacing
+from hpc_train.flow.metrics import Metrics
 from hpc_train.flow.mirror import Mirror
 from hpc_train.flow.scores import relative_l2, sample_loss
 from hpc_train.flow.surrogate import Surrogate
-from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.task import Scores, Task, for_split
+from hpc_train.training.task import Scores, Task
+from hpc_train.training.terms import hinged_loss
 
 _COARSE_WEIGHT = 0.25  # Of each coarser level's loss, beside 1 for the finest.
+_DEFAULT_WEIGHTS = dict.fromkeys((*SUPERVISED, "hinged"), 1.0) | dict.fromkeys(LABEL_FREE, 0.1)
+
+
+def loss_weights(options: Options) -> dict[str, float]:
+    """The terms that count. A list without a supervised one gets `loss_type` too."""
+    named = options.losses or {}
+    for name in named.keys() - _DEFAULT_WEIGHTS.keys():
+        raise InputError(
+            f"losses: unknown term '{name}'; the terms are {', '.join(_DEFAULT_WEIGHTS)}."
+            + suggest(name, _DEFAULT_WEIGHTS)
+        )
+    if named.keys() <= set(LABEL_FREE):
+        named = {options.loss_type.removesuffix("_loss"): None, **named}
+    weights = {name: _DEFAULT_WEIGHTS[name] if w is None else w for name, w in named.items()}
+    if not any(weights.values()):
+        raise InputError("losses: every term has the weight 0, so nothing would be learnt.")
+    return {name: weight for name, weight in weights.items() if weight}
 
 
 class FlowTask(Task):
     model: Surrogate
-    selection_metric = "rel_l2_{split}"
+    splits: Mapping[str, Shots]
+    selection_metric = "rel_l2"
 
     def __init__(
         self,
         splits: Mapping[str, Shots],
         model: Surrogate,
-        loss_type: LossType,
+        statistics: Statistics,
+        options: Options,
         mirror: Mirror | None = None,
     ) -> None:
-        self.splits = splits
-        self.model = model
-        self._loss_type = loss_type
-        self._mirror = mirror
-        levels = range(model.layout.levels)
-        self._loss_names = [f"log_loss_{{split}}_{loss_type}_Lv{level}" for level in levels]
-        self._target_names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
-        self.metric_names = [*self._loss_names, self.selection_metric, *self._target_names]
-        self.phase_names = [f"{{split}}_Lv{level}" for level in levels]
+        self.splits, self.model, self._mirror = splits, model, mirror
+        self.weights = loss_weights(options)
+        self.arguments = LossArguments.parse(options.loss_args)
+        layout = model.layout
+        self.spacing = grid_spacing(layout, statistics, self.arguments.spacing)
+        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell)
+        # Hinged supervision asks whose residuals are smaller, the label's or the prediction's.
+        named = {*self.weights, *(("continuity", "wall") if "hinged" in self.weights else ())}
+        residuals = [name for name in ("continuity", "momentum", "wall") if name in named]
+        self.residuals = Residuals(residuals, layout, self.spacing) if residuals else None
+        self._monotonicity = None
+        if "monotonicity" in self.weights:
+            self._monotonicity = Monotonicity(self.arguments, layout, statistics)
+        self._logged = options.loss_type.removesuffix("_loss")
+        self._kinds = [n for n in SUPERVISED if n in self.weights or n == self._logged]
+        self._phases = [f"{{split}}_Lv{level}" for level in model.network.levels]
+        self._evaluation_only = list(self.metrics.measures)
+        self._coverage = dict.fromkeys((*SUPERVISED, "hinged"), statistics.labelled_share)
 
     def augment(self, batch: Batch, epoch: int) -> Batch:
         return self._mirror(batch, epoch) if self._mirror else batch
 
-    def score(self, batch: Batch, split: str, clock: PhaseClock) -> Scores:
-        return self.predict_and_score(batch, split, clock)[1]
+    def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
+        return self.model.network.blocks()
 
-    def predict_and_score(
-        self, batch: Batch, split: str, clock: PhaseClock
-    ) -> tuple[list[Tensor], Scores]:
-        """The predictions are per level, in physical units, and not masked."""
-        predictions, losses = [], []
-        levels = self.model.by_level(batch["given"])
-        for level, name in enumerate(self.phase_names):
-            phase = for_split(name, split)
-            clock.switch(phase)
-            predictions.append(next(levels))
+    def _compilable(self) -> Sequence[nn.Module]:
+        return self.model.network.compilable()
+
+    def score(self, batch: Batch) -> Scores:
+        return self.predict_and_score(batch)[1]
+
+    def predict_and_score(self, batch: Batch) -> tuple[dict[int, Tensor], Scores]:
+        """The predictions are by level, in physical units, and not masked."""
+        model, given = self.model, batch["given"]
+        predictions: dict[int, Tensor] = {}
+        by_level: list[dict[str, Tensor]] = []
+        metrics = {}
+        outputs = model.by_level(given)
+        for level, phase in list(zip(model.network.levels, self._phases, strict=True))[
+            : self.depth
+        ]:
+            self._enter_phase(phase)
+            predictions[level] = flow = next(outputs)
+            if flow.requires_grad:  # Backward undoes the levels in reverse.
+                flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
-            loss = sample_loss(
-                self._loss_type,
-                predictions[-1],
-                truth,
-                fluid,
-                self.model.target_unit,
-                self.model.output_std,
+            by_level.append({kind: self._loss(kind, flow, truth, fluid) for kind in self._kinds})
+            metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
+                self._logged
+            ]
+        *coarse, last = by_level
+        losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
+        if level == model.layout.levels - 1:
+            overall, per_target = relative_l2(flow.detach(), truth, fluid)
+            names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
+            metrics |= {"rel_l2": overall, **dict(zip(names, per_target.T, strict=True))}
+            if not model.training:
+                metrics |= self.metrics(flow, truth, fluid, given)
+            losses |= self._label_free(flow, truth, fluid, given, losses[self._logged])
+        else:  # A stage that stops at a coarse level has labels only.
+            losses["hinged"] = losses[self._logged]
+            losses |= dict.fromkeys(LABEL_FREE, 0 * losses["hinged"].detach())
+        applies = {}
+        if model.layout.unlabelled:
+            labelled = batch[f"targets{model.layout.levels - 1}"].flatten(1).any(1)
+            applies = dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
+        return predictions, Scores(losses, metrics, applies)
+
+    def _loss(self, kind: str, flow: Tensor, truth: Tensor, fluid: Tensor) -> Tensor:
+        unit, spread = self.model.target_unit, self.model.target_spread
+        return sample_loss(kind, flow, truth, fluid, unit, spread, self.arguments.huber_delta)
+
+    def _label_free(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, supervised: Tensor
+    ) -> dict[str, Tensor]:
+        terms = self.residuals(flow, given, fluid) if self.residuals else {}
+        if self.residuals and "hinged" in self.weights:
+            costs = (
+                sum(own.values(), 0 * supervised)
+                for own in (terms, self.residuals(truth, given, fluid))
             )
-            if loss.requires_grad:
-                # Backward undoes the levels in reverse, each from its loss on.
-                loss.register_hook(lambda _, phase=phase: clock.switch(phase))
-            losses.append(loss)
-        overall, per_target = relative_l2(predictions[-1].detach(), truth, fluid)
-        metrics = dict(zip(self.metric_names, [*losses, overall, *per_target.T], strict=True))
-        total = sum((_COARSE_WEIGHT * loss for loss in losses[:-1]), losses[-1]).sum()
-        clock.switch(None)
-        return predictions, Scores(total, metrics)
+            terms["hinged"] = hinged_loss(supervised, *costs)
+        if self._monotonicity:
+            spread = self.model.target_spread.clamp(min=1e-30)
+            terms["monotonicity"] = self._monotonicity(self.model, flow * fluid, given, spread)
+        return terms

@@ -62,7 +62,8 @@ class ResultFile(Hook):
             "memory_reserved": self._memory.reserved(),
             "memory_alloc": self._memory.alloc(),
         }
-        write_rows(self._path, self._names, rows, attributes)
+        names = dict.fromkeys([*self._names, *(name for row in rows.values() for name in row)])
+        write_rows(self._path, list(names), rows, attributes)
 
 
 class StatusFile(Hook):

@@ -15,8 +15,9 @@ _QUIET_SECONDS = 1.0  # Epochs that follow each other faster go to the log alone
 class Reporter(Hook):
     """A bar with loss, speed and time left, and a line for each epoch."""
 
-    def __init__(self, metric: str, rank: int) -> None:
+    def __init__(self, metric: str, selected_by: str, rank: int) -> None:
         self._metric = metric
+        self._selected_by = selected_by
         self._rank = rank
         self._bar = ExitStack()
         self._loss: float | None = None
@@ -39,7 +40,7 @@ class Reporter(Hook):
             for split in SPLITS
             if (name := for_split(self._metric, split)) in record.metrics
         )
-        best = " (best)" if at.best_step == at.step and at.best_score is not None else ""
+        best = " (best)" if at.best_epoch == record.epoch and at.best_score is not None else ""
         line = f"Epoch {record.epoch}: {self._label} {scores}{best}  {self._pace(view)}"
         if console.terminal() and not view.finished and time.monotonic() < self._said:
             console.note(line)
@@ -59,10 +60,16 @@ class Reporter(Hook):
                 f"Finished after {used}. Without validation, the last weights are the best."
             )
         else:
+            early = " Stopped early: no progress." * (view.finished == "patience")
+            shown = [self._selected_by, *(for_split(self._metric, s) for s in SPLITS[1:])]
+            values = {self._selected_by: at.best_score} | at.best_values
+            scores = (f"{n} {values[n]:.4g}" for n in dict.fromkeys(shown) if n in values)
             console.say(
-                f"Finished after {used}. Best: epoch {at.best_epoch}, validation {self._label} "
-                f"{at.best_score:.4g}."
+                f"Finished after {used}.{early} Best: epoch {at.best_epoch}, {', '.join(scores)}."
             )
+        if at.step and view.segment_seconds > 0:
+            shares = (f"{k} {v / view.segment_seconds:.1%}" for k, v in view.costs.items())
+            console.say(f"Share of the time spent watching: {', '.join(shares)}.")
 
     def on_failure(self, view: View, error: BaseException) -> None:
         self._bar.close()

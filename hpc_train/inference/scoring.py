@@ -8,16 +8,18 @@ from torch import Tensor
 
 from hpc_train.console import progress
 from hpc_train.data.grids import axis_names
-from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.layout import SDF
 from hpc_train.data.loader import Batch, Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
+from hpc_train.flow.metrics import NAMES
 from hpc_train.flow.scores import relative_l2
 from hpc_train.flow.task import FlowTask
 from hpc_train.netcdf import Attribute
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.results.predictions import Axes, prediction_file
 from hpc_train.training.meters import Meters
+from hpc_train.training.objective import Objective
 
 BASELINE = "rel_l2_mean_field_{split}"
 
@@ -25,7 +27,7 @@ BASELINE = "rel_l2_mean_field_{split}"
 class Scorer:
     def __init__(
         self,
-        task: FlowTask,
+        objective: Objective,
         loader: Loader,
         mean_field: Tensor,
         comm: Communicator,
@@ -33,15 +35,19 @@ class Scorer:
         *,
         all_levels: bool,
     ) -> None:
-        self._task = task
+        task = objective.task
+        assert isinstance(task, FlowTask)
+        self._task, self._objective = task, objective
         self._loader = loader
         self._mean_field = mean_field.to(clock.device)
         self._comm = comm
         self._clock = clock
         self._layout = layout = task.model.layout
         finest = layout.levels - 1
-        self._suffixes = {level: f"_lv{level}" for level in range(finest) if all_levels}
+        self._suffixes = {level: f"_lv{level}" for level in task.model.network.levels if all_levels}
         self._suffixes[finest] = ""
+        self._scores = {name: name for name in ("rel_l2", *task.metrics.measures)}
+        self._scores |= {f"rel_l2_{name}": f"rel_l2_{{split}}_{name}" for name in layout.targets}
 
     @torch.no_grad()
     def score(
@@ -49,7 +55,7 @@ class Scorer:
     ) -> dict[str, float]:
         """The split's means over all ranks."""
         self._task.model.eval()
-        meters = Meters([*self._task.metric_names, BASELINE], self._clock.device)
+        meters = Meters([*self._objective.names, BASELINE], self._clock.device)
         own = self._loader.own_samples(split)
         with (
             prediction_file(path, own, self._variables(), attributes) as file,
@@ -57,12 +63,15 @@ class Scorer:
         ):
             for done, share in enumerate(self._loader.shares(split, self._clock), 1):
                 for batch in share.micro_batches:
-                    levels, scores = self._task.predict_and_score(batch, split, self._clock)
-                    truth, fluid = (batch[f"{n}{len(levels) - 1}"] for n in ("targets", "fluid"))
+                    self._objective.split = split
+                    levels, scores = self._task.predict_and_score(batch)
+                    metrics = self._objective.outcome(scores).metrics
+                    truth, fluid = (batch[f"{n}{max(levels)}"] for n in ("targets", "fluid"))
                     baseline, _ = relative_l2(self._mean_field, truth, fluid)
-                    meters.add(scores.metrics | {BASELINE: baseline})
+                    labelled = ~metrics["rel_l2"].isnan()
+                    meters.add(metrics | {BASELINE: baseline.where(labelled, torch.nan)})
                     with self._clock.phase(f"write_{split}"):
-                        arrays = self._arrays(batch, levels, scores.metrics)
+                        arrays = self._arrays(batch, levels, metrics)
                         file.append(
                             [stems[index] for index in batch["index"].tolist()],
                             {name: values.cpu().numpy() for name, values in arrays.items()},
@@ -82,10 +91,10 @@ class Scorer:
                 variables |= {f"{target}{suffix}": axes, f"{target}_hat{suffix}": axes}
         if layout.masked:
             variables[SDF] = axes
-        return variables | {name: {} for name in _score_names(layout)}
+        return variables | {name: {} for name in self._scores}
 
     def _arrays(
-        self, batch: Batch, levels: list[Tensor], metrics: Mapping[str, Tensor]
+        self, batch: Batch, levels: Mapping[int, Tensor], metrics: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         layout, arrays = self._layout, {}
         for level, suffix in self._suffixes.items():
@@ -95,18 +104,20 @@ class Scorer:
                 arrays[f"{target}_hat{suffix}"] = predicted[:, column]
         if layout.masked:
             arrays[SDF] = batch["given"][:, layout.given.index(SDF)]
-        for name in _score_names(layout):
-            arrays[name] = metrics[name.replace("rel_l2", "rel_l2_{split}", 1)]
-        return arrays
+        return arrays | {name: metrics[key] for name, key in self._scores.items()}
 
 
 def check_target_names(targets: tuple[str, ...]) -> None:
     """Targets name variables in the result files, so refuse now what could not be written later."""
-    taken = {SDF, "sample", "shot", "rel_l2", *axis_names(3), *(f"{t}_hat" for t in targets)}
+    taken = {
+        SDF,
+        "sample",
+        "shot",
+        "rel_l2",
+        *NAMES,
+        *axis_names(3),
+        *(f"{t}_hat" for t in targets),
+    }
     for name in targets:
         if name in taken or "/" in name or not (name[0].isalnum() and name.isprintable()):
             raise InputError(f"targets: '{name}' cannot name a variable in the prediction files.")
-
-
-def _score_names(layout: Layout) -> list[str]:
-    return ["rel_l2", *(f"rel_l2_{target}" for target in layout.targets)]

@@ -11,16 +11,15 @@ from typing import cast
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.config.options import PaddingMode
 from hpc_train.models.blocks import (
     Attention,
     Convolutions,
     Residual,
-    channels_last,
     crop,
     random_waves,
     start_at_zero,
 )
+from hpc_train.models.network import CoarseToFine, Shape, padded
 from hpc_train.models.patchwise import run_patchwise
 
 _TRUNK_CELLS = 64**2  # The generator's features are coarsened until they have no more cells.
@@ -32,18 +31,14 @@ _ENHANCER_WIDTHS = (32, 16)
 class GlobalGenerator(nn.Module):
     """A U-Net over the whole domain. It sees the finest inputs, `stride` cells at a time."""
 
-    def __init__(
-        self,
-        make: Convolutions,
-        inputs: int,
-        stride: int,
-        grid: tuple[int, ...],
-        widths: tuple[int, ...],
-        dropout: float,
-    ) -> None:
+    width = _GENERATOR_WIDTHS[0]
+
+    def __init__(self, shape: Shape, stride: int) -> None:
         super().__init__()
+        make, inputs, dropout = shape.make, shape.inputs, shape.dropout
+        grid = tuple(side // stride for side in shape.rounded(stride))
         depth = max(1, math.ceil(math.log2(min(grid) / _BOTTOM_SIDE)))
-        widths = (*widths, *widths[-1:] * depth)[: depth + 1]
+        widths = (*_GENERATOR_WIDTHS, *_GENERATOR_WIDTHS[-1:] * depth)[: depth + 1]
         steps = list(itertools.pairwise(widths))
         self.stem = make.gather(inputs, widths[0], stride)
         # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
@@ -74,6 +69,8 @@ class GlobalGenerator(nn.Module):
 class LocalEnhancer(nn.Module):
     """Adds a window of the inputs to the matching window of its parent's features."""
 
+    reach = Residual.REACH
+
     def __init__(
         self, make: Convolutions, inputs: int, stride: int, parent: int, width: int, zoom: int
     ) -> None:
@@ -89,33 +86,29 @@ class LocalEnhancer(nn.Module):
         return features
 
 
-class AMRNet(nn.Module):
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        grid: tuple[int, ...],
-        levels: int,
-        *,
-        padding_mode: PaddingMode = "zeros",
-        dropout: float = 0.0,
-        chunk_bytes: float = 2.5e8,
-    ) -> None:
+def trunk_stride(grid: tuple[int, ...], least: int) -> int:
+    stride = least
+    while math.prod(side / stride for side in grid) > _TRUNK_CELLS and min(grid) >= 16 * stride:
+        stride *= 2
+    return stride
+
+
+class AMRNet(CoarseToFine):
+    """With an infinite `chunk_bytes` its levels run on whole grids, and it is Pix2PixHD."""
+
+    def __init__(self, shape: Shape, chunk_bytes: float) -> None:
         super().__init__()
-        make = Convolutions(len(grid), padding_mode)
-        self.chunk_bytes = chunk_bytes
+        make, inputs, outputs, levels = shape.make, shape.inputs, shape.outputs, shape.levels
+        self.levels, self.chunk_bytes = range(levels), chunk_bytes
         # Sizes in cells of the finest grid: of a level's cell, and of the cell of its features.
-        cells = [2 ** (levels - 1 - level) for level in range(levels)]
-        stride = cells[0]
-        while math.prod(side / stride for side in grid) > _TRUNK_CELLS and min(grid) >= 16 * stride:
-            stride *= 2
+        cells = [shape.cell(level) for level in self.levels]
+        stride = trunk_stride(shape.grid, cells[0])
         strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
-        trunk = tuple(-(-side // stride) for side in grid)
-        self._grids = [tuple(-(-side // cell) for side in grid) for cell in cells]
-        self._padding = [n for side in reversed(grid) for n in (0, -side % stride)]
+        self._grids = [shape.level_grid(level) for level in self.levels]
+        self._grid = shape.rounded(stride)
 
         widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * levels][:levels]
-        self.generator = GlobalGenerator(make, inputs, stride, trunk, _GENERATOR_WIDTHS, dropout)
+        self.generator = GlobalGenerator(shape, stride)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
                 make, inputs, strides[n], widths[n - 1], widths[n], strides[n - 1] // strides[n]
@@ -127,15 +120,12 @@ class AMRNet(nn.Module):
             for width, own, cell in zip(widths, strides, cells, strict=True)
         )
         start_at_zero(self.heads)
-        self.to(memory_format=channels_last(len(grid)))  # type: ignore[call-overload]
+        self._store_channels_last(shape)
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
-        """Each level's prediction, coarsest first. A level is computed when it is asked for."""
-        if any(self._padding):
-            inputs = functional.pad(inputs, self._padding, mode="replicate")
-        inputs = inputs.contiguous(memory_format=channels_last(inputs.dim() - 2))
+        inputs = padded(inputs, self._grid)
         features = self.generator(inputs)
-        prediction = self.heads[0](features).contiguous()
+        prediction = self.heads[0](features).float().contiguous()
         yield crop(prediction, self._grids[0])
         smooth = "bilinear" if inputs.dim() == 4 else "trilinear"
         for level, enhancer in enumerate(self.enhancers, 1):
@@ -144,7 +134,3 @@ class AMRNet(nn.Module):
             inherited = functional.interpolate(prediction, scale_factor=2, mode=smooth)
             prediction = inherited + self.heads[level](features).contiguous()
             yield crop(prediction, self._grids[level])
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        *_, finest = self.by_level(inputs)
-        return finest

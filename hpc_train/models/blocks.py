@@ -16,10 +16,14 @@ class Convolutions:
     dim: int
     padding_mode: PaddingMode
 
-    def local(self, inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d | nn.Conv3d:
-        """Three cells wide."""
+    def local(
+        self, inputs: int, outputs: int, stride: int = 1, size: int = 3
+    ) -> nn.Conv2d | nn.Conv3d:
         kind = nn.Conv2d if self.dim == 2 else nn.Conv3d
-        return kind(inputs, outputs, 3, stride, padding=1, padding_mode=self.padding_mode)
+        return kind(inputs, outputs, size, stride, size // 2, padding_mode=self.padding_mode)
+
+    def norm(self, width: int) -> nn.Module:
+        return (nn.BatchNorm2d if self.dim == 2 else nn.BatchNorm3d)(width)
 
     def gather(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
         """One output cell from each block of `factor` cells a side."""
@@ -102,6 +106,17 @@ def random_waves(channels: int, grid: tuple[int, ...]) -> Tensor:
     axes = torch.meshgrid(*(torch.linspace(-1, 1, cells) for cells in grid), indexing="ij")
     phase = torch.stack(axes, -1) @ (2 * torch.randn(len(grid), channels))
     return 0.5 * torch.sin(phase + 2 * torch.pi * torch.rand(channels)).movedim(-1, 0)[None]
+
+
+def child_blocks(model: nn.Module) -> dict[str, list[nn.Parameter]]:
+    """A module's children that have weights; each entry of a list counts as a child."""
+    blocks = {"own": list(model.parameters(recurse=False))}
+    for name, child in model.named_children():
+        if isinstance(child, nn.ModuleList):
+            blocks |= {f"{name}.{n}": list(entry.parameters()) for n, entry in enumerate(child)}
+        else:
+            blocks[name] = list(child.parameters())
+    return {name: parameters for name, parameters in blocks.items() if parameters}
 
 
 def start_at_zero(module: nn.Module) -> None:

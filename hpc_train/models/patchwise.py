@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from hpc_train.models.blocks import Residual
-
 _LIVE_TENSORS = 12  # Feature maps that an enhancer holds at once while it trains.
 
 
@@ -33,7 +31,7 @@ def run_patchwise(
         return features
 
     stride = inputs.shape[-1] // grid[-1]
-    halo = -(-Residual.REACH // zoom)
+    halo = -(-enhancer.reach // zoom)
 
     def run(spans: tuple[tuple[int, int], ...]) -> Tensor:
         windows = [(max(0, start - halo), stop + halo) for start, stop in spans]

@@ -17,11 +17,15 @@ class PhaseClock:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self.tracing = False  # Whether phases are also named ranges, for a profiler.
+        self._range: tuple[Any, int | None] | None = None
         self._marks: deque[tuple[str | None, Any]] = deque()
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def switch(self, phase: str | None) -> None:
         """End the current phase and begin `phase`. Time under None is not booked."""
+        if self.tracing or self._range:
+            self._name_range(phase if self.tracing else None)
         if self.device.type == "cuda":
             event = torch.cuda.Event(enable_timing=True)
             event.record(torch.cuda.current_stream(self.device))
@@ -48,6 +52,18 @@ class PhaseClock:
     def reset(self, seconds: dict[str, float] | None = None) -> None:
         self._marks.clear()
         self._seconds = defaultdict(float, seconds or {})
+
+    def _name_range(self, phase: str | None) -> None:
+        if self._range:
+            recorded, nvtx = self._range
+            recorded.__exit__(None, None, None)
+            if nvtx is not None:
+                torch.cuda.nvtx.range_end(nvtx)
+        self._range = None
+        if phase is not None:
+            # Unlike pushed ranges, these may end on the thread that runs the backward pass.
+            nvtx = torch.cuda.nvtx.range_start(phase) if self.device.type == "cuda" else None
+            self._range = torch.profiler.record_function(phase).__enter__(), nvtx
 
     def _book(self) -> None:
         on_cuda = self.device.type == "cuda"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hpc_train.config.defaults import LABEL_FREE
 from hpc_train.config.options import Options, parse_options
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import read_shot
@@ -13,6 +14,7 @@ from hpc_train.data.summary import checksum
 from hpc_train.data.survey import Survey, require_training_shots, survey
 from hpc_train.errors import InputError
 from hpc_train.flow.mirror import negated_fields
+from hpc_train.flow.task import loss_weights
 from hpc_train.inference.scoring import check_target_names
 
 _SHOWN = 5
@@ -20,7 +22,7 @@ _SHOWN = 5
 
 def survey_for_training(options: Options) -> Survey:
     """List the shots, and fill in the options that follow from them."""
-    found = survey(options)
+    found = survey(options, unlabelled=bool(loss_weights(options).keys() & set(LABEL_FREE)))
     require_training_shots(found)
     check_target_names(found.layout.targets)
     options = found.options
@@ -32,7 +34,7 @@ def survey_for_training(options: Options) -> Survey:
 
 
 def refuse_changed_data(
-    before: Mapping[str, str], now: Mapping[str, str], folder: Path, run: Path
+    before: Mapping[str, str], now: Mapping[str, str], folder: Path | str, run: Path
 ) -> None:
     changes = {
         "added": [name for name in now if name not in before],

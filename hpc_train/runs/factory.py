@@ -13,7 +13,7 @@ from hpc_train.runs.train import build_parts
 from hpc_train.training.trainer import _BaseTrainer
 
 
-def get_trainer(model_name: str) -> Callable[..., _BaseTrainer]:
+def get_trainer(model_name: str = "AMR_Net") -> Callable[..., _BaseTrainer]:
     """A function that takes the training options by name and builds a trainer for that model.
 
     Building it joins the ranks, then reads and checks the data. Bad input raises `InputError`.
@@ -36,7 +36,8 @@ def build_trainer(options: Options, request: Request | None = None) -> _BaseTrai
             )
     device = claim_device(options.device, comm)
     paths = RunPaths(
-        options.run_dir or default_run_dir(options.model_name, options.run_number, comm.size)
+        options.run_dir
+        or default_run_dir(options.task or options.model_name, options.run_number, comm.size)
     )
     if options.inference_mode:
         source = RunPaths.containing(options.state_file_dir or paths.root)

@@ -2,9 +2,10 @@
 
 import json
 import time
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -20,6 +21,7 @@ from hpc_train.data.survey import survey
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
+from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
 from hpc_train.inference.scoring import BASELINE, Scorer
 from hpc_train.paths import SPLITS, InferencePaths, RunPaths
@@ -28,9 +30,14 @@ from hpc_train.probes.phases import PhaseClock
 from hpc_train.results.history import write_rows
 from hpc_train.runs import shared
 from hpc_train.runs.dataset import known_splits, layout_for_inference
+from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.training.objective import Objective
 from hpc_train.training.task import for_split
+from hpc_train.training.watching import evaluate
 from hpc_train.watchdog import watching
+
+S = TypeVar("S", bound=Sized)
 
 
 @dataclass(frozen=True)
@@ -81,35 +88,23 @@ class InferenceRun:
         path, saved = found
         with comm.checking():
             options = for_inference(self._options, saved["config"], self._source.root)
-        layout, self._shots = comm.on_root(lambda: self._choose_shots(options, saved))
-        in_memory = fits_in_memory(
-            sum(map(len, self._shots.values())), layout, options.loading, comm
-        )
-        data = scan(self._shots, layout, in_memory, comm)
-
-        statistics = Statistics(**saved["statistics"])
-        model = shared.make_model(layout, statistics, options, device)
-        model.load_state_dict(saved["model"])
-        self._task = task = FlowTask(data.splits, model, options.loss_type)
-        self._loader = shared.make_loader(
-            task, options, comm, device, options.batch_size * comm.size, in_memory=in_memory
-        )
-        self._clock = PhaseClock(device)
-        self._scorer = Scorer(
-            task,
-            self._loader,
-            statistics.mean_field,
-            comm,
-            self._clock,
-            all_levels=self._request.all_levels,
-        )
+        self._clock = clock = PhaseClock(device)
+        if options.task:
+            problem = self._users_problem(options)
+        else:
+            problem = self._flow_problem(options, saved)
+        self._task = task = problem.task
+        task.model.load_state_dict(saved["model"])
+        self._loader = shared.make_loader(problem, comm, device, options.batch_size * comm.size)
+        with comm.checking():
+            self._objective = Objective(task, options.losses if options.task else None, clock)
         at = saved["position"]
         epoch = at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"]
         self._paths = InferencePaths(self._out, epoch)
-        self._attributes = shared.provenance(options, checksums(data.inventory), comm, device)
+        self._attributes = shared.provenance(options, problem.digests, comm, device)
         self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
         console.say(f"Weights: {path}")
-        console.say(shared.describe_data(task, options.data_dir, in_memory))
+        console.say(problem.description)
         console.say(shared.describe_ranks(comm, device))
         self._prepared = True
 
@@ -118,26 +113,65 @@ class InferenceRun:
         comm.on_root(lambda: make_folder(paths.folder))
         console.log_to(paths.log)
         scores: dict[str, float] = {}
-        for split, shots in self._shots.items():
-            own = paths.predictions(split, comm.rank)
-            stems = [shot.name for shot in shots]
-            scores |= self._scorer.score(split, stems, own, self._attributes | {"split": split})
-            scores[f"samples_{split}"] = len(shots)
-            if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
-                current = {paths.predictions(split, rank) for rank in range(comm.size)}
-                for stale in set(paths.all_predictions(split)) - current:
-                    stale.unlink()
-            console.say(
-                f"{split}: rel_l2 {scores[f'rel_l2_{split}']:.2%} over {len(shots)} samples "
-                f"(the mean field: {scores[for_split(BASELINE, split)]:.2%})"
-            )
+        for split, data in self._task.splits.items():
+            if isinstance(self._task, FlowTask):
+                scores |= self._predict(self._task, split)
+            else:
+                own = evaluate(self._objective, self._loader, split, comm, self._clock)
+                console.say(", ".join(f"{name} {value:.4g}" for name, value in own.items()))
+                scores |= own
+            scores[f"samples_{split}"] = len(data)
         self._loader.close()
         seconds = self._clock.totals()
         phases = shared.phase_names(self._task, "write_{split}")
         self._row = scores | {f"seconds_{name}": seconds.get(name, 0.0) for name in phases}
         self.finalize(time.perf_counter() - began)
-        console.say(f"The predictions and {paths.summary.name} are in {paths.folder}.")
+        console.say(f"{paths.summary.name} and any predictions are in {paths.folder}.")
         return scores
+
+    def _predict(self, task: FlowTask, split: str) -> dict[str, float]:
+        comm, paths = self._comm, self._paths
+        scorer = Scorer(
+            self._objective,
+            self._loader,
+            self._mean_field,
+            comm,
+            self._clock,
+            all_levels=self._request.all_levels,
+        )
+        names = [shot.name for shot in task.splits[split].shots]
+        own = paths.predictions(split, comm.rank)
+        scores = scorer.score(split, names, own, self._attributes | {"split": split})
+        if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
+            current = {paths.predictions(split, rank) for rank in range(comm.size)}
+            for stale in set(paths.all_predictions(split)) - current:
+                stale.unlink()
+        console.say(
+            f"{split}: rel_l2 {scores[f'rel_l2_{split}']:.2%} over {len(names)} samples "
+            f"(the mean field: {scores[for_split(BASELINE, split)]:.2%})"
+        )
+        return scores
+
+    def _users_problem(self, options: Options) -> Problem:
+        problem = users_problem(options, self._comm, self._device)
+        with self._comm.checking():
+            problem.task.splits = self._wanted(problem.task.splits, str(options.task))
+        return problem
+
+    def _flow_problem(self, options: Options, saved: dict[str, Any]) -> Problem:
+        comm = self._comm
+        layout, shots = comm.on_root(lambda: self._choose_shots(options, saved))
+        in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
+        data = scan(shots, layout, in_memory, comm, known={})
+        statistics = Statistics(**saved["statistics"])
+        self._mean_field = statistics.mean_field
+        options = options.model_copy(update={"losses": None, "metrics": ("all",)})
+        with comm.checking():
+            model = Surrogate(layout, statistics, options).to(self._device)
+            task = FlowTask(data.splits, model, statistics, options)
+        description = describe_flows(task, options.data_dir, in_memory)
+        digests = checksums(data.inventory)
+        return Problem(task, options, description, digests, in_memory, {}, lambda seed: model)
 
     def finalize(self, seconds: float | None) -> None:
         if not self._row or seconds is None:
@@ -165,15 +199,21 @@ class InferenceRun:
     def _choose_shots(
         self, options: Options, saved: dict[str, Any]
     ) -> tuple[Layout, dict[str, list[Shot]]]:
-        found = survey(options)
-        layout, shots = layout_for_inference(Layout(**saved["layout"]), found), found.shots
+        trained = Layout(**saved["layout"])
+        found = survey(
+            options.model_copy(update={"max_labelled": None}), unlabelled=trained.unlabelled
+        )
+        layout, shots = layout_for_inference(trained, found), found.shots
         if found.by_ratio:
             every = sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))
             known = known_splits(every, json.loads(saved["shots"]), layout)
             shots = {s: [x for x in every if known.get(x.name, "test") == s] for s in SPLITS}
-        present = [split for split in SPLITS if shots.get(split)]
+        return layout, self._wanted(shots, options.data_dir)
+
+    def _wanted(self, splits: Mapping[str, S], owner: Path | str) -> dict[str, S]:
+        present = [split for split in SPLITS if len(splits.get(split, ()))]
         wanted = self._request.splits or [s for s in present if s != "train"] or present
         for split in wanted:
             if split not in present:
-                raise InputError(f"{options.data_dir} has no {split} samples.")
-        return layout, {split: shots[split] for split in wanted}
+                raise InputError(f"{owner} has no {split} samples.")
+        return {split: splits[split] for split in wanted}

@@ -76,7 +76,7 @@ def report_done(paths: RunPaths, at: Position, limit: str | None, ended_by: str 
         return
     say(
         f"Nothing to do: the run in {paths.root} has reached {limit}, with {at.epoch} epochs and "
-        f"{at.step} steps. Raise it to train on, or choose another --run_dir."
+        f"{at.step} steps. Raise the budget to train on, or choose another --run_dir."
     )
     # A kill may have come between the last checkpoint and the status.
     if ended_by and read_status(paths.status).get("state") != "finished":

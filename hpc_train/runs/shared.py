@@ -12,16 +12,13 @@ from typing import Any
 import torch
 
 from hpc_train.config.options import Options
-from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.loader import Loader
-from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
-from hpc_train.flow.surrogate import Surrogate
-from hpc_train.flow.task import FlowTask
 from hpc_train.netcdf import Attribute
+from hpc_train.runs.problem import Problem
 from hpc_train.training.checkpoints import decode
-from hpc_train.training.task import for_split
+from hpc_train.training.task import Task, for_split
 from hpc_train.version import __version__
 
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
@@ -37,32 +34,19 @@ def load_checkpoint(
         return found and (found[0], decode(*found))
 
 
-def make_model(
-    layout: Layout, statistics: Statistics, options: Options, device: torch.device
-) -> Surrogate:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(options.seed)
-        return Surrogate(layout, statistics, options).to(device)
-
-
 def make_loader(
-    task: FlowTask,
-    options: Options,
-    comm: Communicator,
-    device: torch.device,
-    global_batch: int,
-    *,
-    in_memory: bool,
+    problem: Problem, comm: Communicator, device: torch.device, global_batch: int
 ) -> Loader:
+    options = problem.options
     return Loader(
-        task.splits,
-        task.collate,
+        problem.task.splits,
+        problem.task.collate,
         comm,
         device,
         batch_size=options.batch_size,
         global_batch=global_batch,
         seed=options.seed,
-        workers=0 if in_memory else options.workers,
+        workers=0 if problem.in_memory else options.workers,
     )
 
 
@@ -74,19 +58,9 @@ def stall_seconds(options: Options, comm: Communicator, *, starting: bool = Fals
     return max(options.stall_timeout, 120 * starting)
 
 
-def phase_names(task: FlowTask, *per_split: str) -> list[str]:
-    names = [*task.phase_names, "MemcpyH2D_{split}", "data_wait_{split}", *per_split]
+def phase_names(task: Task, *per_split: str) -> list[str]:
+    names = [*task._phases, "MemcpyH2D_{split}", "data_wait_{split}", *per_split]
     return [*(for_split(name, split) for split in task.splits for name in names), "allreduce"]
-
-
-def describe_data(task: FlowTask, folder: Path, in_memory: bool) -> str:
-    layout = task.model.layout
-    counts = ", ".join(f"{len(data)} {split}" for split, data in task.splits.items())
-    return (
-        f"Data: {folder}: {counts}; {', '.join(layout.inputs)} -> {', '.join(layout.targets)} on "
-        f"{grid_text(layout.grid)} cells; levels: {layout.levels}; "
-        f"{'in memory' if in_memory else 'streamed from disk'}."
-    )
 
 
 def describe_ranks(comm: Communicator, device: torch.device) -> str:

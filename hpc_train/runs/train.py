@@ -1,24 +1,20 @@
 """Building the parts of a training run, fresh or from its checkpoint."""
 
-import json
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from hpc_train import console
+from hpc_train.config.defaults import with_defaults
 from hpc_train.config.options import Options, parse_options
 from hpc_train.config.resume import for_training, refuse_smaller_budget, storable
-from hpc_train.data.layout import Layout
+from hpc_train.config.structures import Interval
 from hpc_train.data.loader import Loader
-from hpc_train.data.scan import Scan, checksums, fits_in_memory, scan
-from hpc_train.data.staging import stage
-from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
-from hpc_train.flow.mirror import Mirror
-from hpc_train.flow.task import FlowTask
 from hpc_train.hooks.deadline import Deadline
 from hpc_train.hooks.intervals import SaveInterval
 from hpc_train.hooks.records import ResultFile, StatusFile
@@ -27,18 +23,25 @@ from hpc_train.paths import RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
+from hpc_train.runs.announcement import announce
+from hpc_train.runs.dataset import refuse_changed_data
+from hpc_train.runs.observers import Observers, make_observers
+from hpc_train.runs.plans import global_batch, limits_of, make_plans
+from hpc_train.runs.problem import Problem, flow_problem, users_problem
 from hpc_train.runs.segments import enter_segment, find_checkpoint, open_folder, report_done
 from hpc_train.runs.tenancy import Tenancy
+from hpc_train.runs.transfer import load_weights
+from hpc_train.training.aggregators import Aggregator, make_aggregator
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
-from hpc_train.training.hooks import Hook
-from hpc_train.training.loop import Parts
 from hpc_train.training.meters import Meters
-from hpc_train.training.optimizers import make_optimizer
+from hpc_train.training.objective import Objective
+from hpc_train.training.parts import Parts
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
-from hpc_train.training.stepper import AdasumStepper, Stepper
+from hpc_train.training.stages import Stages
+from hpc_train.training.steppers import Setting
 from hpc_train.training.task import for_split
+from hpc_train.training.watching import Watcher
 from hpc_train.watchdog import watching
 
 # Without a budget, a run takes enough epochs for this many updates, within these bounds.
@@ -54,227 +57,240 @@ def build_parts(
     try:
         tenancy.enter()
         with watching(shared.stall_seconds(options, comm, starting=True), abort):
-            parts = _build(options, paths, tenancy, comm, device)
+            parts = _Start(options, paths, tenancy, comm, device).build()
     finally:
         if parts is None:
             tenancy.leave()
     return parts
 
 
-def _build(
-    options: Options, paths: RunPaths, tenancy: Tenancy, comm: Communicator, device: torch.device
-) -> Parts | None:
-    run_number = options.run_number
-    found = shared.load_checkpoint(lambda: find_checkpoint(paths, run_number), comm)
-    saved = found[1] if found else {}
-    with comm.checking():
-        options = _settle(options, saved, paths, comm)
-    surveyed = comm.on_root(lambda: survey_for_training(options))
-    options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
-    in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
-    if options.stage_to:
-        shots = stage(shots, options.data_dir, options.stage_to, comm, tenancy.stop_if_asked)
-    known = json.loads(saved["shots"]) if saved else None
-    data = scan(shots, layout, in_memory, comm, known, tenancy.stop_if_asked)
-    at = Position(**saved.get("position", {}))
-    last_on_disk = comm.on_root(paths.last_segment)
-    with comm.checking():
-        if known is not None:
-            before, now = checksums(known), checksums(data.inventory)
-            refuse_changed_data(before, now, options.data_dir, paths.root)
-        is_current = enter_segment(at, run_number, last_on_disk)
+class _Start:
+    def __init__(
+        self,
+        options: Options,
+        paths: RunPaths,
+        tenancy: Tenancy,
+        comm: Communicator,
+        device: torch.device,
+    ) -> None:
+        self._paths, self._tenancy, self._comm, self._device = paths, tenancy, comm, device
+        found = shared.load_checkpoint(lambda: find_checkpoint(paths, options.run_number), comm)
+        self._checkpoint = found[0].name if found else None
+        self._saved: dict[str, Any] = found[1] if found else {}
+        self._at = Position(**self._saved.get("position", {}))
+        self._clock = PhaseClock(device)
+        with comm.checking():
+            self._options = self._settle(options)
 
-    statistics = Statistics(**saved["statistics"]) if saved else data.statistics
-    assert statistics is not None
-    task = _make_task(data, layout, statistics, options, device)
-    loader = shared.make_loader(
-        task, options, comm, device, _global_batch(options), in_memory=in_memory
-    )
-    options = _with_total_epochs(options, loader.batches("train"), at)
-    clock = PhaseClock(device)
-    stepper = _make_stepper(task, options, comm, clock)
-    schedule = _make_schedule(options, loader)
-    meters = Meters(task.metric_names)
-    state: dict[str, Stateful] = {
-        "model": task.model,
-        "stepper": stepper,
-        "schedule": schedule,
-        "meters": meters,
-    }
-    if saved:
-        for name, part in state.items():
-            part.load_state_dict(saved[name])
-        timings = saved["timings"]["by_rank"]
-        clock.reset(timings[comm.rank] if at.batch and comm.rank < len(timings) else None)
-    schedule.begin(at)
-    if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
-        at.best_score = at.best_epoch = at.best_step = None
-    if not is_current or (at.is_scored and schedule.ended_by(at)):
-        limit = schedule.ended_by(at) if is_current else None
-        comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
-        return None
-    with comm.checking():
-        if saved and run_number is None:
-            refuse_smaller_budget(options, saved["config"], paths.root)
+    def build(self) -> Parts | None:
+        comm, paths, at, saved, clock = self._comm, self._paths, self._at, self._saved, self._clock
+        problem = self._problem()
+        options, task = problem.options, problem.task
+        loaded = []
+        if options.init_from and not saved:
+            loaded = load_weights(task, options.init_from, problem.facts, comm)
+        last_on_disk = comm.on_root(paths.last_segment)
+        loader = shared.make_loader(problem, comm, self._device, global_batch(options))
+        with comm.checking():
+            is_current = enter_segment(at, options.run_number, last_on_disk)
+            self._options = options = _with_total_epochs(options, loader.batches("train"), at)
+            objective = Objective(task, options.losses if options.task else None, clock)
+            aggregator = make_aggregator(
+                options.aggregator, options.aggregator_args, len(objective.weights), options.seed
+            ).to(self._device)
+            stages = self._stages(problem, objective, aggregator)
+            observers = make_observers(options, objective, paths, comm, clock)
+        schedule = _make_schedule(options, stages, loader)
+        meters = Meters(objective.training_names)
+        state: dict[str, Stateful] = {
+            "model": task.model,
+            "aggregator": aggregator,
+            "stepper": stages,
+            "schedule": schedule,
+            "meters": meters,
+            **observers.state,
+        }
+        if not self._resume(state, stages, schedule, is_current):
+            return None
 
-    comm.on_root(lambda: open_folder(paths, options))
-    console.log_to(paths.log(at.segment))
-    console.say(shared.describe_data(task, options.data_dir, in_memory))
-    console.say(shared.describe_ranks(comm, device))
-    _announce(task, options, paths, at, found and found[0].name)
-    deadlines = tenancy.deadlines(options.max_wall_time)
-    return Parts(
-        task=task,
-        loader=loader,
-        stepper=stepper,
-        schedule=schedule,
-        position=at,
-        meters=meters,
-        clock=clock,
-        hooks=[
-            *_make_records(task, options, data, paths, at, comm, device),
-            SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
-            tenancy,
-            *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
-        ],
-        checkpoints=CheckpointFolder(paths.checkpoints),
-        state=state | {"position": at},
-        facts={
-            "config": storable(options),
-            "layout": layout.plain(),
-            "statistics": statistics.plain(),
-            "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
-        },
-        resumed_from=found[0].name if found else None,
-        seed=options.seed,
-        save_every_epochs=options.checkpoint_every_epochs,
-        keep_every_epochs=options.keep_every_epochs,
-        keep_last_epoch=run_number is not None,
-        stall_seconds=shared.stall_seconds(options, comm),
-        tenancy=tenancy,
-    )
-
-
-def _settle(
-    options: Options, saved: dict[str, Any], paths: RunPaths, comm: Communicator
-) -> Options:
-    """Fill in what follows from the launch and from the run so far."""
-    if saved:
-        options = for_training(options, saved["config"], paths.root)
-    defaults = {
-        "ranks": comm.size,
-        "lr_scaling": "none" if options.use_adasum else "sqrt",
-        "weight_decay": 0.1 if options.optimizer == "adamw" else 0.0,
-    }
-    options = parse_options(defaults | options.given() | {"run_dir": paths.root})
-    if options.use_adasum and not comm.supports_adasum:
-        raise InputError(
-            f"use_adasum needs Horovod with MPI, and this launch uses {comm.name}. Start it with "
-            "`horovodrun --mpi` or `mpirun`."
+        comm.on_root(lambda: open_folder(paths, options))
+        console.log_to(paths.log(at.segment))
+        for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
+            console.say(line)
+        announce(options, objective, stages, paths, at, self._checkpoint)
+        _compile(problem, options)
+        deadlines = self._tenancy.deadlines(options.max_wall_time)
+        return Parts(
+            objective=objective,
+            aggregator=aggregator,
+            loader=loader,
+            stages=stages,
+            schedule=schedule,
+            watcher=Watcher(
+                objective,
+                loader,
+                schedule,
+                comm,
+                clock,
+                validate_every=Interval.parse(options.validate_every),
+                watches=observers.watches,
+                selection=observers.selection,
+            ),
+            position=at,
+            meters=meters,
+            clock=clock,
+            hooks=[
+                self._result_file(problem, objective, stages, observers),
+                *observers.hooks,
+                StatusFile(paths.status, comm.rank, comm.size),
+                Reporter(task.selection_metric, observers.selection.metric, comm.rank),
+                SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
+                self._tenancy,
+                *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
+            ],
+            checkpoints=CheckpointFolder(paths.checkpoints),
+            state=state | {"position": at},
+            facts={"config": storable(options), **problem.facts},
+            resumed_from=self._checkpoint,
+            seed=options.seed,
+            save_every_epochs=options.checkpoint_every_epochs,
+            keep_every_epochs=options.keep_every_epochs,
+            keep_last_epoch=options.run_number is not None,
+            stall_seconds=shared.stall_seconds(options, comm),
+            tenancy=self._tenancy,
         )
-    if options.use_adasum and comm.size.bit_count() != 1:
-        raise InputError(f"use_adasum needs a power of two of ranks, not {comm.size}.")
-    return options
 
+    def _settle(self, options: Options) -> Options:
+        """Fill in what follows from the launch and from the run so far."""
+        comm = self._comm
+        if self._saved:
+            options = for_training(options, self._saved["config"], self._paths.root)
+        options = parse_options(options.given() | {"run_dir": self._paths.root})
+        options = with_defaults(options, comm.size)
+        if options.use_adasum and not comm.supports_adasum:
+            raise InputError(
+                f"use_adasum needs Horovod with MPI, and this launch uses {comm.name}. Start it "
+                "with `horovodrun --mpi` or `mpirun`."
+            )
+        if options.use_adasum and comm.size.bit_count() != 1:
+            raise InputError(f"use_adasum needs a power of two of ranks, not {comm.size}.")
+        if options.cuda_graphs and self._device.type != "cuda":
+            raise InputError("cuda_graphs needs a CUDA device. On the CPU, try compile.")
+        return options
 
-def _global_batch(options: Options) -> int:
-    return options.batch_size * options.grad_accum * (options.ranks or 1)
+    def _problem(self) -> Problem:
+        options, saved, run, comm = self._options, self._saved, self._paths.root, self._comm
+        if not options.task:
+            stop = self._tenancy.stop_if_asked
+            return flow_problem(options, saved, run, comm, self._device, stop)
+        problem = users_problem(options, comm, self._device)
+        with comm.checking():
+            if saved:
+                refuse_changed_data(saved["sizes"], problem.digests, options.task, run)
+        return problem
 
+    def _stages(self, problem: Problem, objective: Objective, aggregator: Aggregator) -> Stages:
+        options, task = self._options, problem.task
 
-def _scaled_rate(options: Options) -> float:
-    ranks = options.ranks or 1
-    return options.lr * {"linear": ranks, "sqrt": math.sqrt(ranks)}.get(str(options.lr_scaling), 1)
+        def fresh_weights(attempt: int) -> dict[str, Any]:
+            seed = int(np.random.SeedSequence([options.seed, attempt]).generate_state(1)[0])
+            return problem.make_model(seed).state_dict()
+
+        setting = Setting(
+            task.model,
+            aggregator,
+            self._comm,
+            self._clock,
+            objective.training_names,
+            objective.term_names,
+            options.precision,
+            options.fp16_allreduce,
+            options.gradient_predivide_factor,
+            options.seed,
+        )
+        return Stages(
+            task,
+            make_plans(options, list(task.blocks())),
+            setting,
+            adasum=options.use_adasum,
+            fresh_weights=fresh_weights,
+            most_reinits=0 if options.init_from else options.max_reinits,
+        )
+
+    def _resume(
+        self, state: dict[str, Stateful], stages: Stages, schedule: Schedule, is_current: bool
+    ) -> bool:
+        """False if nothing is left to do."""
+        comm, paths, at, saved = self._comm, self._paths, self._at, self._saved
+        if saved:
+            stages.enter(at.stage)
+            for name in state.keys() & saved.keys():  # A hook may be new to the run.
+                state[name].load_state_dict(saved[name])
+            timings = saved["timings"]["by_rank"]
+            self._clock.reset(timings[comm.rank] if at.batch and comm.rank < len(timings) else None)
+        schedule.begin(at)
+        if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
+            at.best_score = at.best_epoch = at.best_step = None
+        if not is_current or (at.is_settled and schedule.ended_by(at)):
+            limit = schedule.ended_by(at) if is_current else None
+            comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
+            return False
+        with comm.checking():
+            if saved and self._options.run_number is None:
+                refuse_smaller_budget(self._options, saved["config"], paths.root)
+        return True
+
+    def _result_file(
+        self, problem: Problem, objective: Objective, stages: Stages, observers: Observers
+    ) -> ResultFile:
+        options, task, comm = self._options, problem.task, self._comm
+        attributes = shared.provenance(options, problem.digests, comm, self._device) | {
+            "lr_scaled": stages.plans[0].rate,
+            "global_batch": global_batch(options),
+            "parameters": sum(weight.numel() for weight in task.model.parameters()),
+            **{f"samples_{split}": len(data) for split, data in task.splits.items()},
+        }
+        metrics = [
+            for_split(name, split)
+            for split in task.splits
+            for name in (objective.training_names if split == "train" else objective.names)
+        ]
+        watching_kinds = dict.fromkeys(watch.kind for watch in observers.watches)
+        return ResultFile(
+            self._paths.result(comm.rank, self._at.segment),
+            metrics,
+            [*shared.phase_names(task), "optimizer", "checkpoint", *watching_kinds],
+            attributes,
+            MeasureMemory(self._device),
+        )
 
 
 def _with_total_epochs(options: Options, steps_per_epoch: int, at: Position) -> Options:
-    epochs = options.n_epochs
-    if epochs is None and options.max_steps is None and options.time_budget is None:
+    """Stages that all have budgets need none for the run."""
+    epochs, stages = options.n_epochs, options.stages or ()
+    if not limits_of(options) and not (stages and all(stage.has_budget for stage in stages)):
         fewest, most = _DEFAULT_EPOCHS
         epochs = min(max(math.ceil(_DEFAULT_STEPS / steps_per_epoch), fewest), most)
+        epochs += sum(s.n_epochs or -(-(s.max_steps or 0) // steps_per_epoch) for s in stages)
     if epochs is not None and options.run_number is not None:
         epochs += at.segment_start
     return options.model_copy(update={"n_epochs": epochs})
 
 
-def _make_task(
-    data: Scan, layout: Layout, statistics: Statistics, options: Options, device: torch.device
-) -> FlowTask:
-    mirror = None
-    if options.mirror and options.mirror != "none":
-        negated, samples = options.mirror_negate or (), len(data.splits["train"])
-        mirror = Mirror(options.mirror, negated, layout, samples, options.seed)
-    model = shared.make_model(layout, statistics, options, device)
-    return FlowTask(data.splits, model, options.loss_type, mirror)
-
-
-def _make_stepper(
-    task: FlowTask, options: Options, comm: Communicator, clock: PhaseClock
-) -> Stepper:
-    return (AdasumStepper if options.use_adasum else Stepper)(
-        task.model,
-        make_optimizer(task.model, options),
-        comm,
-        clock,
-        metric_names=task.metric_names,
-        clip_norm=options.clip_grad_norm,
-        fp16=options.fp16_allreduce,
-        predivide=options.gradient_predivide_factor,
-    )
-
-
-def _make_schedule(options: Options, loader: Loader) -> Schedule:
+def _make_schedule(options: Options, stages: Stages, loader: Loader) -> Schedule:
     return Schedule(
-        peak_rate=_scaled_rate(options),
-        warmup=options.warmup,
-        decay=options.scheduler,
-        n_epochs=options.n_epochs,
-        max_steps=options.max_steps,
-        time_budget=options.time_budget,
-        steps_per_epoch=loader.batches("train"),
+        limits_of(options),
+        stages.plans,
+        batches_per_epoch=loader.batches("train"),
         evaluation_batches=sum(loader.batches(s) for s in loader.samples if s != "train"),
     )
 
 
-def _make_records(
-    task: FlowTask,
-    options: Options,
-    data: Scan,
-    paths: RunPaths,
-    at: Position,
-    comm: Communicator,
-    device: torch.device,
-) -> list[Hook]:
-    attributes = shared.provenance(options, checksums(data.inventory), comm, device) | {
-        "lr_scaled": _scaled_rate(options),
-        "global_batch": _global_batch(options),
-        **{f"samples_{split}": len(shots) for split, shots in data.splits.items()},
-    }
-    return [
-        ResultFile(
-            paths.result(comm.rank, at.segment),
-            [for_split(name, split) for split in task.splits for name in task.metric_names],
-            [*shared.phase_names(task), "optimizer", "checkpoint"],
-            attributes,
-            MeasureMemory(device),
-        ),
-        StatusFile(paths.status, comm.rank, comm.size),
-        Reporter(task.selection_metric, comm.rank),
-    ]
-
-
-def _announce(
-    task: FlowTask, options: Options, paths: RunPaths, at: Position, checkpoint: str | None
-) -> None:
-    parameters = sum(parameter.numel() for parameter in task.model.parameters())
-    limits = {name: getattr(options, name) for name in ("n_epochs", "max_steps", "time_budget")}
-    console.say(
-        f"Model: {options.model_name}, {parameters:,} parameters; global batch "
-        f"{_global_batch(options)}; peak rate {_scaled_rate(options):.3g}; "
-        f"mirror {options.mirror}; "
-        + ", ".join(f"{name} {limit:.10g}" for name, limit in limits.items() if limit)
-        + "."
-    )
-    if "validation" not in task.splits:
-        console.say("There is no validation split, so the last weights count as the best.")
-    origin = f"resuming from {checkpoint}" if checkpoint else "a fresh start"
-    console.say(f"Run: {paths.root}, segment {at.segment}, {origin}.")
+def _compile(problem: Problem, options: Options) -> None:
+    """Only the network, and in place: its keys stay, and no loss weight is frozen in a graph."""
+    settings: dict[str, Any] = {"backend": "cudagraphs"} if options.cuda_graphs else {}
+    if options.compile and options.cuda_graphs:
+        settings = {"mode": "reduce-overhead"}
+    if options.compile or options.cuda_graphs:
+        for module in problem.task._compilable():
+            module.compile(**settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpc_train.atomic import make_folder, refuse_backslash, write_atomic
+from hpc_train.config.defaults import LABEL_FREE, with_defaults
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
@@ -28,7 +29,7 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
         raise InputError(f"slurm: {ranks} tasks cannot occupy {wanted.nodes} nodes. Raise ntasks.")
     if wanted.gpus and ranks > wanted.gpus * wanted.nodes:
         raise InputError(f"slurm: {ranks} tasks need a GPU each. Lower ntasks, or ask for more.")
-    default = default_run_dir(options.model_name, options.run_number, ranks)
+    default = default_run_dir(options.task or options.model_name, options.run_number, ranks)
     paths = RunPaths(options.run_dir or default)
     if options.state_file_dir and options.run_dir is None and options.run_number is None:
         paths = RunPaths.containing(options.state_file_dir)
@@ -101,5 +102,7 @@ def _check(plan: Plan, options: Options) -> None:
         return
     if read_status(paths.status).get("checkpoint") and paths.config.is_file():
         options = for_training(options, read_yaml(paths.config), paths.root)
-    if "generate" not in plan.arguments:
-        require_training_shots(survey(options))
+    with_defaults(options, 1)  # Refuses what cannot work together.
+    if "generate" not in plan.arguments and not options.task:
+        label_free = (options.losses or {}).keys() & set(LABEL_FREE)
+        require_training_shots(survey(options, unlabelled=bool(label_free)))

@@ -62,7 +62,7 @@ class CheckpointFolder:
         if at.is_scored:
             stem = f"epoch_{at.scored_epoch:03}_{stem}"
         names = [f"kept_{stem}" if keep else stem]
-        if at.best_step == at.step and at.is_scored:
+        if at.best_step == at.step:
             names.append(f"best_{stem}")  # After a kill in between, `secure_best` makes this one.
         for name in names:
             write_atomic(self.folder / name, content.getbuffer())
@@ -77,7 +77,7 @@ class CheckpointFolder:
                 continue
             # Later steps are left from before a damaged checkpoint made the run go back.
             outdated = entry.step > at.step or (entry.role is None and entry not in recent)
-            if outdated or (entry.role == "best" and entry.step != at.best_step):
+            if outdated or (entry.role == "best" and (entry.step != at.best_step or written[1:])):
                 entry.path.unlink(missing_ok=True)
 
     def newest(self) -> tuple[Path, bytes] | None:
@@ -91,14 +91,14 @@ class CheckpointFolder:
         if not best:
             say("No checkpoint is marked as the best, so the newest one is used.")
             return self._first_whole(saved[::-1], "No checkpoint")
-        copies = [s for s in saved if s.step == best[-1].step and s.epoch is not None]
+        copies = _copies(saved, best[-1].step)
         return self._first_whole(copies, "No copy of the best checkpoint")
 
     def secure_best(self, step: int | None) -> bool:
         """Make sure that the best weights so far have a whole file. False if they are lost."""
         if step is None:
             return True
-        copies = [s for s in self.listing() if s.step == step and s.epoch is not None]
+        copies = _copies(self.listing(), step)
         try:
             path, content = self._first_whole(copies, "")
         except InputError:
@@ -139,6 +139,11 @@ class CheckpointFolder:
             "\n  ".join([f"{what} in {self.folder} is whole:", *faults])
             + "\nRestore one from a backup, or train again in another --run_dir."
         )
+
+
+def _copies(saved: list[Saved], step: int) -> list[Saved]:
+    """The files with that step's weights, those that closed an epoch first."""
+    return sorted((s for s in saved if s.step == step), key=lambda s: s.epoch is None)
 
 
 def read_whole(path: Path) -> bytes:

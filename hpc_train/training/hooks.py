@@ -1,9 +1,12 @@
 """The events of a run, and what those who watch it may see."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from hpc_train.training.position import Position
+from hpc_train.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -14,18 +17,28 @@ class EpochRecord:
 
 
 @dataclass(frozen=True)
-class View:
-    """The run at one moment."""
+class Observation:
+    """What a validation, a monitor or a drawing has just produced."""
 
+    values: Mapping[str, float] = field(default_factory=dict)
+    figures: Mapping[str, Path] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class View:
+    """The run at one moment. Those who get it must change nothing."""
+
+    task: Task
     position: Position  # A copy.
     fraction: float  # Of the budget.
     segment_seconds: float
     samples_per_second: float  # Over this segment, evaluation and saving included.
     seconds_left: float  # At that pace.
     checkpoint: str | None  # The name of the last one saved or loaded.
-    finished: str | None  # The option whose limit ended the run.
+    finished: str | None  # What ended the run.
     stopped: str | None  # Why this segment ends early.
     epochs: Sequence[EpochRecord]  # Of this segment.
+    costs: Mapping[str, float]  # This rank's seconds in this segment, by kind of watching.
 
 
 class Hook:
@@ -36,6 +49,9 @@ class Hook:
         pass
 
     def on_step(self, view: View, loss: float) -> None:
+        pass
+
+    def on_observation(self, view: View, observation: Observation) -> None:
         pass
 
     def on_epoch(self, view: View) -> None:
@@ -57,3 +73,9 @@ class Hook:
     def wants_stop(self, at: Position) -> str | None:
         """A reason to stop, resumably, after this step."""
         return None
+
+
+class Monitor(ABC):
+    @abstractmethod
+    def measure(self, view: View) -> Mapping[str, float]:
+        """Runs on rank 0, with the model in evaluation mode; all ranks get the values."""

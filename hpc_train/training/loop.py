@@ -1,63 +1,29 @@
 """The one training loop: step, agree, evaluate, notify, checkpoint."""
 
-import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 
 from hpc_train.console import say
-from hpc_train.data.loader import Batch, Loader, Share
+from hpc_train.data.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import RunError
-from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.checkpoints import CheckpointFolder, Stateful
-from hpc_train.training.hooks import EpochRecord, Hook, View
-from hpc_train.training.meters import Meters
+from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.hooks import EpochRecord, View
+from hpc_train.training.objective import Outcome
+from hpc_train.training.parts import Parts
 from hpc_train.training.position import Position
-from hpc_train.training.schedule import Schedule
-from hpc_train.training.stepper import Stepper
-from hpc_train.training.task import Scores, Task, for_split
+from hpc_train.training.watching import DIVERGED
 from hpc_train.watchdog import pulse, watching
 
 MOST_SKIPPED = 10
-_DIVERGED = "Training has diverged: start another run with a lower lr."
-
-
-class Tenancy(Protocol):
-    """The right to write to the run folder."""
-
-    def check(self) -> None: ...
-    def leave(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class Parts:
-    """All that training needs, built and restored."""
-
-    task: Task
-    loader: Loader
-    stepper: Stepper
-    schedule: Schedule
-    position: Position
-    meters: Meters  # Of the training split, over the epoch so far.
-    clock: PhaseClock
-    hooks: Sequence[Hook]
-    checkpoints: CheckpointFolder
-    state: Mapping[str, Stateful]  # What a checkpoint holds,
-    facts: Mapping[str, Any]  # beside these, which never change.
-    resumed_from: str | None
-    seed: int
-    save_every_epochs: int
-    keep_every_epochs: int
-    keep_last_epoch: bool
-    stall_seconds: float | None
-    tenancy: Tenancy
 
 
 class Loop:
@@ -75,14 +41,12 @@ class Loop:
         self._stopped: str | None = None
         self._save_asked = False
         self._own_reason: str | None = None
+        self._shares: Iterator[Share] | None = None
+        self._is_training = False
+        self._observing_seconds: float | None = None
 
     def start(self) -> None:
-        tensors = list(self._parts.task.model.state_dict().values())
-        # Horovod sends contiguous tensors only, and channels-last weights are not.
-        copies = [tensor.contiguous() for tensor in tensors]
-        self._comm.broadcast_(copies)
-        for tensor, copy in zip(tensors, copies, strict=True):
-            tensor.copy_(copy)
+        self._share_weights()
         self._began, self._earlier_seconds = time.perf_counter(), self._at.seconds
         with self._watched():
             self._notify("on_start")
@@ -97,15 +61,16 @@ class Loop:
     def run_epoch(self) -> None:
         parts, at = self._parts, self._at
         with self._watched():
-            parts.task.model.train()
-            for share in parts.loader.shares("train", parts.clock, at.epoch, at.batch):
-                if parts.schedule.ended_by(at):
-                    break
-                self._update(share)
+            self._shares = None
+            self._observe()  # What a stop came before.
+            while at.batch < parts.loader.batches("train") and not self._budget_is_used():
+                if self._save_asked and at.batch:
+                    self._save()
+                if not self._stopped:
+                    self._update()
                 if self._stopped:
                     return
-                if self._save_asked and at.batch < parts.loader.batches("train"):
-                    self._save()
+                self._observe()
             self._close_epoch()
 
     def end(self, seconds: float | None) -> None:
@@ -124,40 +89,91 @@ class Loop:
             self._comm.barrier()  # Whoever returns may read every rank's file.
         self._parts.tenancy.leave()
 
-    def _update(self, share: Share) -> None:
-        parts, at = self._parts, self._at
+    def _update(self) -> None:
+        parts, at, stages = self._parts, self._at, self._parts.stages
+        if parts.schedule.stage_is_over(at) and at.stage + 1 < len(stages.plans):
+            self._next_stage()
+        share, batches = self._next_share()
         self._seed_step()
         at.rate = parts.schedule.rate(at)
-        after = replace(at, step=at.step + 1, batch=at.batch + 1)
-        update = parts.stepper.step(
-            share, self._score_training, at.rate, lambda: self._votes(after)
+        after = replace(at, step=at.step + 1, batch=at.batch + batches)
+        update = stages.stepper.step(
+            share, self._score_training, lambda: self._votes(after), at.rate, at.step
         )
         before = at.seconds
         self._agree(update.votes)
-        at.step, at.batch = after.step, after.batch
+        at.step, at.batch, at.gradient_norm = after.step, after.batch, update.gradient_norm
         self._unsaved = True
         self._samples += share.global_samples
         at.step_seconds += (at.seconds - before - at.step_seconds) / min(at.step, 20)
-        if update.applied:
+        if update.applied or update.overflowed:
             at.skipped_in_a_row = 0
             parts.meters.totals += update.meters.totals
         else:
             self._note_skipped()
+        if update.applied and stages.restart_if_collapsed(at):
+            self._share_weights()
+            parts.schedule.begin_stage(at)
         self._notify("on_step", update.loss)
 
+    def _next_stage(self) -> None:
+        at = self._at
+        at.stage, at.waited, at.progress_cost = at.stage + 1, 0, None
+        self._parts.stages.enter(at.stage)
+        self._parts.schedule.begin_stage(at)
+        self._is_training = False
+        say(self._parts.stages.describe(at.stage))
+
+    def _next_share(self) -> tuple[Share, int]:
+        """This rank's samples for one update, and how many global batches they come from."""
+        parts, at = self._parts, self._at
+        if not self._is_training:
+            parts.stages.set_training(True)
+            self._is_training = True
+        self._shares = self._shares or parts.loader.shares("train", parts.clock, at.epoch, at.batch)
+        shares = list(islice(self._shares, parts.stages.plan.batches))
+        return Share.joined(shares), len(shares)
+
+    def _observe(self) -> None:
+        """Run the watches and the validation that are due."""
+        parts, at = self._parts, self._at
+        validate, watches = parts.watcher.due(at, final=bool(parts.schedule.ended_by(at)))
+        if not validate and not watches:
+            return
+        parts.stages.set_training(False)
+        self._is_training, self._unsaved, before = False, True, at.seconds
+        for watch in watches:
+            self._notify("on_observation", parts.watcher.run(watch, at, self._view()))
+        if validate:
+            self._shares = None  # The loader's workers serve one pass at a time.
+            self._notify("on_observation", parts.watcher.validate(at, parts.meters.means("train")))
+        self._agree_now()
+        if validate:
+            self._observing_seconds = at.seconds - before
+            at.closing_seconds = max(self._observing_seconds, at.closing_seconds or 0)
+            self._save_asked |= at.best_step == at.step
+        if parts.schedule.ended_by(at):
+            self._observe()  # The end may have come only now.
+
+    def _budget_is_used(self) -> bool:
+        """Time may run out between epochs; weights that were not validated then get one more."""
+        at = self._at
+        return bool(self._parts.schedule.ended_by(at)) and at.validated_step == at.step
+
     def _close_epoch(self) -> None:
-        """Score the weights and save them. A budget that ends in mid-epoch closes it early."""
+        """Record the epoch and save it. A budget that ends in mid-epoch closes it early."""
         parts, at = self._parts, self._at
         before = at.seconds
-        metrics = parts.meters.means("train") | self._evaluate()
-        metrics |= {"step": at.step, "learning_rate": at.rate}
-        self._agree_now()
-        at.closing_seconds = max(at.seconds - before, at.closing_seconds or 0)
-        self._select(metrics)
+        metrics = parts.meters.means("train") | at.observed
+        metrics |= {"step": at.step, "learning_rate": at.rate, "stage": at.stage}
+        if type(parts.aggregator) is not Aggregator:
+            factors = zip(parts.objective.weights, parts.aggregator.factors().tolist(), strict=True)
+            metrics |= {f"balance_{name}": factor for name, factor in factors}
+        at.scored_epoch, at.scored_step, self._unsaved = at.epoch, at.step, True
         self._epochs.append(EpochRecord(at.epoch, metrics, parts.clock.totals()))
         whole = at.batch == parts.loader.batches("train")
         if whole:
-            at.epoch, at.batch = at.epoch + 1, 0
+            at.epoch, at.batch, at.observed = at.epoch + 1, 0, {}
             parts.meters.totals.zero_()
             parts.clock.reset()
         finished = self._finished()
@@ -172,35 +188,18 @@ class Loop:
         if whole:
             parts.clock.reset()  # That checkpoint is booked to the epoch that it closes.
         self._agree_now()
-        if saving:
-            at.closing_seconds = at.seconds - before
-        if not finished and parts.schedule.ended_by(at):
+        if saving and self._observing_seconds is not None:
+            at.closing_seconds = self._observing_seconds + at.seconds - before
+        if not finished and self._finished():
             self._save(keep=kept or parts.keep_last_epoch)  # It must record the ending.
 
-    @torch.no_grad()
-    def _evaluate(self) -> dict[str, float]:
-        parts = self._parts
-        metrics: dict[str, float] = {}
-        parts.task.model.eval()
-        for split in (name for name in parts.loader.samples if name != "train"):
-            meters = Meters(parts.task.metric_names, parts.clock.device)
-            for share in parts.loader.shares(split, parts.clock):
-                for batch in share.micro_batches:
-                    meters.add(parts.task.score(batch, split, parts.clock).metrics)
-            with parts.clock.phase("allreduce"):
-                self._comm.sum_(meters.totals)
-            metrics |= meters.means(split)
-        return metrics
-
-    def _select(self, metrics: Mapping[str, float]) -> None:
-        """Without a validation split, the last weights count as the best."""
-        at = self._at
-        score = metrics.get(for_split(self._parts.task.selection_metric, "validation"))
-        if score is not None and not math.isfinite(score):
-            raise RunError(f"The validation error is not finite in epoch {at.epoch}. {_DIVERGED}")
-        at.scored_epoch, at.scored_step, self._unsaved = at.epoch, at.step, True
-        if score is None or at.best_score is None or score < at.best_score:
-            at.best_score, at.best_epoch, at.best_step = score, at.epoch, at.step
+    def _share_weights(self) -> None:
+        tensors = list(self._parts.objective.task.model.state_dict().values())
+        # Horovod sends contiguous tensors only, and channels-last weights are not.
+        copies = [tensor.contiguous() for tensor in tensors]
+        self._comm.broadcast_(copies)
+        for tensor, copy in zip(tensors, copies, strict=True):
+            tensor.copy_(copy)
 
     def _save(self, keep: bool = False) -> float:
         parts, began = self._parts, time.perf_counter()
@@ -217,10 +216,10 @@ class Loop:
         self._notify("on_save")
         return time.perf_counter() - began
 
-    def _score_training(self, batch: Batch) -> Scores:
-        task, clock = self._parts.task, self._parts.clock
-        clock.switch("data_wait_train")
-        return task.score(task.augment(batch, self._at.epoch), "train", clock)
+    def _score_training(self, batch: Batch) -> Outcome:
+        objective = self._parts.objective
+        self._parts.clock.switch("data_wait_train")
+        return objective(objective.task.augment(batch, self._at.epoch), "train")
 
     def _seed_step(self) -> None:
         """Dropout draws from a stream of its own for each step, so a resumed run repeats it."""
@@ -242,7 +241,7 @@ class Loop:
 
     def _agree(self, votes: list[float]) -> None:
         self._at.seconds, save, stop = votes
-        self._save_asked = bool(save)
+        self._save_asked |= bool(save)
         if stop and not self._stopped:
             self._stopped = next(filter(None, self._comm.allgather(self._own_reason)))
 
@@ -256,11 +255,11 @@ class Loop:
         at.skipped_in_a_row += 1
         problem = f"The loss or its gradient is not finite at step {at.step}"
         if at.skipped_in_a_row >= min(MOST_SKIPPED, self._parts.loader.batches("train")):
-            raise RunError(f"{problem} ({at.skipped_in_a_row} in a row). {_DIVERGED}")
+            raise RunError(f"{problem} ({at.skipped_in_a_row} in a row). {DIVERGED}")
         say(f"Warning: {problem}; that update is skipped.")
 
     def _finished(self) -> str | None:
-        return self._parts.schedule.ended_by(self._at) if self._at.is_scored else None
+        return self._parts.schedule.ended_by(self._at) if self._at.is_settled else None
 
     def _elapsed(self) -> float:
         return time.perf_counter() - self._began
@@ -269,6 +268,7 @@ class Loop:
         fraction, elapsed = self._parts.schedule.fraction(self._at), self._elapsed()
         gained = fraction - self._first_fraction
         return View(
+            self._parts.objective.task,
             replace(self._at),
             fraction,
             elapsed,
@@ -278,13 +278,15 @@ class Loop:
             self._finished(),
             self._stopped,
             self._epochs,
+            self._parts.watcher.costs,
         )
 
     def _notify(self, event: str, *details: Any) -> None:
         pulse()
         view = self._view()
-        for hook in self._parts.hooks:
-            getattr(hook, event)(view, *details)
+        with self._parts.watcher.costing("hooks"):
+            for hook in self._parts.hooks:
+                getattr(hook, event)(view, *details)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

@@ -17,9 +17,14 @@ class Meters:
         self.totals = torch.zeros(2, len(names), dtype=torch.float64, device=device)
 
     def add(self, metrics: Mapping[str, Tensor]) -> None:
-        values = torch.stack([metrics[name].detach() for name in self.names]).double()
+        """NaN values, and metrics that are absent, do not count."""
+        absent = torch.full_like(next(iter(metrics.values())), torch.nan)
+        values = torch.stack([metrics.get(name, absent).detach().double() for name in self.names])
         self.totals[0] += values.nansum(1)
         self.totals[1] += (~values.isnan()).sum(1)
+
+    def mean_of(self, names: Sequence[str]) -> Tensor:
+        return (self.totals[0] / self.totals[1])[[self.names.index(name) for name in names]]
 
     def means(self, split: str) -> dict[str, float]:
         means = (self.totals[0] / self.totals[1]).tolist()

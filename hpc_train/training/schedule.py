@@ -1,85 +1,142 @@
-"""How long a run lasts, and its learning rate along the way."""
+"""How long a run and its stages last, and the learning rate along the way."""
 
-import math
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpc_train.config.options import Decay
+from hpc_train.training.decay import Plateau, Progress
+from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 
 _FORWARD_SHARE = 0.4  # Of a step's time.
+_EPOCHS, _STEPS, _TIME = "n_epochs", "max_steps", "time_budget"
 
 
 class Schedule:
-    """A warm-up and a decay that span the budget, whichever of its limits is nearer.
+    """In each stage, a warm-up and a decay that span its budget, whichever limit is nearer.
 
-    When the budget changes, a new leg starts: it warms up again and decays over what is left.
+    When the run's budget changes, a new leg starts: it warms up again and decays over what is left.
+    Limits are kept by their option's name, with epochs counted in batches.
     """
 
     def __init__(
         self,
+        limits: Mapping[str, float],
+        stages: Sequence[StagePlan],
         *,
-        peak_rate: float,
-        warmup: float,
-        decay: Decay,
-        n_epochs: int | None,
-        max_steps: int | None,
-        time_budget: float | None,
-        steps_per_epoch: int,
+        batches_per_epoch: int,
         evaluation_batches: int,
     ) -> None:
-        self._peak_rate = peak_rate
-        self._warmup = warmup
-        self._decay = decay
+        self._per_epoch = batches_per_epoch
+        self._limits = self._in_batches(limits)
+        self._stages = stages
         self._evaluation_batches = evaluation_batches
-        limits = {"n_epochs": n_epochs and n_epochs * steps_per_epoch, "max_steps": max_steps}
-        self._steps: int | None
-        self._steps, self._steps_option = min(
-            ((steps, name) for name, steps in limits.items() if steps), default=(None, "")
-        )
-        self._seconds = time_budget
         self._leg: dict[str, Any] = {}
 
     def begin(self, at: Position) -> None:
-        budget = {"steps": self._steps, "seconds": self._seconds}
-        if self._leg.get("budget") != budget:
-            self._leg = {"budget": budget, "step": at.step, "seconds": at.seconds, "ended": None}
+        if not self._leg:
+            self.begin_stage(at)
+        elif self._leg["budget"] != self._limits:
+            self._begin_leg(at, self._leg["stage_start"])
+            at.waited = 0
+
+    def begin_stage(self, at: Position) -> None:
+        self._begin_leg(at, self._clocks(at))
+
+    def _begin_leg(self, at: Position, stage_start: Mapping[str, float]) -> None:
+        now, (stage, *later) = self._clocks(at), self._stages[at.stage :]
+        ends = {name: stage_start[name] + n for name, n in self._in_batches(stage.limits).items()}
+        if later and not ends:
+            part = stage.share / sum(other.share for other in (stage, *later) if not other.limits)
+            for name, limit in self._limits.items():
+                left = limit - now[name] - sum(self._reserved(other, name) for other in later)
+                ends[name] = now[name] + (part * left if name == _TIME else round(part * left))
+        self._leg = {
+            "budget": dict(self._limits),
+            "stage_start": dict(stage_start),
+            "start": now,
+            "ends": ends,
+            "stage_ended": None,
+            "ended": None,
+            "plateau": {"best": None, "waited": 0, "cuts": 0},
+        }
+
+    def _reserved(self, stage: StagePlan, name: str) -> float:
+        own = self._in_batches(stage.limits)
+        if name in own or name == _TIME:
+            return own.get(name, 0)
+        return own.get(_STEPS, 0) * stage.batches + own.get(_EPOCHS, 0) / stage.batches
+
+    def end_stage(self, reason: str) -> None:
+        self._leg["stage_ended"] = self._leg["stage_ended"] or reason
+
+    def stage_is_over(self, at: Position) -> bool:
+        """A stage takes at least one step."""
+        now, is_last = self._clocks(at), at.stage == len(self._stages) - 1
+        if at.step > self._leg["stage_start"][_STEPS]:
+            for name, end in self._leg["ends"].items():
+                if now[name] + at.step_seconds * (name == _TIME) >= end:
+                    self.end_stage("the last stage's end" if is_last else name)
+        return self._leg["stage_ended"] is not None
 
     def ended_by(self, at: Position) -> str | None:
-        """The option whose limit leaves no room for another step. Once given, the answer stays."""
+        """What leaves no room for another step. Once given, the answer stays."""
         if self._leg["ended"] is None:
-            if self._steps is not None and at.step >= self._steps:
-                self._leg["ended"] = self._steps_option
-            elif self._seconds is not None and at.step and self._time_left(at) < at.step_seconds:
-                self._leg["ended"] = "time_budget"
+            now = self._clocks(at)
+            reached = [n for n, limit in self._limits.items() if n != _TIME and now[n] >= limit]
+            if _TIME in self._limits and at.step and self._time_left(at) < at.step_seconds:
+                reached.append(_TIME)
+            if self.stage_is_over(at) and at.stage == len(self._stages) - 1:
+                reached.append(self._leg["stage_ended"])
+            self._leg["ended"] = reached[0] if reached else None
         reason: str | None = self._leg["ended"]
         return reason
 
     def rate(self, at: Position) -> float:
         """For the step that starts at `at`."""
-        start, end = self._span(at)
-        if end < self._warmup:
-            return self._peak_rate * end / self._warmup
-        decayed = max(0.0, (start - self._warmup) / (1 - self._warmup))
-        factors = {"linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2}
-        return self._peak_rate * factors.get(self._decay, 1.0)
+        stage, (start, end) = self._stages[at.stage], self._span(at)
+        if end < stage.warmup:
+            return stage.rate * end / stage.warmup
+        progress = Progress(
+            max(0.0, (start - stage.warmup) / (1 - stage.warmup)),
+            int(self._clocks(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS]) // self._per_epoch,
+            self._leg["plateau"]["cuts"],
+        )
+        return stage.rate * stage.decay(progress)
+
+    def observe(self, at: Position, cost: float) -> None:
+        """Take note of a validation; lower is better."""
+        decay, seen = self._stages[at.stage].decay, self._leg["plateau"]
+        if not isinstance(decay, Plateau):
+            return
+        if seen["best"] is None or cost < seen["best"] - decay.threshold * abs(seen["best"]):
+            seen.update(best=cost, waited=0)
+        elif seen["waited"] < decay.patience:
+            seen["waited"] += 1
+        else:
+            seen.update(waited=0, cuts=seen["cuts"] + 1)
 
     def fraction(self, at: Position) -> float:
-        """How much of this leg is done."""
-        return self._span(at)[0]
+        """How much is done, with all stages counted as equally long."""
+        return (at.stage + self._span(at)[0]) / len(self._stages)
 
     def _span(self, at: Position) -> tuple[float, float]:
         """The fractions of the leg at which the next step starts and ends."""
+        now, start, ends = self._clocks(at), self._leg["start"], dict(self._leg["ends"])
+        for name, limit in self._limits.items():
+            own = at.seconds + self._time_left(at) if name == _TIME else limit
+            ends[name] = min(own, ends.get(name, own))
+        strides = {
+            _EPOCHS: self._stages[at.stage].batches,
+            _STEPS: 1,
+            _TIME: max(1e-3, at.step_seconds),
+        }
         spans = []
-        if self._steps is not None:
-            done, length = at.step - self._leg["step"], max(1, self._steps - self._leg["step"])
-            spans.append((done / length, (done + 1) / length))
-        if self._seconds is not None:
-            used = at.seconds - self._leg["seconds"]
-            usable = max(1e-3, used + self._time_left(at))
-            spans.append((used / usable, (used + max(1e-3, at.step_seconds)) / usable))
-        start, end = max(spans)
-        return min(start, 1.0), min(end, 1.0)
+        for name, end in ends.items():
+            done, length = now[name] - start[name], max(1e-3, end - start[name])
+            spans.append((done / length, (done + strides[name]) / length))
+        first, last = max(spans)
+        return min(first, 1.0), min(last, 1.0)
 
     def closing_seconds(self, at: Position) -> float:
         """The time of an evaluation and a checkpoint: measured, or at first a guess."""
@@ -89,14 +146,19 @@ class Schedule:
 
     def _time_left(self, at: Position) -> float:
         """For steps: the last evaluation and checkpoint must fit in the budget too."""
-        assert self._seconds is not None
         closing = self.closing_seconds(at)
         if at.closing_seconds is None:  # A slow first step must not end the run.
-            closing = min(closing, self._seconds / 4)
-        return self._seconds - at.seconds - closing
+            closing = min(closing, self._limits[_TIME] / 4)
+        return self._limits[_TIME] - at.seconds - closing
+
+    def _clocks(self, at: Position) -> dict[str, float]:
+        return {_EPOCHS: at.epoch * self._per_epoch + at.batch, _STEPS: at.step, _TIME: at.seconds}
+
+    def _in_batches(self, limits: Mapping[str, float]) -> dict[str, float]:
+        return {name: n * self._per_epoch if name == _EPOCHS else n for name, n in limits.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._leg)
+        return copy.deepcopy(self._leg)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._leg = dict(state)
+        self._leg = copy.deepcopy(dict(state))

@@ -2,35 +2,49 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from hpc_train.data.loader import Batch, Samples
-from hpc_train.probes.phases import PhaseClock
+from hpc_train.models.blocks import child_blocks
 
 
 @dataclass(frozen=True)
 class Scores:
-    loss: Tensor  # Summed over the batch; the stepper divides by the global count.
-    metrics: dict[str, Tensor]  # One value per sample; NaN where a metric does not apply.
+    """One value a sample under each name.
+
+    Where `applies` has a name, that loss or metric counts only for the samples marked there.
+    """
+
+    losses: Mapping[str, Tensor]
+    metrics: Mapping[str, Tensor] = field(default_factory=dict)
+    applies: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 class Task(ABC):
-    """Data, a model and its scores. A task does no collectives and writes no files.
+    """Data, a model and its scores. A task does no collectives and writes no files."""
 
-    In the name of a metric or a phase, `{split}` stands for the split.
-    """
-
-    splits: Mapping[str, Samples]
+    splits: Mapping[str, Samples]  # `train`, and any of `validation` and `test`.
     model: nn.Module
-    metric_names: Sequence[str]
-    phase_names: Sequence[str]
-    selection_metric: str  # Its lowest validation value picks the best checkpoint.
+    weights: Mapping[str, float] = {}  # The loss terms used by default; if empty, all at 1.
+    selection_metric = "loss"  # Its validation value picks the best weights.
+    selection_mode: Literal["min", "max"] = "min"
+    depth: int | None = None  # While a stage trains: how many of the blocks to run; None for all.
 
-    def collate(self, samples: list[Any]) -> Batch:
+    # For the tasks of this package.
+    _phases: Sequence[str] = ("{split}",)
+    _evaluation_only: Sequence[str] = ()
+    _coverage: Mapping[str, float] = {}  # The share of training samples that a term applies to.
+
+    @abstractmethod
+    def score(self, batch: Batch) -> Scores:
+        """Run the model on `batch`."""
+
+    @staticmethod
+    def collate(samples: list[Any]) -> Batch:
         batch: Batch = default_collate(samples)
         return batch
 
@@ -38,10 +52,17 @@ class Task(ABC):
         """Vary a training batch, as a function of the seed, the epoch and the sample alone."""
         return batch
 
-    @abstractmethod
-    def score(self, batch: Batch, split: str, clock: PhaseClock) -> Scores:
-        """Run the model on `batch`, booking the time to `phase_names`."""
+    def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
+        """What a stage can train or freeze, in order. Blocks may share weights."""
+        return child_blocks(self.model)
+
+    def _compilable(self) -> Sequence[nn.Module]:
+        return [self.model]
+
+    def _enter_phase(self, phase: str) -> None:  # noqa: B027 - the objective puts its clock here
+        pass
 
 
 def for_split(name: str, split: str) -> str:
-    return name.replace("{split}", split)
+    """A metric's name in the files."""
+    return name.replace("{split}", split) if "{split}" in name else f"{name}_{split}"

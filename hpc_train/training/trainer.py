@@ -4,7 +4,8 @@ from typing import Protocol
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
-from hpc_train.training.loop import Loop, Parts
+from hpc_train.training.loop import Loop
+from hpc_train.training.parts import Parts
 
 
 class Inference(Protocol):

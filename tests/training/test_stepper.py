@@ -1,10 +1,10 @@
 import pytest
 import torch
+from hpc_train.training.stepper import AdasumStepper, Stepper
 
 from hpc_train.data.loader import Share
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.stepper import AdasumStepper, Stepper
 from hpc_train.training.task import Scores
 
 

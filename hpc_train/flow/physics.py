@@ -1,0 +1,98 @@
+"""Residuals of steady incompressible flow, by central differences.
+
+Fields are on `(batch, component, *grid)`, with vector components in the order of the grid's axes.
+Each derivative drops one cell at every edge.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Spacing = Sequence[float]
+
+
+def inner(field: Tensor, axis: int = 0, shift: int = 0) -> Tensor:
+    """Without the edge cells; each cell replaced by its neighbour `shift` along `axis`."""
+    for own in range(field.dim() - 2):
+        field = field.narrow(2 + own, 1 + shift * (own == axis), field.shape[2 + own] - 2)
+    return field
+
+
+def slope(field: Tensor, axis: int, spacing: Spacing) -> Tensor:
+    return (inner(field, axis, 1) - inner(field, axis, -1)) / (2 * spacing[axis])
+
+
+def gradient(field: Tensor, spacing: Spacing) -> Tensor:
+    return torch.cat([slope(field, axis, spacing) for axis in range(len(spacing))], 1)
+
+
+def divergence(velocity: Tensor, spacing: Spacing) -> Tensor:
+    parts = [slope(part, axis, spacing) for axis, part in enumerate(velocity.split(1, 1))]
+    return sum(parts[1:], parts[0])
+
+
+def momentum_parts(
+    velocity: Tensor, pressure: Tensor | None, spacing: Spacing
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Convection, the pressure's gradient and the Laplacian: the first two balance the viscosity
+    times the third. Without pressure, their curls, in which it vanishes."""
+    centre = inner(velocity)
+    convection = diffusion = torch.zeros_like(centre)
+    for axis, step in enumerate(spacing):
+        ahead, behind = inner(velocity, axis, 1), inner(velocity, axis, -1)
+        convection = convection + centre[:, axis : axis + 1] * (ahead - behind) / (2 * step)
+        diffusion = diffusion + (ahead - 2 * centre + behind) / step**2
+    if pressure is not None:
+        return convection, gradient(pressure, spacing), diffusion
+    convection = _curl(convection, spacing)
+    return convection, torch.zeros_like(convection), _curl(diffusion, spacing)
+
+
+def momentum(
+    velocity: Tensor, pressure: Tensor | None, viscosity: Tensor | float, spacing: Spacing
+) -> Tensor:
+    convection, push, diffusion = momentum_parts(velocity, pressure, spacing)
+    return convection + push - viscosity * diffusion
+
+
+def _curl(vector: Tensor, spacing: Spacing) -> Tensor:
+    parts = vector.split(1, 1)
+    pairs = itertools.combinations(range(len(spacing)), 2)
+    return torch.cat(
+        [slope(parts[a], b, spacing) - slope(parts[b], a, spacing) for a, b in pairs], 1
+    )
+
+
+def clear_of_walls(fluid: Tensor, like: Tensor) -> Tensor:
+    """On the cells of the residual `like`: 1 where its whole stencil is fluid."""
+    pool = functional.max_pool2d if fluid.dim() == 4 else functional.max_pool3d
+    return 1 - pool(1 - fluid, 1 + fluid.shape[-1] - like.shape[-1], 1)
+
+
+def wall_slip(velocity: Tensor, distance: Tensor) -> Tensor:
+    """Per sample, the RMS velocity on the walls, extrapolated from the two nearest fluid cells."""
+    squares = count = velocity.new_zeros(len(velocity))
+    for axis, backwards in itertools.product(range(2, velocity.dim()), (False, True)):
+        length = velocity.shape[axis] - 2
+        starts = (2, 1, 0) if backwards else (0, 1, 2)
+        solid, near, far = (distance.narrow(axis, start, length) for start in starts)
+        first, second = (velocity.narrow(axis, start, length) for start in starts[1:])
+        at_wall = (solid <= 0) & (near > 0) & (far > 0)
+        reach = torch.where(at_wall, near / (near - solid), 0)
+        slip = (first + reach * (first - second)) * at_wall
+        squares = squares + slip.square().flatten(1).sum(1)
+        count = count + at_wall.flatten(1).sum(1)
+    return _root(squares / count.clamp(min=1))
+
+
+def rms(field: Tensor, where: Tensor) -> Tensor:
+    """Per sample, of the vector's length. It is 0 where no cell is selected."""
+    squares = (field.square() * where).flatten(1).sum(1)
+    return _root(squares / where.flatten(1).sum(1).clamp(min=1))
+
+
+def _root(values: Tensor) -> Tensor:
+    return (values + 1e-30).sqrt()  # Keeps the gradient finite at 0.

@@ -1,0 +1,93 @@
+"""What the flow task needs of any network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpc_train.config.options import PaddingMode
+from hpc_train.models.blocks import Convolutions, channels_last
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that a network is built from."""
+
+    inputs: int
+    outputs: int
+    grid: tuple[int, ...]
+    levels: int
+    padding_mode: PaddingMode = "zeros"
+    dropout: float = 0.0
+
+    @property
+    def make(self) -> Convolutions:
+        return Convolutions(len(self.grid), self.padding_mode)
+
+    def cell(self, level: int) -> int:
+        """A level's cell, in cells of the finest grid."""
+        return 1 << (self.levels - 1 - level)
+
+    def level_grid(self, level: int) -> tuple[int, ...]:
+        return tuple(-(-side // self.cell(level)) for side in self.grid)
+
+    def rounded(self, multiple: int, least: int = 0) -> tuple[int, ...]:
+        return tuple(max(least, side + -side % multiple) for side in self.grid)
+
+
+class Network(nn.Module, ABC):
+    levels: Sequence[int]  # Those that it predicts, ascending and with the finest.
+    bounded = False  # Whether its outputs lie in (-1, 1).
+
+    @abstractmethod
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        """Each level's prediction, in float32. A level is computed when it is asked for."""
+
+    @abstractmethod
+    def blocks(self) -> dict[str, list[nn.Parameter]]:
+        """What a stage can train or freeze, from the input's end to the output's."""
+
+    @abstractmethod
+    def compilable(self) -> list[nn.Module]:
+        """The parts that are called as modules, and hold the arithmetic."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *_, finest = self.by_level(inputs)
+        return finest
+
+    def _store_channels_last(self, shape: Shape) -> None:
+        self.to(memory_format=channels_last(len(shape.grid)))  # type: ignore[call-overload]
+
+
+class CoarseToFine(Network):
+    """A generator for level 0, an enhancer for each finer one, and a head for each."""
+
+    generator: nn.Module
+    enhancers: nn.ModuleList
+    heads: nn.ModuleList
+
+    def blocks(self) -> dict[str, list[nn.Parameter]]:
+        pairs = zip([self.generator, *self.enhancers], self.heads, strict=True)
+        return {f"level{level}": parameters_of(*pair) for level, pair in enumerate(pairs)}
+
+    def compilable(self) -> list[nn.Module]:
+        return [self.generator, *self.enhancers]
+
+
+def padded(inputs: Tensor, grid: Sequence[int]) -> Tensor:
+    """Extended to `grid` at the far ends, and with channels last."""
+    extra = [n for have, want in zip(inputs.shape[2:], grid, strict=True) for n in (want - have, 0)]
+    if any(extra):
+        inputs = functional.pad(inputs, extra[::-1], mode="replicate")
+    return inputs.contiguous(memory_format=channels_last(len(grid)))
+
+
+def pooled(inputs: Tensor, cell: int) -> Tensor:
+    pool = functional.avg_pool2d if inputs.dim() == 4 else functional.avg_pool3d
+    return inputs if cell == 1 else pool(inputs, cell)
+
+
+def parameters_of(*modules: nn.Module) -> list[nn.Parameter]:
+    return [parameter for module in modules for parameter in module.parameters()]

@@ -1,0 +1,133 @@
+"""The `paper` preset's parts, with batch normalisation and ReLU.
+
+The sizes are those of Asahi and others, IEEE Cluster 2021.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpc_train.models.blocks import Convolutions, crop
+from hpc_train.models.network import CoarseToFine, Shape, padded, pooled
+from hpc_train.models.patchwise import run_patchwise
+
+_GENERATOR_WIDTH, _NARROWEST = 64, 16
+_HALVINGS = 3
+
+
+def _unit(
+    make: Convolutions, inputs: int, outputs: int, size: int = 3, stride: int = 1
+) -> nn.Module:
+    return nn.Sequential(make.local(inputs, outputs, stride, size), make.norm(outputs), nn.ReLU())
+
+
+def _doubling(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Upsample(scale_factor=2), _unit(make, inputs, outputs))
+
+
+def _head(make: Convolutions, width: int, outputs: int, size: int) -> nn.Module:
+    return nn.Sequential(make.local(width, outputs, size=size), nn.Tanh())
+
+
+class _Residual(nn.Module):
+    def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.change = nn.Sequential(
+            _unit(make, width, width),
+            nn.Dropout(dropout),
+            make.local(width, width),
+            make.norm(width),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.add(features, self.change(features))
+
+
+class _Enhancer(nn.Module):
+    zoom = 2
+    reach = 18  # Cells: 4 on the way down, 12 in the residual blocks, 2 on the way up.
+
+    def __init__(self, make: Convolutions, inputs: int, parent: int, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.down = nn.Sequential(_unit(make, inputs, width, 7), _unit(make, width, parent, 3, 2))
+        blocks = (_Residual(make, parent) for _ in range(3))
+        self.up = nn.Sequential(*blocks, _doubling(make, parent, width))
+
+    def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
+        features: Tensor = self.up(self.down(inputs) + parent)
+        return features
+
+
+class PublishedCoarseToFine(CoarseToFine):
+    """Pix2PixHD, or AMR-Net where `chunk_bytes` is finite."""
+
+    bounded = True
+
+    def __init__(self, shape: Shape, chunk_bytes: float) -> None:
+        super().__init__()
+        make, self._shape, self.chunk_bytes = shape.make, shape, chunk_bytes
+        self.levels = range(shape.levels)
+        bottom_cell = shape.cell(0) << _HALVINGS
+        self._grid = shape.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
+        steps = list(itertools.pairwise(_GENERATOR_WIDTH << n for n in range(_HALVINGS + 1)))
+        self.generator = nn.Sequential(
+            _unit(make, shape.inputs, _GENERATOR_WIDTH, 7),
+            *(_unit(make, fine, coarse, stride=2) for fine, coarse in steps),
+            *(_Residual(make, steps[-1][1], shape.dropout) for _ in range(9)),
+            *(_doubling(make, coarse, fine) for fine, coarse in reversed(steps)),
+        )
+        widths = [max(_NARROWEST, _GENERATOR_WIDTH >> level) for level in self.levels]
+        self.enhancers = nn.ModuleList(
+            _Enhancer(make, shape.inputs, *pair) for pair in itertools.pairwise(widths)
+        )
+        self.heads = nn.ModuleList(_head(make, width, shape.outputs, 7) for width in widths)
+        self._store_channels_last(shape)
+
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        shape, inputs = self._shape, padded(inputs, self._grid)
+        features = self.generator(pooled(inputs, shape.cell(0)))
+        for level, head in enumerate(self.heads):
+            if level:
+                own, enhancer = pooled(inputs, shape.cell(level)), self.enhancers[level - 1]
+                features = run_patchwise(enhancer, own, features, 2**level, self.chunk_bytes)
+            yield crop(head(features).float(), shape.level_grid(level))
+
+
+class PublishedUNet(nn.Module):
+    """It keeps its depth on a small grid, and stops halving at 2 cells a side."""
+
+    def __init__(self, shape: Shape, width: int, depth: int) -> None:
+        super().__init__()
+        make = shape.make
+
+        def pair(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(_unit(make, inputs, outputs), _unit(make, outputs, outputs))
+
+        widths = [width << level for level in range(depth - 1)]
+        rising = list(itertools.pairwise([shape.inputs, *widths]))
+        self.encode = nn.ModuleList(pair(*step) for step in rising)
+        self.bottom = nn.Sequential(pair(widths[-1], widths[-1]), nn.Dropout(shape.dropout))
+        self.decode = nn.ModuleList(pair(2 * own, max(width, own // 2)) for own in widths)
+        self.head = _head(make, width, shape.outputs, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        pool = functional.max_pool2d if features.dim() == 4 else functional.max_pool3d
+        skips = []
+        for encode in self.encode:
+            skips.append(encode(features))
+            factors = [2 if side >= 4 else 1 for side in skips[-1].shape[2:]]
+            features = pool(skips[-1], factors, ceil_mode=True)
+        features = self.bottom(features)
+        smooth = "bilinear" if features.dim() == 4 else "trilinear"
+        for decode, skip in zip(self.decode[::-1], skips[::-1], strict=True):
+            risen = functional.interpolate(features, skip.shape[2:], mode=smooth)
+            features = decode(torch.cat([skip, risen], 1))
+        prediction: Tensor = self.head(features)
+        return prediction
+
+    def decoder(self) -> list[nn.Module]:
+        return [self.decode, self.head]

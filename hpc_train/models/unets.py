@@ -1,0 +1,94 @@
+"""A U-Net on the whole finest grid, and one for each level's patches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from hpc_train.models.amr_net import GlobalGenerator, trunk_stride
+from hpc_train.models.blocks import crop, start_at_zero
+from hpc_train.models.network import Network, Shape, padded, parameters_of, pooled
+from hpc_train.models.published import PublishedUNet
+
+_STEM_STRIDE = 4
+
+
+class CompactUNet(nn.Module):
+    """A strided stem and a pixel-shuffle head keep nearly all arithmetic on a coarse grid."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        stride = trunk_stride(shape.grid, max(1, min(_STEM_STRIDE, min(shape.grid) // 8)))
+        self._grid = shape.rounded(stride)
+        self.trunk = GlobalGenerator(shape, stride)
+        self.head = shape.make.spread(self.trunk.width, shape.outputs, stride)
+        start_at_zero(self.head)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return crop(self.head(self.trunk(padded(inputs, self._grid))), inputs.shape[2:])
+
+    def decoder(self) -> list[nn.Module]:
+        return [self.trunk.up, self.trunk.decode, self.head]
+
+
+class UNet(Network):
+    def __init__(self, shape: Shape, *, published: bool) -> None:
+        super().__init__()
+        self.levels, self.bounded = [shape.levels - 1], published
+        self.net = PublishedUNet(shape, width=8, depth=8) if published else CompactUNet(shape)
+        self._store_channels_last(shape)
+
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        yield self.net(padded(inputs, inputs.shape[2:])).float().contiguous()
+
+    def blocks(self) -> dict[str, list[nn.Parameter]]:
+        decoder = parameters_of(*self.net.decoder())
+        taken = set(decoder)
+        return {"encoder": [p for p in self.parameters() if p not in taken], "decoder": decoder}
+
+    def compilable(self) -> list[nn.Module]:
+        return [self.net]
+
+
+class PatchedUNet(Network):
+    """No patch sees its neighbours or its parent, so their predictions meet in seams."""
+
+    def __init__(self, shape: Shape, *, published: bool) -> None:
+        super().__init__()
+        self._shape, self.levels, self.bounded = shape, range(shape.levels), published
+        patch = replace(shape, grid=tuple(max(2, side) for side in shape.level_grid(0)))
+        self._grid = tuple(side * shape.cell(0) for side in patch.grid)
+        self.nets = nn.ModuleList(
+            PublishedUNet(patch, width=64, depth=6) if published else CompactUNet(patch)
+            for _ in self.levels
+        )
+        self._store_channels_last(shape)
+
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        shape, inputs = self._shape, padded(inputs, self._grid)
+        for level, net in enumerate(self.nets):
+            patches = _as_patches(pooled(inputs, shape.cell(level)), 2**level)
+            prediction = net(padded(patches, patches.shape[2:])).float()
+            yield crop(_joined(prediction, 2**level), shape.level_grid(level))
+
+    def blocks(self) -> dict[str, list[nn.Parameter]]:
+        return {f"level{level}": parameters_of(net) for level, net in enumerate(self.nets)}
+
+    def compilable(self) -> list[nn.Module]:
+        return list(self.nets)
+
+
+def _as_patches(fields: Tensor, count: int) -> Tensor:
+    """`count` patches a side, each a sample of its own."""
+    batch, channels, *grid = fields.shape
+    split = fields.reshape(batch, channels, *(n for side in grid for n in (count, side // count)))
+    which, within = range(2, split.dim(), 2), range(3, split.dim(), 2)
+    return split.permute(0, *which, 1, *within).flatten(0, len(grid))
+
+
+def _joined(patches: Tensor, count: int) -> Tensor:
+    _, channels, *patch = patches.shape
+    dim = len(patch)
+    split = patches.reshape(-1, *[count] * dim, channels, *patch)
+    order = [axis for d in range(1, dim + 1) for axis in (d, dim + 1 + d)]
+    return split.permute(0, dim + 1, *order).reshape(-1, channels, *(count * n for n in patch))

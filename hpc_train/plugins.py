@@ -1,0 +1,73 @@
+"""Loading a user's own class from its name, `package.module:Name`."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from hpc_train.errors import InputError, describe, suggest
+
+T = TypeVar("T")
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def build(
+    name: str,
+    option: str,
+    kind: type[T],
+    arguments: Mapping[str, Any] | None = None,
+    offered: Mapping[str, Any] | None = None,
+) -> T:
+    """Call it with the user's `arguments`, and with those of `offered` that it names."""
+    made = call(_load(name, option), f"{option} {name}", arguments, offered)
+    if not isinstance(made, kind):
+        raise InputError(f"{option} {name} gives a {type(made).__name__}, not a {kind.__name__}.")
+    return made
+
+
+def call(
+    make: Callable[..., T],
+    what: str,
+    arguments: Mapping[str, Any] | None,
+    offered: Mapping[str, Any] | None = None,
+) -> T:
+    signature = inspect.signature(make)
+    named = {key: value for key, value in (offered or {}).items() if key in signature.parameters}
+    values = named | dict(arguments or {})
+    try:
+        signature.bind_partial(**values)
+        signature.bind(**values)
+        return make(**values)
+    except (TypeError, ValueError) as error:
+        own = [key for key in signature.parameters if key not in named]
+        unknown = next((key for key in values if key not in signature.parameters), None)
+        hint = (
+            f" It takes: {', '.join(own) or 'nothing'}.{suggest(unknown, own)}" if unknown else ""
+        )
+        raise InputError(f"{what}: {str(error).rstrip('.')}.{hint}") from None
+
+
+def _load(name: str, option: str) -> Callable[..., Any]:
+    module_name, _, attribute = name.partition(":")
+    if os.getcwd() not in sys.path:  # `python -m` looks there, and a console script does not.
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise InputError(
+            f"{option} {name}: cannot import {module_name} ({describe(error)}). Modules are looked "
+            "for on PYTHONPATH and in the working directory."
+        ) from None
+    found: Callable[..., Any] | None = getattr(module, attribute, None)
+    if not callable(found):
+        raise InputError(
+            f"{option} {name}: {module_name} has no class {attribute}."
+            + suggest(attribute, dir(module))
+        )
+    return found

@@ -1,0 +1,104 @@
+"""From the options to the stages of a run."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hpc_train.config.defaults import optimizer_defaults
+from hpc_train.config.options import Options
+from hpc_train.config.structures import Stage
+from hpc_train.errors import InputError, suggest
+from hpc_train.training.decay import make_decay
+from hpc_train.training.plan import StagePlan
+
+BUDGET_ORDER = ("n_epochs", "max_steps", "time_budget")
+_LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.
+_STAGE_SETTINGS = ("optimizer_args", "lr", "weight_decay", "scheduler", "scheduler_args", "warmup")
+
+
+def global_batch(options: Options) -> int:
+    return options.batch_size * options.grad_accum * (options.ranks or 1)
+
+
+def limits_of(owner: Options | Stage) -> dict[str, float]:
+    return {name: limit for name in BUDGET_ORDER if (limit := getattr(owner, name))}
+
+
+def make_plans(options: Options, blocks: Sequence[str]) -> list[StagePlan]:
+    if not blocks:
+        raise InputError("The model has no weights to train.")
+    stages = [grown for stage in options.stages or [Stage()] for grown in _grown(stage, blocks)]
+    return [_plan(stage, options, blocks, f"stage {n}") for n, stage in enumerate(stages, 1)]
+
+
+def _grown(stage: Stage, blocks: Sequence[str]) -> list[Stage]:
+    """`grow` stands for a stage a block, each on top of the earlier ones, then one for all."""
+    if stage.blocks != ("grow",):
+        return [stage]
+    single: list[dict[str, Any]] = [
+        {"blocks": (name,), "depth": n} for n, name in enumerate(blocks, 1)
+    ]
+    whole = {"blocks": None, "share": stage.share * len(blocks)}
+    return [stage.model_copy(update=change) for change in (*single, whole)]
+
+
+def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> StagePlan:
+    optimizer = stage.optimizer or options.optimizer
+    values = options.plain()
+    if optimizer != options.optimizer:  # The run's rate and arguments are another optimiser's.
+        values |= {"optimizer_args": None} | optimizer_defaults(optimizer, options.preset)
+        if options.optimizer == "lbfgs":
+            values |= {n: Options.model_fields[n].default for n in ("clip_grad_norm", "warmup")}
+    if (stage.scheduler or values["scheduler"]) != options.scheduler:
+        values["scheduler_args"] = None
+    values |= {n: getattr(stage, n) for n in _STAGE_SETTINGS if getattr(stage, n) is not None}
+    if optimizer == "lbfgs" and stage.lr_decay != 1:
+        raise InputError(f"{label}: lbfgs takes one step for all weights, so it has no lr_decay.")
+    arguments = _optimizer_arguments(optimizer, values)
+    if "lr" in arguments:
+        raise InputError("optimizer_args: give the rate as lr, so that the schedule can follow it.")
+    samples = arguments.pop("samples", _LBFGS_SAMPLES) if optimizer == "lbfgs" else 1
+    if not isinstance(samples, int) or samples < 1:
+        raise InputError("optimizer_args for lbfgs: samples must be a whole number, 1 or more.")
+    ranks = options.ranks or 1
+    scaling = {"linear": ranks, "sqrt": math.sqrt(ranks)}.get(values["lr_scaling"], 1)
+    return StagePlan(
+        rate=values["lr"] * scaling,
+        decay=make_decay(values["scheduler"], values["scheduler_args"]),
+        warmup=values["warmup"],
+        limits=limits_of(stage),
+        share=stage.share,
+        blocks=_factors(stage, blocks, label),
+        depth=stage.depth,
+        optimizer=optimizer,
+        arguments=arguments,
+        clip_norm=values["clip_grad_norm"],
+        batches=-(-samples // global_batch(options)),
+    )
+
+
+def _optimizer_arguments(optimizer: str, values: dict[str, Any]) -> dict[str, Any]:
+    first, second = values["beta_1"], values["beta_2"]
+    own = {"sgd": {"momentum": first}, "rmsprop": {"alpha": second}, "lbfgs": {}}
+    arguments: dict[str, Any] = own.get(optimizer, {"betas": (first, second)})
+    return arguments | {"weight_decay": values["weight_decay"]} | (values["optimizer_args"] or {})
+
+
+def _factors(stage: Stage, blocks: Sequence[str], label: str) -> dict[str, float] | None:
+    """The last trainable block has the full rate, and each earlier one `lr_decay` of the next."""
+    named = () if stage.blocks in (None, ("all",)) else stage.blocks or ()
+    if (stage.depth or 0) > len(blocks):
+        raise InputError(
+            f"{label}: depth is {stage.depth}, and the model has {len(blocks)} blocks."
+        )
+    running = blocks[: stage.depth]
+    for name in named:
+        if name not in running:
+            raise InputError(
+                f"{label}: {name} is none of the blocks that it runs: {', '.join(running)}."
+                + suggest(name, running)
+            )
+    if not named and stage.depth is None and stage.lr_decay == 1:
+        return None
+    chosen = [name for name in running if name in named or not named]
+    return {name: stage.lr_decay ** (len(chosen) - n) for n, name in enumerate(chosen, 1)}

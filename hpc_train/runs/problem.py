@@ -1,0 +1,144 @@
+"""The task of a run, with its data: flow, or the user's own."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from hpc_train import plugins
+from hpc_train.config.options import Options
+from hpc_train.data.layout import Layout, grid_text
+from hpc_train.data.scan import checksums, fits_in_memory, scan
+from hpc_train.data.staging import stage
+from hpc_train.data.statistics import Statistics
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.errors import InputError
+from hpc_train.flow.label_free import Scales
+from hpc_train.flow.mirror import Mirror
+from hpc_train.flow.surrogate import Surrogate
+from hpc_train.flow.task import FlowTask
+from hpc_train.paths import SPLITS
+from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
+from hpc_train.training.task import Task
+
+_CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: Task
+    options: Options  # With what follows from the data.
+    description: str
+    digests: Mapping[str, str]  # What the data's fingerprint is made of.
+    in_memory: bool
+    facts: Mapping[str, Any]  # For the checkpoint.
+    make_model: Callable[[int], nn.Module]  # From a seed.
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def flow_problem(
+    options: Options,
+    saved: Mapping[str, Any],
+    run: Path,
+    comm: Communicator,
+    device: torch.device,
+    between_rounds: Callable[[], None],
+) -> Problem:
+    surveyed = comm.on_root(lambda: survey_for_training(options))
+    options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
+    in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
+    if options.stage_to:
+        shots = stage(shots, options.data_dir, options.stage_to, comm, between_rounds)
+    known = json.loads(saved["shots"]) if saved else None
+    data = scan(shots, layout, in_memory, comm, known, between_rounds)
+    statistics = Statistics(**saved["statistics"]) if saved else data.statistics
+    assert statistics is not None
+
+    def make_model(seed: int) -> Surrogate:
+        with seeded(seed):
+            return Surrogate(layout, statistics, options)
+
+    with comm.checking():
+        if known is not None:
+            refuse_changed_data(checksums(known), checksums(data.inventory), options.data_dir, run)
+        mirror = None
+        if options.mirror and options.mirror != "none":
+            negated, samples = options.mirror_negate or (), len(data.splits["train"])
+            mirror = Mirror(options.mirror, negated, layout, samples, options.seed)
+        task = FlowTask(
+            data.splits, make_model(options.seed).to(device), statistics, options, mirror
+        )
+    if task.residuals:
+        task.residuals.scales = comm.on_root(lambda: _calibrate(task))
+    facts = {
+        "layout": layout.plain(),
+        "statistics": statistics.plain(),
+        "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
+    }
+    description = describe_flows(task, options.data_dir, in_memory, statistics.labelled_share)
+    digests = checksums(data.inventory)
+    return Problem(task, options, description, digests, in_memory, facts, make_model)
+
+
+def _calibrate(task: FlowTask) -> Scales:
+    layout, data = task.model.layout, task.splits["train"]
+    assert task.residuals
+    samples = (data[index] for index in range(len(data)))
+    labelled = (sample for sample in samples if sample[f"targets{layout.levels - 1}"].any())
+    count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // torch.Size(layout.grid).numel()))
+    batch = task.collate(list(islice(labelled, count)))
+    return task.residuals.calibrate(batch, task.arguments.viscosity)
+
+
+def describe_flows(task: FlowTask, folder: Path, in_memory: bool, labelled_share: float = 1) -> str:
+    layout: Layout = task.model.layout
+    labelled = round(labelled_share * len(task.splits.get("train", ())))
+    return (
+        f"Data: {folder}: {_counts(task)}; {f'labelled: {labelled}; ' * (labelled_share < 1)}"
+        f"{', '.join(layout.inputs)} -> {', '.join(layout.targets)} on {grid_text(layout.grid)} "
+        f"cells; levels: {layout.levels}; {'in memory' if in_memory else 'streamed from disk'}."
+    )
+
+
+def users_problem(options: Options, comm: Communicator, device: torch.device) -> Problem:
+    def make(seed: int) -> Task:
+        offered = {"seed": options.seed, "data_dir": options.data_dir}
+        with seeded(seed):
+            return plugins.build(str(options.task), "task", Task, options.task_args, offered)  # type: ignore[type-abstract]
+
+    with comm.checking():
+        task = make(options.seed)
+        splits = getattr(task, "splits", None)
+        if not isinstance(getattr(task, "model", None), nn.Module):
+            raise InputError(f"task {options.task} must set `model` to a torch module.")
+        if not isinstance(splits, Mapping) or not {"train"} <= splits.keys() <= set(SPLITS):
+            raise InputError(
+                f"task {options.task} must set `splits` to a dict with `train`, and any of "
+                "`validation` and `test`."
+            )
+        if empty := [split for split, data in splits.items() if not len(data)]:
+            raise InputError(f"task {options.task} has no samples in its {empty[0]} split.")
+        task.splits = {split: splits[split] for split in SPLITS if split in splits}
+        task.model.to(device)
+    digests = {split: str(len(data)) for split, data in task.splits.items()}
+    if len({json.dumps(own) for own in comm.allgather(digests)}) > 1:
+        comm.agree(InputError(f"task {options.task} must give all ranks the same, whole splits."))
+    description, in_memory = f"Task: {options.task}: {_counts(task)}.", options.loading != "stream"
+    facts = {"sizes": digests}
+    return Problem(task, options, description, digests, in_memory, facts, lambda s: make(s).model)
+
+
+def _counts(task: Task) -> str:
+    return ", ".join(f"{len(data)} {split}" for split, data in task.splits.items())

@@ -1,0 +1,148 @@
+"""Balancing the terms of a loss. Each aggregator's state is in its buffers and parameters."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hpc_train import plugins
+
+_TINY = 1e-12
+
+
+class Aggregator(nn.Module):
+    """The plain sum. Others scale each term by a balance, which all ranks compute alike."""
+
+    balance: Tensor
+
+    def __init__(self, terms: int) -> None:
+        super().__init__()
+        self.register_buffer("balance", torch.ones(terms))
+
+    def forward(self, terms: Tensor) -> Tensor:
+        """From `(term, sample)` to the sum over both."""
+        return (self.balance[:, None] * terms).sum()
+
+    def probe_size(self, shared: Sequence[nn.Parameter]) -> int:
+        return 0
+
+    def probe(self, terms: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
+        """What must be summed over the global batch, beside the losses."""
+        raise NotImplementedError
+
+    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+        """Set the next step's balance from this one's mean terms, which saves a message."""
+
+    def factors(self) -> Tensor:
+        return self.balance
+
+
+class Uncertainty(Aggregator):
+    """Kendall, Gal and Cipolla: the sum of exp(-s) L + s, with each s learnt."""
+
+    def __init__(self, terms: int) -> None:
+        super().__init__(terms)
+        self.log_variance = nn.Parameter(torch.zeros(terms))
+
+    def forward(self, terms: Tensor) -> Tensor:
+        return (self.factors()[:, None] * terms + self.log_variance[:, None]).sum()
+
+    def factors(self) -> Tensor:
+        return torch.exp(-self.log_variance)
+
+
+class _FromFirstLosses(Aggregator):
+    first: Tensor
+
+    def __init__(self, terms: int) -> None:
+        super().__init__(terms)
+        self.register_buffer("first", torch.zeros(terms))
+
+    def _sizes(self, losses: Tensor) -> Tensor | None:
+        """None while a term has no sample. One that starts at 0 gets its first value later."""
+        if not losses.isfinite().all():
+            return None
+        sizes = losses.abs().to(self.first)
+        self.first.copy_(torch.where(self.first > 0, self.first, sizes))
+        return sizes
+
+
+class GradNorm(_FromFirstLosses):
+    """Chen and others: steer each term's gradient norm, on the last shared weights, to the mean
+    norm times the term's relative slowness to the power `alpha`."""
+
+    def __init__(self, terms: int, alpha: float = 1.5, lr: float = 0.025) -> None:
+        super().__init__(terms)
+        if alpha < 0 or lr <= 0:
+            raise ValueError("alpha must not be negative, and lr must be positive")
+        self._alpha, self._lr = alpha, lr
+
+    def probe_size(self, shared: Sequence[nn.Parameter]) -> int:
+        return len(self.balance) * sum(weight.numel() for weight in shared)
+
+    def probe(self, terms: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
+        gradients = (
+            torch.autograd.grad(term, shared, retain_graph=True, materialize_grads=True)
+            for term in terms.sum(1)
+        )
+        return torch.cat([part.flatten() for parts in gradients for part in parts])
+
+    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+        if (sizes := self._sizes(losses)) is None:
+            return
+        norms = probe.view(len(sizes), -1).norm(dim=1)
+        progress = (sizes + _TINY) / (self.first + _TINY)
+        target = (self.balance * norms).mean() * (progress / progress.mean()) ** self._alpha
+        slope = torch.sign(self.balance * norms - target) * norms
+        # Relative to the mean norm, so that one rate suits losses of any size.
+        moved = (self.balance - self._lr * slope / (norms.mean() + _TINY)).clamp(min=1e-3)
+        self.balance.copy_(moved * len(moved) / moved.sum())
+
+
+class ReLoBRaLo(_FromFirstLosses):
+    """Bischof and Kraus: a softmax of each term's progress since the last step, or now and then
+    since the first, under a running mean."""
+
+    last: Tensor
+
+    def __init__(
+        self,
+        terms: int,
+        seed: int,
+        alpha: float = 0.99,
+        temperature: float = 0.1,
+        rho: float = 0.999,
+    ) -> None:
+        super().__init__(terms)
+        if not (0 <= alpha <= 1 and 0 <= rho <= 1 and temperature > 0):
+            raise ValueError("alpha and rho must lie in [0, 1], and temperature must be positive")
+        self._seed, self._alpha, self._temperature, self._rho = seed, alpha, temperature, rho
+        self.register_buffer("last", torch.zeros(terms))
+
+    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+        if (sizes := self._sizes(losses)) is None:
+            return
+
+        def since(earlier: Tensor) -> Tensor:
+            ratios = torch.where(earlier > 0, sizes / earlier.clamp(min=_TINY), 1)
+            return len(sizes) * torch.softmax(ratios / self._temperature, 0)
+
+        remember = np.random.RandomState([self._seed, step, 2]).random() < self._rho
+        history = self.balance if remember else since(self.first)
+        self.balance.copy_(self._alpha * history + (1 - self._alpha) * since(self.last))
+        self.last.copy_(sizes)
+
+
+def make_aggregator(
+    name: str, arguments: Mapping[str, Any] | None, terms: int, seed: int
+) -> Aggregator:
+    kinds: dict[str, type[Aggregator]] = {
+        "sum": Aggregator,
+        "uncertainty": Uncertainty,
+        "gradnorm": GradNorm,
+        "relobralo": ReLoBRaLo,
+    }
+    offered = {"terms": terms, "seed": seed}
+    return plugins.call(kinds[name], f"aggregator_args for {name}", arguments, offered)

@@ -1,0 +1,93 @@
+"""The stage under way: which weights train, and the stepper that updates them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from hpc_train.console import say
+from hpc_train.errors import RunError
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.position import Position
+from hpc_train.training.steppers import Setting, Stepper, stepper_kind
+from hpc_train.training.task import Task
+
+# A start has collapsed if, early on, this share of the weights gets no gradient for some steps.
+_IDLE_SHARE, _IDLE_STEPS, _EARLY_STEPS = 0.9, 5, 30
+
+
+class Stages:
+    def __init__(
+        self,
+        task: Task,
+        plans: Sequence[StagePlan],
+        setting: Setting,
+        *,
+        adasum: bool,
+        fresh_weights: Callable[[int], Mapping[str, Tensor]],
+        most_reinits: int,
+    ) -> None:
+        self.plans = plans
+        self._task = task
+        self._setting = setting
+        self._adasum = adasum
+        self._fresh_weights = fresh_weights
+        self._most_reinits = most_reinits
+        self._trainable = [p for p in task.model.parameters() if p.requires_grad]
+        for index in reversed(range(len(plans))):  # So that a later stage's fault shows now.
+            self.enter(index)
+
+    def enter(self, index: int) -> None:
+        self.plan = plan = self.plans[index]
+        factors: dict[nn.Parameter, float] = {}
+        for name, factor in (plan.blocks or {}).items():
+            for parameter in self._task.blocks()[name]:
+                factors[parameter] = max(factors.get(parameter, 0), factor)
+        rates = {p: factors.get(p, 1.0) for p in self._trainable if p in factors or not plan.blocks}
+        for parameter in self._trainable:
+            parameter.requires_grad_(parameter in rates)
+            parameter.grad = None
+        kind = stepper_kind(plan.optimizer, adasum=self._adasum)
+        self.stepper: Stepper = kind(rates, plan, self._setting)
+
+    def set_training(self, training: bool) -> None:
+        """Evaluation always runs every block. Frozen normalisation keeps its statistics."""
+        self._task.model.train(training)
+        self._task.depth = self.plan.depth if training else None
+        for layer in self._task.model.modules() if training and self.plan.blocks else ():
+            own = list(layer.parameters(recurse=False))
+            if hasattr(layer, "running_mean") and own and not own[0].requires_grad:
+                layer.eval()
+
+    def restart_if_collapsed(self, at: Position) -> bool:
+        """After an update. All ranks see the same gradient, and so decide alike."""
+        if not self._most_reinits or at.stage or at.step > at.reinit_step + _EARLY_STEPS:
+            return False
+        at.idle_steps = (at.idle_steps + 1) * (self.stepper.idle_share() >= _IDLE_SHARE)
+        if at.idle_steps < _IDLE_STEPS:
+            return False
+        problem = f"The start has collapsed: nearly no weight has a gradient at step {at.step}"
+        if at.reinits == self._most_reinits:
+            raise RunError(
+                f"{problem}, also after {at.reinits} new starts. Lower lr, or check the model's "
+                "activations. --max_reinits 0 turns this check off."
+            )
+        at.reinits, at.reinit_step, at.idle_steps = at.reinits + 1, at.step, 0
+        say(f"{problem}. Starting again with new weights ({at.reinits} of {self._most_reinits}).")
+        self._task.model.load_state_dict(self._fresh_weights(at.reinits))
+        self.enter(0)
+        return True
+
+    def describe(self, index: int) -> str:
+        plan = self.plans[index]
+        return (
+            f"Stage {index + 1} of {len(self.plans)}: {', '.join(plan.blocks or ['all blocks'])}; "
+            f"{plan.optimizer} at {plan.rate:.3g}."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.stepper.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The stage must have been entered."""
+        self.stepper.load_state_dict(state)

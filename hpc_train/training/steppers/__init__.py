@@ -1,0 +1,14 @@
+"""One update of the weights, the same on every rank, by each kind of optimiser."""
+
+from hpc_train.training.steppers.adahessian import AdaHessianStepper
+from hpc_train.training.steppers.base import Setting, Stepper, Update
+from hpc_train.training.steppers.first_order import AdasumStepper, FirstOrderStepper
+from hpc_train.training.steppers.lbfgs import LbfgsStepper
+
+__all__ = ["Setting", "Stepper", "Update", "stepper_kind"]
+
+
+def stepper_kind(optimizer: str, *, adasum: bool) -> type[Stepper]:
+    usual = AdasumStepper if adasum else FirstOrderStepper
+    kinds: dict[str, type[Stepper]] = {"adahessian": AdaHessianStepper, "lbfgs": LbfgsStepper}
+    return kinds.get(optimizer, usual)

@@ -1,0 +1,93 @@
+"""AdaHessian (Yao and others): Adam, with the Hessian's diagonal for the gradient's size."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from hpc_train.data.loader import Share
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.base import Score, Setting, Update, Votes, flat_like
+from hpc_train.training.steppers.first_order import FirstOrderStepper
+
+
+class AdaHessian(torch.optim.Optimizer):
+    diagonals: Mapping[Tensor, Tensor]  # Estimates, set before each step.
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-4,
+        weight_decay: float = 0.0,
+        hessian_power: float = 1.0,
+    ) -> None:
+        if not (0 <= hessian_power <= 1 and eps > 0 and all(0 <= beta < 1 for beta in betas)):
+            raise ValueError("hessian_power and betas must lie in [0, 1], and eps above 0")
+        settings = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, settings | {"lr": lr, "hessian_power": hessian_power})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            first, second = group["betas"]
+            for weight in group["params"]:
+                size = self.diagonals[weight].abs()
+                if size.dim() > 2:  # The mean over a kernel is a steadier estimate.
+                    size = size.mean(tuple(range(2, size.dim())), keepdim=True)
+                state = self.state[weight]
+                if not state:
+                    state.update(step=0, mean=torch.zeros_like(weight), square=0 * size)
+                state["step"] += 1
+                state["mean"].lerp_(weight.grad, 1 - first)
+                state["square"].lerp_(size.square(), 1 - second)
+                curvature = state["square"] / (1 - second ** state["step"])
+                divisor = curvature.pow(group["hessian_power"] / 2) + group["eps"]
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                rate = group["lr"] / (1 - first ** state["step"])
+                weight.addcdiv_(state["mean"], divisor, value=-rate)
+
+
+class AdaHessianStepper(FirstOrderStepper):
+    """Hutchinson's estimate z * Hz. All ranks draw the same z, so their Hz add up to the global
+    batch's, in the gradient's allreduce."""
+
+    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+        super().__init__(rates, plan, setting)
+        self._signs, self._sign_views = flat_like(self._parameters)
+        self.diagonal, self._views = flat_like(self._parameters)
+        assert isinstance(self._optimizer, AdaHessian)
+        self._optimizer.diagonals = dict(zip(self._parameters, self._views, strict=True))
+
+    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
+        return AdaHessian
+
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+        random = np.random.RandomState([self._setting.seed, step, 3])
+        self._signs.copy_(torch.from_numpy(2 * random.randint(2, size=len(self._signs)) - 1))
+        self.diagonal.zero_()
+        with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second derivative.
+            return super().step(share, score, votes, rate, step)
+
+    def _backward(self, loss: Tensor) -> None:
+        weights = self._parameters
+        gradients = torch.autograd.grad(loss, weights, create_graph=True, materialize_grads=True)
+        along = sum((g * z).sum() for g, z in zip(gradients, self._sign_views, strict=True))
+        for weight, gradient in zip(weights, gradients, strict=True):
+            assert weight.grad is not None
+            weight.grad += gradient.detach()
+        if isinstance(along, Tensor) and along.requires_grad:
+            products = torch.autograd.grad(along, weights, materialize_grads=True)
+            for view, product, signs in zip(self._views, products, self._sign_views, strict=True):
+                view.addcmul_(product, signs)
+
+    def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
+        super()._reduce(message, [*others, self.diagonal])
+
+    def _norm(self) -> float:
+        return super()._norm() if self.diagonal.isfinite().all() else math.nan

@@ -1,0 +1,174 @@
+"""The gradient of the global batch's mean loss, from one allreduce."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train.data.loader import Batch, Share
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.probes.phases import PhaseClock
+from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.meters import Meters
+from hpc_train.training.objective import Outcome
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.statistics import RunningStatistics
+
+Score = Callable[[Batch], Outcome]
+Votes = Callable[[], list[float]]
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_IDLE = 1e-12
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all stages' steppers share."""
+
+    model: nn.Module
+    aggregator: Aggregator
+    comm: Communicator
+    clock: PhaseClock
+    metric_names: Sequence[str]
+    term_names: Sequence[str]
+    precision: str = "fp32"
+    fp16_allreduce: bool = False
+    predivide: float = 1.0
+    seed: int = 0
+
+
+@dataclass
+class Update:
+    loss: float
+    meters: Meters
+    votes: list[float]
+    gradient_norm: float = math.nan  # Before clipping.
+    applied: bool = False  # False if the loss or a gradient was not finite; nothing changed then.
+    overflowed: bool = False  # Only the loss scale was too high.
+
+
+class Stepper(ABC):
+    """All gradients are views of one flat tensor, so an update needs a single allreduce. This also
+    avoids Horovod's DistributedOptimizer, which refuses channels-last weights and closures."""
+
+    learns_balance = True
+
+    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+        """`rates` has the trainable weights, and their factors on the learning rate."""
+        self._plan, self._setting = plan, setting
+        self._comm, self._clock, self._aggregator = setting.comm, setting.clock, setting.aggregator
+        self._rates = rates
+        self._aggregator.requires_grad_(self.learns_balance)
+        self._balancing = list(self._aggregator.parameters()) if self.learns_balance else []
+        self._parameters = [*rates, *self._balancing]
+        self._gradient, views = flat_like(self._parameters)
+        for parameter, view in zip(self._parameters, views, strict=True):
+            parameter.grad = view
+        self._shared = [p for p in rates if p.dim() > 1][-1:] or [*rates][-1:]
+        size = self._aggregator.probe_size(self._shared) if self.learns_balance else 0
+        self._probe = self._gradient.new_zeros(size)
+        self._statistics = RunningStatistics(setting.model)
+        self._precision = setting.precision
+        self._loss_scale = 1.0
+
+    @abstractmethod
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+        """Metrics and `votes` are summed over the ranks along with the gradient."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Every rank must call this; the result counts on rank 0."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+    def idle_share(self) -> float:
+        """Of the weights, in tensors whose last gradient was zero."""
+        sizes = torch.tensor([parameter.numel() for parameter in self._rates])
+        return float(sizes[self._gradient_peaks().cpu() < _IDLE].sum() / sizes.sum())
+
+    def _gradient_peaks(self) -> Tensor:
+        parts = self._gradient.abs().split([parameter.numel() for parameter in self._parameters])
+        return torch.stack([part.max() for part in parts[: len(self._rates)]])
+
+    def _measure(self, share: Share, score: Score, votes: Votes) -> Update:
+        """Leave the gradient in place, and say whether it can be used."""
+        meters = Meters(self._setting.metric_names, self._gradient.device)
+        loss = meters.totals.new_zeros(1)
+        self._gradient.zero_()
+        self._probe.zero_()
+        self._statistics.remember()
+        half, weight = _HALF.get(self._precision), self._weight(share)
+        for batch in share.micro_batches:
+            if self._gradient.is_cuda:
+                torch.compiler.cudagraph_mark_step_begin()  # The last pass's outputs may go.
+            with torch.autocast(self._gradient.device.type, half, enabled=half is not None):
+                outcome = score(batch)
+            if self._probe.numel():
+                scaled = outcome.terms * (self._loss_scale / share.global_samples)
+                self._probe += self._aggregator.probe(scaled, self._shared)
+            total = self._aggregator(outcome.terms)
+            if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
+                self._backward(total * (weight * self._loss_scale))
+            loss += total.detach()
+            meters.add(outcome.metrics)
+        self._clock.switch("allreduce")
+        message = torch.cat([loss, meters.totals.flatten(), loss.new_tensor(votes())])
+        running = self._statistics.weighted(share.own_samples / share.global_samples)
+        self._reduce(message, [*running, self._probe] if self._probe.numel() else running)
+        self._clock.switch("optimizer")
+        total, sums, agreed = message.cpu().tensor_split([1, 1 + meters.totals.numel()])
+        meters.totals = sums.view_as(meters.totals)
+        update = Update(total.item() / share.global_samples, meters, agreed.tolist())
+        if self._loss_scale != 1:
+            self._gradient /= self._loss_scale
+            self._probe /= self._loss_scale
+        update.gradient_norm = self._norm()
+        update.applied = math.isfinite(update.gradient_norm + update.loss)
+        if update.applied:
+            self._statistics.accept(running)
+        else:
+            self._statistics.restore()
+        return update
+
+    def _weight(self, share: Share) -> float:
+        return 1 / share.global_samples
+
+    def _backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
+        setting = self._setting
+        if not setting.fp16_allreduce and setting.predivide == 1:
+            self._comm.sum_(self._gradient, message, *others)
+            return
+        # As in Horovod, what travels is a rank's mean gradient over the predivide factor.
+        factor = self._comm.size / setting.predivide
+        travelling = (self._gradient * factor).to(
+            torch.half if setting.fp16_allreduce else torch.float
+        )
+        self._comm.sum_(travelling, message, *others)
+        self._gradient.copy_(travelling).div_(factor)
+
+    def _norm(self) -> float:
+        return math.sqrt(self._gradient.dot(self._gradient).item())
+
+    def _clip(self, norm: float) -> None:
+        if 0 < self._plan.clip_norm < norm:
+            self._gradient.mul_(self._plan.clip_norm / norm)
+
+    def _rebalance(self, update: Update, step: int) -> None:
+        losses = update.meters.mean_of(self._setting.term_names)
+        self._aggregator.observe(losses, self._probe, step)
+
+
+def flat_like(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """One zeroed tensor, and a view of it with the shape and strides of each of `tensors`."""
+    sizes = [tensor.numel() for tensor in tensors]
+    flat = tensors[0].new_zeros(sum(sizes), requires_grad=False)
+    parts = zip(flat.split(sizes), tensors, strict=True)
+    return flat, [part.as_strided(tensor.shape, tensor.stride()) for part, tensor in parts]

@@ -1,0 +1,126 @@
+"""Adam, AdamW, SGD and RMSprop, on the summed gradient or merged by Adasum."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train import plugins
+from hpc_train.data.loader import Share
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": torch.optim.AdamW,
+    "adam": torch.optim.Adam,
+    "sgd": torch.optim.SGD,
+    "rmsprop": torch.optim.RMSprop,
+}
+_FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # Of fp16's loss scale.
+
+
+class FirstOrderStepper(Stepper):
+    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+        super().__init__(rates, plan, setting)
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rates if rates[p] == factor], "factor": factor}
+            for factor in dict.fromkeys(rates.values())
+        ]
+        if self._balancing:
+            groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
+        self._optimizer = plugins.call(
+            self._optimizer_kind(),
+            f"optimizer_args for {plan.optimizer}",
+            plan.arguments,
+            {"params": groups, "lr": plan.rate, "fused": plan.optimizer.startswith("adam") or None},
+        )
+        self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
+        self._steps_at_scale = 0
+
+    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
+        return _OPTIMIZERS[self._plan.optimizer]
+
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+        update = self._measure(share, score, votes)
+        if update.applied:
+            for group in self._optimizer.param_groups:
+                group["lr"] = rate * group["factor"]
+            self._apply(share, update)
+            self._rebalance(update, step)
+        if self._precision == "fp16":
+            self._rescale(update)
+        self._clock.switch(None)
+        return update
+
+    def _apply(self, share: Share, update: Update) -> None:
+        self._clip(update.gradient_norm)
+        self._optimizer.step()
+
+    def _rescale(self, update: Update) -> None:
+        """From the reduced gradient, so the scale is the same on all ranks."""
+        self._steps_at_scale = (self._steps_at_scale + 1) * update.applied
+        if not update.applied and math.isfinite(update.loss) and self._loss_scale > 1:
+            self._loss_scale /= 2
+            update.overflowed = True
+        elif self._steps_at_scale == _GROW_AFTER:
+            self._loss_scale, self._steps_at_scale = 2 * self._loss_scale, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        scaler = {"scale": self._loss_scale, "steps": self._steps_at_scale}
+        return {"optimizers": self._optimizer_states(), "scaler": scaler}
+
+    def _optimizer_states(self) -> list[dict[str, Any]]:
+        return [self._optimizer.state_dict()]
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        saved = state["optimizers"]
+        self._optimizer.load_state_dict(saved[self._comm.rank % len(saved)])
+        self._loss_scale, self._steps_at_scale = state["scaler"]["scale"], state["scaler"]["steps"]
+
+
+class AdasumStepper(FirstOrderStepper):
+    """Each rank steps on its own share, and Adasum merges the changes, tensor by tensor."""
+
+    def _weight(self, share: Share) -> float:
+        return 1 / max(1, share.own_samples)
+
+    def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
+        self._own_norm = super()._norm()
+        # A rank's bad gradient must stop all of them, and monitors need one norm.
+        self._squares = message.new_tensor([self._own_norm**2 / self._comm.size])
+        self._comm.sum_(message, self._squares, *others)
+
+    def _norm(self) -> float:
+        return math.sqrt(self._squares.item())
+
+    def _gradient_peaks(self) -> Tensor:
+        peaks = super()._gradient_peaks()
+        self._comm.sum_(peaks)
+        return peaks
+
+    @torch.no_grad()
+    def _apply(self, share: Share, update: Update) -> None:
+        before = [parameter.clone() for parameter in self._parameters]
+        if share.own_samples:
+            self._clip(self._own_norm)
+            self._optimizer.step()
+        kind = torch.half if self._setting.fp16_allreduce else torch.float
+        changes = [
+            (new - old).to(kind).contiguous()
+            for new, old in zip(self._parameters, before, strict=True)
+        ]
+        self._clock.switch("allreduce")
+        self._comm.adasum_(*changes)
+        for parameter, old, change in zip(self._parameters, before, changes, strict=True):
+            parameter.copy_(old + change)
+
+    def _optimizer_states(self) -> list[dict[str, Any]]:
+        # The optimisers have seen different gradients, so each rank's is kept.
+        own = self._optimizer.state_dict()
+        own["state"] = {
+            index: {name: v.cpu() if torch.is_tensor(v) else v for name, v in entry.items()}
+            for index, entry in own["state"].items()
+        }
+        return self._comm.gather(own)

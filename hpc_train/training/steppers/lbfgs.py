@@ -1,0 +1,104 @@
+"""L-BFGS on mini-batches. Each loss and gradient is the global batch's, so all ranks step alike.
+
+torch's own would take its curvature from gradients of two different batches, and refuses
+channels-last weights. Here both ends of each pair come from one batch.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train import plugins
+from hpc_train.data.loader import Share
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes, flat_like
+
+_ENOUGH_DECREASE = 1e-4
+_TRIALS = 8
+
+
+class LbfgsStepper(Stepper):
+    learns_balance = False  # A line search needs a loss that stays.
+
+    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+        super().__init__(rates, plan, setting)
+        self._precision = "fp32"
+        self._weights, self._views = flat_like(self._parameters)
+        plugins.call(self._configure, "optimizer_args for lbfgs", plan.arguments)
+
+    def _configure(
+        self, history_size: int = 10, max_iter: int = 1, weight_decay: float = 0
+    ) -> None:
+        if not all(isinstance(n, int) and n > 0 for n in (history_size, max_iter)):
+            raise ValueError("history_size and max_iter must be whole numbers, 1 or more")
+        self._pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=history_size)
+        self._iterations, self._decay = max_iter, weight_decay
+
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+        devices = [self._weights.device] if self._weights.is_cuda else []
+
+        def measure_at(weights: Tensor) -> tuple[Update, float]:
+            self._assign(weights)
+            with torch.random.fork_rng(devices):  # Dropout must not change within a search.
+                found = self._measure(share, score, votes)
+            self._gradient.add_(weights, alpha=self._decay)
+            return found, found.loss + self._decay / 2 * float(weights.dot(weights))
+
+        with torch.no_grad():
+            for view, parameter in zip(self._views, self._parameters, strict=True):
+                view.copy_(parameter)
+        here = self._weights.clone()
+        update, loss = measure_at(here)
+        for _ in range(self._iterations if update.applied else 0):
+            gradient = self._gradient.clone()
+            direction = self._direction(gradient)
+            slope, length = float(gradient.dot(direction)), rate
+            for _ in range(_TRIALS if slope < 0 else 0):
+                trial, new_loss = measure_at(here + length * direction)
+                update.votes = trial.votes
+                if trial.applied and new_loss <= loss + _ENOUGH_DECREASE * length * slope:
+                    break
+                length *= 0.3
+            else:
+                self._pairs.clear()
+                break
+            move, change = length * direction, self._gradient - gradient
+            if move.dot(change) > 1e-6 * move.norm() * change.norm():
+                self._pairs.append((move, change))
+            here, loss = here + move, new_loss
+        self._assign(here)
+        self._clock.switch(None)
+        return update
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        """The two-loop recursion."""
+        if not self._pairs:
+            return -gradient * min(1.0, 0.1 / max(float(gradient.norm()), 1e-30))
+        direction, parts = -gradient, []
+        for move, change in reversed(self._pairs):
+            parts.append(move.dot(direction) / move.dot(change))
+            direction = direction - parts[-1] * change
+        move, change = self._pairs[-1]
+        direction = direction * (move.dot(change) / change.dot(change))
+        for move, change in self._pairs:
+            direction = direction + move * (parts.pop() - change.dot(direction) / move.dot(change))
+        return direction
+
+    @torch.no_grad()
+    def _assign(self, weights: Tensor) -> None:
+        self._weights.copy_(weights)
+        for parameter, view in zip(self._parameters, self._views, strict=True):
+            parameter.copy_(view)
+
+    def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
+        self._comm.sum_(self._gradient, message, *others)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"pairs": [list(pair) for pair in self._pairs]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._pairs.clear()
+        self._pairs += [(s.to(self._weights), y.to(self._weights)) for s, y in state["pairs"]]

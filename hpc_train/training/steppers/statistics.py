@@ -1,0 +1,35 @@
+"""Keeping batch normalisation's running statistics the same on all ranks."""
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningStatistics:
+    """Around one update's passes. They travel with the gradient."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._layers = [
+            layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None
+        ]
+
+    def remember(self) -> None:
+        live = [buffer for layer in self._layers if layer.training for buffer in layer.buffers()]
+        self._values = [buffer for buffer in live if buffer.is_floating_point()]
+        self._counts = [buffer for buffer in live if not buffer.is_floating_point()]
+        self._before = [buffer.clone() for buffer in (*self._values, *self._counts)]
+
+    def weighted(self, share: float) -> list[Tensor]:
+        """This rank's part of the mean: one tensor, or none."""
+        return [share * torch.cat([b.flatten() for b in self._values])] if self._values else []
+
+    def accept(self, summed: list[Tensor]) -> None:
+        for flat in summed:
+            parts = flat.split([buffer.numel() for buffer in self._values])
+            for buffer, part in zip(self._values, parts, strict=True):
+                buffer.copy_(part.view_as(buffer))
+        for count, old in zip(self._counts, self._before[len(self._values) :], strict=True):
+            count.copy_(old + 1)  # Also on a rank that had no sample.
+
+    def restore(self) -> None:
+        for buffer, old in zip((*self._values, *self._counts), self._before, strict=True):
+            buffer.copy_(old)

@@ -1,0 +1,14 @@
+"""Loss terms that any task can use. Each takes and gives one value a sample."""
+
+import torch
+from torch import Tensor
+
+
+def hinged_loss(distance: Tensor, predicted_cost: Tensor, label_cost: Tensor) -> Tensor:
+    """`distance` to the label where that has the lower cost, and 0 elsewhere."""
+    return torch.where(label_cost < predicted_cost, distance, 0)
+
+
+def monotonicity_loss(lower: Tensor, higher: Tensor) -> Tensor:
+    """By how much a quantity falls from `lower` to `higher`, where it should not."""
+    return (lower - higher).relu()
