@@ -26,7 +26,9 @@ def build(
     """Call it with the user's `arguments`, and with those of `offered` that it names."""
     made = call(_load(name, option), f"{option} {name}", arguments, offered)
     if not isinstance(made, kind):
-        raise InputError(f"{option} {name} gives a {type(made).__name__}, not a {kind.__name__}.")
+        raise InputError(
+            f"{option} {name} must give a {kind.__name__}, and gives {type(made).__name__}."
+        )
     return made
 
 

@@ -32,6 +32,7 @@ ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
 }
 
 STARTED = []
@@ -89,14 +90,14 @@ def flags(**options):
 
 def train(**options):
     """In this process."""
-    trainer = get_trainer("AMR_Net")(**{"device": "cpu", **options})
+    trainer = get_trainer()(**{"device": "cpu", **options})
     trainer.fit()
     trainer.finalize()
     return trainer
 
 
 def infer(run_dir, **options):
-    trainer = get_trainer("AMR_Net")(
+    trainer = get_trainer()(
         inference_mode=True, state_file_dir=run_dir, **{"device": "cpu", **options}
     )
     return trainer.infer()
@@ -178,6 +179,15 @@ def command(*arguments):
     """In this process. A refusal is raised."""
     words = [str(word) for word in arguments]
     return program.main(words, "hpc-train", standalone_mode=False, obj=words)
+
+
+def events(run_dir, kind):
+    lines = map(json.loads, (Path(run_dir) / "events.jsonl").read_text().splitlines())
+    return [line for line in lines if line["event"] == kind]
+
+
+def weights(run_dir):
+    return last_checkpoint(Path(run_dir))["model"]
 
 
 def steps_done(run_dir):

@@ -96,11 +96,11 @@ def storable(options: Options) -> dict[str, Any]:
 def _refuse_changes(
     given: Mapping[str, Any], stored: Mapping[str, Any], fixed: set[str], run: Path
 ) -> None:
-    before = parse_options(stored).plain()
+    before, now = parse_options(stored).plain(), parse_options(given).plain()
     changes = [
-        f"\n  {name}: {before[name]} in the run, {given[name]} now"
+        f"\n  {name}: {before[name]} in the run, {now[name]} now"
         for name in sorted(fixed)
-        if given[name] != before[name]
+        if now[name] != before[name]
     ]
     if changes:
         raise InputError(

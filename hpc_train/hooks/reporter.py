@@ -1,5 +1,6 @@
 """Telling the user how training goes."""
 
+import math
 import time
 from contextlib import ExitStack
 
@@ -38,7 +39,7 @@ class Reporter(Hook):
         scores = ", ".join(
             f"{split} {record.metrics[name]:.4g}"
             for split in SPLITS
-            if (name := for_split(self._metric, split)) in record.metrics
+            if not math.isnan(record.metrics.get(name := for_split(self._metric, split), math.nan))
         )
         best = " (best)" if at.best_epoch == record.epoch and at.best_score is not None else ""
         line = f"Epoch {record.epoch}: {self._label} {scores}{best}  {self._pace(view)}"

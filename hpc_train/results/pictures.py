@@ -19,11 +19,14 @@ def draw_fields(
 ) -> None:
     """A row of truth, prediction and error for each field. Of a 3-D one, the middle slice."""
     middle = (len(solid) // 2,) * (solid.ndim == 3)
-    height = 3.0 * min(2.0, max(0.3, solid.shape[-2] / solid.shape[-1]))
-    figure = Figure(figsize=(11, 0.4 + (height + 0.1) * len(fields)), layout="constrained")
-    figure.suptitle(title + ", middle slice in z" * bool(middle), parse_math=False)
-    rows = figure.subplots(len(fields), 3, squeeze=False)
-    for row, (name, pair) in zip(rows, fields.items(), strict=True):
+    side = 3.0 * min(2.0, max(0.3, solid.shape[-2] / solid.shape[-1]))
+    width, height = 11.4, 0.5 + (side + 0.45) * len(fields)
+    figure = Figure(figsize=(width, height))  # A layout engine would take most of the time.
+    figure.suptitle(
+        title + ", middle slice in z" * bool(middle), y=1 - 0.1 / height, parse_math=False
+    )
+    for row, (name, pair) in enumerate(fields.items(), 1):
+        bottom = (height - 0.4 - row * (side + 0.45)) / height
         truth, predicted = (np.ma.masked_invalid(np.ma.array(f, mask=solid))[middle] for f in pair)
         error, both = predicted - truth, np.ma.concatenate([truth, predicted]).compressed()
         low, high = both.min(initial=np.inf), both.max(initial=-np.inf)
@@ -35,14 +38,14 @@ def draw_fields(
             "prediction": (predicted, shared),
             "error": (error, ("PuOr_r", -worst, worst)),
         }
-        for axes, (kind, (field, (colours, lowest, highest))) in zip(
-            row, panels.items(), strict=True
-        ):
-            image = axes.imshow(field, colours, vmin=lowest, vmax=highest, origin="lower")
-            axes.set_title(f"{name}: {kind}", parse_math=False)
+        for left, (kind, (field, scale)) in zip((0.15, 3.25, 7.25), panels.items(), strict=True):
+            axes = figure.add_axes((left / width, bottom, 3 / width, side / height))
+            image = axes.imshow(field, scale[0], vmin=scale[1], vmax=scale[2], origin="lower")
+            axes.set_title(f"{name}: {kind}", y=1, parse_math=False)
             axes.set(xticks=[], yticks=[], facecolor="0.45")
             if kind != "truth":
-                figure.colorbar(image, ax=axes, shrink=0.9)
+                bar = figure.add_axes(((left + 3.1) / width, bottom, 0.13 / width, side / height))
+                figure.colorbar(image, bar)
     _save(figure, path)
 
 

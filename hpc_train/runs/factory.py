@@ -13,15 +13,19 @@ from hpc_train.runs.train import build_parts
 from hpc_train.training.trainer import _BaseTrainer
 
 
-def get_trainer(model_name: str = "AMR_Net") -> Callable[..., _BaseTrainer]:
+def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
     """A function that takes the training options by name and builds a trainer for that model.
+
+    Without a name: the `model_name` option's, the resumed run's, or AMR_Net.
 
     Building it joins the ranks, then reads and checks the data. Bad input raises `InputError`.
     """
     parse_options({"model_name": model_name})
 
     def build(**values: Any) -> _BaseTrainer:
-        return build_trainer(parse_options(values | {"model_name": model_name}))
+        return build_trainer(
+            parse_options(values | ({"model_name": model_name} if model_name else {}))
+        )
 
     return build
 

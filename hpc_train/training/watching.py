@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -122,18 +122,22 @@ class Watcher:
                 values |= evaluate(self._objective, self._loader, split, self._comm, self._clock)
         at.marks[VALIDATION], at.validated_step = self._clocks(at), at.step
         at.observed |= values
-        self._select(at, {**training, **at.observed})
+        self._select(at, training)
         return Observation(values)
 
-    def _select(self, at: Position, values: Mapping[str, float]) -> None:
+    def _select(self, at: Position, training: Mapping[str, float]) -> None:
         rule = self.selection
-        score = values[rule.metric]
-        if not math.isfinite(score) and rule.ranks_weights:
+        score = {**training, **at.observed}[rule.metric]
+        if math.isnan(score) and rule.metric in training:  # This stage's blocks do not give it.
+            rule = replace(rule, ranks_weights=False)
+        elif not math.isfinite(score) and rule.ranks_weights:
             raise RunError(f"{rule.metric} is not finite in epoch {at.epoch}. {DIVERGED}")
         cost = rule.sign * score
         if not rule.ranks_weights or at.best_score is None or cost < rule.sign * at.best_score:
             at.best_score = score if rule.ranks_weights else None
             at.best_epoch, at.best_step, at.best_values = at.epoch, at.step, dict(at.observed)
+        if math.isnan(cost):
+            return
         self._schedule.observe(at, cost)
         if at.progress_cost is None or cost < at.progress_cost - rule.min_delta:
             at.progress_cost, at.waited = cost, 0

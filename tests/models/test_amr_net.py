@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from hpc_train.models.amr_net import AMRNet
+from hpc_train.models.network import Shape
 
 
 def network(grid, levels, **settings):
     torch.manual_seed(0)
-    model = AMRNet(2, 3, grid, levels, **settings).double()
+    model = AMRNet(Shape(2, 3, grid, levels, **settings), 2.5e8).double()
     for parameter in model.parameters():  # Much starts at zero, which would hide any fault.
         parameter.data += 0.03 * torch.randn_like(parameter)
     return model
@@ -55,7 +56,7 @@ def test_chunks_keep_less_for_the_backward_pass():
         assert output.requires_grad
         return sum(sizes.values())
 
-    small, large = (kept(AMRNet(2, 2, (128, 128), 3, chunk_bytes=limit)) for limit in (1, 1e9))
+    small, large = (kept(AMRNet(Shape(2, 2, (128, 128), 3), limit)) for limit in (1, 1e9))
     assert small < large - 3e6
 
 

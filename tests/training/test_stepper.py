@@ -1,41 +1,63 @@
 import pytest
 import torch
-from hpc_train.training.stepper import AdasumStepper, Stepper
 
 from hpc_train.data.loader import Share
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.task import Scores
+from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.objective import Outcome
+from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers import Setting
+from hpc_train.training.steppers.adahessian import AdaHessianStepper
+from hpc_train.training.steppers.first_order import AdasumStepper
+from hpc_train.training.steppers.first_order import FirstOrderStepper as Stepper
+from hpc_train.training.steppers.lbfgs import LbfgsStepper
+
+
+class Counting(SerialCommunicator):
+    messages = 0
+
+    def sum_(self, *tensors):
+        self.messages += 1
+
+
+def stepper_for(model, kind, plan=None, comm=None, **settings):
+    clock = PhaseClock(torch.device("cpu"))
+    setting = Setting(
+        model, Aggregator(1), comm or Counting(), clock, ["first"], ["first"], **settings
+    )
+    return kind(dict.fromkeys(model.parameters(), 1.0), StagePlan(1.0, None, **plan or {}), setting)
+
+
+def take(stepper, micro_batches, loss, rate=1.0, step=0):
+    count = sum(map(len, micro_batches))
+    return stepper.step(
+        Share([{"x": torch.tensor(rows)} for rows in micro_batches], count, count),
+        lambda batch: Outcome(loss(batch["x"]).float()[None], {"first": batch["x"][:, 0]}),
+        lambda: [5.0],
+        rate,
+        step,
+    )
+
+
+def linear(size=2):
+    model = torch.nn.Linear(size, 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
+    return model
 
 
 def one_step(micro_batches, kind=Stepper, clip_norm=0, **settings):
     """SGD at rate 1 on the loss w . x, so the weights end at minus the mean of x."""
-    model = torch.nn.Linear(2, 1, bias=False)
-    torch.nn.init.zeros_(model.weight)
-    stepper = kind(
-        model,
-        torch.optim.SGD(model.parameters()),
-        SerialCommunicator(),
-        PhaseClock(torch.device("cpu")),
-        metric_names=["first"],
-        clip_norm=clip_norm,
-        **{"fp16": False, "predivide": 1} | settings,
-    )
-    count = sum(map(len, micro_batches))
-    update = stepper.step(
-        Share([{"x": torch.tensor(rows)} for rows in micro_batches], count, count),
-        lambda batch: Scores(model(batch["x"]).sum(), {"first": batch["x"][:, 0]}),
-        1.0,
-        lambda: [5.0],
-    )
-    return update, (-model.weight[0]).tolist()
+    model = linear()
+    stepper = stepper_for(model, kind, {"clip_norm": clip_norm}, **settings)
+    return take(stepper, micro_batches, lambda x: model(x)[:, 0]), (-model.weight[0]).tolist()
 
 
 @pytest.mark.parametrize("kind", [Stepper, AdasumStepper])
 def test_uneven_micro_batches_are_weighted_by_count(kind):
     update, mean = one_step([[[1.0, 0.0], [2.0, 0.0]], [[6.0, 12.0]]], kind)
     assert mean == pytest.approx([3, 4])
-    assert (update.applied, update.votes, update.meters.means("")) == (True, [5], {"first": 3})
+    assert (update.applied, update.votes, update.meters.means("a")) == (True, [5], {"first_a": 3})
     assert one_step([[[3.0, 4.0]]], kind, clip_norm=1)[1] == pytest.approx([0.6, 0.8])
 
 
@@ -47,5 +69,73 @@ def test_a_non_finite_gradient_changes_nothing(kind, value):
 
 
 def test_predividing_keeps_half_precision_from_overflowing():
-    assert not one_step([[[1e5, 1.0]]], fp16=True)[0].applied
-    assert one_step([[[1e5, 1.0]]], fp16=True, predivide=8)[1] == pytest.approx([1e5, 1], rel=1e-3)
+    assert not one_step([[[1e5, 1.0]]], fp16_allreduce=True)[0].applied
+    assert one_step([[[1e5, 1.0]]], fp16_allreduce=True, predivide=8)[1] == pytest.approx(
+        [1e5, 1], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("kind", [Stepper, AdaHessianStepper])
+def test_accumulation_takes_one_allreduce(kind):
+    comm = Counting()
+    one_step([[[1.0, 0.0]]] * 5, kind, comm=comm)
+    assert comm.messages == 1
+
+
+def test_fp16_halves_its_scale_until_the_gradient_fits():
+    model = linear()
+    stepper = stepper_for(model, Stepper, precision="fp16")
+    updates = [take(stepper, [[[100.0, 1e-3]]], lambda x: model(x)[:, 0]) for _ in range(4)]
+    assert [(u.applied, u.overflowed) for u in updates] == [(False, True)] * 3 + [(True, False)]
+    assert (-model.weight[0]).tolist() == pytest.approx([100, 1e-3], rel=1e-3)
+    resumed = stepper_for(model, Stepper, precision="fp16")
+    resumed.load_state_dict(stepper.state_dict())
+    assert resumed.state_dict()["scaler"] == {"scale": 512, "steps": 1}
+
+
+def test_a_bad_batch_leaves_batch_normalisation_as_it_was():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), linear())
+    stepper = stepper_for(model, Stepper)
+    take(stepper, [[[1.0, 0.0], [3.0, 0.0]]], lambda x: model(x)[:, 0])
+    take(stepper, [[[torch.nan, 0.0], [3.0, 0.0]]], lambda x: model(x)[:, 0])
+    assert model[0].running_mean.tolist() == pytest.approx([0.2, 0])
+    assert model[0].num_batches_tracked == 1
+
+
+HESSIAN = torch.tensor([[4.0, 1.0, 0.0], [1.0, 2.0, -0.5], [0.0, -0.5, 9.0]])
+MINIMUM = torch.tensor([1.0, -2.0, 0.5])
+
+
+def quadratic(model, hessian=HESSIAN):
+    def loss(x):
+        offset = model.weight[0] - MINIMUM
+        return x[:, 0] * (offset @ hessian @ offset) / 2
+
+    return loss
+
+
+def test_adahessian_finds_the_diagonal_of_a_quadratic():
+    model, estimates = linear(3), []
+    stepper = stepper_for(model, AdaHessianStepper)
+    for step in range(400):
+        take(stepper, [[[0.5]], [[1.5]]], quadratic(model), rate=0, step=step)
+        estimates.append(stepper.diagonal.clone())
+    estimates = torch.stack(estimates)
+    torch.testing.assert_close(estimates.mean(0), HESSIAN.diagonal(), atol=0.15, rtol=0)
+    assert set(estimates[:, 0].tolist()) == {3, 5}
+
+
+def test_adahessian_takes_newtons_step_where_the_hessian_is_diagonal():
+    model = linear(3)
+    take(stepper_for(model, AdaHessianStepper), [[[1.0]]], quadratic(model, HESSIAN.diag().diag()))
+    torch.testing.assert_close(model.weight[0].detach(), MINIMUM, atol=1e-3, rtol=0)
+
+
+def test_lbfgs_solves_a_quadratic_whose_size_changes_with_the_batch():
+    model = linear(3)
+    stepper = stepper_for(model, LbfgsStepper)
+    for step in range(15):
+        before = quadratic(model)(torch.ones(1, 1)).item()
+        take(stepper, [[[1 + step % 2 / 10]]], quadratic(model))
+        assert quadratic(model)(torch.ones(1, 1)).item() <= before
+    torch.testing.assert_close(model.weight[0].detach(), MINIMUM, atol=1e-3, rtol=0)
