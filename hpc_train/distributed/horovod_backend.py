@@ -43,7 +43,6 @@ class HorovodCommunicator(Communicator):
     """Horovod's own allreduce and broadcast; objects travel by its helpers."""
 
     name = "Horovod (Gloo)"
-    has_timeline = True
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
@@ -51,6 +50,7 @@ class HorovodCommunicator(Communicator):
         if not torch.cuda.is_available():
             # Horovod's thread wakes each cycle, on the cores that compute. Its default is 1 ms.
             os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
+        self.has_timeline = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
         self._hvd.init()
         self.via_host = not self._hvd.cuda_built()
         if self._hvd.size() != launch.size:

@@ -22,13 +22,15 @@ from hpc_train.errors import InputError, PeerLostError, RunError, SharedInputErr
 _world: Communicator | None = None
 
 
-def connect(refusal: InputError | None = None) -> Communicator:
+def connect(refusal: InputError | None = None, *, timeline: bool = False) -> Communicator:
     """Join the ranks that the launcher started. Later calls return the same communicator.
 
     A rank that has already refused its input still joins, so that all ranks end with one message.
     """
     global _world
     if _world is None:
+        if timeline:  # Horovod reads this once, as it starts.
+            os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
         _world = _choose(detect_launch())
         _world.hosts = _world.allgather(socket.gethostname())
         if _world.size > 1:

@@ -31,7 +31,7 @@ def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
 
 
 def build_trainer(options: Options, request: Request | None = None) -> _BaseTrainer:
-    comm = connect()
+    comm = connect(timeline=options.horovod_timeline)
     with comm.checking():
         if options.ranks not in (None, comm.size):
             raise InputError(

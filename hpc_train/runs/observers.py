@@ -101,7 +101,10 @@ def make_observers(
             watch("histograms", options.histograms_every, board.histograms)
     made.hooks += on_root if comm.is_root else []
     if options.horovod_timeline and not comm.has_timeline:
-        raise InputError(f"horovod_timeline needs ranks under Horovod, and this is {comm.name}.")
+        raise InputError(
+            f"horovod_timeline needs ranks under Horovod (this is {comm.name}), and must be set in "
+            "a process's first trainer."
+        )
     if options.profile:
         timeline = options.horovod_timeline
         made.hooks.append(Profiler(options.profile, paths.profile, clock, comm, timeline=timeline))

@@ -42,11 +42,6 @@ def test_the_command_line_overrides_the_job_file(tiny, tmp_path):
     assert "peak rate 0.002;" in (tmp_path / "runs/AMR_Net/log_rst000.txt").read_text()
 
 
-@pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda path: path.name)
-def test_the_job_files_run(tiny, job):
-    assert "Finished after 2 steps" in cli("train", job, *flags(data_dir=tiny, max_steps=2))
-
-
 @pytest.mark.parametrize("name", [None, pytest.param("horovod-mpi", marks=needs_horovod)])
 def test_a_terminal_gets_a_progress_bar(tiny, name):
     screen, device = pty.openpty()

@@ -86,7 +86,7 @@ def test_terms_over_no_cell_are_zero_with_a_finite_gradient():
 
 
 def test_metrics_of_a_known_error():
-    """A 4 x 4 block in a stream of 1, with a wake of 0.5 behind it and a pressure of 2 before it."""
+    """A 4 x 4 block in a stream of 1, with a wake of 0.5 behind and a pressure of 2 before it."""
     layout = Layout(("SDF",), ("u", "v", "p"), (16, 16), 2, False, True)
     y, x = torch.meshgrid(torch.arange(16.0), torch.arange(16.0), indexing="ij")
     sdf = (torch.maximum((y - 3.5).abs(), (x - 3.5).abs()) - 2)[None, None]

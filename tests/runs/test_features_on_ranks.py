@@ -60,7 +60,7 @@ def launched(tiny, tmp_path_factory):
     common = {"data_dir": str(tiny), "n_epochs": 4, "batch_size": 2, "hooks": "toys:KeepWeights"}
     runs = [common | own | {"run_dir": str(folder / name)} for name, own in LEARNERS.items()]
     runs += [short(tiny, folder / f"two_{name}", **own) for name, own in LIKE_ONE_RANK.items()]
-    runs.append(short(tiny, folder / "profiled", profile="2:3", horovod_timeline=True))
+    runs.insert(0, short(tiny, folder / "profiled", profile="2:3", horovod_timeline=True))
     toy = {"task": "toys:Regression", "hooks": "toys:KeepWeights", "batch_size": 2}
     runs.append(toy | {"task_args": "dead=2", "n_epochs": 9, "run_dir": str(folder / "collapsed")})
     stopping = {"monitors": "[{name: 'toys:Scripted', values: [3, 1, 2, 2, 0]}]", "patience": 2}

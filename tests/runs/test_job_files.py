@@ -81,7 +81,7 @@ def test_the_paper_preset_restores_the_published_defaults():
         ({"early_stop_metric": "rel_l2_test"}, "not recorded for validation or training"),
         ({"monitors": "probe,probe"}, "A second probe needs a label"),
         ({"monitors": "[{name: probe, x: 7}]"}, "shares of the domain"),
-        ({"validate_every": "5"}, "such as 100 steps"),
+        ({"validate_every": "5 miles"}, "such as 100 steps"),
         ({"profile": "9:3"}, "the first and the last step"),
         ({"init_from": "nowhere"}, "nowhere does not exist"),
         ({"inferencer": "nowhere"}, "nowhere does not exist"),
@@ -99,7 +99,7 @@ def test_the_paper_preset_restores_the_published_defaults():
 )
 def test_what_cannot_work_is_refused_before_anything_is_written(tiny, options, message):
     with pytest.raises(InputError, match=message):
-        train(data_dir=tiny, run_dir="run", **options)
+        train(data_dir=tiny, run_dir="run", max_steps=1, **options)
     assert not Path("run").exists()
 
 

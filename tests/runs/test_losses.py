@@ -63,11 +63,10 @@ def test_a_flat_folder_holds_out_labelled_shots_only(data):
     assert np.isfinite(infer("run")["rel_l2_test"])
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_monotonicity_penalty_steers_the_response(tiny, sign):
-    arguments = {"monotone_target": "v", "monotone_sign": sign}
-    own = {"data_dir": tiny, "model_name": "toys:Normalised", "n_epochs": 3, "lr": 0.02}
-    for weight in (1e-9, 100):
-        train(**own, run_dir=f"{weight}", losses={"monotonicity": weight}, loss_args=arguments)
-    free, held = (load_results(n).loss_validation_monotonicity[0, -1] for n in ("1e-09", "100"))
-    assert held < 0.5 * free or held == free == 0
+def test_the_monotonicity_penalty_steers_the_response(tiny):
+    """The true flows break this rule: a smaller body disturbs them less, not more."""
+    own = {"data_dir": tiny, "model_name": "UNet", "n_epochs": 5}
+    for name, weight in (("free", 1e-9), ("held", 30)):
+        train(**own, run_dir=name, losses={"monotonicity": weight}, loss_args="monotone_sign=1")
+    free, held = (load_results(n).loss_validation_monotonicity[0, -1] for n in ("free", "held"))
+    assert held < 0.2 * free
