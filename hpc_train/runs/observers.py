@@ -102,8 +102,8 @@ def make_observers(
     made.hooks += on_root if comm.is_root else []
     if options.horovod_timeline and not comm.has_timeline:
         raise InputError(
-            f"horovod_timeline needs ranks under Horovod (this is {comm.name}), and must be set in "
-            "a process's first trainer."
+            f"horovod_timeline needs ranks under Horovod (this is {comm.name}), and must be set "
+            "in a process's first trainer."
         )
     if options.profile:
         timeline = options.horovod_timeline
