@@ -58,8 +58,10 @@ def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
     if not file_size > 0:
         raise InputError("--file_size must be a number.")
     found = _survey(data, flags)
-    files = packing.pack(found, packed.expanduser(), file_size * 1e9)
-    say(f"Packed {len(found.all_shots)} shots into {packed}; files: {len(files)}.")
+    files, left_out = packing.pack(found, packed.expanduser(), file_size * 1e9)
+    say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")
+    if left_out:
+        say(f"Left out, as no field on the grid and no number: {', '.join(sorted(left_out))}.")
 
 
 def _survey(data: Path, flags: dict[str, Any]) -> "Survey":

@@ -24,7 +24,7 @@ _PAPER = {
 }
 _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
     "adamw": {"weight_decay": 0.1},
-    "sgd": {"lr": 0.03},
+    "sgd": {"lr": 0.1},
     "rmsprop": {"lr": 5e-4},
     "adahessian": {"lr": 0.1, "beta_2": 0.999},
     "lbfgs": {

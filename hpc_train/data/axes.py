@@ -1,5 +1,6 @@
 """What each axis of a stored field is, and how to bring the field onto ascending (z, y, x)."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,14 +12,17 @@ from hpc_train.data.files import Fault, File, Variable
 from hpc_train.data.grids import AXES, Array, axis_names
 
 SAMPLE, TIME = "sample", "time"
+# Each pattern is tried on each word of a name, such as `cell_x`, `xCell` or `Time (s)`.
 _ROLES = {
-    r"patch_([xyz])(_lv\d+)?": r"patch_\1",
-    r"(?:n|dim_?|grid_?)?([xyz])([_-].*|[cd0-9]|coord.*|dim|pos)?": r"\1",
+    r"[in]?([xyz])(?:[cdis0-9]|axis|cells?|coord\w*|dim|grid|pos)?|(?:dim|grid)([xyz])": r"\1\2",
     r"lon(gitude)?|col(umn)?s?|width": "x",
     r"lat(itude)?|rows?": "y",
-    r"n?t|(n_?)?(times?|time_?steps?|steps?|frames?)([_-].*)?|\w+_time": TIME,
-    r"n|(n_?)?(sample|shot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
+    r"n?t|n?(time|timestep|step|frame|iter|iteration)s?": TIME,
+    r"n?(sample|shot|snapshot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
 }
+_COORDINATE = re.compile(r"([xyz])(c|[_-]?coord\w*)?")
+_GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
+_CLOCKS = ("t", "time", "times", "Time", "iteration")
 _UNEVEN = 0.05  # Of a cell: coordinates that were printed with few digits are still uniform.
 
 
@@ -46,11 +50,11 @@ _OF_PATCHES: dict[object, Arrangement] = {}
 
 @lru_cache(maxsize=256)
 def role_of(name: str) -> str | None:
-    plain = name.rpartition("/")[2].lower()
-    for pattern, role in _ROLES.items():
-        if match := re.fullmatch(pattern, plain):
-            return match.expand(role)
-    return None
+    plain = re.sub(r"\(.*\)|\[.*\]|_lv\d+$", "", name.rpartition("/")[2])
+    words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).lower())
+    matches = ((re.fullmatch(pattern, w), role) for pattern, role in _ROLES.items() for w in words)
+    role = next((match.expand(role) for match, role in matches if match), None)
+    return f"patch_{role}" if role and "patch" in words else role
 
 
 class _Line(NamedTuple):
@@ -72,18 +76,27 @@ class Axes:
         """The role, where names tell it, of each axis that is longer than 1."""
         if 0 in variable.shape:
             raise Fault(f"{variable.name} is empty")
-        roles = {}
-        for axis, name in enumerate(variable.axis_names()):
-            if variable.shape[axis] > 1:
-                roles[axis] = role = role_of(name) or self._declared_role(name)
-                if role == TIME:
-                    raise Fault(
-                        f"{variable.name} holds {variable.shape[axis]} time steps on the axis "
-                        f"'{name}', and a shot is one steady flow. Keep one step, or call the "
-                        "axis 'sample' if each is a flow of its own"
-                    )
+        names = variable.axis_names()
+        roles = {
+            axis: role_of(name) or self._declared_role(name)
+            for axis, name in enumerate(names)
+            if variable.shape[axis] > 1
+        }
+        if None in roles.values():
+            self._place_coordinates(variable, roles)
+        for axis, role in roles.items():
+            if role == TIME:
+                raise Fault(
+                    f"{variable.name} holds {variable.shape[axis]} time steps on the axis "
+                    f"'{names[axis] or axis}', and a shot is one steady flow. Keep one step, or "
+                    "call the axis 'sample' if each is a flow of its own"
+                )
         # MATLAB stores its first index last.
         return dict(reversed(roles.items())) if variable.attribute("MATLAB_class") else roles
+
+    def check_uniform(self, variable: Variable) -> None:
+        """Refuses a stretched coordinate, also of patches."""
+        self._named_lines(variable, self.long_axes(variable))
 
     def arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
         if not patched:
@@ -103,7 +116,10 @@ class Axes:
                 wanted = wanted[dim:]
         sample_axis = next((axis for axis, role in roles.items() if role == SAMPLE), None)
         if sample_axis is None and len(roles) == len(wanted) + 1:
-            sample_axis = next((axis for axis, role in roles.items() if role is None), None)
+            # An axis with a name of its own, such as `component`, must lead to count samples.
+            leading, names = next(iter(roles)), variable.axis_names()
+            free = (a for a, role in roles.items() if not role and (a == leading or not names[a]))
+            sample_axis = next(free, None)
         roles.pop(-1 if sample_axis is None else sample_axis, None)
         if len(roles) != len(wanted):
             raise Fault(
@@ -130,48 +146,65 @@ class Axes:
         declared = str(coordinate and coordinate.attribute("axis")).lower()
         return {"t": TIME}.get(declared, declared if declared in AXES else None)
 
-    def _locate(
-        self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
-    ) -> dict[int, _Line]:
-        """The step along each axis that has a coordinate. Fills in the roles that they tell."""
-        names, steps = variable.axis_names(), {}
-        for axis in roles:
+    def _named_lines(self, variable: Variable, roles: dict[int, str | None]) -> dict[int, _Line]:
+        names, lines = variable.axis_names(), {}
+        for axis in (axis for axis, role in roles.items() if role != SAMPLE):
             coordinate = self._file.variable(names[axis]) if names[axis] else None
             fits = coordinate and coordinate.shape == (variable.shape[axis],)
             if coordinate and fits and coordinate.dtype.kind in "fiu":
-                steps[axis] = self._step(coordinate)
-        if len(steps) == len(roles):
-            return steps
-        lengths = {axis: variable.shape[axis] for axis in roles}
-        loose = self._loose_coordinates(wanted, sorted(lengths.values()))
-        for role, coordinate in loose.items():
-            along = self._step(coordinate).along
-            if sum(side > 1 for side in coordinate.shape) > 1:  # One value a cell.
-                long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
-                fitting = [sorted(roles)[long.index(along)]]
-            else:
-                fitting = [axis for axis in roles if lengths[axis] == coordinate.shape[along]]
-            if len(fitting) == 1 and roles[fitting[0]] is None:
-                roles[fitting[0]] = role
-        order = _ordered(variable, roles, wanted)
-        for role, coordinate in loose.items():
-            steps.setdefault(order[wanted.index(role)], self._step(coordinate))
-        return steps
+                lines[axis] = self._step(coordinate)
+        return lines
 
-    def _loose_coordinates(self, wanted: list[str], lengths: list[int]) -> dict[str, Variable]:
-        """Variables such as `x` or `X` that fit the grid, but are tied to no axis."""
+    def _locate(
+        self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
+    ) -> dict[int, _Line]:
+        """The coordinate of each axis that has one."""
+        lines = self._named_lines(variable, roles)
+        if len(lines) < len(roles):
+            order = _ordered(variable, roles, wanted)
+            for role, coordinate in self._loose_coordinates(variable).items():
+                if role in wanted and (axis := order[wanted.index(role)]) not in lines:
+                    line = self._step(coordinate)
+                    faces = coordinate.shape[line.along] == variable.shape[axis] + 1
+                    lines[axis] = line._replace(low=line.low + faces * abs(line.step) / 2)
+        return lines
+
+    def _place_coordinates(self, variable: Variable, roles: dict[int, str | None]) -> None:
+        """Fill in the roles that arrays such as `x` or `time` tell."""
+        names, shape = variable.axis_names(), variable.shape
+        for role, coordinate in self._loose_coordinates(variable).items():
+            long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
+            if len(long) > 1:  # A mesh grid lies on the last axes.
+                fitting = [sorted(roles)[long.index(self._step(coordinate).along) - len(long)]]
+            else:
+                own, length = coordinate.axis_names()[long[0]], coordinate.shape[long[0]]
+                fitting = [axis for axis in roles if own and names[axis] == own]
+                for cells in (length, length - 1):  # Centres, or faces.
+                    fitting = fitting or [axis for axis in roles if shape[axis] == cells]
+            if len(fitting) == 1 and roles[fitting[0]] is None and role not in roles.values():
+                roles[fitting[0]] = role
+        spare = next((axis for axis, role in roles.items() if role is None), None)
+        if spare is not None and len(roles) > 2:
+            clocks = filter(None, map(self._file.variable, _CLOCKS))
+            if any(math.prod(clock.shape) == shape[spare] for clock in clocks):
+                roles[spare] = TIME
+
+    def _loose_coordinates(self, variable: Variable) -> dict[str, Variable]:
+        """Arrays such as `x` or `X` that fit the grid, beside the variable or in a grid's group."""
+        group, lengths = variable.name.rpartition("/")[0], [n for n in variable.shape if n > 1]
+        nested = bool(group) or any(name.lower() in _GRID_GROUPS for name in self._file.names())
         found: dict[str, Variable] = {}
-        for name in self._file.names():
-            role = name[0].lower()
-            if role in wanted and re.fullmatch(r"(c|[_-]?coord\w*)?", name[1:].lower()):
-                coordinate = self._file.variable(name)
-                if coordinate is None or coordinate.dtype.kind not in "fiu":
-                    continue
-                sides = sorted(side for side in coordinate.shape if side > 1)
-                if sides == lengths or (len(sides) == 1 and sides[0] in lengths):
-                    found.setdefault(role, coordinate)
-                elif len(sides) == 1 and sides[0] - 1 in lengths:
-                    self._step(coordinate)  # Cell faces: they may still show a stretched grid.
+        for name in self._file.names(nested=nested):
+            place, _, plain = name.rpartition("/")
+            match = _COORDINATE.fullmatch(plain.lower())
+            if not match or not (place in ("", group) or place.lower() in _GRID_GROUPS):
+                continue
+            coordinate = self._file.variable(name)
+            if coordinate and coordinate.dtype.kind in "fiu":
+                sides = [side for side in coordinate.shape if side > 1]
+                is_line = len(sides) == 1 and (sides[0] in lengths or sides[0] - 1 in lengths)
+                if is_line or (len(sides) > 1 and sides == lengths[-len(sides) :]):
+                    found.setdefault(match[1], coordinate)
         return found
 
     def _step(self, coordinate: Variable) -> _Line:
@@ -186,6 +219,10 @@ class Axes:
                 )
             self._steps[coordinate.name] = line
         return self._steps[coordinate.name]
+
+
+def is_uniform(positions: Array) -> bool:
+    return _fit(positions.astype(np.float64).tobytes(), positions.shape, 1e-7) is not None
 
 
 @lru_cache(maxsize=3)  # The files of a set share their coordinates.

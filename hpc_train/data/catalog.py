@@ -8,6 +8,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import parse_options
 from hpc_train.console import say
@@ -23,18 +25,36 @@ SPLIT_FOLDERS = {
 }
 _MANIFEST_OPTIONS = ("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate")
 _SUFFIXES = (".h5", ".hdf5", ".nc", ".nc4")
+_MAYBE_HDF5 = (".hdf", ".mat")
 
 
 def find_files(folder: Path) -> dict[str, list[Path]]:
     """By split; under "" where the set has no split folders."""
     found = split_folders(folder)
+    for place in (folder, *found.values()):
+        others = (p for p in _entries(place) if not p.suffix and p not in found.values())
+        for other in others:
+            if other.is_dir() and os.access(other, os.R_OK) and (count := len(_data_files(other))):
+                say(f"Warning: {other} is no split folder, so its {count} files are unused.")
     if not found:
-        return {"": list_shots(folder)}
+        return _by_file_name(list_shots(folder))
     if loose := _data_files(folder):
         say(
             f"Warning: {len(loose)} files in {folder} are in none of its split folders, and unused."
         )
     return {split: list_shots(path) for split, path in found.items()}
+
+
+def _by_file_name(files: list[Path]) -> dict[str, list[Path]]:
+    """Files that are all named like `train.h5` or `flows_test_2.h5` are split as they say."""
+    splits: dict[str, list[Path]] = {split: [] for split in SPLIT_FOLDERS}
+    for path in files:
+        words = set(re.findall(r"[a-z]+", path.stem.lower()))
+        named = [split for split, names in SPLIT_FOLDERS.items() if words & set(names)]
+        if len(named) != 1:
+            return {"": files}
+        splits[named[0]].append(path)
+    return splits if sum(map(bool, splits.values())) > 1 else {"": files}
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -105,7 +125,12 @@ def _fields(path: Path) -> set[str] | None:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.suffix.lower() in _SUFFIXES]
+    return [
+        path
+        for path in _entries(folder)
+        if path.suffix.lower() in _SUFFIXES
+        or (path.suffix.lower() in _MAYBE_HDF5 and h5py.is_hdf5(path))
+    ]
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -25,6 +25,8 @@ _BYTES_A_TASK = 2**24  # Less than this in all is not worth starting processes f
 @dataclass(frozen=True)
 class _Sound:
     digest: bytes
+    input_digest: bytes
+    spacing: tuple[float, ...] | None
     ranges: Array  # Low and high of each field; of a target, in the fluid.
     solid_share: float
     walls: Walls | None
@@ -42,7 +44,10 @@ class Findings:
 
 def check(found: Survey, workers: int) -> Findings:
     findings, layout = Findings(), found.layout
-    results = iter(_read_all(found.all_shots, layout, workers))
+    everything = _read_all(found.all_shots, layout, workers)
+    pairs = zip(found.all_shots, everything, strict=True)
+    findings.warnings += _doubts([(shot, r) for shot, r in pairs if isinstance(r, _Sound)], layout)
+    results = iter(everything)
     seen: dict[bytes, tuple[str, Shot]] = {}
     for split, shots in found.shots.items():
         sound = []
@@ -67,6 +72,29 @@ def check(found: Survey, workers: int) -> Findings:
             findings.ranges[split] = dict(zip(layout.given + layout.targets, bounds, strict=True))
             findings.solid_share[split] = float(np.mean([result.solid_share for result in sound]))
     return findings
+
+
+def _doubts(sound: list[tuple[Shot, _Sound]], layout: Layout) -> list[str]:
+    """What a model cannot tell apart, though each shot is sound."""
+    first: dict[bytes, tuple[Shot, _Sound]] = {}
+    twins = [
+        (shot, other[0])
+        for shot, own in sound
+        if (other := first.setdefault(own.input_digest, (shot, own)))[1].digest != own.digest
+    ]
+    usual = layout.spacing
+    spaced = [
+        s for s, r in sound if usual and r.spacing and not np.allclose(r.spacing, usual, 0.01, 0)
+    ]
+    lines = [
+        f"{shot} has the inputs of {other} and another flow (such shots: {len(twins)}). Are they "
+        "time steps, or is a parameter missing from --inputs?"
+        for shot, other in twins[:1]
+    ]
+    return lines + [
+        f"{shot} has other cell sizes than the first shots (such shots: {len(spaced)})."
+        for shot in spaced[:1]
+    ]
 
 
 def _read_all(shots: list[Shot], layout: Layout, workers: int) -> list[_Sound | str]:
@@ -107,15 +135,20 @@ def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
     with closing(Reader(layout)) as reader:
         for shot in shots:
             try:
-                sample = reader.read(shot)
+                with reader.opened(shot) as file:
+                    sample = reader.sample(file, shot)
+                    target = file.find(layout.targets[0])  # Patches have no coordinates.
+                    spacing = target and file.arrangement(target, layout.dim, patched=False).spacing
             except InputError as error:
                 results.append(str(error))
                 continue
             given, targets = sample["given"], sample[f"targets{finest}"]
             fluid = sample[f"fluid{finest}"][0].view(bool)
             digest = hashlib.sha256(given.data)
+            inputs = digest.digest()
             digest.update(targets.data)
             fields = [*given, *(target[fluid & reader.has_flow] for target in targets)]
             ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields])
-            results.append(_Sound(digest.digest(), ranges, 1 - float(fluid.mean()), reader.walls))
+            solid = 1 - float(fluid.mean())
+            results.append(_Sound(digest.digest(), inputs, spacing, ranges, solid, reader.walls))
     return results

@@ -28,18 +28,18 @@ def dimension_of(file: ShotFile, target: Variable, *, patched: bool) -> tuple[in
     axis = next((axis for axis, role in space.items() if role is None), next(iter(space)))
     length = target.shape[axis]
     depth = file.find("z")
-    if length < MIN_SIDE:
-        return 2, False
     if depth and math.prod(depth.shape) in (length, math.prod(target.shape)):
         return 3, False
-    if math.prod(target.shape) > MAX_CELLS:  # Too large for one grid.
+    if length < MIN_SIDE or math.prod(target.shape) > MAX_CELLS:  # No grid can be so.
         return 2, False
-    return _judge(file, target, axis), True
+    return _judge(file, target, axis, named=bool(named)), True
 
 
-def _judge(file: ShotFile, target: Variable, axis: int) -> int | None:
+def _judge(file: ShotFile, target: Variable, axis: int, *, named: bool) -> int | None:
     if file.find("w"):
         return 3
+    if axis and not any(target.axis_names()) and named:  # z would come before y and x.
+        return None
     walls = file.walls(None, or_mask=True)
     if walls and walls.shape != target.shape:  # One geometry for all samples.
         return 2

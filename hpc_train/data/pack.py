@@ -1,6 +1,7 @@
 """Turning many small shots into a few large files."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -15,8 +16,8 @@ from hpc_train.console import progress
 from hpc_train.data.axes import SAMPLE
 from hpc_train.data.catalog import MANIFEST, SPLIT_FOLDERS, read_manifest
 from hpc_train.data.files import Fault
-from hpc_train.data.grids import Array, axis_names, split_patches
-from hpc_train.data.layout import SDF
+from hpc_train.data.grids import AXES, Array, axis_names, split_patches
+from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.new_set import new_set
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import MAX_SAMPLES, Shot, ShotFile
@@ -28,12 +29,16 @@ from hpc_train.netcdf import add_variable, new_netcdf
 _Content = dict[str, tuple[tuple[str, ...], Array]]
 
 
-def pack(found: Survey, destination: Path, file_bytes: float) -> list[Path]:
-    """The shots keep their names, order, splits and values. Returns the new files."""
+def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[str]]:
+    """The shots keep their names, order, splits and values.
+
+    Returns the number of files, and the variables that are left out.
+    """
     groups = {SPLIT_FOLDERS[split][0]: shots for split, shots in found.shots.items()}
     if found.by_ratio:
         groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
     layout, written, done = found.layout, [], 0
+    left_out: set[str] = set()
     with (
         new_set(destination) as staging,
         closing(Reader(layout)) as reader,
@@ -47,27 +52,34 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> list[Path]:
 
         for folder, shots in groups.items():
             make_folder(staging / folder)
-            each = sum(values.nbytes for _, values in _content(reader, shots[0])[0].values())
+            each = sum(
+                values.nbytes for _, values in _content(reader, shots[0], left_out)[0].values()
+            )
             size = min(MAX_SAMPLES, max(1, int(file_bytes // each)))
             for number, start in enumerate(range(0, len(shots), size)):
                 written.append(Path(folder, f"pack{number:06}.h5"))
-                _write(staging / written[-1], shots[start : start + size], reader, advance)
+                _write(
+                    staging / written[-1], shots[start : start + size], reader, advance, left_out
+                )
         manifest = read_manifest(found.options.data_dir)
-        for applied in ("rename", "fluid_side"):
-            manifest.pop(applied, None)
+        manifest.pop("rename", None)
         fields = {"inputs": list(layout.inputs), "targets": list(layout.targets)}
-        write_yaml(staging / MANIFEST, manifest | fields | {"packed": True})
-    return [destination / path for path in written]
+        write_yaml(
+            staging / MANIFEST, manifest | fields | {"fluid_side": "positive", "packed": True}
+        )
+    return len(written), left_out
 
 
-def _write(path: Path, shots: list[Shot], reader: Reader, advance: Callable[[], None]) -> None:
+def _write(
+    path: Path, shots: list[Shot], reader: Reader, advance: Callable[[], None], left_out: set[str]
+) -> None:
     with new_netcdf(path, {}) as file:
         file.createDimension(SAMPLE, len(shots))
         file.createVariable("shot", str, (SAMPLE,))[:] = np.array([s.name for s in shots], object)
         notes = file.createVariable("attributes", str, (SAMPLE,))
         notes.long_name = "the attributes of the shot's own file, as JSON"
         for index, shot in enumerate(shots):
-            content, attributes, coordinates = _content(reader, shot)
+            content, attributes, coordinates = _content(reader, shot, left_out)
             notes[index] = attributes
             for axis, positions in coordinates.items() if index == 0 else ():
                 add_variable(file, axis, (axis,), positions)
@@ -84,42 +96,70 @@ def _variable(
         for axis, size in zip(axes, values.shape, strict=True):
             if axis not in file.dimensions:
                 file.createDimension(axis, size)
-        file.createVariable(name, "f4", (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
+        file.createVariable(name, values.dtype, (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
     if file[name].dimensions[1:] != axes:
         raise InputError(f"{shot}: {name} is a field in some shots and one number in others.")
     return file[name]
 
 
-def _content(reader: Reader, shot: Shot) -> tuple[_Content, str, dict[str, Array]]:
+def _content(
+    reader: Reader, shot: Shot, left_out: set[str]
+) -> tuple[_Content, str, dict[str, Array]]:
     """All that the shot has on its grid or as one number; its attributes; its coordinates."""
     layout = reader.layout
     content: _Content = {}
     with reader.opened(shot) as file:
         sample = reader.sample(file, shot)  # Refuses what training would refuse.
-        others = file.other_names(layout.given + layout.targets)
+        attributes = _attributes(file, shot)
+        others = _others(file, layout, left_out)
         if layout.unlabelled:
-            content["has_flow"] = (), np.array(reader.has_flow, np.float32)
-        for name in dict.fromkeys([*layout.inputs, *others]):
+            content["has_flow"] = (), np.array(reader.has_flow, np.float64)
+        numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
+        for name, stored in numbers.items():
             with suppress(Fault):
-                if name != SDF and (value := file.parameter(name, shot)) is not None:
-                    content[name] = (), np.array(value, np.float32)
+                if _is_free(name, layout) and (value := file.parameter(stored, shot)) is not None:
+                    content.setdefault(name, ((), np.array(value, np.float64)))
         finest = layout.levels - 1
         for level in range(finest, -1 if layout.patched else finest - 1, -1):
             fields = {name: reader.field(file, shot, name, level) for name in layout.targets}
             if layout.masked:
                 fields[SDF] = reader.distance(file, shot, level, fields)
-            for name in others:
+            for name, stored in others.items():
                 with suppress(Fault):
-                    fields.setdefault(name, reader.field(file, shot, name, level))
+                    fields.setdefault(name, reader.field(file, shot, stored, level))
             if level == finest:
                 given = zip(layout.given, sample["given"], strict=True)
                 fields |= {name: values for name, values in given if name not in content}
+                left_out |= {v for k, v in others.items() if k not in fields and k not in content}
             content |= _stored(fields, level if layout.patched else None)
-        return (
-            content,
-            _attributes(file, shot),
-            {} if layout.patched else _coordinates(file, reader),
-        )
+        return content, attributes, {} if layout.patched else _coordinates(file, reader)
+
+
+def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str]:
+    """The variables that training does not read, by the name that each will have."""
+    others: dict[str, str] = {}
+    for stored in file.other_names(layout.given + layout.targets):
+        name = stored.rpartition("/")[2]
+        try:
+            variable = file.file.variable(stored) or file.find(stored, 0) or file.find(stored)
+        except (KeyError, Fault):  # A link to nothing.
+            left_out.add(stored)
+            continue
+        if variable and _is_free(name, layout) and name not in (*others, *layout.inputs):
+            others[name] = stored
+        elif variable and not (name == "attributes" and _is_packed(file)):
+            left_out.add(stored)
+    return others
+
+
+def _is_free(name: str, layout: Layout) -> bool:
+    own = (SAMPLE, "shot", "attributes", "format_version", SDF, *AXES, *layout.targets)
+    return name not in own and re.fullmatch(r"\w[\w .+-]*", name.rstrip()) is not None
+
+
+def _is_packed(file: ShotFile) -> bool:
+    notes = file.file.variable("attributes")
+    return notes is not None and notes.dtype.kind == "O" and notes.axis_names() == (SAMPLE,)
 
 
 def _stored(fields: dict[str, Array], level: int | None) -> _Content:
@@ -140,7 +180,7 @@ def _coordinates(file: ShotFile, reader: Reader) -> dict[str, Array]:
 
 
 def _attributes(file: ShotFile, shot: Shot) -> str:
-    if (packed := file.file.variable("attributes")) and packed.dtype.kind == "O":
+    if _is_packed(file) and (packed := file.file.variable("attributes")):
         text = packed.raw((0, shot.position)).item()
         return text.decode() if isinstance(text, bytes) else str(text)
     attributes = file.file.attributes()

@@ -13,7 +13,7 @@ from hpc_train.data.files import Fault, blaming
 from hpc_train.data.grids import Array, axis_names, coarsen
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.shot_file import Shot, ShotFile
-from hpc_train.data.solids import MASK_NAMES, fill_solids, is_mask, marked, side_with_flow
+from hpc_train.data.solids import MASK_NAMES, fill_solids, fluid_side, is_mask, marked
 
 _KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
 
@@ -106,7 +106,7 @@ class Reader:
             name = variable.name.removesuffix(f"_lv{level}")
             mask = name.lower() in MASK_NAMES or is_mask(values)
             side = layout.fluid_side if layout.side_is_given else 0
-            side = side or self._side(name, marked(values) if mask else values, targets)
+            side = side or fluid_side(name, marked(values) if mask else values, targets)
             self.walls = Walls(name, mask, side or layout.fluid_side, bool(side))
         assert self.walls
         if self.walls.is_mask:
@@ -118,14 +118,6 @@ class Reader:
         if np.isnan(values.min()):
             return self._whole(fill_solids(values), SDF, level, None)
         return values
-
-    @staticmethod
-    def _side(name: str, values: Array, targets: dict[str, Array]) -> int:
-        positive = values > 0
-        if values.dtype != bool and (positive.all() or not positive.any()):
-            # Solids that are blanked or clipped to 0 leave the fluid's sign as the only one.
-            return -1 if (values < 0).any() and not (values < 0).all() else 0
-        return side_with_flow(positive, targets) or MASK_NAMES.get(name.lower(), 0)
 
     def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
         layout, finest = self.layout, self.layout.levels - 1

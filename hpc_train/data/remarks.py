@@ -10,7 +10,7 @@ class Remarks:
 
     def add(self, shot: Shot, walls: Walls | None) -> None:
         if walls and walls.is_mask:
-            fluid = "not 0" if walls.side > 0 else "0"
+            fluid = "higher" if walls.side > 0 else "lower"
             text = f"{walls.name} is a mask with fluid where it is {fluid}; SDF is derived from it"
             self._count(text, 1, str(shot))
         elif walls and walls.side < 0:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpc_train.data.axes import Arrangement, Axes, role_of
+from hpc_train.data.axes import Arrangement, Axes
 from hpc_train.data.files import Fault, Variable, open_file
 from hpc_train.data.grids import Array, join_patches
 from hpc_train.data.layout import SDF, grid_text
@@ -20,6 +20,7 @@ MAX_CELLS = 2**27
 MIN_SIDE = 8
 MAX_SAMPLES = 10**6
 _LEVEL_SUFFIX = re.compile(r"_lv\d+$")
+_PLACES = re.compile(r"(patch_)?[xyzXYZ](_starts)?|sample|shot")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,14 +119,14 @@ class ShotFile:
         return sorted({_LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
 
     def other_names(self, fields: Iterable[str]) -> list[str]:
-        """The top level's variables, without level suffixes, that none of `fields` is read from."""
+        """The variables, without level suffixes, that are neither `fields` nor coordinates."""
         used = filter(None, (self.find(name, level) for name in fields for level in (None, 0)))
         taken = {_LEVEL_SUFFIX.sub("", variable.name) for variable in used} | {*fields}
-        names = (_LEVEL_SUFFIX.sub("", name) for name in self.file.names())
+        names = (_LEVEL_SUFFIX.sub("", name) for name in self.file.names(nested=True))
         return [
             self._rename.get(name, name)
             for name in dict.fromkeys(names)
-            if name not in taken and not role_of(name)
+            if name not in taken and not _PLACES.fullmatch(name.rpartition("/")[2])
         ]
 
     def arrangement(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
@@ -146,6 +147,8 @@ class ShotFile:
         return self._arranged[variable.name]
 
     def grid(self, variable: Variable, dim: int, *, patched: bool) -> tuple[int, ...]:
+        if patched:
+            self.axes.check_uniform(variable)
         grid = joined(self.arrangement(variable, dim, patched=patched).shape, dim)
         if min(grid) < MIN_SIDE:
             raise _size_fault(variable.name, grid)
@@ -170,7 +173,7 @@ class ShotFile:
             long = [axis for axis, side in enumerate(variable.shape) if side != 1]
             if len(long) > 1 or (long and shot.count == 1):
                 return None
-            value = _values(variable, long[0] if long else None, shot).item()
+            value = _values(variable, long[0] if long else None, shot, np.float64).item()
         else:
             names = [old for old, new in self._rename.items() if new == field] + [field]
             stored = {name.lower(): v for name, v in self.file.attributes().items()}
@@ -186,15 +189,17 @@ class ShotFile:
         return float(value)
 
 
-def _values(variable: Variable, sample_axis: int | None, shot: Shot) -> Array:
+def _values(
+    variable: Variable, sample_axis: int | None, shot: Shot, dtype: type = np.float32
+) -> Array:
     if sample_axis is None:
-        return variable.values()
+        return variable.values(None, dtype)
     if (found := variable.shape[sample_axis]) != shot.count:
         raise Fault(
             f"{variable.name} has the shape {variable.shape}, and so {found} samples where "
             f"{shot.count} {'was' if shot.count == 1 else 'were'} expected"
         )
-    return variable.values((sample_axis, shot.position))
+    return variable.values((sample_axis, shot.position), dtype)
 
 
 def joined(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:

@@ -20,18 +20,18 @@ _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less tha
 
 
 def is_mask(values: Array) -> bool:
-    """Two values, one of them zero or missing; or the fractions of cells that are filled."""
+    """Whether it has just two values, of which one may be NaN."""
     few = np.sort(values.ravel()[:: max(1, values.size // _PROBES) | 1])
-    if np.count_nonzero(few[1:] > few[:-1]) > few.size // 8:
-        return False
-    kinds = np.unique(np.nan_to_num(values))
-    filled = np.mean((values == 0) | (values == 1))
-    return bool(kinds.size == 2 or (kinds[0] == 0 and kinds[-1] == 1 and filled > 0.8))
+    return np.count_nonzero(few[1:] > few[:-1]) < 2 and np.unique(np.nan_to_num(values)).size == 2
 
 
 def marked(mask: Array) -> Array:
+    """The higher of two values; the cells that a fraction fills by half; or else all above 0."""
     values = np.nan_to_num(mask)
-    return np.asarray(values > 0.5 if values.min() >= 0 and values.max() <= 1 else values > 0)
+    low, high = values.min(), values.max()
+    if is_mask(values):
+        return np.asarray(values == high)
+    return np.asarray(values > 0.5 if low >= 0 and high <= 1 else values > 0)
 
 
 def side_with_flow(positive: Array, targets: Mapping[str, Array]) -> int:
@@ -43,19 +43,28 @@ def side_with_flow(positive: Array, targets: Mapping[str, Array]) -> int:
     cells = [some[:: -(-some.size // _PROBES) or 1] for some in cells]
     if not cells[0].size or not cells[1].size:
         return 0
-    reversed_, speeds = False, np.zeros(2)
+    votes, speeds = set(), np.zeros(2)
     for name, field in targets.items():
         sides = [field.ravel()[some] for some in cells]
-        inside, outside = map(_flat_share, sides)
-        if abs(inside - outside) > 0.4 and max(inside, outside) > 0.8:
-            if outside > inside:  # The usual case needs no second opinion.
-                return 1
-            reversed_ = True
-        if _VELOCITY.fullmatch(name.lower()):
-            speeds += [np.abs(side[~np.isnan(side)]).sum(dtype=float) / side.size for side in sides]
-    if reversed_:
-        return -1
-    return int(speeds[1] < _STILL * speeds[0]) - int(speeds[0] < _STILL * speeds[1])
+        flat = [_flat_share(side) for side in sides]
+        if flat[1] > 0.8 and flat[0] < 0.4 and _VELOCITY.fullmatch(name.lower()):
+            return 1  # The usual case needs no second opinion.
+        if abs(flat[0] - flat[1]) > 0.4 and max(flat) > 0.8:
+            votes.add(1 if flat[1] > flat[0] else -1)
+        if _VELOCITY.fullmatch(name.lower()):  # One repeated value is a filling, and no speed.
+            means = [np.abs(np.nan_to_num(side)).mean(dtype=float) for side in sides]
+            speeds += np.where(np.array(flat) > 0.8, 0, means)
+    by_speed = int(speeds[1] < _STILL * speeds[0]) - int(speeds[0] < _STILL * speeds[1])
+    return by_speed or sum(votes)
+
+
+def fluid_side(name: str, values: Array, targets: Mapping[str, Array]) -> int:
+    """The sign of a distance in the fluid, or +1 where a mask marks it; 0 if nothing tells."""
+    positive = values > 0
+    if values.dtype != bool and (positive.all() or not positive.any()):
+        # Solids that are blanked or clipped to 0 leave the fluid's sign as the only one.
+        return -1 if (values < 0).any() and not (values < 0).all() else 0
+    return side_with_flow(positive, targets) or MASK_NAMES.get(name.lower(), 0)
 
 
 def _flat_share(values: Array) -> float:

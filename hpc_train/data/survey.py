@@ -151,8 +151,8 @@ def _usual_layout(paths: Sequence[Path], options: Options) -> Layout:
         raise UnreadableSetError(refusals)
     layout = votes.most_common(1)[0][0]
     if judged:
-        meaning = "z" if layout.dim == 3 else "samples"
-        say(f"The fields have three unnamed axes; the first is read as {meaning}. --dim overrules.")
+        meaning = "one 3-D flow" if layout.dim == 3 else "many 2-D flows"
+        say(f"Fields on three axes without a z are read as {meaning}. --dim overrules that.")
     return layout
 
 
@@ -169,7 +169,7 @@ def _layout_of(file: ShotFile, options: Options, *, several: bool) -> tuple[Layo
         dim = 3  # Many files, each a cube.
     if dim is None:
         raise Fault(
-            f"{target.name} has the shape {target.shape} and no axis names, so its first axis may "
+            f"{target.name} has the shape {target.shape} and no axis names, so one axis may "
             "be z or count samples. Pass --dim 3 for z, or --dim 2 for samples"
         )
     if options.dim not in (None, dim):
@@ -239,6 +239,6 @@ def _with_fluid_side(layout: Layout, shots: list[Shot]) -> Layout:
     if seen and not sides and seen[0][1].is_mask:
         raise InputError(
             f"{seen[0][0]}: the flow does not show which side of the mask {seen[0][1].name} is "
-            "fluid. Pass --fluid_side positive if it is non-zero there, or negative if it is 0."
+            "fluid. Pass --fluid_side positive if it is higher there, or negative if it is lower."
         )
     return replace(layout, fluid_side=-1 if sum(sides) < 0 else 1)

@@ -3,28 +3,28 @@
 import hashlib
 import io
 import math
-import re
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 
 from hpc_train import lbm
 from hpc_train.data.distance import signed_distance
-from hpc_train.data.grids import Array, axis_names, join_patches
-from hpc_train.data.layout import grid_text
+from hpc_train.data.files import blaming
+from hpc_train.data.grids import Array, axis_names
+from hpc_train.data.layout import SDF, grid_text
+from hpc_train.data.shot_file import MIN_SIDE, Shot, ShotFile
+from hpc_train.data.solids import MASK_NAMES
 from hpc_train.errors import InputError
 from hpc_train.lbm.sampled import centred_axes
 
 SUFFIXES = (".npy", ".h5", ".hdf5", ".nc")
 MAX_BYTES = 2**30
 MAX_CELLS = 2**24
-MIN_SIDE = 8
 # Obstacles keep this far from the domain's edge, so that the solver's coarsest grid is clear too.
 MARGIN = 0.1
-_FIELD = re.compile(r"(sdf|mask)(?:_lv(\d+))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ def read_geometry(path: Path, dim: int, cells: int) -> GeometryFile:
             raise ValueError(f"a geometry's name must end in {', '.join(SUFFIXES)}")
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than 1 GiB; save the mask or the distance alone")
-        # From memory, since HDF5's locks fail on Lustre and NFS.
         content = path.read_bytes()
-        values, axes = (_from_npy if path.suffix.lower() == ".npy" else _from_netcdf)(content, dim)
+        values, axes = (
+            _from_npy(content, dim) if path.suffix.lower() == ".npy" else _from_shot(path, dim)
+        )
         sdf, inverted = _as_distance(values, axes)
         geometry = lbm.SampledGeometry(sdf, axes)
         _check_place(geometry, cells)
@@ -81,60 +82,24 @@ def _from_npy(content: bytes, dim: int) -> tuple[Array, list[Array]]:
     return values, centred_axes(values.shape)
 
 
-def _from_netcdf(content: bytes, dim: int) -> tuple[Array, list[Array]]:
-    try:
-        with netCDF4.Dataset("geometry", memory=content) as file:
-            return _best_field(file.variables, dim)
-    except (OSError, RuntimeError):
-        raise ValueError("it is not a whole HDF5 or NetCDF file; copy or save it again") from None
-
-
-def _best_field(variables: dict[str, Any], dim: int) -> tuple[Array, list[Array]]:
+def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array]]:
     """A distance before a mask, and the finest level of a patched shot."""
-    found = [match for name in variables if (match := _FIELD.fullmatch(name))]
-    if not found:
-        raise ValueError(
-            f"it has no variable SDF or mask, only {', '.join(variables) or 'groups'}; rename one"
-        )
-    best = max(found, key=lambda match: (match[1].lower() == "sdf", int(match[2] or 0)))
-    variable = variables[best[0]]
-    if best[2] is not None and variable.ndim in (4, 6):
-        half = variable.ndim // 2
-        grid = tuple(np.multiply(variable.shape[:half], variable.shape[half:]).tolist())
+    with blaming(path), closing(ShotFile(path)) as file:
+        levels = max(map(file.levels, (SDF, *MASK_NAMES)))
+        variable = file.walls(levels - 1 if levels else None, or_mask=True)
+        if variable is None:
+            others = ", ".join(file.field_names()) or "others"
+            raise ValueError(f"it has no variable SDF or mask, only {others}; rename one")
+        if not levels:
+            _check_array(tuple(n for n in variable.shape if n != 1), variable.dtype, dim)
+        grid = file.grid(variable, dim, patched=bool(levels))
         _check_array(grid, variable.dtype, dim)
-        return join_patches(_filled(variable)), centred_axes(grid)
-
-    kept = [axis for axis in variable.get_dims() if axis.size != 1]
-    _check_array(tuple(axis.size for axis in kept), variable.dtype, dim)
-    values, names = _filled(variable).squeeze(), axis_names(dim)
-    stored = [axis.name.lower() for axis in kept]
-    if sorted(stored) == sorted(names):
-        values = values.transpose([stored.index(name) for name in names])
-    elif {"t", "time"} & set(stored):
-        raise ValueError(f"{best[0]} has several times; keep one")
-    lower = {name.lower(): item for name, item in variables.items() if item.ndim == 1}
-    if not all(name in lower for name in names):
-        return values, centred_axes(values.shape)
-    axes = []
-    for axis, name in enumerate(names):
-        if lower[name].size != values.shape[axis]:
-            raise ValueError(
-                f"{name} does not fit {best[0]}, which must be on ({', '.join(names)})"
-            )
-        along = _filled(lower[name])
-        if along[0] > along[-1]:
-            along, values = along[::-1], np.flip(values, axis)
-        steps = np.diff(along)
-        if not np.ptp(steps) < 0.01 * steps.mean():
-            raise ValueError(f"{name} is not evenly spaced; resample the file on a uniform grid")
-        axes.append(along)
-    return values, axes
-
-
-def _filled(variable: Any) -> Array:
-    # A mask of bytes may well use 255, which NetCDF takes for an unwritten cell.
-    variable.set_auto_mask(variable.dtype.itemsize > 1)
-    return np.asarray(np.ma.filled(variable[...].astype(np.float64), np.nan))
+        values = file.read(variable, grid, Shot(path, path.stem), patched=bool(levels))
+        found = file.arrangement(variable, dim, patched=bool(levels))
+    if found.origin is None or found.spacing is None:
+        return values, centred_axes(grid)
+    lines = zip(found.origin, found.spacing, grid, strict=True)
+    return values, [low + step * np.arange(cells) for low, step, cells in lines]
 
 
 def _check_array(shape: tuple[int, ...], kind: Any, dim: int) -> None:

@@ -1,7 +1,7 @@
 """The tables of docs/performance.md that compare networks, labels and optimisers.
 
-    hpc-train generate data --train 512 --val 64 --test 64 --reynolds 12
-    python jobs/benchmarks/features.py networks data SCRATCH_FOLDER
+hpc-train generate data --train 512 --val 64 --test 64 --reynolds 12
+python jobs/benchmarks/features.py networks data SCRATCH_FOLDER
 """
 
 import argparse

@@ -146,3 +146,31 @@ def test_pack_leaves_nothing_after_a_fault_and_never_overwrites(tmp_path):
     with pytest.raises(InputError, match=r"shot7\.h5 cannot be read"):
         command("pack", folder, tmp_path / "packed")
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_pack_keeps_what_training_does_not_read_or_says_so(tmp_path, capsys):
+    fields = plain_fields(0)
+    extra = {
+        "T": fields["u"] + 1,
+        "y_plus": fields["v"],
+        "turb/k": 2 * fields["u"],
+        "id": 123456789,
+    }
+    odd = {"%err": fields["u"], "attributes": "text", "history": np.arange(99)}
+    with h5py.File(write_h5(tmp_path / "set/a.h5", fields | extra | odd), "a") as file:
+        file.attrs["Re"], file["gone"] = 40, h5py.ExternalLink("nowhere.h5", "x")
+    command("pack", "set", "packed")
+    assert "no number: %err, attributes, gone, history." in capsys.readouterr().out
+    options = {"inputs": "SDF,Re,y_plus", "targets": "T,k", "fluid_side": "positive"}
+    np.testing.assert_equal(read_all("packed", **options), read_all("set", **options))
+    assert xr.load_dataset("packed/pack000000.h5").id == 123456789
+
+
+def test_check_warns_of_what_a_model_cannot_tell_apart(tmp_path, capsys):
+    for number, step in enumerate([1, 1, 10]):
+        fields = plain_fields(number // 2) | dict.fromkeys("xy", step * np.arange(16))
+        write_h5(tmp_path / f"{number}.h5", fields | {"v": fields["v"] * (1 + number)})
+    command("check", tmp_path)
+    said = capsys.readouterr().out
+    assert "and another flow (such shots: 1)" in said
+    assert "2.h5 has other cell sizes" in said

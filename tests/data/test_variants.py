@@ -111,6 +111,10 @@ EXACT = {
     "x before y in NetCDF-3": netcdf(lambda s: s.transpose("x", "y"), format="NETCDF3_CLASSIC"),
     "other axis names": netcdf(lambda s: s.transpose("x", "y").rename(x="NX", y="y_cell")),
     "declared axes": netcdf(declared_axes),
+    "axis names in words": netcdf(lambda s: s.transpose("x", "y").rename(x="xCell", y="y (m)")),
+    "coordinates on other axes": netcdf(lambda s: s.transpose("x", "y").swap_dims(x="i", y="j")),
+    "descending faces": hdf5(descending, lambda s: {"y": np.linspace(1, -1, s.y.size + 1)}),
+    "descending, in a group": hdf5(descending, lambda s: {"grid/y": s.y}),
     "HDF5 labels": labelled,
     "MATLAB": matlab,
     "descending": netcdf(descending),
@@ -191,6 +195,7 @@ def test_renaming(tmp_path):
     [
         lambda s: {"mask": s.SDF > 0},
         lambda s: {"Mask": (s.SDF <= 0).astype("u1") * 255},
+        lambda s: {"mask": 1 + (s.SDF <= 0)},
         lambda s: {"solid": (s.SDF <= 0).astype("f4")},
         lambda s: {"SDF": (s.SDF <= 0).astype("i4")},
     ],
@@ -217,6 +222,34 @@ def test_a_mask_whose_side_nothing_shows(tmp_path):
         read_all(folder)
     fluid = read_all(folder, fluid_side="negative")[0]["fluid0"][0]
     np.testing.assert_array_equal(fluid, plain_fields(0, (20, 28))["SDF"] > 0)
+
+
+def test_a_channel_with_noise_in_its_walls_keeps_its_sign(tmp_path):
+    distance = 0.6 - np.abs(np.linspace(-1, 1, 16))[:, None] * np.ones(16)
+    noise = 1e-6 * np.random.default_rng(0).normal(size=(16, 16))
+    fields = {"u": np.where(distance > 0, distance, noise), "v": np.where(distance > 0, 0, noise)}
+    write_h5(tmp_path / "a.h5", fields | {"SDF": distance})
+    np.testing.assert_array_equal(read_all(tmp_path)[0]["fluid0"][0], distance > 0)
+
+
+def test_a_clipped_distance_is_no_mask(tmp_path):
+    fields = plain_fields(0, (32, 32))
+    write_h5(tmp_path / "a.h5", fields | {"SDF": (8 * fields["SDF"]).clip(0, 1)})
+    np.testing.assert_array_equal(read_all(tmp_path)[0]["given"][0], (8 * fields["SDF"]).clip(0, 1))
+
+
+def test_samples_last_beside_coordinates(tmp_path):
+    save = hdf5(lambda s: s.transpose("y", "x", "sample"), lambda s: {"x": s.x, "y": s.y})
+    assert_clean(read_all(stacked(tmp_path / "set", save), dim=2))
+
+
+def test_file_names_may_give_the_splits(tmp_path, capsys):
+    for number, name in enumerate(
+        ["flows_train_1.h5", "flows_train_2.mat", "TEST.h5", "more/a.h5"]
+    ):
+        write_h5(tmp_path / name, plain_fields(number))
+    assert {k: len(v) for k, v in surveyed(tmp_path).shots.items()} == {"train": 2, "test": 1}
+    assert "more is no split folder, so its 1 files are unused" in capsys.readouterr().out
 
 
 def stacked(folder, save, grid=(20, 28), count=COUNT, axis="sample"):
@@ -306,6 +339,11 @@ def cut_classic(missing):
         (netcdf(lambda s: s.expand_dims(Time=2), format="NETCDF3_CLASSIC"), "2 time steps"),
         (netcdf(lambda s: s.rename(u="U", SDF="sdf").assign(Sdf=s.SDF)), "both .* could be"),
         (half_written(chunks=(5, 28)), r"u is .*unwritten .* \(y, x\) = \(10, 0\)"),
+        (half_written(fillvalue=-9999), r"u is .*unwritten .* \(y, x\) = \(10, 0\)"),
+        (netcdf(lambda s: s.expand_dims({"iteration": 3})), "3 time steps"),
+        (hdf5(lambda s: s.expand_dims(a=5), lambda s: {"time": np.arange(5)}), "5 time steps"),
+        (netcdf(lambda s: s.expand_dims({"component": 2}, -1)), r"must be on \(y, x\)"),
+        (hdf5(lambda s: s.expand_dims(a=4), lambda s: {"z": np.arange(4)}), "at least 8 a side"),
         (half_written(), r"u is .*unwritten .* \(y, x\) = \(0, 0\)"),
         (half_written_netcdf, r"SDF is .*unwritten in 140 .* \(y, x\) = \(15, 0\)"),
         (cut_classic(4), "truncated"),

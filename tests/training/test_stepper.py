@@ -128,7 +128,7 @@ def test_adahessian_finds_the_diagonal_of_a_quadratic():
 def test_adahessian_takes_newtons_step_where_the_hessian_is_diagonal():
     model = linear(3)
     take(stepper_for(model, AdaHessianStepper), [[[1.0]]], quadratic(model, HESSIAN.diag().diag()))
-    torch.testing.assert_close(model.weight[0].detach(), MINIMUM, atol=1e-3, rtol=0)
+    torch.testing.assert_close(model.weight[0].detach(), MINIMUM, atol=0, rtol=1e-3)
 
 
 def test_lbfgs_solves_a_quadratic_whose_size_changes_with_the_batch():

@@ -11,7 +11,7 @@ from hpc_train.data.grids import Array
 Selection = tuple[int, int] | None  # An axis, and the one position to read along it.
 
 _DEFAULT_FILL = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
-_UNWRITTEN = 9.9e36  # NetCDF's default fill value for floats is finite.
+UNWRITTEN = 9.9e36  # NetCDF's default fill value for floats is finite.
 
 
 class Fault(Exception):
@@ -35,6 +35,10 @@ class Variable(ABC):
     def raw(self, selection: Selection = None) -> Array:
         """A selected axis keeps a length of 1."""
 
+    def own_fill(self) -> float | None:
+        """What its writer has chosen for unwritten cells, outside NetCDF's attributes."""
+        return None
+
     def unwritten(self, selection: Selection) -> Array | None:
         """Where the file has no storage, if anywhere."""
         return None
@@ -47,7 +51,7 @@ class Variable(ABC):
         if raw.dtype.kind == "i" and str(self.attribute("_Unsigned")).lower() == "true":
             values = raw.astype(f"u{raw.itemsize}")
         scale, offset = self._number("scale_factor"), self._number("add_offset")
-        fills = [self._number("_FillValue"), self._number("missing_value")]
+        fills = [self._number("_FillValue"), self._number("missing_value"), self.own_fill()]
         if scale is not None or offset is not None:
             values = values * np.float64(1 if scale is None else scale) + np.float64(offset or 0)
             if fills[0] is None:
@@ -57,8 +61,8 @@ class Variable(ABC):
             with np.errstate(over="ignore", invalid="ignore"):
                 values = np.asarray(values, dtype)
                 gaps = [raw == (raw.dtype.type(f) if raw.dtype.kind == "f" else f) for f in fills]
-        if values.size and not -_UNWRITTEN < values.min() <= values.max() < _UNWRITTEN:
-            gaps.append(np.abs(values) >= _UNWRITTEN)
+        if values.size and not -UNWRITTEN < values.min() <= values.max() < UNWRITTEN:
+            gaps.append(np.abs(values) >= UNWRITTEN)
         if (unwritten := self.unwritten(selection)) is not None:
             gaps.append(unwritten)
         for gap in gaps:

@@ -166,6 +166,14 @@ class _Dataset(Variable):
             self._id.read(h5s.ALL, h5s.ALL, values, kind)
         return values
 
+    def own_fill(self) -> float | None:
+        if b"DIMENSION_LIST" in self._attributes:
+            return None
+        settings, fill = self._id.get_create_plist(), np.zeros(1, self.dtype)
+        if settings.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            settings.get_fill_value(fill)
+        return float(fill[0]) or None
+
     def unwritten(self, selection: Selection) -> Array | None:
         """Such cells read as zeros in plain HDF5, so only the storage tells."""
         if self._stored is None:

@@ -9,6 +9,7 @@ from hpc_train.data.distance import signed_distance
 from hpc_train.data.grids import Array
 from hpc_train.data.importers.samples import SourceError
 from hpc_train.data.layout import SDF
+from hpc_train.data.solids import fluid_side
 from hpc_train.errors import suggest
 
 VELOCITY = ("u", "v", "w")
@@ -55,20 +56,9 @@ def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:
     return dict(zip(names, new, strict=True))
 
 
-def flow_side(one: Array, fields: list[Array]) -> bool | None:
-    """Whether the flow is in the cells `one` or in the others; None if the fields don't tell.
-
-    A solid is at rest or NaN, but for the odd cell that interpolation has touched.
-    """
-    if one.all() or not one.any():
-        return None
-    moving = np.logical_or.reduce([np.abs(field) > 0 for field in fields])
-    inside, outside = moving[one].mean(), moving[~one].mean()
-    return None if (inside > 0.5) == (outside > 0.5) else bool(inside > 0.5)
-
-
 def orient_distance(sdf: Array, flow: list[Array], notes: list[str]) -> Array:
-    if flow_side(sdf > 0, flow) is False:
+    """`flow` holds velocity components."""
+    if fluid_side(SDF, sdf, dict(zip(VELOCITY, flow, strict=False))) < 0:
         notes.append("The distance is negative where the flow is, so its sign is reversed.")
         return -sdf
     return sdf

@@ -13,11 +13,11 @@ from hpc_train.data.importers.limits import check_count, check_grid
 from hpc_train.data.importers.samples import Sample, Source, SourceError, files, pick_step
 from hpc_train.data.importers.settings import Settings
 from hpc_train.data.layout import SDF
+from hpc_train.data.solids import MASK_NAMES, is_mask, marked, side_with_flow
 from hpc_train.errors import suggest
 
 CREDIT = ""
 SUFFIXES: tuple[str, ...] = (".npz",)
-_MASKS = ("solid", "fluid", "mask")
 _Axes = tuple[str, ...]
 
 
@@ -129,7 +129,7 @@ def _coordinate(axis: str, member: Member, sizes: dict[str, int]) -> Array:
 
 def _sample(fields: dict[str, Array], coordinates: dict[str, Array], settings: Settings) -> Sample:
     sample = Sample(fields, [], [], dict(coordinates))
-    masks = [name for name in fields if name.lower() in _MASKS and fields[name].ndim]
+    masks = [name for name in fields if name.lower() in MASK_NAMES and fields[name].ndim]
     given = _chosen_inputs(fields, settings, masks)
     sample.targets = [n for n in fields if fields[n].ndim and n not in (*given, *masks, SDF)]
     if not sample.targets:
@@ -138,11 +138,13 @@ def _sample(fields: dict[str, Array], coordinates: dict[str, Array], settings: S
     flow = [fields[name] for name in conventions.VELOCITY if name in sample.targets]
     if SDF in fields and not fields[SDF].ndim:
         raise SourceError("SDF is a single number, and must be a field.")
-    if SDF in fields:
-        if flow:
-            fields[SDF] = conventions.orient_distance(fields[SDF].astype(float), flow, sample.notes)
+    targets = {name: fields[name].astype(float) for name in sample.targets}
+    if SDF in fields and is_mask(fields[SDF].astype(float)):
+        fields[SDF] = conventions.distance_of_mask(_solid(SDF, fields[SDF], targets), coordinates)
+    elif SDF in fields:
+        fields[SDF] = conventions.orient_distance(fields[SDF].astype(float), flow, sample.notes)
     elif masks:
-        solid = _solid(masks[0], fields[masks[0]], flow or [fields[n] for n in sample.targets])
+        solid = _solid(masks[0], fields[masks[0]], targets)
         fields[SDF] = conventions.distance_of_mask(solid, coordinates)
     sample.inputs = given
     if settings.inputs is None and SDF in fields:
@@ -168,18 +170,15 @@ def _chosen_inputs(fields: dict[str, Array], settings: Settings, masks: list[str
     return list(dict.fromkeys(chosen))
 
 
-def _solid(name: str, mask: Array, flow: list[Array]) -> Array:
-    if np.unique(mask[mask != 0]).size > 1 or not np.isfinite(mask).all():
+def _solid(name: str, mask: Array, targets: dict[str, Array]) -> Array:
+    if np.unique(mask).size > 2 or not np.isfinite(mask).all():
         raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    marked = mask != 0
-    if name.lower() != "mask":
-        return np.asarray(marked if name.lower() == "solid" else ~marked)
-    if marked.all() or not marked.any():
-        return np.zeros(marked.shape, bool)
-    is_fluid = conventions.flow_side(marked, flow)
-    if is_fluid is None:
+    higher, side = marked(mask.astype(float)), MASK_NAMES.get(name.lower())
+    if not side and (higher.all() or not higher.any()):
+        return np.zeros(higher.shape, bool)
+    if not (side := side or side_with_flow(higher, targets)):
         raise SourceError(
             f"the flow does not show which side of {name} is solid. Say what it marks with "
             f"--rename {name}=solid or --rename {name}=fluid."
         )
-    return np.asarray(~marked if is_fluid else marked)
+    return np.asarray(higher != (side > 0))

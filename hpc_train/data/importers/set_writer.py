@@ -8,7 +8,9 @@ import numpy as np
 from hpc_train.atomic import make_folder
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.console import say
+from hpc_train.data.axes import is_uniform
 from hpc_train.data.catalog import MANIFEST
+from hpc_train.data.files.base import UNWRITTEN
 from hpc_train.data.grids import AXES, Array, axis_names
 from hpc_train.data.importers.samples import Sample, Source, SourceError
 from hpc_train.data.layout import SDF, grid_text
@@ -113,7 +115,7 @@ def _settle_axes(sample: Sample) -> None:
         if positions.shape != (cells,):
             raise SourceError(f"the fields have {cells} cells along {axis}, and {axis} has not.")
         steps = np.diff(positions)
-        if not (np.abs(steps - steps.mean()) < _SPACING_TOLERANCE * abs(steps.mean())).all():
+        if not is_uniform(positions):
             raise SourceError(
                 f"the grid is stretched: {axis} has steps from {steps.min():.4g} to "
                 f"{steps.max():.4g}. Resample it to a uniform grid, as --format vtk does."
@@ -138,7 +140,7 @@ def _settle_values(sample: Sample) -> None:
     for name, values in fields.items():
         if name in _RESERVED:
             raise SourceError(f"a field cannot be named {name}. Rename it.")
-        bad = ~np.isfinite(values)
+        bad = ~(np.abs(values) < UNWRITTEN)
         masked = bool(values.ndim) and name != SDF
         count = (bad & fluid if masked else bad).sum()
         if count and name in (*sample.inputs, *sample.targets, SDF):

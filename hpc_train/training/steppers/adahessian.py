@@ -23,7 +23,7 @@ class AdaHessian(torch.optim.Optimizer):
         params: Iterable[Any],
         lr: float,
         betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-4,
+        eps: float = 1e-3,
         weight_decay: float = 0.0,
         hessian_power: float = 1.0,
     ) -> None:
