@@ -137,8 +137,9 @@ def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
             try:
                 with reader.opened(shot) as file:
                     sample = reader.sample(file, shot)
-                    target = file.find(layout.targets[0])  # Patches have no coordinates.
-                    spacing = target and file.arrangement(target, layout.dim, patched=False).spacing
+                    spacing = None
+                    if target := file.find(layout.targets[0]):  # Patches have no coordinates.
+                        spacing = file.arrangement(target, layout.dim, patched=False).spacing
             except InputError as error:
                 results.append(str(error))
                 continue

@@ -22,7 +22,9 @@ _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less tha
 def is_mask(values: Array) -> bool:
     """Whether it has just two values, of which one may be NaN."""
     few = np.sort(values.ravel()[:: max(1, values.size // _PROBES) | 1])
-    return np.count_nonzero(few[1:] > few[:-1]) < 2 and np.unique(np.nan_to_num(values)).size == 2
+    if np.count_nonzero(few[1:] > few[:-1]) > 1:
+        return False
+    return np.unique(np.nan_to_num(values)).size == 2
 
 
 def marked(mask: Array) -> Array:

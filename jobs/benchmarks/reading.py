@@ -97,8 +97,8 @@ def main() -> None:
     sets = {"patched": large, "plain": as_plain(usual, scratch / "plain"), "packed": packed}
     for name, folder in sets.items():
         print(f"Reading a {name} shot: {milliseconds_a_shot(folder):.2f} ms", flush=True)
-    for folder, ranks in ((usual, 1), (large, 1), (packed, 1), (large, 2)):
-        seconds, memory = start_and_memory(folder, scratch / "run", ranks, steps=100)
+    for folder, ranks in ((usual, 1), (large, 1), (large, 2)):
+        seconds, memory = start_and_memory(folder, scratch / "run", ranks, steps=60)
         print(
             f"{folder.name}, ranks {ranks}: ten updates after {seconds:.1f} s; "
             f"streaming in {memory:.2f} GB",

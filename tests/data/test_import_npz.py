@@ -44,13 +44,14 @@ def changed(fields, change):
         ({"sdf": ONE["SDF"], "Ux": ONE["u"], "Uy": ONE["v"], "title": "run 1"}, {}),
         ({"d": ONE["SDF"], "v": ONE["u"], "u": ONE["v"]}, {"rename": "d=SDF,u=v,v=u"}),
         (ONE | {"SDF": -ONE["SDF"]}, {}),
+        (changed(FLOW, lambda a: np.where(SOLID, -9999, a)) | {"SDF": -ONE["SDF"]}, {}),
         (ONE | changed(FLOW, lambda a: np.where(SOLID, np.nan, a)), {}),
         (
             ONE | changed(FLOW, lambda a: np.dstack([a + 1, a, a + 2])) | {"t": [0, 1, 2]},
             {"axes": "y,x,time", "time": "1"},
         ),
     ],
-    ids="clean fortran xy descending meshgrid usual renamed sign nan time".split(),  # noqa: SIM905
+    ids="clean fortran xy descending meshgrid usual renamed sign junk nan time".split(),  # noqa: SIM905
 )
 def test_each_variant_gives_the_clean_values(arrays, options):
     (shot,) = convert(arrays, **options)
@@ -60,7 +61,15 @@ def test_each_variant_gives_the_clean_values(arrays, options):
 
 
 @pytest.mark.parametrize(
-    "mask", [{"mask": SOLID}, {"Mask": 255 * ~SOLID}, {"solid": SOLID}, {"fluid": ~SOLID}]
+    "mask",
+    [
+        {"mask": SOLID},
+        {"Mask": 255 * ~SOLID},
+        {"obstacle": SOLID},
+        {"SDF": SOLID},
+        {"solid": SOLID},
+        {"fluid": ~SOLID},
+    ],
 )
 def test_a_mask_becomes_a_distance(mask):
     (shot,) = convert(FLOW | mask | {"x": X, "y": Y})

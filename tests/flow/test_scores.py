@@ -16,10 +16,11 @@ UNIT = torch.tensor([2.0, 1.0]).view(2, 1, 1)
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
-        ("mae_loss", 7 / 4),
-        ("mse_loss", 25 / 4),
-        ("rmse_loss", 2.5),
-        ("rel_l2_loss", (0.6 + 8**0.5 / 2) / 2),
+        ("mae", 7 / 4),
+        ("mse", 25 / 4),
+        ("rmse", 2.5),
+        ("huber", (0.1 * 2.95 + 0.1 * 3.95) / 4),
+        ("rel_l2", (0.6 + 8**0.5 / 2) / 2),
     ],
 )
 def test_losses_count_fluid_cells_in_preprocessed_units(kind, value):

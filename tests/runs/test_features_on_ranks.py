@@ -31,7 +31,8 @@ for options in json.loads(sys.argv[1]):
 """
 LEARNERS = {
     **{name: {"model_name": name} for name in ("UNet", "Patched_UNet", "Pix2PixHD", "AMR_Net")},
-    **{name: {"optimizer": name} for name in ("adam", "sgd", "rmsprop", "adahessian", "lbfgs")},
+    **{name: {"optimizer": name} for name in ("adam", "sgd", "rmsprop", "adahessian")},
+    "lbfgs": {"optimizer": "lbfgs", "optimizer_args": "max_iter=4"},
     "batch_norm": {"model_name": "toys:Normalised", "lr": 0.02},
     "bf16": {"model_name": "UNet", "precision": "bf16"},
     "fp16": {"model_name": "toys:Normalised", "lr": 0.02, "precision": "fp16"},

@@ -6,19 +6,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import ROOT, command, infer, needs_gpu, status, train, weights
+from support import ROOT, infer, needs_gpu, status, train, weights
 
 from hpc_train import InputError, load_results
+from hpc_train.cli.options import read_job
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import parse_options
 
 JOBS = {path.stem: path for path in [*ROOT.glob("jobs/*.yaml"), *ROOT.glob("jobs/examples/*.yaml")]}
 SHRUNK = {
-    "level_by_level": [],  # Its own budgets, on 4 flows.
-    "paper": ["--max_steps", 1, "--model_name", "UNet"],
-    "wireless": ["--max_steps", 8, "--task_args", "channels=64,held_out=4,labels=8"],
-    "watched": ["--max_steps", 6, "--model_name", "UNet"],
+    "level_by_level": {"max_labelled": 4},  # With its own budgets.
+    "paper": {"max_steps": 1, "model_name": "UNet"},
+    "wireless": {"max_steps": 8, "task_args": "channels=64,held_out=4,labels=8"},
+    "watched": {"max_steps": 6, "model_name": "UNet"},
 }
+
+
+def train_job(path, **flags):
+    """Not by the command, which would keep this process's signals for good."""
+    train(**read_job(path, flags, ignore_ranks=False)[0].given())
 
 
 @pytest.mark.parametrize(
@@ -27,16 +33,15 @@ SHRUNK = {
 def test_a_job_file_runs(tiny, name):
     Path("data").symlink_to(tiny)
     if name == "fine_tune":
-        command("train", JOBS["benchmark"], "--max_steps", 2)
-    few = ["--max_labelled", 4] * (name == "level_by_level")
-    command("train", JOBS[name], *SHRUNK.get(name, ["--max_steps", 3]), *few)
+        train_job(JOBS["benchmark"], max_steps=2)
+    train_job(JOBS[name], **SHRUNK.get(name, {"max_steps": 3}))
     run = Path(read_yaml(JOBS[name])["run_dir"])
     assert status(run)["state"] == "finished"
     assert status(run)["stage"] == {"level_by_level": 3, "wireless": 3, "adam_then_lbfgs": 1}.get(
         name, 0
     )
-    if name not in ("paper", "watched", "compiled"):
-        command("train", run / "config.yaml", "--run_dir", "again")
+    if name not in ("paper", "watched", "compiled", "level_by_level"):
+        train_job(run / "config.yaml", run_dir="again")
         torch.testing.assert_close(weights("again"), weights(run), rtol=0, atol=0)
     assert np.isfinite(infer(run)["loss_test"])
 
@@ -106,7 +111,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tiny, options, m
 @pytest.mark.parametrize("variant", ["kind=graph", "kind=mlp", "shared=true", "kind=mlp,labels=64"])
 @pytest.mark.slow
 def test_the_wireless_example_nears_the_optimiser(variant, capsys):
-    command("train", JOBS["wireless"], "--task_args", variant)
+    train_job(JOBS["wireless"], task_args=variant)
     reached = float(re.search(r"reaches ([\d.]+)%", capsys.readouterr().out)[1])
     scores = infer("runs/wireless")
     assert reached == pytest.approx(

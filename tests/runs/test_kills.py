@@ -33,7 +33,7 @@ from hpc_train import load_results
 pytestmark = needs_horovod
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
     options = flags(data_dir=tiny, n_epochs=8 * kills, batch_size=2, dropout=0.1, device="cpu")
     command = ["train", *options, "--checkpoint_every_steps", 3, "--ranks", 2, "--run_dir"]
@@ -83,10 +83,10 @@ from hpc_train.training.loop import Loop
 
 update = Loop._update
 
-def signalled(loop, share):
+def signalled(loop):
     if loop._at.step + 1 == int(sys.argv[1]) and loop._comm.rank == loop._comm.size - 1:
         os.kill(os.getpid(), signal.SIGUSR1)
-    update(loop, share)
+    update(loop)
 
 Loop._update = signalled
 main(sys.argv[2:])

@@ -173,8 +173,13 @@ def test_a_time_budget_resumes_from_the_time_used(tiny, tmp_path):
 
 
 def test_a_streamed_set_is_checked_once_and_then_only_where_it_changed(data, monkeypatch):
-    checked, read_shot = [], scan.read_shot
-    monkeypatch.setattr(scan, "read_shot", lambda p, *a: checked.append(p) or read_shot(p, *a))
+    checked, read_all = [], scan.read_all
+
+    def noting(shots, **settings):
+        checked.extend(shot.path for shot in shots)
+        return read_all(shots, **settings)
+
+    monkeypatch.setattr(scan, "read_all", noting)
     train(data_dir=data, n_epochs=1, loading="stream", workers=0)
     (data / "val/shot800000.h5").touch()
     train(n_epochs=2)

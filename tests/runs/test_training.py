@@ -25,7 +25,8 @@ from support import (
 )
 
 from hpc_train import InputError, RunError, get_trainer, load_results
-from hpc_train.data import scan, shots
+from hpc_train.data import scan
+from hpc_train.data.reader import Reader
 from hpc_train.flow.task import FlowTask
 
 EXAMPLE = """
@@ -168,14 +169,13 @@ def test_accumulation_equals_the_large_batch(tiny, tmp_path):
     np.testing.assert_allclose(scores(tmp_path / "small"), scores(tmp_path / "large"), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("room", "reads"), [(10**10, 19), (10**5, 19 * 3)])
+@pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 3)])
 def test_a_set_that_fits_is_read_once(tiny, monkeypatch, room, reads):
-    opened, read_shot = [], shots.read_shot
-    for module in (scan, shots):
-        monkeypatch.setattr(module, "read_shot", lambda *a: opened.append(a) or read_shot(*a))
+    opened, read = [], Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *given: opened.append(given[1]) or read(*given))
     monkeypatch.setattr(scan, "available_bytes", lambda: room)
     train(data_dir=tiny, n_epochs=2, workers=0)
-    assert len(opened) == reads
+    assert [shot.name for shot in opened].count("shot000012") == reads
 
 
 def test_a_time_budget_ends_the_run_with_a_decayed_rate(tiny, tmp_path):
@@ -214,7 +214,7 @@ def spoil_nan(data):
         (
             lambda d: write_h5(d / "train/a.h5", plain_fields(0)),
             {},
-            "a.h5: it has no field SDF_lv2",
+            "a.h5: it has no field u_lv2",
         ),
         (lambda d: plain_set(d / "two", 2), {"data_dir": "data/two"}, "take all 2"),
         (None, {"targets": "u,w"}, "no field w_lv2; its fields are SDF, p, u, v"),
