@@ -75,7 +75,8 @@ FlowTask.augment = record
 trainer = get_trainer("AMR_Net")(**json.loads(sys.argv[1]))
 trainer.fit()
 trainer.finalize()
-weights = sum(p.double().sum().item() for p in trainer._loop._parts.objective.task.model.parameters())
+model = trainer._loop._parts.objective.task.model
+weights = sum(p.double().sum().item() for p in model.parameters())
 json.dump([seen, weights], open(f"seen_{trainer.size}_{trainer.rank}.json", "w"))
 """
 
