@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -70,7 +71,7 @@ class Interrupt(Hook):
         return "asked" if at.step == int(os.environ.get("STOP_AT", 0)) else None
 
     def state_dict(self):
-        return {"steps": self.steps}
+        return {"steps": np.int64(self.steps)}  # Which a checkpoint cannot hold as it is.
 
     def load_state_dict(self, state):
         self.steps = state["steps"]

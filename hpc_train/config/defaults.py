@@ -24,7 +24,7 @@ _PAPER = {
 }
 _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
     "adamw": {"weight_decay": 0.1},
-    "sgd": {"lr": 0.1},
+    "sgd": {"lr": 0.05},
     "rmsprop": {"lr": 5e-4},
     "adahessian": {"lr": 0.1, "beta_2": 0.999},
     "lbfgs": {
@@ -56,6 +56,9 @@ def with_defaults(options: Options, ranks: int) -> Options:
     if options.preset == "paper":
         staged = options.stages and any(stage.has_budget for stage in options.stages)
         values |= _PAPER | ({} if given.keys() & BUDGETS or staged else {"n_epochs": 16})
+    named = [stage.optimizer for stage in options.stages or ()]
+    if named and all(named):  # The run's rate and arguments are then the first stage's.
+        values["optimizer"] = named[0]
     optimizer = given.get("optimizer", values.get("optimizer", options.optimizer))
     values |= optimizer_defaults(optimizer, options.preset)
     if options.use_adasum:
@@ -88,7 +91,7 @@ def refuse_conflicts(options: Options) -> None:
         "lbfgs compares losses and gradients that differ in their last digits, so it needs "
         "precision fp32 and no fp16_allreduce": only_lbfgs and (reduced or options.fp16_allreduce),
         "lbfgs finds its own step length, so clip_grad_norm has nothing to clip": (
-            only_lbfgs and options.clip_grad_norm and options.optimizer == "lbfgs"
+            only_lbfgs and options.clip_grad_norm
         ),
         f"aggregator {options.aggregator} changes the loss at each step, and lbfgs needs one that "
         "stays": only_lbfgs and options.aggregator != "sum",
@@ -100,6 +103,9 @@ def refuse_conflicts(options: Options) -> None:
         ),
         "model_args are for a network of your own, named as package.module:Name": (
             options.model_args and not plugins.is_plugin(options.model_name)
+        ),
+        f"optimizer is {options.optimizer}, and every stage names another": (
+            options.optimizer not in optimizers
         ),
         "task_args are for a task of your own": options.task_args and not options.task,
         "monitor_every needs monitors": options.monitor_every and not options.monitors,

@@ -65,8 +65,10 @@ def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Opti
     _refuse_changes(given, stored, given.keys() - _FREE - BUDGETS - PER_START, run)
     new_budget = given.keys() & BUDGETS or options.run_number is not None
     kept = {name: value for name, value in stored.items() if not (new_budget and name in BUDGETS)}
-    # The first start's rank count fixed the global batch and the rate.
-    return parse_options(kept | given | {"ranks": stored["ranks"]})
+    if options.histograms_every:
+        kept.pop("tensorboard", None)
+    # The first start fixed the global batch and the rate by its ranks, and the terms' order.
+    return parse_options(kept | given | {name: stored.get(name) for name in ("ranks", "losses")})
 
 
 def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:

@@ -87,7 +87,7 @@ class FlowTask(Task):
         model, given = self.model, batch["given"]
         predictions: dict[int, Tensor] = {}
         by_level: list[dict[str, Tensor]] = []
-        metrics = {}
+        metrics, applies = {}, {}
         outputs = model.by_level(given)
         for level, phase in list(zip(model.network.levels, self._phases, strict=True))[
             : self.depth
@@ -113,10 +113,10 @@ class FlowTask(Task):
         else:  # A stage that stops at a coarse level has labels only.
             losses["hinged"] = losses[self._logged]
             losses |= dict.fromkeys(LABEL_FREE, 0 * losses["hinged"].detach())
-        applies = {}
+            applies = dict.fromkeys(LABEL_FREE, losses["wall"] != 0)
         if model.layout.unlabelled:
             labelled = batch[f"targets{model.layout.levels - 1}"].flatten(1).any(1)
-            applies = dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
+            applies |= dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
         return predictions, Scores(losses, metrics, applies)
 
     def _loss(self, kind: str, flow: Tensor, truth: Tensor, fluid: Tensor) -> Tensor:

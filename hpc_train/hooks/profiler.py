@@ -42,6 +42,8 @@ class Profiler(Hook):
 
     def on_end(self, view: View) -> None:
         self._end(view.position.step)
+        if view.finished and view.position.step < self._first:
+            say(f"Warning: the run ended before step {self._first}, so nothing is profiled.")
 
     def _begin(self, step: int) -> None:
         self._first = step

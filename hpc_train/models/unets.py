@@ -43,7 +43,7 @@ class UNet(Network):
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         decoder = parameters_of(*self.net.decoder())
-        taken = set(decoder)
+        taken = set(decoder) - set(self.net.head.parameters())  # A zero head passes no gradient.
         return {"encoder": [p for p in self.parameters() if p not in taken], "decoder": decoder}
 
     def compilable(self) -> list[nn.Module]:

@@ -38,6 +38,8 @@ def announce(
         *(f"{name} {limit:.10g}" for name, limit in limits_of(options).items()),
     ]
     say(f"Training: {'; '.join(facts)}.")
+    if options.aggregator != "sum" and len(objective.weights) == 1:
+        say(f"Warning: {options.aggregator} has one term, and so nothing to balance. See --losses.")
     if "validation" not in task.splits and not (options.early_stop_metric or options.patience):
         say("There is no validation split, so the last weights count as the best.")
     origin = f"resuming from {checkpoint}" if checkpoint else "a fresh start"

@@ -21,7 +21,7 @@ from hpc_train.hooks.profiler import Profiler
 from hpc_train.hooks.tensorboard import TensorBoard, require_tensorboard
 from hpc_train.paths import RunPaths
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.checkpoints import Stateful
+from hpc_train.training.checkpoints import PlainState, Stateful
 from hpc_train.training.hooks import Hook, Monitor, Observation, View
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
@@ -120,7 +120,7 @@ def make_observers(
 
 def _keep_state(made: Observers, label: str, part: Any) -> None:
     if hasattr(part, "state_dict"):
-        made.state[f"{label} {type(part).__name__}"] = part
+        made.state[f"{label} {type(part).__name__}"] = PlainState(part)
 
 
 def _monitors(

@@ -13,6 +13,7 @@ from hpc_train.training.plan import StagePlan
 
 BUDGET_ORDER = ("n_epochs", "max_steps", "time_budget")
 _LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.
+_OFF_FOR_LBFGS = ("clip_grad_norm", "warmup", "scheduler")
 _STAGE_SETTINGS = ("optimizer_args", "lr", "weight_decay", "scheduler", "scheduler_args", "warmup")
 
 
@@ -28,7 +29,24 @@ def make_plans(options: Options, blocks: Sequence[str]) -> list[StagePlan]:
     if not blocks:
         raise InputError("The model has no weights to train.")
     stages = [grown for stage in options.stages or [Stage()] for grown in _grown(stage, blocks)]
+    _refuse_mixed_clocks(stages, options)
     return [_plan(stage, options, blocks, f"stage {n}") for n, stage in enumerate(stages, 1)]
+
+
+def _refuse_mixed_clocks(stages: Sequence[Stage], options: Options) -> None:
+    """A stage without a budget must know how much to leave for the later ones."""
+
+    def clocks(owner: Options | Stage) -> set[bool]:
+        return {name == "time_budget" for name in limits_of(owner)}
+
+    first = next((n for n, stage in enumerate(stages, 1) if not stage.has_budget), len(stages))
+    for number, later in enumerate(stages[first:], first + 1):
+        if later.has_budget and not clocks(later) & clocks(options):
+            raise InputError(
+                f"stage {first} has no budget, and cannot tell how much of the run's "
+                f"{', '.join(limits_of(options))} to leave for the {', '.join(limits_of(later))} "
+                f"of stage {number}. Give stage {first} a budget, or stage {number} a share."
+            )
 
 
 def _grown(stage: Stage, blocks: Sequence[str]) -> list[Stage]:
@@ -48,7 +66,7 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
     if optimizer != options.optimizer:  # The run's rate and arguments are another optimiser's.
         values |= {"optimizer_args": None} | optimizer_defaults(optimizer, options.preset)
         if options.optimizer == "lbfgs":
-            values |= {n: Options.model_fields[n].default for n in ("clip_grad_norm", "warmup")}
+            values |= {n: Options.model_fields[n].default for n in _OFF_FOR_LBFGS}
     if (stage.scheduler or values["scheduler"]) != options.scheduler:
         values["scheduler_args"] = None
     values |= {n: getattr(stage, n) for n in _STAGE_SETTINGS if getattr(stage, n) is not None}

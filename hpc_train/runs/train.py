@@ -88,7 +88,8 @@ class _Start:
         options, task = problem.options, problem.task
         loaded = []
         if options.init_from and not saved:
-            loaded = load_weights(task, options.init_from, problem.facts, comm)
+            facts = {"config": options.plain(), **problem.facts}
+            loaded = load_weights(task, options.init_from, facts, comm)
         last_on_disk = comm.on_root(paths.last_segment)
         loader = shared.make_loader(problem, comm, self._device, global_batch(options))
         with comm.checking():

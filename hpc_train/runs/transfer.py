@@ -13,6 +13,7 @@ from hpc_train.training.checkpoints import CheckpointFolder, read_whole
 from hpc_train.training.task import Task
 
 _SHOWN = 8
+_PREPROCESSING = ("preprocess_type", "scale")
 # The buffers of a flow model that hold the scaling of these fields.
 _SCALING = {"inputs": ("input_",), "targets": ("target_", "output_")}
 
@@ -37,6 +38,8 @@ def load_weights(
         for role, prefixes in _SCALING.items():
             if saved.get("layout", {}).get(role) != facts.get("layout", {}).get(role):
                 wanted = {key for key in wanted if not key.startswith(prefixes)}
+        if any(saved["config"][name] != facts["config"][name] for name in _PREPROCESSING):
+            wanted = {key for key in wanted if not key.startswith(("input_", "target_"))}
         theirs = saved["model"]
         fitting = {k: v for k, v in theirs.items() if k in wanted and v.shape == own[k].shape}
         with comm.checking():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hpc_train import plugins
 
 _TINY = 1e-12
+_MOST_LOG_VARIANCE = 7.0
 
 
 class Aggregator(nn.Module):
@@ -47,7 +48,11 @@ class Uncertainty(Aggregator):
         self.log_variance = nn.Parameter(torch.zeros(terms))
 
     def forward(self, terms: Tensor) -> Tensor:
-        return (self.factors()[:, None] * terms + self.log_variance[:, None]).sum()
+        # Where a term is absent, its s would fall without end.
+        return (self.factors()[:, None] * terms + self.log_variance[:, None] * (terms != 0)).sum()
+
+    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+        self.log_variance.data.clamp_(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
 
     def factors(self) -> Tensor:
         return torch.exp(-self.log_variance)

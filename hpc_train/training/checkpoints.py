@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from hpc_train.atomic import check_format, write_atomic
 from hpc_train.console import say
-from hpc_train.errors import InputError
+from hpc_train.errors import InputError, RunError
 from hpc_train.training.position import Position
 from hpc_train.version import FORMAT_VERSION
 
@@ -25,6 +26,34 @@ _NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
 class Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
+
+
+class PlainState:
+    """A user's part. One value that `weights_only` refuses would spoil the whole checkpoint."""
+
+    def __init__(self, part: Stateful) -> None:
+        self._part = part
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = self._plain(self._part.state_dict())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._part.load_state_dict(state)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, dict):
+            return {self._plain(key): self._plain(entry) for key, entry in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self._plain, value))
+        if value is None or type(value) in (bool, int, float, str) or torch.is_tensor(value):
+            return value
+        raise RunError(
+            f"The state of {type(self._part).__name__} holds a {type(value).__name__}. A "
+            "checkpoint takes tensors, numbers, text, lists and dicts."
+        )
 
 
 @dataclass(frozen=True)

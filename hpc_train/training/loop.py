@@ -62,7 +62,8 @@ class Loop:
         parts, at = self._parts, self._at
         with self._watched():
             self._shares = None
-            self._observe()  # What a stop came before.
+            if not at.is_scored:  # Between two epochs, an observation would belong to neither.
+                self._observe()  # What a stop came before.
             while at.batch < parts.loader.batches("train") and not self._budget_is_used():
                 if self._save_asked and at.batch:
                     self._save()

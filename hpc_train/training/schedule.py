@@ -9,6 +9,7 @@ from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 
 _FORWARD_SHARE = 0.4  # Of a step's time.
+_LAST_STAGE = "the last stage's end"
 _EPOCHS, _STEPS, _TIME = "n_epochs", "max_steps", "time_budget"
 
 
@@ -37,7 +38,11 @@ class Schedule:
         if not self._leg:
             self.begin_stage(at)
         elif self._leg["budget"] != self._limits:
+            # A run that its last stage has ended goes on in that stage.
+            extended = self._leg["extended"] or self._leg["ended"] == _LAST_STAGE
             self._begin_leg(at, self._leg["stage_start"])
+            if extended and self._limits:
+                self._leg.update(ends={}, extended=True)
             at.waited = 0
 
     def begin_stage(self, at: Position) -> None:
@@ -56,6 +61,7 @@ class Schedule:
             "stage_start": dict(stage_start),
             "start": now,
             "ends": ends,
+            "extended": False,
             "stage_ended": None,
             "ended": None,
             "plateau": {"best": None, "waited": 0, "cuts": 0},
@@ -65,7 +71,9 @@ class Schedule:
         own = self._in_batches(stage.limits)
         if name in own or name == _TIME:
             return own.get(name, 0)
-        return own.get(_STEPS, 0) * stage.batches + own.get(_EPOCHS, 0) / stage.batches
+        # An update ends with its epoch at the latest.
+        each = self._per_epoch / -(-self._per_epoch // stage.batches)
+        return own.get(_STEPS, 0) * each + own.get(_EPOCHS, 0) / each
 
     def end_stage(self, reason: str) -> None:
         self._leg["stage_ended"] = self._leg["stage_ended"] or reason
@@ -76,7 +84,7 @@ class Schedule:
         if at.step > self._leg["stage_start"][_STEPS]:
             for name, end in self._leg["ends"].items():
                 if now[name] + at.step_seconds * (name == _TIME) >= end:
-                    self.end_stage("the last stage's end" if is_last else name)
+                    self.end_stage(_LAST_STAGE if is_last else name)
         return self._leg["stage_ended"] is not None
 
     def ended_by(self, at: Position) -> str | None:

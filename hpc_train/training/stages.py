@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from hpc_train.console import say
-from hpc_train.errors import RunError
+from hpc_train.errors import InputError, RunError
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 from hpc_train.training.steppers import Setting, Stepper, stepper_kind
@@ -45,6 +45,8 @@ class Stages:
             for parameter in self._task.blocks()[name]:
                 factors[parameter] = max(factors.get(parameter, 0), factor)
         rates = {p: factors.get(p, 1.0) for p in self._trainable if p in factors or not plan.blocks}
+        if not rates:
+            raise InputError(f"stage {index + 1} has no weights that the model allows to train.")
         for parameter in self._trainable:
             parameter.requires_grad_(parameter in rates)
             parameter.grad = None

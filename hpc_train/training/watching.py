@@ -129,6 +129,8 @@ class Watcher:
         rule = self.selection
         score = {**training, **at.observed}[rule.metric]
         if math.isnan(score) and rule.metric in training:  # This stage's blocks do not give it.
+            if at.best_score is not None:
+                return
             rule = replace(rule, ranks_weights=False)
         elif not math.isfinite(score) and rule.ranks_weights:
             raise RunError(f"{rule.metric} is not finite in epoch {at.epoch}. {DIVERGED}")

@@ -23,14 +23,14 @@ def shaken(model):
 @pytest.mark.parametrize(
     ("grid", "levels"), [((79, 172), 3), ((16, 16), 1), ((8, 9), 1), ((16, 20, 24), 2)]
 )
-def test_each_level_has_its_grid_and_each_weight_one_block(name, preset, grid, levels):
+def test_each_level_has_its_grid_and_each_weight_a_block(name, preset, grid, levels):
     shape = Shape(2, 3, grid, levels, "reflect", 0.1)
     with torch.device("meta"):  # Shapes without arithmetic.
         model = network(name, preset, shape)
         outputs = list(model.by_level(torch.zeros(1, 2, *grid)))
     assert [o.shape for o in outputs] == [(1, 3, *shape.level_grid(n)) for n in model.levels]
     in_blocks = [id(weight) for block in model.blocks().values() for weight in block]
-    assert sorted(in_blocks) == sorted(map(id, model.parameters()))
+    assert set(in_blocks) == set(map(id, model.parameters()))
 
 
 @pytest.mark.parametrize(("name", "millions"), [("UNet", 14), ("Pix2PixHD", 46), ("AMR_Net", 46)])

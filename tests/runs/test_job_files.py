@@ -78,6 +78,8 @@ def test_the_paper_preset_restores_the_published_defaults():
         ({"stages": "[{block: level0}]"}, "no setting 'block'. Did you mean 'blocks'"),
         ({"stages": "[{blocks: level3}]"}, "stage 1: level3 is none of .* level0, level1, level2"),
         ({"stages": "[{blocks: level2, depth: 1}]"}, "none of the blocks that it runs: level0"),
+        ({"stages": "[{}, {time_budget: 5}]"}, "cannot tell how much of the run's max_steps"),
+        ({"stages": "sgd,adam", "optimizer": "rmsprop"}, "every stage names another"),
         ({"losses": "continuty"}, "Did you mean 'continuity'"),
         ({"losses": "mae=0"}, "every term has the weight 0"),
         ({"losses": "momentum", "targets": "u,p"}, "need the whole velocity"),

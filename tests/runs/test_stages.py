@@ -1,12 +1,14 @@
 """Stages, starting from other runs, collapsed starts, and early stopping."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 import toys
 from support import assert_same_run, events, infer, last_checkpoint, status, train, weights
 
-from hpc_train import InputError, RunError, load_results
+from hpc_train import InputError, RunError, get_trainer, load_results
 
 TOY = {"task": "toys:Regression", "run_dir": "run"}
 
@@ -142,3 +144,34 @@ def test_the_best_weights_may_be_from_mid_epoch(tmp_path):
     assert len(losses) == 9
     assert (np.argmin(losses) + 1) % 3
     assert infer("run")["loss_validation"] == pytest.approx(min(losses))
+
+
+def test_a_validation_that_falls_due_between_epochs_keeps_its_weights():
+    options = TOY | {"n_epochs": 4, "early_stop_mode": "max", "hooks": "toys:Interrupt"}
+    trainer = get_trainer()(**options, validate_every="9 epochs")
+    trainer.step(0)
+    trainer.finalize()
+    train(**options, validate_every="1 epoch")
+    best = max(event["loss_validation"] for event in events("run", "observation"))
+    assert infer("run")["loss_validation"] == pytest.approx(best)
+
+
+def test_later_stages_get_their_budget_and_the_last_can_be_extended():
+    train(**TOY, n_epochs=7, stages=[{}, {"optimizer": "lbfgs", "max_steps": 2}])
+    assert load_results("run").stage.values.tolist() == [[0] * 5 + [1] * 2]
+    own = TOY | {"run_dir": "own", "stages": [{"optimizer": "sgd", "n_epochs": 1}] * 2, "lr": 1e-5}
+    train(**own, scheduler="constant")
+    train(**own, n_epochs=4, histograms_every=1)
+    history = load_results("own").sel(rank=0)
+    assert history.stage.values.tolist() == [0, 1, 1, 1]
+    assert history.learning_rate.max() == 1e-5
+
+
+def test_a_unet_grows_and_adahessian_learns_a_balance(tiny):
+    train(
+        data_dir=tiny, run_dir="run", model_name="UNet", stages="grow", max_steps=24, max_reinits=1
+    )
+    assert last_checkpoint(Path("run"))["position"]["reinits"] == 0
+    own = {"optimizer": "adahessian", "aggregator": "uncertainty", "losses": "continuity"}
+    train(**own, data_dir=tiny, run_dir="second", model_name="UNet", max_steps=8)
+    assert 1 < load_results("second").balance_continuity.max() < 3

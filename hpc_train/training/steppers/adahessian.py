@@ -88,6 +88,8 @@ class AdaHessianStepper(FirstOrderStepper):
 
     def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
         super()._reduce(message, [*others, self.diagonal])
+        for view in self._views[len(self._rates) :]:
+            view.fill_(1)  # A balance's curvature at its optimum; at a term of 0 it has none.
 
     def _norm(self) -> float:
         return super()._norm() if self.diagonal.isfinite().all() else math.nan

@@ -30,11 +30,12 @@ class FirstOrderStepper(Stepper):
         ]
         if self._balancing:
             groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
+        fused = plan.optimizer.startswith("adam") and "foreach" not in plan.arguments
         self._optimizer = plugins.call(
             self._optimizer_kind(),
             f"optimizer_args for {plan.optimizer}",
             plan.arguments,
-            {"params": groups, "lr": plan.rate, "fused": plan.optimizer.startswith("adam") or None},
+            {"params": groups, "lr": plan.rate, "fused": fused or None},
         )
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
