@@ -21,7 +21,7 @@ class Statistics:
     cell: float  # The grid spacing, in the units of the signed distance.
     mean_field: Tensor
     spacing: list[float]  # Along each axis: the distance's largest step.
-    labelled_share: float
+    labelled: list[int] | None  # The training shots that have a flow; None if all have.
 
     def scaling(self, name: str, kind: Preprocess, scale: float) -> tuple[float, float]:
         """`(offset, unit)` such that the preprocessed value is `(value - offset) / unit`."""
@@ -42,7 +42,7 @@ class Statistics:
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     """From all samples' summaries in one order, so that no bit depends on the rank count."""
-    fields, labelled = {}, int(np.count_nonzero(summaries[:, -2, 0]))
+    fields, labelled = {}, np.flatnonzero(summaries[:, -2, 0]).tolist()
     if not labelled:
         raise SharedInputError("No training shot has a flow. At least one must, for the scales.")
     for column, name in enumerate((*layout.given, *layout.targets)):
@@ -56,6 +56,7 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
             "std": float(np.sqrt(variance)),
         }
     cell, *spacing = (float(step) for step in np.median(summaries[:, -1, : 1 + layout.dim], 0))
-    mean_field = (target_sum / labelled).to(torch.float32)
+    mean_field = (target_sum / len(labelled)).to(torch.float32)
     spacing = [step or cell or 1.0 for step in spacing]
-    return Statistics(fields, cell or 1.0, mean_field, spacing, labelled / len(summaries))
+    some = labelled if len(labelled) < len(summaries) else None
+    return Statistics(fields, cell or 1.0, mean_field, spacing, some)

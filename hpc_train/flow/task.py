@@ -68,7 +68,8 @@ class FlowTask(Task):
         self._kinds = [n for n in SUPERVISED if n in self.weights or n == self._logged]
         self._phases = [f"{{split}}_Lv{level}" for level in model.network.levels]
         self._evaluation_only = list(self.metrics.measures)
-        self._coverage = dict.fromkeys((*SUPERVISED, "hinged"), statistics.labelled_share)
+        if "train" in splits:
+            self._coverage = dict.fromkeys((*SUPERVISED, "hinged"), splits["train"].labelled_share)
 
     def augment(self, batch: Batch, epoch: int) -> Batch:
         return self._mirror(batch, epoch) if self._mirror else batch

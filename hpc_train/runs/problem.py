@@ -77,6 +77,8 @@ def flow_problem(
         if options.mirror and options.mirror != "none":
             negated, samples = options.mirror_negate or (), len(data.splits["train"])
             mirror = Mirror(options.mirror, negated, layout, samples, options.seed)
+        if statistics.labelled:
+            data.splits["train"].repeat_labelled(statistics.labelled)
         task = FlowTask(
             data.splits, make_model(options.seed).to(device), statistics, options, mirror
         )
@@ -87,7 +89,7 @@ def flow_problem(
         "statistics": statistics.plain(),
         "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
     }
-    description = describe_flows(task, options.data_dir, in_memory, statistics.labelled_share)
+    description = describe_flows(task, options.data_dir, in_memory, len(statistics.labelled or ()))
     digests = checksums(data.inventory)
     return Problem(task, options, description, digests, in_memory, facts, make_model)
 
@@ -102,11 +104,11 @@ def _calibrate(task: FlowTask) -> Scales:
     return task.residuals.calibrate(batch, task.arguments.viscosity)
 
 
-def describe_flows(task: FlowTask, folder: Path, in_memory: bool, labelled_share: float = 1) -> str:
+def describe_flows(task: FlowTask, folder: Path, in_memory: bool, labelled: int = 0) -> str:
     layout: Layout = task.model.layout
-    labelled = round(labelled_share * len(task.splits.get("train", ())))
+    counts = ", ".join(f"{len(data.shots)} {split}" for split, data in task.splits.items())
     return (
-        f"Data: {folder}: {_counts(task)}; {f'labelled: {labelled}; ' * (labelled_share < 1)}"
+        f"Data: {folder}: {counts}; {f'labelled: {labelled}; ' * bool(labelled)}"
         f"{', '.join(layout.inputs)} -> {', '.join(layout.targets)} on {grid_text(layout.grid)} "
         f"cells; levels: {layout.levels}; {'in memory' if in_memory else 'streamed from disk'}."
     )

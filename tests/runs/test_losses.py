@@ -35,7 +35,7 @@ def test_shots_without_a_flow_train_on_the_equations_alone(tiny, data, tmp_path)
     strip_flows(data / "train")
     with pytest.raises(InputError, match=r"shot000004.h5: it has no field u or v.*--losses"):
         train(**SMALL, data_dir=data, run_dir="refused")
-    physics = SMALL | {"losses": "continuity,momentum", "batch_size": 13, "n_epochs": 2}
+    physics = SMALL | {"losses": "continuity,momentum", "batch_size": 17, "n_epochs": 2}
     train(**physics, data_dir=data, run_dir="stripped")
     train(**physics, data_dir=tiny, run_dir="hidden", max_labelled=4)
     command("check", data, "--unlabelled")
@@ -59,7 +59,7 @@ def test_a_flat_folder_holds_out_labelled_shots_only(data):
     strip_flows(data / "train")
     train(**SMALL, data_dir=data / "train", run_dir="run", losses="wall")
     history = load_results("run")
-    assert (history.samples_train, history.samples_test) == (11, 1)
+    assert (history.samples_train, history.samples_test) == (9 + 4 * 2, 1)  # Labelled: 2, repeated.
     assert np.isfinite(infer("run")["rel_l2_test"])
 
 
