@@ -61,6 +61,7 @@ class Loop:
     def run_epoch(self) -> None:
         parts, at = self._parts, self._at
         with self._watched():
+            parts.tenancy.check()
             self._shares = None
             if not at.is_scored:  # Between two epochs, an observation would belong to neither.
                 self._observe()  # What a stop came before.

@@ -98,6 +98,7 @@ def train_until(step, ranks, tmp_path, **options):
     run(*launcher("mpirun", ranks), sys.executable, "script.py", step, "train", *flags(**options))
 
 
+@pytest.mark.slow
 def test_from_two_ranks_to_one_to_three(tiny, tmp_path):
     options = {"data_dir": tiny, "max_steps": 20, "batch_size": 2, "device": "cpu"}
     for step, ranks in ((6, 2), (13, 1), (0, 3)):
@@ -110,6 +111,7 @@ def test_from_two_ranks_to_one_to_three(tiny, tmp_path):
     assert (history.global_batch, history.lr_scaled) == (4, history.lr * 2**0.5)
 
 
+@pytest.mark.slow
 def test_adasum_resumes_exactly(tiny, tmp_path):
     options = {"data_dir": tiny, "max_steps": 8, "batch_size": 2, "use_adasum": True}
     for step, folder in ((3, "parts"), (0, "parts"), (0, "whole")):

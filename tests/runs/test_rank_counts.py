@@ -89,6 +89,7 @@ def record(tmp_path, ranks, **options):
     return sorted(entry for seen, _ in parts for entry in seen)
 
 
+@pytest.mark.slow
 def test_every_update_of_a_long_run_sees_the_same_samples(tiny, tmp_path):
     seen = [
         record(tmp_path, n, data_dir=tiny, run_dir=f"run{n}", batch_size=6 // n, n_epochs=30)
@@ -98,7 +99,7 @@ def test_every_update_of_a_long_run_sees_the_same_samples(tiny, tmp_path):
     assert len(seen[0]) == 30 * 13 and sum(mirrored for *_, mirrored in seen[0]) == 15 * 13
 
 
-@pytest.mark.parametrize("fp16", [False, True])
+@pytest.mark.parametrize("fp16", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_adasum_learns_with_the_same_weights_on_both_ranks(tiny, tmp_path, fp16):
     options = {"batch_size": 3, "n_epochs": 8, "use_adasum": True, "fp16_allreduce": fp16}
     record(tmp_path, 2, data_dir=tiny, run_dir="run", **options)

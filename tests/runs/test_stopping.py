@@ -51,7 +51,8 @@ def start_training(name, data, folder, **options):
 
 
 @needs_horovod
-def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path):
+@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path, every):
     folder = tmp_path / "run"
     ways = [
         ("ranks", signal.SIGINT, "SIGINT", 0),
@@ -60,7 +61,7 @@ def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path):
         ("horovod-mpi", signal.SIGTERM, "the launcher has ended", None),
         ("horovod-gloo", "command", "hpc-train stop", 0),
         ("torch", "clock", "max_wall_time", 0),
-    ]
+    ][::every]
     for name, way, reason, exit_status in ways:
         limit = {"max_wall_time": 7} if way == "clock" else {}
         if way == "clock":

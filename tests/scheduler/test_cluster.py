@@ -102,7 +102,10 @@ def test_generate_train_and_infer_with_odd_names(tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("requeue", "launcher"), [(True, "mpirun"), (False, "horovodrun")])
+@pytest.mark.parametrize(
+    ("requeue", "launcher"),
+    [(True, "mpirun"), pytest.param(False, "horovodrun", marks=pytest.mark.slow)],
+)
 def test_an_unfinished_run_queues_itself_a_bounded_number_of_times(tiny, requeue, launcher):
     slurm = {"requeue": requeue, "launcher": launcher, "max_requeues": 1, "infer": True}
     output = finish(submit(tiny, slurm, max_wall_time=1, **ENDLESS))

@@ -73,8 +73,7 @@ def test_a_later_slurms_end_time_is_used(monkeypatch):
 )
 def test_the_margin_follows_the_measured_times(monkeypatch, step, closing, stops):
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    limits = {"n_epochs": 1, "max_steps": None, "time_budget": None, "steps_per_epoch": 1}
-    schedule = Schedule(peak_rate=1, warmup=0, decay="linear", evaluation_batches=20, **limits)
+    schedule = Schedule({"n_epochs": 1}, [], batches_per_epoch=1, evaluation_batches=20)
     at = Position(step_seconds=step, closing_seconds=closing)
     assert (Deadline(100, "time", schedule).wants_stop(at) == "time") == stops
 
