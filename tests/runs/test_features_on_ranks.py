@@ -78,10 +78,12 @@ def assert_ranks_agree(folder):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_it_learns_with_the_same_weights_on_both_ranks(launched, name):
+def test_it_learns_with_the_same_weights_on_both_ranks(launched, tiny, name):
+    model_name = LEARNERS[name].get("model_name")
+    train(data_dir=tiny, run_dir="untrained", model_name=model_name, max_steps=1, lr=1e-30)
     loss = load_results(launched / name).loss_validation.values
     assert loss.shape == (2, 4)
-    assert loss[0, -1] < 0.99 * loss[0, 0]
+    assert loss[0, -1] < 0.97 * load_results("untrained").loss_validation.item()
     assert_ranks_agree(launched / name)
 
 
