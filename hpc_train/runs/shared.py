@@ -21,6 +21,7 @@ from hpc_train.training.checkpoints import decode
 from hpc_train.training.task import Task, for_split
 from hpc_train.version import __version__
 
+_MESSAGE_BYTES = 2**29  # Messages end at 2 GiB, and the published networks' checkpoints do not.
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
 _RECORDED = ("model_name", "loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
 
@@ -29,9 +30,21 @@ def load_checkpoint(
     find: Callable[[], tuple[Path, bytes] | None], comm: Communicator
 ) -> tuple[Path, dict[str, Any]] | None:
     """Rank 0 finds and reads the file, so that a thousand ranks do not all open it."""
-    found = comm.on_root(find)
+    content = b""
+
+    def locate() -> tuple[Path, int] | None:
+        nonlocal content
+        if found := find():
+            content = found[1]
+        return found and (found[0], len(content))
+
+    if (found := comm.on_root(locate)) is None:
+        return None
+    path, size = found
+    starts = range(0, size, _MESSAGE_BYTES)
+    content = b"".join([comm.broadcast(content[at : at + _MESSAGE_BYTES]) for at in starts])
     with comm.checking():
-        return found and (found[0], decode(*found))
+        return path, decode(path, content)
 
 
 def make_loader(

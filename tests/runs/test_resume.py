@@ -202,3 +202,10 @@ def test_staged_data_is_copied_once_and_used(data, whole, tmp_path, monkeypatch,
     trainer.finalize()
     assert re.findall(r"all hosts: (\d+)", capsys.readouterr().out) == ["19", "0"]
     assert_same_run(tmp_path / "run", whole)
+
+
+def test_a_checkpoint_travels_in_pieces(tiny, monkeypatch):
+    train(data_dir=tiny, run_dir="run", max_steps=1)
+    whole = infer("run")
+    monkeypatch.setattr("hpc_train.runs.shared._MESSAGE_BYTES", 100_001)
+    assert infer("run") == whole
