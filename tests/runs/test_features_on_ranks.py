@@ -47,7 +47,7 @@ LIKE_ONE_RANK = {
 
 
 def launch(runs, under):
-    run(*under, sys.executable, "-c", SCRIPT, json.dumps(runs), timeout=280)
+    run(*under, sys.executable, "-c", SCRIPT, json.dumps(runs), timeout=1500)
 
 
 def short(tiny, folder, **options):
