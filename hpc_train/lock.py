@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from hpc_train.errors import InputError
+from hpc_train.slurm_job import current_job
 
 BEAT_SECONDS = 1.0
 STALE_SECONDS = 15.0
@@ -112,7 +113,7 @@ class RunLock:
             "namespace": _namespace(),
             "pid": os.getpid(),
             "born": _born(os.getpid()),
-            "job": os.environ.get("SLURM_JOB_ID"),
+            "job": current_job(),
             "beat": f"{beats:012}",
         }
         return json.dumps(holder)

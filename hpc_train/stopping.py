@@ -12,6 +12,7 @@ from typing import Any
 
 from hpc_train.atomic import write_atomic
 from hpc_train.distributed import ancestors, mailbox
+from hpc_train.slurm_job import current_job
 
 BY_COMMAND = "hpc-train stop"
 WALL_TIME = "max_wall_time"
@@ -84,7 +85,7 @@ class StopRequests:
         return self._found or _signal
 
     def _look(self) -> str | None:
-        if is_asked_to_stop(self._stop_file, self._token, os.environ.get("SLURM_JOB_ID")):
+        if is_asked_to_stop(self._stop_file, self._token, current_job()):
             return BY_COMMAND
         if not all(map(ancestors.is_alive, self._launchers)):
             return "the launcher has ended"  # horovodrun dies of a signal, and leaves its ranks.

@@ -40,7 +40,7 @@ _FLOW_ONLY = (
     *("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate", "stage_to"),
     *("max_labelled", "model_name", "model_args", "preset", "padding_mode", "dropout"),
     *("preprocess_type", "scale", "loss_type", "loss_args", "metrics", "figures_every"),
-    *("inferencer", "inferencer_every"),
+    *("inferencer", "inferencer_every", "split_seed", "folds", "fold"),
 )
 
 
@@ -106,6 +106,10 @@ def refuse_conflicts(options: Options) -> None:
         ),
         f"optimizer is {options.optimizer}, and every stage names another": (
             options.optimizer not in optimizers
+        ),
+        "fold is one of the folds, counted from 0, so give both; `hpc-train study cv` runs all": (
+            (options.folds or options.fold is not None)
+            and options.fold not in range(options.folds or 0)
         ),
         "task_args are for a task of your own": options.task_args and not options.task,
         "monitor_every needs monitors": options.monitor_every and not options.monitors,

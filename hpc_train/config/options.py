@@ -68,6 +68,9 @@ class Options(BaseModel):
     dim: Annotated[Literal[2, 3], Whole] | None = _option(None, "By default, as the data show.")
     validation_ratio: Fraction = _option(0.1, "Share for validation, in a set without splits.")
     test_ratio: Fraction = _option(0.1, "Share for testing, in a set without splits.")
+    split_seed: Index | None = _option(None, "Redraw the splits from this seed, at their sizes.")
+    folds: Count | None = _option(None, "Divide training and validation samples into these.")
+    fold: Index | None = _option(None, "Hold this one of the folds out, as the test split.")
     preprocess_type: Annotated[Preprocess, MayBeOff] = _option("normalization", "Field scaling.")
     scale: Positive = _option(2.0, "Width of the normalised range; 1 gives [0, 1].")
     mirror: Annotated[Literal["x", "y", "z", "none"], MayBeOff] | None = _option(
@@ -167,6 +170,8 @@ class Options(BaseModel):
     def _compatible(self) -> Self:
         if self.validation_ratio + self.test_ratio >= 1:
             raise ValueError("validation_ratio and test_ratio leave nothing to train on.")
+        if self.folds == 1:
+            raise ValueError("folds is 1, which leaves nothing to train on. Give 2 or more.")
         if self.use_adasum and self.gradient_predivide_factor != 1:
             raise ValueError("use_adasum does not average, so drop gradient_predivide_factor.")
         for name in ("state_file_dir", "load_nth_state_file"):

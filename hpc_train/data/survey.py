@@ -16,6 +16,13 @@ from hpc_train.data.dimension import dimension_of
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.layout import SDF, Layout, derived_levels
 from hpc_train.data.reader import Reader, Walls
+from hpc_train.data.resplit import (
+    Splits,
+    holding_out,
+    in_file_order,
+    redrawn,
+    with_distinct_names,
+)
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.errors import InputError
 
@@ -60,16 +67,32 @@ def survey(options: Options, *, unlabelled: bool = False) -> Survey:
     layout = replace(_usual_layout(paths, options), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
     layout = _with_fluid_side(layout, [shot for split in shots.values() for shot in split])
-    if by_ratio := "" in shots:
-        alone = _without_flow(shots[""], layout) if unlabelled else set()
-        whole = [shot for shot in shots[""] if shot not in alone]
-        shots = split_by_ratio(whole, options.validation_ratio, options.test_ratio)
-        if alone:
-            train = sorted([*shots.get("train", []), *alone], key=lambda s: (s.path, s.position))
-            shots = {"train": train} | {s: own for s, own in shots.items() if s != "train"}
+    by_ratio = "" in shots
+    if by_ratio or is_resplit(options):
+        shots = _divided(shots, layout, options)
     if "train" in shots:
         shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
     return Survey(parse_options(options.given() | {"dim": layout.dim}), layout, shots, by_ratio)
+
+
+def is_resplit(options: Options) -> bool:
+    return options.split_seed is not None or options.folds is not None
+
+
+def _divided(shots: Splits, layout: Layout, options: Options) -> Splits:
+    """Shots without a flow cannot be scored, so they stay in the training split."""
+    shots = with_distinct_names(shots)
+    alone = set()
+    if layout.unlabelled:
+        alone = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
+    shots = {split: [shot for shot in own if shot not in alone] for split, own in shots.items()}
+    if "" in shots:
+        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+    if options.split_seed is not None:
+        shots = redrawn(shots, options.split_seed)
+    if options.folds is not None:
+        shots = holding_out(shots, options.fold or 0, options.folds)
+    return in_file_order(shots | {"train": [*shots.get("train", ()), *alone]})
 
 
 def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:

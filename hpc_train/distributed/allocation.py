@@ -5,10 +5,12 @@ import re
 import subprocess
 import time
 
+from hpc_train.slurm_job import current_job
+
 
 def job_seconds_left() -> float | None:
     """None outside a job, in a job without a limit, and where Slurm does not answer."""
-    if not (job := os.environ.get("SLURM_JOB_ID")):
+    if not (job := current_job()):
         return None
     if end := os.environ.get("SLURM_JOB_END_TIME"):  # Set from Slurm 23.02 on.
         return float(end) - time.time()

@@ -1,21 +1,25 @@
 """Opening the data set of a training run, and comparing it with the run's own."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hpc_train.config.defaults import LABEL_FREE
 from hpc_train.config.options import Options, parse_options
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import read_shot
+from hpc_train.data.resplit import Splits, in_file_order, with_distinct_names
 from hpc_train.data.scan import Inventory
 from hpc_train.data.shot_file import Shot
 from hpc_train.data.summary import checksum
-from hpc_train.data.survey import Survey, require_training_shots, survey
+from hpc_train.data.survey import Survey, is_resplit, require_training_shots, survey
 from hpc_train.errors import InputError
 from hpc_train.flow.mirror import negated_fields
 from hpc_train.flow.task import loss_weights
 from hpc_train.inference.scoring import check_target_names
+from hpc_train.paths import SPLITS
 
 _SHOWN = 5
 
@@ -53,7 +57,24 @@ def refuse_changed_data(
         )
 
 
-def layout_for_inference(trained: Layout, found: Survey) -> Layout:
+def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Splits]:
+    """The shots in `data_dir`, split as the run of the checkpoint `saved` had them."""
+    trained = Layout(**saved["layout"])
+    whole = dict.fromkeys(("max_labelled", "split_seed", "folds", "fold"))
+    found = survey(options.model_copy(update=whole), unlabelled=trained.unlabelled)
+    layout = _layout_for_inference(trained, found)
+    if not (found.by_ratio or is_resplit(options)):
+        return layout, found.shots
+    every = [shot for own in with_distinct_names(found.shots).values() for shot in own]
+    known = _known_splits(every, json.loads(saved["shots"]), layout)
+    if not (known or found.by_ratio):
+        return layout, found.shots
+    others = None if known and options.folds else "test"  # A fold leaves the set's test split out.
+    chosen = {s: [shot for shot in every if known.get(shot.name, others) == s] for s in SPLITS}
+    return layout, in_file_order(chosen)
+
+
+def _layout_for_inference(trained: Layout, found: Survey) -> Layout:
     """Other data may be stored in another way, but must be on the run's grid."""
     layout, shot = found.layout, found.all_shots[0]
     if layout.grid != trained.grid:
@@ -65,7 +86,7 @@ def layout_for_inference(trained: Layout, found: Survey) -> Layout:
     return replace(layout, levels=trained.levels, masked=trained.masked)
 
 
-def known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> dict[str, str]:
+def _known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> dict[str, str]:
     """The split of each of the run's shots, by name, if `shots` are from the run's own set.
 
     Nearly all sets number their shots alike, so a namesake's content has to decide.

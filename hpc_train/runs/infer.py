@@ -1,6 +1,5 @@
 """Scoring a run's checkpoint on a data set, and writing the inference files."""
 
-import json
 import time
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
@@ -13,11 +12,8 @@ from hpc_train import console
 from hpc_train.atomic import make_folder
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_inference
-from hpc_train.data.layout import Layout
 from hpc_train.data.scan import checksums, fits_in_memory, scan
-from hpc_train.data.shot_file import Shot
 from hpc_train.data.statistics import Statistics
-from hpc_train.data.survey import survey
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
@@ -29,7 +25,7 @@ from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.results.history import write_rows
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import known_splits, layout_for_inference
+from hpc_train.runs.dataset import choose_shots
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.objective import Objective
@@ -160,7 +156,9 @@ class InferenceRun:
 
     def _flow_problem(self, options: Options, saved: dict[str, Any]) -> Problem:
         comm = self._comm
-        layout, shots = comm.on_root(lambda: self._choose_shots(options, saved))
+        layout, shots = comm.on_root(lambda: choose_shots(options, saved))
+        with comm.checking():
+            shots = self._wanted(shots, options.data_dir)
         in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
         data = scan(shots, layout, in_memory, comm, known={})
         statistics = Statistics(**saved["statistics"])
@@ -195,20 +193,6 @@ class InferenceRun:
             self._options.load_nth_state_file,
         )
         return folder.best() if epoch is None else folder.after_epoch(epoch)
-
-    def _choose_shots(
-        self, options: Options, saved: dict[str, Any]
-    ) -> tuple[Layout, dict[str, list[Shot]]]:
-        trained = Layout(**saved["layout"])
-        found = survey(
-            options.model_copy(update={"max_labelled": None}), unlabelled=trained.unlabelled
-        )
-        layout, shots = layout_for_inference(trained, found), found.shots
-        if found.by_ratio:
-            every = sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))
-            known = known_splits(every, json.loads(saved["shots"]), layout)
-            shots = {s: [x for x in every if known.get(x.name, "test") == s] for s in SPLITS}
-        return layout, self._wanted(shots, options.data_dir)
 
     def _wanted(self, splits: Mapping[str, S], owner: Path | str) -> dict[str, S]:
         present = [split for split in SPLITS if len(splits.get(split, ()))]

@@ -17,6 +17,7 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
 from hpc_train.netcdf import Attribute
 from hpc_train.runs.problem import Problem
+from hpc_train.slurm_job import current_job
 from hpc_train.training.checkpoints import decode
 from hpc_train.training.task import Task, for_split
 from hpc_train.version import __version__
@@ -104,7 +105,7 @@ def provenance(
         "host": comm.hosts[comm.rank],
         "cores": ",".join(map(str, sorted(usable_cores()))),
         "hosts": ",".join(dict.fromkeys(comm.hosts)),
-        "slurm_job_id": os.environ.get("SLURM_JOB_ID", ""),
+        "slurm_job_id": current_job() or "",
         "versions": json.dumps(versions),
         "data_fingerprint": fingerprint.hexdigest()[:16],
     }

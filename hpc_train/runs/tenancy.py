@@ -1,7 +1,6 @@
 """What a start holds from its first check to its end: the run folder's lock, and the signals."""
 
 import atexit
-import os
 import time
 from contextlib import suppress
 from itertools import takewhile
@@ -17,6 +16,7 @@ from hpc_train.errors import LockLostError
 from hpc_train.lock import RunLock
 from hpc_train.paths import RunPaths
 from hpc_train.results.status import amend_status
+from hpc_train.slurm_job import current_job
 from hpc_train.training.hooks import Hook
 from hpc_train.training.position import Position
 
@@ -51,7 +51,7 @@ class Tenancy(Hook):
         atexit.unregister(self.leave)
         stopping.release_signals()
         if self._lock:
-            stop_file, job = self._paths.stop, os.environ.get("SLURM_JOB_ID")
+            stop_file, job = self._paths.stop, current_job()
             # A request that names the job is for its script to see too.
             asked = stopping.is_asked_to_stop(stop_file, self._lock.token)
             if asked and not stopping.is_asked_to_stop(stop_file, job):

@@ -15,6 +15,7 @@ from hpc_train.results.status import amend_status, read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record, progress
 from hpc_train.scheduler.script import script_path
+from hpc_train.slurm_job import current_job
 
 # SIGUSR1 is the usual warning of a time limit, as with `sbatch --signal`.
 _OUT_OF_TIME = (stopping.JOB_TIME, stopping.WALL_TIME, "SIGUSR1")
@@ -24,7 +25,7 @@ def conclude(
     paths: RunPaths, launcher_status: int, most: int, arguments: Sequence[str], *, chain: bool
 ) -> int:
     """Returns the exit status for the batch script, whose own `arguments` a chained job gets."""
-    if not (job := os.environ.get("SLURM_JOB_ID")):
+    if not (job := current_job()):
         raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
     record, status = Record.read(paths), read_status(paths.status)
     if record.jobs.get("train") != job:  # A script of the user's own, at its first end.

@@ -1,5 +1,6 @@
 """How far a run has come. All ranks hold the same values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -52,7 +53,9 @@ class Position:
             "epochs_done": self.epoch,
             "stage": self.stage,
             "best_epoch": self.best_epoch,
+            "best_step": self.best_step,
             "best_score": self.best_score,
+            "best_values": {k: v for k, v in self.best_values.items() if math.isfinite(v)},
             "seconds": round(self.seconds, 3),
         }
 

@@ -137,7 +137,8 @@ class Watcher:
         cost = rule.sign * score
         if not rule.ranks_weights or at.best_score is None or cost < rule.sign * at.best_score:
             at.best_score = score if rule.ranks_weights else None
-            at.best_epoch, at.best_step, at.best_values = at.epoch, at.step, dict(at.observed)
+            at.best_epoch, at.best_step = at.epoch, at.step
+            at.best_values = {**training, **at.observed}
         if math.isnan(cost):
             return
         self._schedule.observe(at, cost)

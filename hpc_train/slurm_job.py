@@ -1,0 +1,10 @@
+"""The Slurm job that this process is in."""
+
+import os
+
+
+def current_job() -> str | None:
+    """An array's task is `ARRAY_TASK`: one task's own number also stands for the whole array."""
+    array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
+    job = os.environ.get("SLURM_JOB_ID")
+    return f"{array}_{task}" if job and array and task else job
