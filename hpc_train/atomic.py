@@ -1,10 +1,12 @@
 """Writes that leave either the old file or the whole new one, and checks of stored formats."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from hpc_train.errors import InputError, RunError
 from hpc_train.version import FORMAT_VERSION
@@ -64,6 +66,18 @@ def check_format(version: object, path: Path) -> None:
             f"{path} has format_version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade hpc-train."
         )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A file that this program wrote, without its format version."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(content.pop("format_version"), path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
+    return content
 
 
 def _sync(path: Path) -> None:

@@ -32,14 +32,14 @@ class RunLock:
         self._released = threading.Event()
         self._mutex = threading.Lock()
 
-    def acquire(self) -> None:
+    def acquire(self, patience: float = _DYING_SECONDS) -> None:
         while True:
             try:
                 with self.path.open("x") as file:
                     file.write(self._text(0))
                 break
             except FileExistsError:
-                self._clear_if_stale()
+                self._clear_if_stale(patience)
             except OSError as error:
                 with suppress(OSError):
                     self.path.unlink()
@@ -67,7 +67,7 @@ class RunLock:
         self.is_lost = True
         return False
 
-    def _clear_if_stale(self) -> None:
+    def _clear_if_stale(self, patience: float) -> None:
         first, began = read_holder(self.path), time.monotonic()
         while self.path.exists():
             now, waited = read_holder(self.path), time.monotonic() - began
@@ -76,7 +76,7 @@ class RunLock:
             if here is False or abandoned or (not here and now == first and waited > STALE_SECONDS):
                 self._remove(now)
                 return
-            if waited > _DYING_SECONDS and now and (here or now != first):
+            if waited > patience and now and (here or now != first):
                 job = f", Slurm job {now['job']}" if now.get("job") else ""
                 raise InputError(
                     f"{self.path.parent} is in use by process {now.get('pid')} on "

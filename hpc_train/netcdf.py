@@ -43,6 +43,8 @@ def add_variable(
     for dimension, size in zip(dimensions, values.shape, strict=True):
         if dimension not in file.dimensions:
             file.createDimension(dimension, size)
-    variable = file.createVariable(name, values.dtype, dimensions)
+    variable = file.createVariable(
+        name, str if values.dtype == object else values.dtype, dimensions
+    )
     variable.setncatts(attributes)
     variable[...] = values

@@ -102,6 +102,12 @@ class InferencePaths:
     folder: Path
     epoch: int
 
+    @classmethod
+    def found_in(cls, folder: Path) -> list["InferencePaths"]:
+        """By epoch."""
+        names = (re.fullmatch(r"inference_(\d+)\.h5", p.name) for p in folder.glob("inference_*"))
+        return [cls(folder, epoch) for epoch in sorted(int(name[1]) for name in names if name)]
+
     @property
     def summary(self) -> Path:
         return self.folder / f"inference_{self.epoch:03}.h5"

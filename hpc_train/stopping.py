@@ -45,6 +45,10 @@ def release_signals() -> None:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def signalled() -> str | None:
+    return _signal
+
+
 def _note_signal(number: int, frame: FrameType | None) -> None:
     global _signal
     earlier, _signal = _signal, _signal or signal.Signals(number).name

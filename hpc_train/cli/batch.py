@@ -9,6 +9,7 @@ import click
 from hpc_train.cli.options import model_options, option, read_job
 from hpc_train.config.options import Options
 from hpc_train.paths import RunPaths
+from hpc_train.studies.study import Study, is_study
 
 _PATH = click.Path(path_type=Path)
 
@@ -27,9 +28,10 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     from hpc_train.console import say
     from hpc_train.scheduler import follow, script, settings, submission
 
-    options, section = read_job(job, flags, ignore_ranks=False)
+    options, sections = read_job(job, flags, ignore_ranks=False)
     profile = settings.read_site(site and site.expanduser())
-    plan, values = submission.make_plan(options, settings.resources(section, profile, job), profile)
+    wanted = settings.resources(sections["slurm"], profile, job)
+    plan, values = submission.make_plan(options, wanted, profile)
     if dry_run:
         click.echo("\n".join(script.render(plan, stage) for stage in plan.arguments), nl=False)
         return
@@ -47,9 +49,14 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 @click.command()
 @click.argument("run", type=_PATH)
 def status(run: Path) -> None:
-    """Show how a run stands, in the queue and in training."""
+    """Show how a run or a study stands, in the queue and in training."""
     from hpc_train.scheduler.control import overview
 
+    if is_study(root := _paths(run).root):
+        from hpc_train.studies.commands import show_status
+
+        show_status(Study.read(root))
+        return
     for label, text in overview(_paths(run)).items():
         click.echo(f"{label + ':':14}{text}")
 
@@ -58,10 +65,14 @@ def status(run: Path) -> None:
 @click.argument("run", type=_PATH)
 @option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for it.")
 def stop(run: Path, timeout: float) -> None:
-    """Save and stop a run, and keep it from being requeued."""
+    """Save and stop a run or a study, and keep it from being requeued."""
     from hpc_train.scheduler import control
+    from hpc_train.studies import control as study_control
 
-    control.stop(_paths(run), timeout)
+    if is_study(root := _paths(run).root):
+        study_control.stop(Study.read(root), timeout)
+    else:
+        control.stop(_paths(run), timeout)
 
 
 @click.command(context_settings={"show_default": True})

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import batch, datasets, demo, generate, importing, setup, training, validation
+from hpc_train.cli import (
+    batch,
+    datasets,
+    demo,
+    generate,
+    importing,
+    setup,
+    study,
+    training,
+    validation,
+)
 from hpc_train.distributed.ancestors import die_with_parent
 from hpc_train.errors import InputError, RunError, suggest
 from hpc_train.version import __version__
@@ -26,6 +36,7 @@ for _command in (
     datasets.pack,
     training.train,
     training.infer,
+    study.study,
     batch.submit,
     batch.status,
     batch.stop,

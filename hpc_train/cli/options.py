@@ -68,17 +68,19 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def read_job(job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool) -> tuple[Options, Any]:
-    """The job file's options under the command line's, and the file's `slurm` section."""
+def read_job(
+    job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
+) -> tuple[Options, dict[str, Any]]:
+    """The job file's options under the command line's, and its `slurm` and `search` sections."""
     from_file = read_yaml(job.expanduser()) if job else {}
     if job and not from_file:
         raise InputError(f"{job} holds no options.")
-    section = from_file.pop("slurm", None)
+    sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
     if ignore_ranks:
         from_file.pop("ranks", None)
     parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
     given = {name: value for name, value in flags.items() if value is not None}
-    return parse_options(from_file | given), section
+    return parse_options(from_file | given), sections
 
 
 def launch_if_asked(ranks: int | None, *, stoppable: bool = False) -> None:

@@ -11,6 +11,7 @@ from hpc_train.distributed.launch import detect_launch
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
 from hpc_train.stopping import catch_signals
+from hpc_train.studies.study import is_study
 
 _INFER_OPTIONS = ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading")
 
@@ -59,7 +60,7 @@ class _InferCommand(click.Command):
 @option("--all_levels", is_flag=True, help="Also write the coarser levels.")
 @model_options(_INFER_OPTIONS, with_defaults=False)
 def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flags: Any) -> None:
-    """Write a trained run's predictions, scores and timings."""
+    """Write a trained run's or an ensemble's predictions, scores and timings."""
     options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})
     names = ["validation" if n == "val" else n for n in splits.replace(",", " ").split()]
     if unknown := [name for name in names if name not in SPLITS]:
@@ -70,6 +71,11 @@ def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flag
     from hpc_train.runs.infer import Request
 
     request = Request(out_dir and out_dir.expanduser(), tuple(names), all_levels)
+    if is_study(folder := run.expanduser().absolute()):
+        from hpc_train.studies.inference import infer_ensemble
+
+        infer_ensemble(folder, options, request)
+        return
     trainer = build_trainer(options, request)
     trainer.infer()
     trainer.finalize()

@@ -23,7 +23,7 @@ PER_START = frozenset(
     }
 )
 # These have no bearing on what is learnt.
-_FREE = frozenset(
+FREE = frozenset(
     {
         "data_dir",
         "rename",
@@ -62,7 +62,7 @@ _MODEL = frozenset(
 def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
     """The run's options, under those of this start."""
     given = options.given()
-    _refuse_changes(given, stored, given.keys() - _FREE - BUDGETS - PER_START, run)
+    _refuse_changes(given, stored, given.keys() - FREE - BUDGETS - PER_START, run)
     new_budget = given.keys() & BUDGETS or options.run_number is not None
     kept = {name: value for name, value in stored.items() if not (new_budget and name in BUDGETS)}
     if options.histograms_every:
@@ -76,7 +76,7 @@ def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Opt
     _refuse_changes(given, stored, given.keys() & _MODEL, run)
     if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
         stored = {**stored, "fluid_side": None}  # It describes the run's own files.
-    allowed = _FREE | PER_START | {"batch_size", "task_args"}
+    allowed = FREE | PER_START | {"batch_size", "task_args"}
     return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
 
 

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import util
 from types import FrameType
+from typing import IO
 
 import psutil
 
@@ -29,14 +30,20 @@ def run_ranks(arguments: Sequence[str], ranks: int, *, stoppable: bool = False) 
     with tempfile.TemporaryDirectory(prefix="hpc_train-") as scratch:
         # In a batch script, the script's own mailbox is the one that the ranks must keep.
         box = os.environ.get(mailbox.VARIABLE) or os.path.join(scratch, "ranks")
-        variables = {mailbox.VARIABLE: box, PARENT_VARIABLE: str(os.getpid())}
-        return _supervise(_start(arguments, ranks, os.environ | variables), box, stoppable)
+        return _supervise(start_ranks(arguments, ranks, box), box, stoppable)
 
 
-def _start(
-    arguments: Sequence[str], ranks: int, environment: dict[str, str]
+def start_ranks(
+    arguments: Sequence[str],
+    ranks: int,
+    box: str,
+    variables: Mapping[str, str] | None = None,
+    output: IO[bytes] | None = None,
 ) -> list[subprocess.Popen[bytes]]:
+    """They get their messages in the mailbox `box`, and die with this process."""
     command = [sys.executable, *arguments]
+    environment = {**os.environ, **(variables or {})}
+    environment |= {mailbox.VARIABLE: box, PARENT_VARIABLE: str(os.getpid())}
     if ranks == 1:
         jobs = [(command, environment)]
     elif reason := _why_not_mpirun():
@@ -50,7 +57,14 @@ def _start(
         jobs = [([*mpirun_command(ranks), *command], environment)]
     # In sessions of their own, so that Ctrl-C reaches this process alone.
     return [
-        subprocess.Popen(line, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
+        subprocess.Popen(
+            line,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
         for line, env in jobs
     ]
 
@@ -105,7 +119,7 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
             time.sleep(0.05)
         _wait(children, seconds=1)  # After a refusal, the other ranks are about to exit too.
     finally:
-        _end(children)
+        end_ranks(children)
         for number, handler in previous.items():
             signal.signal(number, handler)
     first = next((status for status in statuses if status), 0)
@@ -124,7 +138,7 @@ def _wait(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
         time.sleep(0.02)
 
 
-def _end(children: list[subprocess.Popen[bytes]]) -> None:
+def end_ranks(children: list[subprocess.Popen[bytes]]) -> None:
     for child in children:
         child.terminate()
     _wait(children, _GRACE_SECONDS)

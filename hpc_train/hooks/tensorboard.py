@@ -3,14 +3,13 @@
 import os
 import time
 from collections.abc import Mapping
-from importlib import util
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from hpc_train.atomic import atomic_path
-from hpc_train.errors import InputError
+from hpc_train.extras import require
 from hpc_train.hooks.events import is_sampled
 from hpc_train.training.hooks import Hook, Observation, View
 
@@ -18,8 +17,7 @@ _EVERY_STEPS = 10
 
 
 def require_tensorboard() -> None:
-    if util.find_spec("tensorboard") is None:
-        raise InputError("tensorboard needs its extra: pip install 'hpc-train[tensorboard]'.")
+    require("tensorboard", "The option tensorboard", "tensorboard")
 
 
 class TensorBoard(Hook):

@@ -1,4 +1,4 @@
-"""A rank's prediction file, written batch by batch so that no split need fit in memory."""
+"""The ranks' prediction files, written and read in parts so that no split need fit in memory."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +9,10 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from hpc_train.atomic import check_format
+from hpc_train.errors import InputError
 from hpc_train.netcdf import Attribute, new_netcdf
+from hpc_train.paths import InferencePaths
 
 Axes = Mapping[str, int]
 
@@ -42,3 +45,64 @@ def prediction_file(
             variable = file.createVariable(name, "f4" if axes else "f8", ("sample", *axes))
             variable.coordinates = "shot"
         yield PredictionFile(file)
+
+
+class Predictions:
+    """One split's files of all ranks. It keeps one of them open after `read`, until `close`."""
+
+    def __init__(self, paths: InferencePaths, split: str) -> None:
+        self._places: dict[str, tuple[Path, int]] = {}
+        self._open: tuple[Path, netCDF4.Dataset] | None = None
+        with _opened(paths.predictions(split, 0)) as file:
+            self.attributes: dict[str, Any] = dict(file.__dict__)
+            self.targets = [name for name in file.variables if f"{name}_hat" in file.variables]
+            self.is_masked = "SDF" in file.variables
+            field = file[self.targets[0]]
+            self.axes = dict(zip(field.dimensions[1:], field.shape[1:], strict=True))
+        self._paths = [paths.predictions(split, rank) for rank in range(self.attributes["size"])]
+        for path in self._paths:
+            with _opened(path) as file:
+                self._places |= {shot: (path, row) for row, shot in enumerate(file["shot"][:])}
+        self.shots = list(self._places)
+
+    def read(self, shot: str, name: str) -> NDArray[Any]:
+        path, row = self._places[shot]
+        with _blaming(path):
+            if self._open is None or self._open[0] != path:
+                self.close()
+                self._open = path, netCDF4.Dataset(path)
+                self._open[1].set_auto_mask(False)
+            return np.asarray(self._open[1][name][row])
+
+    def scores(self) -> dict[str, dict[str, float]]:
+        """By shot: the variables that have one value a sample."""
+        found = {}
+        for path in self._paths:
+            with _opened(path) as file:
+                own = file.variables.items()
+                columns = {k: v[:].tolist() for k, v in own if v.dimensions == ("sample",)}
+            for row, shot in enumerate(columns.pop("shot")):
+                found[shot] = {name: values[row] for name, values in columns.items()}
+        return found
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+            self._open = None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[netCDF4.Dataset]:
+    with _blaming(path), netCDF4.Dataset(path) as file:
+        file.set_auto_mask(False)
+        check_format(file.format_version, path)
+        yield file
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, KeyError, IndexError, AttributeError):
+        fault = "damaged" if path.exists() else "missing"
+        raise InputError(f"{path} is {fault}. `hpc-train infer` writes it again.") from None

@@ -1,6 +1,6 @@
 """From options to a trainer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hpc_train.config.options import Options, parse_options
@@ -10,6 +10,7 @@ from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths, default_run_dir
 from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.train import build_parts
+from hpc_train.training.hooks import Hook
 from hpc_train.training.trainer import _BaseTrainer
 
 
@@ -30,7 +31,9 @@ def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
     return build
 
 
-def build_trainer(options: Options, request: Request | None = None) -> _BaseTrainer:
+def build_trainer(
+    options: Options, request: Request | None = None, hooks: Sequence[Hook] = ()
+) -> _BaseTrainer:
     comm = connect(timeline=options.horovod_timeline)
     with comm.checking():
         if options.ranks not in (None, comm.size):
@@ -50,6 +53,6 @@ def build_trainer(options: Options, request: Request | None = None) -> _BaseTrai
         inference = InferenceRun(options, source, out, comm, device, request or Request())
         inference.prepare()
         return _BaseTrainer(comm, None, inference, trains=False)
-    parts = build_parts(options, paths, comm, device)
+    parts = build_parts(options, paths, comm, device, hooks)
     inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
     return _BaseTrainer(comm, parts, inference, trains=True)

@@ -1,6 +1,7 @@
 """Building the parts of a training run, fresh or from its checkpoint."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from hpc_train.runs.tenancy import Tenancy
 from hpc_train.runs.transfer import load_weights
 from hpc_train.training.aggregators import Aggregator, make_aggregator
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
+from hpc_train.training.hooks import Hook
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.training.parts import Parts
@@ -49,7 +51,11 @@ _DEFAULT_STEPS, _DEFAULT_EPOCHS = 3000, (30, 500)
 
 
 def build_parts(
-    options: Options, paths: RunPaths, comm: Communicator, device: torch.device
+    options: Options,
+    paths: RunPaths,
+    comm: Communicator,
+    device: torch.device,
+    hooks: Sequence[Hook],
 ) -> Parts | None:
     """Nothing is written before every check has passed, nor for a run that is done already."""
     console.log_to(None)
@@ -57,7 +63,7 @@ def build_parts(
     try:
         tenancy.enter()
         with watching(shared.stall_seconds(options, comm, starting=True), abort):
-            parts = _Start(options, paths, tenancy, comm, device).build()
+            parts = _Start(options, paths, tenancy, comm, device).build(hooks)
     finally:
         if parts is None:
             tenancy.leave()
@@ -82,7 +88,7 @@ class _Start:
         with comm.checking():
             self._options = self._settle(options)
 
-    def build(self) -> Parts | None:
+    def build(self, hooks: Sequence[Hook]) -> Parts | None:
         comm, paths, at, saved, clock = self._comm, self._paths, self._at, self._saved, self._clock
         problem = self._problem()
         options, task = problem.options, problem.task
@@ -143,6 +149,7 @@ class _Start:
             hooks=[
                 self._result_file(problem, objective, stages, observers),
                 *observers.hooks,
+                *hooks,
                 StatusFile(paths.status, comm.rank, comm.size),
                 Reporter(task.selection_metric, observers.selection.metric, comm.rank),
                 SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),

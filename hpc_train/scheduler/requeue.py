@@ -94,7 +94,10 @@ def _queue_again(
     write_atomic(script, slurm.own_script(job))
     try:
         work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
-        record.jobs["train"] = slurm.sbatch(script, f"afterany:{job}", work_dir, arguments)
+        task = job.partition("_")[2]  # Of an array, only this task goes on.
+        flags = [f"--array={task}"] if task else []
+        successor = slurm.sbatch(script, f"afterany:{job}", work_dir, arguments, flags)
+        record.jobs["train"] = f"{successor}_{task}" if task else successor
     except InputError as error:
         _give_up(paths, record, f"The run is saved, but could not be queued again. {error}", 1)
         raise RunError(record.note) from None

@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -61,7 +62,7 @@ def mailbox_path(paths: RunPaths, stage: str, job: str) -> Path:
     return paths.slurm / f"{stage}-{job}"
 
 
-def flags(plan: Plan, stage: Stage) -> dict[str, str | None]:
+def flags(plan: Plan, stage: str) -> dict[str, str | None]:
     """The sbatch options that the settings give; None for one that takes no value."""
     wanted = plan.resources
     own_time = wanted.generate.time if stage == "generate" and wanted.generate else None
@@ -85,10 +86,43 @@ def flags(plan: Plan, stage: Stage) -> dict[str, str | None]:
 
 
 def render(plan: Plan, stage: Stage) -> str:
+    command = f'{_launcher(plan)} \\\n    "${{hpc_train[@]}}" {shlex.join(plan.arguments[stage])}'
+    if stage == "train":
+        command = _requeueing(plan, command, shlex.quote(str(plan.paths.root)))
+    return _script(plan, stage, flags(plan, stage), command)
+
+
+def render_array(plan: Plan, prefix: str, numbers: list[int], limit: int) -> str:
+    """One task for each of a study's members, whose folders are `prefix` and a number."""
+    spans = [list(span) for _, span in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    tasks = ",".join("-".join(dict.fromkeys((str(s[0][1]), str(s[-1][1])))) for s in spans)
+    own = flags(plan, "members") | {"array": f"{tasks}%{limit}"}
+    own["output"] = str(own["output"]).removesuffix("%j.out") + "%A_%a.out"
+    study = shlex.quote(str(plan.paths.root))
+    command = (
+        f'member={study}/{prefix}_$(printf %03d "$SLURM_ARRAY_TASK_ID")\n'
+        f'"${{hpc_train[@]}}" study work {study} "$SLURM_ARRAY_TASK_ID" -- \\\n'
+        f"    {_launcher(plan)}"
+    )
+    return _script(plan, "members", own, _requeueing(plan, command, '"$member"'))
+
+
+def render_summary(plan: Plan) -> str:
+    command = f'"${{hpc_train[@]}}" study summary {shlex.quote(str(plan.paths.root))} --last'
+    return _script(plan, "summary", flags(plan, "summary"), command)
+
+
+def _requeueing(plan: Plan, command: str, run: str) -> str:
+    wanted = plan.resources
+    chain = "" if wanted.requeue else " --chain"
+    return _TRAIN.format(command=command, run=run, most=wanted.max_requeues, chain=chain)
+
+
+def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) -> str:
     wanted, site = plan.resources, plan.site
     directives = [
         f"--{name}" if value is None else f"--{name}={_for_sbatch(value)}"
-        for name, value in flags(plan, stage).items()
+        for name, value in own.items()
     ]
     directives += map(_extra_flag, wanted.extra_flags)
     variables = {"OMP_NUM_THREADS": str(wanted.cpus_per_task), **site.environment}
@@ -99,14 +133,6 @@ def render(plan: Plan, stage: Stage) -> str:
         f"cd {shlex.quote(str(plan.work_dir))} || exit 1",
         f"hpc_train=({shlex.quote(plan.python)} -m hpc_train)",
     ]
-    command = f'{_launcher(plan)} \\\n    "${{hpc_train[@]}}" {shlex.join(plan.arguments[stage])}'
-    if stage == "train":
-        command = _TRAIN.format(
-            command=command,
-            run=shlex.quote(str(plan.paths.root)),
-            most=wanted.max_requeues,
-            chain="" if wanted.requeue else " --chain",
-        )
     box = mailbox_path(plan.paths, stage, "")
     blocks = [
         # A login shell is what defines `module`.
@@ -118,7 +144,7 @@ def render(plan: Plan, stage: Stage) -> str:
         'rm -f "$HPC_TRAIN_MAILBOX".{stop,refused,status}\n'
         "trap 'echo $? >\"$HPC_TRAIN_MAILBOX.status\"' EXIT",
         "\n".join(environment),
-        *([_SLOTS] if wanted.launcher == "horovodrun" else []),
+        *([_SLOTS] if wanted.launcher == "horovodrun" and stage != "summary" else []),
         command,
     ]
     return "\n\n".join(block.rstrip() for block in blocks) + "\n"

@@ -25,6 +25,7 @@ _OVERRIDES = {
     "gpus-per-node": ("GPUS_PER_NODE",),
     "output": ("OUTPUT", "ERROR"),
     "open-mode": ("OPEN_MODE",),
+    "array": ("ARRAY_INX",),
     "requeue": ("NO_REQUEUE",),
     "no-requeue": ("REQUEUE",),
 }
@@ -46,12 +47,13 @@ def sbatch(
     after: str | None = None,
     work_dir: Path | None = None,
     arguments: Sequence[str] = (),
+    flags: Sequence[str] = (),
 ) -> str:
     """Submit, and return the job id. `after` is a dependency such as `afterok:12`."""
     # Without the second flag, a job whose dependency failed would pend for ever.
     waits = [f"--dependency={after}", "--kill-on-invalid-dep=yes"] if after else []
     own = re.findall(r"^#SBATCH --([\w-]+)", script.read_text(), re.MULTILINE)
-    command = ["sbatch", "--parsable", *waits, str(script), *arguments]
+    command = ["sbatch", "--parsable", *waits, *flags, str(script), *arguments]
     done = _call(command, _environment(own), work_dir)
     job = re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
     if done.returncode or job is None:
@@ -63,7 +65,8 @@ def queue(jobs: Iterable[str]) -> dict[str, Queued]:
     """Those of `jobs` that are pending, running or completing."""
     if not (wanted := list(jobs)):
         return {}
-    done = _ask(["squeue", "--noheader", "--jobs", ",".join(wanted), "--format", "%i|%T|%r|%L"])
+    listing = ["squeue", "--noheader", "--array", "--format", "%i|%T|%r|%L"]
+    done = _ask([*listing, "--jobs", ",".join(wanted)])
     if done.returncode and "Invalid job id" not in done.stderr:  # Slurm has forgotten them.
         raise RunError(f"squeue failed: {' '.join(done.stderr.split())}")
     rows = (line.strip().split("|") for line in done.stdout.splitlines())
@@ -84,6 +87,11 @@ def own_script(job: str) -> str:
 
 def requeue(job: str) -> bool:
     return _ask(["scontrol", "requeue", job]).returncode == 0
+
+
+def release(job: str) -> None:
+    if (done := _ask(["scontrol", "release", job])).returncode:
+        raise RunError(f"Slurm did not release job {job}: {' '.join(done.stderr.split())}")
 
 
 def make_dependent(job: str, on: str) -> None:

@@ -69,7 +69,8 @@ def _importer(name: str, options: dict[str, str]) -> Importer:
         if (error.name or "").partition(".")[0] not in ("pyvista", "vtkmodules"):
             raise
         raise InputError(
-            "--format vtk needs the extra `vtk`. Install it: pip install 'hpc-train[vtk]'"
+            "--format vtk needs the extra `vtk`. In hpc-train's source folder, run "
+            "`pip install '.[vtk]'`."
         ) from None
 
 

@@ -1,0 +1,1 @@
+"""Many ordinary runs in one folder, and their summary."""

@@ -1,0 +1,141 @@
+"""A study as a Slurm job array, one task a member, with a summary job behind it."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hpc_train import stopping
+from hpc_train.atomic import make_folder, write_atomic
+from hpc_train.config.options import parse_options
+from hpc_train.console import say
+from hpc_train.distributed import mailbox
+from hpc_train.errors import InputError, RunError
+from hpc_train.paths import RunPaths
+from hpc_train.scheduler import script, slurm
+from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.settings import Resources, Site
+from hpc_train.scheduler.submission import make_plan
+from hpc_train.studies import worker
+from hpc_train.studies.control import live_jobs, member_jobs
+from hpc_train.studies.member import DONE, Member, members
+from hpc_train.studies.study import Study
+
+# A search learns from the trials that have ended, so it must not start all at once.
+_AT_A_TIME = {"search": 4}
+_LONGEST_PAUSE = 30.0
+
+
+def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -> dict[str, str]:
+    """By stage. There is no array where all members are done."""
+    if wanted.generate:
+        raise InputError(
+            "slurm: a study does not generate its data. Run `hpc-train generate` first."
+        )
+    options = parse_options(study.options | {"run_dir": study.root, "ranks": study.ranks})
+    plan, _ = make_plan(options, wanted.model_copy(update={"ntasks": study.ranks}), site)
+    limit = parallel or _AT_A_TIME.get(study.kind, 16)
+    texts = {}
+    if left := [member.number for member in members(study) if member.state() not in DONE]:
+        texts["members"] = script.render_array(plan, study.prefix, left, limit)
+    one_core = {"nodes": 1, "ntasks": 1, "cpus_per_task": 1}
+    single = replace(plan, resources=plan.resources.model_copy(update=one_core))
+    return texts | {"summary": script.render_summary(single)}
+
+
+def submit(study: Study, texts: dict[str, str]) -> Record:
+    paths, record = RunPaths(study.root), Record()
+    left = [member for member in members(study) if member.state() not in DONE]
+    make_folder(paths.slurm)
+    for stage, text in texts.items():
+        write_atomic(script.script_path(paths, stage), text)
+    try:
+        after = None
+        if "members" in texts:
+            # Held, so that no task ends before its member's record names it.
+            array = slurm.sbatch(script.script_path(paths, "members"), flags=["--hold"])
+            record.jobs["members"], after = array, f"afterany:{array}"
+            for member in left:
+                worker.forgive(member)
+                job = f"{array}_{member.number}"
+                Record({"train": job}, progress=progress(member.paths)).write(member.paths)
+        record.jobs["summary"] = slurm.sbatch(script.script_path(paths, "summary"), after)
+        record.write(paths)
+        if after:
+            slurm.release(record.jobs["members"])
+    except BaseException:
+        slurm.cancel(list(record.jobs.values()))
+        raise
+    return record
+
+
+def refuse_if_queued(study: Study) -> None:
+    if live := live_jobs(study):
+        raise InputError(
+            f"Job {next(iter(live))} is already queued for {study.root}. Wait for it, or end the "
+            "study's jobs with `hpc-train stop`."
+        )
+
+
+def run_task(member: Member, launcher: Sequence[str]) -> int:
+    """Inside the member's job. The script then decides, as for any run, whether to requeue."""
+
+    def is_stopping() -> object:
+        return stopping.signalled() or mailbox.read("stop")
+
+    def launch(member: Member) -> Generator[None, None, worker.Ending]:
+        command = [*launcher, sys.executable, *worker.command_of(member)]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                yield
+        return worker.Ending(process.returncode, mailbox.read("refused"))
+
+    while (lock := worker.claim(member)) is None:
+        if is_stopping():
+            return 1
+    try:
+        steps = worker.work_on(member, launch, is_stopping)
+        while True:
+            next(steps)
+            time.sleep(0.1)
+    except StopIteration as end:
+        return 128 - end.value if end.value < 0 else int(end.value)
+    finally:
+        lock.release()
+
+
+def postpone_summary(study: Study) -> bool:
+    """Where requeueing is off, members go on in jobs that the summary job did not wait for."""
+    paths = RunPaths(study.root)
+    waited_for = [job for job in live_jobs(study) if job in member_jobs(study).values()]
+    if waited_for:
+        record = Record.read(paths)
+        after = ":".join(["afterany", *waited_for])
+        record.jobs["summary"] = slurm.sbatch(
+            script.script_path(paths, "summary"), after, Path.cwd()
+        )
+        record.write(paths)
+        say(f"Some members go on, so job {record.jobs['summary']} will write the summary.")
+    return bool(waited_for)
+
+
+def follow(study: Study) -> None:
+    """Tell of each member's changes until the study's jobs have left the queue."""
+    began, told = time.monotonic(), {member.name: member.state() for member in members(study)}
+    paths = RunPaths(study.root)
+    while True:
+        before = Record.read(paths).jobs
+        try:
+            queued = slurm.queue([*member_jobs(study).values(), before["summary"]])
+        except RunError as error:  # The jobs outlive a controller's restart.
+            say(f"{error} Still waiting.")
+            queued = {"unknown": slurm.Queued("", "", "")}
+        for member in members(study):
+            if (state := member.state()) != told[member.name]:
+                told[member.name] = state
+                say(f"{member.name}: {state}")
+        if not queued and Record.read(paths).jobs == before:
+            return
+        time.sleep(min(_LONGEST_PAUSE, 1 + (time.monotonic() - began) / 60))

@@ -1,0 +1,91 @@
+"""What a study leaves beside its members: the summary, and each kind's own result."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.config.resume import PER_START
+from hpc_train.console import say
+from hpc_train.netcdf import Attribute, add_variable, new_netcdf
+from hpc_train.results.predictions import Predictions
+from hpc_train.results.tables import write_csv
+from hpc_train.studies.ensemble import calibrate
+from hpc_train.studies.member import Member, members
+from hpc_train.studies.study import Study
+from hpc_train.studies.summary import STATISTICS, Row, Summary, gather
+
+
+def conclude(study: Study) -> Summary:
+    """Also of an unfinished study: the members that have finished count."""
+    finished = [member for member in members(study) if member.state() == "finished"]
+    if study.kind == "ensemble" and len(finished) > 1:
+        calibrate(study.root, finished)
+    summary = gather(study)
+    held_out: list[Row] = []
+    importance: dict[str, float] = {}
+    if study.kind == "cv" and finished:
+        held_out = out_of_fold(finished)
+        write_csv(study.root / "out_of_fold.csv", held_out)
+    if study.kind == "search" and summary.best:
+        from hpc_train.studies import search
+
+        _write_best(next(member for member in finished if member.name == summary.best))
+        importance = search.importance(study)
+    write_csv(study.root / "summary.csv", summary.rows)
+    _write_netcdf(summary, held_out, importance)
+    return summary
+
+
+def say_files(study: Study) -> None:
+    names = ("summary.csv", "summary.nc", "out_of_fold.csv", "best.yaml", "inference")
+    say(f"In {study.root}: {', '.join(n for n in names if (study.root / n).exists())}.")
+
+
+def out_of_fold(finished: list[Member]) -> list[Row]:
+    rows: list[Row] = []
+    for member in finished:
+        scores = Predictions(member.inference(), "test").scores()
+        rows += [{"shot": shot, "fold": member.number, **own} for shot, own in scores.items()]
+    return sorted(rows, key=lambda row: str(row["shot"]))
+
+
+def _write_best(best: Member) -> None:
+    """Without the trial's folder, so that `train` starts a run of its own."""
+    study = best.study
+    values = {k: v for k, v in best.options().items() if k not in {*PER_START, "run_dir"}}
+    values |= {"ranks": study.ranks} if study.ranks > 1 else {}
+    write_yaml(study.root / "best.yaml", values | ({"slurm": study.slurm} if study.slurm else {}))
+
+
+def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, float]) -> None:
+    study = summary.study
+    attributes: dict[str, Attribute] = {"kind": study.kind, "best_member": summary.best or ""}
+    if summary.ensemble:
+        attributes |= {f"ensemble_{k}": v for k, v in summary.ensemble.scores.items()}
+    tables: dict[str, list[Row]] = {
+        "member": summary.rows,
+        "statistic": [
+            {"statistic": key} | {f"statistics_{k}": v[key] for k, v in summary.statistics.items()}
+            for key in STATISTICS
+        ],
+        "shot": [
+            {k if k == "shot" else f"out_of_fold_{k}": v for k, v in row.items()}
+            for row in held_out
+        ],
+        "option": [{"option": name, "importance": share} for name, share in importance.items()],
+    }
+    with new_netcdf(study.root / "summary.nc", attributes) as file:
+        for axis, rows in tables.items():
+            for name in rows[0] if rows else ():
+                column = _column([row[name] for row in rows], is_score=name in summary.scores)
+                add_variable(file, name.replace("/", "_"), (axis,), column)
+
+
+def _column(values: list[Any], *, is_score: bool) -> Any:
+    if not is_score and any(isinstance(value, str) for value in values):
+        return np.array(["" if value is None else str(value) for value in values], object)
+    if all(isinstance(value, int) for value in values):
+        return np.array(values, np.int64)
+    return np.array([math.nan if value is None else value for value in values], np.float64)

@@ -1,0 +1,71 @@
+"""A study's Slurm jobs, and stopping it wherever it runs."""
+
+import secrets
+import time
+from contextlib import suppress
+
+from hpc_train import stopping
+from hpc_train.atomic import write_atomic
+from hpc_train.console import say
+from hpc_train.errors import InputError, RunError
+from hpc_train.lock import is_held, read_holder
+from hpc_train.paths import RunPaths
+from hpc_train.scheduler import slurm
+from hpc_train.scheduler.record import Record
+from hpc_train.studies.member import members
+from hpc_train.studies.study import Study
+
+
+def stop_token(study: Study) -> bytes:
+    """It changes with each request, so a command obeys only those made after its start."""
+    try:
+        return RunPaths(study.root).stop.read_bytes()
+    except OSError:
+        return b""
+
+
+def member_jobs(study: Study) -> dict[str, str]:
+    """By member: its task of the array, or the job that has continued that."""
+    jobs = {member.name: Record.read(member.paths).jobs.get("train") for member in members(study)}
+    return {name: job for name, job in jobs.items() if job}
+
+
+def live_jobs(study: Study) -> dict[str, slurm.Queued]:
+    """None on a machine without Slurm, to which the folder may have been copied."""
+    summary = Record.read(RunPaths(study.root)).jobs.get("summary")
+    if not summary or not slurm.is_installed():
+        return {}
+    queued = slurm.queue([*member_jobs(study).values(), summary])
+    return {job: entry for job, entry in queued.items() if entry.state != "COMPLETING"}
+
+
+def stop(study: Study, patience: float) -> None:
+    """Running members save and stop, and no other starts."""
+    paths, deadline = RunPaths(study.root), time.monotonic() + patience
+    write_atomic(paths.stop, f'"{secrets.token_hex(8)}"\n')
+    record, asked = Record.read(paths), False
+    while True:
+        queued = {}
+        with suppress(InputError, RunError):
+            queued = live_jobs(study)
+        busy = [member for member in members(study) if member.is_busy()]
+        if not queued and not busy:
+            say(f"The study in {study.root} has stopped." if asked else "Nothing is running.")
+            return
+        if time.monotonic() > deadline and asked:
+            say("The members have been asked to stop, and will once their current step is saved.")
+            return
+        if queued:
+            record.stopped = True
+            record.write(paths)
+            slurm.cancel(list(queued), only_pending=True)
+        jobs = member_jobs(study)
+        for member in members(study):
+            token = (
+                read_holder(member.paths.lock).get("token") if is_held(member.paths.lock) else ""
+            )
+            job = jobs[member.name] if jobs.get(member.name) in queued else ""
+            if token or (job and queued[job].state != "PENDING"):
+                stopping.ask_to_stop(member.paths.stop, [name for name in (token, job) if name])
+        asked = True
+        time.sleep(1 if queued else 0.2)

@@ -1,0 +1,175 @@
+"""An ensemble's mean and spread, from its members' prediction files, a sample at a time."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpc_train.atomic import make_folder
+from hpc_train.data.layout import SDF
+from hpc_train.errors import InputError
+from hpc_train.netcdf import Attribute
+from hpc_train.paths import InferencePaths, RunPaths
+from hpc_train.results.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
+from hpc_train.results.history import read_rows, write_rows
+from hpc_train.results.predictions import Predictions, prediction_file
+from hpc_train.studies.member import Member
+
+Array = NDArray[Any]
+# Bins of |error| / spread, a fifth of a per cent wide: no split need fit in memory for a quantile.
+_RATIOS = np.geomspace(1e-4, 1e6, 10_001)
+_INHERITED = ("data_fingerprint", "versions", "device")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    shot: str
+    truth: Array  # These three are (target, *grid).
+    mean: Array
+    spread: Array
+    distance: Array | None
+
+    def errors_and_spreads(self) -> tuple[Array, Array]:
+        """Of the fluid cells, as (target, cell)."""
+        fluid = np.ones(self.mean.shape[1:], bool) if self.distance is None else self.distance > 0
+        return np.abs(self.mean - self.truth)[:, fluid], self.spread[:, fluid]
+
+
+def calibrate(root: Path, finished: Sequence[Member]) -> None:
+    """Scale the spread on validation data, then write the ensemble's predictions and scores."""
+    steps = {member.name: member.status()["best_step"] for member in finished}
+    if is_ensemble(root) and Ensemble.read(root).members == steps:
+        return
+    sources = [member.inference() for member in finished]
+    targets = Predictions(sources[0], "validation").targets
+    counts = np.zeros((len(targets), len(_RATIOS) + 1))
+    for sample in _samples(sources, "validation"):
+        errors, spreads = sample.errors_and_spreads()
+        ratios = np.divide(errors, spreads, np.where(errors > 0, np.inf, 0), where=spreads > 0)
+        for own, bins in zip(counts, np.searchsorted(_RATIOS, ratios), strict=True):
+            own += np.bincount(bins, minlength=len(own))
+    shares = counts.cumsum(1) / counts.sum(1, keepdims=True)
+    ratios = _RATIOS[(shares < NOMINAL).sum(1).clip(max=len(_RATIOS) - 1)]
+    scales = dict(zip(targets, (ratios / normal_width(NOMINAL)).tolist(), strict=True))
+    ensemble = Ensemble(steps, scales)
+    splits = finished[0].notes().predicted_splits
+    scores, coverages = combine(ensemble, sources, RunPaths(root).inference, splits)
+    replace(ensemble, scores=scores, coverages=coverages).write(root)
+
+
+def combine(
+    ensemble: Ensemble, sources: Sequence[InferencePaths], out: Path, splits: Sequence[str]
+) -> tuple[dict[str, float], dict[str, list[float]]]:
+    """Write a run's inference files. Returns the scores, and each split's coverages."""
+    began, paths = time.perf_counter(), InferencePaths(out, 0)
+    make_folder(out)
+    summaries = [read_rows(source.summary) for source in sources]
+    first, theirs = summaries[0][0][sources[0].epoch], summaries[0][1]
+    attributes: dict[str, Attribute] = {name: theirs[name] for name in _INHERITED}
+    attributes |= {"rank": 0, "size": 1, "members": ",".join(ensemble.members)}
+    attributes |= {"model_name": "ensemble", "epoch_start": 0, "epoch_end": 0}
+    scores: dict[str, float] = {}
+    coverages = {}
+    for split in splits:
+        own, coverages[split] = _write_split(ensemble, sources, split, paths, attributes)
+        scores |= own | {(key := f"rel_l2_mean_field_{split}"): first[key]}
+    scores = {name: score for name, score in scores.items() if math.isfinite(score)}
+    rows = [rows[source.epoch] for (rows, _), source in zip(summaries, sources, strict=True)]
+    phases = {name for row in rows for name in row if name.startswith("seconds_")}
+    row = scores | {name: sum(own.get(name, 0) for own in rows) for name in sorted(phases)}
+    seconds = time.perf_counter() - began + sum(float(own["seconds"]) for _, own in summaries)
+    write_rows(paths.summary, list(row), {0: row}, attributes | {"seconds": seconds})
+    return scores, coverages
+
+
+def _write_split(
+    ensemble: Ensemble,
+    sources: Sequence[InferencePaths],
+    split: str,
+    paths: InferencePaths,
+    attributes: Mapping[str, Attribute],
+) -> tuple[dict[str, float], list[float]]:
+    first, targets = Predictions(sources[0], split), list(ensemble.scales)
+    fields = [f"{target}{kind}" for target in targets for kind in ("", "_hat", "_std")]
+    names = ["rel_l2", *(f"rel_l2_{target}" for target in targets), "spread", "coverage"]
+    variables = dict.fromkeys([*fields, *[SDF] * first.is_masked], first.axes)
+    variables |= {name: {} for name in names}
+    scales = np.array(list(ensemble.scales.values()))
+    widths = [normal_width(share) for share in COVERAGES]
+    table, covered, cells = [], np.zeros(len(widths)), 0
+    own = {**attributes, "split": split}
+    with prediction_file(paths.predictions(split, 0), len(first.shots), variables, own) as file:
+        for sample in _samples(sources, split):
+            errors, spreads = sample.errors_and_spreads()
+            inside = np.array([(errors <= w * scales[:, None] * spreads).sum() for w in widths])
+            if sample.truth.any():  # A training shot may have no flow.
+                covered, cells = covered + inside, cells + errors.size
+            share = inside[COVERAGES.index(NOMINAL)] / errors.size if sample.truth.any() else np.nan
+            table.append([*_relative_errors(sample), _relative_spread(sample), share])
+            deviations = (s * spread for s, spread in zip(scales, sample.spread, strict=True))
+            trios = zip(sample.truth, sample.mean, deviations, strict=True)
+            arrays = [
+                *(field for trio in trios for field in trio),
+                *[sample.distance] * first.is_masked,
+            ]
+            values = zip(variables, (*arrays, *table[-1]), strict=True)
+            file.append([sample.shot], {name: np.asarray(value)[None] for name, value in values})
+    columns = dict(zip(names, np.ma.masked_invalid(table).T, strict=True))
+    shares = (covered / max(1, cells)).tolist()
+    scores = {
+        name.replace("rel_l2", f"rel_l2_{split}", 1): float(np.ma.filled(values.mean(), np.nan))
+        for name, values in columns.items()
+        if name.startswith("rel_l2")
+    }
+    return scores | {
+        f"coverage_{split}": shares[COVERAGES.index(NOMINAL)],
+        f"spearman_{split}": _spearman(columns["spread"], columns["rel_l2"]),
+        f"samples_{split}": len(table),
+    }, shares
+
+
+def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]:
+    with ExitStack() as stack:
+        every = [stack.enter_context(closing(Predictions(source, split))) for source in sources]
+        first = every[0]
+        for source, other in zip(sources, every, strict=True):
+            if other.attributes["data_fingerprint"] != first.attributes["data_fingerprint"]:
+                raise InputError(f"{source.folder} and {sources[0].folder} are of different data.")
+        for shot in first.shots:
+            hats = [[own.read(shot, f"{name}_hat") for name in first.targets] for own in every]
+            flows = np.array(hats, np.float64)
+            truth = np.array([first.read(shot, name) for name in first.targets], np.float64)
+            distance = first.read(shot, SDF) if first.is_masked else None
+            yield _Sample(shot, truth, flows.mean(0), flows.std(0, ddof=1), distance)
+
+
+def _relative_errors(sample: _Sample) -> list[float]:
+    """Over all targets, then of each. Truth and prediction are both 0 in solids."""
+    errors, sizes = (
+        np.square(field).reshape(len(field), -1).sum(1)
+        for field in (sample.mean - sample.truth, sample.truth)
+    )
+    pairs = [(errors.sum(), sizes.sum()), *zip(errors, sizes, strict=True)]
+    return [math.sqrt(error / size) if size else math.nan for error, size in pairs]
+
+
+def _relative_spread(sample: _Sample) -> float:
+    """It needs no truth."""
+    size = np.linalg.norm(sample.mean)
+    return float(np.linalg.norm(sample.spread) / size) if size else math.nan
+
+
+def _spearman(one: Any, other: Any) -> float:
+    known = ~(np.ma.getmaskarray(one) | np.ma.getmaskarray(other))
+    pair = [np.asarray(values)[known] for values in (one, other)]
+    if known.sum() < 3 or not all(np.ptp(values) for values in pair):
+        return math.nan
+    from scipy.stats import spearmanr  # Slow to import.
+
+    return float(spearmanr(*pair).statistic)

@@ -1,0 +1,68 @@
+"""`infer` on an ensemble's folder: each member predicts, and rank 0 combines their files."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from hpc_train import console
+from hpc_train.atomic import make_folder
+from hpc_train.config.options import Options
+from hpc_train.distributed.world import connect
+from hpc_train.errors import InputError
+from hpc_train.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.results.ensemble import Ensemble
+from hpc_train.runs.factory import build_trainer
+from hpc_train.runs.infer import Request
+from hpc_train.studies.ensemble import combine
+from hpc_train.studies.study import Study
+
+
+def infer_ensemble(root: Path, options: Options, request: Request) -> None:
+    comm = connect()
+    with comm.checking():
+        study = Study.read(root)
+        if study.kind != "ensemble":
+            raise InputError(f"{root} holds a {study.kind} study. Name one of its members.")
+        if request.all_levels or options.load_nth_state_file is not None:
+            raise InputError(
+                "An ensemble is calibrated for the finest level of its members' best weights. "
+                "For other levels or epochs, name a member."
+            )
+        ensemble = Ensemble.read(root)
+        folders = ensemble.folders(root)
+    out = request.out_dir or RunPaths(root).inference
+    # The study's own path, in case its data have moved since a member finished.
+    data = options.given().get("data_dir") or study.options.get("data_dir")
+    options = options.model_copy(update={"data_dir": Path(data)} if data else {})
+    scratch = comm.on_root(lambda: _scratch_folder(out))
+    try:
+        sources = []
+        for folder in folders:
+            own = options.model_copy(update={"state_file_dir": folder})
+            scores = build_trainer(own, replace(request, out_dir=scratch / folder.name)).infer()
+            sources.append(scratch / folder.name)
+        console.log_to(None)
+        splits = [split for split in SPLITS if f"samples_{split}" in scores]
+        comm.on_root(lambda: _combine(ensemble, sources, out, splits))
+    finally:
+        if comm.is_root:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch_folder(out: Path) -> Path:
+    """Beside the output, since all ranks must reach it."""
+    make_folder(out)
+    return Path(tempfile.mkdtemp(prefix=".members-", dir=out))
+
+
+def _combine(ensemble: Ensemble, folders: list[Path], out: Path, splits: list[str]) -> None:
+    sources = [InferencePaths.found_in(folder)[-1] for folder in folders]
+    scores, _ = combine(ensemble, sources, out, splits)
+    console.log_to(InferencePaths(out, 0).log)
+    for split in splits:
+        console.say(
+            f"Ensemble, {split}: rel_l2 {scores.get(f'rel_l2_{split}', float('nan')):.2%}; its 90% "
+            f"interval covers {scores[f'coverage_{split}']:.1%} of the cells."
+        )
+    console.say(f"The ensemble's predictions are in {out}.")

@@ -1,0 +1,117 @@
+"""Running a study's members on this machine, several at a time."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from hpc_train import stopping
+from hpc_train.console import clock_text, progress, say
+from hpc_train.distributed import mailbox
+from hpc_train.distributed.spawn import end_ranks, start_ranks
+from hpc_train.studies import worker
+from hpc_train.studies.control import stop_token
+from hpc_train.studies.member import DONE, Member, members
+from hpc_train.studies.slots import Slots
+from hpc_train.studies.study import Study
+
+_PAUSE, _LOOK_AGAIN = 0.05, 1.0
+
+
+class LocalStudy:
+    """Other commands may work on the same study: each member goes to whoever claims it first."""
+
+    def __init__(self, study: Study, slots: Slots) -> None:
+        self._study, self._slots = study, slots
+        self._left = [member for member in members(study) if member.state() not in DONE]
+        self._earlier_request = stop_token(study)
+        self._reason: str | None = None
+        self._hopeless = False
+
+    def run(self) -> str | None:
+        """Why it stopped early, if it did."""
+        for member in self._left:
+            worker.forgive(member)
+        tasks = [self._take_members(slot) for slot in self._slots.environments]
+        with progress("Study") as show:
+            try:
+                while tasks := [task for task in tasks if next(task, False) is None]:
+                    done = self._study.size - len(self._left) - len(tasks)
+                    show(max(0, done) / self._study.size, "")
+                    time.sleep(_PAUSE)
+            finally:
+                for task in tasks:
+                    task.close()
+        return self._reason
+
+    def _stop_reason(self) -> str | None:
+        if stop_token(self._study) != self._earlier_request:
+            self._reason = self._reason or stopping.BY_COMMAND
+        self._reason = self._reason or stopping.signalled()
+        return self._reason
+
+    def _take_members(self, environment: dict[str, str]) -> Generator[None, None, None]:
+        while self._left and not self._stop_reason() and not self._hopeless:
+            member = next((member for member in self._left if not member.is_busy()), None)
+            lock = worker.claim(member) if member else None
+            if member is None or lock is None:
+                yield from _pause(_LOOK_AGAIN)
+                continue
+            self._left.remove(member)
+            try:
+                if member.state() not in (*DONE, "failed"):  # Another command may have had it.
+                    launch = partial(self._launch, environment=environment)
+                    status = yield from worker.work_on(member, launch, self._stop_reason)
+                    lock.release()
+                    self._note_ending(member, status)
+            finally:
+                lock.release()
+
+    def _launch(
+        self, member: Member, environment: dict[str, str]
+    ) -> Generator[None, None, worker.Ending]:
+        output = member.paths.root / "output.txt"
+        with tempfile.TemporaryDirectory(prefix="hpc_train-") as scratch, output.open("ab") as log:
+            box, start = os.path.join(scratch, "ranks"), log.tell()
+            say(f"{member.name} {'resumes' if member.has_trained() else 'starts'}.")
+            ranks = start_ranks(worker.command_of(member), self._study.ranks, box, environment, log)
+            try:
+                while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
+                    if (reason := self._stop_reason()) and not mailbox.read("stop", box):
+                        mailbox.post("stop", reason, box)
+                    yield
+            finally:
+                end_ranks(ranks)
+            status = next(filter(None, statuses), 0)
+            return worker.Ending(status, mailbox.read("refused", box), _last_line(output, start))
+
+    def _note_ending(self, member: Member, exit_status: int) -> None:
+        state, status, score = member.state(), member.status(), member.score("validation")
+        if state == "failed":
+            say(f"{member.name} failed: {member.notes().cause}")
+        else:
+            figure = "" if score is None else f"; validation {score:.4g}"
+            say(f"{member.name} {state} after {clock_text(status.get('seconds', 0))}{figure}.")
+        if state == "stopped" and status.get("reason") == stopping.JOB_TIME:
+            self._reason = stopping.JOB_TIME
+        # Members that differ only in their seed or their fold would all be refused alike.
+        if exit_status == 2 and not (self._study.kind == "search" or self._study.models):
+            self._hopeless = not any(other.has_trained() for other in members(self._study))
+
+
+def _pause(seconds: float) -> Iterator[None]:
+    moment = time.monotonic() + seconds
+    while time.monotonic() < moment:
+        yield
+
+
+def _last_line(path: Path, start: int) -> str:
+    """If it names an error."""
+    with closing(path.open("rb")) as file:
+        file.seek(max(start, path.stat().st_size - 2000))
+        lines = file.read().decode(errors="replace").splitlines()
+    return next((line for line in reversed(lines) if re.search(r"Error\b", line)), "")

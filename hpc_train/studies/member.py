@@ -1,0 +1,119 @@
+"""A study's member: an ordinary run folder, with `member.json` for what only the study knows."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from hpc_train.atomic import read_json, write_atomic
+from hpc_train.errors import InputError
+from hpc_train.lock import is_held
+from hpc_train.paths import InferencePaths, RunPaths
+from hpc_train.results.predictions import Predictions
+from hpc_train.results.status import read_status
+from hpc_train.studies.space import with_values
+from hpc_train.studies.study import Study
+from hpc_train.version import FORMAT_VERSION
+
+State = Literal["waiting", "running", "stopped", "finished", "pruned", "failed"]
+DONE = ("finished", "pruned")
+
+
+@dataclass
+class Notes:
+    """Written by whoever holds the member's claim, or by the run that it has started."""
+
+    values: dict[str, Any] | None = None  # Drawn by a search.
+    metric: str = "rel_l2"  # The task's own, as in `rel_l2_{split}`,
+    sign: int = 1  # and 1 if lower is better.
+    costs: dict[str, float] = field(default_factory=dict)  # By tenth of the budget, for pruning.
+    pruned: bool = False
+    failures: int = 0
+    cause: str = ""  # Of the failure after which it was given up.
+    refused: bool = False
+    predicted_step: int | None = None
+    predicted_splits: list[str] = field(default_factory=list)
+    predicted_data: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    study: Study
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.study.prefix}_{self.number:03}"
+
+    @property
+    def paths(self) -> RunPaths:
+        return RunPaths(self.study.root / self.name)
+
+    @property
+    def claim(self) -> Path:
+        """A lock that outlasts the run's own, from the draw of its values to its last retry."""
+        return self.paths.root / "member.lock"
+
+    @property
+    def notes_path(self) -> Path:
+        return self.paths.root / "member.json"
+
+    def notes(self) -> Notes:
+        return Notes(**read_json(self.notes_path)) if self.notes_path.exists() else Notes()
+
+    def amend(self, **changes: Any) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self.notes()), **changes}
+        write_atomic(self.notes_path, json.dumps(content, indent=2) + "\n")
+
+    def status(self) -> dict[str, Any]:
+        return read_status(self.paths.status)
+
+    def options(self) -> dict[str, Any]:
+        values = self.study.options | self.study.own_options(self.number)
+        return with_values(values, self.notes().values or {}) | {"run_dir": str(self.paths.root)}
+
+    def is_busy(self) -> bool:
+        return is_held(self.claim) or is_held(self.paths.lock)
+
+    def has_trained(self) -> bool:
+        return any(self.paths.checkpoints.glob("*.pt"))
+
+    def state(self) -> State:
+        notes, status = self.notes(), self.status()
+        if status.get("state") == "finished" and not self._must_predict(notes, status):
+            return "finished"
+        if notes.pruned:
+            return "pruned"
+        if notes.cause:
+            return "failed"
+        if self.is_busy():
+            return "running"
+        return "stopped" if status else "waiting"
+
+    def score(self, split: str) -> float | None:
+        """Of the best weights so far."""
+        metric = self.notes().metric
+        name = metric.replace("{split}", split) if "{split}" in metric else f"{metric}_{split}"
+        score: float | None = self.status().get("best_values", {}).get(name)
+        return score
+
+    def inference(self) -> InferencePaths:
+        return InferencePaths(self.paths.inference, self.status()["best_epoch"])
+
+    def _must_predict(self, notes: Notes, status: dict[str, Any]) -> bool:
+        if self.study.kind == "search":  # Predictions of every trial would only fill the disk.
+            return False
+        if notes.predicted_step != status.get("best_step"):
+            return True
+        if self.study.kind == "repeat":
+            return False
+        # The summary reads these files, and `infer` on other data may have replaced them.
+        try:
+            found = [Predictions(self.inference(), split) for split in notes.predicted_splits]
+        except InputError:
+            return True
+        return any(own.attributes["data_fingerprint"] != notes.predicted_data for own in found)
+
+
+def members(study: Study) -> list[Member]:
+    return [Member(study, number) for number in range(study.size)]

@@ -1,0 +1,206 @@
+"""From a command to a study. What can be refused is refused here, before any member starts."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hpc_train.atomic import make_folder, refuse_backslash
+from hpc_train.config.defaults import LABEL_FREE, with_defaults
+from hpc_train.config.options import parse_options
+from hpc_train.config.resume import FREE, PER_START
+from hpc_train.console import say
+from hpc_train.data.reader import read_shot
+from hpc_train.data.summary import checksum
+from hpc_train.data.survey import require_training_shots, survey
+from hpc_train.errors import InputError
+from hpc_train.extras import require
+from hpc_train.lock import RunLock
+from hpc_train.studies.control import live_jobs
+from hpc_train.studies.member import Member, members
+from hpc_train.studies.space import Space, default_space, parse_space, with_values
+from hpc_train.studies.study import MOST_MEMBERS, Kind, Study, is_study
+
+_SIZES = {
+    "cv": ("folds", 5),
+    "repeat": ("trials", 5),
+    "ensemble": ("members", 4),
+    "search": ("trials", 20),
+}
+_OVERWRITTEN = ("summary.csv", "summary.nc", "best.yaml", "out_of_fold.csv", "status.json")
+
+
+@dataclass(frozen=True)
+class Request:
+    """None stands for what the study has already, or else for the default."""
+
+    root: Path
+    kind: Kind
+    options: dict[str, Any]
+    pinned: frozenset[str]  # Options from the command line, which a search leaves as they are.
+    size: int | None
+    ranks: int | None
+    retries: int | None
+    models: list[str]
+    new_splits: bool | None
+    search: Any
+    slurm: dict[str, Any] | None
+
+
+def settle(request: Request) -> tuple[Study, int]:
+    """The study that `request` starts or continues, and its data's bytes. Nothing is written."""
+    root = request.root
+    refuse_backslash(root)
+    stored = Study.read(root) if is_study(root) else None
+    if stored is None and (taken := [name for name in _OVERWRITTEN if (root / name).exists()]):
+        raise InputError(f"{root} holds a {taken[0]}, but no study. Choose another --study_dir.")
+    if stored and not any(map(_is_under_way, members(stored))) and not live_jobs(stored):
+        stored = None  # Nothing has been learnt, so a mistake in the options can be put right.
+    if stored and stored.kind != request.kind:
+        raise InputError(f"{root} holds a {stored.kind} study. Choose another --study_dir.")
+    study = _merged(request, stored)
+    _check_options(study)
+    digest, data_bytes = _check_data(study)
+    study = replace(study, data=digest)
+    if stored:
+        _refuse_changes(study, stored)
+    if study.kind == "search":
+        from hpc_train.studies.search import draw
+
+        draw(Member(replace(study, size=1), 0))  # Refuses a space in which nothing works together.
+    return study, data_bytes
+
+
+@contextmanager
+def saving(request: Request) -> Iterator[tuple[Study, int]]:
+    """Under a lock, since another command may be starting the same study."""
+    settled = settle(request)
+    make_folder(request.root)
+    lock = RunLock(request.root / "study.lock")
+    lock.acquire(patience=120)
+    try:
+        if is_study(request.root):
+            before, (study, _) = Study.read(request.root), (settled := settle(request))
+            if _changes(study, before) or study.kind != before.kind:  # None of them has trained.
+                for member in members(before):
+                    member.notes_path.unlink(missing_ok=True)
+        settled[0].write()
+        yield settled
+    finally:
+        lock.release()
+
+
+def _is_under_way(member: Member) -> bool:
+    return member.has_trained() or member.is_busy() or "checkpoint" in _filled(member.status())
+
+
+def _filled(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _merged(request: Request, stored: Study | None) -> Study:
+    flag, default = _SIZES[request.kind]
+    base = stored or Study(request.root, request.kind, default, {})
+    options = {k: v for k, v in base.options.items() if k not in PER_START} | request.options
+    size = len(request.models) or (base.size if request.size is None else request.size)
+    if request.kind in ("cv", "ensemble") and size < 2:
+        raise InputError(f"--{flag} is {size}, and this study needs 2 or more.")
+    if not 1 <= size <= MOST_MEMBERS:
+        raise InputError(f"--{flag} is {size}, and a study has 1 to {MOST_MEMBERS} members.")
+    begun = max((m.number + 1 for m in members(base) if _is_under_way(m)), default=0)
+    if stored and size < begun and request.kind != "cv":
+        say(f"The study keeps the {begun} {flag} that have begun.")
+        size = begun
+    models = [*request.models, *base.models[len(request.models) :]]
+    if models:  # A number beyond the list goes through it again, with other seeds.
+        models = [models[number % len(models)] for number in range(size)]
+    own = {"ranks": request.ranks, "retries": request.retries, "new_splits": request.new_splits}
+    study = replace(base, size=size, options=options, models=models, **_filled(own))
+    space = _space(request, study) if request.kind == "search" else {}
+    return replace(study, space=space, slurm=request.slurm or base.slurm)
+
+
+def _space(request: Request, study: Study) -> Space:
+    if request.search is not None:
+        space = parse_space(request.search, study.options)
+    elif study.space:
+        return study.space
+    else:
+        space = default_space(with_defaults(parse_options(study.options), study.ranks))
+    if pinned := [name for name in space if name.partition(".")[0] in request.pinned]:
+        say(f"Not searched, since the command line sets them: {', '.join(pinned)}.")
+    if len(pinned) == len(space):
+        raise InputError("search: the command line sets every option in the space.")
+    require("search", "A search", "optuna")
+    return {name: entry for name, entry in space.items() if name not in pinned}
+
+
+def _check_options(study: Study) -> None:
+    options = study.options
+    for name in ("inference_mode", "run_number", *["fold"] * (study.kind == "cv")):
+        if options.get(name) is not None and options[name] is not False:
+            raise InputError(f"{name} has no place in this study. Leave it out.")
+    needs_flows = study.kind in ("cv", "ensemble") or study.new_splits
+    if options.get("task") and needs_flows:
+        raise InputError(
+            "This study works on shots and their prediction files, and a task of your own has "
+            "neither. It can be repeated on its own splits, and searched."
+        )
+    if options.get("init_from") and (study.kind == "cv" or study.new_splits):
+        say("Warning: scores are too good if the init_from run has trained on held-out samples.")
+    if study.kind != "search":
+        for number in range(len(study.models) or 1):
+            with_defaults(parse_options(options | study.own_options(number)), study.ranks)
+
+
+def _check_data(study: Study) -> tuple[str, int]:
+    """A digest of the set's names and of each split's first shot, and its size in memory."""
+    first = {name: entry["choices"][0] for name, entry in study.space.items() if "choices" in entry}
+    options = parse_options(with_values(study.options, first) | study.own_options(0))
+    if options.task:
+        return "", 0
+    found = survey(options, unlabelled=bool((options.losses or {}).keys() & set(LABEL_FREE)))
+    require_training_shots(found)
+    if study.kind in ("ensemble", "search") and "validation" not in found.shots:
+        use = "selects" if study.kind == "search" else "calibrates its spread"
+        raise InputError(
+            f"{options.data_dir} has no validation samples, on which this study {use}."
+        )
+    facts = [
+        (split, [shot.name for shot in own], checksum(read_shot(own[0], found.layout)))
+        for split, own in found.shots.items()
+    ]
+    digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+    return digest, len(found.all_shots) * found.layout.sample_bytes()
+
+
+def _changes(study: Study, stored: Study) -> list[str]:
+    def facts(one: Study) -> dict[str, Any]:
+        options = parse_options(one.options)
+        if one.kind != "search":  # A search's own values may be what makes them work together.
+            options = with_defaults(options, 1)
+        return {k: v for k, v in options.plain().items() if k not in FREE | PER_START} | {
+            "ranks": one.ranks,
+            "folds": one.size if one.kind == "cv" else options.folds,
+            "new_splits": one.new_splits,
+            "members": one.models[: min(study.size, stored.size)],
+            "search": one.space,
+        }
+
+    before, now = facts(stored), facts(study)
+    return [f"{k}: {before[k]} in the study, {now[k]} now" for k in now if now[k] != before[k]]
+
+
+def _refuse_changes(study: Study, stored: Study) -> None:
+    if changes := _changes(study, stored):
+        raise InputError(
+            "\n  ".join([f"{study.root} holds a study with other options:", *changes])
+            + "\nIts members must be comparable. Keep these, or choose another --study_dir."
+        )
+    if study.data != stored.data:
+        raise InputError(
+            f"The data in {parse_options(study.options).data_dir} differ from those of the study "
+            f"in {study.root}. Restore them, or choose another --study_dir."
+        )

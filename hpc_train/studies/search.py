@@ -1,0 +1,173 @@
+"""Optuna's part in a search: drawing a trial's values, pruning, and the options' importance.
+
+Optuna stores nothing here. Each question rebuilds its study in memory from the members' own files,
+so workers share no file that they write, and a killed search draws what an unbroken one would.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from hpc_train.config.defaults import with_defaults
+from hpc_train.config.options import parse_options
+from hpc_train.errors import InputError
+from hpc_train.studies.member import Member, members
+from hpc_train.studies.pruning import FIRST_TENTH, TRIALS_BEFORE_PRUNING
+from hpc_train.studies.space import Space, value_of, with_values
+from hpc_train.studies.study import Study
+
+_RANDOM_TRIALS = 6  # Before TPE has enough to go on.
+_DRAWS_BY_TPE, _MOST_DRAWS = 5, 200
+_FEWEST_FOR_IMPORTANCE = 5
+
+
+def draw(member: Member) -> dict[str, Any]:
+    """Values that work together and, while the space has any, that no other trial has."""
+    study = member.study
+    others = [other for other in members(study) if other.number != member.number]
+    trials = [trial for other in others if (trial := _trial(other))]
+    refusal, duplicate = None, None
+    for attempt in range(_MOST_DRAWS):
+        entropy = [study.options.get("seed", 0), member.number, attempt]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        with _quiet():
+            if attempt < _DRAWS_BY_TPE:
+                sampler = optuna.samplers.TPESampler(
+                    n_startup_trials=_RANDOM_TRIALS,
+                    seed=seed,
+                    multivariate=True,
+                    constant_liar=True,
+                )
+                asked = _in_memory(trials, sampler=sampler)
+            else:
+                asked = _in_memory([], sampler=optuna.samplers.RandomSampler(seed))
+            if member.number == attempt == 0:
+                asked.enqueue_trial(_jobs_own(study))
+            params = asked.ask(_distributions(study.space)).params
+        values = {
+            name: entry["choices"][params[name]] if "choices" in entry else params[name]
+            for name, entry in study.space.items()
+        }
+        try:
+            with_defaults(parse_options(with_values(study.options, values)), study.ranks)
+        except InputError as error:
+            refusal = error
+            continue
+        if all(trial.params != params for trial in trials):
+            return values
+        duplicate = duplicate or values
+    if duplicate is None:
+        raise InputError(f"search: none of {_MOST_DRAWS} draws could be trained. One: {refusal}")
+    return duplicate
+
+
+def should_prune(costs: Mapping[str, float], finished: list[Member]) -> bool:
+    """Whether a trial's best so far is worse than the median of the finished ones, as far in."""
+    pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_TENTH)
+    trials = [
+        create_trial(value=0, intermediate_values={int(k): v for k, v in own.notes().costs.items()})
+        for own in finished
+    ]
+    with _quiet():
+        trial = _in_memory(trials, pruner=pruner).ask()
+        for tenth, cost in costs.items():
+            trial.report(cost, int(tenth))
+        return trial.should_prune()
+
+
+def importance(study: Study) -> dict[str, float]:
+    """By PED-ANOVA: how unlike the rest the best trials are in each option. It sums to 1."""
+    costs = ((member, _cost(member)) for member in members(study) if member.state() != "running")
+    trials = [t for member, cost in costs if cost is not None and (t := _trial(member, cost))]
+    if len(trials) >= _FEWEST_FOR_IMPORTANCE:
+        with _quiet(), suppress(ValueError):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
+            return optuna.importance.get_param_importances(_in_memory(trials), evaluator=evaluator)
+    return {}
+
+
+def _cost(member: Member) -> float | None:
+    score = member.score("validation")
+    return None if score is None else member.notes().sign * score
+
+
+def _trial(member: Member, cost: float | None = None) -> FrozenTrial | None:
+    """With a `cost`, it counts as complete whatever its state."""
+    notes, space = member.notes(), member.study.space
+    if notes.values is None:
+        return None
+    params = {
+        name: space[name]["choices"].index(value) if "choices" in space[name] else value
+        for name, value in notes.values.items()
+    }
+    state = "finished" if cost is not None else member.state()
+    if cost is None and state in ("finished", "failed"):
+        cost = _cost(member) if state == "finished" else None
+        cost = math.inf if cost is None else cost  # So that TPE keeps away from what diverges.
+    unfinished = TrialState.PRUNED if state == "pruned" else TrialState.RUNNING
+    return create_trial(
+        state=unfinished if cost is None else TrialState.COMPLETE,
+        value=cost,
+        params=params,
+        distributions=_distributions(space),
+        intermediate_values={int(tenth): own for tenth, own in notes.costs.items()},
+    )
+
+
+def _jobs_own(study: Study) -> dict[str, Any]:
+    """The first trial takes the job's values where the space has them: the figure to beat."""
+    try:
+        settled = with_defaults(parse_options(study.options), study.ranks).plain()
+    except InputError:
+        return {}
+    params: dict[str, Any] = {}
+    for name, entry in study.space.items():
+        value = value_of(settled, name)
+        if "choices" in entry:
+            params |= {name: entry["choices"].index(value)} if value in entry["choices"] else {}
+        elif type(value) in (int, float) and entry["low"] <= value <= entry["high"]:
+            step = entry["step"] or (1 if isinstance(entry["low"], int) else None)
+            steps = (value - entry["low"]) / step if step else 0
+            params |= {name: value} if abs(steps - round(steps)) < 1e-9 else {}
+    return params
+
+
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    """A choice goes by its position, since it may be a list or a mapping."""
+    made: dict[str, BaseDistribution] = {}
+    for name, entry in space.items():
+        with _quiet():
+            if "choices" in entry:
+                made[name] = CategoricalDistribution(list(range(len(entry["choices"]))))
+            elif isinstance(entry["low"], int):
+                made[name] = IntDistribution(
+                    entry["low"], entry["high"], entry["log"], entry["step"] or 1
+                )
+            else:
+                made[name] = FloatDistribution(**entry)
+    return made
+
+
+def _in_memory(trials: list[FrozenTrial], **parts: Any) -> optuna.Study:
+    study = optuna.create_study(direction="minimize", **parts)
+    study.add_trials(trials)
+    return study
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        yield

@@ -1,0 +1,61 @@
+"""`study.json`: what a study's members are, and the options that each trains with."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from hpc_train.atomic import read_json, write_atomic
+from hpc_train.errors import InputError
+from hpc_train.version import FORMAT_VERSION
+
+Kind = Literal["cv", "repeat", "ensemble", "search"]
+DEFINITION = "study.json"
+MOST_MEMBERS = 1000  # Slurm's arrays end there by default.
+_PREFIXES = {"cv": "fold", "repeat": "trial", "ensemble": "member", "search": "trial"}
+
+
+@dataclass(frozen=True)
+class Study:
+    root: Path
+    kind: Kind
+    size: int
+    options: dict[str, Any]  # Those that were set, for all members.
+    ranks: int = 1  # Of each member.
+    retries: int = 2
+    models: list[str] = field(default_factory=list)  # Of an ensemble of different networks.
+    new_splits: bool = False
+    space: dict[str, dict[str, Any]] = field(default_factory=dict)
+    slurm: dict[str, Any] | None = None  # The job file's section.
+    data: str = ""  # A digest, so that all members train on one set.
+
+    @classmethod
+    def read(cls, root: Path) -> "Study":
+        if not is_study(root):
+            raise InputError(f"{root} holds no study. Name a folder that study_dir pointed to.")
+        return cls(root, **read_json(root / DEFINITION))
+
+    def write(self) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        del content["root"]
+        write_atomic(self.root / DEFINITION, json.dumps(content, indent=2) + "\n")
+
+    @property
+    def prefix(self) -> str:
+        return _PREFIXES[self.kind]
+
+    def own_options(self, number: int) -> dict[str, Any]:
+        """What sets a member apart, other than the values that a search draws."""
+        first = int(self.options.get("seed", 0))
+        if self.kind in ("cv", "search"):  # One seed, so that only the fold or the values differ.
+            return {"seed": first} | (
+                {"folds": self.size, "fold": number} if self.kind == "cv" else {}
+            )
+        own: dict[str, Any] = {"seed": (first + number) % 2**32}
+        if self.new_splits:
+            own["split_seed"] = self.options.get("split_seed", first) + number
+        return own | ({"model_name": self.models[number]} if self.models else {})
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / DEFINITION).is_file()

@@ -1,0 +1,91 @@
+"""A study's table and statistics, gathered from its members' files at any time."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from hpc_train.paths import SPLITS
+from hpc_train.results.ensemble import Ensemble, is_ensemble
+from hpc_train.scheduler.record import Record
+from hpc_train.studies.member import Member, members
+from hpc_train.studies.study import Study
+
+Row = dict[str, str | int | float | None]
+STATISTICS = ("count", "mean", "std", "ci95_low", "ci95_high")
+
+
+@dataclass(frozen=True)
+class Summary:
+    study: Study
+    rows: list[Row]  # One a member, and then the ensemble's.
+    scores: list[str]  # The columns that hold the task's metric, one a split.
+    statistics: dict[str, dict[str, float]]  # By score, over the finished members.
+    best: str | None  # The finished member with the best validation score.
+    ensemble: Ensemble | None
+
+
+def gather(study: Study) -> Summary:
+    every = members(study)
+    notes = next((member.notes() for member in every if member.status()), every[0].notes())
+    metric = notes.metric if "{split}" in notes.metric else notes.metric + "_{split}"
+    scores = {split: metric.replace("{split}", split) for split in SPLITS}
+    rows = [_row(member, scores) for member in every]
+    finished = [row for row in rows if row["state"] == "finished"]
+    statistics = {
+        name: describe(values)
+        for name in scores.values()
+        if (values := [v for row in finished if isinstance(v := row[name], float)])
+    }
+    ranked = [
+        (notes.sign * score, str(row["member"]))
+        for row in finished
+        if isinstance(score := row[scores["validation"]], float)
+    ]
+    ensemble = Ensemble.read(study.root) if is_ensemble(study.root) else None
+    if ensemble:
+        current = ensemble.members == {m.name: m.status().get("best_step") for m in every}
+        own = {name: ensemble.scores.get(name) for name in scores.values()}
+        state = "finished" if current else "partial"
+        rows.append(dict.fromkeys(rows[0]) | {"member": "ensemble", "state": state} | own)
+    best = min(ranked)[1] if ranked else None
+    return Summary(study, rows, list(scores.values()), statistics, best, ensemble)
+
+
+def describe(values: list[float]) -> dict[str, float]:
+    """The interval is Student's, for the mean."""
+    count, mean = len(values), float(np.mean(values))
+    deviation = float(np.std(values, ddof=1)) if count > 1 else math.nan
+    half = float(stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
+    return dict(zip(STATISTICS, (count, mean, deviation, mean - half, mean + half), strict=True))
+
+
+def _row(member: Member, scores: dict[str, str]) -> Row:
+    study, notes, status, state = member.study, member.notes(), member.status(), member.state()
+    own = study.own_options(member.number) | dict.fromkeys(study.space) | (notes.values or {})
+    own.pop("folds", None)
+    cause = notes.cause
+    if state in ("stopped", "waiting"):  # Slurm may have given up on it.
+        cause = Record.read(member.paths).note or status.get("reason") or ""
+    return {
+        "member": member.name,
+        "seed": own.pop("seed"),
+        "state": state,
+        **{name: member.score(split) for split, name in scores.items()},
+        **{name: _plain(value) for name, value in own.items()},
+        "best_epoch": status.get("best_epoch"),
+        "epochs_done": status.get("epochs_done"),
+        "seconds": status.get("seconds"),
+        "failures": notes.failures,
+        "cause": cause,
+    }
+
+
+def _plain(value: Any) -> str | int | float | None:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False)
+    plain: str | int | float | None = value
+    return plain

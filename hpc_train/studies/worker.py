@@ -1,0 +1,97 @@
+"""Seeing one member through: claim it, draw its values, start it, and retry it.
+
+These are generators that yield while they wait, so that one thread can look after many members.
+"""
+
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+
+from hpc_train.atomic import make_folder
+from hpc_train.console import say
+from hpc_train.errors import InputError
+from hpc_train.lock import RunLock
+from hpc_train.results.status import amend_status
+from hpc_train.studies.member import DONE, Member
+
+_SIGNAL_SECONDS = 1.0  # A signal that ends a whole job may reach the ranks before it reaches us.
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    refusal: str | None
+    last_words: str = ""
+
+
+Launch = Callable[[Member], Generator[None, None, Ending]]
+
+
+def claim(member: Member) -> RunLock | None:
+    """None if another worker has the member."""
+    make_folder(member.paths.root)
+    lock = RunLock(member.claim)
+    try:
+        lock.acquire()
+    except InputError:
+        if not member.claim.exists():
+            raise
+        return None
+    return lock
+
+
+def work_on(
+    member: Member, launch: Launch, is_stopping: Callable[[], object]
+) -> Generator[None, None, int]:
+    """The caller holds the claim. Returns the exit status of the last start."""
+    if member.state() in DONE:
+        return 0
+    if member.study.kind == "search" and member.notes().values is None:
+        from hpc_train.studies.search import draw
+
+        try:
+            member.amend(values=draw(member))
+        except InputError as error:
+            member.amend(cause=str(error), refused=True)
+            return 2
+    while True:
+        member.amend(cause="")
+        before = member.status()
+        ending = yield from launch(member)
+        if not ending.status or member.state() in DONE:
+            return 0
+        moment = time.monotonic() + _SIGNAL_SECONDS * (ending.refusal is None)
+        while time.monotonic() < moment:
+            yield
+        if is_stopping():
+            return ending.status
+        cause, failures = _cause(member, ending, before), member.notes().failures + 1
+        if ending.refusal or failures > member.study.retries:  # A refusal would only come again.
+            member.amend(failures=failures, cause=cause, refused=bool(ending.refusal))
+            return ending.status
+        member.amend(failures=failures)
+        say(f"{member.name} failed, and is tried again: {cause}")
+
+
+def forgive(member: Member) -> None:
+    """Each repeat of the command gives a failed member its retries anew."""
+    if member.state() == "failed" and not member.is_busy():
+        member.amend(failures=0, cause="")
+
+
+def command_of(member: Member) -> list[str]:
+    """For Python."""
+    return ["-m", "hpc_train", "study", "run", str(member.study.root), str(member.number)]
+
+
+def _cause(member: Member, ending: Ending, before: dict[str, object]) -> str:
+    status = member.status()
+    if ending.refusal:
+        return ending.refusal
+    if status.get("state") == "failed" and status != before:
+        return str(status["reason"])
+    how = f"signal {-ending.status}" if ending.status < 0 else f"exit status {ending.status}"
+    cause = f"It ended with {how}. {ending.last_words}".strip()
+    if status.get("state") == "running":
+        amend_status(member.paths.status, "failed", cause)
+    return cause
