@@ -1,0 +1,81 @@
+"""Loading a run's trained flow model, in one process."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hpc_train.config.options import Options, parse_options
+from hpc_train.config.resume import for_inference
+from hpc_train.data.layout import Layout
+from hpc_train.data.statistics import Statistics
+from hpc_train.distributed.communicator import SerialCommunicator
+from hpc_train.distributed.placement import claim_device
+from hpc_train.errors import InputError
+from hpc_train.flow.surrogate import Surrogate
+from hpc_train.paths import RunPaths
+from hpc_train.training.checkpoints import CheckpointFolder, decode
+
+_FACTS = ("config", "layout", "shots", "position")
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Surrogate  # In evaluation mode, on `device`.
+    options: Options
+    layout: Layout
+    statistics: Statistics
+    device: torch.device
+    paths: RunPaths
+    checkpoint: Path
+    epoch: int  # The number by which outputs are named.
+    step: int
+    saved: dict[str, Any]  # The checkpoint's facts, without weights and optimiser state.
+
+
+def load_trained(
+    run: Path, epoch: int | None = None, device: str = "auto", **changes: Any
+) -> Trained:
+    """The weights after `epoch`, or the best. `changes` are options such as `data_dir`."""
+    asked = parse_options(
+        changes | {"inference_mode": True, "load_nth_state_file": epoch, "device": device}
+    )
+    paths = RunPaths.containing(run.expanduser().absolute())
+    if paths.root.is_file():
+        raise InputError(f"{paths.root} is a file. Name the folder of a trained run.")
+    if not paths.root.is_dir():
+        raise InputError(f"The run folder {paths.root} does not exist.")
+    place = claim_device(asked.device, SerialCommunicator())
+    folder = CheckpointFolder(paths.checkpoints)
+    path, content = folder.best() if epoch is None else folder.after_epoch(epoch)
+    saved = decode(path, content)
+    del content  # A published network's is gigabytes.
+    options = for_inference(asked, saved["config"], paths.root)
+    if options.task:
+        raise InputError(
+            f"{paths.root} is a run of your own task, {options.task}, and this command needs a "
+            "flow model. `hpc-train infer` scores such a run."
+        )
+    layout, statistics = Layout(**saved["layout"]), Statistics(**saved["statistics"])
+    model = Surrogate(layout, statistics, options)
+    try:
+        model.load_state_dict(saved["model"])
+    except RuntimeError as error:
+        raise InputError(
+            f"{path} does not fit {options.model_name} as it is now. Restore the network's code "
+            f"as it was in training. {' '.join(str(error).split())[:400]}"
+        ) from None
+    at = saved["position"]
+    return Trained(
+        model.to(place).eval(),
+        options,
+        layout,
+        statistics,
+        place,
+        paths,
+        path,
+        epoch=at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"],
+        step=at["step"],
+        saved={name: saved[name] for name in _FACTS},
+    )
