@@ -96,6 +96,8 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
 class AMRNet(CoarseToFine):
     """With an infinite `chunk_bytes` its levels run on whole grids, and it is Pix2PixHD."""
 
+    generator: GlobalGenerator
+
     def __init__(self, shape: Shape, chunk_bytes: float) -> None:
         super().__init__()
         make, inputs, outputs, levels = shape.make, shape.inputs, shape.outputs, shape.levels
@@ -121,6 +123,9 @@ class AMRNet(CoarseToFine):
         )
         start_at_zero(self.heads)
         self._store_channels_last(shape)
+
+    def bottleneck(self) -> nn.Module:
+        return self.generator.bottom
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
         inputs = padded(inputs, self._grid)

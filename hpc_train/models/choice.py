@@ -55,3 +55,6 @@ class _UsersNetwork(Network):
 
     def compilable(self) -> list[nn.Module]:
         return [self.net]
+
+    def layers(self) -> dict[str, nn.Module]:
+        return {name: module for name, module in self.net.named_modules() if name}

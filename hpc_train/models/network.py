@@ -53,6 +53,14 @@ class Network(nn.Module, ABC):
     def compilable(self) -> list[nn.Module]:
         """The parts that are called as modules, and hold the arithmetic."""
 
+    def bottleneck(self) -> nn.Module | None:
+        """The module that gives the coarsest features of the whole domain, where that is known."""
+        return None
+
+    def layers(self) -> dict[str, nn.Module]:
+        """Its modules, by the names that its author gave them."""
+        return {name: module for name, module in self.named_modules() if name}
+
     def forward(self, inputs: Tensor) -> Tensor:
         *_, finest = self.by_level(inputs)
         return finest
@@ -67,6 +75,7 @@ class CoarseToFine(Network):
     generator: nn.Module
     enhancers: nn.ModuleList
     heads: nn.ModuleList
+    chunk_bytes: float
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         pairs = zip([self.generator, *self.enhancers], self.heads, strict=True)

@@ -66,6 +66,7 @@ class PublishedCoarseToFine(CoarseToFine):
     """Pix2PixHD, or AMR-Net where `chunk_bytes` is finite."""
 
     bounded = True
+    generator: nn.Sequential
 
     def __init__(self, shape: Shape, chunk_bytes: float) -> None:
         super().__init__()
@@ -86,6 +87,9 @@ class PublishedCoarseToFine(CoarseToFine):
         )
         self.heads = nn.ModuleList(_head(make, width, shape.outputs, 7) for width in widths)
         self._store_channels_last(shape)
+
+    def bottleneck(self) -> nn.Module:
+        return self.generator[-1 - _HALVINGS]  # The last residual block.
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
         shape, inputs = self._shape, padded(inputs, self._grid)

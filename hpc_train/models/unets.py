@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 from torch import Tensor, nn
 
@@ -27,6 +28,10 @@ class CompactUNet(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return crop(self.head(self.trunk(padded(inputs, self._grid))), inputs.shape[2:])
 
+    @property
+    def bottom(self) -> nn.Module:
+        return self.trunk.bottom
+
     def decoder(self) -> list[nn.Module]:
         return [self.trunk.up, self.trunk.decode, self.head]
 
@@ -48,6 +53,9 @@ class UNet(Network):
 
     def compilable(self) -> list[nn.Module]:
         return [self.net]
+
+    def bottleneck(self) -> nn.Module:
+        return self.net.bottom
 
 
 class PatchedUNet(Network):
@@ -76,6 +84,9 @@ class PatchedUNet(Network):
 
     def compilable(self) -> list[nn.Module]:
         return list(self.nets)
+
+    def bottleneck(self) -> nn.Module:
+        return cast(nn.Module, self.nets[0].bottom)  # Level 0's one patch is the whole domain.
 
 
 def _as_patches(fields: Tensor, count: int) -> Tensor:

@@ -1,0 +1,70 @@
+"""The `embed` command."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpc_train.cli.options import model_options, option
+from hpc_train.cli.training import _InferCommand
+from hpc_train.config.options import parse_options
+from hpc_train.errors import InputError
+from hpc_train.extras import require
+from hpc_train.paths import SPLITS
+
+
+@click.command(cls=_InferCommand)
+@click.argument("run", type=click.Path(path_type=Path))
+@option(
+    "--out",
+    "--out_dir",
+    type=click.Path(path_type=Path),
+    help="A folder, by default RUN/embedding; or a .nc or .png file, with the other beside it.",
+)
+@option("--splits", default="", help="Any of train, validation, test; by default all.")
+@option(
+    "--color",
+    "--color_by",
+    default="rel_l2",
+    show_default=True,
+    help="rel_l2, split, solid_fraction, or a parameter of the shots such as Re.",
+)
+@option("--layer", help="The module whose output is read; by default the bottleneck.")
+@option("--perplexity", default=30.0, show_default=True, help="Of t-SNE; lowered for small sets.")
+@option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of t-SNE.")
+@model_options(("data_dir", "load_nth_state_file", "device"), with_defaults=False)
+def embed(
+    run: Path,
+    out: Path | None,
+    splits: str,
+    color: str,
+    layer: str | None,
+    perplexity: float,
+    seed: int,
+    **flags: Any,
+) -> None:
+    """Map the samples' latent features by PCA and t-SNE.
+
+    Writes a NetCDF file, and a picture coloured by error or by a parameter.
+    """
+    options = parse_options(flags | {"inference_mode": True})
+    names = ["validation" if n == "val" else n for n in splits.replace(",", " ").split()]
+    if unknown := set(names) - {*SPLITS, "all"}:
+        raise InputError(f"--splits: '{min(unknown)}' is none of {', '.join(SPLITS)}.")
+    if not 1 <= perplexity < math.inf:
+        raise InputError(f"--perplexity must be a number from 1 up, and is {perplexity:g}.")
+    require("embed", "embed", "sklearn")
+
+    from hpc_train.runs.embed import embed_run
+    from hpc_train.runs.trained import load_trained
+
+    embed_run(
+        load_trained(run, options.load_nth_state_file, options.device, data_dir=flags["data_dir"]),
+        splits=[] if "all" in names else names,
+        out=out and out.expanduser(),
+        colour=color,
+        layer=layer,
+        perplexity=perplexity,
+        seed=seed,
+    )
