@@ -1,4 +1,6 @@
+import re
 import shutil
+import tempfile
 
 import pytest
 import torch
@@ -42,3 +44,30 @@ def _no_process_outlives_its_test():
         if (process := STARTED.pop()).poll() is None:
             kill_all(family(process))
             process.wait()
+
+
+@pytest.fixture(scope="module")
+def _slurm():
+    from support import ENVIRONMENT, ROOT, run
+
+    script = ROOT / "slurm/local-cluster.sh"
+    # Not under pytest's folder: a socket's path must be short.
+    own = {"LOCAL_CLUSTER_DIR": tempfile.mkdtemp(prefix="slurm"), "LOCAL_CLUSTER_CPUS": "2"}
+    with pytest.MonkeyPatch.context() as patch:
+        try:
+            for name, value in re.findall(r"(\w+)=(\S+)", run(script, "start", env=own)):
+                patch.setitem(ENVIRONMENT, name, value)
+            yield
+        finally:
+            run(script, "stop", env=own)
+
+
+@pytest.fixture
+def cluster(_slurm):
+    """A real Slurm, whose queue is empty again after the test."""
+    from support import queue, run, wait_for
+
+    yield
+    for job in queue():
+        run("scancel", job.partition("_")[0])
+    wait_for(lambda: not queue())

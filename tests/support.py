@@ -42,6 +42,10 @@ needs_horovod = pytest.mark.skipif(
     reason="needs Horovod and MPI; `make test` installs them",
 )
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"needs the flow data in {SHARED}")
+needs_slurm = pytest.mark.skipif(
+    not shutil.which("slurmd", path=os.environ["PATH"] + ":/usr/sbin"),
+    reason="needs Slurm; `slurm/local-cluster.sh install` adds it",
+)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -196,6 +200,10 @@ def steps_done(run_dir):
 
 def wait_for_training(run_dir, beyond=0):
     wait_for(lambda: steps_done(run_dir) > beyond and status(run_dir)["state"] == "running")
+
+
+def queue():
+    return dict(line.split() for line in run("squeue", "-h", "-o", "%i %T").splitlines())
 
 
 def family(process):

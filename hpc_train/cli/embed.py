@@ -6,15 +6,13 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import model_options, option
-from hpc_train.cli.training import _InferCommand
+from hpc_train.cli.options import CommandWithSplits, model_options, option, parse_splits
 from hpc_train.config.options import parse_options
 from hpc_train.errors import InputError
 from hpc_train.extras import require
-from hpc_train.paths import SPLITS
 
 
-@click.command(cls=_InferCommand)
+@click.command(cls=CommandWithSplits)
 @click.argument("run", type=click.Path(path_type=Path))
 @option(
     "--out",
@@ -49,9 +47,7 @@ def embed(
     Writes a NetCDF file, and a picture coloured by error or by a parameter.
     """
     options = parse_options(flags | {"inference_mode": True})
-    names = ["validation" if n == "val" else n for n in splits.replace(",", " ").split()]
-    if unknown := set(names) - {*SPLITS, "all"}:
-        raise InputError(f"--splits: '{min(unknown)}' is none of {', '.join(SPLITS)}.")
+    names = parse_splits("" if splits == "all" else splits)
     if not 1 <= perplexity < math.inf:
         raise InputError(f"--perplexity must be a number from 1 up, and is {perplexity:g}.")
     require("embed", "embed", "sklearn")
@@ -61,7 +57,7 @@ def embed(
 
     embed_run(
         load_trained(run, options.load_nth_state_file, options.device, data_dir=flags["data_dir"]),
-        splits=[] if "all" in names else names,
+        splits=list(names),
         out=out and out.expanduser(),
         colour=color,
         layer=layer,

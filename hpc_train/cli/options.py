@@ -1,6 +1,9 @@
 """Command-line options: those drawn from the options model, and launching `--ranks`."""
 
-from collections.abc import Callable, Iterable
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -11,6 +14,7 @@ from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
 from hpc_train.errors import InputError
+from hpc_train.paths import SPLITS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,3 +97,36 @@ def launch_if_asked(ranks: int | None, *, stoppable: bool = False) -> None:
     if launch.size == 1 and ranks is not None and ranks > 1:
         context = click.get_current_context()
         context.exit(run_ranks(["-m", "hpc_train", *context.obj], ranks, stoppable=stoppable))
+
+
+class CommandWithSplits(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets `--splits train test` stand for `--splits train,test`."""
+        joined: list[str] = []
+        for word in args:
+            if joined[-2:-1] == ["--splits"] and word in (*SPLITS, "val"):
+                joined[-1] += f",{word}"
+            else:
+                joined.append(word)
+        return super().parse_args(ctx, joined)
+
+
+def parse_splits(text: str) -> tuple[str, ...]:
+    names = ["validation" if n == "val" else n for n in text.replace(",", " ").split()]
+    if unknown := [name for name in names if name not in SPLITS]:
+        raise InputError(f"--splits: '{unknown[0]}' is none of {', '.join(SPLITS)}.")
+    return tuple(names)
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Its objects live to the end, so collecting them, now and at exit, only costs a second."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hpc_train.cli.options import model_options, option, read_job
+from hpc_train.cli.options import importing_torch, model_options, option, read_job
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.errors import InputError
@@ -141,8 +141,9 @@ def run(folder: Path, number: int) -> None:
     """Be a rank of a member."""
     catch_signals(for_good=True)
 
-    from hpc_train.studies.member import Member
-    from hpc_train.studies.training import train_member
+    with importing_torch():
+        from hpc_train.studies.member import Member
+        from hpc_train.studies.training import train_member
 
     train_member(Member(_read(folder), number))
 

@@ -5,11 +5,17 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import launch_if_asked, model_options, option, read_job
+from hpc_train.cli.options import (
+    CommandWithSplits,
+    importing_torch,
+    launch_if_asked,
+    model_options,
+    option,
+    parse_splits,
+    read_job,
+)
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
-from hpc_train.errors import InputError
-from hpc_train.paths import SPLITS
 from hpc_train.stopping import catch_signals
 from hpc_train.studies.study import is_study
 
@@ -30,7 +36,8 @@ def train(job: Path | None, **flags: Any) -> None:
     if not options.inference_mode:
         catch_signals(for_good=True)  # From before the slow imports until the process has gone.
 
-    from hpc_train.runs.factory import build_trainer
+    with importing_torch():
+        from hpc_train.runs.factory import build_trainer
 
     trainer = build_trainer(options)
     trainer.initialize()
@@ -41,19 +48,7 @@ def train(job: Path | None, **flags: Any) -> None:
     trainer.finalize()
 
 
-class _InferCommand(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Lets `--splits train test` stand for `--splits train,test`."""
-        joined: list[str] = []
-        for word in args:
-            if joined[-2:-1] == ["--splits"] and word in (*SPLITS, "val"):
-                joined[-1] += f",{word}"
-            else:
-                joined.append(word)
-        return super().parse_args(ctx, joined)
-
-
-@click.command(cls=_InferCommand)
+@click.command(cls=CommandWithSplits)
 @click.argument("run", type=click.Path(path_type=Path))
 @option("--out_dir", type=click.Path(path_type=Path), help="By default RUN/inference.")
 @option("--splits", default="", help="Any of train, validation, test; by default the last two.")
@@ -62,15 +57,14 @@ class _InferCommand(click.Command):
 def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flags: Any) -> None:
     """Write a trained run's or an ensemble's predictions, scores and timings."""
     options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})
-    names = ["validation" if n == "val" else n for n in splits.replace(",", " ").split()]
-    if unknown := [name for name in names if name not in SPLITS]:
-        raise InputError(f"--splits: '{unknown[0]}' is none of {', '.join(SPLITS)}.")
+    names = parse_splits(splits)
     launch_if_asked(options.ranks)
 
-    from hpc_train.runs.factory import build_trainer
-    from hpc_train.runs.infer import Request
+    with importing_torch():
+        from hpc_train.runs.factory import build_trainer
+        from hpc_train.runs.infer import Request
 
-    request = Request(out_dir and out_dir.expanduser(), tuple(names), all_levels)
+    request = Request(out_dir and out_dir.expanduser(), names, all_levels)
     if is_study(folder := run.expanduser().absolute()):
         from hpc_train.studies.inference import infer_ensemble
 

@@ -29,6 +29,7 @@ from hpc_train.runs.dataset import choose_shots
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.objective import Objective
+from hpc_train.training.position import epoch_of
 from hpc_train.training.task import for_split
 from hpc_train.training.watching import evaluate
 from hpc_train.watchdog import watching
@@ -94,8 +95,7 @@ class InferenceRun:
         self._loader = shared.make_loader(problem, comm, device, options.batch_size * comm.size)
         with comm.checking():
             self._objective = Objective(task, options.losses if options.task else None, clock)
-        at = saved["position"]
-        epoch = at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"]
+        epoch = epoch_of(saved)
         self._paths = InferencePaths(self._out, epoch)
         self._attributes = shared.provenance(options, problem.digests, comm, device)
         self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}

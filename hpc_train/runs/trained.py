@@ -16,6 +16,7 @@ from hpc_train.errors import InputError
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.paths import RunPaths
 from hpc_train.training.checkpoints import CheckpointFolder, decode
+from hpc_train.training.position import epoch_of
 
 _FACTS = ("config", "layout", "shots", "position")
 
@@ -66,7 +67,6 @@ def load_trained(
             f"{path} does not fit {options.model_name} as it is now. Restore the network's code "
             f"as it was in training. {' '.join(str(error).split())[:400]}"
         ) from None
-    at = saved["position"]
     return Trained(
         model.to(place).eval(),
         options,
@@ -75,7 +75,7 @@ def load_trained(
         place,
         paths,
         path,
-        epoch=at["scored_epoch"] if at["scored_step"] == at["step"] else at["epoch"],
-        step=at["step"],
+        epoch=epoch_of(saved),
+        step=saved["position"]["step"],
         saved={name: saved[name] for name in _FACTS},
     )

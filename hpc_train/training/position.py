@@ -64,3 +64,9 @@ class Position:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
+
+
+def epoch_of(saved: Mapping[str, Any]) -> int:
+    """The number by which the outputs of a checkpoint's weights are named."""
+    at = Position(**saved["position"])
+    return at.scored_epoch if at.is_scored and at.scored_epoch is not None else at.epoch

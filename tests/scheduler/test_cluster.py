@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,8 @@ from support import (
     flags,
     last_checkpoint,
     needs_horovod,
+    needs_slurm,
+    queue,
     run,
     start,
     status,
@@ -33,40 +34,8 @@ from support import (
 
 from hpc_train import load_results
 
-SCRIPT = ROOT / "slurm/local-cluster.sh"
 ENDLESS = {"n_epochs": 10**6, "scheduler": "constant", "warmup": 0, "device": "cpu"}
-pytestmark = [
-    needs_horovod,
-    pytest.mark.skipif(
-        not shutil.which("slurmd", path=os.environ["PATH"] + ":/usr/sbin"),
-        reason="needs Slurm; `slurm/local-cluster.sh install` adds it",
-    ),
-]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    # Not under pytest's folder: a socket's path must be short.
-    own = {"LOCAL_CLUSTER_DIR": tempfile.mkdtemp(prefix="slurm"), "LOCAL_CLUSTER_CPUS": "2"}
-    with pytest.MonkeyPatch.context() as patch:
-        try:
-            for name, value in re.findall(r"(\w+)=(\S+)", run(SCRIPT, "start", env=own)):
-                patch.setitem(ENVIRONMENT, name, value)
-            yield
-        finally:
-            run(SCRIPT, "stop", env=own)
-
-
-@pytest.fixture(autouse=True)
-def _an_empty_queue_afterwards():
-    yield
-    for job in queue():
-        run("scancel", job)
-    wait_for(lambda: not queue())
-
-
-def queue():
-    return dict(line.split() for line in run("squeue", "-h", "-o", "%i %T").splitlines())
+pytestmark = [needs_horovod, needs_slurm, pytest.mark.usefixtures("cluster")]
 
 
 def jobs(folder):

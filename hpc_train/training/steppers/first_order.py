@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hpc_train import plugins
 from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
 
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -30,15 +31,22 @@ class FirstOrderStepper(Stepper):
         ]
         if self._balancing:
             groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
-        fused = plan.optimizer.startswith("adam") and "foreach" not in plan.arguments
-        self._optimizer = plugins.call(
-            self._optimizer_kind(),
-            f"optimizer_args for {plan.optimizer}",
-            plan.arguments,
-            {"params": groups, "lr": plan.rate, "fused": fused or None},
-        )
+        self._optimizer = self._make_optimizer(groups)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
+
+    def _make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer | FusedAdam:
+        name, arguments = self._plan.optimizer, self._plan.arguments
+        betas, decay = arguments.get("betas"), arguments.get("weight_decay")
+        # Whatever optimizer_args add is left to torch, which checks it.
+        usual = len(arguments) == 2 and isinstance(betas, tuple) and isinstance(decay, float)
+        if name.startswith("adam") and usual and arguments["weight_decay"] >= 0:
+            return FusedAdam(groups, decoupled=name == "adamw", **arguments)
+        fused = name.startswith("adam") and "foreach" not in arguments
+        offered = {"params": groups, "lr": self._plan.rate, "fused": fused or None}
+        return plugins.call(
+            self._optimizer_kind(), f"optimizer_args for {name}", arguments, offered
+        )
 
     def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
         return _OPTIMIZERS[self._plan.optimizer]
