@@ -1,5 +1,6 @@
 """Running the program as a user does, and making small data sets."""
 
+import csv
 import importlib.util
 import json
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+import yaml
 
 from hpc_train import get_trainer, load_results
 from hpc_train.cli.main import program
@@ -222,3 +224,13 @@ def rank_process(process, rank):
     names = ("OMPI_COMM_WORLD_RANK", "HOROVOD_RANK", "HPC_TRAIN_RANK")
     ranks = [p for p in family(process) if str(rank) in map(p.environ().get, names)]
     return next(p for p in ranks if "python" in p.name())
+
+
+def table(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def job_file(data_dir, name="job.yaml", **options):
+    Path(name).write_text(yaml.safe_dump({"data_dir": str(data_dir), "device": "cpu", **options}))
+    return name

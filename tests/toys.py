@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import torch
@@ -85,3 +86,29 @@ class KeepWeights(Hook):
 
     def on_end(self, view):
         torch.save(view.task.model.state_dict(), self.path)
+
+
+class Faulty(Hook):
+    """Fails in the run folders named in the environment; FLAKY's only at their first start."""
+
+    def __init__(self, run_dir):
+        self.run_dir = run_dir
+
+    def on_step(self, view, loss):
+        name, first = self.run_dir.name, view.position.segment == 0
+        if name == os.environ.get("BROKEN"):
+            raise RuntimeError("=1+1 went wrong")
+        if name == os.environ.get("FLAKY") and first:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Gate(Hook):
+    """Holds the run folder named in the environment in its second epoch, until it is killed."""
+
+    def __init__(self, run_dir):
+        self.run_dir = run_dir
+
+    def on_step(self, view, loss):
+        if self.run_dir.name in os.environ.get("HELD", "").split() and view.position.epoch:
+            (self.run_dir / "held").touch()
+            time.sleep(100)

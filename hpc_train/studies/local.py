@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from hpc_train import stopping
-from hpc_train.console import clock_text, progress, say
+from hpc_train.console import clock_text, progress, say, terminal
 from hpc_train.distributed import mailbox
 from hpc_train.distributed.spawn import end_ranks, start_ranks
 from hpc_train.studies import worker
@@ -31,22 +31,32 @@ class LocalStudy:
         self._earlier_request = stop_token(study)
         self._reason: str | None = None
         self._hopeless = False
+        self._running: list[Member] = []
 
     def run(self) -> str | None:
         """Why it stopped early, if it did."""
         for member in self._left:
             worker.forgive(member)
         tasks = [self._take_members(slot) for slot in self._slots.environments]
+        next_look = 0.0
         with progress("Study") as show:
             try:
                 while tasks := [task for task in tasks if next(task, False) is None]:
-                    done = self._study.size - len(self._left) - len(tasks)
-                    show(max(0, done) / self._study.size, "")
+                    if terminal() and time.monotonic() >= next_look:  # A log has the endings.
+                        next_look = time.monotonic() + _LOOK_AGAIN
+                        show(*self._progress())
                     time.sleep(_PAUSE)
             finally:
                 for task in tasks:
                     task.close()
         return self._reason
+
+    def _progress(self) -> tuple[float, str]:
+        done = float(self._study.size - len(self._left) - len(self._running))
+        for status in (member.status() for member in self._running):
+            used = status.get("seconds", 0)
+            done += used and used / (used + status.get("seconds_left", 0))
+        return done / self._study.size, " ".join(member.name for member in self._running)
 
     def _stop_reason(self) -> str | None:
         if stop_token(self._study) != self._earlier_request:
@@ -62,6 +72,7 @@ class LocalStudy:
                 yield from _pause(_LOOK_AGAIN)
                 continue
             self._left.remove(member)
+            self._running.append(member)
             try:
                 if member.state() not in (*DONE, "failed"):  # Another command may have had it.
                     launch = partial(self._launch, environment=environment)
@@ -70,6 +81,7 @@ class LocalStudy:
                     self._note_ending(member, status)
             finally:
                 lock.release()
+                self._running.remove(member)
 
     def _launch(
         self, member: Member, environment: dict[str, str]

@@ -84,7 +84,7 @@ def should_prune(costs: Mapping[str, float], finished: list[Member]) -> bool:
         trial = _in_memory(trials, pruner=pruner).ask()
         for tenth, cost in costs.items():
             trial.report(cost, int(tenth))
-        return trial.should_prune()
+        return bool(trial.should_prune())
 
 
 def importance(study: Study) -> dict[str, float]:

@@ -139,3 +139,22 @@ def test_lbfgs_solves_a_quadratic_whose_size_changes_with_the_batch():
         take(stepper, [[[1 + step % 2 / 10]]], quadratic(model))
         assert quadratic(model)(torch.ones(1, 1)).item() <= before
     torch.testing.assert_close(model.weight[0].detach(), MINIMUM, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.Adam])
+def test_our_adam_steps_and_stores_as_torchs_does(kind):
+    from hpc_train.training.steppers.adam import FusedAdam
+
+    settings = {"betas": (0.8, 0.95), "weight_decay": 0.1}
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 7)) for _ in range(2))
+    reference = kind([theirs], lr=0.1, fused=True, **settings)
+    for step in range(3):
+        own = FusedAdam(
+            [{"params": [ours], "lr": 0.1}], decoupled=kind is torch.optim.AdamW, **settings
+        )
+        own.load_state_dict(reference.state_dict())
+        ours.grad, theirs.grad = (torch.sin(p.detach() + step) for p in (ours, theirs))
+        own.step()
+        reference.step()
+        assert torch.equal(ours, theirs)
+        torch.testing.assert_close(own.state_dict()["state"], reference.state_dict()["state"])
