@@ -29,7 +29,7 @@ setup: $(READY)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or later is needed. Load its module, or run: make PYTHON=python3.11"; exit 2; }
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,embed,search,tensorboard,vtk]'
+	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,embed,onnx,search,tensorboard,vtk]'
 	@touch $@
 
 $(READY): .venv/.installed

@@ -1,5 +1,6 @@
 # hpc-train study search jobs/search.yaml --trials 30 --study_dir studies/search
 # hpc-train train studies/search/best.yaml
+run_dir: runs/unsearched    # For `train`, which ignores the search section.
 n_epochs: 20
 search:
   lr: {low: 3e-4, high: 1e-2, log: true}

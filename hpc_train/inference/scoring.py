@@ -15,9 +15,10 @@ from hpc_train.errors import InputError
 from hpc_train.flow.metrics import NAMES
 from hpc_train.flow.scores import relative_l2
 from hpc_train.flow.task import FlowTask
+from hpc_train.frame import Frame
 from hpc_train.netcdf import Attribute
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.results.predictions import Axes, prediction_file
+from hpc_train.results.predictions import Schema, prediction_file
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 
@@ -30,6 +31,7 @@ class Scorer:
         objective: Objective,
         loader: Loader,
         mean_field: Tensor,
+        frame: Frame,
         comm: Communicator,
         clock: PhaseClock,
         *,
@@ -40,6 +42,7 @@ class Scorer:
         self._task, self._objective = task, objective
         self._loader = loader
         self._mean_field = mean_field.to(clock.device)
+        self._frame = frame
         self._comm = comm
         self._clock = clock
         self._layout = layout = task.model.layout
@@ -58,7 +61,7 @@ class Scorer:
         meters = Meters([*self._objective.names, BASELINE], self._clock.device)
         own = self._loader.own_samples(split)
         with (
-            prediction_file(path, own, self._variables(), attributes) as file,
+            prediction_file(path, own, self._schema(), attributes) as file,
             progress(f"Predicting {split}") as show,
         ):
             for done, share in enumerate(self._loader.shares(split, self._clock), 1):
@@ -81,17 +84,13 @@ class Scorer:
             self._comm.sum_(meters.totals)
         return meters.means(split)
 
-    def _variables(self) -> dict[str, Axes]:
-        layout = self._layout
-        variables: dict[str, Axes] = {}
+    def _schema(self) -> Schema:
+        layout, schema = self._layout, Schema(self._frame, scores=list(self._scores))
         for level, suffix in self._suffixes.items():
-            names = [axis + suffix for axis in axis_names(layout.dim)]
-            axes = dict(zip(names, layout.level_grid(level), strict=True))
-            for target in layout.targets:
-                variables |= {f"{target}{suffix}": axes, f"{target}_hat{suffix}": axes}
-        if layout.masked:
-            variables[SDF] = axes
-        return variables | {name: {} for name in self._scores}
+            grid, cell = layout.level_grid(level), 2 ** (layout.levels - 1 - level)
+            schema.add_fields(layout.targets, ("", "_hat"), grid, suffix, cell)
+        schema.add_fields([SDF] * layout.masked, [""], layout.grid)
+        return schema
 
     def _arrays(
         self, batch: Batch, levels: Mapping[int, Tensor], metrics: Mapping[str, Tensor]
@@ -114,9 +113,11 @@ def check_target_names(targets: tuple[str, ...]) -> None:
         "sample",
         "shot",
         "rel_l2",
+        "spread",
+        "coverage",
         *NAMES,
         *axis_names(3),
-        *(f"{t}_hat" for t in targets),
+        *(t + kind for t in targets for kind in ("_hat", "_std")),
     }
     for name in targets:
         if name in taken or "/" in name or not (name[0].isalnum() and name.isprintable()):

@@ -12,6 +12,7 @@ from hpc_train.atomic import check_format
 from hpc_train.errors import InputError
 from hpc_train.netcdf import Attribute, add_variable, new_netcdf
 from hpc_train.paths import RunPaths
+from hpc_train.results.names import attributes_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,12 +29,13 @@ def write_rows(
 
 
 def add_rows(file: netCDF4.Dataset, names: Sequence[str], rows: Rows) -> None:
-    add_variable(file, "epochs", ("epochs",), np.array(list(rows), np.int64), long_name="epoch")
+    add_variable(
+        file, "epochs", ("epochs",), np.array(list(rows), np.int64), long_name="epoch", units="1"
+    )
     # Defining all variables before writing any saves a rewrite of the header for each.
     variables = {name: file.createVariable(name, "f8", ("epochs",)) for name in names}
     for name, variable in variables.items():
-        if name.startswith("seconds"):
-            variable.units = "s"
+        variable.setncatts(attributes_of(name))
     for name, variable in variables.items():
         variable[:] = np.array([row.get(name, np.nan) for row in rows.values()], np.float64)
 
@@ -83,7 +85,7 @@ def load_results(run: str | PathLike[str]) -> "xr.Dataset":
         name: (
             ("rank", "epochs"),
             np.array([[row.get(name, np.nan) for row in line] for line in grid], np.float64),
-            {"units": "s"} if name.startswith("seconds") else {},
+            attributes_of(name),
         )
         for name in names
     }

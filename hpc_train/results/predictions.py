@@ -1,7 +1,10 @@
 """The ranks' prediction files, written and read in parts so that no split need fit in memory."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +14,10 @@ from numpy.typing import NDArray
 
 from hpc_train.atomic import check_format
 from hpc_train.errors import InputError
-from hpc_train.netcdf import Attribute, new_netcdf
+from hpc_train.frame import Frame, unlocated
+from hpc_train.netcdf import Attribute, add_variable, new_netcdf
 from hpc_train.paths import InferencePaths
+from hpc_train.results.names import attributes_of
 
 Axes = Mapping[str, int]
 
@@ -30,20 +35,46 @@ class PredictionFile:
         self._filled = rows.stop
 
 
+@dataclass(frozen=True)
+class Schema:
+    """A prediction file's variables. Fields are on `sample` and their axes."""
+
+    frame: Frame
+    fields: dict[str, tuple[Axes, dict[str, str]]] = field(default_factory=dict)
+    coordinates: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    scores: list[str] = field(default_factory=list)
+
+    def add_fields(
+        self,
+        names: Iterable[str],
+        kinds: Iterable[str],
+        grid: tuple[int, ...],
+        suffix: str = "",
+        cell: int = 1,
+    ) -> None:
+        """`kinds` are of "", `_hat` and `_std`. A coarser level has a `suffix` and a `cell`."""
+        own = {axis + suffix: at for axis, at in self.frame.coordinates(grid, cell).items()}
+        self.coordinates.update(own)
+        for name, kind in product(names, kinds):
+            axes = {axis: len(at) for axis, at in own.items()}
+            self.fields[name + kind + suffix] = axes, self.frame.attributes(name, kind)
+
+
 @contextmanager
 def prediction_file(
-    path: Path, samples: int, variables: Mapping[str, Axes], attributes: Mapping[str, Attribute]
+    path: Path, samples: int, schema: Schema, attributes: Mapping[str, Attribute]
 ) -> Iterator[PredictionFile]:
-    """`variables` gives each one's axes after `sample`. A rank without samples has them too."""
-    with new_netcdf(path, attributes) as file:
+    """A rank without samples has all the variables too."""
+    frame = json.dumps(schema.frame.plain())
+    with new_netcdf(path, {**attributes, "frame": frame}) as file:
         file.createDimension("sample", samples)
         file.createVariable("shot", str, ("sample",)).long_name = "stem of the source file"
-        for name, axes in variables.items():
-            for axis, size in axes.items():
-                if axis not in file.dimensions:
-                    file.createDimension(axis, size)
+        for axis, positions in schema.coordinates.items():
+            add_variable(file, axis, (axis,), positions, **schema.frame.attributes(axis[0]))
+        scores = {name: ({}, attributes_of(name)) for name in schema.scores}
+        for name, (axes, own) in {**schema.fields, **scores}.items():
             variable = file.createVariable(name, "f4" if axes else "f8", ("sample", *axes))
-            variable.coordinates = "shot"
+            variable.setncatts(own | {"coordinates": "shot"})
         yield PredictionFile(file)
 
 
@@ -57,8 +88,9 @@ class Predictions:
             self.attributes: dict[str, Any] = dict(file.__dict__)
             self.targets = [name for name in file.variables if f"{name}_hat" in file.variables]
             self.is_masked = "SDF" in file.variables
-            field = file[self.targets[0]]
-            self.axes = dict(zip(field.dimensions[1:], field.shape[1:], strict=True))
+            self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
+        stored = self.attributes.get("frame")
+        self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
         self._paths = [paths.predictions(split, rank) for rank in range(self.attributes["size"])]
         for path in self._paths:
             with _opened(path) as file:

@@ -12,6 +12,7 @@ from hpc_train import console
 from hpc_train.atomic import make_folder
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_inference
+from hpc_train.data.framing import read_frame
 from hpc_train.data.scan import checksums, fits_in_memory, scan
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
@@ -131,6 +132,7 @@ class InferenceRun:
             self._objective,
             self._loader,
             self._mean_field,
+            self._frame,
             comm,
             self._clock,
             all_levels=self._request.all_levels,
@@ -163,6 +165,10 @@ class InferenceRun:
         data = scan(shots, layout, in_memory, comm, known={})
         statistics = Statistics(**saved["statistics"])
         self._mean_field = statistics.mean_field
+        first = next(iter(shots.values()))[0]
+        self._frame = comm.on_root(
+            lambda: read_frame(first, layout, options.data_dir, statistics.spacing)
+        )
         options = options.model_copy(update={"losses": None, "metrics": ("all",)})
         with comm.checking():
             model = Surrogate(layout, statistics, options).to(self._device)

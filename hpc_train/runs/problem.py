@@ -13,6 +13,7 @@ from torch import nn
 
 from hpc_train import plugins
 from hpc_train.config.options import Options
+from hpc_train.data.framing import read_frame
 from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.scan import checksums, fits_in_memory, scan
 from hpc_train.data.staging import stage
@@ -84,7 +85,10 @@ def flow_problem(
         )
     if task.residuals:
         task.residuals.scales = comm.on_root(lambda: _calibrate(task))
+    first = shots["train"][0]
+    frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     facts = {
+        "frame": frame.plain(),
         "layout": layout.plain(),
         "statistics": statistics.plain(),
         "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.

@@ -14,6 +14,7 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
 from hpc_train.errors import InputError
 from hpc_train.flow.surrogate import Surrogate
+from hpc_train.frame import Frame, unlocated
 from hpc_train.paths import RunPaths
 from hpc_train.training.checkpoints import CheckpointFolder, decode
 from hpc_train.training.position import epoch_of
@@ -27,6 +28,7 @@ class Trained:
     options: Options
     layout: Layout
     statistics: Statistics
+    frame: Frame
     device: torch.device
     paths: RunPaths
     checkpoint: Path
@@ -72,6 +74,7 @@ def load_trained(
         options,
         layout,
         statistics,
+        Frame(**saved["frame"]) if "frame" in saved else unlocated(tuple(statistics.spacing)),
         place,
         paths,
         path,

@@ -9,6 +9,7 @@ from hpc_train.config.jobfile import write_yaml
 from hpc_train.config.resume import PER_START
 from hpc_train.console import say
 from hpc_train.netcdf import Attribute, add_variable, new_netcdf
+from hpc_train.results.names import attributes_of
 from hpc_train.results.predictions import Predictions
 from hpc_train.results.tables import write_csv
 from hpc_train.studies.ensemble import calibrate
@@ -80,7 +81,9 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
         for axis, rows in tables.items():
             for name in rows[0] if rows else ():
                 column = _column([row[name] for row in rows], is_score=name in summary.scores)
-                add_variable(file, name.replace("/", "_"), (axis,), column)
+                plain = name.removeprefix("statistics_").removeprefix("out_of_fold_")
+                own = {} if column.dtype == object else attributes_of(plain)
+                add_variable(file, name.replace("/", "_"), (axis,), column, **own)
 
 
 def _column(values: list[Any], *, is_score: bool) -> Any:

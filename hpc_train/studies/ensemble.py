@@ -18,7 +18,7 @@ from hpc_train.netcdf import Attribute
 from hpc_train.paths import InferencePaths, RunPaths
 from hpc_train.results.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
 from hpc_train.results.history import read_rows, write_rows
-from hpc_train.results.predictions import Predictions, prediction_file
+from hpc_train.results.predictions import Predictions, Schema, prediction_file
 from hpc_train.studies.member import Member
 
 Array = NDArray[Any]
@@ -96,15 +96,16 @@ def _write_split(
     attributes: Mapping[str, Attribute],
 ) -> tuple[dict[str, float], list[float]]:
     first, targets = Predictions(sources[0], split), list(ensemble.scales)
-    fields = [f"{target}{kind}" for target in targets for kind in ("", "_hat", "_std")]
     names = ["rel_l2", *(f"rel_l2_{target}" for target in targets), "spread", "coverage"]
-    variables = dict.fromkeys([*fields, *[SDF] * first.is_masked], first.axes)
-    variables |= {name: {} for name in names}
+    schema = Schema(first.frame, scores=names)
+    schema.add_fields(targets, ("", "_hat", "_std"), first.grid)
+    schema.add_fields([SDF] * first.is_masked, [""], first.grid)
+    variables = [*schema.fields, *names]
     scales = np.array(list(ensemble.scales.values()))
     widths = [normal_width(share) for share in COVERAGES]
     table, covered, cells = [], np.zeros(len(widths)), 0
     own = {**attributes, "split": split}
-    with prediction_file(paths.predictions(split, 0), len(first.shots), variables, own) as file:
+    with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
             errors, spreads = sample.errors_and_spreads()
             inside = np.array([(errors <= w * scales[:, None] * spreads).sum() for w in widths])

@@ -1,10 +1,22 @@
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from support import SHARED, cli, infer, needs_shared, plain_set, snapshot, train, write_h5
+from support import (
+    SHARED,
+    cli,
+    command,
+    infer,
+    needs_shared,
+    plain_fields,
+    plain_set,
+    snapshot,
+    train,
+    write_h5,
+)
 
 from hpc_train import InputError, get_trainer, load_results
 from hpc_train.data.grids import join_patches
@@ -95,3 +107,28 @@ def test_the_airfoils_import_and_are_learnt():
     cli("import", SHARED / "airfoil", "air", "--format", "deep-flow-prediction")
     cli("train", "--data_dir", "air", timeout=900)
     assert load_results("runs/AMR_Net").rel_l2_train[0, -1] < 0.1
+
+
+def test_predictions_carry_coordinates_units_and_names(tiny, tmp_path):
+    train(data_dir=tiny, run_dir="made", max_steps=1)
+    command("infer", "made", "--all_levels")
+    made = xr.load_dataset("made/inference/predictions_test_rank0_000.h5")
+    np.testing.assert_allclose(made.x, np.linspace(-2, 2, 65)[1::2])
+    np.testing.assert_allclose(made.y_lv0, np.linspace(-2, 2, 17)[1::2])
+    assert made.u_hat.attrs == {"long_name": "predicted velocity along x", "units": "1"}
+    for path in Path("made").rglob("*.h5"):
+        variables = xr.load_dataset(path).drop_vars("shot", errors="ignore").variables.values()
+        assert all(own.attrs["long_name"] and own.attrs["units"] != "unknown" for own in variables)
+
+    axes = {"y": ("y", np.arange(16.0)[::-1] / 2), "x": ("x", 3 + np.arange(24.0), {"units": "mm"})}
+    (tmp_path / "own").mkdir()
+    for number in range(3):
+        fields = plain_fields(number, (16, 24))
+        shot = xr.Dataset({name: (("y", "x"), values) for name, values in fields.items()}, axes)
+        shot.u.attrs = {"units": "m/s", "long_name": "streamwise speed"}
+        shot.to_netcdf(tmp_path / f"own/shot{number}.nc")
+    train(data_dir="own", run_dir="run", max_steps=1).infer()
+    own = xr.load_dataset("run/inference/predictions_test_rank0_000.h5")
+    assert (own.x[0], own.y[0], own.y[-1]) == (3, 0, 7.5)
+    assert (own.u_hat.units, own.v.units, own.SDF.units) == ("m/s", "unknown", "mm")
+    assert own.u_hat.long_name == "predicted streamwise speed"

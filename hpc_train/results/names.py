@@ -1,0 +1,30 @@
+"""The long names and units of the scores and timings in result files."""
+
+import re
+
+_SPLIT = "(?:_(train|validation|test))?"
+_MEANINGS = (
+    (r"seconds_(.+)", "this rank's time: {0}", "s"),
+    (rf"rel_l2_mean_field{_SPLIT}", "relative L2 error of the mean training field; {0}", "1"),
+    (rf"rel_l2{_SPLIT}(?:_(.+))?", "relative L2 error; {0}; {1}", "1"),
+    (rf"log_loss{_SPLIT}_(.+)_Lv(\d+)", "{1} on level {2}; {0}", "1"),
+    (rf"loss{_SPLIT}(?:_(.+))?", "loss; {0}; {1}", "1"),
+    (rf"samples{_SPLIT}", "number of samples; {0}", "1"),
+    (rf"coverage{_SPLIT}", "share of fluid cells within the 90% interval; {0}", "1"),
+    (rf"spearman{_SPLIT}", "rank correlation of spread and error; {0}", "1"),
+    (r"spread", "the members' standard deviation, relative to their mean", "1"),
+    (r"memory_(reserved|alloc)", "this rank's peak memory: {0}", "GB"),
+    (r"step", "updates made", "1"),
+    (r"(learning_rate|stage|segment|seed|balance_.+)", "{0}", "1"),
+    (r"((?:\w+_error|vrmse|divergence|seam_jump)(?:_train|_validation|_test)?)", "{0}", "1"),
+    (r"seconds", "training time", "s"),
+)
+
+
+def attributes_of(name: str) -> dict[str, str]:
+    """A user's own metric or monitor has units that only the user knows."""
+    for pattern, text, units in _MEANINGS:
+        if match := re.fullmatch(pattern, name):
+            parts = text.format(*(part or "" for part in match.groups())).split("; ")
+            return {"long_name": ", ".join(filter(None, parts)), "units": units}
+    return {"long_name": name.replace("_", " "), "units": "unknown"}
