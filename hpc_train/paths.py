@@ -40,6 +40,11 @@ class RunPaths:
         return self.root / "inference"
 
     @property
+    def study(self) -> Path:
+        """Where this exists, the folder holds a study's runs, and is none itself."""
+        return self.root / "study.json"
+
+    @property
     def lock(self) -> Path:
         return self.root / "run.lock"
 

@@ -54,6 +54,16 @@ def call(
         raise InputError(f"{what}: {str(error).rstrip('.')}.{hint}") from None
 
 
+def check_names(name: str, option: str, arguments: Mapping[str, Any]) -> None:
+    """Refuse an argument that it does not take, without calling it."""
+    signature = inspect.signature(_load(name, option))
+    try:
+        signature.bind_partial(**arguments)
+    except TypeError as error:
+        known = ", ".join(signature.parameters) or "nothing"
+        raise InputError(f"{option} {name}: {error}. It takes: {known}.") from None
+
+
 def _load(name: str, option: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
     if os.getcwd() not in sys.path:  # `python -m` looks there, and a console script does not.

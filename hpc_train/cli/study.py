@@ -1,8 +1,11 @@
 """The `study` commands."""
 
+import json
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +14,7 @@ from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.errors import InputError
 from hpc_train.stopping import catch_signals
-
-if TYPE_CHECKING:
-    from hpc_train.studies.study import Kind, Study
+from hpc_train.studies.study import OPTIONS_VARIABLE, Kind, Study, is_study
 
 _PATH = click.Path(path_type=Path)
 _NOT_FOR_MEMBERS = (
@@ -84,7 +85,7 @@ def search(trials: int | None, **flags: Any) -> int:
 
 
 def _start(
-    kind: "Kind",
+    kind: Kind,
     size: int | None,
     *,
     job: Path | None,
@@ -107,7 +108,9 @@ def _start(
         raise InputError("A study starts its own ranks. Run it without a launcher, with --ranks.")
     options, sections = read_job(job, flags, ignore_ranks=False)
     profile = settings.read_site(site and site.expanduser())
-    wanted = settings.resources(sections.get("slurm"), profile, job or Path("the job"))
+    root = (study_dir or Path("studies", kind)).expanduser().absolute()
+    section = sections["slurm"] or (Study.read(root).slurm if is_study(root) else None)
+    wanted = settings.resources(section, profile, job or Path("the job"))
     values = options.given()
     ranks = values.pop("ranks", None)
     values.pop("run_dir", None)
@@ -116,8 +119,8 @@ def _start(
         values.pop("folds", None)
     if submit and flags["ranks"] is None and (wanted.ntasks or wanted.nodes > 1 or wanted.gpus):
         ranks = wanted.ntasks or ranks or wanted.nodes * (wanted.gpus or 1)
-    request: Request = Request(
-        root=(study_dir or Path("studies", kind)).expanduser().absolute(),
+    request = Request(
+        root=root,
         kind=kind,
         options=values,
         pinned=frozenset(name for name, value in flags.items() if value is not None),
@@ -127,7 +130,7 @@ def _start(
         models=models or [],
         new_splits=new_splits,
         search=sections.get("search"),
-        slurm=sections.get("slurm"),
+        slurm=section,
     )
     if submit:
         return commands.submit(request, wanted, profile, parallel, dry_run=dry_run, wait=wait)
@@ -145,7 +148,10 @@ def run(folder: Path, number: int) -> None:
         from hpc_train.studies.member import Member
         from hpc_train.studies.training import train_member
 
-    train_member(Member(_read(folder), number))
+    found = _read(folder)
+    if own := os.environ.get(OPTIONS_VARIABLE):
+        found = replace(found, options=json.loads(own))
+    train_member(Member(found, number))
 
 
 @study.command(hidden=True)
@@ -173,7 +179,5 @@ def summary(folder: Path, last: bool) -> int:
     return 0 if last and array.postpone_summary(found) else commands.summarise(found)
 
 
-def _read(folder: Path) -> "Study":
-    from hpc_train.studies.study import Study
-
+def _read(folder: Path) -> Study:
     return Study.read(folder.expanduser().absolute())

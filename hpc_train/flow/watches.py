@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from hpc_train.atomic import make_folder
-from hpc_train.data.grids import axis_names
 from hpc_train.data.layout import SDF
 from hpc_train.data.loader import Batch
 from hpc_train.data.reader import Reader
@@ -17,7 +16,8 @@ from hpc_train.data.survey import geometries
 from hpc_train.errors import InputError
 from hpc_train.flow.fields import velocity_columns
 from hpc_train.flow.task import FlowTask
-from hpc_train.results.predictions import prediction_file
+from hpc_train.frame import Frame
+from hpc_train.results.predictions import Schema, prediction_file
 from hpc_train.training.hooks import Monitor, Observation, View
 
 MOST_GEOMETRIES = 256
@@ -94,8 +94,8 @@ class MassFlux(_OfOneSample):
 class Inferencer:
     """Writes the predictions for the shots in `source`, or else for a few of the run's own."""
 
-    def __init__(self, task: FlowTask, source: Path | None, folder: Path) -> None:
-        self._task, self._folder = task, folder
+    def __init__(self, task: FlowTask, source: Path | None, folder: Path, frame: Frame) -> None:
+        self._task, self._folder, self._frame = task, folder, frame
         if source is None:
             split = _watched_split(task)
             shots = task.splits[split].shots[:_FIXED_SAMPLES]
@@ -114,14 +114,14 @@ class Inferencer:
     def __call__(self, view: View) -> Observation:
         model, at = self._task.model, view.position
         layout = model.layout
-        axes = dict(zip(axis_names(layout.dim), layout.grid, strict=True))
-        names = [f"{target}_hat" for target in layout.targets] + [SDF] * layout.masked
+        schema = Schema(self._frame)
+        schema.add_fields(layout.targets, ["_hat"], layout.grid)
+        schema.add_fields([SDF] * layout.masked, [""], layout.grid)
+        names = list(schema.fields)
         make_folder(self._folder)
         path = self._folder / f"predictions_epoch_{at.epoch:03}_step_{at.step:08}.h5"
         attributes = {"epoch": at.epoch, "step": at.step}
-        with prediction_file(
-            path, len(self._names), dict.fromkeys(names, axes), attributes
-        ) as file:
+        with prediction_file(path, len(self._names), schema, attributes) as file:
             for name, given in zip(self._names, self._given.split(1), strict=True):
                 fields = [*model(given.to(model.target_unit.device)).cpu().unbind(1)]
                 fields += [given[:, layout.given.index(SDF)]] if layout.masked else []

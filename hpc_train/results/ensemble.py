@@ -8,17 +8,17 @@ from statistics import NormalDist
 from hpc_train.atomic import read_json, write_atomic
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths
-from hpc_train.results.status import read_status
+from hpc_train.results.status import best_weights, read_status
 from hpc_train.version import FORMAT_VERSION
 
 NOMINAL = 0.9  # The interval that the calibration makes right.
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, NOMINAL, 0.95, 0.99)
-_NAME = "ensemble.json"
+FILE_NAME = "ensemble.json"
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    members: dict[str, int]  # By folder: the step of the weights that were calibrated.
+    members: dict[str, str]  # By folder: the weights that were calibrated.
     scales: dict[str, float]  # By target: `{target}_std` over the members' standard deviation.
     scores: dict[str, float] = field(default_factory=dict)
     coverages: dict[str, list[float]] = field(default_factory=dict)  # By split, at `COVERAGES`.
@@ -30,16 +30,16 @@ class Ensemble:
                 f"{root} has no calibrated ensemble yet. Repeat the study's command, so that two "
                 "members or more finish."
             )
-        return cls(**read_json(root / _NAME))
+        return cls(**read_json(root / FILE_NAME))
 
     def write(self, root: Path) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
-        write_atomic(root / _NAME, json.dumps(content, indent=2) + "\n")
+        write_atomic(root / FILE_NAME, json.dumps(content, indent=2) + "\n")
 
     def folders(self, root: Path) -> list[Path]:
         """The members' runs, if their weights are still those that were calibrated."""
-        for name, step in self.members.items():
-            if read_status(RunPaths(root / name).status).get("best_step") != step:
+        for name, weights in self.members.items():
+            if best_weights(read_status(RunPaths(root / name).status)) != weights:
                 raise InputError(
                     f"{root / name} is gone, or has been trained on since the ensemble was "
                     "calibrated. Repeat the study's command."
@@ -48,7 +48,7 @@ class Ensemble:
 
 
 def is_ensemble(folder: Path) -> bool:
-    return (folder / _NAME).is_file()
+    return (folder / FILE_NAME).is_file()
 
 
 def normal_width(coverage: float) -> float:

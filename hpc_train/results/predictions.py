@@ -71,8 +71,9 @@ def prediction_file(
         file.createVariable("shot", str, ("sample",)).long_name = "stem of the source file"
         for axis, positions in schema.coordinates.items():
             add_variable(file, axis, (axis,), positions, **schema.frame.attributes(axis[0]))
-        scores = {name: ({}, attributes_of(name)) for name in schema.scores}
-        for name, (axes, own) in {**schema.fields, **scores}.items():
+        variables = dict(schema.fields)
+        variables.update({name: ({}, attributes_of(name)) for name in schema.scores})
+        for name, (axes, own) in variables.items():
             variable = file.createVariable(name, "f4" if axes else "f8", ("sample", *axes))
             variable.setncatts(own | {"coordinates": "shot"})
         yield PredictionFile(file)
@@ -89,6 +90,7 @@ class Predictions:
             self.targets = [name for name in file.variables if f"{name}_hat" in file.variables]
             self.is_masked = "SDF" in file.variables
             self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
+        self.fingerprint = str(self.attributes.get("split_fingerprint"))
         stored = self.attributes.get("frame")
         self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
         self._paths = [paths.predictions(split, rank) for rank in range(self.attributes["size"])]

@@ -40,3 +40,8 @@ def amend_status(path: Path, state: State, reason: str, **details: Any) -> None:
     for name in ("format_version", "state", "reason", "updated"):
         known.pop(name, None)
     write_status(path, state, reason, **known)
+
+
+def best_weights(status: dict[str, Any]) -> str:
+    """What tells a run's best weights from others, without reading them."""
+    return f"step {status.get('best_step')}, score {status.get('best_score')}"

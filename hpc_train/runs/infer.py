@@ -92,6 +92,7 @@ class InferenceRun:
         else:
             problem = self._flow_problem(options, saved)
         self._task = task = problem.task
+        self._digests = problem.digests
         task.model.load_state_dict(saved["model"])
         self._loader = shared.make_loader(problem, comm, device, options.batch_size * comm.size)
         with comm.checking():
@@ -139,7 +140,9 @@ class InferenceRun:
         )
         names = [shot.name for shot in task.splits[split].shots]
         own = paths.predictions(split, comm.rank)
-        scores = scorer.score(split, names, own, self._attributes | {"split": split})
+        digest = shared.fingerprint({name: self._digests[f"{split}/{name}"] for name in names})
+        attributes = self._attributes | {"split": split, "split_fingerprint": digest}
+        scores = scorer.score(split, names, own, attributes)
         if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
             current = {paths.predictions(split, rank) for rank in range(comm.size)}
             for stale in set(paths.all_predictions(split)) - current:

@@ -15,6 +15,7 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError, suggest
 from hpc_train.flow.task import FlowTask
 from hpc_train.flow.watches import Figures, Inferencer, MassFlux, Probe
+from hpc_train.frame import Frame
 from hpc_train.hooks.curves import Curves, in_notebook
 from hpc_train.hooks.events import EventLog
 from hpc_train.hooks.profiler import Profiler
@@ -63,7 +64,12 @@ class Observers:
 
 
 def make_observers(
-    options: Options, objective: Objective, paths: RunPaths, comm: Communicator, clock: PhaseClock
+    options: Options,
+    objective: Objective,
+    paths: RunPaths,
+    comm: Communicator,
+    clock: PhaseClock,
+    facts: Mapping[str, Any],
 ) -> Observers:
     """Every rank builds them, so that all refuse alike. Nothing is written."""
     task = objective.task
@@ -83,7 +89,8 @@ def make_observers(
         made.watches.append(Watch(kind, kind, Interval.parse(every or _EACH_EPOCH), observe))
 
     if options.inferencer or options.inferencer_every:
-        inferencer = Inferencer(cast(FlowTask, task), options.inferencer, paths.inferencer)
+        frame = Frame(**facts["frame"])
+        inferencer = Inferencer(cast(FlowTask, task), options.inferencer, paths.inferencer, frame)
         watch("inferencer", options.inferencer_every, inferencer)
     if options.figures_every:
         watch("figures", options.figures_every, Figures(cast(FlowTask, task), paths.figures))

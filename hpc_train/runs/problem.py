@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,20 @@ from hpc_train.config.options import Options
 from hpc_train.data.framing import read_frame
 from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.scan import checksums, fits_in_memory, scan
+from hpc_train.data.shots import Shots
 from hpc_train.data.staging import stage
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.flow.label_free import Scales
 from hpc_train.flow.mirror import Mirror
+from hpc_train.flow.scores import relative_l2
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
+from hpc_train.inference.scoring import BASELINE
 from hpc_train.paths import SPLITS
 from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
-from hpc_train.training.task import Task
+from hpc_train.training.task import Task, for_split
 
 _CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
 
@@ -40,6 +43,7 @@ class Problem:
     in_memory: bool
     facts: Mapping[str, Any]  # For the checkpoint.
     make_model: Callable[[int], nn.Module]  # From a seed.
+    baselines: Mapping[str, float] = field(default_factory=dict)  # Scores that a model must beat.
 
 
 @contextmanager
@@ -95,7 +99,23 @@ def flow_problem(
     }
     description = describe_flows(task, options.data_dir, in_memory, len(statistics.labelled or ()))
     digests = checksums(data.inventory)
-    return Problem(task, options, description, digests, in_memory, facts, make_model)
+    baselines = _mean_field_errors(data.splits, statistics.mean_field, comm) if in_memory else {}
+    return Problem(task, options, description, digests, in_memory, facts, make_model, baselines)
+
+
+def _mean_field_errors(
+    splits: Mapping[str, Shots], mean_field: torch.Tensor, comm: Communicator
+) -> dict[str, float]:
+    """So that a report can judge a run that is still going. A streamed set is not read for it."""
+    errors = {}
+    for split in (name for name in splits if name != "train"):
+        data, total = splits[split], torch.zeros(1, dtype=torch.float64)
+        truth, fluid = (data.held[f"{n}{data.layout.levels - 1}"] for n in ("targets", "fluid"))
+        for index in comm.share(len(data)):
+            total += relative_l2(mean_field, truth[index][None], fluid[index][None])[0]
+        comm.sum_(total)
+        errors[for_split(BASELINE, split)] = total.item() / len(data)
+    return errors
 
 
 def _calibrate(task: FlowTask) -> Scales:

@@ -16,6 +16,8 @@ from hpc_train.training.position import Position
 
 def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, bytes] | None:
     """The checkpoint to resume from, or None where a fresh start loses nothing."""
+    if paths.study.exists():
+        raise InputError(f"{paths.root} holds a study. Name one of its members, or another folder.")
     if newest := CheckpointFolder(paths.checkpoints).newest():
         return newest
     if name := read_status(paths.status).get("checkpoint"):

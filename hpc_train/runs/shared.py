@@ -94,7 +94,6 @@ def provenance(
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
-    fingerprint = hashlib.sha256(json.dumps(digests, sort_keys=True).encode())
     return {
         "rank": comm.rank,
         "size": comm.size,
@@ -107,5 +106,10 @@ def provenance(
         "hosts": ",".join(dict.fromkeys(comm.hosts)),
         "slurm_job_id": current_job() or "",
         "versions": json.dumps(versions),
-        "data_fingerprint": fingerprint.hexdigest()[:16],
+        "data_fingerprint": fingerprint(digests),
+        "shots_fingerprint": fingerprint(sorted(digests.values())),
     }
+
+
+def fingerprint(digests: object) -> str:
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:16]

@@ -106,7 +106,7 @@ class _Start:
                 options.aggregator, options.aggregator_args, len(objective.weights), options.seed
             ).to(self._device)
             stages = self._stages(problem, objective, aggregator)
-            observers = make_observers(options, objective, paths, comm, clock)
+            observers = make_observers(options, objective, paths, comm, clock, problem.facts)
         schedule = _make_schedule(options, stages, loader)
         meters = Meters(objective.training_names)
         state: dict[str, Stateful] = {
@@ -257,6 +257,7 @@ class _Start:
             "global_batch": global_batch(options),
             "parameters": sum(weight.numel() for weight in task.model.parameters()),
             **{f"samples_{split}": len(data) for split, data in task.splits.items()},
+            **problem.baselines,
         }
         metrics = [
             for_split(name, split)

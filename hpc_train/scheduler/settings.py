@@ -77,6 +77,7 @@ class Resources(_Section):
     srun_mpi: str | None = None
     launcher_flags: Lines = ()
     extra_flags: Flags = ()
+    summary_flags: Flags = ()
     requeue: bool = True
     max_requeues: Index = 50
     generate: Generation | None = None

@@ -1,5 +1,6 @@
 """A study as a Slurm job array, one task a member, with a summary job behind it."""
 
+import re
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ from hpc_train.studies.study import Study
 
 # A search learns from the trials that have ended, so it must not start all at once.
 _AT_A_TIME = {"search": 4}
+_HARDWARE = re.compile(r"--(gres|gpu|exclusive|mem|ntasks|cpus-per)|-G")  # Not for the summary.
 _LONGEST_PAUSE = 30.0
 
 
@@ -40,8 +42,10 @@ def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -
     texts = {}
     if left := [member.number for member in members(study) if member.state() not in DONE]:
         texts["members"] = script.render_array(plan, study.prefix, left, limit)
-    one_core = {"nodes": 1, "ntasks": 1, "cpus_per_task": 1}
-    single = replace(plan, resources=plan.resources.model_copy(update=one_core))
+    flags = [flag for flag in wanted.extra_flags if not _HARDWARE.match(flag)]
+    small = {"nodes": 1, "ntasks": 1, "cpus_per_task": 1, "gpus_per_node": None}
+    others = {"mem": wanted.mem and "4G", "extra_flags": (*flags, *wanted.summary_flags)}
+    single = replace(plan, resources=plan.resources.model_copy(update=small | others))
     return texts | {"summary": script.render_summary(single)}
 
 

@@ -91,7 +91,8 @@ def show_status(study: Study) -> None:
     say(f"Study: {study.root}, {study.kind}.")
     try:
         if states := Counter(entry.state.lower() for entry in live_jobs(study).values()):
-            say(f"Slurm jobs: {', '.join(f'{count} {state}' for state, count in states.items())}.")
+            counts = (f"{states[state]} {state}" for state in sorted(states))
+            say(f"Slurm jobs: {', '.join(counts)}.")
     except RunError as error:
         say(f"The queue is unknown: {error}")
     say(summary_text(gather(study)))

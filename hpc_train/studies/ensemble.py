@@ -19,7 +19,8 @@ from hpc_train.paths import InferencePaths, RunPaths
 from hpc_train.results.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
 from hpc_train.results.history import read_rows, write_rows
 from hpc_train.results.predictions import Predictions, Schema, prediction_file
-from hpc_train.studies.member import Member
+from hpc_train.results.status import best_weights
+from hpc_train.studies.member import Member, has_predictions
 
 Array = NDArray[Any]
 # Bins of |error| / spread, a fifth of a per cent wide: no split need fit in memory for a quantile.
@@ -43,8 +44,10 @@ class _Sample:
 
 def calibrate(root: Path, finished: Sequence[Member]) -> None:
     """Scale the spread on validation data, then write the ensemble's predictions and scores."""
-    steps = {member.name: member.status()["best_step"] for member in finished}
-    if is_ensemble(root) and Ensemble.read(root).members == steps:
+    weights = {member.name: best_weights(member.status()) for member in finished}
+    out, predicted = RunPaths(root).inference, finished[0].notes().predicted
+    is_current = is_ensemble(root) and Ensemble.read(root).members == weights
+    if is_current and has_predictions(InferencePaths(out, 0), predicted):
         return
     sources = [member.inference() for member in finished]
     targets = Predictions(sources[0], "validation").targets
@@ -57,9 +60,8 @@ def calibrate(root: Path, finished: Sequence[Member]) -> None:
     shares = counts.cumsum(1) / counts.sum(1, keepdims=True)
     ratios = _RATIOS[(shares < NOMINAL).sum(1).clip(max=len(_RATIOS) - 1)]
     scales = dict(zip(targets, (ratios / normal_width(NOMINAL)).tolist(), strict=True))
-    ensemble = Ensemble(steps, scales)
-    splits = finished[0].notes().predicted_splits
-    scores, coverages = combine(ensemble, sources, RunPaths(root).inference, splits)
+    ensemble = Ensemble(weights, scales)
+    scores, coverages = combine(ensemble, sources, out, list(predicted))
     replace(ensemble, scores=scores, coverages=coverages).write(root)
 
 
@@ -70,7 +72,8 @@ def combine(
     began, paths = time.perf_counter(), InferencePaths(out, 0)
     make_folder(out)
     summaries = [read_rows(source.summary) for source in sources]
-    first, theirs = summaries[0][0][sources[0].epoch], summaries[0][1]
+    rows = [rows[source.epoch] for (rows, _), source in zip(summaries, sources, strict=True)]
+    theirs = summaries[0][1]
     attributes: dict[str, Attribute] = {name: theirs[name] for name in _INHERITED}
     attributes |= {"rank": 0, "size": 1, "members": ",".join(ensemble.members)}
     attributes |= {"model_name": "ensemble", "epoch_start": 0, "epoch_end": 0}
@@ -78,9 +81,9 @@ def combine(
     coverages = {}
     for split in splits:
         own, coverages[split] = _write_split(ensemble, sources, split, paths, attributes)
-        scores |= own | {(key := f"rel_l2_mean_field_{split}"): first[key]}
+        key = f"rel_l2_mean_field_{split}"  # A member may since have scored other splits alone.
+        scores |= own | {key: next((row[key] for row in rows if key in row), math.nan)}
     scores = {name: score for name, score in scores.items() if math.isfinite(score)}
-    rows = [rows[source.epoch] for (rows, _), source in zip(summaries, sources, strict=True)]
     phases = {name for row in rows for name in row if name.startswith("seconds_")}
     row = scores | {name: sum(own.get(name, 0) for own in rows) for name in sorted(phases)}
     seconds = time.perf_counter() - began + sum(float(own["seconds"]) for _, own in summaries)
@@ -104,7 +107,7 @@ def _write_split(
     scales = np.array(list(ensemble.scales.values()))
     widths = [normal_width(share) for share in COVERAGES]
     table, covered, cells = [], np.zeros(len(widths)), 0
-    own = {**attributes, "split": split}
+    own = {**attributes, "split": split, "split_fingerprint": first.fingerprint}
     with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
             errors, spreads = sample.errors_and_spreads()
@@ -140,7 +143,7 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]
         every = [stack.enter_context(closing(Predictions(source, split))) for source in sources]
         first = every[0]
         for source, other in zip(sources, every, strict=True):
-            if other.attributes["data_fingerprint"] != first.attributes["data_fingerprint"]:
+            if other.fingerprint != first.fingerprint:
                 raise InputError(f"{source.folder} and {sources[0].folder} are of different data.")
         for shot in first.shots:
             hats = [[own.read(shot, f"{name}_hat") for name in first.targets] for own in every]

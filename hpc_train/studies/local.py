@@ -1,5 +1,6 @@
 """Running a study's members on this machine, several at a time."""
 
+import json
 import os
 import re
 import tempfile
@@ -17,7 +18,7 @@ from hpc_train.studies import worker
 from hpc_train.studies.control import stop_token
 from hpc_train.studies.member import DONE, Member, members
 from hpc_train.studies.slots import Slots
-from hpc_train.studies.study import Study
+from hpc_train.studies.study import OPTIONS_VARIABLE, Study
 
 _PAUSE, _LOOK_AGAIN = 0.05, 1.0
 
@@ -90,6 +91,7 @@ class LocalStudy:
         with tempfile.TemporaryDirectory(prefix="hpc_train-") as scratch, output.open("ab") as log:
             box, start = os.path.join(scratch, "ranks"), log.tell()
             say(f"{member.name} {'resumes' if member.has_trained() else 'starts'}.")
+            environment = environment | {OPTIONS_VARIABLE: json.dumps(self._study.options)}
             ranks = start_ranks(worker.command_of(member), self._study.ranks, box, environment, log)
             try:
                 while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):

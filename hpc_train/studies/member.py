@@ -10,7 +10,7 @@ from hpc_train.errors import InputError
 from hpc_train.lock import is_held
 from hpc_train.paths import InferencePaths, RunPaths
 from hpc_train.results.predictions import Predictions
-from hpc_train.results.status import read_status
+from hpc_train.results.status import best_weights, read_status
 from hpc_train.studies.space import with_values
 from hpc_train.studies.study import Study
 from hpc_train.version import FORMAT_VERSION
@@ -31,9 +31,10 @@ class Notes:
     failures: int = 0
     cause: str = ""  # Of the failure after which it was given up.
     refused: bool = False
-    predicted_step: int | None = None
-    predicted_splits: list[str] = field(default_factory=list)
-    predicted_data: str = ""
+    data: str = ""  # The fingerprint of its shots, whatever their splits.
+    last_step: int | None = None  # Where the study's own training ended.
+    predicted_weights: str = ""
+    predicted: dict[str, str] = field(default_factory=dict)  # The fingerprint of each split.
 
 
 @dataclass(frozen=True)
@@ -103,16 +104,19 @@ class Member:
     def _must_predict(self, notes: Notes, status: dict[str, Any]) -> bool:
         if self.study.kind == "search":  # Predictions of every trial would only fill the disk.
             return False
-        if notes.predicted_step != status.get("best_step"):
+        if notes.predicted_weights != best_weights(status):
             return True
         if self.study.kind == "repeat":
             return False
         # The summary reads these files, and `infer` on other data may have replaced them.
-        try:
-            found = [Predictions(self.inference(), split) for split in notes.predicted_splits]
-        except InputError:
-            return True
-        return any(own.attributes["data_fingerprint"] != notes.predicted_data for own in found)
+        return not has_predictions(self.inference(), notes.predicted)
+
+
+def has_predictions(paths: InferencePaths, fingerprints: dict[str, str]) -> bool:
+    try:
+        return all(Predictions(paths, s).fingerprint == own for s, own in fingerprints.items())
+    except InputError:
+        return False
 
 
 def members(study: Study) -> list[Member]:

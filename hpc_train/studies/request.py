@@ -1,6 +1,7 @@
 """From a command to a study. What can be refused is refused here, before any member starts."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from hpc_train.data.survey import require_training_shots, survey
 from hpc_train.errors import InputError
 from hpc_train.extras import require
 from hpc_train.lock import RunLock
+from hpc_train.results.ensemble import FILE_NAME
 from hpc_train.studies.control import live_jobs
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.space import Space, default_space, parse_space, with_values
@@ -29,7 +31,8 @@ _SIZES = {
     "ensemble": ("members", 4),
     "search": ("trials", 20),
 }
-_OVERWRITTEN = ("summary.csv", "summary.nc", "best.yaml", "out_of_fold.csv", "status.json")
+_RESULTS = ("summary.csv", "summary.nc", "best.yaml", "out_of_fold.csv")
+_OVERWRITTEN = (*_RESULTS, "status.json")
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,14 @@ def settle(request: Request) -> tuple[Study, int]:
     if study.kind == "search":
         from hpc_train.studies.search import draw
 
-        draw(Member(replace(study, size=1), 0))  # Refuses a space in which nothing works together.
+        values = draw(Member(replace(study, size=1), 0))  # Refuses a space where nothing works.
+        if any("." in name for name in values):
+            from hpc_train.studies.arguments import check_arguments  # It imports torch.
+
+            check_arguments(with_defaults(parse_options(with_values(study.options, values)), 1))
+        sizes = [len(entry.get("choices", ())) for entry in study.space.values()]
+        if 0 < (count := math.prod(sizes)) < study.size:
+            say(f"The space has {count} combinations, so later trials repeat some with new seeds.")
     return study, data_bytes
 
 
@@ -86,6 +96,8 @@ def saving(request: Request) -> Iterator[tuple[Study, int]]:
             if _changes(study, before) or study.kind != before.kind:  # None of them has trained.
                 for member in members(before):
                     member.notes_path.unlink(missing_ok=True)
+                for name in (*_RESULTS, FILE_NAME):
+                    (request.root / name).unlink(missing_ok=True)
         settled[0].write()
         yield settled
     finally:
@@ -110,8 +122,10 @@ def _merged(request: Request, stored: Study | None) -> Study:
     if not 1 <= size <= MOST_MEMBERS:
         raise InputError(f"--{flag} is {size}, and a study has 1 to {MOST_MEMBERS} members.")
     begun = max((m.number + 1 for m in members(base) if _is_under_way(m)), default=0)
+    if any(member.is_busy() for member in members(base)):  # Another command means to run all.
+        begun = base.size
     if stored and size < begun and request.kind != "cv":
-        say(f"The study keeps the {begun} {flag} that have begun.")
+        say(f"The study keeps {begun} {flag}, since they are under way or done.")
         size = begun
     models = [*request.models, *base.models[len(request.models) :]]
     if models:  # A number beyond the list goes through it again, with other seeds.

@@ -70,7 +70,8 @@ def draw(member: Member) -> dict[str, Any]:
         duplicate = duplicate or values
     if duplicate is None:
         raise InputError(f"search: none of {_MOST_DRAWS} draws could be trained. One: {refusal}")
-    return duplicate
+    # The same seed would only train the same weights again.
+    return {"seed": (study.options.get("seed", 0) + member.number) % 2**32} | duplicate
 
 
 def should_prune(costs: Mapping[str, float], finished: list[Member]) -> bool:
@@ -111,6 +112,7 @@ def _trial(member: Member, cost: float | None = None) -> FrozenTrial | None:
     params = {
         name: space[name]["choices"].index(value) if "choices" in space[name] else value
         for name, value in notes.values.items()
+        if name in space
     }
     state = "finished" if cost is not None else member.state()
     if cost is None and state in ("finished", "failed"):

@@ -14,7 +14,16 @@ _MAPPINGS = tuple(name for name in Options.model_fields if name.endswith(("_args
 _FIXED = {
     **dict.fromkeys((*PER_START, "run_dir", "ranks"), "belongs to the launch, not to a trial"),
     **dict.fromkeys(
-        ("validation_ratio", "test_ratio", "split_seed", "folds", "fold", "task"),
+        (
+            "validation_ratio",
+            "test_ratio",
+            "split_seed",
+            "folds",
+            "fold",
+            "task",
+            "targets",
+            "data_dir",
+        ),
         "changes what the trials are compared on",
     ),
 }
@@ -38,7 +47,7 @@ def parse_space(section: Any, options: Mapping[str, Any]) -> Space:
             raise InputError(f"search: {option} {_FIXED[option]}, so it cannot be searched.")
         if dot and (option not in _MAPPINGS or not inner):
             raise InputError(f"search: {key}: only {', '.join(_MAPPINGS)} have named entries.")
-        name = option + dot + inner
+        name = option + dot + (inner.removesuffix("_loss") if option == "losses" else inner)
         try:
             space[name] = _dimension(name, entry, options)
         except InputError as error:

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from hpc_train.atomic import read_json, write_atomic
 from hpc_train.errors import InputError
+from hpc_train.paths import RunPaths
 from hpc_train.version import FORMAT_VERSION
 
 Kind = Literal["cv", "repeat", "ensemble", "search"]
-DEFINITION = "study.json"
+# A local member takes the options of the command that starts it: another may have other devices.
+OPTIONS_VARIABLE = "HPC_TRAIN_STUDY_OPTIONS"
 MOST_MEMBERS = 1000  # Slurm's arrays end there by default.
 _PREFIXES = {"cv": "fold", "repeat": "trial", "ensemble": "member", "search": "trial"}
 
@@ -33,12 +35,12 @@ class Study:
     def read(cls, root: Path) -> "Study":
         if not is_study(root):
             raise InputError(f"{root} holds no study. Name a folder that study_dir pointed to.")
-        return cls(root, **read_json(root / DEFINITION))
+        return cls(root, **read_json(RunPaths(root).study))
 
     def write(self) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         del content["root"]
-        write_atomic(self.root / DEFINITION, json.dumps(content, indent=2) + "\n")
+        write_atomic(RunPaths(self.root).study, json.dumps(content, indent=2) + "\n")
 
     @property
     def prefix(self) -> str:
@@ -58,4 +60,4 @@ class Study:
 
 
 def is_study(folder: Path) -> bool:
-    return (folder / DEFINITION).is_file()
+    return RunPaths(folder).study.is_file()

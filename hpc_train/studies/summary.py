@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from hpc_train.paths import SPLITS
 from hpc_train.results.ensemble import Ensemble, is_ensemble
+from hpc_train.results.status import best_weights
 from hpc_train.scheduler.record import Record
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.study import Study
@@ -36,7 +37,8 @@ def gather(study: Study) -> Summary:
     rows = [_row(member, scores) for member in every]
     finished = [row for row in rows if row["state"] == "finished"]
     statistics = {
-        name: describe(values)
+        # A search's trials are chosen, not sampled, so their mean has no interval.
+        name: describe(values) | dict.fromkeys(STATISTICS[3:] * (study.kind == "search"), math.nan)
         for name in scores.values()
         if (values := [v for row in finished if isinstance(v := row[name], float)])
     }
@@ -47,7 +49,7 @@ def gather(study: Study) -> Summary:
     ]
     ensemble = Ensemble.read(study.root) if is_ensemble(study.root) else None
     if ensemble:
-        current = ensemble.members == {m.name: m.status().get("best_step") for m in every}
+        current = ensemble.members == {m.name: best_weights(m.status()) for m in every}
         own = {name: ensemble.scores.get(name) for name in scores.values()}
         state = "finished" if current else "partial"
         rows.append(dict.fromkeys(rows[0]) | {"member": "ensemble", "state": state} | own)
@@ -70,6 +72,8 @@ def _row(member: Member, scores: dict[str, str]) -> Row:
     cause = notes.cause
     if state in ("stopped", "waiting"):  # Slurm may have given up on it.
         cause = Record.read(member.paths).note or status.get("reason") or ""
+    if state == "finished" and notes.last_step not in (None, status.get("step")):
+        cause = f"it has been trained on outside the study, from step {notes.last_step}"
     return {
         "member": member.name,
         "seed": own.pop("seed"),

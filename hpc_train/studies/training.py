@@ -2,13 +2,19 @@
 
 from hpc_train.config.options import parse_options
 from hpc_train.distributed.world import connect
+from hpc_train.errors import InputError
+from hpc_train.paths import SPLITS
+from hpc_train.results.history import read_rows
 from hpc_train.results.predictions import Predictions
+from hpc_train.results.status import best_weights
 from hpc_train.runs.factory import build_trainer
 from hpc_train.studies import pruning
-from hpc_train.studies.member import Member
+from hpc_train.studies.member import Member, members
 from hpc_train.training.hooks import Hook, Observation, View
 from hpc_train.training.position import Position
 from hpc_train.training.task import for_split
+
+_CHOOSE_DATA = {"inputs", "rename", "fluid_side", "max_labelled", "task_args"}
 
 
 class _Notetaker(Hook):
@@ -21,6 +27,26 @@ class _Notetaker(Hook):
     def on_start(self, view: View) -> None:
         self._sign = 1 if view.task.selection_mode == "min" else -1
         self._member.amend(metric=view.task.selection_metric, sign=self._sign)
+        self._refuse_other_data(view.position.segment)
+
+    def on_end(self, view: View) -> None:
+        if view.finished:
+            self._member.amend(last_step=view.position.step)
+
+    def _refuse_other_data(self, segment: int) -> None:
+        """The command looked at a few shots, and only now have all been read."""
+        member, study = self._member, self._member.study
+        searched = {name.partition(".")[0] for name in study.space}
+        if study.options.get("max_labelled") or _CHOOSE_DATA & searched:
+            return
+        own = read_rows(member.paths.result(0, segment))[1]["shots_fingerprint"]
+        for other in members(study):
+            if other.has_trained() and other.notes().data not in ("", own):
+                raise InputError(
+                    f"The data differ from those on which {other.name} has trained. Restore them, "
+                    "or choose another --study_dir."
+                )
+        member.amend(data=own)
 
     def on_observation(self, view: View, observation: Observation) -> None:
         score = observation.values.get(for_split(view.task.selection_metric, "validation"))
@@ -42,12 +68,6 @@ def train_member(member: Member) -> None:
         return
     scores = trainer.infer()
     if comm.is_root:
-        splits = [
-            s for s in ("validation", "test") if f"samples_{s}" in scores and not options.task
-        ]
-        data = Predictions(member.inference(), splits[0]).attributes if splits else {}
-        member.amend(
-            predicted_step=status["best_step"],
-            predicted_splits=splits,
-            predicted_data=data.get("data_fingerprint", ""),
-        )
+        splits = [s for s in SPLITS if f"samples_{s}" in scores and not options.task]
+        predicted = {split: Predictions(member.inference(), split).fingerprint for split in splits}
+        member.amend(predicted_weights=best_weights(status), predicted=predicted)

@@ -16,6 +16,7 @@ import torch
 from hpc_train.atomic import check_format, write_atomic
 from hpc_train.console import say
 from hpc_train.errors import InputError, RunError
+from hpc_train.paths import RunPaths
 from hpc_train.training.position import Position
 from hpc_train.version import FORMAT_VERSION
 
@@ -151,6 +152,8 @@ class CheckpointFolder:
     def _some(self) -> list[Saved]:
         if saved := self.listing():
             return saved
+        if RunPaths(self.folder.parent).study.exists():
+            raise InputError(f"{self.folder.parent} holds a study. Name one of its members.")
         raise InputError(f"{self.folder} holds no checkpoint. Name the folder of a trained run.")
 
     def _first_whole(self, candidates: list[Saved], what: str) -> tuple[Path, bytes]:

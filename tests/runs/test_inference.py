@@ -113,6 +113,8 @@ def test_predictions_carry_coordinates_units_and_names(tiny, tmp_path):
     train(data_dir=tiny, run_dir="made", max_steps=1)
     command("infer", "made", "--all_levels")
     made = xr.load_dataset("made/inference/predictions_test_rank0_000.h5")
+    baseline = xr.load_dataset("made/inference/inference_000.h5").rel_l2_mean_field_validation
+    assert load_results("made").rel_l2_mean_field_validation == pytest.approx(baseline.item())
     np.testing.assert_allclose(made.x, np.linspace(-2, 2, 65)[1::2])
     np.testing.assert_allclose(made.y_lv0, np.linspace(-2, 2, 17)[1::2])
     assert made.u_hat.attrs == {"long_name": "predicted velocity along x", "units": "1"}

@@ -78,7 +78,7 @@ def test_an_array_is_limited_stopped_cancelled_and_continued(tiny):
     study = ["study", "repeat", job_file(tiny, n_epochs=80), "--trials", 3, "--study_dir", "s"]
     waiting = start(*PROGRAM, *study, "--submit", "--wait", "--parallel", 1)
     wait_for_training(Path("s/trial_000"))
-    assert "1 running, 3 pending" in cli("status", "s")
+    assert "3 pending, 1 running" in cli("status", "s")
     assert "PENDING" in cli("status", "s/trial_002")
     assert "already queued" in cli(*study, status=2)
     assert "has stopped" in cli("stop", "s")

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.stats import spearmanr
 from support import cli, command, job_file, needs_horovod, plain_set, snapshot, table, train
 
-from hpc_train import InputError
+from hpc_train import InputError, RunError
 
 
 def fields(folder, split, suffix):
@@ -84,6 +84,13 @@ def test_infer_takes_an_ensemble(ensemble, capsys):
     assert xr.load_dataset("out/inference_000.h5").samples_train == 10
     command("status", folder)
     assert "member_000 failed: RuntimeError" in capsys.readouterr().out
+
+    command("infer", folder / "member_001", "--splits", "test", "train")  # It stays finished.
+    shutil.rmtree(folder / "inference")
+    with pytest.raises(RunError, match="1 of 3"):
+        command("study", "summary", folder)
+    assert table(folder / "summary.csv") == table(ensemble[0] / "summary.csv")
+    np.testing.assert_allclose(fields(folder / "inference", "test", "_std")[0], stored, atol=1e-6)
 
     with pytest.raises(InputError, match="name a member"):
         command("infer", folder, "--load_nth_state_file", 0)

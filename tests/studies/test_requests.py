@@ -2,10 +2,11 @@ import re
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
-from support import command, job_file, plain_set, snapshot, table
+from support import command, job_file, plain_set, snapshot, surveyed, table, train
 
-from hpc_train import InputError
+from hpc_train import InputError, RunError
 from hpc_train.results.tables import write_csv
 from hpc_train.studies.slots import make_slots
 from hpc_train.studies.study import Study
@@ -38,6 +39,12 @@ from hpc_train.studies.study import Study
         ("search", {"search": {"optimizer": {"low": "adam", "high": "sgd"}}}, "no number"),
         ("search", {"search": {"lr.x": [1]}}, "have named entries"),
         ("search", {"search": {"validation_ratio": [0.1, 0.2]}}, "compared on"),
+        ("search", {"search": {"targets": [["u"], ["v"]]}}, "compared on"),
+        ("search", {"search": {"losses.continuty": [0.1, 1]}}, "Did you mean 'continuity'"),
+        ("search", {"search": {"loss_args.bogus": [0.1, 1]}}, "bogus"),
+        ("search", {"search": {"optimizer_args.bogus": [0.1, 1]}}, "bogus"),
+        ("search", {"search": {"scheduler_args.bogus": [0.1, 1]}}, "bogus"),
+        ("search --model_name toys:Normalised", {"search": {"model_args.wide": [4]}}, "wide"),
         ("search --lr 0.1", {"search": {"lr": [0.1, 0.2]}}, "sets every option"),
         ("search --optimizer lbfgs", {"search": {"precision": ["bf16"]}}, "none of 200 draws"),
     ],
@@ -81,16 +88,28 @@ def test_a_study_can_be_put_right_until_it_has_trained_and_then_stays_comparable
         command("infer", "s")
     with pytest.raises(InputError, match=r"holds a status\.json, but no study"):
         command(*study, "--study_dir", "s/trial_000")
-    next(Path(moved, "train").iterdir()).unlink()
+    with pytest.raises(InputError, match="holds a study"):
+        train(run_dir="s", data_dir=moved)
+    train(run_dir="s/trial_001", data_dir=moved, n_epochs=2)
+    command(*study)
+    spoilt = surveyed(moved, split_seed=5).shots["train"][-1].path  # The command reads the first.
+    with h5py.File(spoilt, "a") as file:
+        file["u_lv2"][...] *= 2
+    with pytest.raises(RunError, match="1 of 3 members failed"):
+        command(*study, "--trials", 3)
+    _, extended, refused = (row["cause"] for row in table("s/summary.csv"))
+    assert "outside the study" in extended and "data differ" in refused
+    spoilt.unlink()
     with pytest.raises(InputError, match="differ from those of the study"):
         command(*study)
 
 
 def test_a_dry_run_prints_the_scripts(tiny, capsys):
-    job = job_file(tiny, slurm={"ntasks": 2, "time": "10:00"})
+    job = job_file(tiny, slurm={"ntasks": 2, "gpus_per_node": 2, "extra_flags": ["--exclusive"]})
     command("study", "cv", job, "--study_dir", "a b", "--submit", "--dry_run", "--parallel", 3)
     array, summary = capsys.readouterr().out.split("#!/bin/bash")[1:]
     assert "--array=0-4%3" in array and "--ntasks=2" in array and "--ntasks=1" in summary
+    assert "gpus" in array and "gpus" not in summary and "exclusive" not in summary
     assert re.search(r"study summary '.*/a b'", summary) and not Path("a b").exists()
 
 

@@ -1,0 +1,33 @@
+"""Trying the named entries of a search space, such as `loss_args.viscosity`, before any trial."""
+
+from torch import nn
+
+from hpc_train import plugins
+from hpc_train.config.options import Options
+from hpc_train.distributed.communicator import SerialCommunicator
+from hpc_train.flow.label_free import LossArguments
+from hpc_train.flow.task import loss_weights
+from hpc_train.probes.phases import PhaseClock
+from hpc_train.runs.plans import make_plans
+from hpc_train.training.aggregators import make_aggregator
+from hpc_train.training.steppers import Setting, stepper_kind
+
+
+def check_arguments(options: Options) -> None:
+    """By building the parts that take them, around a stand-in for the network."""
+    if not options.task:
+        loss_weights(options)
+        LossArguments.parse(options.loss_args)
+    for option, arguments in (("task", options.task_args), ("model_name", options.model_args)):
+        if arguments:
+            plugins.check_names(getattr(options, option), option, arguments)
+    aggregator = make_aggregator(options.aggregator, options.aggregator_args, 1, options.seed)
+    model, (plan,) = (
+        nn.Linear(1, 1),
+        make_plans(options.model_copy(update={"stages": None}), ["all"]),
+    )
+    clock = PhaseClock(model.weight.device)
+    setting = Setting(model, aggregator, SerialCommunicator(), clock, (), ())
+    stepper_kind(plan.optimizer, adasum=False)(
+        dict.fromkeys(model.parameters(), 1.0), plan, setting
+    )
