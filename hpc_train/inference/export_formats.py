@@ -1,5 +1,6 @@
 """Writing a traced model as ONNX or as a `.pt2` archive, and reading it back as a user would."""
 
+import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -81,12 +82,13 @@ def _write_pt2(program: ExportedProgram, metadata: Mapping[str, Any], path: Path
     for name, weight in program.state_dict.items():
         if isinstance(weight, torch.nn.Parameter):  # So that callers need no `no_grad`.
             program.state_dict[name] = torch.nn.Parameter(weight.detach(), requires_grad=False)
-    with path.open("wb") as file:  # Given a name, torch wants it to end in .pt2.
-        torch.export.save(program, file, extra_files={"metadata.json": json.dumps(metadata)})
+    content = io.BytesIO()  # On a full disk, torch's own writer aborts the process.
+    torch.export.save(program, content, extra_files={"metadata.json": json.dumps(metadata)})
+    path.write_bytes(content.getbuffer())
 
 
 def _read_pt2(path: Path) -> Predictor:
-    with path.open("rb") as file:
+    with path.open("rb") as file:  # Given a name, torch wants it to end in .pt2.
         return as_predictor(torch.export.load(file).module())
 
 

@@ -45,7 +45,7 @@ def trace(model: nn.Module, example: Tensor) -> ExportedProgram:
         program = torch.export.export(model, (example,), dynamic_shapes=free, strict=False)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It has this machine's paths.
-        # These checks would keep alive the coarse levels that the finest does not use.
+        # These checks tie the graph to the CPU, and keep unused results alive.
         if "_assert_tensor_metadata" in str(node.target):
             program.graph.erase_node(node)
     program.graph.eliminate_dead_code()

@@ -116,8 +116,6 @@ def _step(fault: str, remedy: str) -> Iterator[None]:
     except (InputError, OSError, MemoryError):
         raise
     except Exception as error:
-        if isinstance(cause := error.__context__, OSError) and cause.errno:
-            raise cause from None  # Torch's archive writer wraps a full disk in its own error.
         raise InputError(f"{fault} {remedy} The cause: {_first_line(error)}") from None
 
 

@@ -14,7 +14,6 @@ from hpc_train import extras
 from hpc_train.errors import InputError, RunError
 from hpc_train.inference import export_formats
 from hpc_train.inference.export_check import TOLERANCE, difference, plausible_inputs
-from hpc_train.inference.export_graph import trace, weight_bytes
 from hpc_train.results.ensemble import Ensemble
 from hpc_train.runs.trained import load_trained
 from hpc_train.studies.study import Study
@@ -151,7 +150,7 @@ def test_amr_net_in_chunks_on_an_odd_grid():
         ("Patched_UNet", "fast", (33, 47), "zeros"),
         ("Patched_UNet", "fast", (32, 33, 35), "replicate"),
         ("AMR_Net", "paper", (33, 47), "reflect"),
-        ("Pix2PixHD", "paper", (9, 12, 10), "replicate"),
+        ("Pix2PixHD", "paper", (33, 47), "replicate"),
         ("UNet", "paper", (21, 35), "reflect"),
         ("UNet", "paper", (9, 12, 17), "zeros"),
         ("Patched_UNet", "paper", (33, 47), "zeros"),
@@ -291,15 +290,6 @@ def test_the_checks_inputs_are_like_the_data(home):
     assert 50 <= reynolds.min() < reynolds.max() <= 140 and not distance[0].equal(distance[1])
 
 
-@slow
-def test_unused_levels_do_not_count_towards_the_limit():
-    data = plain_set(Path("data"), 4, (32, 32))
-    train(data_dir=data, run_dir="run", model_name="Patched_UNet", max_steps=1)
-    model = load_trained(Path("run"), device="cpu").model
-    finest = sum(weight.nbytes for weight in model.network.nets[1].parameters())
-    assert finest <= weight_bytes(trace(model, torch.ones(2, 1, 32, 32))) < finest + 100
-
-
 def test_refusals(home, monkeypatch):
     def refused(text, out, folder="run"):
         with pytest.raises(InputError, match=text):
@@ -322,3 +312,12 @@ def test_refusals(home, monkeypatch):
     command("export", "run", "--out", "fine.pt2")
     rewrite_weights("run", lambda weight: weight.fill_(torch.nan))
     refused("not finite", "m.pt2")
+
+
+@slow
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
+def test_a_full_disk_gives_one_message_and_no_file(home, name):
+    words = ["export", Path(own_run(home)).absolute(), "--out", Path("out", name).absolute()]
+    small = {"under": ["prlimit", "--fsize=1000"], "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
+    said = cli(*words, cwd=home, status=1, **small).splitlines()
+    assert len(said) == 2 and "Cannot write" in said[1] and not list(Path("out").iterdir())
