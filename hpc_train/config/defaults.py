@@ -23,6 +23,7 @@ _PAPER = {
     "padding_mode": "reflect",
 }
 _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
+    "muon": {"weight_decay": 0.1},
     "adamw": {"weight_decay": 0.1},
     "sgd": {"lr": 0.05},
     "rmsprop": {"lr": 5e-4},
@@ -56,6 +57,8 @@ def with_defaults(options: Options, ranks: int) -> Options:
     if options.preset == "paper":
         staged = options.stages and any(stage.has_budget for stage in options.stages)
         values |= _PAPER | ({} if given.keys() & BUDGETS or staged else {"n_epochs": 16})
+    elif not (options.task or plugins.is_plugin(options.model_name) or options.use_adasum):
+        values["optimizer"] = "muon"
     named = [stage.optimizer for stage in options.stages or ()]
     if named and all(named):  # The run's rate and arguments are then the first stage's.
         values["optimizer"] = named[0]

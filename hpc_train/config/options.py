@@ -104,7 +104,7 @@ class Options(BaseModel):
     loss_args: Arguments | None = _option(None, "For the loss terms, as in viscosity=0.025.")
     aggregator: Annotated[Aggregator, AnyCase] = _option("sum", "How the terms are balanced.")
     aggregator_args: Arguments | None = _option(None, "For the aggregator.")
-    optimizer: Optimizer = _option("adamw", "The optimiser.")
+    optimizer: Optimizer = _option("adamw", "The optimiser; muon for the fast networks.")
     optimizer_args: Arguments | None = _option(None, "For the optimiser, as in momentum=0.8.")
     precision: Annotated[Precision, AnyCase] = _option("fp32", "Of the training passes.")
     compile: bool = _option(False, "Compile the network with torch.compile.")
@@ -117,7 +117,9 @@ class Options(BaseModel):
     )
     beta_1: Fraction = _option(0.9, "Adam's first decay rate; SGD's momentum.")
     beta_2: Fraction = _option(0.99, "Adam's second decay rate; RMSprop's smoothing.")
-    weight_decay: NonNegative | None = _option(None, "0.1 for AdamW, and 0 for the others.")
+    weight_decay: NonNegative | None = _option(
+        None, "0.1 for Muon and AdamW, and 0 for the others."
+    )
     clip_grad_norm: NonNegative = _option(1.0, "Largest gradient norm; 0 turns clipping off.")
     scheduler: Decay = _option("linear", "The decay after the warm-up.")
     scheduler_args: Arguments | None = _option(None, "For the decay, as in milestones=[8,12].")

@@ -150,7 +150,8 @@ def _optimizer(value: Any) -> Any:
 
 
 Optimizer = Annotated[
-    Literal["adamw", "adam", "sgd", "rmsprop", "adahessian", "lbfgs"], BeforeValidator(_optimizer)
+    Literal["muon", "adamw", "adam", "sgd", "rmsprop", "adahessian", "lbfgs"],
+    BeforeValidator(_optimizer),
 ]
 Decay = Annotated[
     Literal["linear", "cosine", "constant", "step", "multistep", "exponential", "plateau"],

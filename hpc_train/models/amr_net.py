@@ -16,6 +16,7 @@ from hpc_train.models.blocks import (
     Convolutions,
     Residual,
     crop,
+    mark_output,
     random_waves,
     start_at_zero,
 )
@@ -122,6 +123,7 @@ class AMRNet(CoarseToFine):
             for width, own, cell in zip(widths, strides, cells, strict=True)
         )
         start_at_zero(self.heads)
+        mark_output(self.heads)
         self._store_channels_last(shape)
 
     def bottleneck(self) -> nn.Module:

@@ -124,6 +124,16 @@ def start_at_zero(module: nn.Module) -> None:
         nn.init.zeros_(parameter)
 
 
+def mark_output(module: nn.Module) -> None:
+    """An output layer's steps must follow the size of its gradient, which Muon's do not."""
+    for parameter in module.parameters():
+        parameter.is_output = True  # type: ignore[attr-defined]
+
+
+def is_output(parameter: Tensor) -> bool:
+    return getattr(parameter, "is_output", False)
+
+
 def crop(field: Tensor, grid: tuple[int, ...]) -> Tensor:
     """The first `grid` cells of the trailing axes."""
     if field.shape[2:] == grid:

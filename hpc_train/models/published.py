@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.models.blocks import Convolutions, crop
+from hpc_train.models.blocks import Convolutions, crop, mark_output
 from hpc_train.models.network import CoarseToFine, Shape, padded, pooled
 from hpc_train.models.patchwise import run_patchwise
 
@@ -29,7 +29,8 @@ def _doubling(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
 
 
 def _head(make: Convolutions, width: int, outputs: int, size: int) -> nn.Module:
-    return nn.Sequential(make.local(width, outputs, size=size), nn.Tanh())
+    mark_output(head := nn.Sequential(make.local(width, outputs, size=size), nn.Tanh()))
+    return head
 
 
 class _Residual(nn.Module):

@@ -7,7 +7,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from hpc_train.models.amr_net import GlobalGenerator, trunk_stride
-from hpc_train.models.blocks import crop, start_at_zero
+from hpc_train.models.blocks import crop, mark_output, start_at_zero
 from hpc_train.models.network import Network, Shape, padded, parameters_of, pooled
 from hpc_train.models.published import PublishedUNet
 
@@ -24,6 +24,7 @@ class CompactUNet(nn.Module):
         self.trunk = GlobalGenerator(shape, stride)
         self.head = shape.make.spread(self.trunk.width, shape.outputs, stride)
         start_at_zero(self.head)
+        mark_output(self.head)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return crop(self.head(self.trunk(padded(inputs, self._grid))), inputs.shape[2:])

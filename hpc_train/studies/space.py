@@ -64,7 +64,7 @@ def default_space(settled: Options) -> Space:
         "warmup": _range(0.01, 0.2, log=True),
         "preprocess_type": {"choices": ["normalization", "standardization"]},
     }
-    unsuited = {"preprocess_type": settled.task, "weight_decay": settled.optimizer != "adamw"}
+    unsuited = {"preprocess_type": settled.task, "weight_decay": not settled.weight_decay}
     return {name: entry for name, entry in space.items() if not unsuited.get(name)}
 
 

@@ -72,7 +72,7 @@ def test_the_paper_preset_restores_the_published_defaults():
         ({"precision": "fp16", "use_adasum": True}, "no shared loss scale"),
         ({"cuda_graphs": True}, "needs a CUDA device"),
         ({"horovod_timeline": True}, "needs ranks under Horovod"),
-        ({"optimizer_args": "momentum=0.5"}, "optimizer_args for adamw: .*momentum"),
+        ({"optimizer_args": "momentum=0.5"}, "optimizer_args for muon: .*momentum"),
         ({"stages": "[{}, {optimizer: sgd, optimizer_args: {momentum: -1}}]"}, "for sgd: .*-1"),
         ({"scheduler_args": "milestones=[1,2]"}, "scheduler_args for linear: .*milestones"),
         ({"stages": "[{block: level0}]"}, "no setting 'block'. Did you mean 'blocks'"),

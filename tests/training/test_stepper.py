@@ -158,3 +158,26 @@ def test_our_adam_steps_and_stores_as_torchs_does(kind):
         reference.step()
         assert torch.equal(ours, theirs)
         torch.testing.assert_close(own.state_dict()["state"], reference.state_dict()["state"])
+
+
+def test_muon_steps_along_the_orthogonalised_gradient_and_can_skip():
+    from hpc_train.training.steppers.muon import Muon
+
+    torch.manual_seed(0)
+    kernel = torch.randn(6, 4, 3, 3).contiguous(memory_format=torch.channels_last)
+    parameters = [torch.nn.Parameter(p) for p in (kernel, *map(torch.randn, [(9, 3), 6, (2, 6)]))]
+    for parameter, scale in zip(parameters, (1e-9, 1e3, 1, 1), strict=True):
+        parameter.grad = scale * torch.randn_like(parameter)
+    before = [parameter.detach().clone() for parameter in parameters]
+    muon = Muon([{"params": parameters, "lr": 0.01}], weight_decay=0.5, matrix_gain=10)
+    muon.step(skip=torch.ones(()))
+    assert all(map(torch.equal, parameters, before))
+    muon.step()
+    for parameter, old, gain in zip(parameters[:2], before, (1, 3**0.5), strict=False):
+        step = (old * (1 - 0.005) - parameter.detach()).flatten(1) / (0.1 * gain)
+        left, _, right = torch.linalg.svd(parameter.grad.flatten(1), full_matrices=False)
+        stretch = left.T @ step @ right.T
+        assert 0.65 < stretch.diag().min() <= stretch.diag().max() < 1.25
+        torch.testing.assert_close(left @ stretch.diag().diag() @ right, step, atol=1e-3, rtol=0)
+    for parameter, old in zip(parameters[2:], before[2:], strict=True):  # Adam's first step.
+        torch.testing.assert_close(old - parameter.detach(), 0.01 * parameter.grad.sign())

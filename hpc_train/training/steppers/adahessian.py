@@ -11,8 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Setting, Update, Votes, flat_like
+from hpc_train.training.steppers.base import Score, Setting, Update, Votes
 from hpc_train.training.steppers.first_order import FirstOrderStepper
+from hpc_train.training.steppers.flat import flat_like
 
 
 class AdaHessian(torch.optim.Optimizer):

@@ -30,9 +30,10 @@ class FusedAdam:
         }
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, skip: Tensor | None = None) -> None:
+        """Where `skip` is 1, nothing changes."""
         kernel = torch._fused_adamw_ if self._decoupled else torch._fused_adam_
-        for group in self.param_groups:
+        for group in (own for own in self.param_groups if own["params"]):
             states = [self._state[parameter] for parameter in group["params"]]
             steps = [state["step"] for state in states]
             torch._foreach_add_(steps, 1)
@@ -50,7 +51,10 @@ class FusedAdam:
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,
+                found_inf=skip,
             )
+            if skip is not None:
+                torch._foreach_sub_(steps, [skip] * len(steps))
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {n: dict(self._state[p]) for n, p in enumerate(self._parameters)}}

@@ -16,6 +16,7 @@ from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
+from hpc_train.training.steppers.flat import flat_like
 from hpc_train.training.steppers.statistics import RunningStatistics
 
 Score = Callable[[Batch], Outcome]
@@ -164,11 +165,3 @@ class Stepper(ABC):
     def _rebalance(self, update: Update, step: int) -> None:
         losses = update.meters.mean_of(self._setting.term_names)
         self._aggregator.observe(losses, self._probe, step)
-
-
-def flat_like(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """One zeroed tensor, and a view of it with the shape and strides of each of `tensors`."""
-    sizes = [tensor.numel() for tensor in tensors]
-    flat = tensors[0].new_zeros(sum(sizes), requires_grad=False)
-    parts = zip(flat.split(sizes), tensors, strict=True)
-    return flat, [part.as_strided(tensor.shape, tensor.stride()) for part, tensor in parts]

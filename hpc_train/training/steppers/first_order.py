@@ -1,4 +1,4 @@
-"""Adam, AdamW, SGD and RMSprop, on the summed gradient or merged by Adasum."""
+"""Muon, Adam, AdamW, SGD and RMSprop, on the summed gradient or merged by Adasum."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,18 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hpc_train import plugins
 from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.optimizers import make_optimizer
 
-_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adamw": torch.optim.AdamW,
-    "adam": torch.optim.Adam,
-    "sgd": torch.optim.SGD,
-    "rmsprop": torch.optim.RMSprop,
-}
 _FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # Of fp16's loss scale.
 
 
@@ -31,25 +24,12 @@ class FirstOrderStepper(Stepper):
         ]
         if self._balancing:
             groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
-        self._optimizer = self._make_optimizer(groups)
+        self._optimizer = make_optimizer(groups, plan, self._optimizer_kind())
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
 
-    def _make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer | FusedAdam:
-        name, arguments = self._plan.optimizer, self._plan.arguments
-        betas, decay = arguments.get("betas"), arguments.get("weight_decay")
-        # Whatever optimizer_args add is left to torch, which checks it.
-        usual = len(arguments) == 2 and isinstance(betas, tuple) and isinstance(decay, float)
-        if name.startswith("adam") and usual and arguments["weight_decay"] >= 0:
-            return FusedAdam(groups, decoupled=name == "adamw", **arguments)
-        fused = name.startswith("adam") and "foreach" not in arguments
-        offered = {"params": groups, "lr": self._plan.rate, "fused": fused or None}
-        return plugins.call(
-            self._optimizer_kind(), f"optimizer_args for {name}", arguments, offered
-        )
-
-    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
-        return _OPTIMIZERS[self._plan.optimizer]
+    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer] | None:
+        return None
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
         update = self._measure(share, score, votes)

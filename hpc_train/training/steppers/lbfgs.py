@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from hpc_train import plugins
 from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes, flat_like
+from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.flat import flat_like
 
 _ENOUGH_DECREASE = 1e-4
 _TRIALS = 8

@@ -1,0 +1,138 @@
+"""Muon (Jordan and others, 2024): weight matrices follow their orthogonalised momentum."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hpc_train.models.blocks import is_output
+from hpc_train.training.steppers.adam import FusedAdam
+from hpc_train.training.steppers.flat import flat_like
+
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_MOST_STEPS = 6  # Rounding in the Gram matrix grows twelvefold with each.
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """Both views have their short side first."""
+
+    weight: Tensor
+    direction: Tensor
+    gain: float
+    group: dict[str, Any]
+
+
+class Muon:
+    """Biases, position maps and output layers take Adam's steps at `lr`, without decay.
+
+    torch's own takes 2-D weights only, and iterates in bf16, which most CPUs emulate.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[dict[str, Any]],
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+        matrix_gain: float = 8.0,
+        ns_steps: int = 5,
+    ) -> None:
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError("betas must be two numbers from 0 to below 1")
+        if matrix_gain <= 0 or weight_decay < 0:
+            raise ValueError("matrix_gain must be above 0, and weight_decay 0 or more")
+        if ns_steps not in range(1, _MOST_STEPS + 1):
+            raise ValueError(f"ns_steps must be 1 to {_MOST_STEPS}")
+        self.param_groups = list(params)
+        self._beta, self._decay, self._steps = betas[0], weight_decay, int(ns_steps)
+        every: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
+        self._weights = _hidden_matrices(every)
+        taken = set(self._weights)
+        others = [
+            {"params": [p for p in group["params"] if p not in taken]}
+            for group in self.param_groups
+        ]
+        self._adam = FusedAdam(others, decoupled=True, betas=betas, weight_decay=0.0)
+        self._direction, self._directions = flat_like(self._weights or [every[0].new_empty(0)])
+        self._momentum = torch.zeros_like(self._direction)
+        self._one = self._direction.new_ones(())
+        by_group = ((g, [p for p in g["params"] if p in taken]) for g in self.param_groups)
+        self._decaying = [(group, own) for group, own in by_group if own and weight_decay]
+        group_of = {p: group for group in self.param_groups for p in group["params"]}
+        by_side = defaultdict(list)
+        for weight, direction in zip(self._weights, self._directions, strict=False):
+            rows, columns = len(weight), weight[0].numel()
+            shape = ((rows, columns), (columns, 1))
+            views = [tensor.detach().as_strided(*shape) for tensor in (weight, direction)]
+            first, second = (view.T if rows > columns else view for view in views)
+            gain = matrix_gain * math.sqrt(max(1, rows / columns))
+            by_side[min(rows, columns)].append(_Matrix(first, second, gain, group_of[weight]))
+        self._batches = [
+            (own, self._direction.new_empty(len(own), side, side)) for side, own in by_side.items()
+        ]
+
+    @torch.no_grad()
+    def step(self, skip: Tensor | None = None) -> None:
+        """Where `skip` is 1, nothing changes."""
+        for own, group in zip(self._adam.param_groups, self.param_groups, strict=True):
+            own["lr"] = group["lr"]
+        self._adam.step(skip)
+        if not self._weights:
+            return
+        applies = self._one if skip is None else 1 - skip
+        torch._foreach_copy_(self._directions, [p.grad for p in self._weights])  # type: ignore[misc]
+        self._momentum.lerp_(self._direction, applies * (1 - self._beta))
+        self._direction.lerp_(self._momentum, self._beta)
+        for group, weights in self._decaying:
+            torch._foreach_mul_(weights, 1 - applies * (group["lr"] * self._decay))
+        for matrices, grams in self._batches:
+            for matrix, gram in zip(matrices, grams, strict=True):
+                torch.mm(matrix.direction, matrix.direction.T, out=gram)
+            roots = inverse_roots(grams, self._steps) * applies
+            for matrix, root in zip(matrices, roots, strict=True):
+                rate = matrix.group["lr"] * matrix.gain
+                matrix.weight.addmm_(root, matrix.direction, alpha=-rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**self._adam.state_dict(), "momentum": self._momentum}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._adam.load_state_dict(state)
+        self._momentum.copy_(state["momentum"])
+
+
+def inverse_roots(grams: Tensor, steps: int) -> Tensor:
+    """For each X X^T, the matrix Q with which Q X has singular values near 1.
+
+    This is the Newton-Schulz iteration, on the small square matrix in place of the long X.
+    """
+    a, b, c = _NEWTON_SCHULZ
+    # In two stages, since the squares of a small gradient's Gram matrix would underflow.
+    trace = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
+    rest = grams / trace
+    size = torch.linalg.matrix_norm(rest, keepdim=True).clamp(min=1e-6)
+    rest, root = rest / size, None
+    for step in range(steps):
+        factor = torch.baddbmm(rest, rest, rest, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        root = factor if root is None else factor @ root
+        if step + 1 < steps:
+            rest = factor @ rest @ factor
+    assert root is not None
+    return root * torch.rsqrt(trace * size)
+
+
+def _hidden_matrices(parameters: list[Tensor]) -> list[Tensor]:
+    """In a network that marks no output layer, the last matrix counts as one."""
+    matrices = [
+        p
+        for p in parameters
+        if p.dim() > 1 and 1 < len(p) < p.numel() and p.stride(0) * len(p) == p.numel()
+    ]
+    if not any(map(is_output, parameters)):
+        return matrices[:-1]
+    return [p for p in matrices if not is_output(p)]
