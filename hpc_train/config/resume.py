@@ -55,7 +55,8 @@ FREE = frozenset(
 )
 # What the weights mean depends on these; inference ignores the other training options.
 _MODEL = frozenset(
-    {"model_name", "model_args", "preset", "task", "inputs", "targets", "dim", "padding_mode"}
+    {"model_name", "model_args", "preset", "network_revision", "padding_mode"}
+    | {"task", "inputs", "targets", "dim"}
 )
 
 

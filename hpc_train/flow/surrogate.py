@@ -42,6 +42,7 @@ class Surrogate(nn.Module):
             layout.levels,
             options.padding_mode,
             options.dropout,
+            options.network_revision,
         )
         self.network = make_network(shape, options)
         fields = [statistics.fields[name] for name in layout.targets]

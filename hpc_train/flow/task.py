@@ -13,7 +13,7 @@ from hpc_train.errors import InputError, suggest
 from hpc_train.flow.label_free import LossArguments, Monotonicity, Residuals, grid_spacing
 from hpc_train.flow.metrics import Metrics
 from hpc_train.flow.mirror import Mirror
-from hpc_train.flow.scores import relative_l2, sample_loss
+from hpc_train.flow.scores import Comparison
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.training.task import Scores, Task
 from hpc_train.training.terms import hinged_loss
@@ -77,6 +77,9 @@ class FlowTask(Task):
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.model.network.blocks()
 
+    def _largest_pass(self) -> int | None:
+        return self.model.network.largest_pass()
+
     def _compilable(self) -> Sequence[nn.Module]:
         return self.model.network.compilable()
 
@@ -98,14 +101,15 @@ class FlowTask(Task):
             if flow.requires_grad:  # Backward undoes the levels in reverse.
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
-            by_level.append({kind: self._loss(kind, flow, truth, fluid) for kind in self._kinds})
+            compared = Comparison(flow, truth, fluid)
+            by_level.append({kind: self._loss(kind, compared) for kind in self._kinds})
             metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
                 self._logged
             ]
         *coarse, last = by_level
         losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
         if level == model.layout.levels - 1:
-            overall, per_target = relative_l2(flow.detach(), truth, fluid)
+            overall, per_target = compared.relative()
             names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
             metrics |= {"rel_l2": overall, **dict(zip(names, per_target.T, strict=True))}
             if not model.training:
@@ -120,9 +124,9 @@ class FlowTask(Task):
             applies |= dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
         return predictions, Scores(losses, metrics, applies)
 
-    def _loss(self, kind: str, flow: Tensor, truth: Tensor, fluid: Tensor) -> Tensor:
+    def _loss(self, kind: str, compared: Comparison) -> Tensor:
         unit, spread = self.model.target_unit, self.model.target_spread
-        return sample_loss(kind, flow, truth, fluid, unit, spread, self.arguments.huber_delta)
+        return compared.loss(kind, unit, spread, self.arguments.huber_delta)
 
     def _label_free(
         self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, supervised: Tensor

@@ -5,7 +5,7 @@ After Asahi and others, IEEE Cluster 2021. The sizes and blocks are those of the
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from torch import Tensor, nn
@@ -27,32 +27,36 @@ _TRUNK_CELLS = 64**2  # The generator's features are coarsened until they have n
 _BOTTOM_SIDE = 4
 _GENERATOR_WIDTHS = (32, 48, 64, 96)  # The last width repeats where more are needed.
 _ENHANCER_WIDTHS = (32, 16)
+# On a large grid the generator starts an octave lower, and leaves that octave to the enhancers.
+_LARGE_SIDE, _LOWERED_WIDTHS, _LOWERED_STRIDE = 128, (48, 64), 4
+_LIVE_FIELDS, _LIVE_MAPS = 8, 12  # Copies of the targets, and of each level's features, in a pass.
 
 
 class GlobalGenerator(nn.Module):
     """A U-Net over the whole domain. It sees the finest inputs, `stride` cells at a time."""
 
-    width = _GENERATOR_WIDTHS[0]
-
-    def __init__(self, shape: Shape, stride: int) -> None:
+    def __init__(
+        self, shape: Shape, stride: int, widths: Sequence[int] = _GENERATOR_WIDTHS
+    ) -> None:
         super().__init__()
+        self.width = widths[0]
         make, inputs, dropout = shape.make, shape.inputs, shape.dropout
         grid = tuple(side // stride for side in shape.rounded(stride))
         depth = max(1, math.ceil(math.log2(min(grid) / _BOTTOM_SIDE)))
-        widths = (*_GENERATOR_WIDTHS, *_GENERATOR_WIDTHS[-1:] * depth)[: depth + 1]
+        widths = (*widths, *[widths[-1]] * depth)[: depth + 1]
         steps = list(itertools.pairwise(widths))
         self.stem = make.gather(inputs, widths[0], stride)
         # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
         self.position = nn.Parameter(random_waves(widths[0], grid))
-        self.encode = nn.ModuleList(Residual(make, width) for width, _ in steps)
+        self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
         self.down = nn.ModuleList(make.local(fine, coarse, stride=2) for fine, coarse in steps)
         self.bottom = nn.Sequential(
-            Residual(make, widths[-1], dropout),
+            make.residual(widths[-1], dropout),
             Attention(widths[-1]),
-            Residual(make, widths[-1], dropout),
+            make.residual(widths[-1], dropout),
         )
         self.up = nn.ModuleList(make.spread(coarse, fine, 2) for fine, coarse in steps)
-        self.decode = nn.ModuleList(Residual(make, width, dropout) for width, _ in steps)
+        self.decode = nn.ModuleList(make.residual(width, dropout) for width, _ in steps)
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.stem(inputs) + self.position
@@ -70,15 +74,22 @@ class GlobalGenerator(nn.Module):
 class LocalEnhancer(nn.Module):
     """Adds a window of the inputs to the matching window of its parent's features."""
 
-    reach = Residual.REACH
-
     def __init__(
-        self, make: Convolutions, inputs: int, stride: int, parent: int, width: int, zoom: int
+        self,
+        make: Convolutions,
+        inputs: int,
+        stride: int,
+        parent: int,
+        width: int,
+        zoom: int,
+        *,
+        pointwise: bool,
     ) -> None:
         super().__init__()
         self.stem = make.gather(inputs, width, stride)
         self.inherit = make.spread(parent, width, zoom)
-        self.block = Residual(make, width)
+        self.block = nn.SiLU() if pointwise else make.residual(width)
+        self.reach = 0 if pointwise else Residual.REACH
         self.zoom = zoom
         self.width = width
 
@@ -94,6 +105,23 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
     return stride
 
 
+def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
+    """The stride of each level's features, the generator's widths, and each level's width."""
+    stride = trunk_stride(shape.grid, cells[0])
+    if shape.revision > 1 and len(cells) > 1 and min(shape.grid) >= _LARGE_SIDE:
+        strides = [max(stride, 2 * _LOWERED_STRIDE)]
+        for cell in cells[1:]:
+            strides.append(max(cell, _LOWERED_STRIDE, strides[-1] // 2))
+        return (
+            strides,
+            _LOWERED_WIDTHS,
+            [_LOWERED_WIDTHS[0], *[_ENHANCER_WIDTHS[0]] * (len(cells) - 1)],
+        )
+    strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
+    widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * len(cells)]
+    return strides, _GENERATOR_WIDTHS, widths[: len(cells)]
+
+
 class AMRNet(CoarseToFine):
     """With an infinite `chunk_bytes` its levels run on whole grids, and it is Pix2PixHD."""
 
@@ -105,16 +133,27 @@ class AMRNet(CoarseToFine):
         self.levels, self.chunk_bytes = range(levels), chunk_bytes
         # Sizes in cells of the finest grid: of a level's cell, and of the cell of its features.
         cells = [shape.cell(level) for level in self.levels]
-        stride = trunk_stride(shape.grid, cells[0])
-        strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
+        strides, generator_widths, widths = _sizes(shape, cells)
         self._grids = [shape.level_grid(level) for level in self.levels]
-        self._grid = shape.rounded(stride)
+        self._grid = shape.rounded(strides[0])
+        values = sum(
+            w / stride ** len(shape.grid) for w, stride in zip(widths, strides, strict=True)
+        )
+        self._sample_bytes = (
+            4 * math.prod(shape.grid) * (_LIVE_MAPS * values + _LIVE_FIELDS * outputs)
+        )
 
-        widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * levels][:levels]
-        self.generator = GlobalGenerator(shape, stride)
+        self.generator = GlobalGenerator(shape, strides[0], generator_widths)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
-                make, inputs, strides[n], widths[n - 1], widths[n], strides[n - 1] // strides[n]
+                make,
+                inputs,
+                strides[n],
+                widths[n - 1],
+                widths[n],
+                strides[n - 1] // strides[n],
+                # Its parent has already mixed neighbours on this grid of features.
+                pointwise=shape.revision > 1 and n > 1 and strides[n] == strides[n - 1],
             )
             for n in range(1, levels)
         )
@@ -125,6 +164,11 @@ class AMRNet(CoarseToFine):
         start_at_zero(self.heads)
         mark_output(self.heads)
         self._store_channels_last(shape)
+
+    def largest_pass(self) -> int | None:
+        """Fewer samples at once cost no arithmetic, where smaller chunks are computed twice."""
+        fitting = self.chunk_bytes / self._sample_bytes
+        return max(1, int(fitting)) if math.isfinite(fitting) else None
 
     def bottleneck(self) -> nn.Module:
         return self.generator.bottom

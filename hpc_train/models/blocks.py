@@ -15,6 +15,7 @@ class Convolutions:
 
     dim: int
     padding_mode: PaddingMode
+    revision: int = 2
 
     def local(
         self, inputs: int, outputs: int, stride: int = 1, size: int = 3
@@ -28,6 +29,9 @@ class Convolutions:
     def gather(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
         """One output cell from each block of `factor` cells a side."""
         return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
+
+    def residual(self, width: int, dropout: float = 0.0) -> "Residual":
+        return (Residual if self.revision > 1 else _FirstResidual)(self, width, dropout)
 
     def spread(self, inputs: int, outputs: int, factor: int) -> "Spread":
         return Spread(self.gather(inputs, outputs * factor**self.dim), factor)
@@ -74,11 +78,22 @@ class Residual(nn.Module):
         start_at_zero(self.second)
 
     def forward(self, features: Tensor) -> Tensor:
-        # The gate's input is bounded cell by cell: products of unbounded features diverge.
-        bounded = features * torch.rsqrt(1 + features.square().mean(1, keepdim=True))
-        hidden = functional.gelu(self.first(features)) * (1 + self.gate(bounded))
-        change: Tensor = self.second(self.dropout(hidden))
+        change: Tensor = self.second(self.dropout(self._hidden(features)))
         return features + change
+
+    def _hidden(self, features: Tensor) -> Tensor:
+        hidden = functional.silu(self.first(features))
+        # The gate is bounded: products of unbounded features diverge.
+        return torch.addcmul(hidden, hidden, functional.hardtanh(self.gate(features), -2, 2))
+
+
+class _FirstResidual(Residual):
+    """That of `network_revision` 1."""
+
+    def _hidden(self, features: Tensor) -> Tensor:
+        bounded = features * torch.rsqrt(1 + features.square().mean(1, keepdim=True))
+        hidden: Tensor = functional.gelu(self.first(features)) * (1 + self.gate(bounded))
+        return hidden
 
 
 class Attention(nn.Module):

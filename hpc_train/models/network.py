@@ -21,10 +21,11 @@ class Shape:
     levels: int
     padding_mode: PaddingMode = "zeros"
     dropout: float = 0.0
+    revision: int = 2
 
     @property
     def make(self) -> Convolutions:
-        return Convolutions(len(self.grid), self.padding_mode)
+        return Convolutions(len(self.grid), self.padding_mode, self.revision)
 
     def cell(self, level: int) -> int:
         """A level's cell, in cells of the finest grid."""
@@ -52,6 +53,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def compilable(self) -> list[nn.Module]:
         """The parts that are called as modules, and hold the arithmetic."""
+
+    def largest_pass(self) -> int | None:
+        """How many samples fit the memory limit at once, where the network has one."""
+        return None
 
     def bottleneck(self) -> nn.Module | None:
         """The module that gives the coarsest features of the whole domain, where that is known."""

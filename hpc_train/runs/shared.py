@@ -57,7 +57,7 @@ def make_loader(
         problem.task.collate,
         comm,
         device,
-        batch_size=options.batch_size,
+        batch_size=min(options.batch_size, problem.task._largest_pass() or options.batch_size),
         global_batch=global_batch,
         seed=options.seed,
         workers=0 if problem.in_memory else options.workers,

@@ -8,6 +8,7 @@ from typing import Any
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths
+from hpc_train.plugins import is_plugin
 from hpc_train.runs.shared import load_checkpoint
 from hpc_train.training.checkpoints import CheckpointFolder, read_whole
 from hpc_train.training.task import Task
@@ -34,6 +35,8 @@ def load_weights(
         found = load_checkpoint(partial(_find, Path(place), task), comm)
         assert found is not None
         path, saved = found
+        with comm.checking():
+            _refuse_another_revision(saved["config"], facts["config"], path)
         wanted = _keys_of(task, block) if block else set(own)
         for role, prefixes in _SCALING.items():
             if saved.get("layout", {}).get(role) != facts.get("layout", {}).get(role):
@@ -51,6 +54,13 @@ def load_weights(
         lines += _listed("Of another shape there", (theirs.keys() & wanted) - fitting.keys())
         lines += _listed("There, but not in this model", theirs.keys() - own.keys())
     return lines + _listed("Left as initialised", own.keys() - loaded)
+
+
+def _refuse_another_revision(theirs: Mapping[str, Any], own: Mapping[str, Any], path: Path) -> None:
+    """Weights of the same shape have another meaning there."""
+    is_ours = not own["task"] and own["preset"] == "fast" and not is_plugin(own["model_name"])
+    if is_ours and (revision := theirs["network_revision"]) != own["network_revision"]:
+        raise InputError(f"init_from: {path} needs --network_revision {revision}.")
 
 
 def _find(place: Path, task: Task) -> tuple[Path, bytes]:

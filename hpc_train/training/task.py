@@ -59,6 +59,10 @@ class Task(ABC):
     def _compilable(self) -> Sequence[nn.Module]:
         return [self.model]
 
+    def _largest_pass(self) -> int | None:
+        """A batch is run in parts of so many samples, where that changes only the memory."""
+        return None
+
     def _enter_phase(self, phase: str) -> None:  # noqa: B027 - the objective puts its clock here
         pass
 

@@ -4,7 +4,7 @@ import torch
 from hpc_train import InputError
 from hpc_train.data.layout import Layout
 from hpc_train.flow.mirror import Mirror, negated_fields
-from hpc_train.flow.scores import relative_l2, sample_loss
+from hpc_train.flow.scores import Comparison, relative_l2
 
 FLUID = torch.tensor([[[[1.0, 1.0, 0.0]]]])
 TRUTH = torch.tensor([[[[6.0, 8.0, 0.0]], [[0.0, 0.0, 0.0]]]])
@@ -24,10 +24,12 @@ UNIT = torch.tensor([2.0, 1.0]).view(2, 1, 1)
     ],
 )
 def test_losses_count_fluid_cells_in_preprocessed_units(kind, value):
-    assert sample_loss(kind, PREDICTION, TRUTH, FLUID, UNIT, SPREAD).item() == pytest.approx(value)
+    assert Comparison(PREDICTION, TRUTH, FLUID).loss(kind, UNIT, SPREAD).item() == pytest.approx(
+        value
+    )
     for fluid in (FLUID, 0 * FLUID):
         exact = TRUTH.clone().requires_grad_()
-        sample_loss(kind, exact, TRUTH * fluid, fluid, UNIT, SPREAD).backward()
+        Comparison(exact, TRUTH * fluid, fluid).loss(kind, UNIT, SPREAD).backward()
         assert exact.grad.isfinite().all()
 
 

@@ -24,6 +24,7 @@ def outputs_and_gradients(model, inputs):
     ("grid", "levels", "padding", "coarsest"),
     [
         ((64, 64), 3, "zeros", (16, 16)),
+        ((128, 136), 3, "zeros", (32, 34)),
         ((32, 32), 3, "reflect", (8, 8)),
         ((16, 16), 3, "reflect", (4, 4)),
         ((79, 43), 2, "replicate", (40, 22)),
@@ -57,7 +58,7 @@ def test_chunks_keep_less_for_the_backward_pass():
         return sum(sizes.values())
 
     small, large = (kept(AMRNet(Shape(2, 2, (128, 128), 3), limit)) for limit in (1, 1e9))
-    assert small < large - 3e6
+    assert small < large - 2e6
 
 
 def test_a_corner_of_the_input_reaches_the_far_corner():
