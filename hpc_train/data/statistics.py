@@ -10,6 +10,7 @@ from torch import Tensor
 from hpc_train.config.options import Preprocess
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
+from hpc_train.data.summary import solid_facts
 from hpc_train.errors import SharedInputError
 
 
@@ -22,6 +23,9 @@ class Statistics:
     mean_field: Tensor
     spacing: list[float]  # Along each axis: the distance's largest step.
     labelled: list[int] | None  # The training shots that have a flow; None if all have.
+    # The same four figures over the shots, of each of `solid_facts`. Older checkpoints have none.
+    solids: dict[str, dict[str, float]] | None = None
+    varying: list[str] | None = None  # The inputs that are not one number in every shot.
 
     def scaling(self, name: str, kind: Preprocess, scale: float) -> tuple[float, float]:
         """`(offset, unit)` such that the preprocessed value is `(value - offset) / unit`."""
@@ -42,6 +46,7 @@ class Statistics:
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     """From all samples' summaries in one order, so that no bit depends on the rank count."""
+    summaries, solid_rows = summaries[:, :-2], summaries[:, -2:]
     fields, labelled = {}, np.flatnonzero(summaries[:, -2, 0]).tolist()
     if not labelled:
         raise SharedInputError("No training shot has a flow. At least one must, for the scales.")
@@ -59,4 +64,15 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     mean_field = (target_sum / len(labelled)).to(torch.float32)
     spacing = [step or cell or 1.0 for step in spacing]
     some = labelled if len(labelled) < len(summaries) else None
-    return Statistics(fields, cell or 1.0, mean_field, spacing, some)
+    solids = {
+        name: {
+            "low": float(values.min()),
+            "high": float(values.max()),
+            "mean": float(values.mean()),
+            "std": float(values.std()),
+        }
+        for name, values in solid_facts(solid_rows, layout.dim).items()
+    }
+    spans = summaries[:, :, 4] > summaries[:, :, 3]
+    varying = [name for column, name in enumerate(layout.given) if spans[:, column].any()]
+    return Statistics(fields, cell or 1.0, mean_field, spacing, some, solids, varying)

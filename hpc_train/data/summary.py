@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpc_train.data.grids import Array
+from hpc_train.data.grids import Array, axis_names
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.remarks import Remarks
@@ -46,7 +46,8 @@ def checksum(sample: dict[str, Array]) -> str:
 
 
 def summarise(sample: dict[str, Array], layout: Layout) -> Array:
-    """One row of count, mean, squared deviation, low and high per field, then the spacings."""
+    """One row of count, mean, squared deviation, low and high per field; then the spacings; then
+    the solids' share and their first cells; then their last cells."""
     finest = layout.levels - 1
     fluid = sample[f"fluid{finest}"][0].view(bool)
     rows = []
@@ -68,4 +69,22 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
         steps = np.abs(np.diff(distance[..., ::4, :])).ravel()
         rank = steps.size * 95 // 100
         cell = float(np.partition(steps, rank)[rank])
-    return np.array([*rows, [cell, *spacing]])
+    return np.array([*rows, [cell, *spacing], *solid_rows(fluid)])
+
+
+def solid_rows(fluid: Array) -> list[list[float]]:
+    """The share of solid cells and the first such cell along each axis; 0 and the last ones."""
+    solids = fluid.size - np.count_nonzero(fluid)
+    first, last = [solids / fluid.size, 0.0, 0.0, 0.0, 0.0], [0.0] * 5
+    for axis in range(fluid.ndim) if solids else ():
+        clear = fluid.all(axis=tuple(other for other in range(fluid.ndim) if other != axis))
+        first[1 + axis], last[1 + axis] = clear.argmin(), len(clear) - 1 - clear[::-1].argmin()
+    return [first, last]
+
+
+def solid_facts(rows: Array, dim: int) -> dict[str, Array]:
+    """From samples' `solid_rows`: `share`, and where there are solids, `x_first` and so on."""
+    facts, some = {"share": rows[:, 0, 0]}, rows[rows[:, 0, 0] > 0]
+    for column, axis in enumerate(axis_names(dim), 1) if len(some) else ():
+        facts[f"{axis}_first"], facts[f"{axis}_last"] = some[:, :, column].T
+    return facts

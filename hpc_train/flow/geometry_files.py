@@ -1,4 +1,4 @@
-"""Reading the user's own obstacles from masks and signed distances."""
+"""Reading the user's own obstacles from masks, signed distances, images and outlines."""
 
 import hashlib
 import io
@@ -18,18 +18,21 @@ from hpc_train.data.layout import SDF, grid_text
 from hpc_train.data.shot_file import MIN_SIDE, Shot, ShotFile
 from hpc_train.data.solids import MASK_NAMES
 from hpc_train.errors import InputError
-from hpc_train.lbm.sampled import centred_axes
+from hpc_train.flow.canvas import Canvas, Pose, placed, solver_canvas
+from hpc_train.flow.image_files import NoImageError, read_image
+from hpc_train.flow.outline_files import read_airfoil, read_polygons
 
-SUFFIXES = (".npy", ".h5", ".hdf5", ".nc")
+SHOTS = (".h5", ".hdf5", ".nc")
+IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+OUTLINES = (".csv", ".tsv", ".dat")
+SUFFIXES = (".npy", *SHOTS, *IMAGES, *OUTLINES)
 MAX_BYTES = 2**30
 MAX_CELLS = 2**24
-# Obstacles keep this far from the domain's edge, so that the solver's coarsest grid is clear too.
-MARGIN = 0.1
 
 
 @dataclass(frozen=True)
 class GeometryFile:
-    geometry: lbm.SampledGeometry
+    geometry: lbm.Obstacles
     sha256: str
     inverted: bool
     """Whether the file marks its fluid as a solid is usually marked."""
@@ -43,46 +46,80 @@ def list_geometries(source: Path) -> list[Path]:
             return [source]
         entries = sorted(path for path in source.iterdir() if not path.name.startswith("."))
     except OSError as error:
-        raise InputError(f"--geometry {source}: {error.strerror}.") from None
+        raise InputError(f"{source}: {error.strerror}.") from None
     if files := [path for path in entries if path.suffix.lower() in SUFFIXES]:
         return files
     raise InputError(
-        f"--geometry {source} holds no {', '.join(SUFFIXES)} file. Name the folder that has the "
+        f"{source} holds no {', '.join(SUFFIXES)} file. Name the folder that has the "
         "files directly in it."
     )
 
 
 def read_geometry(path: Path, dim: int, cells: int) -> GeometryFile:
-    """Refuses obstacles that a grid of `cells` a side cannot hold or show."""
+    """For the solver's domain, on a grid of `cells` a side."""
+    return read_onto(path, solver_canvas(dim, cells))
+
+
+def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryFile:
+    """Refuses obstacles that the canvas cannot hold or show."""
+    kind, pose, inverted = path.suffix.lower(), pose or Pose(), False
+    geometry: lbm.Obstacles
     try:
-        if path.suffix.lower() not in SUFFIXES:
+        size = path.stat().st_size
+        if kind not in SUFFIXES:
             raise ValueError(f"a geometry's name must end in {', '.join(SUFFIXES)}")
-        if path.stat().st_size > MAX_BYTES:
+        if size > MAX_BYTES:
             raise ValueError("it is larger than 1 GiB; save the mask or the distance alone")
         content = path.read_bytes()
-        values, axes = (
-            _from_npy(content, dim) if path.suffix.lower() == ".npy" else _from_shot(path, dim)
-        )
-        sdf, inverted = _as_distance(values, axes)
-        geometry = lbm.SampledGeometry(sdf, axes)
-        _check_place(geometry, cells)
+        if kind in OUTLINES:
+            is_airfoil = kind == ".dat"
+            rings = [read_airfoil(content)] if is_airfoil else read_polygons(content)
+            geometry, wall = placed(rings, canvas, pose, is_airfoil)
+        else:
+            values, axes = _array(path, content, canvas)
+            sdf, inverted = _as_distance(values, axes, canvas.has_walls)
+            geometry = lbm.SampledGeometry(sdf, axes)
+            wall = geometry.wall
+        _check_place(geometry, wall, canvas, kind in OUTLINES)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
+    # Black on white and white on black are equally usual.
+    inverted &= kind not in IMAGES
     return GeometryFile(geometry, hashlib.sha256(content).hexdigest(), inverted)
 
 
-def _from_npy(content: bytes, dim: int) -> tuple[Array, list[Array]]:
+def _array(path: Path, content: bytes, canvas: Canvas) -> tuple[Array, list[Array]]:
+    kind, dim = path.suffix.lower(), len(canvas.grid)
+    if kind in SHOTS:
+        values, axes = _from_shot(path, dim)
+        return values, axes or canvas.fitted(values.shape)
+    if kind == ".npy":
+        values = _from_npy(content, dim)
+        return values, canvas.fitted(values.shape)
+    if dim != 2:
+        raise ValueError("an image is 2-D; give a 3-D mask as .npy, or an outline to draw out")
+    try:
+        values, shape = read_image(content, max(canvas.grid))
+    except NoImageError:
+        others = ", ".join(suffix for suffix in SUFFIXES if suffix not in IMAGES)
+        raise ValueError(
+            f"it is no whole PNG, JPEG, TIFF or BMP image; other geometry must end in {others}"
+        ) from None
+    return values, canvas.fitted(shape, values.shape)
+
+
+def _from_npy(content: bytes, dim: int) -> Array:
     try:
         values = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False).squeeze()
     except (ValueError, EOFError, MemoryError):
         raise ValueError("it is not a whole array of numbers; save it with numpy.save") from None
     _check_array(values.shape, values.dtype, dim)
-    return values, centred_axes(values.shape)
+    return values
 
 
-def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array]]:
+def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array] | None]:
     """A distance before a mask, and the finest level of a patched shot."""
     with blaming(path), closing(ShotFile(path)) as file:
         levels = max(map(file.levels, (SDF, *MASK_NAMES)))
@@ -97,7 +134,7 @@ def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array]]:
         values = file.read(variable, grid, Shot(path, path.stem), patched=bool(levels))
         found = file.arrangement(variable, dim, patched=bool(levels))
     if found.origin is None or found.spacing is None:
-        return values, centred_axes(grid)
+        return values, None
     lines = zip(found.origin, found.spacing, grid, strict=True)
     return values, [low + step * np.arange(cells) for low, step, cells in lines]
 
@@ -106,7 +143,11 @@ def _check_array(shape: tuple[int, ...], kind: Any, dim: int) -> None:
     if np.dtype(kind).kind not in "fiub":
         raise ValueError("it does not hold real numbers")
     if len(shape) != dim:
-        remedy = f"; pass --dim {len(shape)}" if len(shape) in (2, 3) else ""
+        remedy = (
+            f"; to generate {len(shape)}-D flows, pass --dim {len(shape)}"
+            if len(shape) in (2, 3)
+            else ""
+        )
         raise ValueError(
             f"its array has the shape {shape}, but one {dim}-D geometry is on "
             f"({', '.join(axis_names(dim))}){remedy}"
@@ -118,8 +159,8 @@ def _check_array(shape: tuple[int, ...], kind: Any, dim: int) -> None:
         )
 
 
-def _as_distance(values: Array, axes: list[Array]) -> tuple[Array, bool]:
-    """Obstacles stand free, so the array's border tells which side is the fluid."""
+def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Array, bool]:
+    """Where obstacles stand free, the array's border tells which side is the fluid."""
     values = values.astype(np.float64)
     if not np.isfinite(values).all():
         raise ValueError("it has NaN or unwritten cells; give every cell a value, in solids too")
@@ -131,34 +172,42 @@ def _as_distance(values: Array, axes: list[Array]) -> tuple[Array, bool]:
             "it shows no obstacle; a mask has two values, and a distance is negative in solids"
         )
     border = np.concatenate([solid.take([0, -1], axis).ravel() for axis in range(solid.ndim)])
-    if border.any() and not border.all():
+    if border.any() and not border.all() and not has_walls:
         raise ValueError(
             "a solid touches the array's border; leave fluid all round the obstacles, since the "
             "domain has no outer walls"
         )
-    inverted = bool(border.all())
+    inverted = bool(border.all()) and not has_walls
     # A distance that stops at zero does not say where between two cells the wall is.
     if is_mask or not low < 0 < high:
         return signed_distance(solid ^ inverted, [np.diff(axis).mean() for axis in axes]), inverted
     return -values if inverted else values, inverted
 
 
-def _check_place(geometry: lbm.SampledGeometry, cells: int) -> None:
-    low, high = lbm.DOMAIN
-    step = (high - low) / cells
-    remedy = (
-        "; move or scale the obstacles, or the file's coordinates, to suit the domain "
-        f"[{low:g}, {high:g}]"
+def _check_place(geometry: lbm.Obstacles, wall: Array, canvas: Canvas, is_outline: bool) -> None:
+    """`wall` has rows of ([z,] y, x)."""
+    names, (lows, highs) = axis_names(len(canvas.grid)), canvas.edges
+    spans = zip(names[::-1], lows[::-1], highs[::-1], strict=True)
+    means = "change the outline's coordinates" if is_outline else "move or scale the obstacles"
+    remedy = f"; {means} to suit the domain, which has " + " and ".join(
+        f"{name} from {low:.4g} to {high:.4g}" for name, low, high in spans
     )
-    margin = max(step, MARGIN)
-    if geometry.wall.min() < low + margin or geometry.wall.max() > high - margin:
-        raise ValueError(
-            f"its obstacles reach from {geometry.wall.min():.3g} to {geometry.wall.max():.3g}, "
-            f"which is not {margin:.2g} clear of the domain's edge{remedy}"
-        )
-    near = [
-        low + step * (np.arange((along.min() - low) // step, (along.max() - low) // step + 1) + 0.5)
-        for along in geometry.wall.T
-    ]
+    remedy += ". `predict` can place it with --position and --chord" * is_outline
+    first, last = wall.min(axis=0), wall.max(axis=0)
+    near = []
+    for axis, (name, centres) in enumerate(zip(names, canvas.axes, strict=True)):
+        step, low, high = canvas.spacing[axis], lows[axis], highs[axis]
+        margin = max(step, canvas.margin)
+        reach = f"its obstacles reach from {first[axis]:.3g} to {last[axis]:.3g} in {name}"
+        if first[axis] > high or last[axis] < low:
+            raise ValueError(f"{reach}, which is outside the domain{remedy}")
+        if not canvas.has_walls and (first[axis] < low + margin or last[axis] > high - margin):
+            raise ValueError(
+                f"{reach}, which is not {margin:.2g} clear of the domain's edge{remedy}"
+            )
+        near.append(centres[(centres > first[axis] - step) & (centres < last[axis] + step)])
     if (geometry.signed_distance(*np.meshgrid(*near[::-1], sparse=True)) > 0).all():
-        raise ValueError(f"its obstacles cover none of {cells} cells a side{remedy}")
+        raise ValueError(
+            f"its obstacles cover none of {max(canvas.grid)} cells a side, being too small or too "
+            f"thin{remedy}"
+        )

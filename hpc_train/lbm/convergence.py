@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from hpc_train.lbm.lattice import Field
+from hpc_train.lbm.mixing import Mixer
 from hpc_train.lbm.simulation import Simulation
 
 TOLERANCE = 1e-4
@@ -24,16 +25,21 @@ class Diverged(NoSteadyFlow):
     """The populations grew without bound."""
 
 
-def settle(simulation: Simulation, tolerance: float, damped: bool = True) -> float:
+def settle(
+    simulation: Simulation, tolerance: float, damped: bool = True, mixed: bool = False
+) -> float:
     """Advance until the flow is steady, and return the last residual.
 
     The residual is the relative change of the velocity or the pressure, whichever is larger, in
     a unit of time. The loop ends: it goes on only while the residual falls geometrically.
+    If `mixed`, it jumps ahead after each residual that is too large. So the two residuals that end
+    it are still those of an unbroken march.
     """
     residuals: list[float] = []
     # Overflow is reported below, and is harmless inside solids.
     with np.errstate(over="ignore", invalid="ignore"):
         fields = simulation.fields()
+        mixer = Mixer(simulation.state, fields) if mixed else None
         while not is_steady(residuals, tolerance):
             if is_unsteady(residuals):
                 raise NoSteadyFlow(
@@ -52,6 +58,9 @@ def settle(simulation: Simulation, tolerance: float, damped: bool = True) -> flo
                     "or leave more room around the obstacles."
                 )
             residuals.append(change / ((simulation.steps - steps) * simulation.units.time_step))
+            if mixer and residuals[-1] >= tolerance:
+                simulation.state = mixer.mix(simulation.state, before, fields)
+                fields = simulation.fields()
     return residuals[-1]
 
 

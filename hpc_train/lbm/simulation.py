@@ -66,6 +66,15 @@ class Simulation:
                 damp_sound(self._f, self._edges.weights, self._mean_density)
             self.steps += self._burst
 
+    @property
+    def state(self) -> Field:
+        """A copy of all that the next steps depend on."""
+        return np.vstack([self._f, self._mean_density])
+
+    @state.setter
+    def state(self, values: Field) -> None:
+        self._f[:], self._mean_density[:] = values[:-1], values[-1]
+
     def fields(self) -> Field:
         """Return the stack of (u, v[, w], p) in physical units, zero outside the open fluid."""
         state = self._lattice.moments(self._f).reshape(-1, *self._shape)

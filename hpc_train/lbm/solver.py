@@ -55,12 +55,14 @@ def solve(
     reynolds: float,
     tolerance: float = TOLERANCE,
     start: Mapping[str, ArrayLike] | None = None,
+    mixed: bool = False,
 ) -> Flow:
     """Return the steady flow on `cells` a side, or raise NoSteadyFlow.
 
     `start` is a guess like `Flow.fields`, in which p is optional. It takes the place of the coarser
     grids. A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
     The near outlet holds some wakes still that would shed in the open; `check_wake` finds those.
+    `mixed` adds Anderson acceleration, which saves steps and takes up to 1 GiB more.
     """
     check_settings(cells, reynolds, geometry.dim)
     grids = [solved_grid(cells, reynolds, geometry.dim)]
@@ -75,7 +77,7 @@ def solve(
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
         guess = None if fields is None else _resample(fields, grid)
         speed = SAFE_SPEED if guess is None else _inflow_speed(guess, reynolds)
-        simulation, residual = settle_grid(sdf, reynolds, guess, target, speed)
+        simulation, residual = settle_grid(sdf, reynolds, guess, target, speed, mixed=mixed)
         fields = simulation.filled_fields()
 
     assert fields is not None
@@ -92,19 +94,20 @@ def settle_grid(
     tolerance: float,
     speed: float = SAFE_SPEED,
     damped: bool = True,
+    mixed: bool = False,
 ) -> tuple[Simulation, float]:
     """Return the settled simulation and its residual. The grid spans the domain's width."""
     units = Units.choose(WIDTH / len(sdf), REFERENCE_LENGTH / reynolds, speed)
     simulation = Simulation(sdf, units, start)
     try:
-        return simulation, settle(simulation, tolerance, damped)
+        return simulation, settle(simulation, tolerance, damped, mixed)
     except NoSteadyFlow as failure:
         # A jet past a wide obstacle can come close to the lattice's speed of sound.
         if speed < SAFE_SPEED or (speed == SAFE_SPEED and not isinstance(failure, Diverged)):
             raise
     del simulation
     slower = SAFE_SPEED if speed > SAFE_SPEED else SAFE_SPEED / 2
-    return settle_grid(sdf, reynolds, start, tolerance, slower, damped)
+    return settle_grid(sdf, reynolds, start, tolerance, slower, damped, mixed)
 
 
 def _inflow_speed(fields: Field, reynolds: float) -> float:

@@ -41,15 +41,19 @@ def load_trained(
     run: Path, epoch: int | None = None, device: str = "auto", **changes: Any
 ) -> Trained:
     """The weights after `epoch`, or the best. `changes` are options such as `data_dir`."""
-    asked = parse_options(
-        changes | {"inference_mode": True, "load_nth_state_file": epoch, "device": device}
-    )
+    name = parse_options({"device": device}).device
+    place = claim_device(name, SerialCommunicator())
+    return read_trained(run, epoch, place, device=name, **changes)
+
+
+def read_trained(run: Path, epoch: int | None, place: torch.device, **changes: Any) -> Trained:
+    """As `load_trained`, but it leaves the process's settings and random state as they are."""
+    asked = parse_options(changes | {"inference_mode": True, "load_nth_state_file": epoch})
     paths = RunPaths.containing(run.expanduser().absolute())
     if paths.root.is_file():
         raise InputError(f"{paths.root} is a file. Name the folder of a trained run.")
     if not paths.root.is_dir():
         raise InputError(f"The run folder {paths.root} does not exist.")
-    place = claim_device(asked.device, SerialCommunicator())
     folder = CheckpointFolder(paths.checkpoints)
     path, content = folder.best() if epoch is None else folder.after_epoch(epoch)
     saved = decode(path, content)
@@ -61,7 +65,8 @@ def load_trained(
             "flow model. `hpc-train infer` scores such a run."
         )
     layout, statistics = Layout(**saved["layout"]), Statistics(**saved["statistics"])
-    model = Surrogate(layout, statistics, options)
+    with torch.random.fork_rng(devices=[]):
+        model = Surrogate(layout, statistics, options).float()
     try:
         model.load_state_dict(saved["model"])
     except RuntimeError as error:

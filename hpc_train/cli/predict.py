@@ -1,0 +1,93 @@
+"""The `predict` command."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpc_train.cli.options import model_options, option
+from hpc_train.config.options import parse_options
+from hpc_train.errors import InputError
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+@click.command()
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
+@option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A .nc file (NetCDF), a .vti or .vtk file (ParaView), or a .png.",
+)
+@option("--reynolds", type=_POSITIVE, help="For a run that has the Reynolds number as an input.")
+@option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other input; repeatable."
+)
+@option("--angle", type=float, help="Of an outline, in degrees, nose up.")
+@option("--chord", type=_POSITIVE, help="An outline's length along x, before it is turned.")
+@option("--position", metavar="X,Y[,Z]", help="Of an outline's middle.")
+@option(
+    "--span", type=_POSITIVE, help="In 3-D, an outline's length along z; by default 1.2 chords."
+)
+@option("--refine", is_flag=True, help="Run the solver to convergence from the prediction.")
+@model_options(("load_nth_state_file", "device"), with_defaults=False)
+def predict(
+    run: Path,
+    source: Path,
+    out: Path,
+    reynolds: float | None,
+    settings: tuple[str, ...],
+    angle: float | None,
+    chord: float | None,
+    position: str | None,
+    span: float | None,
+    refine: bool,
+    **flags: Any,
+) -> None:
+    """Predict the flow past new geometry, with a run or an ensemble.
+
+    INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an airfoil (.dat), or
+    a folder of such files.
+    """
+    options = parse_options(flags | {"inference_mode": True})
+    numbers = {"reynolds": reynolds, "angle": angle, "chord": chord, "span": span}
+    for name, number in numbers.items():
+        _number(f"--{name}", str(number or 0))
+    values = {}
+    for name, equals, text in (setting.partition("=") for setting in settings):
+        if not equals or name.strip() in values:
+            raise InputError(f"--set {name}: give each input once, as NAME=VALUE.")
+        values[name.strip()] = _number(f"--set {name}", text)
+    middle = None
+    if position is not None:
+        middle = tuple(_number("--position", part) for part in position.split(","))
+        if len(middle) not in (2, 3):
+            raise InputError(f"--position is X,Y or X,Y,Z, and not '{position}'.")
+
+    from hpc_train.flow.canvas import Pose
+    from hpc_train.runs.predict import predict as predict_flows
+
+    predict_flows(
+        run,
+        source.expanduser(),
+        out.expanduser(),
+        values=values,
+        reynolds=reynolds,
+        pose=Pose(angle, chord, middle, span),
+        refined=refine,
+        epoch=options.load_nth_state_file,
+        device=options.device,
+    )
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 1e30:
+        raise InputError(f"{flag}: '{text}' is not a finite number.")
+    return number
