@@ -78,7 +78,7 @@ def solid_rows(fluid: Array) -> list[list[float]]:
     first, last = [solids / fluid.size, 0.0, 0.0, 0.0, 0.0], [0.0] * 5
     for axis in range(fluid.ndim) if solids else ():
         clear = fluid.all(axis=tuple(other for other in range(fluid.ndim) if other != axis))
-        first[1 + axis], last[1 + axis] = clear.argmin(), len(clear) - 1 - clear[::-1].argmin()
+        first[1 + axis], last[1 + axis] = np.flatnonzero(~clear)[[0, -1]].tolist()
     return [first, last]
 
 

@@ -200,7 +200,9 @@ def _check_place(geometry: lbm.Obstacles, wall: Array, canvas: Canvas, is_outlin
         margin = max(step, canvas.margin)
         reach = f"its obstacles reach from {first[axis]:.3g} to {last[axis]:.3g} in {name}"
         if first[axis] > high or last[axis] < low:
-            raise ValueError(f"{reach}, which is outside the domain{remedy}")
+            raise ValueError(
+                f"{reach}, which is outside the domain, not {margin:.2g} clear within it{remedy}"
+            )
         if not canvas.has_walls and (first[axis] < low + margin or last[axis] > high - margin):
             raise ValueError(
                 f"{reach}, which is not {margin:.2g} clear of the domain's edge{remedy}"

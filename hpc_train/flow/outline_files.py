@@ -12,6 +12,7 @@ MAX_POINTS = 5000
 MAX_BYTES = 2**22
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
 _AXIS = re.compile(r"(?:(?:points?|pos|position|coord|coordinate)[\W_]*)?([xy])(?:[\W_].*)?")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV\b|[A-Z/0]{3,8}[!?])")
 # Real airfoils' trailing edges often cross. A loop with this share of the bounding box is no such.
 _SMALLEST_LOOP = 0.005
 
@@ -68,7 +69,7 @@ def _points(content: bytes) -> Array:
     ]
     body, columns = _below_header(lines) or _without_header(lines)
     rows = [[cells[c] if c < len(cells) else "" for c in columns] for _, cells in body]
-    while rows and not any(map(_NUMBER.fullmatch, rows[-1])):  # Notes at the end.
+    while rows and _is_text(rows[-1]):  # Notes at the end.
         rows.pop()
     for (number, _), row in zip(body, rows, strict=False):
         for axis, cell in zip("xy", row, strict=True):
@@ -88,7 +89,8 @@ def _points(content: bytes) -> Array:
 
 def _cells(line: str) -> list[str]:
     """A comma is a decimal one wherever something else separates the columns."""
-    line = re.sub(r"(?<=[\d\s])[#!].*|^\s*#(?!\s*[xX]\b).*", "", line).lstrip("#")
+    if not _SPREADSHEET_ERROR.search(line):  # Which is no comment.
+        line = re.sub(r"(?<=[\d\s])[#!].*|^\s*#(?!\s*[xX]\b).*", "", line).lstrip("#")
     words = line.split()
     if words and all(map(_NUMBER.fullmatch, words)) and len(words) > 1 and "\t" not in line:
         return words
@@ -114,7 +116,7 @@ def _below_header(lines: list[Line]) -> tuple[list[Line], list[int]] | None:
         if axes.count("x") != 1 or axes.count("y") != 1:
             continue
         body = lines[row + 1 :]
-        if not any(map(_NUMBER.fullmatch, body[0][1])):  # Units.
+        if _is_text(body[0][1]):  # Units.
             body = body[1:]
         if not body or len(_filled(body[0][1])) < len(_filled(cells)) <= len(cells) != len(
             body[0][1]
@@ -134,8 +136,8 @@ def _without_header(lines: list[Line]) -> tuple[list[Line], list[int]]:
     first = numeric.index(True)
     if len(lines[first][1]) == 4 and all(len(c) == 2 for _, c in lines[first + 1 : first + 4]):
         first += bool(first)  # The plot window under the title of a file from MSES.
-    elif first and re.fullmatch(r"[+-]?\d*[.,]\d+", lines[first - 1][1][0]):
-        first -= 1  # A spoilt point, and no title.
+    elif first and _is_spoilt_point(lines[first - 1][1]):
+        first -= 1
     body = lines[first:]
     width = max(2, len(body[0][1])) if body else 2
     _check_widths(body, width)
@@ -154,6 +156,16 @@ def _without_header(lines: list[Line]) -> tuple[list[Line], list[int]]:
             "With decimal commas, separate the columns by semicolons"
         )
     return body, columns
+
+
+def _is_text(cells: list[str]) -> bool:
+    return not any(_NUMBER.fullmatch(cell) or _SPREADSHEET_ERROR.match(cell) for cell in cells)
+
+
+def _is_spoilt_point(cells: list[str]) -> bool:
+    """As opposed to a title, such as "NACA 2412"."""
+    is_number = re.fullmatch(r"[+-]?\d*[.,]\d+|nan|n/?a", cells[0].lower())
+    return bool(is_number or _SPREADSHEET_ERROR.match(cells[0]))
 
 
 def _check_widths(body: list[Line], width: int) -> None:
@@ -176,7 +188,7 @@ def _value(cell: str) -> float:
 
 
 def _distinct(points: Array) -> Array:
-    return points[np.append(True, np.diff(points, axis=0).any(axis=1))]
+    return np.asarray(points[np.append(True, np.diff(points, axis=0).any(axis=1))])
 
 
 def _checked(ring: Array) -> Array:

@@ -25,7 +25,7 @@ def continuity_residual(velocity: Array, fluid: Array, spacing: Sequence[float])
     steps = np.divide(spacing, max(spacing))
 
     def slope(field: Array, axis: int) -> Array:
-        return np.asarray(np.roll(field, -1, axis) - np.roll(field, 1, axis)) / (2 * steps[axis])
+        return np.asarray((np.roll(field, -1, axis) - np.roll(field, 1, axis)) / (2 * steps[axis]))
 
     def divergence(parts: Sequence[Array]) -> Array:
         return np.ravel(clear * sum(slope(part, axis) for axis, part in enumerate(parts)))

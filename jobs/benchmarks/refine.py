@@ -53,13 +53,13 @@ def solvers(geometry, sdf, reynolds, surrogate):
     }
 
 
-def main(run, flows=16):
+def main(run, flows=10):
     members, scales = load_members(Path(run), None, torch.device("cpu"))
     surrogate, recipe = TrainedSurrogate(members, scales), members[0].frame.generator
     reynolds, rows, errors, gaps = float(recipe["reynolds"]), {}, [], []
     for number in [0, *range(int(flows))]:  # The first is a warm-up.
-        random = np.random.default_rng([recipe["seed"], FIRST_TEST_SHOT + number])
-        geometry = lbm.random_obstacles(random, recipe["shapes"].split(","), recipe["dim"])
+        random = np.random.default_rng([int(recipe["seed"]), FIRST_TEST_SHOT + number])
+        geometry = lbm.random_obstacles(random, recipe["shapes"].split(","), len(surrogate.grid))
         sdf = sample_distance(geometry, surrogate.grid[0])
         exact, found = stack(lbm.solve(geometry, len(sdf), reynolds, TOLERANCE / 10)), []
         for name, solver in solvers(geometry, sdf, reynolds, surrogate).items():

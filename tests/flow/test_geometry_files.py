@@ -124,6 +124,8 @@ def test_solids_may_touch_the_edge_where_the_domain_has_walls(tmp_path):
         ("a.csv", "x,y\n", "has 0 points"),
         ("a.csv", "0,0\n0.5,0.5\n1,1\n", "no obstacle"),
         ("a.csv", "0,0\n1,0\n1,O.5\n0,1\n", "line 3 has 'O.5' for y"),
+        ("a.csv", "x,y\n#DIV/0!,0\n1,0\n1,1\n0,1\n", "line 2 has '#DIV/0!' for x"),
+        ("a.csv", "NaN,0\n1,0\n1,1\n0,1\n", "line 1 has 'NaN' for x"),
         ("a.csv", "0.5,\n1,0\n1,1\n0,1\n", "line 1"),
         ("a.csv", "x,y\n0,0\n0,5,0,1\n1,1\n", "line 3 has 4 columns"),
         ("a.csv", "0,1,0,2\n0,7,0,1\n0,5,0,9\n", "semicolons"),
