@@ -76,7 +76,9 @@ def solve(
         check_obstacles(sdf)
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
         guess = None if fields is None else _resample(fields, grid)
-        speed = SAFE_SPEED if guess is None else _inflow_speed(guess, reynolds)
+        # The steady state depends a little on the time step, so a start takes a cold solve's.
+        is_coarsest = grid // 2 < coarsest_grid(reynolds, geometry.dim)
+        speed = SAFE_SPEED if guess is None or is_coarsest else _inflow_speed(guess, reynolds)
         simulation, residual = settle_grid(sdf, reynolds, guess, target, speed, mixed=mixed)
         fields = simulation.filled_fields()
 

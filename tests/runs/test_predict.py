@@ -227,6 +227,8 @@ def test_refinement_gives_the_solvers_flow(run, monkeypatch, capsys):
     assert found.solver_residual < 1e-4 and found.solver_steps < cold.steps
     assert found.drag_coefficient.item() == pytest.approx(cold.drag, rel=1e-3)
     slower = predict(run, polygon(), "--refine", "--reynolds", 6)
+    pressure = lbm.solve(BODY, 32, 6).fields["p"]
+    assert np.linalg.norm(slower.p[0] - pressure) < 1e-3 * np.linalg.norm(pressure)
     assert slower.drag_coefficient > 1.2 * cold.drag
     assert "Re is 6, and in training 12" in capsys.readouterr().out
     anew, was_used = refine(BODY, dict.fromkeys("uv", np.full((32, 32), np.nan)), 12)
