@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import netCDF4
 import numpy as np
 
 from hpc_train.data.grids import Array
@@ -18,14 +17,6 @@ from hpc_train.netcdf import Attribute
 from hpc_train.results.predictions import Schema, prediction_file
 
 NETCDF, VTK, PICTURE = (".nc", ".h5"), (".vti", ".vtk"), (".png",)
-_LONG_NAMES = {
-    "continuity_residual": "least relative change that frees the predicted velocity of divergence",
-    "outside_training": "1 where geometry or parameters lie outside the training data",
-    "solver_steps": "the solver's steps on its finest grid",
-    "solver_residual": "the solver's last relative change in a unit of time",
-    "drag_coefficient": "drag coefficient of the solver's flow",
-    "lift_coefficient": "lift coefficient of the solver's flow",
-}
 
 
 @dataclass
@@ -65,7 +56,6 @@ def answer_writer(
     """Yield the function that takes the answers, in the order of `names`."""
     if out.suffix.lower() in NETCDF:
         with prediction_file(out, len(names), schema, attributes) as file:
-            _describe(file._file, schema)
 
             def append(answer: Answer) -> None:
                 gap = np.full(layout.grid, np.nan, np.float32)
@@ -103,11 +93,6 @@ def summary_of(answer: Answer) -> str:
     numbers = answer.numbers
     parts = [text.format(numbers[name]) for name, text in texts.items() if name in numbers]
     return f"{answer.name}: {', '.join(parts) or 'predicted'}"
-
-
-def _describe(file: netCDF4.Dataset, schema: Schema) -> None:
-    for name in _LONG_NAMES.keys() & schema.scores:
-        file[name].setncatts({"long_name": _LONG_NAMES[name], "units": "1"})
 
 
 def _vectors(fields: Mapping[str, Array], layout: Layout) -> dict[str, Array]:

@@ -11,7 +11,7 @@ SAFE_SPEED = 0.125
 # Beyond this, the populations take many steps to relax.
 MAX_VISCOSITY = 0.5
 # At this product of the two relaxation times, less a half each, the scheme is most stable. While
-# it is fixed, the steady state does not depend on the time step.
+# it is fixed, the steady equations in the bulk do not depend on the time step.
 MAGIC = 0.25
 
 

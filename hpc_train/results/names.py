@@ -19,10 +19,20 @@ _MEANINGS = (
     (r"((?:\w+_error|vrmse|divergence|seam_jump)(?:_train|_validation|_test)?)", "{0}", "1"),
     (r"seconds", "training time", "s"),
 )
+_OF_ANSWERS = {
+    "continuity_residual": "least relative change that frees the predicted velocity of divergence",
+    "outside_training": "1 where geometry or parameters lie outside the training data",
+    "solver_steps": "the solver's steps on its finest grid",
+    "solver_residual": "the solver's last relative change in a unit of time",
+    "drag_coefficient": "drag coefficient of the solver's flow",
+    "lift_coefficient": "lift coefficient of the solver's flow",
+}
 
 
 def attributes_of(name: str) -> dict[str, str]:
     """A user's own metric or monitor has units that only the user knows."""
+    if name in _OF_ANSWERS:
+        return {"long_name": _OF_ANSWERS[name], "units": "1"}
     for pattern, text, units in _MEANINGS:
         if match := re.fullmatch(pattern, name):
             parts = text.format(*(part or "" for part in match.groups())).split("; ")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hpc_train.data.layout import SDF, grid_text
 from hpc_train.errors import InputError, suggest
+from hpc_train.paths import RunPaths
 from hpc_train.results.ensemble import Ensemble, is_ensemble
 from hpc_train.runs.trained import Trained, read_trained
 
@@ -112,7 +113,7 @@ def load_members(
 ) -> tuple[list[Trained], dict[str, float] | None]:
     """The one run, or an ensemble's members and the scales of their spread."""
     root = run.expanduser().absolute()
-    if not (is_ensemble(root) or (root / "study.json").is_file()):
+    if not (is_ensemble(root) or RunPaths(root).study.is_file()):
         return [read_trained(root, epoch, place)], None
     if not is_ensemble(root):
         raise InputError(
