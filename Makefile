@@ -5,8 +5,14 @@ SHELL := bash
 # Finds MPI, loading a module if need be, and puts the environment first on PATH.
 ENV := source slurm/environment.sh &&
 READY := .venv/.ready
+PEERS := .venv-bench/.installed
 
-.PHONY: demo test test-slow lint setup
+# For `bench` and `gpu`; see docs/benchmark.md.
+ROWS ?= all
+REPEATS ?= 3
+BENCH = python -m jobs.benchmarks.suite --rows '$(ROWS)' --repeats '$(REPEATS)' $(if $(DATA),--data '$(DATA)') $(BENCH_FLAGS)
+
+.PHONY: demo test test-slow lint setup bench gpu
 
 demo: $(READY)
 	@$(ENV) hpc-train demo
@@ -23,6 +29,17 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+bench: $(READY) $(PEERS)
+	@$(ENV) $(BENCH)
+
+# Needs neither Horovod nor MPI.
+gpu: .venv/.installed
+	@.venv/bin/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' || \
+		{ echo "No GPU is visible to torch. Run this on a GPU node, with a CUDA build of torch in .venv."; exit 2; }
+	@$(ENV) python -m pytest -m gpu --timeout 1800
+	@$(MAKE) --no-print-directory $(PEERS)
+	@$(ENV) $(BENCH) --device cuda
+
 setup: $(READY)
 
 .venv/.installed: pyproject.toml constraints.txt
@@ -35,4 +52,9 @@ setup: $(READY)
 $(READY): .venv/.installed
 	@bash slurm/install-build-tools.sh
 	@$(ENV) hpc-train install-horovod $(if $(HOROVOD_SOURCE),--source '$(HOROVOD_SOURCE)') $(HOROVOD_FLAGS)
+	@touch $@
+
+$(PEERS): jobs/benchmarks/requirements.txt pyproject.toml constraints.txt
+	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --constraint constraints.txt --requirement $< --editable .
 	@touch $@

@@ -1,0 +1,63 @@
+"""Bare PyTorch loops: no probes, training metrics or checkpoints."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hpc_train.data.loader import Batch
+from hpc_train.flow.scores import Comparison
+from hpc_train.flow.task import _COARSE_WEIGHT, FlowTask
+from jobs.benchmarks.suite.worker import Worker, set_rate
+
+
+def alone(worker: Worker, splits: list[str]) -> None:
+    _train(worker, splits, lambda: None)
+
+
+def with_barrier(worker: Worker, splits: list[str]) -> None:
+    """Each rank trains a model of its own, and scores its share of the splits."""
+    _train(worker, splits, worker.barrier.wait)
+
+
+def bare_loss(task: FlowTask, batch: Batch) -> Tensor:
+    """`task.score` would also compute the metrics."""
+    (kind,) = task.weights
+    *coarse, finest = (
+        task._loss(kind, Comparison(flow, batch[f"targets{level}"], batch[f"fluid{level}"].float()))
+        for level, flow in zip(
+            task.model.network.levels, task.model.by_level(batch["given"]), strict=True
+        )
+    )
+    return sum((_COARSE_WEIGHT * loss for loss in coarse), finest).mean()
+
+
+def update(worker: Worker, optimizer: Any, loss: Tensor) -> None:
+    for weight in worker.weights:
+        weight.grad = None
+    loss.backward()
+    if worker.plan.clip_norm:
+        torch.nn.utils.clip_grad_norm_(worker.weights, worker.plan.clip_norm, foreach=True)
+    optimizer.step()
+
+
+def _train(worker: Worker, splits: list[str], meet: Callable[[], object]) -> None:
+    task, plan, optimizer = worker.task, worker.plan, worker.optimizer()
+    batch = next(worker.batches("train"))
+    ours = sum(task.score(batch).losses[name].mean() * w for name, w in task.weights.items())
+    torch.testing.assert_close(bare_loss(task, batch), ours, msg="bare_loss is not the task's loss")
+    step, steps = 0, worker.options.max_steps or 0
+    for epoch in itertools.count():
+        for batch in worker.batches("train", epoch):
+            step += 1
+            set_rate(optimizer, plan.rate, step / steps, plan.warmup)
+            with worker.autocast():
+                loss = bare_loss(task, batch)
+            update(worker, optimizer, loss)
+            meet()
+            worker.marks.mark()
+            if step == steps:
+                return
+        print(epoch, {split: worker.error_sum(split).item() for split in splits})

@@ -1,0 +1,38 @@
+"""One flow from our surrogate, from FNO and from our solver."""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import torch
+
+from hpc_train import lbm
+from hpc_train.runs.surrogate import load_surrogate
+from jobs.benchmarks.suite.turns import in_turns, keep_to_one_core
+from jobs.benchmarks.suite.worker import Worker
+
+_REYNOLDS = 12.0
+
+
+def race(worker: Worker, run: str, seeds: list[int]) -> list[dict[str, float]]:
+    """The worker's own model is FNO."""
+    keep_to_one_core()
+    ours, fno = load_surrogate(run, device=worker.device.type), worker.task.model.eval()
+    inputs, results = worker.task.splits["test"].held["given"], []
+    for seed in seeds:
+        given = inputs[seed % len(inputs)][None].to(worker.device)
+        sides = {
+            "ours": partial(ours, given[0, 0]),
+            "fno": partial(fno, given),
+            "solver": partial(_solve, np.random.default_rng(seed), given.shape[-1]),
+        }
+        with torch.inference_mode():
+            in_turns(sides, 1)
+            results.append(in_turns(sides, 7, {"ours": 5, "fno": 5}))
+    return results
+
+
+def _solve(random: np.random.Generator, cells: int) -> None:
+    """Another geometry each time, drawn as the set's are."""
+    with suppress(lbm.NoSteadyFlow):
+        lbm.solve(lbm.random_obstacles(random), cells, _REYNOLDS)
