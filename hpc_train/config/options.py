@@ -109,6 +109,8 @@ class Options(BaseModel):
     precision: Annotated[Precision, AnyCase] = _option("fp32", "Of the training passes.")
     compile: bool = _option(False, "Compile the network with torch.compile.")
     cuda_graphs: bool = _option(False, "Replay the network's kernels as CUDA graphs.")
+    tf32: bool = _option(True, "On a GPU, let float32 training passes use TensorFloat-32.")
+    deterministic: bool = _option(False, "On a GPU, repeat bit for bit; no autotuning.")
     batch_size: Count = _option(4, "Samples per rank and forward pass.")
     grad_accum: Count = _option(1, "Forward passes per update.")
     lr: Positive = _option(2e-3, "Peak learning rate, before lr_scaling.")

@@ -51,6 +51,8 @@ FREE = frozenset(
         "histograms_every",
         "compile",
         "cuda_graphs",
+        "tf32",
+        "deterministic",
     }
 )
 # What the weights mean depends on these; inference ignores the other training options.

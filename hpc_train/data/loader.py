@@ -1,6 +1,7 @@
 """Feeding one rank: its shares of the global batches, on its device."""
 
 import atexit
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from hpc_train.data.processes import START_METHOD, starting_workers
 from hpc_train.data.sampler import ShardSampler
+from hpc_train.data.transfers import Conveyor
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError, RunError
 from hpc_train.probes.phases import PhaseClock
@@ -59,7 +61,7 @@ class Loader:
         workers: int,
     ) -> None:
         self.samples = {split: len(data) for split, data in splits.items()}
-        self._device = device
+        self._conveyor = Conveyor(device)
         self._batch_size = batch_size
         self._samplers = {
             split: ShardSampler(
@@ -99,17 +101,14 @@ class Loader:
         self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
         with clock.phase(f"data_wait_{split}"), self._starting_workers():
             fetched = iter(self._loader)
-        for parts, total in shares:
-            with clock.phase(f"data_wait_{split}"):
-                batches = [next(fetched) for _ in parts]
-            for batch in batches:
-                if isinstance(batch, str):
-                    raise RunError(f"The data changed while in use. {batch}")
+        under_way: deque[Callable[[], list[Batch]]] = deque()
+        for number, (parts, total) in enumerate(shares):
+            clock.switch(f"data_wait_{split}")
+            unsent = shares[number + len(under_way) : number + 1 + self._conveyor.lead]
+            ready = [[_checked(next(fetched)) for _ in passes] for passes, _ in unsent]
             with clock.phase(f"MemcpyH2D_{split}"):
-                batches = [
-                    {name: t.to(self._device, non_blocking=True) for name, t in batch.items()}
-                    for batch in batches
-                ]
+                under_way.extend(map(self._conveyor.send, ready))
+                batches = under_way.popleft()()
             pulse()
             yield Share(batches, sum(map(len, parts)), total)
 
@@ -132,6 +131,12 @@ class Loader:
         finally:
             # At exit, multiprocessing would wait for ever for workers that are deaf to SIGTERM.
             atexit.register(self.close)
+
+
+def _checked(batch: Batch | str) -> Batch:
+    if isinstance(batch, str):
+        raise RunError(f"The data changed while in use. {batch}")
+    return batch
 
 
 class _Batches(Dataset[Batch | str]):

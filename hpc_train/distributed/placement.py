@@ -23,7 +23,8 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
     if device.type == "cpu":
         _keep_freed_memory()
     else:
-        torch.backends.cudnn.allow_tf32 = False  # On by default, and scores must be float32.
+        # cuDNN's is on by default. Scores must be float32; training's passes make their own choice.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         gpus = comm.allgather(str(torch.cuda.get_device_properties(device).uuid))
         comm.via_host |= len(set(gpus)) < comm.size  # NCCL refuses two ranks on one GPU.
     return device

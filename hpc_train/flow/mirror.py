@@ -6,6 +6,7 @@ import torch
 from hpc_train.data.grids import axis_names
 from hpc_train.data.layout import Layout
 from hpc_train.data.loader import Batch
+from hpc_train.data.transfers import upload
 from hpc_train.errors import InputError, suggest
 from hpc_train.flow.fields import component_axis
 
@@ -60,14 +61,14 @@ class Mirror:
 
     def __call__(self, batch: Batch, epoch: int) -> Batch:
         index = batch["index"]
-        self._phases = self._phases.to(index.device)
+        self._phases = upload(self._phases, index.device)
         chosen = (self._phases[index] + epoch) % 2 == 1
         mirrored = {"index": index}
         for name, fields in batch.items():
             if name != "index":
                 image = fields.flip(self._dimension)
                 if (role := name.rstrip("0123456789")) in self._signs:
-                    self._signs[role] = self._signs[role].to(index.device)
+                    self._signs[role] = upload(self._signs[role], index.device)
                     image *= self._signs[role]
                 mirrored[name] = torch.where(
                     chosen.view(-1, *[1] * (fields.dim() - 1)), image, fields

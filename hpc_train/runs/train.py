@@ -34,7 +34,9 @@ from hpc_train.runs.tenancy import Tenancy
 from hpc_train.runs.transfer import load_weights
 from hpc_train.training.aggregators import Aggregator, make_aggregator
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
+from hpc_train.training.deferral import PromptSteps, may_defer
 from hpc_train.training.hooks import Hook
+from hpc_train.training.kernels import Kernels
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.training.parts import Parts
@@ -98,6 +100,7 @@ class _Start:
             loaded = load_weights(task, options.init_from, facts, comm)
         last_on_disk = comm.on_root(paths.last_segment)
         loader = shared.make_loader(problem, comm, self._device, global_batch(options))
+        defer = may_defer(self._device, comm, own_hooks=bool(hooks or options.hooks))
         with comm.checking():
             is_current = enter_segment(at, options.run_number, last_on_disk)
             self._options = options = _with_total_epochs(options, loader.batches("train"), at)
@@ -105,7 +108,7 @@ class _Start:
             aggregator = make_aggregator(
                 options.aggregator, options.aggregator_args, len(objective.weights), options.seed
             ).to(self._device)
-            stages = self._stages(problem, objective, aggregator)
+            stages = self._stages(problem, objective, aggregator, defer)
             observers = make_observers(options, objective, paths, comm, clock, problem.facts)
         schedule = _make_schedule(options, stages, loader)
         meters = Meters(objective.training_names)
@@ -184,6 +187,9 @@ class _Start:
             raise InputError(f"use_adasum needs a power of two of ranks, not {comm.size}.")
         if options.cuda_graphs and self._device.type != "cuda":
             raise InputError("cuda_graphs needs a CUDA device. On the CPU, try compile.")
+        on_gpu = self._device.type == "cuda"
+        if on_gpu and options.precision == "bf16" and not torch.cuda.is_bf16_supported(False):
+            raise InputError("precision bf16: this GPU would only emulate it. Use fp32 or fp16.")
         return options
 
     def _problem(self) -> Problem:
@@ -197,13 +203,17 @@ class _Start:
                 refuse_changed_data(saved["sizes"], problem.digests, options.task, run)
         return problem
 
-    def _stages(self, problem: Problem, objective: Objective, aggregator: Aggregator) -> Stages:
+    def _stages(
+        self, problem: Problem, objective: Objective, aggregator: Aggregator, defer: bool
+    ) -> Stages:
         options, task = self._options, problem.task
 
         def fresh_weights(attempt: int) -> dict[str, Any]:
             seed = int(np.random.SeedSequence([options.seed, attempt]).generate_state(1)[0])
             return problem.make_model(seed).state_dict()
 
+        reinits = 0 if options.init_from else options.max_reinits
+        prompt = PromptSteps(reinits > 0, options.checkpoint_every_steps, options.profile)
         setting = Setting(
             task.model,
             aggregator,
@@ -215,6 +225,8 @@ class _Start:
             options.fp16_allreduce,
             options.gradient_predivide_factor,
             options.seed,
+            Kernels(options.tf32, options.deterministic) if self._device.type == "cuda" else None,
+            prompt if defer else None,
         )
         return Stages(
             task,
@@ -222,7 +234,7 @@ class _Start:
             setting,
             adasum=options.use_adasum,
             fresh_weights=fresh_weights,
-            most_reinits=0 if options.init_from else options.max_reinits,
+            most_reinits=reinits,
         )
 
     def _resume(

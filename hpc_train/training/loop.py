@@ -1,7 +1,7 @@
 """The one training loop: step, agree, evaluate, notify, checkpoint."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -16,10 +16,11 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import RunError
 from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.ballot import Ballot
 from hpc_train.training.hooks import EpochRecord, View
 from hpc_train.training.objective import Outcome
 from hpc_train.training.parts import Parts
-from hpc_train.training.position import Position
+from hpc_train.training.steppers import Update
 from hpc_train.training.watching import DIVERGED
 from hpc_train.watchdog import pulse, watching
 
@@ -38,16 +39,15 @@ class Loop:
         self._unsaved = self._failed = False
         self._samples = 0
         self._first_fraction = parts.schedule.fraction(self._at)
-        self._stopped: str | None = None
-        self._save_asked = False
-        self._own_reason: str | None = None
+        self._ballot = Ballot(comm, parts.hooks, self._at)
+        self._unread: Callable[[], Update] | None = None  # The results of the step at `_at`.
         self._shares: Iterator[Share] | None = None
         self._is_training = False
         self._observing_seconds: float | None = None
 
     def start(self) -> None:
         self._share_weights()
-        self._began, self._earlier_seconds = time.perf_counter(), self._at.seconds
+        self._ballot.start_clock()
         with self._watched():
             self._notify("on_start")
 
@@ -56,7 +56,7 @@ class Loop:
             raise RunError(
                 "This trainer has failed. Build a new one to resume from the checkpoint."
             )
-        return not self._stopped and not self._finished()
+        return not self._ballot.stopped and not self._finished()
 
     def run_epoch(self) -> None:
         parts, at = self._parts, self._at
@@ -66,11 +66,11 @@ class Loop:
             if not at.is_scored:  # Between two epochs, an observation would belong to neither.
                 self._observe()  # What a stop came before.
             while at.batch < parts.loader.batches("train") and not self._budget_is_used():
-                if self._save_asked and at.batch:
+                if self._ballot.save_asked and at.batch:
                     self._save()
-                if not self._stopped:
+                if not self._ballot.stopped:
                     self._update()
-                if self._stopped:
+                if self._ballot.stopped:
                     return
                 self._observe()
             self._close_epoch()
@@ -97,16 +97,39 @@ class Loop:
             self._next_stage()
         share, batches = self._next_share()
         self._seed_step()
-        at.rate = parts.schedule.rate(at)
-        after = replace(at, step=at.step + 1, batch=at.batch + batches)
-        update = stages.stepper.step(
-            share, self._score_training, lambda: self._votes(after), at.rate, at.step
+        after = at.copy()
+        after.step, after.batch = at.step + 1, at.batch + batches
+        after.rate = parts.schedule.rate(at)
+        unread = stages.stepper.launch(
+            share, self._score_training, lambda: self._ballot.cast(after), after.rate, at.step
         )
-        before = at.seconds
-        self._agree(update.votes)
-        at.step, at.batch, at.gradient_norm = after.step, after.batch, update.gradient_norm
-        self._unsaved = True
+        self._settle()  # The step before, now that the device has this one to work on.
+        at.step, at.batch, at.rate = after.step, after.batch, after.rate
+        self._unread, self._unsaved = unread, True
         self._samples += share.global_samples
+        if not stages.stepper.may_lag(at) or not self._another_step_follows():
+            self._settle()
+
+    def _another_step_follows(self) -> bool:
+        """With nothing in between. So only `_update` ever meets a step that is not settled."""
+        parts, at = self._parts, self._at
+        return not (
+            self._ballot.stopped
+            or self._ballot.save_asked
+            or at.batch == parts.loader.batches("train")
+            or parts.schedule.stage_is_over(at)
+            or parts.schedule.ended_by(at)
+            or any(parts.watcher.due(at, final=False))
+        )
+
+    def _settle(self) -> None:
+        """Read the last step's results, if that is still to do, and act on them."""
+        if self._unread is None:
+            return
+        parts, at, stages = self._parts, self._at, self._parts.stages
+        update, self._unread = self._unread(), None
+        before, at.gradient_norm = at.seconds, update.gradient_norm
+        self._ballot.count(update.votes)
         at.step_seconds += (at.seconds - before - at.step_seconds) / min(at.step, 20)
         if update.applied or update.overflowed:
             at.skipped_in_a_row = 0
@@ -149,11 +172,11 @@ class Loop:
         if validate:
             self._shares = None  # The loader's workers serve one pass at a time.
             self._notify("on_observation", parts.watcher.validate(at, parts.meters.means("train")))
-        self._agree_now()
+        self._ballot.hold()
         if validate:
             self._observing_seconds = at.seconds - before
             at.closing_seconds = max(self._observing_seconds, at.closing_seconds or 0)
-            self._save_asked |= at.best_step == at.step
+            self._ballot.save_asked |= at.best_step == at.step
         if parts.schedule.ended_by(at):
             self._observe()  # The end may have come only now.
 
@@ -182,14 +205,14 @@ class Loop:
         parts.tenancy.check()
         self._notify("on_epoch")
         kept = whole and at.epoch % parts.keep_every_epochs == 0
-        due = kept or self._save_asked or at.epoch % parts.save_every_epochs == 0
+        due = kept or self._ballot.save_asked or at.epoch % parts.save_every_epochs == 0
         if saving := bool(due or finished or at.best_step == at.step):
             took = self._save(keep=kept or (parts.keep_last_epoch and bool(finished)))
             seconds = self._epochs[-1].seconds
             seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + took
         if whole:
             parts.clock.reset()  # That checkpoint is booked to the epoch that it closes.
-        self._agree_now()
+        self._ballot.hold()
         if saving and self._observing_seconds is not None:
             at.closing_seconds = self._observing_seconds + at.seconds - before
         if not finished and self._finished():
@@ -214,7 +237,7 @@ class Loop:
                 content = {**parts.facts, **state}
                 self._checkpoint = parts.checkpoints.save(content, self._at, keep=keep)
             self._checkpoint = self._comm.broadcast(self._checkpoint)
-        self._unsaved = self._save_asked = False
+        self._unsaved = self._ballot.save_asked = False
         self._notify("on_save")
         return time.perf_counter() - began
 
@@ -231,27 +254,6 @@ class Loop:
         if self._parts.clock.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _votes(self, at: Position) -> list[float]:
-        """This rank's part of what `_agree` reads once it is summed."""
-        hooks = self._parts.hooks
-        self._own_reason = next(filter(None, (hook.wants_stop(at) for hook in hooks)), None)
-        return [
-            (self._earlier_seconds + self._elapsed()) * self._comm.is_root,
-            any(hook.wants_save(at) for hook in hooks),
-            self._own_reason is not None,
-        ]
-
-    def _agree(self, votes: list[float]) -> None:
-        self._at.seconds, save, stop = votes
-        self._save_asked |= bool(save)
-        if stop and not self._stopped:
-            self._stopped = next(filter(None, self._comm.allgather(self._own_reason)))
-
-    def _agree_now(self) -> None:
-        votes = torch.tensor(self._votes(replace(self._at)), dtype=torch.float64)
-        self._comm.sum_(votes)
-        self._agree(votes.tolist())
-
     def _note_skipped(self) -> None:
         at = self._at
         at.skipped_in_a_row += 1
@@ -263,22 +265,19 @@ class Loop:
     def _finished(self) -> str | None:
         return self._parts.schedule.ended_by(self._at) if self._at.is_settled else None
 
-    def _elapsed(self) -> float:
-        return time.perf_counter() - self._began
-
     def _view(self) -> View:
-        fraction, elapsed = self._parts.schedule.fraction(self._at), self._elapsed()
+        fraction, elapsed = self._parts.schedule.fraction(self._at), self._ballot.elapsed()
         gained = fraction - self._first_fraction
         return View(
             self._parts.objective.task,
-            replace(self._at),
+            self._at.copy(),
             fraction,
             elapsed,
             self._samples / elapsed,
             elapsed * (1 - fraction) / gained if gained > 0 else 0.0,
             self._checkpoint,
             self._finished(),
-            self._stopped,
+            self._ballot.stopped,
             self._epochs,
             self._parts.watcher.costs,
         )

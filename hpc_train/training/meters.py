@@ -18,10 +18,11 @@ class Meters:
 
     def add(self, metrics: Mapping[str, Tensor]) -> None:
         """NaN values, and metrics that are absent, do not count."""
-        absent = torch.full_like(next(iter(metrics.values())), torch.nan)
-        values = torch.stack([metrics.get(name, absent).detach().double() for name in self.names])
-        self.totals[0] += values.nansum(1)
-        self.totals[1] += (~values.isnan()).sum(1)
+        if missing := [name for name in self.names if name not in metrics]:
+            absent = torch.full_like(next(iter(metrics.values())), torch.nan)
+            metrics = {**metrics, **dict.fromkeys(missing, absent)}
+        values = torch.stack([metrics[name] for name in self.names]).detach().double()
+        self.totals += torch.stack([values.nansum(1), (~values.isnan()).sum(1)])
 
     def mean_of(self, names: Sequence[str]) -> Tensor:
         return (self.totals[0] / self.totals[1])[[self.names.index(name) for name in names]]

@@ -45,6 +45,12 @@ class Position:
         """Whether the run could end here."""
         return self.scored_step == self.validated_step == self.step
 
+    def copy(self) -> "Position":
+        """Shallow, and much quicker than `dataclasses.replace`: each step takes two."""
+        other = object.__new__(Position)
+        vars(other).update(vars(self))
+        return other
+
     def summary(self) -> dict[str, Any]:
         """For the status file, where `epoch` is the last one that was worked on."""
         return {

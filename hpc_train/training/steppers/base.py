@@ -1,21 +1,26 @@
 """The gradient of the global batch's mean loss, from one allreduce."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hpc_train.data.loader import Batch, Share
+from hpc_train.data.transfers import download, upload
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.kernels import Kernels
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
+from hpc_train.training.position import Position
 from hpc_train.training.steppers.flat import flat_like
 from hpc_train.training.steppers.statistics import RunningStatistics
 
@@ -40,6 +45,8 @@ class Setting:
     fp16_allreduce: bool = False
     predivide: float = 1.0
     seed: int = 0
+    kernels: Kernels | None = None  # On a GPU.
+    prompt_steps: Container[Position] | None = None  # Results of the others may be read late.
 
 
 @dataclass
@@ -57,6 +64,7 @@ class Stepper(ABC):
     avoids Horovod's DistributedOptimizer, which refuses channels-last weights and closures."""
 
     learns_balance = True
+    allows_tf32 = True
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         """`rates` has the trainable weights, and their factors on the learning rate."""
@@ -75,10 +83,24 @@ class Stepper(ABC):
         self._statistics = RunningStatistics(setting.model)
         self._precision = setting.precision
         self._loss_scale = 1.0
+        self._kernels = setting.kernels
+        if self._kernels and not self.allows_tf32:
+            self._kernels = replace(self._kernels, tf32=False)
 
     @abstractmethod
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
         """Metrics and `votes` are summed over the ranks along with the gradient."""
+
+    def launch(
+        self, share: Share, score: Score, votes: Votes, rate: float, step: int
+    ) -> Callable[[], Update]:
+        """Start a step. The result gives its `Update`, also after the next step's launch."""
+        update = self.step(share, score, votes, rate, step)
+        return lambda: update
+
+    def may_lag(self, at: Position) -> bool:
+        """Whether the results of the step that led to `at` are best read after the next launch."""
+        return False
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -98,33 +120,8 @@ class Stepper(ABC):
 
     def _measure(self, share: Share, score: Score, votes: Votes) -> Update:
         """Leave the gradient in place, and say whether it can be used."""
-        meters = Meters(self._setting.metric_names, self._gradient.device)
-        loss = meters.totals.new_zeros(1)
-        self._gradient.zero_()
-        self._probe.zero_()
-        self._statistics.remember()
-        half, weight = _HALF.get(self._precision), self._weight(share)
-        for batch in share.micro_batches:
-            if self._gradient.is_cuda:
-                torch.compiler.cudagraph_mark_step_begin()  # The last pass's outputs may go.
-            with torch.autocast(self._gradient.device.type, half, enabled=half is not None):
-                outcome = score(batch)
-            if self._probe.numel():
-                scaled = outcome.terms * (self._loss_scale / share.global_samples)
-                self._probe += self._aggregator.probe(scaled, self._shared)
-            total = self._aggregator(outcome.terms)
-            if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
-                self._backward(total * (weight * self._loss_scale))
-            loss += total.detach()
-            meters.add(outcome.metrics)
-        self._clock.switch("allreduce")
-        message = torch.cat([loss, meters.totals.flatten(), loss.new_tensor(votes())])
-        running = self._statistics.weighted(share.own_samples / share.global_samples)
-        self._reduce(message, [*running, self._probe] if self._probe.numel() else running)
-        self._clock.switch("optimizer")
-        total, sums, agreed = message.cpu().tensor_split([1, 1 + meters.totals.numel()])
-        meters.totals = sums.view_as(meters.totals)
-        update = Update(total.item() / share.global_samples, meters, agreed.tolist())
+        message, running = self._sum_over_ranks(share, score, votes)
+        update = self._read(message.cpu(), share.global_samples)
         if self._loss_scale != 1:
             self._gradient /= self._loss_scale
             self._probe /= self._loss_scale
@@ -135,6 +132,76 @@ class Stepper(ABC):
         else:
             self._statistics.restore()
         return update
+
+    def _measure_on_device(
+        self, share: Share, score: Score, votes: Votes
+    ) -> tuple[Tensor, Callable[[], Update]]:
+        """`_measure` and `_clip`, with no value read on the host.
+
+        The tensor is 1 if the update must be skipped; the gradient is then zero.
+        """
+        message, running = self._sum_over_ranks(share, score, votes)
+        gradient, samples = self._gradient, share.global_samples
+        squares = gradient.dot(gradient).double()
+        spoilt = ~(squares + message[0]).isfinite()
+        receive = download(torch.cat([message, squares[None]]))
+        self._statistics.accept_unless(spoilt, running)
+        if self._plan.clip_norm:
+            factor = self._plan.clip_norm / squares.sqrt()
+            gradient.mul_(factor.clamp(max=1).to(gradient.dtype))
+        gradient.masked_fill_(spoilt, 0)
+
+        def read() -> Update:
+            values = receive()
+            update = self._read(values[:-1], samples)
+            update.gradient_norm = math.sqrt(values[-1].item())
+            update.applied = math.isfinite(update.gradient_norm + update.loss)
+            return update
+
+        return spoilt.float(), read
+
+    def _sum_over_ranks(
+        self, share: Share, score: Score, votes: Votes
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Beside the gradient: the message that `_read` takes, and the running statistics."""
+        device = self._gradient.device
+        meters = Meters(self._setting.metric_names, device)
+        loss = meters.totals.new_zeros(1)
+        self._gradient.zero_()
+        self._probe.zero_()
+        self._statistics.remember()
+        with self._kernels.chosen() if self._kernels else nullcontext():
+            for batch in share.micro_batches:
+                loss += self._pass(batch, share, score, meters)
+        self._clock.switch("allreduce")
+        cast = upload(torch.tensor(votes(), dtype=torch.float64), device)
+        message = torch.cat([loss, meters.totals.flatten(), cast])
+        running = self._statistics.weighted(share.own_samples / share.global_samples)
+        self._reduce(message, [*running, self._probe] if self._probe.numel() else running)
+        self._clock.switch("optimizer")
+        return message, running
+
+    def _pass(self, batch: Batch, share: Share, score: Score, meters: Meters) -> Tensor:
+        """Forward and backward. The result is the sum of the samples' losses."""
+        if "torch._inductor.cudagraph_trees" in sys.modules:  # Importing it would take seconds.
+            torch.compiler.cudagraph_mark_step_begin()  # The last pass's outputs may go.
+        half = _HALF.get(self._precision)
+        with torch.autocast(self._gradient.device.type, half) if half else nullcontext():
+            outcome = score(batch)
+        if self._probe.numel():
+            scaled = outcome.terms * (self._loss_scale / share.global_samples)
+            self._probe += self._aggregator.probe(scaled, self._shared)
+        total: Tensor = self._aggregator(outcome.terms)
+        if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
+            self._backward(total * (self._weight(share) * self._loss_scale))
+        meters.add(outcome.metrics)
+        return total.detach()
+
+    def _read(self, message: Tensor, samples: int) -> Update:
+        meters = Meters(self._setting.metric_names)
+        values, end = message.tolist(), 1 + meters.totals.numel()
+        meters.totals = message[1:end].view_as(meters.totals)
+        return Update(values[0] / samples, meters, values[end:])
 
     def _weight(self, share: Share) -> float:
         return 1 / share.global_samples
@@ -163,5 +230,7 @@ class Stepper(ABC):
             self._gradient.mul_(self._plan.clip_norm / norm)
 
     def _rebalance(self, update: Update, step: int) -> None:
+        if type(self._aggregator) is Aggregator:
+            return
         losses = update.meters.mean_of(self._setting.term_names)
         self._aggregator.observe(losses, self._probe, step)

@@ -8,8 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from hpc_train.data.loader import Share
+from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.plan import StagePlan
+from hpc_train.training.position import Position
+from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.muon import Muon
 from hpc_train.training.steppers.optimizers import make_optimizer
 
 _FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # Of fp16's loss scale.
@@ -27,6 +31,14 @@ class FirstOrderStepper(Stepper):
         self._optimizer = make_optimizer(groups, plan, self._optimizer_kind())
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
+        # In any other case, the host needs a step's results to finish it or to start the next.
+        self._defers = (
+            setting.prompt_steps is not None
+            and type(self) is FirstOrderStepper
+            and type(self._aggregator) is Aggregator
+            and isinstance(self._optimizer, FusedAdam | Muon)
+            and self._precision != "fp16"
+        )
 
     def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer] | None:
         return None
@@ -34,14 +46,32 @@ class FirstOrderStepper(Stepper):
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
         update = self._measure(share, score, votes)
         if update.applied:
-            for group in self._optimizer.param_groups:
-                group["lr"] = rate * group["factor"]
+            self._set_rate(rate)
             self._apply(share, update)
             self._rebalance(update, step)
         if self._precision == "fp16":
             self._rescale(update)
         self._clock.switch(None)
         return update
+
+    def launch(
+        self, share: Share, score: Score, votes: Votes, rate: float, step: int
+    ) -> Callable[[], Update]:
+        if not self._defers:
+            return super().launch(share, score, votes, rate, step)
+        assert isinstance(self._optimizer, FusedAdam | Muon)
+        skip, read = self._measure_on_device(share, score, votes)
+        self._set_rate(rate)
+        self._optimizer.step(skip)
+        self._clock.switch(None)
+        return read
+
+    def may_lag(self, at: Position) -> bool:
+        return self._defers and at not in (self._setting.prompt_steps or ())
+
+    def _set_rate(self, rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate * group["factor"]
 
     def _apply(self, share: Share, update: Update) -> None:
         self._clip(update.gradient_norm)

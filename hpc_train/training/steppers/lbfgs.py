@@ -22,7 +22,8 @@ _TRIALS = 8
 
 
 class LbfgsStepper(Stepper):
-    learns_balance = False  # A line search needs a loss that stays.
+    learns_balance = False  # A line search needs a loss that stays,
+    allows_tf32 = False  # and its last digits.
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)

@@ -24,11 +24,22 @@ class RunningStatistics:
 
     def accept(self, summed: list[Tensor]) -> None:
         for flat in summed:
-            parts = flat.split([buffer.numel() for buffer in self._values])
-            for buffer, part in zip(self._values, parts, strict=True):
-                buffer.copy_(part.view_as(buffer))
+            self._assign(flat)
         for count, old in zip(self._counts, self._before[len(self._values) :], strict=True):
             count.copy_(old + 1)  # Also on a rank that had no sample.
+
+    def accept_unless(self, spoilt: Tensor, summed: list[Tensor]) -> None:
+        """`restore` or `accept`, as a flag on the device says."""
+        values, counts = self._before[: len(self._values)], self._before[len(self._values) :]
+        for flat in summed:
+            self._assign(torch.where(spoilt, torch.cat([old.flatten() for old in values]), flat))
+        for count, old in zip(self._counts, counts, strict=True):
+            count.copy_(old + ~spoilt)
+
+    def _assign(self, flat: Tensor) -> None:
+        parts = flat.split([buffer.numel() for buffer in self._values])
+        for buffer, part in zip(self._values, parts, strict=True):
+            buffer.copy_(part.view_as(buffer))
 
     def restore(self) -> None:
         for buffer, old in zip((*self._values, *self._counts), self._before, strict=True):
