@@ -76,7 +76,7 @@ class Residuals:
         self._reynolds = column_of(layout.given, "re", "reynolds")
 
     def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
-        velocity, terms = flow[:, self._velocity], {}
+        velocity, terms = self._velocity_of(flow), {}
         if "continuity" in self.names:
             residual = physics.divergence(velocity, self._spacing)
             terms["continuity"] = _size(residual, fluid) / self.scales.slope
@@ -89,13 +89,17 @@ class Residuals:
             terms["wall"] = physics.wall_slip(velocity, distance) / self.scales.speed
         return terms
 
+    def _velocity_of(self, flow: Tensor) -> Tensor:
+        """Indexing by a list would make the host wait for a GPU."""
+        return torch.stack([flow[:, column] for column in self._velocity], 1)
+
     def calibrate(self, labelled: Batch, viscosity: float | None) -> Scales:
         """From a few flows. The viscosity, unless given, is the one that balances them best."""
         finest = self._layout.levels - 1
         flow, given, fluid = (
             labelled[name].double() for name in (f"targets{finest}", "given", f"fluid{finest}")
         )
-        velocity = flow[:, self._velocity]
+        velocity = self._velocity_of(flow)
         sizes = [
             _size(physics.gradient(velocity, self._spacing), fluid),
             physics.rms(velocity, fluid),
@@ -116,7 +120,7 @@ class Residuals:
     def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
         convection, push, diffusion = physics.momentum_parts(
-            flow[:, self._velocity], pressure, self._spacing
+            self._velocity_of(flow), pressure, self._spacing
         )
         if self._reynolds is not None:
             reynolds = given[:, self._reynolds].flatten(1).amax(1)

@@ -190,6 +190,9 @@ class _Start:
         on_gpu = self._device.type == "cuda"
         if on_gpu and options.precision == "bf16" and not torch.cuda.is_bf16_supported(False):
             raise InputError("precision bf16: this GPU would only emulate it. Use fp32 or fp16.")
+        if self._device.type == "cuda" and "chunk_memory" not in options.given():
+            quarter = torch.cuda.get_device_properties(self._device).total_memory / 4e9
+            options = parse_options(options.given() | {"chunk_memory": round(quarter, 1)})
         return options
 
     def _problem(self) -> Problem:

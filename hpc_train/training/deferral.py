@@ -8,7 +8,7 @@ import torch
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.training.position import Position
-from hpc_train.training.stages import _EARLY_STEPS
+from hpc_train.training.stages import EARLY_STEPS
 
 _VARIABLE = "HPC_TRAIN_DEFER"
 
@@ -33,7 +33,7 @@ class PromptSteps:
     def __contains__(self, at: object) -> bool:
         assert isinstance(at, Position)
         return bool(
-            (self.checks_collapse and not at.stage and at.step <= at.reinit_step + _EARLY_STEPS)
+            (self.checks_collapse and not at.stage and at.step <= at.reinit_step + EARLY_STEPS)
             or (self.save_every and at.step % self.save_every == 0)
             or (self.profile and at.step in (self.profile[0] - 1, self.profile[1]))
         )

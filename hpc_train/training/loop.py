@@ -200,6 +200,8 @@ class Loop:
         if whole:
             at.epoch, at.batch, at.observed = at.epoch + 1, 0, {}
             parts.meters.totals.zero_()
+            if len(set(self._comm.hosts)) > 1:  # Unlike hosts round the optimiser's products apart.
+                self._share_weights()
             parts.clock.reset()
         finished = self._finished()
         parts.tenancy.check()

@@ -13,7 +13,7 @@ from hpc_train.training.steppers import Setting, Stepper, stepper_kind
 from hpc_train.training.task import Task
 
 # A start has collapsed if, early on, this share of the weights gets no gradient for some steps.
-_IDLE_SHARE, _IDLE_STEPS, _EARLY_STEPS = 0.9, 5, 30
+_IDLE_SHARE, _IDLE_STEPS, EARLY_STEPS = 0.9, 5, 30
 _LEAST_RATE = 1e-7  # Below it, a head that starts at zero stays there, and passes no gradient.
 
 
@@ -64,7 +64,7 @@ class Stages:
 
     def restart_if_collapsed(self, at: Position) -> bool:
         """After an update. All ranks see the same gradient, and so decide alike."""
-        if not self._most_reinits or at.stage or at.step > at.reinit_step + _EARLY_STEPS:
+        if not self._most_reinits or at.stage or at.step > at.reinit_step + EARLY_STEPS:
             return False
         idle = at.rate > _LEAST_RATE and self.stepper.idle_share() >= _IDLE_SHARE
         at.idle_steps = (at.idle_steps + 1) * idle

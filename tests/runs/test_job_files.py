@@ -150,7 +150,12 @@ def test_the_wireless_reference_beats_a_grid_search():
 )
 def test_a_compiled_network_follows_a_changing_loss_as_the_plain_one_does(tiny, options):
     own = {"data_dir": tiny, "model_name": "UNet", "max_labelled": 12, "max_steps": 6}
-    own |= {"losses": "mae,mse", "aggregator": "relobralo", "aggregator_args": "alpha=0.5"}
+    own |= {
+        "losses": "mae,mse",
+        "aggregator": "relobralo",
+        "aggregator_args": "alpha=0.5",
+        "tf32": False,
+    }
     train(**own, run_dir="plain", device=options["device"])
     train(**own, **options, run_dir="compiled")
     plain, compiled = (load_results(name).loss_validation for name in ("plain", "compiled"))

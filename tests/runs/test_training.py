@@ -237,7 +237,7 @@ def test_bad_input_is_refused_before_anything_is_written(data, tmp_path, spoil, 
 @needs_gpu
 def test_cuda_trains_as_the_cpu_does(tiny, tmp_path):
     for device in ("cpu", "cuda"):
-        train(data_dir=tiny, run_dir=device, n_epochs=2, device=device)
+        train(data_dir=tiny, run_dir=device, n_epochs=2, device=device, tf32=False)
     np.testing.assert_allclose(scores(tmp_path / "cuda"), scores(tmp_path / "cpu"), rtol=2e-2)
     on_gpu, on_cpu = (infer("cuda", device=device)["rel_l2_test"] for device in ("cuda", "cpu"))
     assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
