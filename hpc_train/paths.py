@@ -1,5 +1,6 @@
 """The names of everything in a run folder."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,8 +97,9 @@ class RunPaths:
 
     def last_segment(self) -> int:
         """The highest segment that has left a file, or -1."""
-        names = (re.search(r"_rst(\d+)\.(h5|txt)$", path.name) for path in self.root.glob("*_rst*"))
-        return max((int(name[1]) for name in names if name), default=-1)
+        # One listing and one search: a thousand ranks leave a thousand names for each segment.
+        names = "/".join([*os.listdir(self.root), ""]) if self.root.is_dir() else ""
+        return max(map(int, set(re.findall(r"_rst(\d+)\.(?:h5|txt)/", names))), default=-1)
 
 
 @dataclass(frozen=True)

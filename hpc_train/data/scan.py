@@ -21,13 +21,13 @@ from hpc_train.data.staging import stamp
 from hpc_train.data.statistics import Statistics, combine
 from hpc_train.data.summary import Summary, read_all
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.host_memory import HostMemory
 from hpc_train.errors import InputError
 from hpc_train.probes.memory import available_bytes
 from hpc_train.watchdog import pulse
 
 _MEMORY_SHARE = 0.5
-# Read between two meetings of the ranks, and sent at once: MPI's counts overflow at 2 GiB.
-_ROUND_BYTES = 2**27
+_ROUND_BYTES = 2**27  # What a rank reads between two meetings.
 _TASK_BYTES = 2**22
 _SHOTS_FOR_WORKERS, _MOST_WORKERS = 1000, 8  # A rank with that many shots uses its other cores.
 
@@ -47,16 +47,18 @@ def checksums(inventory: Inventory) -> dict[str, str]:
 
 
 def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicator) -> bool:
+    if loading == "stream":
+        return False
     needed = samples * layout.sample_bytes()
-    room = min(comm.allgather(available_bytes() // comm.local_size))
-    if loading == "memory" and needed > room:
-        comm.agree(
-            InputError(
-                f"The data take {needed / 1e9:.1f} GB a rank, and {room / 1e9:.1f} GB are free. "
-                "Pass --loading stream."
+    copies = 1 if HostMemory(1, comm).is_shared else comm.local_size
+    room = available_bytes() // copies
+    with comm.checking():
+        if loading == "memory" and needed > room:
+            raise InputError(
+                f"The data take {needed / 1e9:.1f} GB, and {room / 1e9:.1f} GB are free for them "
+                f"on {comm.hosts[comm.rank]}. Pass --loading stream."
             )
-        )
-    return loading == "memory" or (loading == "auto" and needed <= _MEMORY_SHARE * room)
+    return loading == "memory" or not comm.any(needed > _MEMORY_SHARE * room)
 
 
 def scan(
@@ -67,7 +69,7 @@ def scan(
     known: Inventory | None = None,
     between_rounds: Callable[[], None] = lambda: None,
 ) -> Scan:
-    """Each file is read by one rank; the others get its values over the interconnect.
+    """Each file is read by one rank; a set in memory then reaches each host once.
 
     With the `known` inventory of an earlier scan, no statistics are taken, and a streamed shot
     whose file is unchanged is not read.
@@ -80,17 +82,18 @@ def scan(
     cores = min(torch.get_num_threads(), _MOST_WORKERS)
     with closing(Pool(cores if worthwhile and cores > 1 else 0)) as pool:
         for split, own in shots.items():
-            splits[split] = data = Shots(own, layout, in_memory=in_memory)
+            splits[split] = data = Shots(own, layout)
+            memory = data.hold(comm) if in_memory else None
             reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
-            shares = [comm.share(len(data), rank) for rank in range(comm.size)]
+            mine, longest = comm.share(len(data)), len(comm.share(len(data), rank=0))
             with progress(f"Reading {split} shots") as show:
-                for start in range(0, len(shares[0]), per_round):
-                    blocks = [share[start : start + per_round] for share in shares]
+                for start in range(0, longest, per_round):
                     with comm.checking():
-                        reader.read(blocks[comm.rank], pool)
-                    _exchange(data, blocks, comm)
+                        reader.read(mine[start : start + per_round], pool)
                     between_rounds()
-                    show(len(reader.inventory) / len(shares[0]), "")
+                    show(len(reader.inventory) / longest, "")
+            if memory:
+                memory.complete()
             for part, said in comm.allgather((reader.inventory, reader.remarks)):
                 inventory |= part
                 remarks.merge(said)
@@ -103,14 +106,6 @@ def scan(
         say(line)
     _warn_of_leaks(inventory)
     return Scan(splits, inventory, statistics)
-
-
-def _exchange(data: Shots, blocks: list[range], comm: Communicator) -> None:
-    for owner, rows in enumerate(blocks):
-        if data.held and rows:
-            parts = [array[rows.start : rows.stop] for array in data.held.values()]
-            comm.broadcast_(parts, root=owner)
-            pulse()
 
 
 def _warn_of_leaks(inventory: Inventory) -> None:

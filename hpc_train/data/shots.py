@@ -1,5 +1,7 @@
 """A split as a torch data set, held in memory or read on demand."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,21 +10,34 @@ from torch.utils.data import Dataset
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.host_memory import HostMemory
+
+_ALIGNMENT = 64
 
 
 class Shots(Dataset[dict[str, Tensor]]):
     """Samples as the reader gives them, each with its `index` in the split."""
 
-    def __init__(self, shots: list[Shot], layout: Layout, *, in_memory: bool) -> None:
+    def __init__(self, shots: list[Shot], layout: Layout) -> None:
         self.shots = shots
         self.reader = Reader(layout)
         self.layout = layout
         self.labelled_share = 1.0  # Of an epoch.
         self._repeated: list[int] = []
-        self.held: dict[str, Tensor] = {}  # Filled by the scan.
-        if in_memory:
-            for name, (shape, kind) in layout.sample_arrays().items():
-                self.held[name] = torch.from_numpy(np.empty((len(shots), *shape), kind))
+        self.held: dict[str, Tensor] = {}
+
+    def hold(self, comm: Communicator) -> HostMemory:
+        """Make room for the whole split, for the scan to fill. Every rank must call it."""
+        places, end = {}, 0
+        for name, (shape, kind) in self.layout.sample_arrays().items():
+            size = len(self.shots) * math.prod(shape) * np.dtype(kind).itemsize
+            places[name] = slice(end, end + size), kind, (len(self.shots), *shape)
+            end += size + -size % _ALIGNMENT
+        memory = HostMemory(end, comm)
+        for name, (place, kind, shape) in places.items():
+            self.held[name] = torch.from_numpy(memory.bytes[place].view(kind).reshape(shape))
+        return memory
 
     def repeat_labelled(self, labelled: list[int]) -> None:
         """Until they are about half of an epoch; or most batches would have no label at all."""

@@ -64,6 +64,30 @@ class Communicator(ABC):
         values = self.allgather(value)
         return values if self.is_root else []
 
+    def any(self, flag: bool) -> bool:
+        """Whether any rank has `flag`. Unlike an allgather, this is one number on any count."""
+        import torch
+
+        votes = torch.tensor([flag], dtype=torch.int32, device="cpu")
+        self.sum_(votes)
+        return bool(votes)
+
+    def first(self, value: T | None) -> T | None:
+        """The lowest rank's value that is not None. Objects travel only if there is one."""
+        if not self.any(value is not None):
+            return None
+        return next(found for found in self.allgather(value) if found is not None)
+
+    @property
+    def leaders(self) -> list[int]:
+        """The first rank of each host."""
+        firsts: dict[str, int] = {}
+        return [r for r, host in enumerate(self.hosts) if firsts.setdefault(host, r) == r]
+
+    def sum_over_hosts_(self, tensor: Tensor) -> None:
+        """Sum a CPU tensor over the `leaders`. The others call this too, and theirs is unused."""
+        self.sum_(tensor.new_zeros(tensor.shape) if self.local_rank else tensor)
+
     def adasum_(self, *tensors: Tensor) -> None:
         """Replace each tensor by its Adasum over the ranks, where `supports_adasum`."""
         raise NotImplementedError(f"{self.name} has no Adasum")
@@ -81,7 +105,7 @@ class Communicator(ABC):
                 tensor.copy_(result)
 
     def barrier(self) -> None:
-        self.allgather(None)
+        self.any(False)
 
     def close(self) -> None:  # noqa: B027 - optional
         """Leave in good order, together with the other ranks."""
@@ -99,9 +123,8 @@ class Communicator(ABC):
 
     def agree(self, refusal: InputError | None) -> None:
         """Raise on all ranks the first refusal that any of them has."""
-        for message in self.allgather(None if refusal is None else str(refusal)):
-            if message is not None:
-                raise SharedInputError(message) from None
+        if (message := self.first(None if refusal is None else str(refusal))) is not None:
+            raise SharedInputError(message) from None
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -147,6 +170,9 @@ class SerialCommunicator(Communicator):
 
     def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
         pass
+
+    def any(self, flag: bool) -> bool:
+        return flag
 
     def allgather(self, value: T) -> list[T]:
         return [value]

@@ -1,4 +1,4 @@
-"""Collectives through Horovod, with its MPI or its Gloo controller."""
+"""Collectives through Horovod. By itself, this serves launches with its Gloo controller."""
 
 import contextlib
 import io
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator
 from hpc_train.distributed.launch import Launch
 from hpc_train.errors import PeerLostError
 
@@ -43,20 +43,34 @@ class HorovodCommunicator(Communicator):
     """Horovod's own allreduce and broadcast; objects travel by its helpers."""
 
     name = "Horovod (Gloo)"
+    _cpu_cycle_ms = "2"
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
         self._hvd = load_horovod()
-        if not torch.cuda.is_available():
-            # Horovod's thread wakes each cycle, on the cores that compute. Its default is 1 ms.
-            os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
+        if torch.cuda.is_available():
+            # The GPU's stream then waits for an allreduce, and the host goes on.
+            os.environ.setdefault("HOROVOD_ENABLE_ASYNC_COMPLETION", "1")
+        else:
+            # A message waits for Horovod's thread, which wakes each cycle on a core that computes.
+            os.environ.setdefault("HOROVOD_CYCLE_TIME", self._cpu_cycle_ms)
         self.has_timeline = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
-        self._hvd.init()
         self.via_host = not self._hvd.cuda_built()
-        if self._hvd.size() != launch.size:
+        self._is_started = False
+        if self._starts_at_once():
+            self._start()
+
+    def _starts_at_once(self) -> bool:
+        return True
+
+    def _start(self) -> None:
+        """Start Horovod's thread, on all ranks together."""
+        self._hvd.init()
+        if self._hvd.size() != self.size:
             seen = self._hvd.size()
             self._hvd.shutdown()
-            raise BackendUnavailableError(f"Horovod sees {seen} of the {launch.size} ranks")
+            raise BackendUnavailableError(f"Horovod sees {seen} of the {self.size} ranks")
+        self._is_started = True
 
     def sum_(self, *tensors: Tensor) -> None:
         self._run("sum", tensors, self._hvd.allreduce_async_, op=self._hvd.Sum)
@@ -81,7 +95,8 @@ class HorovodCommunicator(Communicator):
             self._hvd.start_timeline(path)
 
     def close(self) -> None:
-        self._hvd.shutdown()
+        if self._is_started:
+            self._hvd.shutdown()
 
     def _run(
         self, kind: str, tensors: Sequence[Tensor], start: Callable[..., int], **options: Any
@@ -106,34 +121,3 @@ class HorovodCommunicator(Communicator):
             yield
         except HorovodInternalError as error:
             raise PeerLostError(f"Lost contact with another rank: {error}") from error
-
-
-class HorovodMpiCommunicator(HorovodCommunicator):
-    """Under MPI, mpi4py carries the objects and can end every rank at once."""
-
-    name = "Horovod (MPI)"
-
-    def __init__(self, launch: Launch) -> None:
-        if "MPI" not in controllers():
-            raise BackendUnavailableError("Horovod was built without MPI")
-        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Or waiting threads spin.
-        # mpi4py starts MPI, with the thread support that sharing it with Horovod needs.
-        self._world = mpi_world(launch.size)
-        super().__init__(launch)
-        self.supports_adasum = True
-
-    def adasum_(self, *tensors: Tensor) -> None:
-        self._run("adasum", tensors, self._hvd.allreduce_async_, op=self._hvd.Adasum)
-
-    def allgather(self, value: T) -> list[T]:
-        return list(self._world.allgather(value))
-
-    def gather(self, value: T) -> list[T]:
-        return list(self._world.gather(value) or [])
-
-    def broadcast(self, value: T) -> T:
-        shared: T = self._world.bcast(value)
-        return shared
-
-    def _abort_peers(self, status: int) -> None:
-        self._world.Abort(status)

@@ -1,4 +1,4 @@
-"""Run on each rank to prove an installation: one allreduce, checked against the known sum."""
+"""Run on each rank to prove an installation: allreduces, checked against the known sums."""
 
 import torch
 
@@ -11,11 +11,13 @@ def allreduce_once() -> str:
     comm = connect()
     on_gpus = torch.cuda.device_count() >= comm.local_size
     device = claim_device("cuda" if on_gpus else "cpu", comm)
-    values = torch.full((1024,), comm.rank + 1.0, device=device)
-    comm.sum_(values)
-    expected = comm.size * (comm.size + 1) / 2
-    if not bool((values == expected).all()):
-        raise RunError(f"An allreduce gave {values[0].item()} instead of {expected}.")
+    # Under MPI, the half-precision one is what proves Horovod on the CPU.
+    for kind, each in ((torch.float, comm.rank + 1), (torch.half, comm.rank == 1)):
+        values = torch.full((1024,), float(each), dtype=kind, device=device)
+        comm.sum_(values)
+        expected = sum(comm.allgather(each))
+        if not bool((values == expected).all()):
+            raise RunError(f"An allreduce gave {values[0].item()} instead of {expected}.")
     return f"{comm.name}, {comm.size} ranks, {device.type}"
 
 

@@ -8,6 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +22,7 @@ from hpc_train.errors import InputError, PeerLostError
 T = TypeVar("T")
 
 _MEETING_TIME = timedelta(minutes=5)
+_NO_LIMIT = timedelta(days=1)  # `stall_timeout` is the limit that counts.
 _LOOPBACK = "127.0.0.1"
 
 
@@ -38,12 +40,22 @@ class TorchCommunicator(Communicator):
             store=None if given else _meet(launch),
             rank=launch.rank,
             world_size=launch.size,
-            timeout=timedelta(days=1),  # `stall_timeout` is the limit that counts.
+            timeout=_NO_LIMIT,
         )
 
     def sum_(self, *tensors: Tensor) -> None:
         with _peers(), self._staged(tensors) as staged:
             _wait([dist.all_reduce(tensor, async_op=True) for tensor in staged])
+
+    def sum_over_hosts_(self, tensor: Tensor) -> None:
+        with _peers():
+            group = self._among_leaders  # All ranks take part in making it.
+            if not self.local_rank:
+                dist.all_reduce(tensor, group=group)
+
+    @cached_property
+    def _among_leaders(self) -> Any:
+        return dist.new_group(self.leaders, _NO_LIMIT, "gloo")
 
     def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
         with _peers(), self._staged(tensors) as staged:
@@ -53,6 +65,12 @@ class TorchCommunicator(Communicator):
         values: list[Any] = [None] * self.size
         with _peers():
             dist.all_gather_object(values, value)
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size if self.is_root else []
+        with _peers():
+            dist.gather_object(value, values or None, dst=0)
         return values
 
     def broadcast(self, value: T) -> T:
@@ -66,6 +84,7 @@ class TorchCommunicator(Communicator):
 
 
 def _wait(pending: list[Any]) -> None:
+    """Under NCCL it is the current stream that waits, not the host."""
     for work in pending:
         work.wait()
 

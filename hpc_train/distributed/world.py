@@ -89,7 +89,8 @@ def _on_uncaught(
 def _choose(launch: Launch) -> Communicator:
     if launch.size == 1:
         return SerialCommunicator()
-    from hpc_train.distributed.horovod_backend import HorovodCommunicator, HorovodMpiCommunicator
+    from hpc_train.distributed.horovod_backend import HorovodCommunicator
+    from hpc_train.distributed.mpi_backend import HorovodMpiCommunicator
     from hpc_train.distributed.torch_backend import TorchCommunicator
 
     try:

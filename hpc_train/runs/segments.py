@@ -25,7 +25,7 @@ def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, byte
             f"{paths.root} holds a run whose checkpoints are gone (the last was {name}). "
             "Restore them, or choose another --run_dir."
         )
-    if paths.results() and not paths.config.exists():
+    if not paths.config.exists() and paths.results():
         raise InputError(
             f"{paths.root} holds result files, but no run that this program can continue. "
             "Choose another --run_dir."

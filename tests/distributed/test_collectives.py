@@ -6,8 +6,9 @@ from support import launcher, needs_horovod, run
 pytestmark = needs_horovod
 
 COLLECTIVES = """
-import sys, torch
+import os, sys, torch
 from hpc_train import InputError
+from hpc_train.distributed.host_memory import HostMemory
 from hpc_train.distributed.world import connect
 
 comm = connect()
@@ -22,6 +23,16 @@ assert (mine == 1).all()
 assert comm.allgather({"r": rank}) == [{"r": 0}, {"r": 1}]
 assert comm.gather(rank) == [[0, 1], []][rank]
 assert comm.on_root(lambda: rank + 7) == 7
+assert (comm.any(rank == 1), comm.any(False)) == (True, False)
+assert (comm.first(rank), comm.first(rank or None), comm.first(None)) == (0, 1, None)
+hosts = comm.hosts
+for comm.hosts, shares in ((hosts, True), (["a", "b"], True), (hosts, False)):
+    if not shares:
+        del os.memfd_create
+    memory = HostMemory(13, comm)
+    memory.bytes[rank:13:2] = 255 - rank
+    memory.complete()
+    assert memory.is_shared == shares and memory.bytes[:13].tolist() == [255, 254] * 6 + [255]
 if comm.supports_adasum:
     # Adasum adds orthogonal vectors, averages parallel ones, and ignores a zero.
     vectors = [torch.eye(2)[rank], torch.ones(2), torch.ones(2) * rank]
