@@ -235,7 +235,7 @@ class _Start:
             for name in state.keys() & saved.keys():  # A hook may be new to the run.
                 state[name].load_state_dict(saved[name])
             timings = saved["timings"]["by_rank"]
-            self._clock.reset(timings[comm.rank] if at.batch and comm.rank < len(timings) else None)
+            self._clock.reset(timings[min(comm.rank, len(timings) - 1)] if at.batch else None)
         schedule.begin(at)
         if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
             at.best_score = at.best_epoch = at.best_step = None

@@ -208,8 +208,8 @@ class Loop:
         with parts.clock.phase("checkpoint"):
             parts.tenancy.check()
             state = {name: part.state_dict() for name, part in parts.state.items()}
-            # Waiting for every rank also means that their result files are written by now.
-            state["timings"] = {"by_rank": self._comm.gather(parts.clock.totals())}
+            state["timings"] = {"by_rank": [parts.clock.totals()]}  # Rank 0's stand for all.
+            self._comm.barrier()  # Every rank's result file is written by now.
             if self._comm.is_root:
                 content = {**parts.facts, **state}
                 self._checkpoint = parts.checkpoints.save(content, self._at, keep=keep)
