@@ -57,7 +57,7 @@ def launcher(name, ranks):
     return {
         "mpirun": mpirun,
         "torch": ["env", "HPC_TRAIN_BACKEND=torch", *mpirun],
-        "horovod-mpi": ["horovodrun", "--mpi", "-np", ranks],
+        "horovod-mpi": ["env", "HPC_TRAIN_BACKEND=horovod", "horovodrun", "--mpi", "-np", ranks],
         "horovod-gloo": ["horovodrun", "--gloo", "-np", ranks],
     }[name]
 

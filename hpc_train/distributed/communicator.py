@@ -22,6 +22,7 @@ class Communicator(ABC):
     """Every rank must make the same calls in the same order. Tensors must be contiguous."""
 
     name: str
+    remark = ""  # For the log, after the name.
     supports_adasum = False
     has_timeline = False
     via_host = False  # Whether tensors on a GPU travel through host memory.

@@ -41,11 +41,13 @@ class HorovodMpiCommunicator(HorovodCommunicator):
         from mpi4py import MPI
 
         self._mpi = MPI
-        self._is_traced = self.any("HOROVOD_TIMELINE" in os.environ)
+        asked = os.environ.get("HPC_TRAIN_BACKEND") == "horovod"
+        self._horovod_only = self.any(asked or "HOROVOD_TIMELINE" in os.environ)
+        self.remark = "" if self._horovod_only else "; CPU sums go through mpi4py"
         super().__init__(launch)
 
     def _starts_at_once(self) -> bool:
-        return self.any(self._is_traced or torch.cuda.is_available())
+        return self.any(self._horovod_only or torch.cuda.is_available())
 
     def sum_(self, *tensors: Tensor) -> None:
         with self._staged(tensors) as staged:
@@ -92,7 +94,7 @@ class HorovodMpiCommunicator(HorovodCommunicator):
         return shared
 
     def _is_direct(self, tensor: Tensor) -> bool:
-        return tensor.is_cpu and tensor.dtype in _MPI_TYPES and not self._is_traced
+        return tensor.is_cpu and tensor.dtype in _MPI_TYPES and not self._horovod_only
 
     @cached_property
     def _among_leaders(self) -> Any:

@@ -63,7 +63,7 @@ class Tenancy(Hook):
 
     def stop_if_asked(self) -> None:
         """During start-up. Every rank must call it."""
-        if reason := next(filter(None, self._comm.allgather(self._requests.reason())), None):
+        if reason := self._comm.first(self._requests.reason()):
             self._comm.on_root(lambda: amend_status(self._paths.status, "stopped", reason))
             say(f"Stopped ({reason}) before training began.")
             raise stopping.StoppedEarly
