@@ -79,8 +79,8 @@ def phase_names(task: Task, *per_split: str) -> list[str]:
 
 def describe_ranks(comm: Communicator, device: torch.device) -> str:
     return (
-        f"Ranks: {comm.size}, {comm.name}{comm.remark}; hosts: {len(set(comm.hosts))}; device: {device.type}; "
-        f"threads per rank: {torch.get_num_threads()}."
+        f"Ranks: {comm.size}, {comm.name}{comm.remark}; hosts: {len(set(comm.hosts))}; "
+        f"device: {device.type}; threads per rank: {torch.get_num_threads()}."
     )
 
 
