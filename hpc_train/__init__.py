@@ -8,9 +8,11 @@ from hpc_train.errors import InputError, RunError
 from hpc_train.version import __version__
 
 if TYPE_CHECKING:
+    from hpc_train import plots
     from hpc_train.probes.memory import MeasureMemory
     from hpc_train.probes.timer import Timer
     from hpc_train.results.history import load_results
+    from hpc_train.results.predictions import load_predictions
     from hpc_train.runs.factory import get_trainer
     from hpc_train.training.hooks import Hook, Monitor
     from hpc_train.training.task import Scores, Task
@@ -28,8 +30,10 @@ __all__ = [
     "__version__",
     "get_trainer",
     "hinged_loss",
+    "load_predictions",
     "load_results",
     "monotonicity_loss",
+    "plots",
 ]
 
 # HDF5's locks fail on Lustre and NFS, and no file here is changed in place. The library reads this
@@ -47,11 +51,14 @@ _HOMES = {
     "MeasureMemory": "probes.memory",
     "Timer": "probes.timer",
     "get_trainer": "runs.factory",
+    "load_predictions": "results.predictions",
     "load_results": "results.history",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module(f"{__name__}.plots")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

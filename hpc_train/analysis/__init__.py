@@ -1,1 +1,1 @@
-"""Pictures and summaries from result files. Nothing here needs torch."""
+"""The report and its plots, from result files alone. Nothing here needs torch."""

@@ -17,7 +17,7 @@ from hpc_train.errors import InputError
 @option("--flows", type=click.IntRange(min=8), default=128, help="Training flows to simulate.")
 @option("--seconds", type=click.IntRange(min=1), default=45, help="Time to train.")
 def demo(folder: Path, flows: int, seconds: int) -> int:
-    """Generate a small set, train on it, and draw the result."""
+    """Generate a small set, train on it, and write the report."""
     if detect_launch().size > 1:
         raise InputError("The demo starts its own ranks. Run it without a launcher.")
     folder = folder.expanduser().absolute()
@@ -46,10 +46,9 @@ def demo(folder: Path, flows: int, seconds: int) -> int:
         if status := run_ranks(["-m", "hpc_train", *words], ranks):
             return status
 
-    from hpc_train.analysis.comparison import draw_comparison
+    from hpc_train.analysis.report import write_report
 
-    picture = folder / "comparison.png"
-    error, baseline = draw_comparison(run, picture)
-    say(f"\nTest error (rel_l2): {error:.1%}. The mean training field scores {baseline:.1%}.")
-    say(f"Picture:  {picture}\nData set: {data}\nRun:      {run}")
+    page = folder / "report.html"
+    say(f"\n$ hpc-train {shlex.join(['report', str(run), '--out', str(page)])}")
+    write_report([run], page)
     return 0

@@ -1,12 +1,14 @@
 """The result files, one per rank and segment, and their union."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import netCDF4
 import numpy as np
+from numpy.typing import NDArray
 
 from hpc_train.atomic import check_format
 from hpc_train.errors import InputError
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Rows = dict[int, dict[str, float]]  # By epoch, then by variable.
+Columns = dict[str, NDArray[np.float64]]
 _PER_RANK = ("memory_reserved", "memory_alloc")
 
 
@@ -41,17 +44,69 @@ def add_rows(file: netCDF4.Dataset, names: Sequence[str], rows: Rows) -> None:
 
 
 def read_rows(path: Path) -> tuple[Rows, dict[str, Attribute]]:
+    epochs, columns, attributes = _read_columns(path)
+    lists = {name: values.tolist() for name, values in columns.items()}
+    rows = {e: {name: values[i] for name, values in lists.items()} for i, e in enumerate(epochs)}
+    return rows, attributes
+
+
+def _read_columns(path: Path, *needed: str) -> tuple[list[int], Columns, dict[str, Attribute]]:
     try:
         with netCDF4.Dataset(path) as file:
             file.set_auto_mask(False)
-            attributes = {name: np.asarray(v).item() for name, v in file.__dict__.items()}
+            names = (*file.ncattrs(), *needed)
+            attributes = {name: np.asarray(file.getncattr(name)).item() for name in names}
             check_format(attributes["format_version"], path)
-            columns = {name: variable[:].tolist() for name, variable in file.variables.items()}
-            epochs = columns.pop("epochs")
-    except (OSError, RuntimeError, KeyError) as error:
-        raise InputError(f"The result file {path} is damaged ({error}). Move it away.") from None
-    rows = {e: {name: values[i] for name, values in columns.items()} for i, e in enumerate(epochs)}
-    return rows, attributes
+            columns = {name: variable[:] for name, variable in file.variables.items()}
+            return columns.pop("epochs").tolist(), columns, attributes
+    except (OSError, RuntimeError, KeyError, AttributeError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"The result file {path} is damaged ({cause}). Move it away.") from None
+
+
+@dataclass(frozen=True)
+class History:
+    ranks: list[int]
+    epochs: list[int]
+    variables: Columns  # On (rank, epoch).
+    heads: dict[int, dict[int, dict[str, Attribute]]]  # The files' attributes, by segment and rank.
+
+    @property
+    def segments(self) -> list[dict[str, Attribute]]:
+        return [heads[min(heads)] for heads in self.heads.values()]
+
+
+def read_history(paths: RunPaths, on_damage: Callable[[str], None] | None = None) -> History:
+    """With `on_damage`, a file that cannot be read is reported there and left out."""
+    parts: list[tuple[int, list[int], Columns]] = []
+    heads: dict[int, dict[int, dict[str, Attribute]]] = {}
+    for segment, files in paths.results().items():
+        for rank, path in files.items():
+            try:
+                epochs, columns, head = _read_columns(path, "epoch_start", "seconds", *_PER_RANK)
+            except InputError as error:
+                if on_damage is None:
+                    raise
+                on_damage(str(error))
+                continue
+            if segment not in heads:
+                start = int(head["epoch_start"])
+                parts = [(r, [e for e in own if e < start], old) for r, own, old in parts]
+            heads.setdefault(segment, {})[rank] = head
+            extra = {name: float(head[name]) for name in _PER_RANK} | {"segment": segment}
+            columns |= {name: np.full(len(epochs), value, float) for name, value in extra.items()}
+            parts.append((rank, epochs, columns))
+
+    parts = [part for part in parts if part[1]]
+    ranks = sorted({rank for rank, _, _ in parts}) or list(heads[max(heads)] if heads else ())
+    epochs = sorted({epoch for _, own, _ in parts for epoch in own})
+    names = dict.fromkeys(name for _, _, columns in parts for name in columns)
+    variables = {name: np.full((len(ranks), len(epochs)), np.nan) for name in names}
+    for rank, own, columns in parts:
+        place = ranks.index(rank), np.searchsorted(epochs, own)
+        for name, values in columns.items():
+            variables[name][place] = values[: len(own)]
+    return History(ranks, epochs, variables, heads)
 
 
 def load_results(run: str | PathLike[str]) -> "xr.Dataset":
@@ -63,31 +118,12 @@ def load_results(run: str | PathLike[str]) -> "xr.Dataset":
     """
     import xarray as xr  # Training imports this module too, and has no use for pandas.
 
-    segments = RunPaths(Path(run).expanduser()).results()
-    if not segments:
+    history = read_history(RunPaths(Path(run).expanduser()))
+    if not (heads := history.segments):
         raise InputError(f"{run} holds no flow_cnn_result_rank*_rst*.h5 files.")
-    rows: dict[tuple[int, int], dict[str, float]] = {}
-    heads = []
-    for segment, files in segments.items():
-        read = {rank: read_rows(path) for rank, path in files.items()}
-        head = read[min(read)][1]
-        heads.append(head)
-        rows = {key: row for key, row in rows.items() if key[1] < int(head["epoch_start"])}
-        for rank, (own, attributes) in read.items():
-            extra = {name: float(attributes[name]) for name in _PER_RANK} | {"segment": segment}
-            rows |= {(rank, epoch): row | extra for epoch, row in own.items()}
-
-    ranks = sorted({rank for rank, _ in rows}) or list(files)
-    epochs = sorted({epoch for _, epoch in rows})
-    names = dict.fromkeys(name for row in rows.values() for name in row)
-    grid = [[rows.get((rank, epoch), {}) for epoch in epochs] for rank in ranks]
     variables = {
-        name: (
-            ("rank", "epochs"),
-            np.array([[row.get(name, np.nan) for row in line] for line in grid], np.float64),
-            attributes_of(name),
-        )
-        for name in names
+        name: (("rank", "epochs"), values, attributes_of(name))
+        for name, values in history.variables.items()
     }
     joined = {name: value for name, value in heads[-1].items() if name not in ("rank", "segment")}
     joined |= {
@@ -95,4 +131,4 @@ def load_results(run: str | PathLike[str]) -> "xr.Dataset":
         "seconds": sum(float(head["seconds"]) for head in heads),
         "segments": len(heads),
     }
-    return xr.Dataset(variables, {"rank": ranks, "epochs": epochs}, joined)
+    return xr.Dataset(variables, {"rank": history.ranks, "epochs": history.epochs}, joined)

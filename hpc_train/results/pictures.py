@@ -14,6 +14,16 @@ from hpc_train.paths import SPLITS
 Field = NDArray[Any]
 
 
+def colour_scale(values: Field) -> tuple[str, float, float]:
+    """A colour map and limits that hold all values; centred on 0 where both signs matter."""
+    values = values[np.isfinite(values)]
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+    largest = max(-low, high)
+    return (
+        ("RdBu_r", -largest, largest) if min(-low, high) > largest / 3 else ("viridis", low, high)
+    )
+
+
 def draw_fields(
     path: Path, title: str, fields: Mapping[str, tuple[Field, Field]], solid: Field
 ) -> None:
@@ -29,10 +39,7 @@ def draw_fields(
         bottom = (height - 0.4 - row * (side + 0.45)) / height
         truth, predicted = (np.ma.masked_invalid(np.ma.array(f, mask=solid))[middle] for f in pair)
         error, both = predicted - truth, np.ma.concatenate([truth, predicted]).compressed()
-        low, high = both.min(initial=np.inf), both.max(initial=-np.inf)
-        largest, worst = max(-low, high), np.abs(error.compressed()).max(initial=0)
-        two_sided = min(-low, high) > largest / 2
-        shared = ("RdBu_r", -largest, largest) if two_sided else ("viridis", low, high)
+        shared, worst = colour_scale(both), np.abs(error.compressed()).max(initial=0)
         panels = {
             "truth": (truth, shared),
             "prediction": (predicted, shared),

@@ -1,25 +1,32 @@
 """The ranks' prediction files, written and read in parts so that no split need fit in memory."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import netCDF4
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from hpc_train.atomic import check_format
-from hpc_train.errors import InputError
+from hpc_train.errors import InputError, suggest
 from hpc_train.frame import Frame, unlocated
 from hpc_train.netcdf import Attribute, add_variable, new_netcdf
-from hpc_train.paths import InferencePaths
+from hpc_train.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.results.names import attributes_of
+from hpc_train.results.status import read_status
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Axes = Mapping[str, int]
+_ORIGIN = ("size", "checkpoint", "data_fingerprint")
 
 
 class PredictionFile:
@@ -79,23 +86,57 @@ def prediction_file(
 
 
 class Predictions:
-    """One split's files of all ranks. It keeps one of them open after `read`, until `close`."""
+    """One split's files of all ranks. It keeps one of them open after `read`, until `close`.
 
-    def __init__(self, paths: InferencePaths, split: str) -> None:
+    With `on_fault`, a missing or damaged file is reported there and left out.
+    """
+
+    def __init__(
+        self, paths: InferencePaths, split: str, on_fault: Callable[[str], None] | None = None
+    ) -> None:
         self._places: dict[str, tuple[Path, int]] = {}
         self._open: tuple[Path, netCDF4.Dataset] | None = None
-        with _opened(paths.predictions(split, 0)) as file:
-            self.attributes: dict[str, Any] = dict(file.__dict__)
-            self.targets = [name for name in file.variables if f"{name}_hat" in file.variables]
-            self.is_masked = "SDF" in file.variables
-            self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
+        self.files: list[Path] = []
+        self.counts: dict[int, int] = {}  # Of samples, by rank.
+        others = paths.all_predictions(split) if on_fault else []
+        self._describe([paths.predictions(split, 0), *others])
+        for rank in range(self.attributes["size"]):
+            try:
+                self._add(rank, paths.predictions(split, rank))
+            except InputError as error:
+                if on_fault is None:
+                    raise
+                on_fault(str(error))
+        self.shots = list(self._places)
+
+    def _describe(self, candidates: list[Path]) -> None:
+        """From the first file that can be read."""
+        for path in candidates:
+            try:
+                with _opened(path) as file:
+                    self.attributes: dict[str, Any] = dict(file.__dict__)
+                    self.targets = [n for n in file.variables if f"{n}_hat" in file.variables]
+                    self.is_masked = "SDF" in file.variables
+                    self.has_spread = f"{self.targets[0]}_std" in file.variables
+                    self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
+                break
+            except InputError:
+                if path is candidates[-1]:
+                    raise
         stored = self.attributes.get("frame")
         self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
-        self._paths = [paths.predictions(split, rank) for rank in range(self.attributes["size"])]
-        for path in self._paths:
-            with _opened(path) as file:
-                self._places |= {shot: (path, row) for row, shot in enumerate(file["shot"][:])}
-        self.shots = list(self._places)
+
+    def _add(self, rank: int, path: Path) -> None:
+        with _opened(path) as file:
+            if any(file.__dict__.get(name) != self.attributes.get(name) for name in _ORIGIN):
+                raise InputError(
+                    f"{path} is left from another inference than the other ranks' files. "
+                    "`hpc-train infer` writes it again."
+                )
+            shots = file["shot"][:]
+        self._places |= {shot: (path, row) for row, shot in enumerate(shots)}
+        self.counts[rank] = len(shots)
+        self.files.append(path)
 
     def read(self, shot: str, name: str) -> NDArray[Any]:
         path, row = self._places[shot]
@@ -109,7 +150,7 @@ class Predictions:
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value a sample."""
         found = {}
-        for path in self._paths:
+        for path in self.files:
             with _opened(path) as file:
                 own = file.variables.items()
                 columns = {k: v[:].tolist() for k, v in own if v.dimensions == ("sample",)}
@@ -121,6 +162,51 @@ class Predictions:
         if self._open:
             self._open[1].close()
             self._open = None
+
+
+def find_inference(root: Path, epoch: int | None = None) -> InferencePaths | None:
+    """Of `epoch`; by default of the best one, or failing that the latest.
+
+    `root` is a run, an ensemble, or a folder that `infer --out_dir` has filled.
+    """
+    paths = RunPaths(root)
+    found = InferencePaths.found_in(paths.inference) or InferencePaths.found_in(root)
+    wanted = read_status(paths.status).get("best_epoch") if epoch is None else epoch
+    latest = found[-1] if found and epoch is None else None
+    return next((own for own in found if own.epoch == wanted), latest)
+
+
+def load_predictions(
+    run: str | PathLike[str], split: str = "test", *, epoch: int | None = None
+) -> "xr.Dataset":
+    """A split's truth, predictions and scores from all ranks, along `sample`, sorted by `shot`.
+
+    They are those of `epoch`; by default of the best one, or failing that the latest inferred.
+    """
+    import xarray as xr
+
+    if split not in SPLITS:
+        raise InputError(
+            f"The split '{split}' is none of {', '.join(SPLITS)}.{suggest(split, SPLITS)}"
+        )
+    paths = find_inference(Path(run).expanduser(), epoch)
+    if paths is None or not paths.all_predictions(split):
+        when = "" if epoch is None else f" of epoch {epoch}"
+        raise InputError(
+            f"{run} holds no {split} predictions{when}. `hpc-train infer --splits {split}` "
+            "writes them."
+        )
+    own = Predictions(paths, split)
+    size = sum(path.stat().st_size for path in own.files)
+    if 2 * size > psutil.virtual_memory().available:
+        raise InputError(
+            f"The {split} predictions take {size / 1e9:.1f} GB, over half of the free memory. "
+            f"Open the files in {paths.folder} one by one with xarray.open_dataset."
+        )
+    ranks = (xr.load_dataset(path, engine="netcdf4") for path in own.files)
+    joined = xr.concat([part for part in ranks if part.sizes["sample"]], "sample", "all")
+    del joined.attrs["rank"]
+    return joined.sortby("shot").set_xindex("shot")
 
 
 @contextmanager

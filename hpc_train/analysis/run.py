@@ -1,0 +1,263 @@
+"""What a run's folder says, as far as it can be read. What cannot is named in `faults`."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from hpc_train.analysis.samples import Array, Scored
+from hpc_train.errors import InputError, suggest
+from hpc_train.lock import is_held
+from hpc_train.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.results.history import History, read_history, read_rows
+from hpc_train.results.predictions import Predictions, find_inference
+from hpc_train.results.status import read_status
+
+BASELINE = "rel_l2_mean_field_{split}"
+HELD_OUT_FIRST = SPLITS[::-1]
+_SPLIT = re.compile(f"(?<=_)({'|'.join(SPLITS)})(?=_|$)")
+
+
+def of_split(metric: str, split: str) -> str:
+    return metric.replace("{split}", split)
+
+
+def without_split(name: str) -> str:
+    """The pattern, with `{split}`, of a variable's name."""
+    return _SPLIT.sub("{split}", name, count=1)
+
+
+def label_of(metric: str) -> str:
+    return metric.replace("_{split}", "")
+
+
+class Run:
+    def __init__(self, root: Path, name: str | None = None) -> None:
+        self.paths = RunPaths.containing(root)
+        self.name = name or self.paths.root.resolve().name
+        self.faults: list[str] = []
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder. Name the folder of a run or a study.")
+        self.status = read_status(self.paths.status)
+        self.inference = find_inference(self.paths.root)
+        if not (self.status or self.inference or self.paths.results()):
+            inner = sorted(path.parent for path in root.glob("*/status.json"))
+            hint = (
+                f"Did you mean {inner[0]}?" if inner else "Name a folder that run_dir pointed to."
+            )
+            raise InputError(f"{root} holds no results of a run. {hint}")
+        if not self.status and self.paths.results():
+            self._fault(f"{self.paths.status} is missing or damaged.")
+
+    def _fault(self, text: str) -> None:
+        text = text.replace(f" {self.paths.root}/", " ").removeprefix(f"{self.paths.root}/")
+        if (text := text.removesuffix(" Move it away.")) not in self.faults:
+            self.faults.append(text)
+
+    @cached_property
+    def history(self) -> History:
+        history, present = read_history(self.paths, self._fault), self.paths.results()
+        wanted = {s: int(heads[min(heads)].get("size", 1)) for s, heads in history.heads.items()}
+        # A start that died early leaves no files, and that loses no epoch.
+        if set(range(self.status.get("epochs_done", 0))) - set(history.epochs):
+            wanted |= {s: 1 for s in range(self.status.get("segment", 0) + 1) if s not in present}
+        for segment, size in wanted.items():
+            for rank in sorted(set(range(size)) - set(present.get(segment, ()))):
+                self._fault(f"The result file {self.paths.result(rank, segment)} is missing.")
+        return history
+
+    @property
+    def head(self) -> dict[str, Any]:
+        """The last segment's attributes."""
+        return self.history.segments[-1] if self.history.heads else {}
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        with suppress(OSError, yaml.YAMLError):
+            if isinstance(options := yaml.safe_load(self.paths.config.read_bytes()), dict):
+                return {str(k): v for k, v in options.items() if k != "format_version"}
+        if self.status:
+            self._fault(f"{self.paths.config} is missing or damaged.")
+        return {}
+
+    @cached_property
+    def step_losses(self) -> dict[int, float]:
+        losses = {}
+        with suppress(OSError), self.paths.events.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):  # The last may be half written.
+                    if b'"event": "step"' in line:
+                        event = json.loads(line)
+                        losses[event["step"]] = float(event["loss"])
+        return losses
+
+    @property
+    def state(self) -> str:
+        state = str(self.status.get("state", "unknown"))
+        return "interrupted" if state == "running" and not is_held(self.paths.lock) else state
+
+    @property
+    def ranks(self) -> int:
+        return int(self.status.get("ranks") or self.head.get("size", 1))
+
+    @property
+    def seconds(self) -> float:
+        total = sum(float(head["seconds"]) for head in self.history.segments)
+        return float(self.status.get("seconds", total))
+
+    @property
+    def restarts(self) -> int:
+        return max([int(self.status.get("segment", 0)), *self.history.heads])
+
+    @property
+    def levels(self) -> int:
+        names = [*self.history.variables, *self.inferred]
+        return 1 + max((int(m[1]) for n in names if (m := re.search(r"_Lv(\d+)$", n))), default=0)
+
+    def curve(self, name: str) -> tuple[Array, Array]:
+        """The epochs that have a value, and the values, on which all ranks agree."""
+        if name not in self.history.variables:
+            return np.empty(0, int), np.empty(0)
+        values = np.fmax.reduce(self.history.variables[name])
+        known = np.isfinite(values)
+        return np.array(self.history.epochs)[known], values[known]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The patterns of all scores that are recorded by split."""
+        names = [*self.history.variables, *self.best, *self.inferred]
+        scores = (n for n in names if not n.startswith(("seconds_", "samples_", "rel_l2_mean_f")))
+        return [name for name in dict.fromkeys(map(without_split, scores)) if "{split}" in name]
+
+    @cached_property
+    def metric(self) -> str:
+        """The headline: `rel_l2`, or what a task of the user's own selects its weights by."""
+        if "rel_l2_{split}" in self.metrics:
+            return "rel_l2_{split}"
+        score = self.status.get("best_score")
+        chosen = [without_split(name) for name, value in self.best.items() if value == score]
+        return min((name for name in chosen if "{split}" in name), key=len, default="loss_{split}")
+
+    def metric_named(self, label: str) -> str:
+        known = {label_of(metric): metric for metric in self.metrics}
+        if label not in known:
+            raise InputError(f"{self.name} has no metric '{label}'.{suggest(label, known)}")
+        return known[label]
+
+    @cached_property
+    def best_epoch(self) -> int | None:
+        if self.status:
+            return self.status.get("best_epoch")
+        epochs, values = self.curve("rel_l2_validation")
+        return int(epochs[values.argmin()]) if len(epochs) else None
+
+    @cached_property
+    def best(self) -> dict[str, float]:
+        """The scores of the best weights; until some are chosen, of the last epoch."""
+        if values := self.status.get("best_values"):
+            return dict(values)
+        if not self.history.epochs:
+            return dict(self.inferred)
+        epoch = self.history.epochs[-1] if self.best_epoch is None else self.best_epoch
+        return self._row(epoch)
+
+    def _row(self, epoch: int) -> dict[str, float]:
+        curves = {name: self.curve(name) for name in self.history.variables}
+        return {n: float(v[at == epoch][0]) for n, (at, v) in curves.items() if epoch in at}
+
+    def score(self, split: str, metric: str | None = None) -> float | None:
+        """Of the best weights, on the run's own data."""
+        name = of_split(metric or self.metric, split)
+        usable = self.is_inference_current and self.is_own_data(split)
+        return self.best.get(name, self.inferred.get(name) if usable else None)
+
+    @property
+    def verdict_split(self) -> str | None:
+        return next((split for split in HELD_OUT_FIRST if self.score(split) is not None), None)
+
+    def baseline(self, split: str) -> float | None:
+        name = of_split(BASELINE, split)
+        inferred = self.inferred.get(name) if self.is_own_data(split) else None
+        value = self.head.get(name, inferred)
+        return float(value) if value is not None and math.isfinite(value) else None
+
+    @cached_property
+    def _summary(self) -> tuple[dict[str, float], dict[str, Any]]:
+        try:
+            if self.inference:
+                rows, attributes = read_rows(self.inference.summary)
+                return rows[self.inference.epoch], attributes
+        except InputError as error:
+            self._fault(str(error))
+        return {}, {}
+
+    @property
+    def inferred(self) -> dict[str, float]:
+        return self._summary[0]
+
+    @property
+    def inference_ranks(self) -> int:
+        return int(self._summary[1].get("size", 1))
+
+    @property
+    def _inferred_step(self) -> int | None:
+        step = re.search(r"step_(\d+)", self._summary[1].get("checkpoint", ""))
+        return int(step[1]) if step else None
+
+    @property
+    def is_inference_current(self) -> bool:
+        if self._inferred_step is not None and "best_step" in self.status:
+            return bool(self._inferred_step == self.status["best_step"])
+        return self.inference is None or self.best_epoch in (None, self.inference.epoch)
+
+    def is_own_data(self, split: str) -> bool:
+        """Whether inference scored the run's own samples.
+
+        The fingerprints cover different splits, so this compares what the same weights scored.
+        """
+        if self.inference is None:
+            return True
+        recorded = self.best if self.is_inference_current else self._row(self.inference.epoch)
+        if not self.is_inference_current and recorded.get("step") != self._inferred_step:
+            recorded = {}
+        names = (f"samples_{split}", of_split(BASELINE, split), of_split(self.metric, split))
+        known = self.head | (recorded if split != "train" else {})  # That one is of a whole epoch.
+        return all(
+            math.isclose(known[name], self.inferred[name], rel_tol=1e-3)
+            for name in names
+            if name in known and math.isfinite(self.inferred.get(name, math.nan))
+        )
+
+    @cached_property
+    def scored(self) -> dict[str, Scored]:
+        """The splits of the last inference, the most telling first."""
+        found = {}
+        for split in HELD_OUT_FIRST:
+            if self.inference and self._has_predictions(self.inference, split):
+                try:
+                    own = Scored(split, Predictions(self.inference, split, self._fault))
+                except InputError as error:
+                    self._fault(str(error))
+                    continue
+                if own.ranked:
+                    found[split] = own
+        return found
+
+    def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
+        """Files of splits that the summary lacks are left from an earlier inference."""
+        if self.inferred:
+            return of_split(BASELINE, split) in self.inferred
+        return bool(paths.all_predictions(split))
+
+    def scored_split(self, split: str | None) -> Scored:
+        if (name := split or next(iter(self.scored), "test")) not in self.scored:
+            raise InputError(
+                f"{self.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
+            )
+        return self.scored[name]

@@ -1,0 +1,200 @@
+"""The page of one run."""
+
+import json
+import re
+
+from hpc_train.analysis import curves, timing
+from hpc_train.analysis.findings import findings
+from hpc_train.analysis.flow_sections import add_flow_sections
+from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
+from hpc_train.analysis.run import Run, label_of, without_split
+from hpc_train.analysis.style import duration, number
+from hpc_train.paths import SPLITS
+
+_MOST_CURVES = 12
+_BOOKKEEPING = re.compile(r"seconds_.*|memory_.*|step|stage|segment|learning_rate")
+_REASONS = {
+    "running": "this page is a snapshot",
+    "interrupted": "its process is gone, or this is a copy",
+}
+
+
+def run_page(run: Run) -> Page:
+    page = Page(run.name, _subtitle(run), verdict(run), _tiles(run), [], findings(run))
+    add_flow_sections(page, run)
+    page.sections += [_learning(run), _time(run), _setup(run)]
+    page.notes = notes(run) + page.notes
+    return page
+
+
+def verdict(run: Run) -> str:
+    if not (split := run.verdict_split):
+        return "No weights have been scored yet."
+    score = run.score(split)
+    if not run.metric.startswith("rel_l2"):
+        return f"{split.capitalize()} {label_of(run.metric)}: {number(score, run.metric)}."
+    text = f"{split.capitalize()} error (rel_l2): {number(score, 'rel_l2')}."
+    if (baseline := run.baseline(split)) and score:
+        text += f" The mean training field scores {number(baseline, 'rel_l2')}"
+        text += f", {baseline / score:.1f} times as much." if baseline > 1.05 * score else "."
+    return text + " No held-out samples were scored." * (split == "train")
+
+
+def score_tiles(run: Run) -> list[Tile]:
+    if not (split := run.verdict_split):
+        return []
+    count = run.head.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
+    detail = f"mean of {counted(int(count), 'sample')}" if count else ""
+    label = f"{split.capitalize()} {label_of(run.metric)}"
+    tiles = [Tile(label, number(run.score(split), run.metric), detail)]
+    if baseline := run.baseline(split):
+        tiles.append(Tile("Mean-field baseline", number(baseline, "rel_l2"), "the error to beat"))
+    return tiles
+
+
+def notes(run: Run) -> list[str]:
+    found = []
+    if run.inference is None and not run.options.get("task"):
+        missing = "" if run.baseline(run.verdict_split or "test") else "the mean-field baseline, "
+        found.append(
+            f"There are no predictions yet. `hpc-train infer` adds {missing}the flow fields, wake "
+            "profiles, the errors' distribution and spectrum, seams and latency."
+        )
+    if run.inference and not run.is_inference_current:
+        found.append(
+            f"The predictions are of epoch {run.inference.epoch}, and not of the best weights, "
+            "which the scores are of. `hpc-train infer` renews them."
+        )
+    found += [
+        f"The {split} predictions are of other data than the run's own {split} split, and score "
+        f"{number(float(scored.errors.mean()), 'rel_l2')}. The flow fields and the errors of "
+        "single samples show them; the verdict does not."
+        for split, scored in run.scored.items()
+        if not run.is_own_data(split)
+    ]
+    return run.faults + found
+
+
+def _subtitle(run: Run) -> str:
+    head = run.head
+    parts = [
+        run.options.get("task") or head.get("model_name"),
+        "parameters" in head and counted(head["parameters"], "parameter"),
+        "samples_train" in head and counted(head["samples_train"], "training sample"),
+        "device" in head and f"{counted(run.ranks, 'rank')} on {head['device']}",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def _tiles(run: Run) -> list[Tile]:
+    status = run.status
+    if not (status or run.history.heads):
+        return score_tiles(run)
+    pace = f"{status['samples_per_second']:,} samples/s" if "samples_per_second" in status else ""
+    if run.state == "running" and status.get("seconds_left"):
+        pace = f"{duration(status['seconds_left'])} left"
+    epochs = max(len(run.history.epochs), status.get("epochs_done", 0))
+    steps = f", {counted(status['step'], 'step')}" if "step" in status else ""
+    return [
+        *score_tiles(run),
+        Tile("Best epoch", as_text(run.best_epoch), f"of {counted(epochs, 'epoch')}{steps}"),
+        Tile("Time", duration(run.seconds), pace),
+        Tile("Restarts", str(run.restarts)),
+        Tile("State", run.state, status.get("reason") or _REASONS.get(run.state, "")),
+    ]
+
+
+def scores_table(run: Run) -> Table:
+    splits = [split for split in SPLITS if run.score(split) is not None]
+    rows = []
+    for metric in sorted(run.metrics, key=lambda name: not name.startswith("rel_l2")):
+        values = [run.score(split, metric) for split in splits]
+        if any(value is not None for value in values) and not metric.startswith("log_loss"):
+            rows.append([label_of(metric), *(number(value, metric) for value in values)])
+    return Table("scores", "Scores of the best weights", ["", *splits], rows)
+
+
+def _learning(run: Run) -> Section:
+    section = Section("Learning", tables=[scores_table(run)])
+    recorded = dict.fromkeys(map(without_split, run.history.variables))
+    if run.metric in recorded:
+        title = f"{label_of(run.metric)} by split"
+        caption = "Training values are measured along each epoch, on augmented samples."
+        section.plots.append(Plot("metric", title, curves.draw_metric(run, run.metric), caption))
+    if run.metric != "loss_{split}" and "loss_{split}" in recorded:
+        section.plots.append(Plot("loss", "Loss", curves.draw_metric(run, "loss_{split}")))
+    if run.step_losses:
+        section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
+    terms = [name for name in recorded if name.startswith("loss_{split}_")]
+    shown = {run.metric, "loss_{split}", *terms * (len(terms) == 1)}
+    rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
+    rest += ["learning_rate"] * ("learning_rate" in recorded)
+    for place, name in enumerate(rest[:_MOST_CURVES]):
+        if level := re.fullmatch(r"log_loss_\{split\}_(.+)_Lv(\d+)", name):
+            figure = curves.draw_metric(run, name, level[1])
+            plot = Plot(f"curve_{place}_level_{level[2]}", f"Loss on level {level[2]}", figure)
+        else:
+            draw = curves.draw_metric if "{split}" in name else curves.draw_series
+            plot = Plot(f"curve_{place}", label_of(name), draw(run, name))
+        section.plots.append(plot)
+    if hidden := rest[_MOST_CURVES:]:
+        section.text = f"Recorded, but not drawn: {', '.join(map(label_of, hidden))}."
+    section.tables = [table for table in section.tables if table.rows]
+    return section
+
+
+def _time(run: Run) -> Section:
+    section = Section("Time and memory")
+    if latency := timing.latency(run):
+        section.text = f"Inference takes {duration(latency)} a sample on one rank, in batches."
+    if not run.history.epochs:
+        return section
+    seconds, memory = timing.by_rank(run), timing.peak_memory(run)
+    total = sum(float(values.sum()) for values in seconds.values()) or 1
+    shares = ", ".join(f"{phase} {values.sum() / total:.0%}" for phase, values in seconds.items())
+    section.plots = [
+        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), f"In all: {shares}."),
+        Plot(
+            "time_epochs",
+            "Time per epoch",
+            timing.draw_epochs(run),
+            "The mean over the ranks. Allreduce includes waiting for slower ranks.",
+        ),
+        Plot("memory", "Memory per rank", timing.draw_memory(run)),
+    ]
+    hosts = {r: h.get("host") for heads in run.history.heads.values() for r, h in heads.items()}
+    rows = [
+        [
+            str(rank),
+            as_text(hosts[rank]),
+            *(f"{values[place]:,.2f}" for values in seconds.values()),
+            number(memory[rank]),
+        ]
+        for place, rank in enumerate(run.history.ranks)
+    ]
+    header = ["rank", "host", *(f"{phase} [s]" for phase in seconds), "memory [GB]"]
+    section.tables = [Table("ranks", "Ranks", header, rows, is_folded=len(rows) > 8)]
+    return section
+
+
+def _setup(run: Run) -> Section:
+    starts = [
+        [
+            str(head.get("segment", "")),
+            f"{head['epoch_start']} to {head['epoch_end']}"
+            if int(head.get("epoch_end", -1)) >= int(head["epoch_start"])
+            else "none",
+            duration(float(head["seconds"])),
+            *(as_text(head.get(key) or None) for key in ("size", "hosts", "slurm_job_id")),
+        ]
+        for head in run.history.segments
+    ]
+    header = ["segment", "epochs", "time", "ranks", "hosts", "Slurm job"]
+    options = [[name, as_text(value)] for name, value in run.options.items() if value is not None]
+    versions = [[k, as_text(v)] for k, v in json.loads(run.head.get("versions", "{}")).items()]
+    tables = [
+        Table("segments", "Starts", header, starts, len(starts) > 8, is_text=True),
+        Table("options", "Options", ["option", "value"], options, True, is_text=True),
+        Table("versions", "Versions", ["package", "version"], versions, True, is_text=True),
+    ]
+    return Section("Set-up", tables=[table for table in tables if table.rows])

@@ -1,0 +1,87 @@
+"""A split's predictions, read a sample at a time."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpc_train.errors import InputError, suggest
+from hpc_train.flow.fields import component_axis
+from hpc_train.frame import Frame
+from hpc_train.results.predictions import Predictions
+
+Array = NDArray[Any]
+PICKS = ("best", "median", "worst")
+
+
+@dataclass(frozen=True)
+class Sample:
+    shot: str
+    error: float
+    truth: dict[str, Array]
+    predicted: dict[str, Array]
+    deviation: dict[str, Array]  # An ensemble's.
+    distance: Array | None
+    frame: Frame
+
+    @property
+    def solid(self) -> Array:
+        if self.distance is None:
+            return np.zeros(next(iter(self.truth.values())).shape, bool)
+        return self.distance <= 0
+
+    @property
+    def axes(self) -> dict[str, Array]:
+        return self.frame.coordinates(self.solid.shape)
+
+    @property
+    def velocity(self) -> dict[str, str]:
+        """The targets that are its components, by axis."""
+        return {axis: name for name in self.truth if (axis := component_axis(name))}
+
+
+def label_in(frame: Frame, name: str) -> str:
+    units = frame.attributes(name)["units"]
+    return name if units in ("1", "unknown") else f"{name} [{units}]"
+
+
+class Scored:
+    def __init__(self, split: str, predictions: Predictions) -> None:
+        self.split = split
+        self.predictions = predictions
+        self.scores = predictions.scores()
+        errors = {shot: own["rel_l2"] for shot, own in self.scores.items()}
+        known = (shot for shot, error in errors.items() if math.isfinite(error))
+        self.ranked = sorted(known, key=lambda shot: (errors[shot], shot))
+        self.errors = self.column("rel_l2")
+
+    def column(self, name: str) -> Array:
+        """From the best sample to the worst."""
+        return np.array([self.scores[shot].get(name, np.nan) for shot in self.ranked])
+
+    def shot_of(self, pick: str) -> str:
+        places = dict(zip(PICKS, (0, len(self.ranked) // 2, -1), strict=True))
+        return self.ranked[places[pick]] if pick in places else pick
+
+    def sample(self, pick: str) -> Sample:
+        """One of `PICKS`, or a shot."""
+        if (shot := self.shot_of(pick)) not in self.scores:
+            near = suggest(shot, [*PICKS, *self.scores])
+            raise InputError(f"The {self.split} predictions have no shot '{shot}'.{near}")
+        with closing(self.predictions) as files:
+
+            def read(kind: str) -> dict[str, Array]:
+                return {name: files.read(shot, name + kind) for name in files.targets}
+
+            return Sample(
+                shot,
+                self.scores[shot]["rel_l2"],
+                read(""),
+                read("_hat"),
+                read("_std") if files.has_spread else {},
+                files.read(shot, "SDF") if files.is_masked else None,
+                files.frame,
+            )

@@ -1,0 +1,207 @@
+"""The page of a study, from its members as they stand."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+
+from hpc_train.analysis import errors, study_plots
+from hpc_train.analysis.comparison_page import learning_plots
+from hpc_train.analysis.flow_sections import add_flow_sections
+from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
+from hpc_train.analysis.run import Run, label_of, without_split
+from hpc_train.analysis.run_page import score_tiles, scores_table, verdict
+from hpc_train.analysis.style import duration, number
+from hpc_train.errors import InputError
+from hpc_train.paths import SPLITS
+from hpc_train.results.ensemble import NOMINAL, Ensemble
+from hpc_train.studies.member import members
+from hpc_train.studies.study import Study
+from hpc_train.studies.summary import STATISTICS, Summary, gather
+
+_KINDS = {"cv": "Cross-validation", "repeat": "Repeats", "ensemble": "Ensemble", "search": "Search"}
+_MOST_CURVES = 20
+_MOST_OPTIONS = 12
+
+
+def study_runs(study: Study) -> list[Run]:
+    """The members that have begun."""
+    runs = []
+    for member in members(study):
+        with suppress(InputError):
+            runs.append(Run(member.paths.root))
+    return runs
+
+
+def study_page(study: Study, runs: Sequence[Run]) -> Page:
+    summary = gather(study)
+    rows = summary.rows[: study.size]
+    label = label_of(without_split(summary.scores[0]))
+    states = Counter(str(row["state"]) for row in rows)
+    subtitle = f"{_KINDS[study.kind]} · {counted(study.size, study.prefix)}"
+    page = Page(study.root.resolve().name, subtitle, "No member has finished yet.", [], [])
+    page.findings = [
+        f"{row['member']} is {row['state']}: {row['cause']}" for row in rows if row["cause"]
+    ]
+    shown = sorted(runs, key=lambda run: run.name != summary.best)[:_MOST_CURVES]
+    shown.sort(key=lambda run: run.name)
+    if study.kind == "search":
+        _search(page, summary, label, runs)
+    else:
+        _spread(page, summary, label, shown)
+    if study.kind == "cv":
+        _out_of_fold(page, summary, runs)
+    if summary.ensemble:
+        _ensemble(page, summary, summary.ensemble)
+    others = ", ".join(f"{n} {state}" for state, n in states.items() if state != "finished")
+    page.tiles += [
+        Tile("Finished", f"{states['finished']} of {study.size}", others),
+        Tile("Time", duration(sum(float(row["seconds"] or 0) for row in rows)), "of all members"),
+    ]
+    text = f"The curves are of {len(shown)} members." * (len(runs) > len(shown))
+    page.sections.append(Section("Members", text, learning_plots(shown), _tables(summary, label)))
+    page.notes += [f"{run.name}: {fault}" for run in runs for fault in run.faults]
+    return page
+
+
+def _tables(summary: Summary, label: str) -> list[Table]:
+    def cell(name: str, value: Any) -> str:
+        if name in summary.scores:
+            return number(value, label)
+        return duration(value) if name == "seconds" else as_text(value)
+
+    names = [n for n in summary.rows[0] if any(row[n] is not None for row in summary.rows)]
+    names = [name for name in names if name != "cause"]
+    rows = [[cell(name, row[name]) for name in names] for row in summary.rows]
+    options = [[name, as_text(value)] for name, value in summary.study.options.items()]
+    options += [[f"search: {name}", as_text(own)] for name, own in summary.study.space.items()]
+    return [
+        Table("members", "Each member's best weights", names, rows, len(rows) > 50),
+        Table("options", "Options", ["option", "value"], options, True, is_text=True),
+    ]
+
+
+def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
+    if not summary.statistics:
+        return
+    splits = dict(zip(summary.scores, SPLITS, strict=True))
+    score, own = list(summary.statistics.items())[-1]
+    split = splits[score]
+    name = "held-out" if summary.study.kind == "cv" and split == "test" else split
+    mean, count = number(own["mean"], label), counted(int(own["count"]), summary.study.prefix)
+    page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
+    page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
+    finished = {row["member"] for row in summary.rows if row["state"] == "finished"}
+    baselines = [b for run in runs if run.name in finished and (b := run.baseline(split))]
+    if len(baselines) == len(finished):
+        baseline = number(float(np.mean(baselines)), label)
+        page.tiles.append(Tile("Mean-field baseline", baseline, "the error to beat"))
+    if own["count"] > 1:
+        interval = f"{number(own['ci95_low'], label)} to {number(own['ci95_high'], label)}"
+        page.verdict += f" Its 95% interval is {interval}."
+        page.tiles.append(Tile("Standard deviation", number(own["std"], label), "among members"))
+    rows = [
+        [splits[score], str(own["count"]), *(number(own[key], label) for key in STATISTICS[1:])]
+        for score, own in summary.statistics.items()
+    ]
+    header = ["split", "members", "mean", "deviation", "95% from", "to"]
+    figure = study_plots.draw_members(summary, label)
+    plot = Plot("spread", "Finished members", figure, "Solid lines are their means.")
+    table = Table("statistics", f"Statistics of {label}", header, rows)
+    page.sections.append(Section("Spread", "", [plot], [table]))
+
+
+def _out_of_fold(page: Page, summary: Summary, runs: Sequence[Run]) -> None:
+    finished = {row["member"] for row in summary.rows if row["state"] == "finished"}
+    folds = {r.name: r.scored["test"] for r in runs if r.name in finished and "test" in r.scored}
+    if not folds:
+        return
+    groups = {name: own.errors for name, own in folds.items()}
+    if len(groups) > _MOST_CURVES:
+        groups = {"all folds": np.concatenate(list(groups.values()))}
+    caption = "Each sample is scored by the one member that did not see it."
+    figure = errors.draw_distribution(groups)
+    shots = [(s.scores[shot]["rel_l2"], shot, n) for n, s in folds.items() for shot in s.ranked]
+    rows = [[shot, fold, number(e, "rel_l2")] for e, shot, fold in sorted(shots, reverse=True)[:10]]
+    section = page.sections[-1]
+    section.plots.append(Plot("out_of_fold", "Out-of-fold errors", figure, caption))
+    section.tables.append(Table("worst", "The worst samples", ["shot", "fold", "rel_l2"], rows))
+
+
+def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
+    caption = (
+        f"The spread is scaled so that the {NOMINAL:.0%} interval is right on validation. Above "
+        "the diagonal, intervals are wider than they need be."
+    )
+    figure = study_plots.draw_calibration(ensemble.coverages)
+    section = Section("Uncertainty", plots=[Plot("calibration", "Calibration", figure, caption)])
+    page.sections.append(section)
+    if summary.rows[-1]["state"] == "partial":
+        page.notes.append(f"The ensemble is of {', '.join(ensemble.members)}, as calibrated last.")
+    try:
+        run = Run(summary.study.root)
+    except InputError:
+        page.notes.append("The ensemble's predictions are missing. `hpc-train infer` writes them.")
+        return
+    if split := run.verdict_split:
+        alone = summary.statistics.get(f"rel_l2_{split}", {}).get("mean")
+        page.verdict = f"{verdict(run)} A single member averages {number(alone, 'rel_l2')}."
+        coverage = number(run.score(split, "coverage_{split}"), "coverage")
+        page.tiles = [
+            *score_tiles(run),
+            Tile("Coverage", coverage, f"of the {NOMINAL:.0%} interval"),
+        ]
+        section.tables.append(scores_table(run))
+        if not np.isclose(run.score(split) or 0, ensemble.scores.get(f"rel_l2_{split}", np.nan)):
+            page.notes.append(
+                f"The ensemble's {split} predictions, and so the verdict, are from a later "
+                "`hpc-train infer` on other samples than the members' scores."
+            )
+    if run.scored:
+        caption = "Where the points rise together, the spread tells which samples to distrust."
+        figure = study_plots.draw_spread(run.scored)
+        section.plots.append(Plot("spread_and_error", "Spread and error", figure, caption))
+    add_flow_sections(page, run)
+    page.notes += run.faults
+
+
+def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
+    study, score = summary.study, summary.scores[1]
+    if not any(row[score] is not None for row in summary.rows):
+        return
+    sign = next(member for member in members(study) if member.status()).notes().sign
+    history = Plot("search", "Search history", study_plots.draw_search(summary, label, sign))
+    section = Section("Search", plots=[history])
+    page.sections.append(section)
+    if importance := _importance(study.root / "summary.nc"):
+        figure = study_plots.draw_importance(importance)
+        caption = "By PED-ANOVA, as of the last `hpc-train study summary`."
+        section.plots.append(Plot("importance", "Parameter importance", figure, caption))
+    else:
+        section.text = (
+            "`hpc-train study summary` adds the options' importance, from five trials on."
+        )
+    options = sorted(study.space, key=lambda name: -importance.get(name, 0))[:_MOST_OPTIONS]
+    section.plots += [
+        Plot(f"option_{place}", name, study_plots.draw_search(summary, label, sign, name))
+        for place, name in enumerate(options)
+    ]
+    if best := next((run for run in runs if run.name == summary.best), None):
+        value = number(best.best.get(score), label)
+        page.verdict = f"{best.name} is the best trial, with a validation {label} of {value}."
+        page.tiles = [Tile(f"Validation {label}", value, best.name)]
+        page.tiles += score_tiles(best) * (best.verdict_split == "test")
+        row = next(row for row in summary.rows if row["member"] == best.name)
+        values = [[name, as_text(row[name])] for name in study.space]
+        section.tables = [Table("best", "The best trial", ["option", "value"], values)]
+
+
+def _importance(path: Path) -> dict[str, float]:
+    with suppress(OSError, RuntimeError, IndexError), netCDF4.Dataset(path) as file:
+        file.set_auto_mask(False)
+        return dict(zip(file["option"][:], file["importance"][:].tolist(), strict=True))
+    return {}

@@ -1,0 +1,124 @@
+"""The look that all plots share, and numbers as text."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from hpc_train.console import clock_text
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
+COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"),
+    *("#56b4e9", "#222222", "#999933", "#882255", "#999999"),
+)
+SPLIT_COLOURS = dict(zip(("train", "validation", "test"), COLOURS, strict=False))
+GREY = "#667080"
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e9ee",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+}
+
+
+class Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it even if pyplot was never imported."""
+        self.savefig(content := io.BytesIO(), format="png")
+        return content.getvalue()
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]):
+        yield
+
+
+def chart(xlabel: str, ylabel: str, height: float = 3.2) -> tuple[Figure, Axes]:
+    figure = Picture(figsize=(4.8, height), layout="constrained")
+    axes = figure.add_subplot(xlabel=plain(xlabel), ylabel=plain(ylabel))
+    axes.grid()
+    return figure, axes
+
+
+def line_style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % 10], "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
+
+
+def plain(text: object, most: int = 60) -> str:
+    """Text that Matplotlib neither reads as a formula nor hides from a legend."""
+    shown = "".join(c if c.isprintable() else "?" for c in str(text))
+    if len(shown) > most:
+        shown = f"{shown[: most // 3]}…{shown[-(2 * most // 3) :]}"
+    return " " * shown.startswith("_") + shown.replace("$", r"\$")
+
+
+def legend(axes: Axes, columns: int = 3) -> None:
+    """Above the plot, where it hides nothing."""
+    if axes.get_legend_handles_labels()[0]:
+        axes.figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2)
+
+
+def whole_numbers(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+
+
+def value_axis(axes: Axes, which: str, values: Any, metric: str = "") -> None:
+    """Logarithmic where the values are positive and span a factor of 4."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    if len(values) and values.min() > 0 and (span := values.max() / values.min()) > 4:
+        axes.set(**{f"{which}scale": "log"})
+        if span < 300:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_minor_formatter(NullFormatter())
+    factor, sign = (100, "%") if is_share(metric) else (1, "")
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{factor * value:.6g}{sign}"))
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [plain(name, 24) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+
+
+def rows_height(rows: int) -> float:
+    return max(2.2, 1.3 + 0.22 * rows)
+
+
+def is_share(metric: str) -> bool:
+    return metric.startswith(("rel_l2", "coverage", "near_wall_error", "wake_error", "max_error"))
+
+
+def number(value: float | None, metric: str = "") -> str:
+    """Three significant digits; a relative error in per cent."""
+    if value is None or not math.isfinite(value):
+        return "\N{EN DASH}"
+    value, sign = (100 * value, "%") if is_share(metric) else (value, "")
+    return (f"{value:,.0f}" if 99.95 <= abs(value) < 1e7 else f"{value:#.3g}") + sign
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None or not math.isfinite(seconds):
+        return number(None)
+    if seconds < 1:
+        return f"{number(1000 * seconds)} ms" if seconds >= 1e-6 else "0 s"
+    return f"{number(seconds)} s" if seconds < 600 else f"{clock_text(seconds)} h"
