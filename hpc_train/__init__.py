@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hpc_train.results.history import load_results
     from hpc_train.results.predictions import load_predictions
     from hpc_train.runs.factory import get_trainer
+    from hpc_train.runs.surrogate import load_surrogate
     from hpc_train.training.hooks import Hook, Monitor
     from hpc_train.training.task import Scores, Task
     from hpc_train.training.terms import hinged_loss, monotonicity_loss
@@ -32,6 +33,7 @@ __all__ = [
     "hinged_loss",
     "load_predictions",
     "load_results",
+    "load_surrogate",
     "monotonicity_loss",
     "plots",
 ]
@@ -53,6 +55,7 @@ _HOMES = {
     "get_trainer": "runs.factory",
     "load_predictions": "results.predictions",
     "load_results": "results.history",
+    "load_surrogate": "runs.surrogate",
 }
 
 

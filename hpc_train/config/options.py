@@ -91,6 +91,9 @@ class Options(BaseModel):
     preset: Annotated[Literal["fast", "paper"], AnyCase] = _option(
         "fast", "The network's size, and the defaults that go with it."
     )
+    network_revision: Annotated[Literal[1, 2], Whole] = _option(
+        2, "Of the fast networks; a run keeps its own."
+    )
     task: Plugin | None = _option(None, "Your own task, as package.module:Name, in place of flow.")
     task_args: Arguments | None = _option(None, "For your own task.")
     init_from: Sources | None = _option(None, "Start from the weights of these runs.")
@@ -104,11 +107,13 @@ class Options(BaseModel):
     loss_args: Arguments | None = _option(None, "For the loss terms, as in viscosity=0.025.")
     aggregator: Annotated[Aggregator, AnyCase] = _option("sum", "How the terms are balanced.")
     aggregator_args: Arguments | None = _option(None, "For the aggregator.")
-    optimizer: Optimizer = _option("adamw", "The optimiser.")
+    optimizer: Optimizer = _option("adamw", "The optimiser; muon for the fast networks.")
     optimizer_args: Arguments | None = _option(None, "For the optimiser, as in momentum=0.8.")
     precision: Annotated[Precision, AnyCase] = _option("fp32", "Of the training passes.")
     compile: bool = _option(False, "Compile the network with torch.compile.")
     cuda_graphs: bool = _option(False, "Replay the network's kernels as CUDA graphs.")
+    tf32: bool = _option(True, "On a GPU, let float32 training passes use TensorFloat-32.")
+    deterministic: bool = _option(False, "On a GPU, repeat bit for bit; no autotuning.")
     batch_size: Count = _option(4, "Samples per rank and forward pass.")
     grad_accum: Count = _option(1, "Forward passes per update.")
     lr: Positive = _option(2e-3, "Peak learning rate, before lr_scaling.")
@@ -117,7 +122,9 @@ class Options(BaseModel):
     )
     beta_1: Fraction = _option(0.9, "Adam's first decay rate; SGD's momentum.")
     beta_2: Fraction = _option(0.99, "Adam's second decay rate; RMSprop's smoothing.")
-    weight_decay: NonNegative | None = _option(None, "0.1 for AdamW, and 0 for the others.")
+    weight_decay: NonNegative | None = _option(
+        None, "0.1 for Muon and AdamW, and 0 for the others."
+    )
     clip_grad_norm: NonNegative = _option(1.0, "Largest gradient norm; 0 turns clipping off.")
     scheduler: Decay = _option("linear", "The decay after the warm-up.")
     scheduler_args: Arguments | None = _option(None, "For the decay, as in milestones=[8,12].")

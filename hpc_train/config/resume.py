@@ -51,11 +51,14 @@ FREE = frozenset(
         "histograms_every",
         "compile",
         "cuda_graphs",
+        "tf32",
+        "deterministic",
     }
 )
 # What the weights mean depends on these; inference ignores the other training options.
 _MODEL = frozenset(
-    {"model_name", "model_args", "preset", "task", "inputs", "targets", "dim", "padding_mode"}
+    {"model_name", "model_args", "preset", "network_revision", "padding_mode"}
+    | {"task", "inputs", "targets", "dim"}
 )
 
 

@@ -78,8 +78,9 @@ def prediction_file(
         file.createVariable("shot", str, ("sample",)).long_name = "stem of the source file"
         for axis, positions in schema.coordinates.items():
             add_variable(file, axis, (axis,), positions, **schema.frame.attributes(axis[0]))
-        scores = {name: ({}, attributes_of(name)) for name in schema.scores}
-        for name, (axes, own) in {**schema.fields, **scores}.items():
+        variables = dict(schema.fields)
+        variables.update({name: ({}, attributes_of(name)) for name in schema.scores})
+        for name, (axes, own) in variables.items():
             variable = file.createVariable(name, "f4" if axes else "f8", ("sample", *axes))
             variable.setncatts(own | {"coordinates": "shot"})
         yield PredictionFile(file)
@@ -123,6 +124,7 @@ class Predictions:
             except InputError:
                 if path is candidates[-1]:
                     raise
+        self.fingerprint = str(self.attributes.get("split_fingerprint"))
         stored = self.attributes.get("frame")
         self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
 

@@ -57,7 +57,7 @@ def make_loader(
         problem.task.collate,
         comm,
         device,
-        batch_size=options.batch_size,
+        batch_size=min(options.batch_size, problem.task._largest_pass() or options.batch_size),
         global_batch=global_batch,
         seed=options.seed,
         workers=0 if problem.in_memory else options.workers,
@@ -94,7 +94,6 @@ def provenance(
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
-    fingerprint = hashlib.sha256(json.dumps(digests, sort_keys=True).encode())
     return {
         "rank": comm.rank,
         "size": comm.size,
@@ -107,5 +106,10 @@ def provenance(
         "hosts": ",".join(dict.fromkeys(comm.hosts)),
         "slurm_job_id": current_job() or "",
         "versions": json.dumps(versions),
-        "data_fingerprint": fingerprint.hexdigest()[:16],
+        "data_fingerprint": fingerprint(digests),
+        "shots_fingerprint": fingerprint(sorted(digests.values())),
     }
+
+
+def fingerprint(digests: object) -> str:
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:16]

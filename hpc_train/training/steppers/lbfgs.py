@@ -14,14 +14,16 @@ from torch import Tensor, nn
 from hpc_train import plugins
 from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes, flat_like
+from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.flat import flat_like
 
 _ENOUGH_DECREASE = 1e-4
 _TRIALS = 8
 
 
 class LbfgsStepper(Stepper):
-    learns_balance = False  # A line search needs a loss that stays.
+    learns_balance = False  # A line search needs a loss that stays,
+    allows_tf32 = False  # and its last digits.
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
