@@ -29,7 +29,7 @@ def write_run(root, ranks=1, epochs=8, row=lambda rank, epoch: {}, pace=10.0, **
 
 
 def _healthy(epoch):
-    row = {"stage": epoch // 5, "seconds_allreduce": 0.1, "seconds_checkpoint": 0.05}
+    row = {"stage": int(epoch >= 5), "seconds_allreduce": 0.1, "seconds_checkpoint": 0.05}
     for n, split in enumerate(("train", "validation", "test")):
         row |= {f"rel_l2_{split}": (1 + n / 10) / (epoch + 5), f"seconds_data_wait_{split}": 0.02}
         for level in range(3):

@@ -14,6 +14,7 @@ from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
 
 _MOST_MARKERS = 40
+_MOST_LINES = 20  # More restarts than this would hide the curves, so they get ticks.
 
 
 def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
@@ -100,7 +101,9 @@ def _mark_events(run: Run, axes: Axes) -> None:
         ("new stage", "--", style.COLOURS[4]): epochs[1:][np.diff(stages) > 0].tolist(),
     }
     for (label, dashes, colour), starts in events.items():
+        top = 1 if len(starts) <= _MOST_LINES else 0.04
         for place, epoch in enumerate(starts):
-            axes.axvline(epoch - 0.5, color=colour, ls=dashes, lw=1, label="_" * place + label)
+            own = None if place else label
+            axes.axvline(epoch - 0.5, 0, top, color=colour, ls=dashes, lw=1, label=own)
     style.whole_numbers(axes.xaxis)
     style.legend(axes, 4 if len(axes.get_legend_handles_labels()[0]) != 5 else 3)

@@ -67,9 +67,7 @@ def planes(sample: Sample) -> list[Plane]:
 
 def draw_sample(sample: Sample, scales: dict[str, Scale]) -> Figure:
     rows = [(plane, name) for plane in planes(sample) for name in scales]
-    lefts = [0.65, 0.77 + _PANEL, 1.72 + 2 * _PANEL, 2.67 + 3 * _PANEL][
-        : 3 + bool(sample.deviation)
-    ]
+    lefts = [0.65, 0.95 + _PANEL, 1.9 + 2 * _PANEL, 2.85 + 3 * _PANEL][: 3 + bool(sample.deviation)]
     heights = [_PANEL * min(1.6, max(0.15, _aspect(sample, plane))) for plane, _ in rows]
     width, height = lefts[-1] + _PANEL + 0.9, sum(heights) + 0.56 * len(rows) + 0.2
     figure = Picture(figsize=(width, height))  # A layout engine would take most of the time.

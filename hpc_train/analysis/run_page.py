@@ -94,12 +94,12 @@ def _tiles(run: Run) -> list[Tile]:
     if run.state == "running" and status.get("seconds_left"):
         pace = f"{duration(status['seconds_left'])} left"
     epochs = max(len(run.history.epochs), status.get("epochs_done", 0))
-    steps = f", {counted(status['step'], 'step')}" if "step" in status else ""
+    steps = f"{counted(status['step'], 'step')} in all" if "step" in status else ""
     return [
         *score_tiles(run),
-        Tile("Best epoch", as_text(run.best_epoch), f"of {counted(epochs, 'epoch')}{steps}"),
+        Tile("Best epoch", as_text(run.best_epoch), f"of {counted(epochs, 'epoch')}"),
         Tile("Time", duration(run.seconds), pace),
-        Tile("Restarts", str(run.restarts)),
+        Tile("Restarts", str(run.restarts), steps),
         Tile("State", run.state, status.get("reason") or _REASONS.get(run.state, "")),
     ]
 

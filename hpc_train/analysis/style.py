@@ -13,8 +13,6 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from hpc_train.console import clock_text
-
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
 COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"),
@@ -121,4 +119,5 @@ def duration(seconds: float | None) -> str:
         return number(None)
     if seconds < 1:
         return f"{number(1000 * seconds)} ms" if seconds >= 1e-6 else "0 s"
-    return f"{number(seconds)} s" if seconds < 600 else f"{clock_text(seconds)} h"
+    size, unit = (1, "s") if seconds < 600 else (60, "min") if seconds < 7200 else (3600, "h")
+    return f"{number(seconds / size)} {unit}"
