@@ -361,7 +361,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("hpc_train.data.importers.mesh")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "pyvista", None)
-    with pytest.raises(InputError, match=r"pip install 'hpc-train\[vtk\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[vtk\]'"):
         convert(".")
 
 

@@ -8,13 +8,25 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from support import cli, command, infer, job_file, plain_fields, plain_set, run, train, write_h5
+from support import (
+    cli,
+    command,
+    infer,
+    job_file,
+    plain_fields,
+    plain_set,
+    run,
+    status,
+    train,
+    write_h5,
+)
 
 from hpc_train import extras
 from hpc_train.errors import InputError, RunError
 from hpc_train.inference import export_formats
 from hpc_train.inference.export_check import TOLERANCE, difference, plausible_inputs
 from hpc_train.results.ensemble import Ensemble
+from hpc_train.results.status import best_weights
 from hpc_train.runs.trained import load_trained
 from hpc_train.studies.study import Study
 
@@ -205,9 +217,8 @@ def test_a_set_without_a_distance_and_a_chosen_epoch(home):
 def test_an_ensemble_gives_its_mean_and_calibrated_deviation(home):
     members = [own_run(home, Path(f"study/member_{n}"), seed=n) for n in range(3)]
     trained = [load_trained(member, device="cpu") for member in members]
-    Ensemble({t.paths.root.name: t.step for t in trained}, {"v": 0.5, "u": 3.0}).write(
-        Path("study")
-    )
+    weights = {member.name: best_weights(status(member)) for member in members}
+    Ensemble(weights, {"v": 0.5, "u": 3.0}).write(Path("study"))
     given = torch.tensor(plain_fields(20, (9, 14))["SDF"])[None, None]
     each = torch.stack([t.model(given).detach() for t in trained])
     expected = [each.mean(0), each.std(0) * torch.tensor([3.0, 0.5]).view(2, 1, 1)]

@@ -65,7 +65,7 @@ def test_a_flat_folder_holds_out_labelled_shots_only(data):
 
 def test_the_monotonicity_penalty_steers_the_response(tiny):
     """The true flows break this rule: a smaller body disturbs them less, not more."""
-    own = {"data_dir": tiny, "model_name": "UNet", "n_epochs": 5}
+    own = {"data_dir": tiny, "model_name": "UNet", "n_epochs": 5, "optimizer": "adamw"}
     for name, weight in (("free", 1e-9), ("held", 30)):
         train(**own, run_dir=name, losses={"monotonicity": weight}, loss_args="monotone_sign=1")
     free, held = (load_results(n).loss_validation_monotonicity[0, -1] for n in ("free", "held"))

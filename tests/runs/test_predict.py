@@ -16,6 +16,7 @@ from hpc_train.flow.generate import Recipe, generate
 from hpc_train.inference.continuity import continuity_residual
 from hpc_train.inference.refinement import refine
 from hpc_train.results.ensemble import Ensemble
+from hpc_train.results.status import best_weights
 from hpc_train.runs import trained
 from hpc_train.runs.surrogate import load_surrogate
 
@@ -31,8 +32,8 @@ def run(tiny, tmp_path_factory):
     root = tmp_path_factory.mktemp("ensemble")
     for seed, epochs in enumerate((4, 1)):
         train(data_dir=tiny, run_dir=root / f"m{seed}", n_epochs=epochs, seed=seed)
-    steps = {name: status(root / name)["best_step"] for name in ("m0", "m1")}
-    Ensemble(steps, {"u": 2.0, "v": 3.0}, {"rel_l2_validation": 0.1}).write(root)
+    weights = {name: best_weights(status(root / name)) for name in ("m0", "m1")}
+    Ensemble(weights, {"u": 2.0, "v": 3.0}, {"rel_l2_validation": 0.1}).write(root)
     return root / "m0"
 
 
