@@ -15,6 +15,7 @@ _AXIS = re.compile(r"(?:(?:points?|pos|position|coord|coordinate)[\W_]*)?([xy])(
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV\b|[A-Z/0]{3,8}[!?])")
 # Real airfoils' trailing edges often cross. A loop with this share of the bounding box is no such.
 _SMALLEST_LOOP = 0.005
+_SAME = 1e-9  # Of the extent. Computed corners, such as sin(0) and sin(2 pi), differ by rounding.
 
 Line = tuple[int, list[str]]  # Its number, and its cells.
 
@@ -22,8 +23,9 @@ Line = tuple[int, list[str]]  # Its number, and its cells.
 def read_polygons(content: bytes) -> list[Array]:
     """Rows of (x, y) for each body. A return to a body's first corner ends it."""
     points, rings, start = _distinct(_points(content)), [], 0
+    rounding = _rounding(points)
     for row in range(len(points)):
-        if row > start + 2 and (points[row] == points[start]).all():
+        if row > start + 2 and np.abs(points[row] - points[start]).max() <= rounding:
             rings.append(points[start:row])
             start = row + 1
     if start < len(points):
@@ -187,8 +189,13 @@ def _value(cell: str) -> float:
     return float(cell.lower().replace(",", ".").replace("d", "e"))
 
 
+def _rounding(points: Array) -> float:
+    return _SAME * float(np.ptp(points, axis=0).max())
+
+
 def _distinct(points: Array) -> Array:
-    return np.asarray(points[np.append(True, np.diff(points, axis=0).any(axis=1))])
+    steps = np.abs(np.diff(points, axis=0)).max(axis=1)
+    return np.asarray(points[np.append(True, steps > _rounding(points))])
 
 
 def _checked(ring: Array) -> Array:

@@ -46,6 +46,10 @@ def test_winding_does_not_matter_and_a_closed_ring_ends_a_body(tmp_path):
     (path := tmp_path / "two.csv").write_text(rows([*CORNERS, CORNERS[0], *other[::-1]], "{},{}"))
     both = lbm.Geometry(TRIANGLE.shapes + lbm.Geometry.from_polygon(other).shapes)
     np.testing.assert_allclose(distance(path), CANVAS.distance(both), atol=1e-6)
+    turn = np.linspace(0, 2 * np.pi, 41)
+    circle = 0.25 * np.column_stack([np.cos(turn), np.sin(turn)])
+    np.savetxt(path, np.vstack([circle, circle[:1], circle + np.array([1, 0])]), delimiter=",")
+    assert [len(ring) for ring in read_polygons(path.read_bytes())] == [40, 40]
 
 
 AIRFOILS = {
