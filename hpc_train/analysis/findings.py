@@ -17,8 +17,8 @@ _PHASE_SHARES = {
         "`hpc-train pack`, or `stage_to` a local disk.",
     ),
     "checkpoint": (0.15, "Checkpoints take {} of the time. Raise `checkpoint_every_epochs`."),
-    "watching": (0.15, "Watching the run takes {} of the time. Lengthen its intervals."),
 }
+_WATCHING_SHARE = 0.15
 
 
 def findings(run: Run) -> list[str]:
@@ -68,7 +68,13 @@ def _time(run: Run) -> Iterator[str]:
     for phase, (limit, text) in _PHASE_SHARES.items():
         if (share := seconds[phase].sum() / totals.sum()) > limit:
             yield text.format(f"{share:.0%}")
-    if not slow and run.ranks > 1 and (share := seconds["allreduce"].sum() / totals.sum()) > 0.3:
+    # Hooks are timed on rank 0 alone, and the others wait for it.
+    if (share := seconds["watching"][0] / (totals[0] or 1)) > _WATCHING_SHARE:
+        yield (
+            f"Watching the run, with its hooks, takes {share:.0%} of the time. Lengthen its "
+            "intervals, or make your own hooks cheaper."
+        )
+    elif not slow and run.ranks > 1 and (share := seconds["allreduce"].sum() / totals.sum()) > 0.3:
         yield (
             f"Allreduce, with the wait for other ranks, takes {share:.0%} of the time. A larger "
             "`batch_size` or `grad_accum` gives each exchange more work."

@@ -86,16 +86,25 @@ class Run:
             self._fault(f"{self.paths.config} is missing or damaged.")
         return {}
 
-    @cached_property
-    def step_losses(self) -> dict[int, float]:
-        losses = {}
+    def _logged(self, kind: str, key: str) -> list[tuple[int, float]]:
+        """The step, and the value of `key`, of each event of a kind."""
+        found, mark = [], f'"event": "{kind}"'.encode()
         with suppress(OSError), self.paths.events.open("rb") as file:
             for line in file:
                 with suppress(ValueError, KeyError, TypeError):  # The last may be half written.
-                    if b'"event": "step"' in line:
+                    if mark in line:
                         event = json.loads(line)
-                        losses[event["step"]] = float(event["loss"])
-        return losses
+                        found.append((event["step"], float(event[key])))
+        return found
+
+    @cached_property
+    def step_losses(self) -> dict[int, float]:
+        return dict(self._logged("step", "loss"))
+
+    @cached_property
+    def hook_seconds(self) -> float:
+        """Rank 0's, in the segments that have ended."""
+        return sum(seconds for _, seconds in self._logged("end", "seconds_hooks"))
 
     @property
     def state(self) -> str:
@@ -107,9 +116,15 @@ class Run:
         return int(self.status.get("ranks") or self.head.get("size", 1))
 
     @property
+    def segment_seconds(self) -> list[float]:
+        seconds = [float(head["seconds"]) for head in self.history.segments]
+        if seconds and self.status.get("state") == "running":  # The files lag by up to an epoch.
+            seconds[-1] += max(0.0, self.status.get("seconds", 0) - sum(seconds))
+        return seconds
+
+    @property
     def seconds(self) -> float:
-        total = sum(float(head["seconds"]) for head in self.history.segments)
-        return float(self.status.get("seconds", total))
+        return sum(self.segment_seconds) or float(self.status.get("seconds", 0))
 
     @property
     def restarts(self) -> int:

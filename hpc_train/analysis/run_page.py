@@ -152,13 +152,15 @@ def _time(run: Run) -> Section:
     seconds, memory = timing.by_rank(run), timing.peak_memory(run)
     total = sum(float(values.sum()) for values in seconds.values()) or 1
     shares = ", ".join(f"{phase} {values.sum() / total:.0%}" for phase, values in seconds.items())
+    caption = f"Of the wall time: {shares}. Watching includes rank 0's hooks."
     section.plots = [
-        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), f"In all: {shares}."),
+        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), caption),
         Plot(
             "time_epochs",
             "Time per epoch",
             timing.draw_epochs(run),
-            "The mean over the ranks. Allreduce includes waiting for slower ranks.",
+            "The mean over the ranks, without hooks and other time. Allreduce includes waiting "
+            "for slower ranks.",
         ),
         Plot("memory", "Memory per rank", timing.draw_memory(run)),
     ]
@@ -184,10 +186,10 @@ def _setup(run: Run) -> Section:
             f"{head['epoch_start']} to {head['epoch_end']}"
             if int(head.get("epoch_end", -1)) >= int(head["epoch_start"])
             else "none",
-            duration(float(head["seconds"])),
+            duration(seconds),
             *(as_text(head.get(key) or None) for key in ("size", "hosts", "slurm_job_id")),
         ]
-        for head in run.history.segments
+        for head, seconds in zip(run.history.segments, run.segment_seconds, strict=True)
     ]
     header = ["segment", "epochs", "time", "ranks", "hosts", "Slurm job"]
     options = [[name, as_text(value)] for name, value in run.options.items() if value is not None]

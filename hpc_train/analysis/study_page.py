@@ -52,7 +52,7 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
     if study.kind == "search":
         _search(page, summary, label, runs)
     else:
-        _spread(page, summary, label, shown)
+        _spread(page, summary, label, runs)
     if study.kind == "cv":
         _out_of_fold(page, summary, runs)
     if summary.ensemble:
@@ -100,6 +100,11 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     if len(baselines) == len(finished):
         baseline = number(float(np.mean(baselines)), label)
         page.tiles.append(Tile("Mean-field baseline", baseline, "the error to beat"))
+        if own["mean"] >= np.mean(baselines):
+            page.findings.append(
+                f"On average, the members do no better than the mean training field: their {name} "
+                f"{label} is {mean}, against {baseline}."
+            )
     if own["count"] > 1:
         interval = f"{number(own['ci95_low'], label)} to {number(own['ci95_high'], label)}"
         page.verdict += f" Its 95% interval is {interval}."
@@ -110,7 +115,9 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     ]
     header = ["split", "members", "mean", "deviation", "95% from", "to"]
     figure = study_plots.draw_members(summary, label)
-    plot = Plot("spread", "Finished members", figure, "Solid lines are their means.")
+    caption = "Solid lines are their means, and bands the means' 95% intervals."
+    caption += " Dashed lines are the ensemble's." * bool(summary.ensemble)
+    plot = Plot("spread", "Finished members", figure, caption)
     table = Table("statistics", f"Statistics of {label}", header, rows)
     page.sections.append(Section("Spread", "", [plot], [table]))
 

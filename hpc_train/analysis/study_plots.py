@@ -18,20 +18,29 @@ def _points(rows: Sequence[Row], score: str) -> dict[int, float]:
 
 
 def draw_members(summary: Summary, label: str) -> Figure:
-    figure, axes = chart(summary.study.prefix, label)
+    """A panel for each split, as the splits often differ by more than the members do."""
     rows = [r if r["state"] == "finished" else dict.fromkeys(r) for r in summary.rows]
-    for split, score in zip(SPLITS, summary.scores, strict=True):
-        colour = SPLIT_COLOURS[split]
-        if points := _points(rows[: summary.study.size], score):
-            axes.plot(list(points), list(points.values()), "o", ms=6, color=colour, label=split)
-            axes.axhline(summary.statistics[score]["mean"], color=colour, lw=1)
+    pairs = zip(SPLITS, summary.scores, strict=True)
+    scores = {split: score for split, score in pairs if score in summary.statistics}
+    figure = style.Picture(figsize=(4.8, 1.2 + 1.1 * len(scores)), layout="constrained")
+    panels = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
+    for axes, (split, score) in zip(panels, scores.items(), strict=True):
+        colour, own = SPLIT_COLOURS[split], summary.statistics[score]
+        points = _points(rows[: summary.study.size], score)
+        axes.plot(list(points), list(points.values()), "o", ms=6, color=colour)
+        axes.axhline(own["mean"], color=colour, lw=1)
+        if own["count"] > 1:
+            axes.axhspan(own["ci95_low"], own["ci95_high"], color=colour, alpha=0.15, lw=0)
         if summary.ensemble and (joint := summary.ensemble.scores.get(score)):
-            axes.axhline(joint, color=colour, ls="--", label=f"ensemble, {split}")
-    if axes.dataLim.y0 > 0:
-        axes.set_ylim(0, 1.1 * axes.dataLim.y1)
-    style.value_axis(axes, "y", [], label)
-    style.whole_numbers(axes.xaxis)
-    style.legend(axes)
+            axes.axhline(joint, color=colour, ls="--")
+            axes.update_datalim([(0, joint)], updatex=False)
+        axes.margins(y=0.15)
+        axes.set_ylabel(split)
+        axes.grid()
+        style.value_axis(axes, "y", [], label)
+    figure.supylabel(plain(label), fontsize="medium")
+    panels[-1].set_xlabel(summary.study.prefix)
+    style.whole_numbers(panels[-1].xaxis)
     return figure
 
 

@@ -23,7 +23,8 @@ _PHASES = {
     "checkpoint": "checkpoint",
     "watching": ".*",
 }
-_COLOURS = dict(zip(_PHASES, (COLOURS[n] for n in (1, 5, 0, 3, 2, 9)), strict=True))
+_COLOURS = dict(zip(_PHASES, (COLOURS[n] for n in (1, 5, 0, 3, 2, 4)), strict=True))
+_COLOURS["other"] = COLOURS[9]
 
 
 def phases(run: Run) -> dict[str, Array]:
@@ -40,7 +41,16 @@ def phases(run: Run) -> dict[str, Array]:
 
 
 def by_rank(run: Run) -> dict[str, Array]:
-    return {phase: seconds.sum(1) for phase, seconds in phases(run).items()}
+    """The phases, and as `other` the rest of each rank's wall time. Hooks count as watching."""
+    history = run.history
+    found = {phase: seconds.sum(1) for phase, seconds in phases(run).items()}
+    wall = [
+        sum(float(heads[rank]["seconds"]) for heads in history.heads.values() if rank in heads)
+        for rank in history.ranks
+    ]
+    rest = np.maximum(0, np.array(wall) - np.sum(list(found.values()), 0))
+    hooks = np.minimum(rest, run.hook_seconds) * np.equal(history.ranks, 0)
+    return found | {"watching": found["watching"] + hooks, "other": rest - hooks}
 
 
 def peak_memory(run: Run, kind: str = "memory_reserved") -> dict[int, float]:

@@ -1,6 +1,7 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import xarray as xr
@@ -9,8 +10,13 @@ from support import cli, command, infer, job_file, run, status, table, train
 
 from hpc_train import InputError, load_predictions, load_results
 from hpc_train.analysis.findings import findings
+from hpc_train.analysis.page import Page
 from hpc_train.analysis.run import Run
+from hpc_train.analysis.study_page import _spread
+from hpc_train.analysis.study_plots import draw_members
+from hpc_train.paths import SPLITS
 from hpc_train.results.status import amend_status
+from hpc_train.studies.summary import Summary, describe
 
 ODD = "_<b>$^$ & 流れ"
 
@@ -107,6 +113,34 @@ def test_a_task_of_the_user_s_own(page_of):
 def test_findings(row, expected):
     found = findings(Run(write_run("run", 3, row=row).root))
     assert [text[: len(expected or "")] for text in found] == [expected] * bool(expected)
+
+
+def test_hooks_and_other_time_are_shares_of_the_wall_time(page_of):
+    idle = {f"seconds_train_Lv{level}": 0.0 for level in range(3)}
+    paths = write_run("run", row=lambda rank, e: idle)  # Of 16 s, the phases take 11.28.
+    paths.events.write_text('{"event": "end", "step": 8, "seconds_hooks": 4.0}\n')
+    amend_status(paths.status, "finished", "", seconds=14.0)
+    page = page_of("run")
+    own = rows_of(page, "ranks")["0"]
+    assert (own["watching [s]"], own["other [s]"]) == ("4.00", "0.72")
+    assert "with its hooks, takes 25% of the time" in page.findings[0]
+    tile = next(tile for tile in page.tiles if tile.label == "Time")
+    assert tile.value == rows_of(page, "segments")["0"]["time"] == "16.0 s"
+
+
+def test_repeats_show_their_spread_and_a_loss_to_the_baseline():
+    errors, names = [0.500, 0.501, 0.503], [f"rel_l2_{split}" for split in SPLITS]
+    rows = [{"member": "run", "state": "finished"} | dict.fromkeys(names, e) for e in errors]
+    study, own = SimpleNamespace(kind="repeat", prefix="trial", size=3), describe(errors)
+    summary = Summary(study, rows, names, dict.fromkeys(names, own), None, None)
+    for baseline, count in ((0.6, 0), (0.4, 1)):
+        page, member = Page("", "", "", [], []), SimpleNamespace(name="run")
+        member.baseline = dict.fromkeys(SPLITS, baseline).get
+        _spread(page, summary, "rel_l2", [member])
+        assert sum("no better than the mean" in text for text in page.findings) == count
+    axes = draw_members(summary, "rel_l2").axes[2]
+    low, high = axes.get_ylim()
+    assert 0.49 < low < own["ci95_low"] < own["ci95_high"] < high < 0.51 and axes.patches
 
 
 @pytest.mark.parametrize(
