@@ -1,5 +1,6 @@
 """Where a data set's cells lie, and what its fields are called and measured in."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -41,6 +42,14 @@ class Frame:
             text = f"{name}, from the domain's edge"
         units = self.units.get(name, "1" if self.generator else "unknown")
         return {"long_name": _KINDS.get(kind, "{}").format(text), "units": units}
+
+    def sdf_scale(self, steps: Sequence[float]) -> float:
+        """The coordinates' unit of length in that of an SDF which grows by `steps` a cell.
+
+        It is not 1 where, for example, a set has x in metres and counts its distance in cells.
+        """
+        scale = max(steps) / max(self.spacing)
+        return 1.0 if self.generator or abs(scale - 1) < 0.1 else scale
 
     def plain(self) -> dict[str, Any]:
         return asdict(self)

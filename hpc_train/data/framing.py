@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,15 +29,22 @@ def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float
             {name: str(text) for name, v in variables.items() if v and (text := v.attribute(key))}
             for key in ("units", "long_name")
         )
-        found = _of_patches(file, layout) if layout.patched else _of_grid(file, layout)
+        found = placement(file, layout)
     guess = unlocated(tuple(spacing))
     origin, steps = found or (guess.origin, guess.spacing)
-    if length := units.get(SDF) or units.get("x"):
-        units = dict.fromkeys((SDF, *axis_names(layout.dim)), length) | units
     long_names = {k: v for k, v in long_names.items() if k not in axis_names(layout.dim)}
     generator = read_manifest(folder).get("generator")
     recipe = generator if isinstance(generator, dict) else None
-    return Frame(origin, steps, bool(found), units, long_names, recipe)
+    frame = Frame(origin, steps, bool(found), units, long_names, recipe)
+    lengths = [SDF] * (frame.sdf_scale(spacing) == 1) + list(axis_names(layout.dim))[::-1]
+    if unit := next((units[name] for name in lengths if name in units), None):
+        return replace(frame, units=dict.fromkeys(lengths, unit) | units)
+    return frame
+
+
+def placement(file: ShotFile, layout: Layout) -> Placement | None:
+    """None for a shot without coordinates."""
+    return _of_patches(file, layout) if layout.patched else _of_grid(file, layout)
 
 
 def _of_grid(file: ShotFile, layout: Layout) -> Placement | None:

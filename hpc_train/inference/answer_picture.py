@@ -13,6 +13,7 @@ from hpc_train.data.grids import Array
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.flow.fields import velocity_columns
 from hpc_train.frame import Frame
+from hpc_train.inference.own_files import SOFTWARE
 from hpc_train.version import FORMAT_VERSION
 
 Scale = tuple[str, float, float]
@@ -60,13 +61,19 @@ def draw_answer(
             if velocity and name == velocity[-1] and kind is not None:
                 _streamlines(axes, x, y, *(shown[part + kind] for part in velocity[:-3:-1]))
             axes.set_title(f"{name}: {title}", parse_math=False)
-            axes.set(xlabel="x", ylabel="y", xlim=extent[:2], ylim=extent[2:], facecolor="0.45")
+            axes.set_xlabel(_label("x", frame), parse_math=False)
+            axes.set_ylabel(_label("y", frame), parse_math=False)
+            axes.set(xlim=extent[:2], ylim=extent[2:], facecolor="0.45")
             bar = figure.colorbar(image, axes.inset_axes((1.03, 0, 0.05, 1)))
             bar.set_label(frame.units.get(name, ""), parse_math=False)
     with atomic_path(path) as temporary:
-        figure.savefig(
-            temporary, format="png", dpi=110, metadata={"format_version": str(FORMAT_VERSION)}
-        )
+        metadata = {"format_version": str(FORMAT_VERSION), "Software": SOFTWARE}
+        figure.savefig(temporary, format="png", dpi=110, metadata=metadata)
+
+
+def _label(axis: str, frame: Frame) -> str:
+    unit = frame.units.get(axis, "1")
+    return axis if unit in ("1", "unknown") else f"{axis} [{unit}]"
 
 
 def _panels(

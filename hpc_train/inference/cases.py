@@ -12,15 +12,21 @@ from hpc_train import lbm
 from hpc_train.console import say
 from hpc_train.data.catalog import find_files
 from hpc_train.data.files import Fault, blaming
+from hpc_train.data.framing import placement
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import SDF, Layout, grid_text
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.data.survey import geometries
 from hpc_train.errors import InputError
-from hpc_train.flow.canvas import Canvas, Pose
+from hpc_train.flow.canvas import Canvas, Pose, placed
 from hpc_train.flow.fields import column_of
-from hpc_train.flow.geometry_files import OUTLINES, SHOTS, list_geometries, read_onto
+from hpc_train.flow.geometry_files import OUTLINES, SHOTS, SUFFIXES, list_geometries, read_onto
+from hpc_train.flow.outline_files import MAX_BYTES, read_airfoil
+from hpc_train.frame import Frame
+from hpc_train.inference.own_files import is_answer
+
+_SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Case:
     truth: dict[str, Array] | None = None
     geometry: lbm.Obstacles | None = None  # Where it is known better than on the grid.
     reynolds: float | None = None  # As a shot records it, whether or not it is an input.
+    doubts: tuple[str, ...] = ()  # How its file differs from the training's.
 
 
 class Cases:
@@ -39,18 +46,20 @@ class Cases:
         self,
         source: Path,
         layout: Layout,
+        frame: Frame,
         canvas: Canvas,
         unit: float,
         values: Mapping[str, float],
         pose: Pose,
     ) -> None:
         self._layout, self._canvas, self._unit = layout, canvas, unit
-        self._values, self._pose = values, pose
+        self._frame, self._values, self._pose = frame, values, pose
         self._shots: list[Shot] = []
-        self.paths = _files(source)
+        self.paths, has_answers = _files(source)
         self.has_truth = False
         if self.paths[0].suffix.lower() in SHOTS and self._is_shot(self.paths[0]):
-            self._stored, self._shots = geometries(source, layout)
+            parts = [geometries(own, layout) for own in (self.paths if has_answers else [source])]
+            self._stored, self._shots = parts[0][0], [shot for _, own in parts for shot in own]
             self.names = [shot.name for shot in self._shots]
             with closing(Reader(self._stored)) as reader:
                 self.has_truth = any(self._has_truth(reader, shot) for shot in self._shots)
@@ -69,6 +78,22 @@ class Cases:
                 f"{source} has none. Leave it out."
             )
 
+    def require_reynolds(self) -> None:
+        """For the solver, where neither the run nor an option gives the number."""
+        lacking: Path | Shot | None = None if self._shots else self.paths[0]
+        if self._shots:
+            with closing(Reader(self._stored)) as reader:
+                for shot in self._shots:
+                    with reader.opened(shot) as file:
+                        if _number(file, shot, "reynolds") is None:
+                            lacking = shot
+                            break
+        if lacking:
+            raise InputError(
+                f"--refine needs a Reynolds number. The run's data have a range of them, and "
+                f"{lacking} gives none. Pass --reynolds VALUE."
+            )
+
     def __iter__(self) -> Iterator[Case]:
         grid = self._layout.grid
         fixed = {name: np.full(grid, value, np.float32) for name, value in self._values.items()}
@@ -76,13 +101,24 @@ class Cases:
             yield from self._from_shots(fixed)
             return
         for name, path in zip(self.names, self.paths, strict=True):
-            file = read_onto(path, self._canvas, self._pose)
+            file = read_onto(path, self._canvas, self._pose_of(path))
             if file.inverted:
                 say(f"{path} is read with solid and fluid exchanged, as its border must be fluid.")
             sdf = self._canvas.distance(file.geometry) * np.float32(self._unit)
             if (sdf <= 0).all():
                 raise InputError(f"{path}: its obstacles cover the whole domain; scale them down.")
             yield Case(name, {SDF: sdf, **fixed}, geometry=file.geometry)
+
+    def _pose_of(self, path: Path) -> Pose:
+        """The training's mean place is that of bounding boxes, which camber lifts off the chord."""
+        pose, usual = self._pose, self._canvas.airfoil.position
+        if usual and not pose.position and path.suffix.lower() == ".dat":
+            with suppress(OSError, ValueError), path.open("rb") as file:  # `read_onto` names these.
+                ring = read_airfoil(file.read(MAX_BYTES + 1))
+                _, wall = placed([ring], self._canvas, replace(pose, angle=0.0), True)
+                middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
+                return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))
+        return pose
 
     def _from_shots(self, fixed: dict[str, Array]) -> Iterator[Case]:
         inputs = tuple(name for name in self._stored.inputs if name not in fixed)
@@ -102,9 +138,24 @@ class Cases:
                     ]
                     self._require(shot, absent)
                     sample, reynolds = reader.sample(file, shot), _number(file, shot, "reynolds")
+                    doubts = tuple(self._displaced(file))
                 given = dict(zip(layout.given, sample["given"], strict=True)) | fixed
                 flow = zip(layout.targets, sample[f"targets{layout.levels - 1}"], strict=True)
-                yield Case(shot.name, given, dict(flow) if has_truth else None, None, reynolds)
+                truth = dict(flow) if has_truth else None
+                yield Case(shot.name, given, truth, None, reynolds, doubts)
+
+    def _displaced(self, file: ShotFile) -> Iterator[str]:
+        """The model sees cells alone, so it cannot allow for other coordinates."""
+        frame, grid = self._frame, self._layout.grid
+        if not (frame.is_located and (found := placement(file, self._stored))):
+            return
+        theirs = Frame(*found).coordinates(grid)
+        for (axis, ours), step in zip(frame.coordinates(grid).items(), frame.spacing, strict=True):
+            if np.abs((own := theirs[axis]) - ours).max() > _SHIFT * step:
+                yield (
+                    f"Its {axis} runs from {own[0]:.6g} to {own[-1]:.6g}, and the run's from "
+                    f"{ours[0]:.6g} to {ours[-1]:.6g}. It is read and written as if on the run's."
+                )
 
     def _has_truth(self, reader: Reader, shot: Shot) -> bool:
         """A flow at other parameters than those asked for is no reference."""
@@ -155,12 +206,25 @@ def _number(file: ShotFile, shot: Shot, name: str) -> float | None:
     return None
 
 
-def _files(source: Path) -> list[Path]:
-    """A folder's shots, or else its other geometry: a data set may have pictures beside it."""
-    if source.is_dir() and (shots := [p for own in find_files(source).values() for p in own]):
-        if not any(path.parent == source for path in shots):
-            return shots
-        if others := len(set(list_geometries(source)) - set(shots)):
-            say(f"{source} holds HDF5 or NetCDF files, so {others} of other kinds are left out.")
-        return shots
-    return list_geometries(source)
+def _files(source: Path) -> tuple[list[Path], bool]:
+    """A folder's shots, or else its other geometry: a data set may have pictures beside it.
+
+    Also whether answers of `predict` lie among the shots.
+    """
+    if not source.is_dir():
+        if source.exists() and source.suffix.lower() not in SUFFIXES:
+            raise InputError(
+                f"{source}: a geometry's name must end in {', '.join(SUFFIXES)}. `hpc-train "
+                "import` turns other formats into shots."
+            )
+        return list_geometries(source), False
+    found = [path for own in find_files(source).values() for path in own]
+    shots = [path for path in found if not is_answer(path)]
+    if shots and not any(path.parent == source for path in shots):
+        return shots, shots != found
+    others = [p for p in sorted(set(list_geometries(source)) - set(found)) if not is_answer(p)]
+    if shots and others:
+        say(f"{source} holds HDF5 or NetCDF files, so {len(others)} of other kinds are left out.")
+    if not (shots or others):
+        raise InputError(f"{source} holds only what `predict` wrote. Name the shapes' folder.")
+    return shots or others, shots != found

@@ -26,9 +26,7 @@ class Familiarity:
         self._layout, self._statistics, self._options = layout, statistics, options
         self._solids = statistics.solids or {}
         self.canvas = self._canvas(frame)
-        unit = max(statistics.spacing) / max(frame.spacing)
-        self.unit = 1.0 if frame.generator or abs(unit - 1) < 0.1 else unit
-        """The coordinates' unit of length in that of the SDF, which some sets count in cells."""
+        self.unit = sdf_scale(layout, statistics, frame)
 
     def doubts(self, given: Mapping[str, Array]) -> list[str]:
         """A sentence for each way in which the inputs lie outside the training data."""
@@ -107,6 +105,11 @@ class Familiarity:
         middle = frame.origin + (first + last) / 2 * frame.spacing
         chord = float(last[-1] - first[-1] + 1) * frame.spacing[-1]
         return replace(canvas, airfoil=Pose(chord=chord, position=tuple(middle[::-1].tolist())))
+
+
+def sdf_scale(layout: Layout, statistics: Statistics, frame: Frame) -> float:
+    """What a distance in the coordinates' unit is multiplied by to give the model's SDF."""
+    return frame.sdf_scale(statistics.spacing) if layout.masked else 1.0
 
 
 def _span(low: float, high: float) -> str:

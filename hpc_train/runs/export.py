@@ -12,6 +12,7 @@ from hpc_train.errors import InputError, RunError, describe
 from hpc_train.inference.export_check import TOLERANCE, difference, plausible_inputs
 from hpc_train.inference.export_formats import FORMATS, as_predictor
 from hpc_train.inference.export_graph import Committee, quiet, trace
+from hpc_train.inference.familiarity import sdf_scale
 from hpc_train.results.ensemble import Ensemble, is_ensemble
 from hpc_train.runs.trained import Trained, load_trained
 from hpc_train.version import FORMAT_VERSION, __version__
@@ -95,6 +96,7 @@ def _metadata(members: Sequence[Trained]) -> dict[str, Any]:
         "grid": layout.grid,
         "origin": frame.origin,
         "spacing": frame.spacing,
+        "sdf_scale": sdf_scale(layout, members[0].statistics, frame),
         "units": {name: own["units"] for name, own in described.items()},
         "long_names": {name: own["long_name"] for name, own in described.items()},
         "masked": layout.masked,

@@ -65,7 +65,10 @@ def predict(
     usual = Ensemble.read(trained.paths.root.parent).scores if scales else _scores(trained)
     predictor = _Predictor(members, scales, usual.get("rel_l2_validation"), refined, reynolds)
     known = predictor.known
-    cases = Cases(source, trained.layout, known.canvas, known.unit, values, pose)
+    cases = Cases(source, trained.layout, trained.frame, known.canvas, known.unit, values, pose)
+    is_input = any(map(is_reynolds, trained.layout.given))
+    if refined and not (reynolds or is_input or _fixed_reynolds(trained)):
+        cases.require_reynolds()
     paths = output_paths(out, cases.names)
     if lost := {path.resolve() for path in paths} & {path.resolve() for path in cases.paths}:
         raise InputError(f"--out would overwrite the input {lost.pop()}. Choose another name.")
@@ -85,7 +88,9 @@ def predict(
     if any(path.suffix.lower() == ".dat" for path in cases.paths):
         place = known.canvas.usual(pose)
         at = ", ".join(f"{along:.4g}" for along in place.position or ())
-        say(f"Airfoil: angle {place.angle:g} degrees, chord {place.chord:.4g}, middle at ({at}).")
+        middle = "bounding box's " * bool(known.canvas.airfoil.position and not pose.position)
+        size = f"angle {place.angle:g} degrees, chord {place.chord:.4g}"
+        say(f"Airfoil: {size}, {middle}middle at ({at}).")
 
     schema, numbers, warnings = predictor.schema(has_reference), [], []
     with (
@@ -151,7 +156,7 @@ class _Predictor:
         fluid = case.given[SDF] > 0 if SDF in case.given else np.ones(self._layout.grid, bool)
         reynolds = self._reynolds or case.reynolds or self._fixed_reynolds
 
-        answer.warnings += self.known.doubts(case.given)
+        answer.warnings += [*case.doubts, *self.known.doubts(case.given)]
         if self._fixed_reynolds and not math.isclose(reynolds or 0, self._fixed_reynolds):
             answer.warnings.append(f"Re is {reynolds:g}, and in training {self._fixed_reynolds:g}.")
         answer.numbers["outside_training"] = float(bool(answer.warnings))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hpc_train.data.layout import SDF, grid_text
 from hpc_train.errors import InputError, suggest
+from hpc_train.inference.familiarity import sdf_scale
 from hpc_train.paths import RunPaths
 from hpc_train.results.ensemble import Ensemble, is_ensemble
 from hpc_train.runs.trained import Trained, read_trained
@@ -28,6 +29,8 @@ class TrainedSurrogate:
         self.targets: tuple[str, ...] = layout.targets
         self.grid: tuple[int, ...] = layout.grid
         self.coordinates = members[0].frame.coordinates(layout.grid)
+        self.sdf_scale = sdf_scale(layout, members[0].statistics, members[0].frame)
+        """A distance in the unit of `coordinates`, times this, is the input `SDF`."""
         self._models = [member.model.requires_grad_(False) for member in members]
         self._scales = scales
         self._device = members[0].device

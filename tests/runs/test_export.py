@@ -195,6 +195,7 @@ def test_the_files_equal_infer_without_this_package_or_the_data(home, capfd):
     assert (metadata["input_fields"], metadata["output_fields"]) == (["Re", "SDF"], ["u", "v"])
     assert (metadata["format_version"], metadata["grid"]) == (1, [9, 14])
     assert 50 <= metadata["input_ranges"]["Re"][0] < metadata["input_ranges"]["Re"][1] <= 140
+    assert metadata["sdf_scale"] == 1
     assert metadata["units"]["u"] == file.u_hat.units
     for axis, first, step in zip(*map(metadata.get, ("axes", "origin", "spacing")), strict=True):
         np.testing.assert_allclose(file[axis], first + step * np.arange(file.sizes[axis]))

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -18,6 +19,7 @@ from hpc_train.inference.refinement import refine
 from hpc_train.results.ensemble import Ensemble
 from hpc_train.results.status import best_weights
 from hpc_train.runs import trained
+from hpc_train.runs.export import _metadata
 from hpc_train.runs.surrogate import load_surrogate
 
 CANVAS = solver_canvas(2, 32)
@@ -214,6 +216,62 @@ def test_ensemble_adds_its_calibrated_spread(run, tiny):
     sdf = torch.tensor(both.SDF.values, requires_grad=True)
     load_surrogate(run.parent)(sdf)["u_std"].sum().backward()
     assert sdf.grad.isfinite().all() and sdf.grad.any()
+
+
+def test_answers_in_the_input_folder_are_not_read_again(run, tiny, tmp_path):
+    (tmp_path / "shapes").mkdir()
+    polygon(name="shapes/a.csv")
+    predict(run, "shapes", out="shapes/flow.png")
+    first = predict(run, "shapes", out="shapes/flows.nc")
+    polygon(CORNERS * (1, -1), "shapes/a.csv")
+    second = predict(run, "shapes", out="shapes/flows.nc")
+    assert list(second.shot) == ["a"] and (first.SDF != second.SDF).any()
+    shutil.copytree(tiny / "val", tmp_path / "shots").chmod(0o755)
+    xr.testing.assert_equal(*(predict(run, "shots", out="shots/flows.nc") for _ in range(2)))
+
+
+def test_a_set_in_metres_with_its_distance_in_cells(tmp_path, capsys):
+    axes = {name: (name, np.linspace(-1, 1, 16), {"units": "m"}) for name in "yx"}
+    (tmp_path / "data").mkdir()
+    for number in range(4):
+        fields = plain_fields(number)
+        fields["SDF"] *= 7.5
+        shot = xr.Dataset({name: (("y", "x"), own) for name, own in fields.items()}, axes)
+        shot.to_netcdf(f"data/shot{number}.nc")
+    train(data_dir="data", run_dir="run", max_steps=1)
+    model, found = load_surrogate("run"), predict("run", polygon())
+    about = _metadata([trained.load_trained(tmp_path / "run", device="cpu")])
+    assert about["sdf_scale"] == model.sdf_scale == pytest.approx(7.5, rel=0.02)
+    assert (about["units"]["SDF"], about["units"]["x"]) == ("unknown", "m")
+    sdf = model.sdf_scale * BODY.signed_distance(*np.meshgrid(found.x, found.y))
+    np.testing.assert_allclose(model(sdf)["u"], found.u_hat[0], atol=1e-5)
+
+    predict("run", "data")
+    assert "runs from" not in capsys.readouterr().out
+    shot.assign_coords(x=shot.x + 50).to_netcdf("moved.nc")
+    assert predict("run", "moved.nc").outside_training.item() == 1
+    assert "Its x runs from 49 to 51, and the run's from -1 to 1" in capsys.readouterr().out
+
+    # Two sections with one bounding box, and their chords at its bottom and its top.
+    middles = []
+    for side in (1, -1):
+        np.savetxt("wing.dat", [[1, 0], [0.8, 0.6 * side], [0.2, 0.6 * side], [0, 0], [1, 0]])
+        wing = predict("run", "wing.dat")
+        middles.append(wing.y[(wing.SDF[0] <= 0).any("x")].mean())
+    assert abs(middles[0] - middles[1]) < 0.1
+
+
+def test_refusals_that_come_first(run, foreign, tmp_path, monkeypatch):
+    np.savez("a.npz", np.eye(4))
+    with pytest.raises(InputError, match=r"must end in.*hpc-train import"):
+        predict(foreign, "a.npz")
+    one = trained.load_trained(run, device="cpu")
+    frame = replace(one.frame, generator=one.frame.generator | {"reynolds": "8:16"})
+    ranged = [replace(one, frame=frame)], None
+    monkeypatch.setattr("hpc_train.runs.predict.load_members", lambda *_: ranged)
+    for source in (polygon(), write_h5(tmp_path / "bare.h5", {"SDF": CANVAS.distance(BODY)})):
+        with pytest.raises(InputError, match="Pass --reynolds VALUE"):
+            predict(run, source, "--refine")
 
 
 def test_picture(run):
