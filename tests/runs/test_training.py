@@ -134,7 +134,7 @@ def test_without_validation_the_last_weights_are_the_best(tmp_path, capsys):
         ((16, 16), 1, {"loss_type": "mae_loss", "optimizer": "adam", "padding_mode": "reflect"}),
         ((79, 43), 2, {"preprocess_type": "standardization", "mirror": "y"}),
         ((64, 64), 3, {"loss_type": "rmse_loss", "optimizer": "rmsprop", "lr": 3e-4}),
-        ((16, 16, 16), 1, {"preprocess_type": "none", "optimizer": "sgd", "lr": 0.5, "dim": 3}),
+        ((16, 16, 16), 1, {"preprocess_type": "none", "optimizer": "sgd", "lr": 0.2, "dim": 3}),
     ],
 )
 def test_plain_grids_are_learnt(tmp_path, grid, levels, options):
