@@ -6,9 +6,9 @@ from hpc_train.data.check import Findings
 from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.survey import Survey
 
-# Fitted to the default network's peaks on a CPU, from 32^2 to 1024^2 and 64^3 cells.
-_IDLE, _TWO_WORKERS = 0.4e9, 0.33e9
-_A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 800, 0.38e9, 85
+# Fitted to the default network's peaks on a CPU, at 128^2 and 1024^2 cells.
+_IDLE, _TWO_WORKERS = 0.33e9, 0.33e9
+_A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
 
 
 def describe(found: Survey, findings: Findings) -> list[str]:

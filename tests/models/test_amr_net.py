@@ -65,3 +65,13 @@ def test_a_corner_of_the_input_reaches_the_far_corner():
     inputs = torch.randn(1, 2, 128, 128, dtype=torch.double, requires_grad=True)
     network((128, 128), 3)(inputs)[0, 0, -1, -1].backward()
     assert inputs.grad[0, :, 0, 0].abs().min() > 0
+
+
+def test_revision_1_computes_what_its_checkpoints_were_trained_for():
+    model = AMRNet(Shape(2, 2, (128, 128), 3, revision=1), 1e9).double()
+    for number, parameter in enumerate(model.parameters()):
+        phases = number + torch.arange(parameter.numel(), dtype=torch.double) ** 2
+        parameter.data = 0.05 * torch.sin(phases).view(parameter.shape)
+    inputs = torch.cos(torch.arange(2 * 128**2, dtype=torch.double)).view(1, 2, 128, 128)
+    # From the code that had no other revision.
+    assert model(inputs).square().mean().item() == pytest.approx(0.010530683, rel=1e-5)

@@ -209,3 +209,34 @@ def test_a_checkpoint_travels_in_pieces(tiny, monkeypatch):
     whole = infer("run")
     monkeypatch.setattr("hpc_train.runs.shared._MESSAGE_BYTES", 100_001)
     assert infer("run") == whole
+
+
+def test_a_checkpoint_without_a_revision_goes_on_with_the_first(tiny, tmp_path):
+    first = {"data_dir": tiny, "network_revision": 1, "optimizer": "adamw", "n_epochs": 1}
+    for name in ("old", "new"):
+        train(run_dir=name, **first)
+    for path in (tmp_path / "old/checkpoints").iterdir():
+        saved = torch.load(path)
+        del saved["config"]["network_revision"], saved["frame"], saved["statistics"]["solids"]
+        torch.save(saved, path)
+    assert infer("old") == infer("new")
+    with pytest.raises(InputError, match="needs --network_revision 1"):
+        train(data_dir=tiny, run_dir="tuned", init_from="old")
+    for name in ("old", "new"):
+        train(run_dir=name, n_epochs=2)
+    assert_same_run(tmp_path / "old", tmp_path / "new")
+
+
+def test_a_memory_limit_splits_the_batch_and_keeps_the_gradient(tiny, tmp_path, monkeypatch):
+    sizes, score = set(), FlowTask.score
+
+    def noting(task, batch):
+        sizes.update([len(batch["index"])] * task.model.training)
+        return score(task, batch)
+
+    monkeypatch.setattr(FlowTask, "score", noting)
+    train(data_dir=tiny, run_dir="parts", max_steps=3, chunk_memory=1e-4)
+    assert sizes == {1}
+    train(data_dir=tiny, run_dir="whole", max_steps=3)
+    assert sizes == {1, 4}
+    assert infer("parts")["rel_l2_test"] == pytest.approx(infer("whole")["rel_l2_test"], rel=1e-4)
