@@ -20,18 +20,18 @@ class Comparison:
     def loss(self, kind: str, unit: Tensor, spread: Tensor, delta: float = 0.1) -> Tensor:
         """`unit` and `spread` are each target's preprocessed unit and its training deviation."""
         cells = self._fluid.flatten(2).sum(2).clamp(min=1)
-        if kind == "rel_l2":
-            size = (self._sizes / cells).sqrt().clamp(min=_SMALLEST_SIZE * spread.flatten())
-            error = (self._errors / cells + _TINY).sqrt()
-            return (error / torch.where(size > 0, size, unit.flatten())).mean(1)
         if kind == "mae":
             return (self._error.abs().flatten(2).sum(2) / (cells * unit.flatten())).mean(1)
         if kind == "huber":
             error = (self._error / unit).flatten(2)
             each = functional.huber_loss(error, torch.zeros_like(error), "none", delta)
             return (each.sum(2) / cells).mean(1)
-        squares = (self._errors / (cells * unit.flatten().square())).mean(1)
-        return squares if kind == "mse" else (squares + _TINY).sqrt()
+        squares = self._errors / cells / unit.flatten() / unit.flatten()
+        if kind == "rel_l2":
+            size = (self._sizes / cells).sqrt().clamp(min=_SMALLEST_SIZE * spread.flatten())
+            size = size / unit.flatten()
+            return ((squares + _TINY).sqrt() / torch.where(size > 0, size, 1)).mean(1)
+        return squares.mean(1) if kind == "mse" else (squares.mean(1) + _TINY).sqrt()
 
     def relative(self) -> tuple[Tensor, Tensor]:
         """Over all targets, `(batch,)`, and per target, `(batch, target)`.

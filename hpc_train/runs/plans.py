@@ -65,6 +65,8 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
     values = options.plain()
     if optimizer != options.optimizer:  # The run's rate and arguments are another optimiser's.
         values |= {"optimizer_args": None} | optimizer_defaults(optimizer, options.preset)
+        if {optimizer, options.optimizer} == {"muon", "adamw"}:  # These mean the same to both.
+            values |= {"lr": options.lr, "weight_decay": options.weight_decay}
         if options.optimizer == "lbfgs":
             values |= {n: Options.model_fields[n].default for n in _OFF_FOR_LBFGS}
     if (stage.scheduler or values["scheduler"]) != options.scheduler:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -190,9 +191,6 @@ class _Start:
         on_gpu = self._device.type == "cuda"
         if on_gpu and options.precision == "bf16" and not torch.cuda.is_bf16_supported(False):
             raise InputError("precision bf16: this GPU would only emulate it. Use fp32 or fp16.")
-        if self._device.type == "cuda" and "chunk_memory" not in options.given():
-            quarter = torch.cuda.get_device_properties(self._device).total_memory / 4e9
-            options = parse_options(options.given() | {"chunk_memory": round(quarter, 1)})
         return options
 
     def _problem(self) -> Problem:
@@ -315,6 +313,8 @@ def _compile(problem: Problem, options: Options) -> None:
     settings: dict[str, Any] = {"backend": "cudagraphs"} if options.cuda_graphs else {}
     if options.compile and options.cuda_graphs:
         settings = {"mode": "reduce-overhead"}
+    if options.cuda_graphs:  # The stepper marks its passes once this is loaded.
+        import_module("torch._inductor.cudagraph_trees")
     if options.compile or options.cuda_graphs:
         for module in problem.task._compilable():
             module.compile(**settings)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch.backends import cuda, cudnn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Kernels:
             # Interpolation and padding, too, add up their gradients in any order otherwise.
             torch.use_deterministic_algorithms(True, warn_only=True)
         try:
-            yield
+            # The fused attention's backward pass would only warn that it is not exact.
+            with sdpa_kernel(SDPBackend.MATH) if exact else nullcontext():
+                yield
         finally:
             cuda.matmul.allow_tf32 = cudnn.allow_tf32 = False
             cudnn.benchmark, cudnn.deterministic = before

@@ -75,3 +75,10 @@ def test_coarse_levels_stay_aligned_on_an_odd_grid():
     batch |= {"fluid1": torch.ones_like(rows), "fluid0": torch.ones_like(coarse)}
     seen = sorted(mirror(batch, epoch)["targets0"].flatten().tolist() for epoch in (0, 1))
     assert seen == [[1.5, 6.0], [4.0, 1.0]]
+
+
+@pytest.mark.parametrize("size", [1e-15, 1e15])
+def test_the_relative_loss_does_not_depend_on_the_units(size):
+    truth, unit = torch.full((1, 1, 4, 4), size), torch.full((1, 1, 1), size)
+    loss = Comparison(1.01 * truth, truth, torch.ones_like(truth)).loss("rel_l2", unit, unit)
+    assert loss.item() == pytest.approx(0.01, rel=1e-4)

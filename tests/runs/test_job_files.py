@@ -161,3 +161,15 @@ def test_a_compiled_network_follows_a_changing_loss_as_the_plain_one_does(tiny, 
     plain, compiled = (load_results(name).loss_validation for name in ("plain", "compiled"))
     np.testing.assert_allclose(compiled, plain, rtol=1e-3)
     assert weights("compiled").keys() == weights("plain").keys()
+
+
+def test_a_stage_with_adamw_keeps_the_rate_of_a_run_with_muon():
+    from hpc_train.config.defaults import with_defaults
+    from hpc_train.runs.plans import make_plans
+
+    job = {"lr": 1e-4, "weight_decay": 0, "stages": [{"optimizer": "adamw"}, {}], "max_steps": 4}
+    plans = make_plans(with_defaults(parse_options(job), ranks=1), ["all"])
+    assert [(p.optimizer, p.rate, p.arguments["weight_decay"]) for p in plans] == [
+        ("adamw", 1e-4, 0),
+        ("muon", 1e-4, 0),
+    ]

@@ -25,7 +25,10 @@ class FusedAdam:
         self._decoupled = decoupled
         self._parameters: list[Tensor] = [p for own in self.param_groups for p in own["params"]]
         self._state = {
-            p: {"step": p.new_zeros(()), **{name: torch.zeros_like(p) for name in _MOMENTS}}
+            p: {
+                "step": p.new_zeros((), dtype=torch.float32),
+                **{name: torch.zeros_like(p) for name in _MOMENTS},
+            }
             for p in self._parameters
         }
 

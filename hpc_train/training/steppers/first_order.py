@@ -142,4 +142,5 @@ class AdasumStepper(FirstOrderStepper):
             index: {name: v.cpu() if torch.is_tensor(v) else v for name, v in entry.items()}
             for index, entry in own["state"].items()
         }
-        return self._comm.gather(own)
+        on_host = {name: v.cpu() if torch.is_tensor(v) else v for name, v in own.items()}
+        return self._comm.gather(on_host)

@@ -24,7 +24,7 @@ PROGRAM = [sys.executable, "-m", "hpc_train"]
 class Job:
     """A command and all that it starts, with one thread a process and its output in `folder`."""
 
-    def __init__(self, command: Sequence[object], folder: Path) -> None:
+    def __init__(self, command: Sequence[object], folder: Path, **own: str) -> None:
         self.folder, self._log = folder, folder / "output.txt"
         self._family: list[psutil.Process] = []
         variables = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
@@ -32,7 +32,7 @@ class Job:
             self._process = psutil.Popen(
                 [str(word) for word in command],
                 cwd=ROOT,
-                env=os.environ | variables,
+                env=os.environ | variables | own,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -117,7 +117,9 @@ class Setting:
         hook = "jobs.benchmarks.suite.marks:MarkSteps"
         options = self._options(folder) | {"hooks": hook} | options
         words = [word for key, value in options.items() for word in (f"--{key}", value)]
-        return Job([*PROGRAM, "train", *words], folder)
+        # Our marking hook reads no weights, so it need not make a GPU's steps wait for the host.
+        deferring = "1" if self.device == "cuda" else "0"
+        return Job([*PROGRAM, "train", *words], folder, HPC_TRAIN_DEFER=deferring)
 
     def work(
         self, function: str, options: dict[str, object], *, peer: bool = False, **arguments: object
