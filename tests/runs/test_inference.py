@@ -132,5 +132,6 @@ def test_predictions_carry_coordinates_units_and_names(tiny, tmp_path):
     train(data_dir="own", run_dir="run", max_steps=1).infer()
     own = xr.load_dataset("run/inference/predictions_test_rank0_000.h5")
     assert (own.x[0], own.y[0], own.y[-1]) == (3, 0, 7.5)
-    assert (own.u_hat.units, own.v.units, own.SDF.units) == ("m/s", "unknown", "mm")
+    assert (own.u_hat.units, own.v.units, own.y.units) == ("m/s", "unknown", "mm")
+    assert own.SDF.units == "unknown"  # Its steps are not those of the coordinates.
     assert own.u_hat.long_name == "predicted streamwise speed"
