@@ -48,6 +48,10 @@ class Communicator(ABC):
     def sum_(self, *tensors: Tensor) -> None:
         """Replace each tensor by its sum over the ranks. The messages travel together."""
 
+    def sums_at_once(self, tensor: Tensor) -> bool:
+        """Whether a sum of such a tensor starts without waiting for a thread or a device."""
+        return False
+
     @abstractmethod
     def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
         """Overwrite each tensor with that of rank `root`."""

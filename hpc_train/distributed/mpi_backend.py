@@ -51,11 +51,11 @@ class HorovodMpiCommunicator(HorovodCommunicator):
 
     def sum_(self, *tensors: Tensor) -> None:
         with self._staged(tensors) as staged:
-            if direct := [tensor for tensor in staged if self._is_direct(tensor)]:
+            if direct := [tensor for tensor in staged if self.sums_at_once(tensor)]:
                 self.barrier()
                 for tensor in direct:
                     self._world.Allreduce(self._mpi.IN_PLACE, tensor.detach().numpy())
-            if others := [tensor for tensor in staged if not self._is_direct(tensor)]:
+            if others := [tensor for tensor in staged if not self.sums_at_once(tensor)]:
                 super().sum_(*others)
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
@@ -65,7 +65,7 @@ class HorovodMpiCommunicator(HorovodCommunicator):
 
     def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
         with self._staged(tensors) as staged:
-            if not all(map(self._is_direct, staged)):
+            if not all(map(self.sums_at_once, staged)):
                 super().broadcast_(staged, root)
                 return
             self.barrier()
@@ -93,7 +93,7 @@ class HorovodMpiCommunicator(HorovodCommunicator):
         shared: T = self._world.bcast(value)
         return shared
 
-    def _is_direct(self, tensor: Tensor) -> bool:
+    def sums_at_once(self, tensor: Tensor) -> bool:
         return tensor.is_cpu and tensor.dtype in _MPI_TYPES and not self._horovod_only
 
     @cached_property

@@ -13,6 +13,8 @@ from collections import Counter
 from hpc_train import get_trainer
 from hpc_train.data.reader import Reader
 from hpc_train.distributed.world import connect
+from hpc_train.training.steppers import muon as orthogonal
+from hpc_train.training.steppers.muon import Muon
 
 comm, counts = connect(), Counter()
 comm.hosts = [f"node{rank % 2}" for rank in range(comm.size)]
@@ -28,6 +30,12 @@ for name in "sum_ sum_over_hosts_ broadcast_ allgather gather broadcast any barr
     count(comm, name, name)
 count(Reader, "read", "shots")
 
+def counted_roots(grams, steps, inner=orthogonal.inverse_roots):
+    counts["roots"] += len(grams)
+    return inner(grams, steps)
+
+orthogonal.inverse_roots = counted_roots
+
 def audit(event, args):
     if event in ("open", "os.listdir", "os.scandir") and comm.rank:
         counts["files"] += str(args[0]).startswith((sys.argv[1], os.path.abspath("run")))
@@ -40,11 +48,28 @@ trainer = get_trainer()(
 trainer.fit()
 trainer.infer()
 trainer.finalize()
+counts["roots_in_training"] = counts["roots"]
 counts["horovod"] = int(comm._hvd.is_initialized())
 counts["shared"] = "hpc_train-" in open("/proc/self/maps").read().partition("memfd:")[2][:10]
 noise = torch.randn(100_001, generator=torch.Generator().manual_seed(comm.rank))
 comm.sum_(noise)
 assert len(set(comm.allgather(noise.numpy().tobytes()))) == 1
+
+def stepped(divided):
+    torch.manual_seed(0)
+    weights = [torch.nn.Parameter(torch.randn(n)) for n in [(6, 9), (9, 6), (4, 30), (2, 6)]]
+    muon = Muon([{"params": weights, "lr": 0.01}])
+    if divided:  # On 4 ranks, one has no matrix.
+        muon.divide_among(comm)
+    for _ in range(2):
+        for weight in weights:
+            weight.grad = torch.randn_like(weight)
+        muon.step()
+    return torch.cat([weight.detach().flatten() for weight in weights])
+
+divided = stepped(True)
+torch.testing.assert_close(divided, stepped(False), atol=1e-4, rtol=0)
+assert len(set(comm.allgather(divided.numpy().tobytes()))) == 1
 everyones = comm.allgather(dict(counts))
 if comm.is_root:
     json.dump(everyones, open(f"counts{comm.size}.json", "w"))
@@ -63,6 +88,8 @@ def test_messages_and_file_opens_do_not_grow_with_the_ranks(tiny, tmp_path):
         assert len({own[kind] for own in two + four}) == 1, kind
     assert len({(own["barrier"], own.get("gather")) for own in two + four}) == 1
     assert sum(own["shots"] for own in two) == sum(own["shots"] for own in four) >= 19
+    roots = [[own["roots_in_training"] for own in ranks] for ranks in (two, four)]
+    assert sum(roots[0]) == sum(roots[1]) and min(roots[1]) > 0
     assert four[1]["shots"] < two[1]["shots"]
     assert 0 < max(own["files"] for own in four[1:]) <= two[1]["files"]
     assert all(own["shared"] and not own["horovod"] for own in two + four)

@@ -29,6 +29,12 @@ class FirstOrderStepper(Stepper):
         if self._balancing:
             groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
         self._optimizer = make_optimizer(groups, plan, self._optimizer_kind())
+        if (
+            isinstance(self._optimizer, Muon)
+            and type(self) is FirstOrderStepper
+            and self._comm.sums_at_once(self._gradient)
+        ):
+            self._optimizer.divide_among(self._comm)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
         # In any other case, the host needs a step's results to finish it or to start the next.

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hpc_train.distributed.communicator import Communicator, SerialCommunicator
 from hpc_train.models.blocks import is_output
 from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.flat import flat_like
@@ -25,6 +26,10 @@ class _Matrix:
     direction: Tensor
     gain: float
     group: dict[str, Any]
+
+    @property
+    def side(self) -> int:
+        return len(self.weight)
 
 
 class Muon:
@@ -63,16 +68,28 @@ class Muon:
         by_group = ((g, [p for p in g["params"] if p in taken]) for g in self.param_groups)
         self._decaying = [(group, own) for group, own in by_group if own and weight_decay]
         group_of = {p: group for group in self.param_groups for p in group["params"]}
-        by_side = defaultdict(list)
+        self._matrices = []
         for weight, direction in zip(self._weights, self._directions, strict=False):
             rows, columns = len(weight), weight[0].numel()
             shape = ((rows, columns), (columns, 1))
             views = [tensor.detach().as_strided(*shape) for tensor in (weight, direction)]
             first, second = (view.T if rows > columns else view for view in views)
             gain = matrix_gain * math.sqrt(max(1, rows / columns))
-            by_side[min(rows, columns)].append(_Matrix(first, second, gain, group_of[weight]))
+            self._matrices.append(_Matrix(first, second, gain, group_of[weight]))
+        self.divide_among(SerialCommunicator())
+
+    def divide_among(self, comm: Communicator) -> None:
+        """Each rank then finds the roots of some matrices. All must have the same gradient."""
+        costs = [m.side**2 * (m.weight.shape[1] + 4 * self._steps * m.side) for m in self._matrices]
+        batches = defaultdict(list)
+        for matrix, owner in zip(self._matrices, _owners(costs, comm.size), strict=True):
+            batches[owner, matrix.side].append(matrix)
+        sizes = [len(own) * side**2 for (_, side), own in batches.items()]
+        self._comm, self._roots = comm, self._direction.new_empty(sum(sizes))
+        parts = zip(batches.items(), self._roots.split(sizes), strict=True)
         self._batches = [
-            (own, self._direction.new_empty(len(own), side, side)) for side, own in by_side.items()
+            (owner == comm.rank, own, part.view(-1, side, side))
+            for ((owner, side), own), part in parts
         ]
 
     @torch.no_grad()
@@ -89,10 +106,15 @@ class Muon:
         self._direction.lerp_(self._momentum, self._beta)
         for group, weights in self._decaying:
             torch._foreach_mul_(weights, 1 - applies * (group["lr"] * self._decay))
-        for matrices, grams in self._batches:
-            for matrix, gram in zip(matrices, grams, strict=True):
-                torch.mm(matrix.direction, matrix.direction.T, out=gram)
-            roots = inverse_roots(grams, self._steps) * applies
+        for is_mine, matrices, roots in self._batches:
+            if is_mine:
+                for matrix, gram in zip(matrices, roots, strict=True):
+                    torch.mm(matrix.direction, matrix.direction.T, out=gram)
+                torch.mul(inverse_roots(roots, self._steps), applies, out=roots)
+            else:
+                roots.zero_()
+        self._comm.sum_(self._roots)
+        for _, matrices, roots in self._batches:
             for matrix, root in zip(matrices, roots, strict=True):
                 rate = matrix.group["lr"] * matrix.gain
                 matrix.weight.addmm_(root, matrix.direction, alpha=-rate)
@@ -124,6 +146,15 @@ def inverse_roots(grams: Tensor, steps: int) -> Tensor:
             rest = factor @ rest @ factor
     assert root is not None
     return root * torch.rsqrt(trace * size)
+
+
+def _owners(costs: list[int], ranks: int) -> list[int]:
+    """The dearest first, each to the rank that has least so far."""
+    loads, owners = [0] * min(ranks, len(costs)), [0] * len(costs)
+    for index in sorted(range(len(costs)), key=lambda n: -costs[n]):
+        owners[index] = loads.index(min(loads))
+        loads[owners[index]] += costs[index]
+    return owners
 
 
 def _hidden_matrices(parameters: list[Tensor]) -> list[Tensor]:
