@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from jobs.benchmarks.suite.accuracy import FNO
 from jobs.benchmarks.suite.record import Record, Values
-from jobs.benchmarks.suite.setting import Setting
+from jobs.benchmarks.suite.setting import PROGRAM, Job, Setting
 
 
 def prediction(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator[Values]:
     job = setting.train("predictor", ranks=1, max_steps=10)  # Time does not depend on the weights.
     job.finish()
-    arguments = {"run": job.folder / "run", "seeds": repeats}
+    run, exported = job.folder / "run", job.folder / "model.onnx"
+    Job([*PROGRAM, "export", run, "--out", exported], job.folder).finish()
+    arguments = {"run": run, "exported": exported, "seeds": repeats}
     yield from setting.work("predicting.race", FNO | {"ranks": 1}, peer=True, **arguments).result()
 
 

@@ -34,6 +34,7 @@ def lines(conditions: Mapping[str, Any]) -> list[Line]:
     paper = ("`paper` preset, training samples/s", "published", "", "ours_training")
     inference = ("`paper` preset, one prediction", "published", " ms", "ours_inference")
     one = ("One prediction", "prediction", " ms", "ours")
+    exported = ("The same, exported, in ONNX Runtime", "prediction", " ms", "exported")
     large = f"at {conditions['zoom']} times the side"
     peak = (f"Peak memory {large}", "memory", " GB", "large_peak")
     rise = ("Its rise above the idle process", "memory", " GB", "large_rise")
@@ -49,6 +50,7 @@ def lines(conditions: Mapping[str, Any]) -> list[Line]:
         Line(*inference, schedule, "published_inference", ratio_at_least=10, speed_up=True),
         Line(*one, "FNO", "fno", ratio_at_least=12, speed_up=True),
         Line(*one, "Our solver", "solver", speed_up=True),
+        Line(*exported, "FNO", "fno", speed_up=True),
         Line(*peak, "`Pix2PixHD`", "whole_peak", at_most=1.5),
         Line(*rise, "`Pix2PixHD`", "whole_rise", ratio_at_most=1 / 3),
         Line("Waiting for streamed data, of the step", "streaming", "%", "wait", at_most=0.05),
