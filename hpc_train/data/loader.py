@@ -2,15 +2,17 @@
 
 import atexit
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from hpc_train.data.parcel import Parcel
 from hpc_train.data.processes import START_METHOD, starting_workers
 from hpc_train.data.sampler import ShardSampler
 from hpc_train.data.transfers import Conveyor
@@ -32,14 +34,14 @@ class Samples(Protocol):
 class Share:
     """This rank's part of one global batch."""
 
-    micro_batches: list[Batch]
+    micro_batches: Iterable[Batch]  # Fetched as they are used: take each once, and all in order.
     own_samples: int
     global_samples: int
 
     @classmethod
     def joined(cls, shares: Sequence["Share"]) -> "Share":
         return cls(
-            [batch for share in shares for batch in share.micro_batches],
+            chain.from_iterable([share.micro_batches for share in shares]),
             sum(share.own_samples for share in shares),
             sum(share.global_samples for share in shares),
         )
@@ -101,16 +103,21 @@ class Loader:
         self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
         with clock.phase(f"data_wait_{split}"), self._starting_workers():
             fetched = iter(self._loader)
-        under_way: deque[Callable[[], list[Batch]]] = deque()
-        for number, (parts, total) in enumerate(shares):
-            clock.switch(f"data_wait_{split}")
-            unsent = shares[number + len(under_way) : number + 1 + self._conveyor.lead]
-            ready = [[_checked(next(fetched)) for _ in passes] for passes, _ in unsent]
-            with clock.phase(f"MemcpyH2D_{split}"):
-                under_way.extend(map(self._conveyor.send, ready))
-                batches = under_way.popleft()()
+        batches = self._delivered(fetched, split, clock)
+        for parts, total in shares:
             pulse()
-            yield Share(batches, sum(map(len, parts)), total)
+            yield Share(islice(batches, len(parts)), sum(map(len, parts)), total)
+
+    def _delivered(
+        self, fetched: Iterator[Batch | str], split: str, clock: PhaseClock
+    ) -> Iterator[Batch]:
+        under_way: deque[Callable[[], Batch]] = deque()
+        while True:
+            clock.switch(f"data_wait_{split}")
+            for batch in islice(fetched, 1 + self._conveyor.lead - len(under_way)):
+                clock.switch(f"MemcpyH2D_{split}")
+                under_way.append(self._conveyor.send(_checked(batch)))
+            yield under_way.popleft()()
 
     def close(self) -> None:
         """End the workers; a later pass starts new ones."""
@@ -139,14 +146,15 @@ def _checked(batch: Batch | str) -> Batch:
     return batch
 
 
-class _Batches(Dataset[Batch | str]):
+class _Batches(Dataset[Batch | Parcel | str]):
     def __init__(self, splits: Mapping[str, Samples], collate: Collate) -> None:
         self._splits = splits
         self._collate = collate
 
-    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | str:
+    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | Parcel | str:
         split, indices = key
         try:
-            return self._collate([self._splits[split][index] for index in indices])
+            batch = self._collate([self._splits[split][index] for index in indices])
         except InputError as error:
             return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
+        return Parcel(batch) if get_worker_info() else batch

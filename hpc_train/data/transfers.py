@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Batches = list[dict[str, Tensor]]
+_Batch = dict[str, Tensor]
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -36,26 +36,22 @@ class Conveyor:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self.lead = int(device.type == "cuda")  # How many steps before its use a batch is sent.
+        self.lead = int(device.type == "cuda")  # How many passes before its use a batch is sent.
 
-    def send(self, batches: Batches) -> Callable[[], Batches]:
+    def send(self, batch: _Batch) -> Callable[[], _Batch]:
         """Start the copies. The result makes the computing stream, not the host, wait for them."""
         if self._stream is None:
-            return lambda: batches
+            return lambda: batch
         with torch.cuda.stream(self._stream):
-            moved = [
-                {name: t.to(self._device, non_blocking=True) for name, t in batch.items()}
-                for batch in batches
-            ]
+            moved = {name: t.to(self._device, non_blocking=True) for name, t in batch.items()}
         arrived = self._stream.record_event()
 
-        def receive() -> Batches:
+        def receive() -> _Batch:
             computing = torch.cuda.current_stream(self._device)
             computing.wait_event(arrived)
-            for batch in moved:
-                for tensor in batch.values():
-                    # Or a later copy could reuse its memory while kernels still read it.
-                    tensor.record_stream(computing)
+            for tensor in moved.values():
+                # Or a later copy could reuse its memory while kernels still read it.
+                tensor.record_stream(computing)
             return moved
 
         return receive

@@ -75,7 +75,8 @@ class Objective:
     def _trial(self) -> Scores:
         task, name = self.task, type(self.task).__name__
         data = next(iter(task.splits.values()))
-        batch = task.collate([data[index] for index in range(min(2, len(data)))])
+        count = min(2, len(data), task._largest_pass() or 2)
+        batch = task.collate([data[index] for index in range(count)])
         if not isinstance(batch, Mapping) or not all(map(torch.is_tensor, batch.values())):
             raise InputError(f"{name}: a sample must be a dict of tensors, arrays or numbers.")
         task.model.eval()
@@ -84,7 +85,7 @@ class Objective:
         if not isinstance(scores, Scores) or not scores.losses:
             raise InputError(f"{name}.score must return Scores with at least one loss.")
         for key, values in (*scores.losses.items(), *scores.metrics.items()):
-            if getattr(values, "shape", None) != (min(2, len(data)),):
+            if getattr(values, "shape", None) != (count,):
                 raise InputError(f"{name}.score: '{key}' must be a tensor of one value a sample.")
             if "/" in key or not key[:1].isalnum() or not key.isprintable():
                 raise InputError(f"{name}.score: '{key}' cannot name a variable in the results.")

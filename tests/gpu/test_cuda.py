@@ -94,9 +94,9 @@ def test_copies_and_phase_marks_do_not_wait_for_queued_work():
         with clock.phase("work"):
             if busy:
                 occupy_the_stream()
-        receive = conveyor.send([{"x": pinned}])
+        receive = conveyor.send({"x": pinned})
         conveyor._stream.synchronize()
-        read = download(receive()[0]["x"] + upload(values, GPU))
+        read = download(receive()["x"] + upload(values, GPU))
         assert not (busy and torch.cuda.current_stream().query())
         assert torch.equal(read(), 2 * values)
         del receive, read

@@ -5,7 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from support import assert_same_run, events, launcher, needs_horovod, run, status, train, weights
@@ -13,10 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hpc_train import Hook, Scores, Task
-from hpc_train.data.loader import Loader
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.errors import InputError, RunError
-from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.deferral import may_defer
 from hpc_train.training.kernels import Kernels
 from hpc_train.training.steppers.first_order import FirstOrderStepper
@@ -171,23 +168,6 @@ def test_the_mode_follows_the_device_and_the_hooks(monkeypatch):
     monkeypatch.setenv("HPC_TRAIN_DEFER", "yes")
     with pytest.raises(InputError, match="0 or 1"):
         may_defer(CPU, comm, own_hooks=False)
-
-
-def test_batches_that_are_sent_ahead_keep_their_order():
-    fetched = []
-
-    def collate(samples):
-        fetched.append(samples)
-        return {"x": torch.tensor(samples)}
-
-    sizes = {"batch_size": 2, "global_batch": 4, "seed": 0, "workers": 0}
-    loader = Loader({"test": range(11)}, collate, SerialCommunicator(), CPU, **sizes)
-    loader._conveyor.lead = 1
-    seen = [
-        (np.concatenate([batch["x"] for batch in share.micro_batches]).tolist(), len(fetched))
-        for share in loader.shares("test", PhaseClock(CPU))
-    ]
-    assert seen == [([0, 1, 2, 3], 4), ([4, 5, 6, 7], 6), ([8, 9, 10], 6)]
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -6,6 +6,7 @@ channels-last weights. Here both ends of each pair come from one batch.
 
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ class LbfgsStepper(Stepper):
         self._iterations, self._decay = max_iter, weight_decay
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+        share = replace(share, micro_batches=list(share.micro_batches))  # For several passes.
         devices = [self._weights.device] if self._weights.is_cuda else []
 
         def measure_at(weights: Tensor) -> tuple[Update, float]:
