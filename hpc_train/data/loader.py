@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from hpc_train.data.parcel import Parcel
+from hpc_train.data.handover import Packer, Parcel, forget
 from hpc_train.data.processes import START_METHOD, starting_workers
 from hpc_train.data.sampler import ShardSampler
 from hpc_train.data.transfers import Conveyor
@@ -23,6 +23,8 @@ from hpc_train.watchdog import pulse
 
 Batch = dict[str, Tensor]
 Collate = Callable[[list[Any]], Batch]
+
+_AHEAD = 2  # Batches that a worker is asked for before the first of them is taken.
 
 
 class Samples(Protocol):
@@ -77,6 +79,7 @@ class Loader:
             batch_size=None,
             sampler=self._plan,
             num_workers=workers,
+            prefetch_factor=_AHEAD if workers else None,
             persistent_workers=workers > 0,
             multiprocessing_context=START_METHOD if workers else None,
             pin_memory=device.type == "cuda",
@@ -125,6 +128,8 @@ class Loader:
         workers: Any = self._loader._iterator
         if workers is not None:
             workers._shutdown_workers()
+            for worker in workers._workers:
+                forget(worker.pid)
             self._loader._iterator = None
 
     @contextmanager
@@ -150,6 +155,7 @@ class _Batches(Dataset[Batch | Parcel | str]):
     def __init__(self, splits: Mapping[str, Samples], collate: Collate) -> None:
         self._splits = splits
         self._collate = collate
+        self._packer = Packer(_AHEAD + 1)
 
     def __getitem__(self, key: tuple[str, list[int]]) -> Batch | Parcel | str:
         split, indices = key
@@ -157,4 +163,4 @@ class _Batches(Dataset[Batch | Parcel | str]):
             batch = self._collate([self._splits[split][index] for index in indices])
         except InputError as error:
             return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
-        return Parcel(batch) if get_worker_info() else batch
+        return self._packer.pack(batch) if get_worker_info() else batch

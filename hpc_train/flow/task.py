@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from hpc_train.config.defaults import LABEL_FREE, SUPERVISED
@@ -70,6 +71,11 @@ class FlowTask(Task):
         self._evaluation_only = list(self.metrics.measures)
         if "train" in splits:
             self._coverage = dict.fromkeys((*SUPERVISED, "hinged"), splits["train"].labelled_share)
+
+    @staticmethod
+    def collate(samples: list[Batch]) -> Batch:
+        """In a worker, torch's own would make a block of shared memory for each field."""
+        return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
 
     def augment(self, batch: Batch, epoch: int) -> Batch:
         return self._mirror(batch, epoch) if self._mirror else batch
