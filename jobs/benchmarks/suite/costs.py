@@ -51,18 +51,25 @@ def memory(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator
 def streaming(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator[Values]:
     tenfold = sets.multiplied(setting, 10)
     for seed in repeats:
-        job, usual = _trained(setting, "streamed", loading="stream", seed=seed, n_epochs=2)
-        marks, waits = job.marks(), load_results(job.folder / "run")["seconds_data_wait_train"]
-        steps = len(marks) // 2
-        first, second = waits.max("rank").values.tolist()
-        # The span from the epoch's first mark lacks one step.
-        stepping = (marks[-1] - marks[steps]) * steps / (steps - 1)
-        options = {"data_dir": tenfold, "loading": "stream", "seed": seed, "max_steps": steps}
-        larger = _trained(setting, "tenfold", **options)[1]
-        values = {"wait": second / stepping, "first_wait": first}
+        streamed = {"loading": "stream", "seed": seed}
+        job, usual = _trained(setting, "streamed", n_epochs=2, **streamed)
+        steps = len(job.marks()) // 2
+        larger = _trained(setting, "tenfold", data_dir=tenfold, max_steps=steps, **streamed)[1]
+        alone = _trained(setting, "streamed_alone", n_epochs=2, ranks=1, **streamed)[0]
+        values = dict(zip(("first_wait", "wait"), _waits(job), strict=True))
+        values["wait_alone"] = _waits(alone)[1]
         for side, run in (("usual", usual), ("tenfold", larger)):
             values |= {f"{side}_{name}": value for name, value in run.items()}
         yield values
+
+
+def _waits(job: Job) -> tuple[float, float]:
+    """The first epoch's in seconds, and the second's as a share of its steps."""
+    marks, waits = job.marks(), load_results(job.folder / "run")["seconds_data_wait_train"]
+    steps = len(marks) // 2
+    first, second = waits.max("rank").values.tolist()
+    # The span from the epoch's first mark lacks one step.
+    return first, second / ((marks[-1] - marks[steps]) * steps / (steps - 1))
 
 
 def _trained(setting: Setting, name: str, **options: object) -> tuple[Job, dict[str, float]]:

@@ -38,6 +38,7 @@ def lines(conditions: Mapping[str, Any]) -> list[Line]:
     large = f"at {conditions['zoom']} times the side"
     peak = (f"Peak memory {large}", "memory", " GB", "large_peak")
     rise = ("Its rise above the idle process", "memory", " GB", "large_rise")
+    waiting = "Waiting for streamed data, of a step"
     schedule = "The published schedule"
     return [
         Line(long, "long", "%", "ours", "FNO", "fno", at_most=0.008, ratio_at_most=0.25),
@@ -53,7 +54,8 @@ def lines(conditions: Mapping[str, Any]) -> list[Line]:
         Line(*exported, "FNO", "fno", speed_up=True),
         Line(*peak, "`Pix2PixHD`", "whole_peak", at_most=1.5),
         Line(*rise, "`Pix2PixHD`", "whole_rise", ratio_at_most=1 / 3),
-        Line("Waiting for streamed data, of the step", "streaming", "%", "wait", at_most=0.05),
+        Line(f"{waiting} on {ranks}", "streaming", "%", "wait", at_most=0.05),
+        Line(f"{waiting} on 1 rank", "streaming", "%", "wait_alone", at_most=0.05),
         Line("The first epoch's wait, with the workers' start", "streaming", " s", "first_wait"),
         Line("`hpc-train --help`", "startup", " s", "help", at_most=0.5),
         Line(f"Launch to first step on {ranks}", "startup", " s", "launch", at_most=10),
