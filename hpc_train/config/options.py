@@ -91,8 +91,8 @@ class Options(BaseModel):
     preset: Annotated[Literal["fast", "paper"], AnyCase] = _option(
         "fast", "The network's size, and the defaults that go with it."
     )
-    network_revision: Annotated[Literal[1, 2], Whole] = _option(
-        2, "Of the fast networks; a run keeps its own."
+    network_revision: Annotated[Literal[1, 2, 3], Whole] = _option(
+        3, "Of the fast networks; a run keeps its own."
     )
     task: Plugin | None = _option(None, "Your own task, as package.module:Name, in place of flow.")
     task_args: Arguments | None = _option(None, "For your own task.")

@@ -14,7 +14,6 @@ from torch.nn import functional
 from hpc_train.models.blocks import (
     Attention,
     Convolutions,
-    Residual,
     crop,
     mark_output,
     random_waves,
@@ -36,7 +35,12 @@ class GlobalGenerator(nn.Module):
     """A U-Net over the whole domain. It sees the finest inputs, `stride` cells at a time."""
 
     def __init__(
-        self, shape: Shape, stride: int, widths: Sequence[int] = _GENERATOR_WIDTHS
+        self,
+        shape: Shape,
+        stride: int,
+        widths: Sequence[int] = _GENERATOR_WIDTHS,
+        *,
+        deep: bool = False,
     ) -> None:
         super().__init__()
         self.width = widths[0]
@@ -48,6 +52,7 @@ class GlobalGenerator(nn.Module):
         self.stem = make.gather(inputs, widths[0], stride)
         # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
         self.position = nn.Parameter(random_waves(widths[0], grid))
+        self.entry = make.residual(widths[0]) if deep else nn.Identity()
         self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
         self.down = nn.ModuleList(make.local(fine, coarse, stride=2) for fine, coarse in steps)
         self.bottom = nn.Sequential(
@@ -59,7 +64,7 @@ class GlobalGenerator(nn.Module):
         self.decode = nn.ModuleList(make.residual(width, dropout) for width, _ in steps)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = self.stem(inputs) + self.position
+        features = self.entry(self.stem(inputs) + self.position)
         skips: list[Tensor] = []
         for encode, down in zip(self.encode, self.down, strict=True):
             skips.append(encode(features))
@@ -84,12 +89,14 @@ class LocalEnhancer(nn.Module):
         zoom: int,
         *,
         pointwise: bool,
+        short: bool,
     ) -> None:
         super().__init__()
         self.stem = make.gather(inputs, width, stride)
         self.inherit = make.spread(parent, width, zoom)
-        self.block = nn.SiLU() if pointwise else make.residual(width)
-        self.reach = 0 if pointwise else Residual.REACH
+        residual = None if pointwise else make.residual(width, short=short)
+        self.block = residual or nn.SiLU()
+        self.reach = residual.reach if residual else 0
         self.zoom = zoom
         self.width = width
 
@@ -105,10 +112,14 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
     return stride
 
 
+def _is_lowered(shape: Shape) -> bool:
+    return shape.revision > 1 and shape.levels > 1 and min(shape.grid) >= _LARGE_SIDE
+
+
 def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
     """The stride of each level's features, the generator's widths, and each level's width."""
     stride = trunk_stride(shape.grid, cells[0])
-    if shape.revision > 1 and len(cells) > 1 and min(shape.grid) >= _LARGE_SIDE:
+    if _is_lowered(shape):
         strides = [max(stride, 2 * _LOWERED_STRIDE)]
         for cell in cells[1:]:
             strides.append(max(cell, _LOWERED_STRIDE, strides[-1] // 2))
@@ -143,7 +154,9 @@ class AMRNet(CoarseToFine):
             4 * math.prod(shape.grid) * (_LIVE_MAPS * values + _LIVE_FIELDS * outputs)
         )
 
-        self.generator = GlobalGenerator(shape, strides[0], generator_widths)
+        # For the same arithmetic, a block in the generator gains more than reach in an enhancer.
+        deep = shape.revision > 2 and _is_lowered(shape)
+        self.generator = GlobalGenerator(shape, strides[0], generator_widths, deep=deep)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
                 make,
@@ -154,6 +167,7 @@ class AMRNet(CoarseToFine):
                 strides[n - 1] // strides[n],
                 # Its parent has already mixed neighbours on this grid of features.
                 pointwise=shape.revision > 1 and n > 1 and strides[n] == strides[n - 1],
+                short=deep,
             )
             for n in range(1, levels)
         )

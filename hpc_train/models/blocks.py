@@ -15,7 +15,7 @@ class Convolutions:
 
     dim: int
     padding_mode: PaddingMode
-    revision: int = 2
+    revision: int = 3
 
     def local(
         self, inputs: int, outputs: int, stride: int = 1, size: int = 3
@@ -30,8 +30,9 @@ class Convolutions:
         """One output cell from each block of `factor` cells a side."""
         return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
 
-    def residual(self, width: int, dropout: float = 0.0) -> "Residual":
-        return (Residual if self.revision > 1 else _FirstResidual)(self, width, dropout)
+    def residual(self, width: int, dropout: float = 0.0, *, short: bool = False) -> "Residual":
+        kind = {1: _FirstResidual, 2: _SecondResidual}.get(self.revision, Residual)
+        return kind(self, width, dropout, short=short)
 
     def spread(self, inputs: int, outputs: int, factor: int) -> "Spread":
         return Spread(self.gather(inputs, outputs * factor**self.dim), factor)
@@ -65,15 +66,17 @@ class Spread(nn.Module):
 
 
 class Residual(nn.Module):
-    """Two convolutions and a gate beside a skip. It starts as the identity."""
+    """Two convolutions and a gate beside a skip. It starts as the identity.
 
-    REACH = 2  # Cells.
+    In a `short` one, the second convolution works cell by cell.
+    """
 
-    def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
+    def __init__(self, make: Convolutions, width: int, dropout: float, *, short: bool) -> None:
         super().__init__()
+        self.reach = 1 if short else 2  # Cells.
         self.first = make.local(width, width)
         self.gate = make.gather(width, width)
-        self.second = make.local(width, width)
+        self.second = (make.gather if short else make.local)(width, width)
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
         start_at_zero(self.second)
 
@@ -82,8 +85,19 @@ class Residual(nn.Module):
         return features + change
 
     def _hidden(self, features: Tensor) -> Tensor:
+        # Products of unbounded features diverge. Each cell has its own norm, so patches agree.
+        cells = features.movedim(1, -1)
+        normed = functional.layer_norm(cells, cells.shape[-1:]).movedim(-1, 1)
+        # An activation behind the wide kernel would die: Muon's steps push its inputs below zero.
+        hidden: Tensor = self.first(normed) * functional.silu(self.gate(normed))
+        return hidden
+
+
+class _SecondResidual(Residual):
+    """That of `network_revision` 2."""
+
+    def _hidden(self, features: Tensor) -> Tensor:
         hidden = functional.silu(self.first(features))
-        # The gate is bounded: products of unbounded features diverge.
         return torch.addcmul(hidden, hidden, functional.hardtanh(self.gate(features), -2, 2))
 
 

@@ -21,7 +21,7 @@ class Shape:
     levels: int
     padding_mode: PaddingMode = "zeros"
     dropout: float = 0.0
-    revision: int = 2
+    revision: int = 3
 
     @property
     def make(self) -> Convolutions:

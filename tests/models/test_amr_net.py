@@ -67,11 +67,14 @@ def test_a_corner_of_the_input_reaches_the_far_corner():
     assert inputs.grad[0, :, 0, 0].abs().min() > 0
 
 
-def test_revision_1_computes_what_its_checkpoints_were_trained_for():
-    model = AMRNet(Shape(2, 2, (128, 128), 3, revision=1), 1e9).double()
+# Each from the code that introduced the revision.
+@pytest.mark.parametrize(
+    ("revision", "square"), [(1, 0.010530683), (2, 0.005496251), (3, 0.005204335)]
+)
+def test_a_revision_computes_what_its_checkpoints_were_trained_for(revision, square):
+    model = AMRNet(Shape(2, 2, (128, 128), 3, revision=revision), 1e9).double()
     for number, parameter in enumerate(model.parameters()):
         phases = number + torch.arange(parameter.numel(), dtype=torch.double) ** 2
         parameter.data = 0.05 * torch.sin(phases).view(parameter.shape)
     inputs = torch.cos(torch.arange(2 * 128**2, dtype=torch.double)).view(1, 2, 128, 128)
-    # From the code that had no other revision.
-    assert model(inputs).square().mean().item() == pytest.approx(0.010530683, rel=1e-5)
+    assert model(inputs).square().mean().item() == pytest.approx(square, rel=1e-5)
