@@ -35,7 +35,9 @@ class Study:
     def read(cls, root: Path) -> "Study":
         if not is_study(root):
             raise InputError(f"{root} holds no study. Name a folder that study_dir pointed to.")
-        return cls(root, **read_json(RunPaths(root).study))
+        study = cls(root, **read_json(RunPaths(root).study))
+        study.options.setdefault("network_revision", 2)  # From before it was stored.
+        return study
 
     def write(self) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}

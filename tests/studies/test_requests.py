@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -102,6 +103,17 @@ def test_a_study_can_be_put_right_until_it_has_trained_and_then_stays_comparable
     spoilt.unlink()
     with pytest.raises(InputError, match="differ from those of the study"):
         command(*study)
+
+
+def test_a_study_keeps_its_network_revision(tiny):
+    study = ["study", "repeat", job_file(tiny, max_steps=1), "--study_dir", "s"]
+    command(*study, "--trials", 1)
+    stored = json.loads(Path("s/study.json").read_text())
+    assert stored["options"].pop("network_revision") == 3
+    Path("s/study.json").write_text(json.dumps(stored))  # As from before it was stored.
+    assert Study.read(Path("s")).options["network_revision"] == 2
+    with pytest.raises(InputError, match="network_revision: 2 in the study, 3 now"):
+        command(*study, "--network_revision", 3)
 
 
 def test_a_dry_run_prints_the_scripts(tiny, capsys):
