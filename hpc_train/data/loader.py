@@ -108,7 +108,7 @@ class Loader:
             fetched = iter(self._loader)
         batches = self._delivered(fetched, split, clock)
         for parts, total in shares:
-            pulse()
+            pulse()  # Also on a rank whose share is empty.
             yield Share(islice(batches, len(parts)), sum(map(len, parts)), total)
 
     def _delivered(
@@ -117,9 +117,10 @@ class Loader:
         under_way: deque[Callable[[], Batch]] = deque()
         while True:
             clock.switch(f"data_wait_{split}")
-            for batch in islice(fetched, 1 + self._conveyor.lead - len(under_way)):
-                clock.switch(f"MemcpyH2D_{split}")
-                under_way.append(self._conveyor.send(_checked(batch)))
+            ready = list(islice(fetched, 1 + self._conveyor.lead - len(under_way)))
+            pulse()
+            clock.switch(f"MemcpyH2D_{split}")
+            under_way.extend(self._conveyor.send(_checked(batch)) for batch in ready)
             yield under_way.popleft()()
 
     def close(self) -> None:

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from hpc_train import Hook, get_trainer
-from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
 from hpc_train.training.steppers.muon import Muon
@@ -74,7 +73,7 @@ class Stopwatch(Hook):
 def train(data: str, run_dir: str) -> dict:
     # The model has one compute time for all rank counts, so each rank does all of Muon's work.
     divide = Muon.divide_among
-    Muon.divide_among = lambda muon, _: divide(muon, SerialCommunicator())
+    Muon.divide_among = lambda muon, *_: divide(muon, 1, 0, lambda _: None)
     hook = "projection_ranks:Stopwatch"
     trainer = get_trainer()(
         data_dir=data, run_dir=run_dir, device="cpu", n_epochs=10**4, hooks=hook

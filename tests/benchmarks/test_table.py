@@ -20,8 +20,7 @@ def table_of(folder, row, **columns):
 def test_the_ratio_is_the_median_of_the_pairs(tmp_path):
     # The ratio of the medians is 15, which would meet the target.
     times = {"ours": [0.001, 0.002, 0.004], "fno": [0.011, 0.030, 0.040], "solver": [1, 1, 1]}
-    times["exported"] = times["ours"]
-    fno, solver, _ = table_of(tmp_path, "prediction", **times)
+    fno, solver = table_of(tmp_path, "prediction", **times)
     assert fno == [
         "2 ms (1 to 4)",
         "FNO: 30 ms (11 to 40)",

@@ -60,7 +60,7 @@ def stepped(divided):
     weights = [torch.nn.Parameter(torch.randn(n)) for n in [(6, 9), (9, 6), (4, 30), (2, 6)]]
     muon = Muon([{"params": weights, "lr": 0.01}])
     if divided:  # On 4 ranks, one has no matrix.
-        muon.divide_among(comm)
+        muon.divide_among(comm.size, comm.rank, comm.sum_)
     for _ in range(2):
         for weight in weights:
             weight.grad = torch.randn_like(weight)

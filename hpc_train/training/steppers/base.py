@@ -60,7 +60,7 @@ class Update:
 
 
 class Stepper(ABC):
-    """All gradients are views of one flat tensor, so an update needs a single allreduce. This also
+    """All gradients are views of one flat tensor, so they need a single allreduce. This also
     avoids Horovod's DistributedOptimizer, which refuses channels-last weights and closures."""
 
     learns_balance = True

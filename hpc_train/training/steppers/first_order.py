@@ -34,7 +34,7 @@ class FirstOrderStepper(Stepper):
             and type(self) is FirstOrderStepper
             and self._comm.sums_at_once(self._gradient)
         ):
-            self._optimizer.divide_among(self._comm)
+            self._optimizer.divide_among(self._comm.size, self._comm.rank, self._sum_in_step)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
         # In any other case, the host needs a step's results to finish it or to start the next.
@@ -45,6 +45,11 @@ class FirstOrderStepper(Stepper):
             and isinstance(self._optimizer, FusedAdam | Muon)
             and self._precision != "fp16"
         )
+
+    def _sum_in_step(self, tensor: Tensor) -> None:
+        self._clock.switch("allreduce")
+        self._comm.sum_(tensor)
+        self._clock.switch("optimizer")
 
     def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer] | None:
         return None

@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hpc_train.distributed.communicator import Communicator, SerialCommunicator
 from hpc_train.models.blocks import is_output
 from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.flat import flat_like
@@ -76,20 +75,19 @@ class Muon:
             first, second = (view.T if rows > columns else view for view in views)
             gain = matrix_gain * math.sqrt(max(1, rows / columns))
             self._matrices.append(_Matrix(first, second, gain, group_of[weight]))
-        self.divide_among(SerialCommunicator())
+        self.divide_among(1, 0, lambda _: None)
 
-    def divide_among(self, comm: Communicator) -> None:
+    def divide_among(self, ranks: int, rank: int, sum_: Callable[[Tensor], None]) -> None:
         """Each rank then finds the roots of some matrices. All must have the same gradient."""
         costs = [m.side**2 * (m.weight.shape[1] + 4 * self._steps * m.side) for m in self._matrices]
         batches = defaultdict(list)
-        for matrix, owner in zip(self._matrices, _owners(costs, comm.size), strict=True):
+        for matrix, owner in zip(self._matrices, _owners(costs, ranks), strict=True):
             batches[owner, matrix.side].append(matrix)
         sizes = [len(own) * side**2 for (_, side), own in batches.items()]
-        self._comm, self._roots = comm, self._direction.new_empty(sum(sizes))
+        self._sum, self._roots = sum_, self._direction.new_empty(sum(sizes))
         parts = zip(batches.items(), self._roots.split(sizes), strict=True)
         self._batches = [
-            (owner == comm.rank, own, part.view(-1, side, side))
-            for ((owner, side), own), part in parts
+            (owner == rank, own, part.view(-1, side, side)) for ((owner, side), own), part in parts
         ]
 
     @torch.no_grad()
@@ -113,7 +111,7 @@ class Muon:
                 torch.mul(inverse_roots(roots, self._steps), applies, out=roots)
             else:
                 roots.zero_()
-        self._comm.sum_(self._roots)
+        self._sum(self._roots)
         for _, matrices, roots in self._batches:
             for matrix, root in zip(matrices, roots, strict=True):
                 rate = matrix.group["lr"] * matrix.gain

@@ -104,7 +104,7 @@ def cells(line: Line, repeats: Collection[Values]) -> list[str]:
 def markdown(record: Record) -> str:
     text = ["| What | Ours | Against | Ratio | Target | Result |", "|---|---|---|---|---|---|"]
     for line in lines(record.conditions):
-        if repeats := record.of(line.row).values():
+        if repeats := [own for own in record.of(line.row).values() if line.ours in own]:
             text.append(f"| {' | '.join(cells(line, repeats))} |")
     counts = sorted({len(record.of(line.row)) for line in lines(record.conditions)} - {0})
     text += ["", f"Medians, with the lowest and highest. Repeats: {' or '.join(map(str, counts))}."]
