@@ -56,5 +56,5 @@ $(READY): .venv/.installed
 
 $(PEERS): jobs/benchmarks/requirements.txt pyproject.toml constraints.txt
 	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --constraint constraints.txt --requirement $< --editable . onnxruntime
+	.venv-bench/bin/python -m pip install --constraint constraints.txt --requirement $< --editable .
 	@touch $@
