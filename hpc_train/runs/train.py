@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.runs import shared
 from hpc_train.runs.announcement import announce
+from hpc_train.runs.compilation import compile_network
 from hpc_train.runs.dataset import refuse_changed_data
 from hpc_train.runs.observers import Observers, make_observers
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
@@ -129,7 +129,7 @@ class _Start:
         for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
             console.say(line)
         announce(options, objective, stages, paths, at, self._checkpoint)
-        _compile(problem, options)
+        compile_network(task, options)
         deadlines = self._tenancy.deadlines(options.max_wall_time)
         return Parts(
             objective=objective,
@@ -306,15 +306,3 @@ def _make_schedule(options: Options, stages: Stages, loader: Loader) -> Schedule
         batches_per_epoch=loader.batches("train"),
         evaluation_batches=sum(loader.batches(s) for s in loader.samples if s != "train"),
     )
-
-
-def _compile(problem: Problem, options: Options) -> None:
-    """Only the network, and in place: its keys stay, and no loss weight is frozen in a graph."""
-    settings: dict[str, Any] = {"backend": "cudagraphs"} if options.cuda_graphs else {}
-    if options.compile and options.cuda_graphs:
-        settings = {"mode": "reduce-overhead"}
-    if options.cuda_graphs:  # The stepper marks its passes once this is loaded.
-        import_module("torch._inductor.cudagraph_trees")
-    if options.compile or options.cuda_graphs:
-        for module in problem.task._compilable():
-            module.compile(**settings)
