@@ -33,6 +33,7 @@ ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # The same for Open MPI 5.
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
 }
@@ -52,12 +53,13 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 
 def launcher(name, ranks):
-    """The words before the command. `torch` is mpirun with Horovod left aside."""
+    """The words before the command. `torch` and `mpi4py` are mpirun with Horovod left aside."""
     mpirun = ["mpirun", "--bind-to", "none", "-np", ranks]
     return {
         "mpirun": mpirun,
         "torch": ["env", "HPC_TRAIN_BACKEND=torch", *mpirun],
-        "horovod-mpi": ["env", "HPC_TRAIN_BACKEND=horovod", "horovodrun", "--mpi", "-np", ranks],
+        "mpi4py": ["env", "HPC_TRAIN_BACKEND=mpi4py", *mpirun],
+        "horovod-mpi": ["horovodrun", "--mpi", "-np", ranks],
         "horovod-gloo": ["horovodrun", "--gloo", "-np", ranks],
     }[name]
 

@@ -85,7 +85,8 @@ class KeepWeights(Hook):
         self.path = run_dir / f"weights{rank}.pt"
 
     def on_end(self, view):
-        torch.save(view.task.model.state_dict(), self.path)
+        state = view.task.model.state_dict()
+        torch.save({name: v for name, v in state.items() if torch.is_tensor(v)}, self.path)
 
 
 class Faulty(Hook):

@@ -15,15 +15,22 @@ from hpc_train.errors import InputError, SharedInputError
 if TYPE_CHECKING:  # Reporting a bad option must not wait for torch.
     from torch import Tensor
 
+    # Starts a collective on the numbered tensor, and returns a function that waits for it.
+    Send = Callable[[int, Tensor], Callable[[], object]]
+
 T = TypeVar("T")
+
+_MESSAGE_BYTES = 2**30  # MPI counts a message's elements in 32 bits.
 
 
 class Communicator(ABC):
-    """Every rank must make the same calls in the same order. Tensors must be contiguous."""
+    """Every rank must make the same calls in the same order."""
 
     name: str
-    remark = ""  # For the log, after the name.
+    carrier: str  # The library that sums the gradients.
     supports_adasum = False
+    supports_half = True
+    has_direct_sum = False  # Whether `sum_directly_` is quicker than `sum_`.
     has_timeline = False
     via_host = False  # Whether tensors on a GPU travel through host memory.
 
@@ -46,15 +53,38 @@ class Communicator(ABC):
 
     @abstractmethod
     def sum_(self, *tensors: Tensor) -> None:
-        """Replace each tensor by its sum over the ranks. The messages travel together."""
+        """Replace each contiguous, real tensor by its sum over the ranks."""
 
-    def sums_at_once(self, tensor: Tensor) -> bool:
-        """Whether a sum of such a tensor starts without waiting for a thread or a device."""
-        return False
+    def start_sum_(self, tensor: Tensor, label: str) -> Callable[[], None]:
+        """Begin a sum in the background, where the library can. Calling the result completes it.
+
+        Sums that are under way at the same time need different labels.
+        """
+        return lambda: self.sum_(tensor)
+
+    def sum_directly_(self, tensor: Tensor) -> None:
+        """Sum a small CPU tensor with the least delay."""
+        self.sum_(tensor)
+
+    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+        """Overwrite each tensor, of any type and layout, with that of rank `root`."""
+        import torch
+
+        if self.size == 1:
+            return
+        # Horovod refuses bool, bf16, complex and channels-last tensors, so all travel as bytes.
+        tensors = [tensor.detach() for tensor in tensors if tensor.numel()]
+        copies = [tensor.new_empty(tensor.numel()) for tensor in tensors]
+        for tensor, copy in zip(tensors, copies, strict=True):
+            copy.view(tensor.shape).copy_(tensor)
+        parts = [part for copy in copies for part in copy.view(torch.uint8).split(_MESSAGE_BYTES)]
+        self._broadcast_bytes(parts, root)
+        for tensor, copy in zip(tensors, copies, strict=True):
+            if not torch.equal(tensor, received := copy.view(tensor.shape)):
+                tensor.copy_(received)  # Not always, since an expanded constant cannot be written.
 
     @abstractmethod
-    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
-        """Overwrite each tensor with that of rank `root`."""
+    def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None: ...
 
     @abstractmethod
     def allgather(self, value: T) -> list[T]:
@@ -101,13 +131,20 @@ class Communicator(ABC):
         """Begin Horovod's timeline, or with None end it, where `has_timeline`."""
         raise NotImplementedError(f"{self.name} has no timeline")
 
-    @contextmanager
-    def _staged(self, tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
-        staged = [tensor.cpu() for tensor in tensors] if self.via_host else tensors
-        yield staged
-        for tensor, result in zip(tensors, staged, strict=True):
-            if result is not tensor:
-                tensor.copy_(result)
+    def _begin(
+        self, tensors: Sequence[Tensor], send: Send, *, on_host: bool = False
+    ) -> Callable[[], None]:
+        """Send each tensor, through host memory if need be. Calling the result awaits them all."""
+        sent = [tensor.cpu() for tensor in tensors] if self.via_host or on_host else tensors
+        waits = [send(number, tensor) for number, tensor in enumerate(sent)]
+
+        def finish() -> None:
+            for tensor, result, wait in zip(tensors, sent, waits, strict=True):
+                wait()
+                if result is not tensor:
+                    tensor.copy_(result)
+
+        return finish
 
     def barrier(self) -> None:
         self.any(False)
@@ -162,6 +199,7 @@ def share(count: int, rank: int, size: int) -> range:
 
 class SerialCommunicator(Communicator):
     name = "one process"
+    carrier = "none"
     supports_adasum = True  # The Adasum of one vector is that vector.
 
     def __init__(self) -> None:
@@ -173,7 +211,7 @@ class SerialCommunicator(Communicator):
     def adasum_(self, *tensors: Tensor) -> None:
         pass
 
-    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
+    def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
         pass
 
     def any(self, flag: bool) -> bool:

@@ -4,8 +4,9 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib import util
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ from torch import Tensor
 from hpc_train.distributed.communicator import BackendUnavailableError, Communicator
 from hpc_train.distributed.launch import Launch
 from hpc_train.errors import PeerLostError
+
+if TYPE_CHECKING:
+    from hpc_train.distributed.communicator import Send
 
 T = TypeVar("T")
 
@@ -43,11 +47,15 @@ class HorovodCommunicator(Communicator):
     """Horovod's own allreduce and broadcast; objects travel by its helpers."""
 
     name = "Horovod (Gloo)"
+    carrier = "Horovod"
     _cpu_cycle_ms = "2"
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
         self._hvd = load_horovod()
+        # Fusion joins the messages that happen to meet in one cycle. That changes the order of
+        # the additions from run to run, so a resumed run would not repeat them bit for bit.
+        os.environ.setdefault("HOROVOD_FUSION_THRESHOLD", "0")
         if torch.cuda.is_available():
             # The GPU's stream then waits for an allreduce, and the host goes on.
             os.environ.setdefault("HOROVOD_ENABLE_ASYNC_COMPLETION", "1")
@@ -56,27 +64,21 @@ class HorovodCommunicator(Communicator):
             os.environ.setdefault("HOROVOD_CYCLE_TIME", self._cpu_cycle_ms)
         self.has_timeline = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
         self.via_host = not self._hvd.cuda_built()
-        self._is_started = False
-        if self._starts_at_once():
-            self._start()
-
-    def _starts_at_once(self) -> bool:
-        return True
-
-    def _start(self) -> None:
-        """Start Horovod's thread, on all ranks together."""
         self._hvd.init()
-        if self._hvd.size() != self.size:
-            seen = self._hvd.size()
+        if (seen := self._hvd.size()) != self.size:
             self._hvd.shutdown()
             raise BackendUnavailableError(f"Horovod sees {seen} of the {self.size} ranks")
-        self._is_started = True
 
     def sum_(self, *tensors: Tensor) -> None:
-        self._run("sum", tensors, self._hvd.allreduce_async_, op=self._hvd.Sum)
+        self._begin(tensors, self._sender("sum", self._hvd.allreduce_async_, op=self._hvd.Sum))()
 
-    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
-        self._run(f"from{root}", tensors, self._hvd.broadcast_async_, root_rank=root)
+    def start_sum_(self, tensor: Tensor, label: str) -> Callable[[], None]:
+        send = self._sender(label, self._hvd.allreduce_async_, op=self._hvd.Sum)
+        return self._begin([tensor], send)
+
+    def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
+        send = self._sender(f"from{root}", self._hvd.broadcast_async_, root_rank=root)
+        self._begin(tensors, send)()
 
     def allgather(self, value: T) -> list[T]:
         with self._peers():
@@ -95,23 +97,23 @@ class HorovodCommunicator(Communicator):
             self._hvd.start_timeline(path)
 
     def close(self) -> None:
-        if self._is_started:
-            self._hvd.shutdown()
+        self._hvd.shutdown()
 
-    def _run(
-        self, kind: str, tensors: Sequence[Tensor], start: Callable[..., int], **options: Any
-    ) -> None:
-        with self._peers(), self._staged(tensors) as staged:
+    def _sender(self, label: str, collective: Callable[..., int], **options: Any) -> "Send":
+        def send(number: int, tensor: Tensor) -> Callable[[], None]:
             # A name that recurs lets Horovod skip negotiating that message again.
-            handles = [
-                start(tensor, name=f"{kind}.{i}.{tensor.dtype}.{tensor.numel()}", **options)
-                for i, tensor in enumerate(staged)
-            ]
-            for handle in handles:
-                # Signal handlers would not run while `synchronize` waits.
-                while not self._hvd.poll(handle):
-                    os.sched_yield()
-                self._hvd.synchronize(handle)
+            name = f"{label}.{number}.{tensor.dtype}.{tensor.numel()}"
+            with self._peers():
+                return partial(self._wait, collective(tensor, name=name, **options))
+
+        return send
+
+    def _wait(self, handle: int) -> None:
+        with self._peers():
+            # Signal handlers would not run while `synchronize` waits.
+            while not self._hvd.poll(handle):
+                os.sched_yield()
+            self._hvd.synchronize(handle)
 
     @contextlib.contextmanager
     def _peers(self) -> Iterator[None]:

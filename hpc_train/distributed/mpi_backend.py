@@ -1,79 +1,43 @@
-"""Collectives of a launch under MPI: Horovod, and mpi4py where that is faster."""
+"""Collectives of a launch under MPI: by default with Horovod, or through mpi4py alone."""
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from hpc_train.distributed.communicator import BackendUnavailableError, mpi_world
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
 from hpc_train.distributed.horovod_backend import HorovodCommunicator, controllers
 from hpc_train.distributed.launch import Launch
-from hpc_train.errors import RunError
 
 T = TypeVar("T")
 
-_MPI_TYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 
+class _MpiMessages(Communicator):
+    """Flags, Python objects and small sums go straight to MPI, without waiting for a thread."""
 
-class HorovodMpiCommunicator(HorovodCommunicator):
-    """Horovod carries GPU tensors, half precision, Adasum, and all tensors of a timeline.
+    has_direct_sum = True
 
-    Objects and other CPU tensors go straight to MPI. Horovod's thread would make each message wait
-    for its next cycle, and wake on the cores that compute, so it starts only once it is needed.
-    """
-
-    name = "Horovod (MPI)"
-    supports_adasum = True
-    _cpu_cycle_ms = "1"
-
-    def __init__(self, launch: Launch) -> None:
-        if "MPI" not in controllers():
-            raise BackendUnavailableError("Horovod was built without MPI")
+    def _join(self, launch: Launch) -> None:
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Or waiting threads spin.
         if launch.one_host:  # Copying through shared memory is faster than through the kernel.
-            os.environ.setdefault("OMPI_MCA_btl_vader_single_copy_mechanism", "none")
-        # mpi4py starts MPI, with the thread support that sharing it with Horovod needs.
+            os.environ.setdefault("OMPI_MCA_btl_vader_single_copy_mechanism", "none")  # Open MPI 4
+            os.environ.setdefault("OMPI_MCA_smsc", "^cma")  # Open MPI 5
         self._world = mpi_world(launch.size)
         from mpi4py import MPI
 
         self._mpi = MPI
-        asked = os.environ.get("HPC_TRAIN_BACKEND") == "horovod"
-        self._horovod_only = self.any(asked or "HOROVOD_TIMELINE" in os.environ)
-        self.remark = "" if self._horovod_only else "; CPU sums go through mpi4py"
-        super().__init__(launch)
 
-    def _starts_at_once(self) -> bool:
-        return self.any(self._horovod_only or torch.cuda.is_available())
-
-    def sum_(self, *tensors: Tensor) -> None:
-        with self._staged(tensors) as staged:
-            if direct := [tensor for tensor in staged if self.sums_at_once(tensor)]:
-                self.barrier()
-                for tensor in direct:
-                    self._world.Allreduce(self._mpi.IN_PLACE, tensor.detach().numpy())
-            if others := [tensor for tensor in staged if not self.sums_at_once(tensor)]:
-                super().sum_(*others)
+    def sum_directly_(self, tensor: Tensor) -> None:
+        self.barrier()
+        self._allreduce(tensor)
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
         leaders = self._among_leaders  # All ranks take part in making it.
         if not self.local_rank:
             leaders.Allreduce(self._mpi.IN_PLACE, tensor.numpy())
-
-    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
-        with self._staged(tensors) as staged:
-            if not all(map(self.sums_at_once, staged)):
-                super().broadcast_(staged, root)
-                return
-            self.barrier()
-            for tensor in staged:
-                self._world.Bcast(tensor.detach().numpy(), root)
-
-    def adasum_(self, *tensors: Tensor) -> None:
-        self._run("adasum", tensors, self._hvd.allreduce_async_, op=self._hvd.Adasum)
 
     def any(self, flag: bool) -> bool:
         votes = np.array([flag], np.int32)
@@ -93,25 +57,61 @@ class HorovodMpiCommunicator(HorovodCommunicator):
         shared: T = self._world.bcast(value)
         return shared
 
-    def sums_at_once(self, tensor: Tensor) -> bool:
-        return tensor.is_cpu and tensor.dtype in _MPI_TYPES and not self._horovod_only
+    def _allreduce(self, tensor: Tensor) -> None:
+        self._world.Allreduce(self._mpi.IN_PLACE, tensor.detach().numpy())
 
     @cached_property
     def _among_leaders(self) -> Any:
         return self._world.Split(self._mpi.UNDEFINED if self.local_rank else 0, self.rank)
 
-    def _run(
-        self, kind: str, tensors: Sequence[Tensor], start: Callable[..., int], **options: Any
-    ) -> None:
-        if not self._is_started:
-            try:
-                self._start()
-            except BackendUnavailableError as reason:
-                raise RunError(f"{reason}. Run `hpc-train install-horovod` again.") from None
-        super()._run(kind, tensors, start, **options)
-
     def _abort_peers(self, status: int) -> None:
         self._world.Abort(status)
+
+
+class HorovodMpiCommunicator(_MpiMessages, HorovodCommunicator):
+    """Horovod carries the gradients, the metrics and the weights."""
+
+    name = "Horovod (MPI)"
+    supports_adasum = True
+    _cpu_cycle_ms = "1"
+
+    def __init__(self, launch: Launch) -> None:
+        if "MPI" not in controllers():
+            raise BackendUnavailableError("Horovod was built without MPI")
+        self._join(launch)
+        # Horovod's thread and this one both call MPI. Without this level, that corrupts messages.
+        if self.any(self._mpi.Query_thread() < self._mpi.THREAD_MULTIPLE):
+            raise BackendUnavailableError(
+                "this MPI does not grant MPI_THREAD_MULTIPLE, which Horovod needs here"
+            )
+        super().__init__(launch)
+
+    def adasum_(self, *tensors: Tensor) -> None:
+        # On GPU tensors, Horovod takes a plain mean within each node, so these go by the host.
+        send = self._sender("adasum", self._hvd.allreduce_async_, op=self._hvd.Adasum)
+        self._begin(tensors, send, on_host=True)()
+
+
+class MpiCommunicator(_MpiMessages):
+    """Everything goes through mpi4py. It needs no Horovod, and sums nothing in the background."""
+
+    name = carrier = "mpi4py"
+    supports_half = False
+    via_host = True
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch.rank, launch.size)
+        self._join(launch)
+
+    def sum_(self, *tensors: Tensor) -> None:
+        self._in_turn(tensors, self._allreduce)
+
+    def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
+        self._in_turn(tensors, lambda tensor: self._world.Bcast(tensor.numpy(), root))
+
+    def _in_turn(self, tensors: Sequence[Tensor], collective: Callable[[Tensor], None]) -> None:
+        self.barrier()
+        self._begin(tensors, lambda _, tensor: partial(collective, tensor))()
 
 
 def _wait(request: Any) -> None:

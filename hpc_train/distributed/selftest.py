@@ -11,8 +11,10 @@ def allreduce_once() -> str:
     comm = connect()
     on_gpus = torch.cuda.device_count() >= comm.local_size
     device = claim_device("cuda" if on_gpus else "cpu", comm)
-    # Under MPI, the half-precision one is what proves Horovod on the CPU.
-    for kind, each in ((torch.float, comm.rank + 1), (torch.half, comm.rank == 1)):
+    trials = {torch.float: comm.rank + 1}
+    if comm.supports_half:
+        trials[torch.half] = int(comm.rank == 1)  # Sums of rank numbers would be rounded.
+    for kind, each in trials.items():
         values = torch.full((1024,), float(each), dtype=kind, device=device)
         comm.sum_(values)
         expected = sum(comm.allgather(each))

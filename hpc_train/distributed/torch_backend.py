@@ -6,10 +6,10 @@ import re
 import socket
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -19,6 +19,9 @@ from hpc_train.distributed.communicator import BackendUnavailableError, Communic
 from hpc_train.distributed.launch import Launch
 from hpc_train.errors import InputError, PeerLostError
 
+if TYPE_CHECKING:
+    from hpc_train.distributed.communicator import Send
+
 T = TypeVar("T")
 
 _MEETING_TIME = timedelta(minutes=5)
@@ -27,7 +30,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 class TorchCommunicator(Communicator):
-    name = "torch.distributed"
+    name = carrier = "torch.distributed"
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
@@ -44,8 +47,10 @@ class TorchCommunicator(Communicator):
         )
 
     def sum_(self, *tensors: Tensor) -> None:
-        with _peers(), self._staged(tensors) as staged:
-            _wait([dist.all_reduce(tensor, async_op=True) for tensor in staged])
+        self._begin(tensors, _sender(dist.all_reduce))()
+
+    def start_sum_(self, tensor: Tensor, label: str) -> Callable[[], None]:
+        return self._begin([tensor], _sender(dist.all_reduce))
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
         with _peers():
@@ -57,9 +62,8 @@ class TorchCommunicator(Communicator):
     def _among_leaders(self) -> Any:
         return dist.new_group(self.leaders, _NO_LIMIT, "gloo")
 
-    def broadcast_(self, tensors: Sequence[Tensor], root: int = 0) -> None:
-        with _peers(), self._staged(tensors) as staged:
-            _wait([dist.broadcast(tensor, root, async_op=True) for tensor in staged])
+    def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
+        self._begin(tensors, _sender(dist.broadcast, src=root))()
 
     def allgather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
@@ -83,10 +87,14 @@ class TorchCommunicator(Communicator):
         dist.destroy_process_group()
 
 
-def _wait(pending: list[Any]) -> None:
-    """Under NCCL it is the current stream that waits, not the host."""
-    for work in pending:
-        work.wait()
+def _sender(collective: Callable[..., Any], **options: int) -> "Send":
+    @_peers()
+    def send(number: int, tensor: Tensor) -> Callable[[], object]:
+        # Under NCCL it is the current stream that waits, not the host.
+        wait: Callable[[], object] = collective(tensor, async_op=True, **options).wait
+        return _peers()(wait)
+
+    return send
 
 
 @contextlib.contextmanager
@@ -119,6 +127,7 @@ def _meet(launch: Launch) -> Any:
         is_master=launch.rank == 0,
         timeout=_MEETING_TIME,
         master_listen_fd=listener,
+        use_libuv=False,  # In torch 2.6, the libuv server does not take a listening socket.
     )
 
 

@@ -19,6 +19,7 @@ from hpc_train.distributed.communicator import (
 from hpc_train.distributed.launch import Launch, detect_launch
 from hpc_train.errors import InputError, PeerLostError, RunError, SharedInputError
 
+_BACKENDS = ("horovod", "mpi4py", "torch")
 _world: Communicator | None = None
 
 
@@ -90,10 +91,17 @@ def _choose(launch: Launch) -> Communicator:
     if launch.size == 1:
         return SerialCommunicator()
     from hpc_train.distributed.horovod_backend import HorovodCommunicator
-    from hpc_train.distributed.mpi_backend import HorovodMpiCommunicator
+    from hpc_train.distributed.mpi_backend import HorovodMpiCommunicator, MpiCommunicator
     from hpc_train.distributed.torch_backend import TorchCommunicator
 
+    asked = os.environ.get("HPC_TRAIN_BACKEND") or "horovod"
+    if asked not in _BACKENDS:
+        raise InputError(
+            f"HPC_TRAIN_BACKEND is '{asked}', which is none of {', '.join(_BACKENDS)}."
+        )
     try:
+        if asked == "mpi4py" and launch.kind == "mpi":
+            return MpiCommunicator(launch)
         if reason := why_not_horovod(launch):
             raise BackendUnavailableError(reason)
         return (HorovodMpiCommunicator if launch.kind == "mpi" else HorovodCommunicator)(launch)
@@ -106,8 +114,10 @@ def _choose(launch: Launch) -> Communicator:
 def why_not_horovod(launch: Launch) -> str | None:
     if os.environ.get("HPC_TRAIN_BACKEND") == "torch":
         return "HPC_TRAIN_BACKEND asks for it"
+    if os.environ.get("HPC_TRAIN_BACKEND") == "mpi4py":
+        return "HPC_TRAIN_BACKEND asks for mpi4py, and MPI did not start these ranks"
     return {
         "local": os.environ.get("HPC_TRAIN_NO_HOROVOD", "Horovod is not available"),
         "torchrun": "torchrun does not start Horovod",
-        "srun": "srun gave the ranks no MPI (for Horovod, use `srun --mpi=pmix`)",
+        "srun": "srun gave the ranks no MPI (for Horovod, add `--mpi=pmix` or your site's plugin)",
     }.get(launch.kind)

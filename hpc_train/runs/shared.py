@@ -78,8 +78,9 @@ def phase_names(task: Task, *per_split: str) -> list[str]:
 
 
 def describe_ranks(comm: Communicator, device: torch.device) -> str:
+    carrier = f"; gradients carried by {comm.carrier}" if comm.size > 1 else ""
     return (
-        f"Ranks: {comm.size}, {comm.name}{comm.remark}; hosts: {len(set(comm.hosts))}; "
+        f"Ranks: {comm.size}, {comm.name}{carrier}; hosts: {len(set(comm.hosts))}; "
         f"device: {device.type}; threads per rank: {torch.get_num_threads()}."
     )
 
@@ -101,6 +102,7 @@ def provenance(
         **{name: getattr(options, name) for name in _RECORDED},
         "preprocess_type": options.preprocess_type,
         "communicator": comm.name,
+        "carrier": comm.carrier,
         "host": comm.hosts[comm.rank],
         "cores": ",".join(map(str, sorted(usable_cores()))),
         "hosts": ",".join(dict.fromkeys(comm.hosts)),

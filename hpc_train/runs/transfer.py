@@ -12,6 +12,7 @@ from hpc_train.plugins import is_plugin
 from hpc_train.runs.shared import load_checkpoint
 from hpc_train.training.checkpoints import CheckpointFolder, read_whole
 from hpc_train.training.task import Task
+from hpc_train.training.weights import stored_weights
 
 _SHOWN = 8
 _PREPROCESSING = ("preprocess_type", "scale")
@@ -26,7 +27,7 @@ def load_weights(
 
     Returns what to tell the user.
     """
-    own, lines = task.model.state_dict(), []
+    own, lines = stored_weights(task.model), []
     loaded: set[str] = set()
     for source in sources:
         place, _, block = source.rpartition(":")
@@ -44,7 +45,7 @@ def load_weights(
         if any(saved["config"][name] != facts["config"][name] for name in _PREPROCESSING):
             wanted = {key for key in wanted if not key.startswith(("input_", "target_"))}
         theirs = saved["model"]
-        fitting = {k: v for k, v in theirs.items() if k in wanted and v.shape == own[k].shape}
+        fitting = {k: v for k, v in theirs.items() if k in wanted and _fits(v, own[k])}
         with comm.checking():
             if not fitting.keys() & dict(task.model.named_parameters()).keys():
                 raise InputError(f"init_from: none of the weights in {path} fit this model.")
@@ -54,6 +55,11 @@ def load_weights(
         lines += _listed("Of another shape there", (theirs.keys() & wanted) - fitting.keys())
         lines += _listed("There, but not in this model", theirs.keys() - own.keys())
     return lines + _listed("Left as initialised", own.keys() - loaded)
+
+
+def _fits(theirs: object, own: object) -> bool:
+    """A layer's extra state need not be a tensor."""
+    return getattr(theirs, "shape", None) == getattr(own, "shape", None)
 
 
 def _refuse_another_revision(theirs: Mapping[str, Any], own: Mapping[str, Any], path: Path) -> None:

@@ -14,12 +14,22 @@ from hpc_train.distributed.world import connect
 comm = connect()
 rank = comm.rank
 assert (comm.name, comm.size, comm.local_rank, len(comm.hosts)) == (sys.argv[1], 2, rank, 2)
-tensors = [torch.full((5,), rank + 1, dtype=t) for t in (torch.half, torch.float, torch.double)]
-comm.sum_(*tensors)
+kinds = [torch.float, torch.double, *([torch.half] if comm.supports_half else [])]
+tensors = [torch.full((5,), rank + 1, dtype=kind) for kind in [*kinds, torch.float, torch.float]]
+waits = [comm.start_sum_(tensor, f"early{n}") for n, tensor in enumerate(tensors[-2:])]
+comm.sum_(*tensors[:-2])
+for wait in waits:
+    wait()
 assert all((tensor == 3).all() for tensor in tensors)
-mine = torch.full((2, 3), rank, dtype=torch.uint8)
-comm.broadcast_([mine], root=1)
-assert (mine == 1).all()
+def of_rank(number):
+    values = torch.arange(24).view(2, 3, 2, 2) * number
+    kinds = (torch.uint8, torch.bool, torch.bfloat16, torch.cfloat, torch.int16)
+    last = values.float().contiguous(memory_format=torch.channels_last)
+    odd = [last, values[:, 1].clone()[:, 0], values.sum(), torch.ones(0), torch.ones(1).expand(3)]
+    return [*(values.to(kind) for kind in kinds), *odd]
+mine = of_rank(rank)
+comm.broadcast_(mine, root=1)
+assert all(map(torch.equal, mine, of_rank(1)))
 assert comm.allgather({"r": rank}) == [{"r": 0}, {"r": 1}]
 assert comm.gather(rank) == [[0, 1], []][rank]
 assert comm.on_root(lambda: rank + 7) == 7
@@ -53,6 +63,7 @@ except InputError as error:
         ("mpirun", "Horovod (MPI)"),
         ("horovod-gloo", "Horovod (Gloo)"),
         ("torch", "torch.distributed"),
+        ("mpi4py", "mpi4py"),
     ],
 )
 def test_collectives(tmp_path, name, backend):

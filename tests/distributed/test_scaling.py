@@ -49,7 +49,6 @@ trainer.fit()
 trainer.infer()
 trainer.finalize()
 counts["roots_in_training"] = counts["roots"]
-counts["horovod"] = int(comm._hvd.is_initialized())
 counts["shared"] = "hpc_train-" in open("/proc/self/maps").read().partition("memfd:")[2][:10]
 noise = torch.randn(100_001, generator=torch.Generator().manual_seed(comm.rank))
 comm.sum_(noise)
@@ -60,7 +59,7 @@ def stepped(divided):
     weights = [torch.nn.Parameter(torch.randn(n)) for n in [(6, 9), (9, 6), (4, 30), (2, 6)]]
     muon = Muon([{"params": weights, "lr": 0.01}])
     if divided:  # On 4 ranks, one has no matrix.
-        muon.divide_among(comm.size, comm.rank, comm.sum_)
+        muon.divide_among(comm.size, comm.rank, comm.sum_directly_)
     for _ in range(2):
         for weight in weights:
             weight.grad = torch.randn_like(weight)
@@ -92,7 +91,7 @@ def test_messages_and_file_opens_do_not_grow_with_the_ranks(tiny, tmp_path):
     assert sum(roots[0]) == sum(roots[1]) and min(roots[1]) > 0
     assert four[1]["shots"] < two[1]["shots"]
     assert 0 < max(own["files"] for own in four[1:]) <= two[1]["files"]
-    assert all(own["shared"] and not own["horovod"] for own in two + four)
+    assert all(own["shared"] for own in two + four)
     np.testing.assert_allclose(scores(tmp_path / "run4"), scores(tmp_path / "run2"), rtol=1e-3)
 
 

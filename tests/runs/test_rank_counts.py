@@ -35,6 +35,7 @@ def train_on(name, ranks, tiny, folder, **extra):
         ("horovod-gloo", 2, "Horovod (Gloo)", {"gradient_predivide_factor": 4}),
         ("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 1}),
         ("torch", 3, "torch.distributed", {}),
+        ("mpi4py", 2, "mpi4py", {}),
     ],
 )
 def test_the_history_is_that_of_one_rank(tiny, reference, tmp_path, name, ranks, backend, extra):
@@ -44,7 +45,7 @@ def test_the_history_is_that_of_one_rank(tiny, reference, tmp_path, name, ranks,
     assert dict(history.sizes) == {"rank": ranks, "epochs": 7}
     assert (history.rel_l2_train == history.rel_l2_train[0]).all()
     assert history.rel_l2_validation[0, -1] < 0.9 * history.rel_l2_validation[0, 0]
-    assert history.communicator == backend
+    assert (history.communicator, history.carrier) == (backend, backend.split()[0])
     assert output.count("Using torch.distributed") == (name == "torch")
     assert output.count("Epoch 3:") == 1 and "\x1b" not in output
     fields = last_checkpoint(tmp_path / "run")["statistics"]["fields"]

@@ -13,7 +13,7 @@ from hpc_train.data.loader import Share
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.steppers.base import Score, Setting, Update, Votes
 from hpc_train.training.steppers.first_order import FirstOrderStepper
-from hpc_train.training.steppers.flat import flat_like
+from hpc_train.training.steppers.flat import as_real, flat_like
 
 
 class AdaHessian(torch.optim.Optimizer):
@@ -63,7 +63,7 @@ class AdaHessianStepper(FirstOrderStepper):
         self._signs, self._sign_views = flat_like(self._parameters)
         self.diagonal, self._views = flat_like(self._parameters)
         assert isinstance(self._optimizer, AdaHessian)
-        self._optimizer.diagonals = dict(zip(self._parameters, self._views, strict=True))
+        self._optimizer.diagonals = dict(zip(self._buckets.weights, self._views, strict=True))
 
     def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
         return AdaHessian
@@ -78,14 +78,15 @@ class AdaHessianStepper(FirstOrderStepper):
     def _backward(self, loss: Tensor) -> None:
         weights = self._parameters
         gradients = torch.autograd.grad(loss, weights, create_graph=True, materialize_grads=True)
-        along = sum((g * z).sum() for g, z in zip(gradients, self._sign_views, strict=True))
+        pairs = zip(gradients, self._sign_views, strict=True)
+        along = sum((as_real(gradient) * signs).sum() for gradient, signs in pairs)
         for weight, gradient in zip(weights, gradients, strict=True):
             assert weight.grad is not None
             weight.grad += gradient.detach()
         if isinstance(along, Tensor) and along.requires_grad:
             products = torch.autograd.grad(along, weights, materialize_grads=True)
             for view, product, signs in zip(self._views, products, self._sign_views, strict=True):
-                view.addcmul_(product, signs)
+                view.addcmul_(as_real(product), signs)
 
     def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
         super()._reduce(message, [*others, self.diagonal])

@@ -1,11 +1,12 @@
-"""The gradient of the global batch's mean loss, from one allreduce."""
+"""The gradient of the global batch's mean loss, summed over the ranks."""
 
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,9 @@ from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
-from hpc_train.training.steppers.flat import flat_like
+from hpc_train.training.steppers.buffers import ChangingBuffers
+from hpc_train.training.steppers.flat import as_real
+from hpc_train.training.steppers.gradient import Gradient
 from hpc_train.training.steppers.statistics import RunningStatistics
 
 Score = Callable[[Batch], Outcome]
@@ -60,10 +63,11 @@ class Update:
 
 
 class Stepper(ABC):
-    """All gradients are views of one flat tensor, so they need a single allreduce. This also
-    avoids Horovod's DistributedOptimizer, which refuses channels-last weights and closures."""
+    """It sums the gradient itself, since Horovod's DistributedOptimizer refuses channels-last
+    weights, complex weights and closures."""
 
     learns_balance = True
+    compresses = True  # Whether fp16_allreduce and the predivide factor apply to the gradient.
     allows_tf32 = True
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
@@ -74,13 +78,20 @@ class Stepper(ABC):
         self._aggregator.requires_grad_(self.learns_balance)
         self._balancing = list(self._aggregator.parameters()) if self.learns_balance else []
         self._parameters = [*rates, *self._balancing]
-        self._gradient, views = flat_like(self._parameters)
-        for parameter, view in zip(self._parameters, views, strict=True):
-            parameter.grad = view
+        self._buckets = Gradient(
+            self._parameters,
+            self._comm,
+            half=setting.fp16_allreduce and self.compresses,
+            predivide=setting.predivide if self.compresses else 1.0,
+        )
+        self._gradient = self._buckets.flat
+        self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
+        self._used: set[Tensor] = set()  # The parameters that this rank's first loss reached.
         self._shared = [p for p in rates if p.dim() > 1][-1:] or [*rates][-1:]
         size = self._aggregator.probe_size(self._shared) if self.learns_balance else 0
-        self._probe = self._gradient.new_zeros(size)
+        self._probe = self._gradient.new_zeros(2 * size if self._shared[0].is_complex() else size)
         self._statistics = RunningStatistics(setting.model)
+        self._buffers = ChangingBuffers(setting.model, self._comm)
         self._precision = setting.precision
         self._loss_scale = 1.0
         self._kernels = setting.kernels
@@ -110,13 +121,19 @@ class Stepper(ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
     def idle_share(self) -> float:
-        """Of the weights, in tensors whose last gradient was zero."""
+        """Of the weights that the loss uses, in tensors whose last gradient was zero."""
+        idle = self._gradient_sizes().cpu() < _IDLE
         sizes = torch.tensor([parameter.numel() for parameter in self._rates])
-        return float(sizes[self._gradient_peaks().cpu() < _IDLE].sum() / sizes.sum())
+        if 2 * sizes[idle].sum() > sizes.sum():  # Only then do unused weights matter.
+            users = torch.tensor([float(p in self._used) for p in self._rates])
+            self._comm.sum_(users)
+            sizes = sizes * (users > 0)
+        return float(sizes[idle].sum() / sizes.sum()) if sizes.any() else 1.0
 
-    def _gradient_peaks(self) -> Tensor:
-        parts = self._gradient.abs().split([parameter.numel() for parameter in self._parameters])
-        return torch.stack([part.max() for part in parts[: len(self._rates)]])
+    def _gradient_sizes(self) -> Tensor:
+        """The largest entry of each trainable tensor's gradient."""
+        views = self._buckets.views[: len(self._rates)]
+        return torch.stack([view.abs().max() if view.numel() else view.sum() for view in views])
 
     def _measure(self, share: Share, score: Score, votes: Votes) -> Update:
         """Leave the gradient in place, and say whether it can be used."""
@@ -170,12 +187,15 @@ class Stepper(ABC):
         self._gradient.zero_()
         self._probe.zero_()
         self._statistics.remember()
+        self._buffers.remember()
+        self._samples_left = share.own_samples
         with self._kernels.chosen() if self._kernels else nullcontext():
             for batch in share.micro_batches:
                 loss += self._pass(batch, share, score, meters)
         self._clock.switch("allreduce")
         cast = upload(torch.tensor(votes(), dtype=torch.float64), device)
-        message = torch.cat([loss, meters.totals.flatten(), cast])
+        changes = [flag[None] for flag in self._buffers.changes()]
+        message = torch.cat([loss, meters.totals.flatten(), *changes, cast])
         running = self._statistics.weighted(share.own_samples / share.global_samples)
         self._reduce(message, [*running, self._probe] if self._probe.numel() else running)
         self._clock.switch("optimizer")
@@ -190,37 +210,41 @@ class Stepper(ABC):
             outcome = score(batch)
         if self._probe.numel():
             scaled = outcome.terms * (self._loss_scale / share.global_samples)
-            self._probe += self._aggregator.probe(scaled, self._shared)
+            self._probe += as_real(self._aggregator.probe(scaled, self._shared)).flatten()
         total: Tensor = self._aggregator(outcome.terms)
+        self._samples_left -= outcome.terms.shape[1]
         if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
-            self._backward(total * (self._weight(share) * self._loss_scale))
+            with nullcontext() if self._used else self._noting_used():
+                self._backward(total * (self._weight(share) * self._loss_scale))
         meters.add(outcome.metrics)
         return total.detach()
+
+    @contextmanager
+    def _noting_used(self) -> Iterator[None]:
+        def note(parameter: Tensor, gradient: Tensor) -> None:
+            self._used.add(parameter)
+
+        with ExitStack() as hooks:
+            for parameter in self._rates:
+                hooks.callback(parameter.register_hook(partial(note, parameter)).remove)
+            yield
 
     def _read(self, message: Tensor, samples: int) -> Update:
         meters = Meters(self._setting.metric_names)
         values, end = message.tolist(), 1 + meters.totals.numel()
         meters.totals = message[1:end].view_as(meters.totals)
-        return Update(values[0] / samples, meters, values[end:])
+        first_vote = end + len(self._buffers)
+        self._buffers.share(values[end:first_vote])
+        return Update(values[0] / samples, meters, values[first_vote:])
 
     def _weight(self, share: Share) -> float:
         return 1 / share.global_samples
 
     def _backward(self, loss: Tensor) -> None:
-        loss.backward()
+        self._buckets.backward(loss, is_last=self._samples_left == 0)
 
     def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
-        setting = self._setting
-        if not setting.fp16_allreduce and setting.predivide == 1:
-            self._comm.sum_(self._gradient, message, *others)
-            return
-        # As in Horovod, what travels is a rank's mean gradient over the predivide factor.
-        factor = self._comm.size / setting.predivide
-        travelling = (self._gradient * factor).to(
-            torch.half if setting.fp16_allreduce else torch.float
-        )
-        self._comm.sum_(travelling, message, *others)
-        self._gradient.copy_(travelling).div_(factor)
+        self._buckets.sum_(message, *others)
 
     def _norm(self) -> float:
         return math.sqrt(self._gradient.dot(self._gradient).item())

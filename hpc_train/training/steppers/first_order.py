@@ -23,7 +23,7 @@ class FirstOrderStepper(Stepper):
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in rates if rates[p] == factor], "factor": factor}
+            {"params": [self._real[p] for p in rates if rates[p] == factor], "factor": factor}
             for factor in dict.fromkeys(rates.values())
         ]
         if self._balancing:
@@ -32,7 +32,8 @@ class FirstOrderStepper(Stepper):
         if (
             isinstance(self._optimizer, Muon)
             and type(self) is FirstOrderStepper
-            and self._comm.sums_at_once(self._gradient)
+            and self._comm.has_direct_sum
+            and self._gradient.is_cpu
         ):
             self._optimizer.divide_among(self._comm.size, self._comm.rank, self._sum_in_step)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
@@ -48,7 +49,7 @@ class FirstOrderStepper(Stepper):
 
     def _sum_in_step(self, tensor: Tensor) -> None:
         self._clock.switch("allreduce")
-        self._comm.sum_(tensor)
+        self._comm.sum_directly_(tensor)
         self._clock.switch("optimizer")
 
     def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer] | None:
@@ -78,7 +79,9 @@ class FirstOrderStepper(Stepper):
         return read
 
     def may_lag(self, at: Position) -> bool:
-        return self._defers and at not in (self._setting.prompt_steps or ())
+        # Buffers that change must be shared before the next step reads them.
+        can_lag = self._defers and self._buffers.look_constant
+        return can_lag and at not in (self._setting.prompt_steps or ())
 
     def _set_rate(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
@@ -116,6 +119,9 @@ class AdasumStepper(FirstOrderStepper):
     def _weight(self, share: Share) -> float:
         return 1 / max(1, share.own_samples)
 
+    def _backward(self, loss: Tensor) -> None:
+        loss.backward()  # The gradient stays on this rank.
+
     def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
         self._own_norm = super()._norm()
         # A rank's bad gradient must stop all of them, and monitors need one norm.
@@ -125,26 +131,26 @@ class AdasumStepper(FirstOrderStepper):
     def _norm(self) -> float:
         return math.sqrt(self._squares.item())
 
-    def _gradient_peaks(self) -> Tensor:
-        peaks = super()._gradient_peaks()
+    def _gradient_sizes(self) -> Tensor:
+        peaks = super()._gradient_sizes()
         self._comm.sum_(peaks)
         return peaks
 
     @torch.no_grad()
     def _apply(self, share: Share, update: Update) -> None:
-        before = [parameter.clone() for parameter in self._parameters]
+        weights = [weight for weight in self._buckets.weights if weight.numel()]
+        before = [weight.clone() for weight in weights]
         if share.own_samples:
             self._clip(self._own_norm)
             self._optimizer.step()
         kind = torch.half if self._setting.fp16_allreduce else torch.float
         changes = [
-            (new - old).to(kind).contiguous()
-            for new, old in zip(self._parameters, before, strict=True)
+            (new - old).to(kind).contiguous() for new, old in zip(weights, before, strict=True)
         ]
         self._clock.switch("allreduce")
         self._comm.adasum_(*changes)
-        for parameter, old, change in zip(self._parameters, before, changes, strict=True):
-            parameter.copy_(old + change)
+        for weight, old, change in zip(weights, before, changes, strict=True):
+            weight.copy_(old + change)
 
     def _optimizer_states(self) -> list[dict[str, Any]]:
         # The optimisers have seen different gradients, so each rank's is kept.

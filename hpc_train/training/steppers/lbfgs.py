@@ -24,7 +24,7 @@ _TRIALS = 8
 
 class LbfgsStepper(Stepper):
     learns_balance = False  # A line search needs a loss that stays,
-    allows_tf32 = False  # and its last digits.
+    allows_tf32 = compresses = False  # and its last digits.
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
@@ -52,8 +52,8 @@ class LbfgsStepper(Stepper):
             return found, found.loss + self._decay / 2 * float(weights.dot(weights))
 
         with torch.no_grad():
-            for view, parameter in zip(self._views, self._parameters, strict=True):
-                view.copy_(parameter)
+            for view, weight in zip(self._views, self._buckets.weights, strict=True):
+                view.copy_(weight)
         here = self._weights.clone()
         update, loss = measure_at(here)
         for _ in range(self._iterations if update.applied else 0):
@@ -94,11 +94,8 @@ class LbfgsStepper(Stepper):
     @torch.no_grad()
     def _assign(self, weights: Tensor) -> None:
         self._weights.copy_(weights)
-        for parameter, view in zip(self._parameters, self._views, strict=True):
-            parameter.copy_(view)
-
-    def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
-        self._comm.sum_(self._gradient, message, *others)
+        for weight, view in zip(self._buckets.weights, self._views, strict=True):
+            weight.copy_(view)
 
     def state_dict(self) -> dict[str, Any]:
         return {"pairs": [list(pair) for pair in self._pairs]}

@@ -4,13 +4,15 @@ import torch
 from torch import Tensor, nn
 
 
+def normalisation_layers(model: nn.Module) -> list[nn.Module]:
+    return [layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None]
+
+
 class RunningStatistics:
     """Around one update's passes. They travel with the gradient."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._layers = [
-            layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None
-        ]
+        self._layers = normalisation_layers(model)
 
     def remember(self) -> None:
         live = [buffer for layer in self._layers if layer.training for buffer in layer.buffers()]
