@@ -20,9 +20,21 @@ class RunPaths:
 
     @classmethod
     def containing(cls, folder: Path) -> "RunPaths":
-        """The run, given its folder or its `checkpoints`."""
-        inner = folder.name == "checkpoints" and not (folder / "checkpoints").is_dir()
+        """The run, given its folder, its `checkpoints`, or `rank{r}` in it.
+
+        The published AMR-Net keeps each rank's weights in `rank{r}`, and its scripts name that
+        folder. Here all ranks share the checkpoints, so it does not exist.
+        """
+        if cls(folder).checkpoints.is_dir() or cls(folder).has_published_weights():
+            return cls(folder)
+        inner = folder.name == "checkpoints" or (
+            re.fullmatch(r"rank\d+", folder.name) and cls(folder.parent).checkpoints.is_dir()
+        )
         return cls(folder.parent if inner else folder)
+
+    def has_published_weights(self) -> bool:
+        """Whether the folder holds state files that the published AMR-Net code has saved."""
+        return any(self.root.glob("model_[0-9]*_[0-9][0-9][0-9]*.pt"))
 
     @property
     def config(self) -> Path:

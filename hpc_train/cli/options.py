@@ -41,6 +41,12 @@ class Option(click.Option):
             self.opts, self.secondary_opts = accepted
 
 
+def has_published_spelling() -> bool:
+    """Whether the command line spells an option with one dash, as only AMR-Net scripts do."""
+    words = {word.partition("=")[0] for word in click.get_current_context().obj}
+    return any(f"-{name}" in words for name in _SINGLE_DASH)
+
+
 def option(*declarations: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*declarations, cls=Option, **settings)
 

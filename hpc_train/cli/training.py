@@ -7,6 +7,7 @@ import click
 
 from hpc_train.cli.options import (
     CommandWithSplits,
+    has_published_spelling,
     importing_torch,
     launch_if_asked,
     model_options,
@@ -39,7 +40,7 @@ def train(job: Path | None, **flags: Any) -> None:
     with importing_torch():
         from hpc_train.runs.factory import build_trainer
 
-    trainer = build_trainer(options)
+    trainer = build_trainer(options, published_spelling=has_published_spelling())
     trainer.initialize()
     if options.inference_mode:
         trainer.infer()

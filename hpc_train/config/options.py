@@ -181,9 +181,6 @@ class Options(BaseModel):
             raise ValueError("folds is 1, which leaves nothing to train on. Give 2 or more.")
         if self.use_adasum and self.gradient_predivide_factor != 1:
             raise ValueError("use_adasum does not average, so drop gradient_predivide_factor.")
-        for name in ("state_file_dir", "load_nth_state_file"):
-            if getattr(self, name) is not None and not self.inference_mode:
-                raise ValueError(f"{name} needs inference_mode; training resumes from run_dir.")
         for name in ("inputs", "targets"):
             if getattr(self, name) == ():
                 raise ValueError(f"{name} names no field.")

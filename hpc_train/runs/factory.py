@@ -8,6 +8,7 @@ from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths, default_run_dir
+from hpc_train.runs.amr_net import is_published_style
 from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.train import build_parts
 from hpc_train.training.hooks import Hook
@@ -32,8 +33,13 @@ def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
 
 
 def build_trainer(
-    options: Options, request: Request | None = None, hooks: Sequence[Hook] = ()
+    options: Options,
+    request: Request | None = None,
+    hooks: Sequence[Hook] = (),
+    *,
+    published_spelling: bool = False,
 ) -> _BaseTrainer:
+    """`published_spelling` says that the command line has `-data_dir` or the like."""
     comm = connect(timeline=options.horovod_timeline)
     with comm.checking():
         if options.ranks not in (None, comm.size):
@@ -48,11 +54,13 @@ def build_trainer(
     )
     if options.inference_mode:
         source = RunPaths.containing(options.state_file_dir or paths.root)
-        placed = options.run_dir is not None or options.run_number is not None
-        out = (request and request.out_dir) or (paths if placed else source).inference
+        out = (request and request.out_dir) or (paths if options.run_dir else source).inference
         inference = InferenceRun(options, source, out, comm, device, request or Request())
         inference.prepare()
         return _BaseTrainer(comm, None, inference, trains=False)
-    parts = build_parts(options, paths, comm, device, hooks)
+    published_style = published_spelling or is_published_style(options)
+    parts = build_parts(options, paths, comm, device, hooks, published_style=published_style)
+    # The published run.py always passes epoch 0, which must not replace the best weights.
+    options = options.model_copy(update={"load_nth_state_file": None})
     inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
     return _BaseTrainer(comm, parts, inference, trains=True)

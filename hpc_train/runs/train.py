@@ -16,6 +16,7 @@ from hpc_train.data.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
+from hpc_train.hooks.chain import ChainLog
 from hpc_train.hooks.deadline import Deadline
 from hpc_train.hooks.intervals import SaveInterval
 from hpc_train.hooks.records import ResultFile, StatusFile
@@ -23,7 +24,7 @@ from hpc_train.hooks.reporter import Reporter
 from hpc_train.paths import RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.runs import shared
+from hpc_train.runs import amr_net, shared
 from hpc_train.runs.announcement import announce
 from hpc_train.runs.compilation import compile_network
 from hpc_train.runs.dataset import refuse_changed_data
@@ -59,6 +60,8 @@ def build_parts(
     comm: Communicator,
     device: torch.device,
     hooks: Sequence[Hook],
+    *,
+    published_style: bool,
 ) -> Parts | None:
     """Nothing is written before every check has passed, nor for a run that is done already."""
     console.log_to(None)
@@ -66,7 +69,7 @@ def build_parts(
     try:
         tenancy.enter()
         with watching(shared.stall_seconds(options, comm, starting=True), abort):
-            parts = _Start(options, paths, tenancy, comm, device).build(hooks)
+            parts = _Start(options, paths, tenancy, comm, device).build(hooks, published_style)
     finally:
         if parts is None:
             tenancy.leave()
@@ -88,10 +91,11 @@ class _Start:
         self._saved: dict[str, Any] = found[1] if found else {}
         self._at = Position(**self._saved.get("position", {}))
         self._clock = PhaseClock(device)
+        self._given = options
         with comm.checking():
             self._options = self._settle(options)
 
-    def build(self, hooks: Sequence[Hook]) -> Parts | None:
+    def build(self, hooks: Sequence[Hook], published_style: bool) -> Parts | None:
         comm, paths, at, saved, clock = self._comm, self._paths, self._at, self._saved, self._clock
         problem = self._problem()
         options, task = problem.options, problem.task
@@ -121,6 +125,8 @@ class _Start:
             "meters": meters,
             **observers.state,
         }
+        if warning := amr_net.ignored_weights_warning(self._given):
+            console.say(warning)
         if not self._resume(state, stages, schedule, is_current):
             return None
 
@@ -129,6 +135,8 @@ class _Start:
         for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
             console.say(line)
         announce(options, objective, stages, paths, at, self._checkpoint)
+        if published_style and not saved and (note := amr_net.preset_note(self._given, options)):
+            console.say(note)
         compile_network(task, options)
         deadlines = self._tenancy.deadlines(options.max_wall_time)
         return Parts(
@@ -155,6 +163,7 @@ class _Start:
                 *observers.hooks,
                 *hooks,
                 StatusFile(paths.status, comm.rank, comm.size),
+                *([ChainLog(paths)] if comm.is_root and options.run_number is not None else []),
                 Reporter(task.selection_metric, observers.selection.metric, comm.rank),
                 SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
                 self._tenancy,
@@ -255,6 +264,11 @@ class _Start:
         if not is_current or (at.is_settled and schedule.ended_by(at)):
             limit = schedule.ended_by(at) if is_current else None
             comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
+            if self._options.run_number is not None:
+                # A kill may have come between the segment's last checkpoint and its log.
+                is_over = at.is_settled and saved["schedule"]["ended"]
+                last = max(self._options.run_number, at.segment if is_over else at.segment - 1)
+                comm.on_root(lambda: ChainLog(paths).write_up_to(last))
             return False
         with comm.checking():
             if saved and self._options.run_number is None:

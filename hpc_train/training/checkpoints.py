@@ -152,8 +152,14 @@ class CheckpointFolder:
     def _some(self) -> list[Saved]:
         if saved := self.listing():
             return saved
-        if RunPaths(self.folder.parent).study.exists():
-            raise InputError(f"{self.folder.parent} holds a study. Name one of its members.")
+        run = RunPaths(self.folder.parent)
+        if run.study.exists():
+            raise InputError(f"{run.root} holds a study. Name one of its members.")
+        if run.has_published_weights():
+            raise InputError(
+                f"{run.root} holds weights saved by the published AMR-Net code, which hpc-train "
+                "cannot load. Train again with --preset paper, and name that run."
+            )
         raise InputError(f"{self.folder} holds no checkpoint. Name the folder of a trained run.")
 
     def _first_whole(self, candidates: list[Saved], what: str) -> tuple[Path, bytes]:

@@ -63,7 +63,6 @@ def test_durations(text, seconds):
         ("targets: u,u", "named twice"),
         ("validation_ratio: 0.5\ntest_ratio: 0.5", "nothing to train on"),
         ("use_adasum: true\ngradient_predivide_factor: 2", "drop gradient_predivide_factor"),
-        ("load_nth_state_file: 3", "needs inference_mode"),
         ("- lr", "option: value"),
         ("lr: [1", "job.yaml, line"),
         ("format_version: 99", "Upgrade"),

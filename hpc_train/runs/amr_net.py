@@ -1,0 +1,43 @@
+"""What a run says to users of the published AMR-Net scripts, where it differs from those."""
+
+from pathlib import Path
+
+from hpc_train import plugins
+from hpc_train.config.options import Options
+
+
+def is_published_style(given: Options) -> bool:
+    """Whether a training command has options that only the published scripts would give it."""
+    marks = (given.run_number, given.state_file_dir, given.load_nth_state_file)
+    return any(mark is not None for mark in marks)
+
+
+def preset_note(given: Options, settled: Options) -> str | None:
+    """What the default preset changes for a published command that does not name a preset."""
+    named = given.given()
+    if "preset" in named or settled.task or plugins.is_plugin(settled.model_name):
+        return None
+    changes = ["the network is smaller"]
+    if settled.optimizer == "muon" and "optimizer" not in named:
+        changes.append(f"lr {settled.lr:g} goes to Muon and not to Adam")
+    if settled.loss_type == "rel_l2_loss" and "loss_type" not in named:
+        changes.append("the loss variables have rel_l2_loss in their names and not mae_loss")
+    return (
+        f"Note: this AMR-Net command gets the fast preset, in which {'; '.join(changes)}. "
+        '--preset paper (in Python, preset="paper") restores the published network and defaults.'
+    )
+
+
+def ignored_weights_warning(given: Options) -> str | None:
+    """The published parser always passes `./` and epoch 0. Any other value was asked for."""
+    asked = []
+    if given.state_file_dir not in (None, Path.cwd()):
+        asked.append(f"state_file_dir {given.state_file_dir}")
+    if given.load_nth_state_file:
+        asked.append(f"load_nth_state_file {given.load_nth_state_file}")
+    if not asked:
+        return None
+    return (
+        f"Warning: training ignores {' and '.join(asked)}. To score those weights, add "
+        "--inference_mode. To start a new run from them, use --init_from."
+    )
