@@ -165,7 +165,9 @@ class Options(BaseModel):
     device: Device = _option("auto", "auto, cpu, cuda or cuda:N.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _option(0, "For weights, order, augmentation.")
     checkpoint_every_steps: Count | None = _option(None, "Save after this many updates.")
-    checkpoint_every_epochs: Count = _option(1, "Save after this many epochs.")
+    checkpoint_every_epochs: Count | None = _option(
+        None, "Save after this many epochs; by default after each, but at most once in 10 s."
+    )
     checkpoint_every_seconds: Seconds = _option(300, "Save after this much time.")
     keep_every_epochs: Count = _option(10, "Keep the checkpoint of every such epoch for good.")
     run_number: Index | None = _option(None, "Segment number; n_epochs is then added in it.")

@@ -1,6 +1,5 @@
 """Keeping a rank's result file and the run's status current."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,13 +7,18 @@ from hpc_train.errors import LockLostError, PeerLostError, describe
 from hpc_train.netcdf import Attribute
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.results.history import Rows, read_rows, write_rows
+from hpc_train.results.journal import Entry, Journal
 from hpc_train.results.status import State, read_status, write_status
-from hpc_train.training.hooks import Hook, View
+from hpc_train.training.held import HeldCheckpoints
+from hpc_train.training.hooks import EpochRecord, Hook, View
+from hpc_train.training.saving import floor_has_passed
 
 _STATUS_INTERVAL = 10.0
 
 
 class ResultFile(Hook):
+    """Between two rewrites of the file, the rows of new epochs go to its journal."""
+
     def __init__(
         self,
         path: Path,
@@ -30,6 +34,9 @@ class ResultFile(Hook):
         self._memory = memory
         self._earlier: Rows = {}
         self._earlier_seconds = 0.0
+        self._journal = Journal(path)
+        self._written_at = 0.0
+        self._is_behind = False
 
     def on_start(self, view: View) -> None:
         # A segment with an explicit number goes on in its own file.
@@ -40,17 +47,27 @@ class ResultFile(Hook):
         self._write(view)
 
     def on_epoch(self, view: View) -> None:
-        self._write(view)
+        if floor_has_passed(view.position, self._written_at):
+            self._write(view)
+            return
+        record, seconds = view.epochs[-1], self._earlier_seconds + view.segment_seconds
+        self._journal.append(Entry(record.epoch, self._row(record), seconds))
+        self._is_behind = True
+
+    def catch_up(self, view: View) -> None:
+        """Called before a checkpoint is written, so that no saved epoch lacks its row."""
+        if self._is_behind:
+            self._write(view)
 
     def on_end(self, view: View) -> None:
         self._write(view)
 
+    def _row(self, record: EpochRecord) -> dict[str, float]:
+        seconds = {f"seconds_{name}": record.seconds.get(name, 0.0) for name in self._phases}
+        return record.metrics | seconds
+
     def _write(self, view: View) -> None:
-        rows = self._earlier | {
-            record.epoch: record.metrics
-            | {f"seconds_{name}": record.seconds.get(name, 0.0) for name in self._phases}
-            for record in view.epochs
-        }
+        rows = self._earlier | {record.epoch: self._row(record) for record in view.epochs}
         self._memory.measure()
         start = view.position.segment_start
         attributes = {
@@ -64,22 +81,25 @@ class ResultFile(Hook):
         }
         names = dict.fromkeys([*self._names, *(name for row in rows.values() for name in row)])
         write_rows(self._path, list(names), rows, attributes)
+        self._journal.remove()
+        self._written_at, self._is_behind = view.position.seconds, False
 
 
 class StatusFile(Hook):
     """Rank 0 keeps it, but a failure is written by the rank that fails."""
 
-    def __init__(self, path: Path, rank: int, size: int) -> None:
+    def __init__(self, path: Path, rank: int, size: int, checkpoints: HeldCheckpoints) -> None:
         self._path = path
         self._rank = rank
         self._size = size
-        self._written = 0.0
+        self._checkpoints = checkpoints
+        self._written_at = 0.0
 
     def on_start(self, view: View) -> None:
         self._running(view)
 
     def on_step(self, view: View, loss: float) -> None:
-        if time.monotonic() - self._written > _STATUS_INTERVAL:
+        if view.position.seconds - self._written_at > _STATUS_INTERVAL:
             self._running(view)
 
     def on_save(self, view: View) -> None:
@@ -101,17 +121,20 @@ class StatusFile(Hook):
         self._write(view, "failed", f"rank {self._rank}: " * (self._size > 1) + describe(error))
 
     def _running(self, view: View) -> None:
-        self._written = time.monotonic()
+        self._written_at = view.position.seconds
         if self._rank == 0:
             self._write(view, "running", None)
 
     def _write(self, view: View, state: State, reason: str | None) -> None:
         at = view.position
+        # Readers go from these keys to a file, so they describe the best weights on the disk.
+        saved = self._checkpoints.written_at.summary()
+        best = {name: value for name, value in saved.items() if name.startswith("best_")}
         write_status(
             self._path,
             state,
             reason,
-            **at.summary(),
+            **at.summary() | best,
             samples_per_second=round(view.samples_per_second, 1),
             seconds_left=round(view.seconds_left),
             segment=at.segment,

@@ -1,5 +1,6 @@
 """The result files, one per rank and segment, and their union."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,6 +15,7 @@ from hpc_train.atomic import check_format
 from hpc_train.errors import InputError
 from hpc_train.netcdf import Attribute, add_variable, new_netcdf
 from hpc_train.paths import RunPaths
+from hpc_train.results.journal import Entry, Journal
 from hpc_train.results.names import attributes_of
 
 if TYPE_CHECKING:
@@ -50,18 +52,51 @@ def read_rows(path: Path) -> tuple[Rows, dict[str, Attribute]]:
     return rows, attributes
 
 
+def absorb_journal(path: Path, before_epoch: float = math.inf) -> None:
+    """Move into a result file the rows that an interrupted start has left in its journal.
+
+    Those from `before_epoch` on are dropped, since the run is about to repeat them.
+    """
+    journal = Journal(path)
+    entries = [entry for entry in journal.read() if entry.epoch < before_epoch]
+    if entries and path.exists():
+        rows, attributes = read_rows(path)
+        rows = {epoch: row for epoch, row in rows.items() if epoch < before_epoch}
+        attributes |= {"epoch_end": max(rows), "seconds": entries[-1].seconds}
+        write_rows(path, list(rows[max(rows)]), rows, attributes)
+    journal.remove()
+
+
 def _read_columns(path: Path, *needed: str) -> tuple[list[int], Columns, dict[str, Attribute]]:
+    """The file's rows, followed by those of its journal."""
     try:
+        # The journal comes first: a writer removes it only after it has replaced the file.
+        entries = Journal(path).read()
         with netCDF4.Dataset(path) as file:
             file.set_auto_mask(False)
             names = (*file.ncattrs(), *needed)
             attributes = {name: np.asarray(file.getncattr(name)).item() for name in names}
             check_format(attributes["format_version"], path)
             columns = {name: variable[:] for name, variable in file.variables.items()}
-            return columns.pop("epochs").tolist(), columns, attributes
+            return _joined(columns.pop("epochs").tolist(), columns, attributes, entries)
     except (OSError, RuntimeError, KeyError, AttributeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"The result file {path} is damaged ({cause}). Move it away.") from None
+
+
+def _joined(
+    epochs: list[int], columns: Columns, attributes: dict[str, Attribute], entries: list[Entry]
+) -> tuple[list[int], Columns, dict[str, Attribute]]:
+    later = [entry for entry in entries if not epochs or entry.epoch > epochs[-1]]
+    if not later:
+        return epochs, columns, attributes
+    missing = np.full(len(epochs), np.nan)
+    columns = {
+        name: np.append(columns.get(name, missing), [e.values.get(name, np.nan) for e in later])
+        for name in dict.fromkeys([*columns, *(name for e in later for name in e.values)])
+    }
+    attributes = attributes | {"epoch_end": later[-1].epoch, "seconds": later[-1].seconds}
+    return [*epochs, *(entry.epoch for entry in later)], columns, attributes
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,15 @@ from hpc_train.config.jobfile import write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import storable
 from hpc_train.console import say
+from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths
+from hpc_train.results.history import absorb_journal
+from hpc_train.results.journal import Journal
 from hpc_train.results.status import amend_status, read_status
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.position import Position
+from hpc_train.watchdog import pulse
 
 
 def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, bytes] | None:
@@ -66,6 +70,15 @@ def open_folder(paths: RunPaths, options: Options) -> None:
         make_folder(folder)
         remove_leftovers(folder)
     write_yaml(paths.config, storable(options))
+
+
+def complete_result_files(paths: RunPaths, at: Position, comm: Communicator) -> None:
+    """Move the journals of an interrupted start into their files. The ranks share the work."""
+    behind = comm.on_root(lambda: Journal.result_files_in(paths.root))
+    with comm.checking():
+        for path in behind[comm.rank :: comm.size]:
+            absorb_journal(path, before_epoch=at.epoch)
+            pulse()
 
 
 def report_done(paths: RunPaths, at: Position, limit: str | None, ended_by: str | None) -> None:

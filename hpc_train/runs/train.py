@@ -31,18 +31,26 @@ from hpc_train.runs.dataset import refuse_changed_data
 from hpc_train.runs.observers import Observers, make_observers
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
 from hpc_train.runs.problem import Problem, flow_problem, users_problem
-from hpc_train.runs.segments import enter_segment, find_checkpoint, open_folder, report_done
+from hpc_train.runs.segments import (
+    complete_result_files,
+    enter_segment,
+    find_checkpoint,
+    open_folder,
+    report_done,
+)
 from hpc_train.runs.tenancy import Tenancy
 from hpc_train.runs.transfer import load_weights
 from hpc_train.training.aggregators import Aggregator, make_aggregator
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
 from hpc_train.training.deferral import PromptSteps, may_defer
+from hpc_train.training.held import HeldCheckpoints
 from hpc_train.training.hooks import Hook
 from hpc_train.training.kernels import Kernels
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.training.parts import Parts
 from hpc_train.training.position import Position
+from hpc_train.training.saving import SavePolicy
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
 from hpc_train.training.steppers import Setting
@@ -65,6 +73,7 @@ def build_parts(
 ) -> Parts | None:
     """Nothing is written before every check has passed, nor for a run that is done already."""
     console.log_to(None)
+    CheckpointFolder(paths.checkpoints).write_held()  # As when a notebook's cell is run again.
     tenancy, parts = Tenancy(paths, comm), None
     try:
         tenancy.enter()
@@ -131,6 +140,7 @@ class _Start:
             return None
 
         comm.on_root(lambda: open_folder(paths, options))
+        complete_result_files(paths, at, comm)
         console.log_to(paths.log(at.segment))
         for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
             console.say(line)
@@ -139,6 +149,8 @@ class _Start:
             console.say(note)
         compile_network(task, options)
         deadlines = self._tenancy.deadlines(options.max_wall_time)
+        results = self._result_file(problem, objective, stages, observers)
+        checkpoints = HeldCheckpoints(paths, comm.rank, at, self._checkpoint, self._tenancy.check)
         return Parts(
             objective=objective,
             aggregator=aggregator,
@@ -159,24 +171,26 @@ class _Start:
             meters=meters,
             clock=clock,
             hooks=[
-                self._result_file(problem, objective, stages, observers),
+                results,
                 *observers.hooks,
                 *hooks,
-                StatusFile(paths.status, comm.rank, comm.size),
+                StatusFile(paths.status, comm.rank, comm.size, checkpoints),
                 *([ChainLog(paths)] if comm.is_root and options.run_number is not None else []),
                 Reporter(task.selection_metric, observers.selection.metric, comm.rank),
                 SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
                 self._tenancy,
                 *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
             ],
-            checkpoints=CheckpointFolder(paths.checkpoints),
+            results=results,
+            checkpoints=checkpoints,
+            saving=SavePolicy(
+                options.checkpoint_every_epochs,
+                options.keep_every_epochs,
+                is_chained=options.run_number is not None,
+            ),
             state=state | {"position": at},
             facts={"config": storable(options), **problem.facts},
-            resumed_from=self._checkpoint,
             seed=options.seed,
-            save_every_epochs=options.checkpoint_every_epochs,
-            keep_every_epochs=options.keep_every_epochs,
-            keep_last_epoch=options.run_number is not None,
             stall_seconds=shared.stall_seconds(options, comm),
             tenancy=self._tenancy,
         )

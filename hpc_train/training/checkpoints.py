@@ -5,7 +5,7 @@ import pickle
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,6 +22,10 @@ from hpc_train.version import FORMAT_VERSION
 
 KEEP_LAST = 3
 _NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
+
+# For each checkpoint folder that a trainer in this process has open, the call that writes what it
+# holds in memory. A script that loads a run between two of its epochs then gets current weights.
+HELD_IN_THIS_PROCESS: dict[Path, Callable[[], None]] = {}
 
 
 class Stateful(Protocol):
@@ -84,22 +88,22 @@ class CheckpointFolder:
         ]
         return sorted(found, key=lambda s: (s.step, s.epoch is not None, s.role != "best", s.path))
 
-    def save(self, state: Mapping[str, Any], at: Position, *, keep: bool) -> str:
-        """Write `state`, then drop the files that it outdates. Returns its name."""
-        content = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, **state}, content)
-        stem = f"step_{at.step:08}.pt"
+    def write(self, content: bytes, at: Position, role: str | None) -> str:
+        """Write one file, and return its name. `role` is as in `Saved`."""
+        name = f"step_{at.step:08}.pt"
         if at.is_scored:
-            stem = f"epoch_{at.scored_epoch:03}_{stem}"
-        names = [f"kept_{stem}" if keep else stem]
-        if at.best_step == at.step:
-            names.append(f"best_{stem}")  # After a kill in between, `secure_best` makes this one.
-        for name in names:
-            write_atomic(self.folder / name, content.getbuffer())
-        self._prune(at, names)
-        return names[0]
+            name = f"epoch_{at.scored_epoch:03}_{name}"
+        name = f"{role}_{name}" if role else name
+        write_atomic(self.folder / name, content)
+        return name
 
-    def _prune(self, at: Position, written: list[str]) -> None:
+    def write_held(self) -> None:
+        """Have a trainer in this process write the checkpoints that it holds for this folder."""
+        if write := HELD_IN_THIS_PROCESS.get(self.folder.resolve()):
+            write()
+
+    def prune(self, at: Position, written: list[str]) -> None:
+        """Drop the files that are outdated by those just `written` for the position `at`."""
         saved = self.listing()
         recent = [s for s in saved if s.role != "best" and s.step <= at.step][-KEEP_LAST:]
         for entry in saved:
@@ -150,6 +154,7 @@ class CheckpointFolder:
         return self._first_whole(matching[::-1], f"No checkpoint of epoch {epoch}")
 
     def _some(self) -> list[Saved]:
+        self.write_held()
         if saved := self.listing():
             return saved
         run = RunPaths(self.folder.parent)
@@ -197,6 +202,12 @@ def read_whole(path: Path) -> bytes:
     except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError, OverflowError, zlib.error):
         raise DamagedError(f"{path.name} is damaged: it is truncated or overwritten.") from None
     raise DamagedError(f"{path.name} is damaged: a checksum does not match.")
+
+
+def encode(state: Mapping[str, Any]) -> bytes:
+    content = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **state}, content)
+    return content.getvalue()
 
 
 def decode(path: Path, content: bytes) -> dict[str, Any]:

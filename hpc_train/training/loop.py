@@ -1,5 +1,6 @@
 """The one training loop: step, agree, evaluate, notify, checkpoint."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from hpc_train.training.ballot import Ballot
 from hpc_train.training.hooks import EpochRecord, View
 from hpc_train.training.objective import Outcome
 from hpc_train.training.parts import Parts
+from hpc_train.training.saving import floor_has_passed
 from hpc_train.training.steppers import Update
 from hpc_train.training.watching import DIVERGED
 from hpc_train.watchdog import pulse, watching
@@ -35,8 +37,10 @@ class Loop:
         self._parts = parts
         self._at = parts.position
         self._epochs: list[EpochRecord] = []
-        self._checkpoint = parts.resumed_from
-        self._unsaved = self._failed = False
+        self._unsaved = False  # Whether the run has moved on since its last checkpoint was taken.
+        self._unwritten = False  # Whether that checkpoint is still in memory only.
+        self._written_at = -math.inf  # So the first one is written at once, and its time measured.
+        self._has_new_best = self._failed = False
         self._samples = 0
         self._first_fraction = parts.schedule.fraction(self._at)
         self._ballot = Ballot(comm, parts.hooks, self._at)
@@ -48,6 +52,7 @@ class Loop:
     def start(self) -> None:
         self._share_weights()
         self._ballot.start_clock()
+        self._parts.checkpoints.open()
         with self._watched():
             self._notify("on_start")
 
@@ -66,7 +71,7 @@ class Loop:
             if not at.is_scored:  # Between two epochs, an observation would belong to neither.
                 self._observe()  # What a stop came before.
             while at.batch < parts.loader.batches("train") and not self._budget_is_used():
-                if self._ballot.save_asked and at.batch:
+                if (self._ballot.save_asked or self._has_new_best) and at.batch:
                     self._save()
                 if not self._ballot.stopped:
                     self._update()
@@ -75,13 +80,21 @@ class Loop:
                 self._observe()
             self._close_epoch()
 
+    def flush(self) -> None:
+        """Between two epochs: write the checkpoints that are still in memory."""
+        if self._unwritten and not self._failed:
+            with self._watched():
+                self._write()
+
     def end(self, seconds: float | None) -> None:
         if self._failed:
             return  # What is in memory may be half updated, and the other ranks may be gone.
         with self._watched():
             self._parts.tenancy.check()
             if self._unsaved:
-                self._save()
+                self._take_checkpoint(keep=False)
+            if self._unwritten:
+                self._write()
             self._parts.loader.close()
             view = self._view()
             if seconds is not None:
@@ -89,7 +102,7 @@ class Loop:
             for hook in self._parts.hooks:
                 hook.on_end(view)
             self._comm.barrier()  # Whoever returns may read every rank's file.
-        self._parts.tenancy.leave()
+        self._leave()
 
     def _update(self) -> None:
         parts, at, stages = self._parts, self._at, self._parts.stages
@@ -176,7 +189,7 @@ class Loop:
         if validate:
             self._observing_seconds = at.seconds - before
             at.closing_seconds = max(self._observing_seconds, at.closing_seconds or 0)
-            self._ballot.save_asked |= at.best_step == at.step
+            self._has_new_best = at.best_step == at.step
         if parts.schedule.ended_by(at):
             self._observe()  # The end may have come only now.
 
@@ -206,19 +219,14 @@ class Loop:
         finished = self._finished()
         parts.tenancy.check()
         self._notify("on_epoch")
-        kept = whole and at.epoch % parts.keep_every_epochs == 0
-        due = kept or self._ballot.save_asked or at.epoch % parts.save_every_epochs == 0
-        if saving := bool(due or finished or at.best_step == at.step):
-            took = self._save(keep=kept or (parts.keep_last_epoch and bool(finished)))
-            seconds = self._epochs[-1].seconds
-            seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + took
+        written = self._save_epoch(finished=bool(finished))
         if whole:
             parts.clock.reset()  # That checkpoint is booked to the epoch that it closes.
         self._ballot.hold()
-        if saving and self._observing_seconds is not None:
+        if written and self._observing_seconds is not None:
             at.closing_seconds = self._observing_seconds + at.seconds - before
         if not finished and self._finished():
-            self._save(keep=kept or parts.keep_last_epoch)  # It must record the ending.
+            self._save_epoch(finished=True)  # The checkpoint must record the ending.
 
     def _share_weights(self) -> None:
         tensors = list(self._parts.objective.task.model.state_dict().values())
@@ -228,20 +236,57 @@ class Loop:
         for tensor, copy in zip(tensors, copies, strict=True):
             tensor.copy_(copy)
 
-    def _save(self, keep: bool = False) -> float:
+    def _save_epoch(self, *, finished: bool) -> bool:
+        """Take and write the checkpoint of the epoch just closed, as due. True if it is written."""
+        parts, at, policy, began = self._parts, self._at, self._parts.saving, time.perf_counter()
+        keep = policy.keeps(at, finished=finished)
+        self._ballot.save_asked |= finished or policy.overrides_floor(
+            at, parts.schedule.epochs_left(at)
+        )
+        is_routine = policy.every_epochs is None
+        if is_routine or keep or self._ballot.save_asked or at.best_step == at.step:
+            self._take_checkpoint(keep=keep)
+        written = self._write_if_due()
+        seconds = self._epochs[-1].seconds
+        seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + time.perf_counter() - began
+        return written
+
+    def _save(self) -> None:
+        self._take_checkpoint(keep=False)
+        self._write_if_due()
+
+    def _take_checkpoint(self, *, keep: bool) -> None:
+        """Copy the run's state into rank 0's memory."""
+        parts = self._parts
+        with parts.clock.phase("checkpoint"):
+            state = {name: part.state_dict() for name, part in parts.state.items()}
+            state["timings"] = {"by_rank": [parts.clock.totals()]}  # Rank 0's stand for all.
+            # This is also a barrier. After it every rank has recorded its epochs, so rank 0 may
+            # write this checkpoint on its own if the run fails.
+            self._ballot.save_asked |= self._comm.any(parts.checkpoints.is_full())
+            if self._comm.is_root:
+                parts.checkpoints.hold({**parts.facts, **state}, self._at, keep=keep)
+        self._unwritten, self._unsaved, self._has_new_best = True, False, False
+
+    def _write_if_due(self) -> bool:
+        is_urgent = self._ballot.save_asked or self._ballot.stopped
+        if self._unwritten and (is_urgent or floor_has_passed(self._at, self._written_at)):
+            self._write()
+            return True
+        return False
+
+    def _write(self) -> None:
+        """Bring the disk up to date: every rank's result file, and then the checkpoints."""
         parts, began = self._parts, time.perf_counter()
         with parts.clock.phase("checkpoint"):
             parts.tenancy.check()
-            state = {name: part.state_dict() for name, part in parts.state.items()}
-            state["timings"] = {"by_rank": [parts.clock.totals()]}  # Rank 0's stand for all.
-            self._comm.barrier()  # Every rank's result file is written by now.
-            if self._comm.is_root:
-                content = {**parts.facts, **state}
-                self._checkpoint = parts.checkpoints.save(content, self._at, keep=keep)
-            self._checkpoint = self._comm.broadcast(self._checkpoint)
-        self._unsaved = self._ballot.save_asked = False
+            parts.results.catch_up(self._view())
+            self._comm.barrier()
+            parts.checkpoints.write_together(self._comm)
+            # The floor counts from the write's end, or slow writes would follow each other.
+            self._written_at = self._at.seconds + self._comm.broadcast(time.perf_counter() - began)
+        self._unwritten = self._ballot.save_asked = False
         self._notify("on_save")
-        return time.perf_counter() - began
 
     def _score_training(self, batch: Batch) -> Outcome:
         objective = self._parts.objective
@@ -277,7 +322,7 @@ class Loop:
             elapsed,
             self._samples / elapsed,
             elapsed * (1 - fraction) / gained if gained > 0 else 0.0,
-            self._checkpoint,
+            self._parts.checkpoints.name,
             self._finished(),
             self._ballot.stopped,
             self._epochs,
@@ -294,20 +339,27 @@ class Loop:
     @contextmanager
     def _watched(self) -> Iterator[None]:
         def on_stall(error: RunError) -> None:
-            self._record_failure(error)
+            self._record_failure(error, stalled=True)
             abort(error)
 
         try:
             with watching(self._parts.stall_seconds, on_stall):
                 yield
         except BaseException as error:
-            self._record_failure(error)
+            self._record_failure(error, stalled=False)
             raise
 
-    def _record_failure(self, error: BaseException) -> None:
+    def _record_failure(self, error: BaseException, *, stalled: bool) -> None:
         self._failed = True
+        # After a stall this runs in a second thread, where the NetCDF library is not safe to use.
+        with suppress(Exception):
+            self._parts.checkpoints.write_alone(with_results=not stalled)
         view = self._view()
         for hook in self._parts.hooks:
             with suppress(Exception):  # The first error is the one to report.
                 hook.on_failure(view, error)
+        self._leave()
+
+    def _leave(self) -> None:
+        self._parts.checkpoints.close()
         self._parts.tenancy.leave()

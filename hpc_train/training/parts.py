@@ -7,11 +7,13 @@ from typing import Any, Protocol
 from hpc_train.data.loader import Loader
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
-from hpc_train.training.checkpoints import CheckpointFolder, Stateful
-from hpc_train.training.hooks import Hook
+from hpc_train.training.checkpoints import Stateful
+from hpc_train.training.held import HeldCheckpoints
+from hpc_train.training.hooks import Hook, View
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
+from hpc_train.training.saving import SavePolicy
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
 from hpc_train.training.watching import Watcher
@@ -22,6 +24,12 @@ class Tenancy(Protocol):
 
     def check(self) -> None: ...
     def leave(self) -> None: ...
+
+
+class Results(Protocol):
+    """This rank's result file, which is also one of the hooks."""
+
+    def catch_up(self, view: View) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -36,13 +44,11 @@ class Parts:
     meters: Meters  # Of the training split, over the epoch so far.
     clock: PhaseClock
     hooks: Sequence[Hook]
-    checkpoints: CheckpointFolder
+    results: Results
+    checkpoints: HeldCheckpoints
+    saving: SavePolicy
     state: Mapping[str, Stateful]  # What a checkpoint holds,
     facts: Mapping[str, Any]  # beside these, which never change.
-    resumed_from: str | None
     seed: int
-    save_every_epochs: int
-    keep_every_epochs: int
-    keep_last_epoch: bool
     stall_seconds: float | None
     tenancy: Tenancy

@@ -1,6 +1,7 @@
 """How long a run and its stages last, and the learning rate along the way."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -99,6 +100,16 @@ class Schedule:
             self._leg["ended"] = reached[0] if reached else None
         reason: str | None = self._leg["ended"]
         return reason
+
+    def epochs_left(self, at: Position) -> int | None:
+        """Until the budget's end, where that is counted in epochs or steps and so is known."""
+        limits = dict(self._limits)
+        if at.stage == len(self._stages) - 1:
+            limits |= {n: min(end, limits.get(n, end)) for n, end in self._leg["ends"].items()}
+        steps_per_epoch = math.ceil(self._per_epoch / self._stages[at.stage].batches)
+        now, per_epoch = self._clocks(at), {_EPOCHS: self._per_epoch, _STEPS: steps_per_epoch}
+        left = (math.ceil((limits[n] - now[n]) / per_epoch[n]) for n in limits.keys() & per_epoch)
+        return min(left, default=None)
 
     def rate(self, at: Position) -> float:
         """For the step that starts at `at`."""

@@ -67,6 +67,8 @@ class _BaseTrainer:
 
     def infer(self) -> dict[str, float]:
         """Write the predictions of a checkpoint, by default the best, and return its scores."""
+        if self._stage == "open" and self._loop:
+            self._loop.flush()
         return self._inference.run()
 
     def finalize(self, seconds: float | None = None) -> None:

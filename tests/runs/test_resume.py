@@ -146,13 +146,14 @@ def test_chained_segments(tiny, tmp_path):
     ],
 )
 def test_checkpoint_intervals(tiny, monkeypatch, interval, steps):
-    saved, save = [], CheckpointFolder.save
+    saved, write = [], CheckpointFolder.write
 
-    def note(folder, state, at, keep):
-        saved.append(at.step)
-        return save(folder, state, at, keep=keep)
+    def note(folder, content, at, role):
+        if role != "best":
+            saved.append(at.step)
+        return write(folder, content, at, role)
 
-    monkeypatch.setattr(CheckpointFolder, "save", note)
+    monkeypatch.setattr(CheckpointFolder, "write", note)
     # At this rate the weights stay as they are, so only the first epoch is a best one.
     train(data_dir=tiny, n_epochs=5, lr=1e-30, **{"checkpoint_every_epochs": 99} | interval)
     assert len(saved) >= 10 if steps == "nearly all" else saved == steps

@@ -70,9 +70,10 @@ def test_a_streaming_script_that_raises_still_exits(data):
     assert "ZeroDivisionError" in run(sys.executable, "-c", script, status=1, timeout=60)
 
 
-def test_the_run_folder_is_current_after_every_epoch(tiny, tmp_path):
+def test_the_run_folder_is_current_after_every_saved_epoch(tiny, tmp_path):
     folder = tmp_path / "run"
-    trainer = get_trainer("amr_net")(data_dir=tiny, run_dir=folder, n_epochs=7, keep_every_epochs=2)
+    intervals = {"checkpoint_every_epochs": 1, "keep_every_epochs": 2}
+    trainer = get_trainer("amr_net")(data_dir=tiny, run_dir=folder, n_epochs=7, **intervals)
     for epoch in range(7):
         trainer.step(epoch)
         result = xr.load_dataset(folder / "flow_cnn_result_rank0_rst000.h5")
