@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from hpc_train.distributed.slurm_step import runs_alone
+
 Kind = Literal["none", "local", "gloo", "torchrun", "mpi", "srun"]
 
 # The innermost launcher comes first: mpirun inside a Slurm step sees Slurm's variables too.
@@ -14,9 +16,6 @@ _VARIABLES: tuple[tuple[Kind, str, str, str], ...] = (
     ("torchrun", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     ("mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("mpi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
-    ("mpi", "PMIX_RANK", "SLURM_STEP_NUM_TASKS", ""),
-    # sbatch sets SLURM_PROCID and SLURM_NTASKS for the script itself; only a step has this size.
-    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
 )
 _NAMES = {
     "none": "none",
@@ -41,16 +40,29 @@ class Launch:
 
 
 def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
+    # sbatch sets SLURM_PROCID and SLURM_NTASKS for the script itself; only a step has this size.
+    in_step = "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment
     for kind, rank, size, local_size in _VARIABLES:
         if rank not in environment or size not in environment:
             continue
-        if size.startswith("SLURM") and "SLURM_PTY_PORT" in environment:
-            continue  # A command typed in an `srun --pty` shell runs once, not once a task.
+        if rank == "PMI_RANK" and in_step and local_size not in environment:
+            continue  # From srun, not MPICH's mpirun, and perhaps left over from an outer step.
         one_host = environment[size] in ("1", environment.get(local_size))
         if local_size not in environment:
             one_host |= environment.get("SLURM_STEP_NUM_NODES") == "1"
         return Launch(kind, int(environment[rank]), int(environment[size]), one_host)
-    return Launch()
+    return _slurm_launch(environment) if in_step else Launch()
+
+
+def _slurm_launch(environment: Mapping[str, str]) -> Launch:
+    task_pid = int(environment.get("SLURM_TASK_PID", os.getpid()))
+    if runs_alone(task_pid, after_pty="SLURM_PTY_PORT" in environment):
+        return Launch()
+    # srun sets this anew for each step, whether the plugin came from --mpi or from MpiDefault.
+    has_mpi = environment.get("SLURM_MPI_TYPE", "none") != "none"
+    rank, size = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
+    one_host = size == 1 or environment.get("SLURM_STEP_NUM_NODES") == "1"
+    return Launch("mpi" if has_mpi else "srun", rank, size, one_host)
 
 
 def usable_cores() -> frozenset[int]:
