@@ -6,5 +6,16 @@
 #SBATCH --cpus-per-task=1
 #SBATCH --time=00:30:00
 
+# After `sbatch --export=NONE`, the job lacks your shell's environment, and srun would keep the
+# job's own from the ranks. Activate your environment here, unless you submit from the checkout.
+export SLURM_EXPORT_ENV=ALL SRUN_EXPORT_ENV=ALL
+command -v hpc-train >/dev/null || source slurm/environment.sh
+if ! command -v hpc-train >/dev/null; then
+    echo "hpc-train is not on the job's PATH. Activate it, and use sbatch --export=ALL." >&2
+    exit 2
+fi
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
-srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" hpc-train infer "$@"
+
+# This is srun, with the MPI plugin that works here, and a node's GPUs visible to all of its ranks.
+python3 -m hpc_train.scheduler.srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
+    hpc-train infer "$@"

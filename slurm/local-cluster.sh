@@ -6,6 +6,8 @@
 #   slurm/local-cluster.sh install             # Debian's packages; needs root
 #
 # LOCAL_CLUSTER_DIR names the folder. LOCAL_CLUSTER_CPUS sets the node's size.
+# To imitate a site: LOCAL_CLUSTER_NAME names the cluster, LOCAL_CLUSTER_GPUS gives the node that
+# many pretend GPUs, and LOCAL_CLUSTER_SETTINGS holds more lines for slurm.conf.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 packages="slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge"
@@ -28,10 +30,20 @@ free_port() {
 }
 
 write_configuration() {
-    local user host
+    local user host gpus=${LOCAL_CLUSTER_GPUS:-0} gres= number
     user=$(id -un) host=$(hostname -s)
+    if ((gpus)); then
+        # Slurm only checks that a GPU's device file exists.
+        gres=" Gres=gpu:$gpus"
+        for ((number = 0; number < gpus; number++)); do
+            ln -s /dev/null "$folder/gpu$number"
+            echo "Name=gpu File=$folder/gpu$number" >>"$folder/gres.conf"
+        done
+    fi
     cat >"$SLURM_CONF" <<CONF
-ClusterName=local
+ClusterName=${LOCAL_CLUSTER_NAME:-local}
+${gres:+GresTypes=gpu}
+${LOCAL_CLUSTER_SETTINGS:-}
 SlurmctldHost=$host(127.0.0.1)
 SlurmctldPort=$(free_port)
 SlurmdPort=$(free_port)
@@ -57,7 +69,7 @@ ReturnToService=2
 # Jobs in "urgent" pre-empt the others: requeueing those in "main", cancelling those in "scavenger".
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=$host NodeAddr=127.0.0.1 CPUs=${LOCAL_CLUSTER_CPUS:-$(nproc --all)} RealMemory=$(awk '/MemTotal/ {print int($2 / 1024)}' /proc/meminfo)
+NodeName=$host NodeAddr=127.0.0.1 CPUs=${LOCAL_CLUSTER_CPUS:-$(nproc --all)} RealMemory=$(awk '/MemTotal/ {print int($2 / 1024)}' /proc/meminfo)$gres
 PartitionName=DEFAULT Nodes=ALL State=UP
 PartitionName=main Default=YES PriorityTier=1
 PartitionName=scavenger PriorityTier=1 PreemptMode=CANCEL
@@ -92,8 +104,9 @@ start() {
 }
 
 stop() {
-    [[ -f $folder/munge.key ]] && grep -qs '^ClusterName=local$' "$SLURM_CONF" || return 0
+    [[ -f $folder/munge.key ]] && grep -qsxF "StateSaveLocation=$folder/state" "$SLURM_CONF" || return 0
     if pid_of slurmctld >/dev/null; then
+        unset SLURM_CLUSTERS  # It would send the next two commands to another cluster.
         scancel --user="$(id -un)" || true
         for _ in {1..80}; do
             [[ -z $(squeue -h) ]] && break

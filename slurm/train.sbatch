@@ -10,6 +10,15 @@
 
 run=${1:?give the run folder}
 shift
+
+# After `sbatch --export=NONE`, the job lacks your shell's environment, and srun would keep the
+# job's own from the ranks. Activate your environment here, unless you submit from the checkout.
+export SLURM_EXPORT_ENV=ALL SRUN_EXPORT_ENV=ALL
+command -v hpc-train >/dev/null || source slurm/environment.sh
+if ! command -v hpc-train >/dev/null; then
+    echo "hpc-train is not on the job's PATH. Activate it, and use sbatch --export=ALL." >&2
+    exit 2
+fi
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
 
 # The ranks know the job's end time and stop before it, so no --signal is needed. The traps keep
@@ -20,7 +29,8 @@ rm -f "$HPC_TRAIN_MAILBOX".{stop,refused}
 trap 'echo SIGTERM >"$HPC_TRAIN_MAILBOX.stop"' TERM
 trap 'echo SIGUSR1 >"$HPC_TRAIN_MAILBOX.stop"' USR1
 
-srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+# This is srun, with the MPI plugin that works here, and a node's GPUs visible to all of its ranks.
+python3 -m hpc_train.scheduler.srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
     hpc-train train "$@" --run_dir "$run" &
 launcher=$!
 while kill -0 $launcher 2>/dev/null; do wait $launcher; done

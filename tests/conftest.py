@@ -1,6 +1,7 @@
 import re
 import shutil
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -46,20 +47,33 @@ def _no_process_outlives_its_test():
             process.wait()
 
 
-@pytest.fixture(scope="module")
-def _slurm():
-    from support import ENVIRONMENT, ROOT, run
+@contextmanager
+def _local_cluster(**variables):
+    from support import ROOT, run
 
     script = ROOT / "slurm/local-cluster.sh"
     # Not under pytest's folder: a socket's path must be short.
     own = {"LOCAL_CLUSTER_DIR": tempfile.mkdtemp(prefix="slurm"), "LOCAL_CLUSTER_CPUS": "2"}
-    with pytest.MonkeyPatch.context() as patch:
-        try:
-            for name, value in re.findall(r"(\w+)=(\S+)", run(script, "start", env=own)):
-                patch.setitem(ENVIRONMENT, name, value)
-            yield
-        finally:
-            run(script, "stop", env=own)
+    try:
+        yield dict(re.findall(r"(\w+)=(\S+)", run(script, "start", env=own | variables)))
+    finally:
+        run(script, "stop", env=own)
+
+
+@pytest.fixture(scope="session")
+def local_cluster():
+    """Starts a further cluster for a `with` block, and gives the variables that point at it."""
+    return _local_cluster
+
+
+@pytest.fixture(scope="module")
+def _slurm():
+    from support import ENVIRONMENT
+
+    with _local_cluster() as variables, pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setitem(ENVIRONMENT, name, value)
+        yield
 
 
 @pytest.fixture

@@ -36,8 +36,7 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
         click.echo("\n".join(script.render(plan, stage) for stage in plan.arguments), nl=False)
         return
     earlier_output = follow.log_sizes(plan.paths)
-    for stage, number in submission.submit(plan, options, values).jobs.items():
-        say(f"Submitted job {number}: {script.script_path(plan.paths, stage)}")
+    submission.announce(submission.submit(plan, options, values), plan.paths)
     if wait:
         try:
             follow.follow(plan.paths, earlier_output)

@@ -5,22 +5,34 @@ import re
 import subprocess
 import time
 
-from hpc_train.slurm_job import current_job
+from hpc_train.distributed.slurm_client import call, cluster_flags, complaint
+from hpc_train.errors import InputError
+from hpc_train.slurm_job import current_cluster, current_job
+
+
+class DeadlineUnknownError(Exception):
+    """The job may have a time limit, but Slurm did not tell it. The message says why."""
 
 
 def job_seconds_left() -> float | None:
-    """None outside a job, in a job without a limit, and where Slurm does not answer."""
+    """None outside a job, and in a job without a limit."""
     if not (job := current_job()):
         return None
-    if end := os.environ.get("SLURM_JOB_END_TIME"):  # Set from Slurm 23.02 on.
-        return float(end) - time.time()
-    command = ["squeue", "--noheader", "--jobs", job, "--format", "%L"]
+    # Set from Slurm 23.02 on. A job without a limit gets an end that is a year away.
+    if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
+        return int(end) - time.time()
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
-    except (OSError, subprocess.TimeoutExpired):
+        listing = ["squeue", *cluster_flags(current_cluster()), "--noheader", "--format", "%L"]
+        done = call([*listing, "--jobs", job], timeout=30)
+    except InputError:
+        raise DeadlineUnknownError("Slurm's commands are not on PATH") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise DeadlineUnknownError(str(error)) from None
+    # With --clusters, a line with the cluster's name comes first.
+    answer = done.stdout.strip().rpartition("\n")[2]
+    if answer == "UNLIMITED":
         return None
-    left = re.match(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)$", answer.stdout.strip(), re.MULTILINE)
-    if left is None:
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in left.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if left := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", answer):
+        days, hours, minutes, seconds = (int(part or 0) for part in left.groups())
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    raise DeadlineUnknownError(complaint(done) or f"squeue answered {answer!r}")

@@ -10,7 +10,7 @@ import psutil
 from hpc_train import stopping
 from hpc_train.atomic import make_folder
 from hpc_train.console import say
-from hpc_train.distributed.allocation import job_seconds_left
+from hpc_train.distributed.allocation import DeadlineUnknownError, job_seconds_left
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import LockLostError
 from hpc_train.lock import RunLock
@@ -73,7 +73,7 @@ class Tenancy(Hook):
         moments = {}
         if self._comm.is_root and max_wall_time is not None:
             moments[stopping.WALL_TIME] = self._began + max_wall_time - _TO_EXIT
-        if self._comm.is_root and (left := job_seconds_left()) is not None:
+        if self._comm.is_root and (left := _job_time_left()) is not None:
             moments[stopping.JOB_TIME] = time.monotonic() + left - _TO_REQUEUE
         return moments
 
@@ -87,6 +87,17 @@ class Tenancy(Hook):
         if self._lock and self._lock.is_lost:
             self.check()
         return self._requests.reason()
+
+
+def _job_time_left() -> float | None:
+    try:
+        return job_seconds_left()
+    except DeadlineUnknownError as cause:
+        say(
+            f"Warning: the time limit of Slurm job {current_job()} could not be found ({cause}). "
+            "The run cannot stop and save ahead of that limit unless you set max_wall_time."
+        )
+        return None
 
 
 def _is_interactive() -> bool:

@@ -3,6 +3,7 @@
 import time
 
 from hpc_train.console import clock_text, say
+from hpc_train.distributed.slurm_client import is_other_cluster
 from hpc_train.errors import InputError, RunError
 from hpc_train.lock import is_held, read_holder
 from hpc_train.paths import RunPaths
@@ -24,9 +25,11 @@ def overview(paths: RunPaths) -> dict[str, str]:
     else:
         lines["state"] = f"{state} ({reason})" if reason else state or "not started"
 
-    jobs = _jobs(paths, record)
+    jobs, cluster = _jobs(paths, record)
     try:
-        queued = slurm.queue(jobs.values())
+        queued = slurm.queue(jobs.values(), cluster)
+        if jobs and is_other_cluster(cluster):
+            lines["cluster"] = cluster
         for stage, job in jobs.items():
             lines[f"{stage} job"] = f"{job}, {_queue_text(queued.get(job))}"
     except (InputError, RunError) as error:
@@ -55,7 +58,7 @@ def stop(paths: RunPaths, patience: float) -> None:
     if token:
         ask_to_stop(paths.stop, [token])
     try:
-        queued = slurm.queue(jobs.values())
+        queued = slurm.queue(jobs.values(), record.cluster)
     except (InputError, RunError) as error:
         if not token:
             raise
@@ -68,13 +71,14 @@ def stop(paths: RunPaths, patience: float) -> None:
         ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
         record.stopped = True
         record.write(paths)
-        slurm.cancel([job for stage, job in jobs.items() if stage != "train" and job in queued])
+        others = [job for stage, job in jobs.items() if stage != "train" and job in queued]
+        slurm.cancel(others, record.cluster)
     deadline = time.monotonic() + patience
     while True:
         if queued:  # It may be requeued, or chained, just as the request arrives.
             jobs |= Record.read(paths).jobs
-            slurm.cancel(list(jobs.values()), only_pending=True)
-            queued = slurm.queue(jobs.values())
+            slurm.cancel(list(jobs.values()), record.cluster, only_pending=True)
+            queued = slurm.queue(jobs.values(), record.cluster)
         if not queued and not is_held(paths.lock):
             break
         if time.monotonic() > deadline:
@@ -91,10 +95,14 @@ def _known_run(paths: RunPaths) -> Record:
     return Record.read(paths)
 
 
-def _jobs(paths: RunPaths, record: Record) -> dict[str, str]:
-    """A script of the user's own has no record at first, but the lock names its job."""
-    running = read_holder(paths.lock).get("job") if is_held(paths.lock) else None
-    return record.jobs | ({"train": running} if running else {})
+def _jobs(paths: RunPaths, record: Record) -> tuple[dict[str, str], str]:
+    """The jobs and their cluster. A user's own script has no record at first, but has the lock."""
+    holder = read_holder(paths.lock) if is_held(paths.lock) else {}
+    if not (running := holder.get("job")) or running in record.jobs.values():
+        return record.jobs, record.cluster
+    cluster = holder.get("cluster", "")
+    beside_it = record.jobs if cluster == record.cluster else {}
+    return beside_it | {"train": running}, cluster
 
 
 def _queue_text(entry: slurm.Queued | None) -> str:

@@ -30,7 +30,7 @@ def follow(paths: RunPaths, shown: dict[Path, int]) -> None:
             next_look = now + min(_LONGEST_PAUSE, 1 + (now - began) / 60)
             record = Record.read(paths)
             try:
-                queued = slurm.queue(record.jobs.values())
+                queued = slurm.queue(record.jobs.values(), record.cluster)
             except RunError as error:  # The jobs outlive a controller's restart.
                 say(f"{error} Still waiting.")
                 continue

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from hpc_train.atomic import check_format, make_folder, write_atomic
 from hpc_train.paths import RunPaths
 from hpc_train.results.status import read_status
+from hpc_train.scheduler.sbatch import clusters_in
 from hpc_train.version import FORMAT_VERSION
 
 
@@ -16,6 +17,7 @@ class Record:
     progress: list[int] = field(default_factory=list)  # When the job was last queued.
     stopped: bool = False  # By `hpc-train stop`.
     note: str = ""  # Why an unfinished run was not queued again.
+    cluster: str = ""  # Of all the jobs. Empty where that is not known.
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Record":
@@ -23,6 +25,8 @@ class Record:
         try:
             content = json.loads(path.read_bytes())
             check_format(content.pop("format_version"), path)
+            if "cluster" not in content:
+                content["cluster"] = _cluster_of_scripts(paths)
             return cls(**content)
         except (OSError, ValueError, KeyError, TypeError):
             return cls()
@@ -31,6 +35,13 @@ class Record:
         make_folder(paths.slurm)
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         write_atomic(paths.slurm / "jobs.json", json.dumps(content, indent=2) + "\n")
+
+
+def _cluster_of_scripts(paths: RunPaths) -> str:
+    """For a record from a release that did not note the cluster."""
+    of_study = RunPaths(paths.root.parent).slurm.glob("members.sbatch")
+    scripts = [*paths.slurm.glob("*.sbatch"), *of_study]
+    return clusters_in(scripts[0].read_text()) if scripts else ""
 
 
 def progress(paths: RunPaths) -> list[int]:

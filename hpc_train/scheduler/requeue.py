@@ -14,8 +14,9 @@ from hpc_train.paths import RunPaths
 from hpc_train.results.status import amend_status, read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.sbatch import sbatch
 from hpc_train.scheduler.script import script_path
-from hpc_train.slurm_job import current_job
+from hpc_train.slurm_job import current_cluster, current_job
 
 # SIGUSR1 is the usual warning of a time limit, as with `sbatch --signal`.
 _OUT_OF_TIME = (stopping.JOB_TIME, stopping.WALL_TIME, "SIGUSR1")
@@ -34,6 +35,8 @@ def conclude(
         if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
             return 1  # This job never got to work on the run.
         record = Record(jobs={"train": job}, progress=[0, 0])
+    if not record.cluster or "," in record.cluster:  # Or it is a list, from an older script.
+        record.cluster = current_cluster()
     if mailbox.read("refused"):
         return _give_up(paths, record, "The input was refused.", 2)
     state, reason = status.get("state"), status.get("reason")
@@ -41,7 +44,7 @@ def conclude(
         _ensure_inference(paths, record)
         return 0
 
-    ending = _how_slurm_ends(job)
+    ending = _how_slurm_ends(job, record.cluster)
     if state == "running":  # Killed before it could say why.
         why = f"the job was {ending}" if ending else f"the launcher exited with {launcher_status}"
         amend_status(paths.status, "stopped" if ending else "failed", why)
@@ -67,9 +70,9 @@ def conclude(
     return _queue_again(paths, record, job, arguments, chain)
 
 
-def _how_slurm_ends(job: str) -> str | None:
+def _how_slurm_ends(job: str, cluster: str) -> str | None:
     """None if Slurm is content to let the job run on. It sends SIGTERM for all the others."""
-    facts = slurm.job_facts(job)
+    facts = slurm.job_facts(job, cluster)
     if int(facts.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         return "requeued"
     since = facts.get("PreemptTime", "")  # It may be left from the job's previous life.
@@ -87,38 +90,40 @@ def _queue_again(
     record.requeues, record.progress = record.requeues + 1, progress(paths)
     record.write(paths)  # First: a requeue ends this very process.
     say(f"The run is unfinished; queueing it again ({record.requeues}).")
-    if not chain and slurm.requeue(job):
+    if not chain and slurm.requeue(job, record.cluster):
         return 0
     # The script as Slurm holds it: a user's own may have been edited or removed since.
     script = paths.slurm / "chained.sbatch"
-    write_atomic(script, slurm.own_script(job))
+    write_atomic(script, slurm.own_script(job, record.cluster))
     try:
         work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
         task = job.partition("_")[2]  # Of an array, only this task goes on.
         flags = [f"--array={task}"] if task else []
-        successor = slurm.sbatch(script, f"afterany:{job}", work_dir, arguments, flags)
+        # The script may have been submitted with --export, to overrule the site's SBATCH_EXPORT.
+        flags.append("--export=ALL")
+        successor, _ = sbatch(script, record.cluster, f"afterany:{job}", work_dir, arguments, flags)
         record.jobs["train"] = f"{successor}_{task}" if task else successor
-    except InputError as error:
+    except (InputError, RunError) as error:
         _give_up(paths, record, f"The run is saved, but could not be queued again. {error}", 1)
         raise RunError(record.note) from None
     record.write(paths)
     if "infer" in record.jobs:
-        slurm.make_dependent(record.jobs["infer"], on=record.jobs["train"])
+        slurm.make_dependent(record.jobs["infer"], record.cluster, on=record.jobs["train"])
     say(f"Job {record.jobs['train']} continues it.")
     return 0
 
 
 def _ensure_inference(paths: RunPaths, record: Record) -> None:
     """Slurm drops the dependent job if this one was ever pre-empted or out of time."""
-    if "infer" in record.jobs and not slurm.queue([record.jobs["infer"]]):
-        record.jobs["infer"] = slurm.sbatch(script_path(paths, "infer"))
+    if "infer" in record.jobs and not slurm.queue([record.jobs["infer"]], record.cluster):
+        record.jobs["infer"] = sbatch(script_path(paths, "infer"), record.cluster).job
         record.write(paths)
 
 
 def _give_up(paths: RunPaths, record: Record, note: str, status: int) -> int:
     say(note)
     if "infer" in record.jobs:
-        slurm.cancel([record.jobs.pop("infer")])
+        slurm.cancel([record.jobs.pop("infer")], record.cluster)
     record.note = note
     record.write(paths)
     return status

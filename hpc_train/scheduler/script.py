@@ -46,7 +46,7 @@ class Plan:
     """All that the scripts of one submission depend on."""
 
     paths: RunPaths
-    resources: Resources  # With `ntasks`, `job_name` and `srun_mpi` settled.
+    resources: Resources  # With `ntasks` and `job_name` settled.
     site: Site
     python: str
     work_dir: Path
@@ -127,6 +127,8 @@ def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) ->
     directives += map(_extra_flag, wanted.extra_flags)
     variables = {"OMP_NUM_THREADS": str(wanted.cpus_per_task), **site.environment}
     environment = [
+        "# After `sbatch --export=NONE`, srun would not pass the job's variables to the ranks.",
+        "export SLURM_EXPORT_ENV=ALL SRUN_EXPORT_ENV=ALL",
         *(f"module load {shlex.join(name.split())} || exit 1" for name in site.modules),
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
         *(code.rstrip() for code in site.setup),
@@ -152,15 +154,18 @@ def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) ->
 
 def _launcher(plan: Plan) -> str:
     wanted = plan.resources
-    words = {
+    extra = [word for flag in wanted.launcher_flags for word in flag.split(maxsplit=1)]
+    if wanted.launcher == "srun":
+        plugin = [f"--mpi={wanted.srun_mpi}"] if wanted.srun_mpi else []
         # From 22.05 to 23.02, srun does not inherit --cpus-per-task.
-        "srun": f"srun --mpi={shlex.quote(wanted.srun_mpi or 'none')} --kill-on-bad-exit=1 "
-        f"--cpus-per-task={wanted.cpus_per_task}",
+        own = ["--kill-on-bad-exit=1", f"--cpus-per-task={wanted.cpus_per_task}"]
+        srun = [plan.python, "-m", "hpc_train.scheduler.srun"]
+        return shlex.join([*srun, *plugin, *own, *extra, "--"])
+    words = {
         "mpirun": f"mpirun -np {wanted.ntasks} --bind-to none",
         "horovodrun": f"{shlex.quote(plan.python)} -m horovod.runner.launch "
         f'-np {wanted.ntasks} -H "$hosts"',
     }[wanted.launcher]
-    extra = [word for flag in wanted.launcher_flags for word in flag.split(maxsplit=1)]
     return " ".join([words, *map(shlex.quote, extra)])
 
 

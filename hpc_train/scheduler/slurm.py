@@ -1,34 +1,25 @@
-"""Slurm's commands. None of this needs accounting, so none of it uses sacct."""
+"""Looking at and changing queued jobs. None of this needs accounting, so none of it uses sacct.
 
-import os
+Each function takes the cluster of its jobs, since another cluster may have jobs of those numbers.
+"""
+
 import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from hpc_train.errors import InputError, RunError
+from hpc_train.distributed.slurm_client import call, cluster_flags, complaint, setting
+from hpc_train.errors import RunError
 
-_PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
+PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
 _UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
-# A user's settings that would hide or spare jobs, or change how times are written.
-_PREFERENCES = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")
-# sbatch lets these variables override a script's own lines.
-_OVERRIDES = {
-    "job-name": ("JOB_NAME",),
-    "time": ("TIMELIMIT",),
-    "partition": ("PARTITION",),
-    "account": ("ACCOUNT",),
-    "mem": ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"),
-    "gpus-per-node": ("GPUS_PER_NODE",),
-    "output": ("OUTPUT", "ERROR"),
-    "open-mode": ("OPEN_MODE",),
-    "array": ("ARRAY_INX",),
-    "requeue": ("NO_REQUEUE",),
-    "no-requeue": ("REQUEUE",),
-}
+_NO_SUCH_CLUSTER = re.compile("invalid entry for|problem talking to the database")
+
+
+class OtherClusterError(RunError):
+    """The jobs are on a cluster that this machine has no way to ask."""
 
 
 @dataclass(frozen=True)
@@ -42,115 +33,65 @@ def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def sbatch(
-    script: Path,
-    after: str | None = None,
-    work_dir: Path | None = None,
-    arguments: Sequence[str] = (),
-    flags: Sequence[str] = (),
-) -> str:
-    """Submit, and return the job id. `after` is a dependency such as `afterok:12`."""
-    # Without the second flag, a job whose dependency failed would pend for ever.
-    waits = [f"--dependency={after}", "--kill-on-invalid-dep=yes"] if after else []
-    own = re.findall(r"^#SBATCH --([\w-]+)", script.read_text(), re.MULTILINE)
-    command = ["sbatch", "--parsable", *waits, *flags, str(script), *arguments]
-    done = _call(command, _environment(own), work_dir)
-    job = re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
-    if done.returncode or job is None:
-        raise InputError(f"Slurm refused {script}: {' '.join(done.stderr.split())}")
-    return job[1]
-
-
-def queue(jobs: Iterable[str]) -> dict[str, Queued]:
+def queue(jobs: Iterable[str], cluster: str) -> dict[str, Queued]:
     """Those of `jobs` that are pending, running or completing."""
     if not (wanted := list(jobs)):
         return {}
-    listing = ["squeue", "--noheader", "--array", "--format", "%i|%T|%r|%L"]
-    done = _ask([*listing, "--jobs", ",".join(wanted)])
+    listing = ["--noheader", "--array", "--format", "%i|%T|%r|%L"]
+    done = ask("squeue", cluster, *listing, "--jobs", ",".join(wanted))
+    if done.returncode and _NO_SUCH_CLUSTER.search(done.stderr):
+        if not (here := setting("ClusterName")):
+            raise RunError("squeue failed: Slurm's controller does not answer.")
+        raise OtherClusterError(
+            f"The jobs were submitted to cluster {cluster}, which cannot be reached from {here}."
+        )
     if done.returncode and "Invalid job id" not in done.stderr:  # Slurm has forgotten them.
-        raise RunError(f"squeue failed: {' '.join(done.stderr.split())}")
+        raise RunError(f"squeue failed: {complaint(done)}")
     rows = (line.strip().split("|") for line in done.stdout.splitlines())
     return {row[0]: Queued(*row[1:]) for row in rows if len(row) == 4}
 
 
-def job_facts(job: str) -> dict[str, str]:
+def job_facts(job: str, cluster: str) -> dict[str, str]:
     """What `scontrol show job` says, as far as the values are single words."""
-    output = _ask(["scontrol", "show", "job", job]).stdout
+    output = ask("scontrol", cluster, "show", "job", job).stdout
     # The first line has the job's name, which is the user's text. The first mention counts.
     pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", output.partition("\n")[2])
     return dict(reversed(pairs))
 
 
-def own_script(job: str) -> str:
-    return _ask(["scontrol", "write", "batch_script", job, "-"]).stdout
+def own_script(job: str, cluster: str) -> str:
+    return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
 
 
-def requeue(job: str) -> bool:
-    return _ask(["scontrol", "requeue", job]).returncode == 0
+def requeue(job: str, cluster: str) -> bool:
+    return ask("scontrol", cluster, "requeue", job).returncode == 0
 
 
-def release(job: str) -> None:
-    if (done := _ask(["scontrol", "release", job])).returncode:
-        raise RunError(f"Slurm did not release job {job}: {' '.join(done.stderr.split())}")
+def release(job: str, cluster: str) -> None:
+    if (done := ask("scontrol", cluster, "release", job)).returncode:
+        raise RunError(f"Slurm did not release job {job}: {complaint(done)}")
 
 
-def make_dependent(job: str, on: str) -> None:
-    _ask(["scontrol", "update", f"jobid={job}", f"dependency=afterok:{on}"])
+def make_dependent(job: str, cluster: str, on: str) -> None:
+    ask("scontrol", cluster, "update", f"jobid={job}", f"dependency=afterok:{on}")
 
 
-def cancel(jobs: Sequence[str], *, only_pending: bool = False) -> None:
+def cancel(jobs: Sequence[str], cluster: str, *, only_pending: bool = False) -> None:
     if jobs:
-        _ask(["scancel", *(["--state=PENDING"] if only_pending else []), *jobs])
+        states = ["--state=PENDING"] if only_pending else []
+        ask("scancel", cluster, *states, *jobs)
 
 
-def default_mpi() -> str:
-    """Open MPI starts under srun through PMIx. Without it, the ranks use torch.distributed."""
-    if not shutil.which("srun"):
-        return "pmix"
-    done = _call(["srun", "--mpi=list"])
-    return "pmix" if "pmix" in done.stdout + done.stderr else "none"
-
-
-def _environment(own_flags: Iterable[str]) -> dict[str, str]:
-    """The caller's, less what would override the script or describes the job that submits."""
-    overriding = {f"SBATCH_{name}" for flag in own_flags for name in _OVERRIDES.get(flag, ())}
-    overriding.add("SBATCH_WAIT")
-    in_job = "SLURM_JOB_ID" in os.environ
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in overriding
-        and not name.startswith("HPC_TRAIN_MAILBOX")
-        and not (in_job and name.startswith("SLURM_") and not name.startswith("SLURM_CONF"))
-    }
-
-
-def _ask(command: list[str]) -> subprocess.CompletedProcess[str]:
+def ask(program: str, cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
     """For commands that are safe to repeat."""
-    for pause in _PATIENCE:
-        done = _call(command)
-        if not (done.returncode and _UNREACHABLE.search(done.stderr)):
+    for pause in PATIENCE:
+        flags = cluster_flags(cluster)
+        done = call([program, *flags, *words])
+        if not done.returncode:
+            return done
+        # While the controller is away, even this machine's own cluster is taken for another.
+        was_misdirected = flags and (not setting("ClusterName") or not cluster_flags(cluster))
+        if not (was_misdirected or _UNREACHABLE.search(done.stderr)):
             return done
         time.sleep(pause)
-    return _call(command)
-
-
-def _call(
-    command: list[str], environment: Mapping[str, str] | None = None, work_dir: Path | None = None
-) -> subprocess.CompletedProcess[str]:
-    neutral = {k: v for k, v in os.environ.items() if not k.startswith(_PREFERENCES)}
-    try:
-        return subprocess.run(
-            command,
-            env=environment or neutral,
-            cwd=work_dir,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-    except FileNotFoundError:
-        raise InputError(
-            f"{command[0]} was not found. Run this on a login node of a Slurm cluster."
-        ) from None
+    return call([program, *cluster_flags(cluster), *words])

@@ -1,5 +1,6 @@
 """From a job file to queued jobs. What can be refused without the data is refused here."""
 
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -11,15 +12,20 @@ from hpc_train.config.defaults import LABEL_FREE, with_defaults
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
+from hpc_train.console import say
 from hpc_train.data.survey import require_training_shots, survey
+from hpc_train.distributed.slurm_client import is_other_cluster
 from hpc_train.errors import InputError
 from hpc_train.lock import is_held
 from hpc_train.paths import RunPaths, default_run_dir
 from hpc_train.results.status import read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.sbatch import sbatch
 from hpc_train.scheduler.script import Plan, Stage, render, script_path
 from hpc_train.scheduler.settings import Resources, Site, refuse_control_characters
+
+_GPUS_PER_TASK = re.compile(r"--gpus-per-task|--tres-per-task.*gpu")
 
 
 def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, dict[str, Any]]:
@@ -29,6 +35,12 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
         raise InputError(f"slurm: {ranks} tasks cannot occupy {wanted.nodes} nodes. Raise ntasks.")
     if wanted.gpus and ranks > wanted.gpus * wanted.nodes:
         raise InputError(f"slurm: {ranks} tasks need a GPU each. Lower ntasks, or ask for more.")
+    shares_nodes = wanted.launcher == "mpirun" and 1 < wanted.nodes < ranks
+    if shares_nodes and any(map(_GPUS_PER_TASK.match, wanted.extra_flags)):
+        raise InputError(
+            "slurm: mpirun starts one Slurm task per node, so a node's ranks would all share that "
+            "task's GPU. Ask for the GPUs with gpus_per_node, or use `launcher: srun`."
+        )
     default = default_run_dir(options.task or options.model_name, options.run_number, ranks)
     paths = RunPaths(options.run_dir or default)
     if options.state_file_dir and options.run_dir is None and options.run_number is None:
@@ -52,7 +64,6 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     settled = {
         "ntasks": ranks,
         "job_name": wanted.job_name or paths.root.name,
-        "srun_mpi": wanted.srun_mpi or slurm.default_mpi(),
     }
     return Plan(paths, wanted.model_copy(update=settled), site, python, work_dir, arguments), values
 
@@ -68,16 +79,23 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
         paths.stop.unlink(missing_ok=True)
         after = None
         for stage in plan.arguments:
-            write_atomic(script_path(paths, stage), render(plan, stage))
-            record.jobs[stage] = slurm.sbatch(script_path(paths, stage), after)
+            script = script_path(paths, stage)
+            write_atomic(script, render(plan, stage))
+            record.jobs[stage], record.cluster = sbatch(script, record.cluster, after)
             record.write(paths)
             after = f"afterok:{record.jobs[stage]}"
     except InputError:
-        slurm.cancel(list(record.jobs.values()))
+        slurm.cancel(list(record.jobs.values()), record.cluster)
         if is_new:
             shutil.rmtree(paths.root, ignore_errors=True)
         raise
     return record
+
+
+def announce(record: Record, paths: RunPaths) -> None:
+    where = f" on cluster {record.cluster}" if is_other_cluster(record.cluster) else ""
+    for stage, job in record.jobs.items():
+        say(f"Submitted job {job}{where}: {script_path(paths, stage)}")
 
 
 def _check(plan: Plan, options: Options) -> None:
@@ -87,7 +105,12 @@ def _check(plan: Plan, options: Options) -> None:
             "sbatch was not found. Submit on a login node of a Slurm cluster, or see the script "
             "with --dry_run."
         )
-    queued = slurm.queue(Record.read(paths).jobs.values())
+    earlier = Record.read(paths)
+    try:
+        queued = slurm.queue(earlier.jobs.values(), earlier.cluster)
+    except slurm.OtherClusterError as error:  # The folder may have been copied from another site.
+        say(f"Warning: {error} They are taken to have ended.")
+        queued = {}
     # One that is only completing has been cancelled or has ended, and the lock covers the rest.
     if live := [job for job, entry in queued.items() if entry.state != "COMPLETING"]:
         raise InputError(

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from hpc_train import stopping
 from hpc_train.atomic import make_folder, write_atomic
@@ -17,8 +16,10 @@ from hpc_train.errors import InputError, RunError
 from hpc_train.paths import RunPaths
 from hpc_train.scheduler import script, slurm
 from hpc_train.scheduler.record import Record, progress
+from hpc_train.scheduler.sbatch import sbatch
 from hpc_train.scheduler.settings import Resources, Site
 from hpc_train.scheduler.submission import make_plan
+from hpc_train.slurm_job import current_cluster
 from hpc_train.studies import worker
 from hpc_train.studies.control import live_jobs, member_jobs
 from hpc_train.studies.member import DONE, Member, members
@@ -26,7 +27,8 @@ from hpc_train.studies.study import Study
 
 # A search learns from the trials that have ended, so it must not start all at once.
 _AT_A_TIME = {"search": 4}
-_HARDWARE = re.compile(r"--(gres|gpu|exclusive|mem|ntasks|cpus-per)|-G")  # Not for the summary.
+# The summary job needs none of the members' hardware.
+_HARDWARE = re.compile(r"--(gres|tres|gpu|exclusive|mem|ntasks|cpus-per)|-G")
 _LONGEST_PAUSE = 30.0
 
 
@@ -59,24 +61,33 @@ def submit(study: Study, texts: dict[str, str]) -> Record:
         after = None
         if "members" in texts:
             # Held, so that no task ends before its member's record names it.
-            array = slurm.sbatch(script.script_path(paths, "members"), flags=["--hold"])
+            array, record.cluster = sbatch(script.script_path(paths, "members"), flags=["--hold"])
             record.jobs["members"], after = array, f"afterany:{array}"
             for member in left:
                 worker.forgive(member)
                 job = f"{array}_{member.number}"
-                Record({"train": job}, progress=progress(member.paths)).write(member.paths)
-        record.jobs["summary"] = slurm.sbatch(script.script_path(paths, "summary"), after)
+                own = Record(
+                    {"train": job}, progress=progress(member.paths), cluster=record.cluster
+                )
+                own.write(member.paths)
+        summary = script.script_path(paths, "summary")
+        record.jobs["summary"], record.cluster = sbatch(summary, record.cluster, after)
         record.write(paths)
         if after:
-            slurm.release(record.jobs["members"])
+            slurm.release(record.jobs["members"], record.cluster)
     except BaseException:
-        slurm.cancel(list(record.jobs.values()))
+        slurm.cancel(list(record.jobs.values()), record.cluster)
         raise
     return record
 
 
 def refuse_if_queued(study: Study) -> None:
-    if live := live_jobs(study):
+    try:
+        live = live_jobs(study)
+    except slurm.OtherClusterError as error:  # The folder may have been copied from another site.
+        say(f"Warning: {error} They are taken to have ended.")
+        return
+    if live:
         raise InputError(
             f"Job {next(iter(live))} is already queued for {study.root}. Wait for it, or end the "
             "study's jobs with `hpc-train stop`."
@@ -117,9 +128,8 @@ def postpone_summary(study: Study) -> bool:
     if waited_for:
         record = Record.read(paths)
         after = ":".join(["afterany", *waited_for])
-        record.jobs["summary"] = slurm.sbatch(
-            script.script_path(paths, "summary"), after, Path.cwd()
-        )
+        summary = script.script_path(paths, "summary")
+        record.jobs["summary"] = sbatch(summary, record.cluster or current_cluster(), after).job
         record.write(paths)
         say(f"Some members go on, so job {record.jobs['summary']} will write the summary.")
     return bool(waited_for)
@@ -130,9 +140,10 @@ def follow(study: Study) -> None:
     began, told = time.monotonic(), {member.name: member.state() for member in members(study)}
     paths = RunPaths(study.root)
     while True:
-        before = Record.read(paths).jobs
+        before = Record.read(paths)
         try:
-            queued = slurm.queue([*member_jobs(study).values(), before["summary"]])
+            jobs = [*member_jobs(study).values(), before.jobs["summary"]]
+            queued = slurm.queue(jobs, before.cluster)
         except RunError as error:  # The jobs outlive a controller's restart.
             say(f"{error} Still waiting.")
             queued = {"unknown": slurm.Queued("", "", "")}
@@ -140,6 +151,6 @@ def follow(study: Study) -> None:
             if (state := member.state()) != told[member.name]:
                 told[member.name] = state
                 say(f"{member.name}: {state}")
-        if not queued and Record.read(paths).jobs == before:
+        if not queued and Record.read(paths).jobs == before.jobs:
             return
         time.sleep(min(_LONGEST_PAUSE, 1 + (time.monotonic() - began) / 60))

@@ -8,8 +8,8 @@ from hpc_train.errors import InputError, RunError
 from hpc_train.paths import RunPaths
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record
-from hpc_train.scheduler.script import script_path
 from hpc_train.scheduler.settings import Resources, Site
+from hpc_train.scheduler.submission import announce
 from hpc_train.studies import array
 from hpc_train.studies.conclusion import conclude, say_files
 from hpc_train.studies.control import live_jobs
@@ -63,8 +63,7 @@ def submit(
     with saving(request) as (study, _):
         array.refuse_if_queued(study)  # Of two commands at once, the second finds the first's.
         record = array.submit(study, array.scripts(study, wanted, site, parallel))
-    for stage, job in record.jobs.items():
-        say(f"Submitted job {job}: {script_path(RunPaths(study.root), stage)}")
+    announce(record, RunPaths(study.root))
     if not wait:
         return 0
     try:

@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from contextlib import suppress
 
 from hpc_train import stopping
 from hpc_train.atomic import write_atomic
@@ -32,10 +31,10 @@ def member_jobs(study: Study) -> dict[str, str]:
 
 def live_jobs(study: Study) -> dict[str, slurm.Queued]:
     """None on a machine without Slurm, to which the folder may have been copied."""
-    summary = Record.read(RunPaths(study.root)).jobs.get("summary")
-    if not summary or not slurm.is_installed():
+    record = Record.read(RunPaths(study.root))
+    if not (summary := record.jobs.get("summary")) or not slurm.is_installed():
         return {}
-    queued = slurm.queue([*member_jobs(study).values(), summary])
+    queued = slurm.queue([*member_jobs(study).values(), summary], record.cluster)
     return {job: entry for job, entry in queued.items() if entry.state != "COMPLETING"}
 
 
@@ -45,10 +44,15 @@ def stop(study: Study, patience: float) -> None:
     write_atomic(paths.stop, f'"{secrets.token_hex(8)}"\n')
     record, asked = Record.read(paths), False
     while True:
-        queued = {}
-        with suppress(InputError, RunError):
-            queued = live_jobs(study)
         busy = [member for member in members(study) if member.is_busy()]
+        try:
+            queued = live_jobs(study)
+        except (InputError, RunError) as error:
+            if not busy and not asked:
+                raise
+            if not asked:
+                say(f"Warning: {error} Jobs that wait in the queue for this study are left there.")
+            queued = {}
         if not queued and not busy:
             say(f"The study in {study.root} has stopped." if asked else "Nothing is running.")
             return
@@ -58,7 +62,7 @@ def stop(study: Study, patience: float) -> None:
         if queued:
             record.stopped = True
             record.write(paths)
-            slurm.cancel(list(queued), only_pending=True)
+            slurm.cancel(list(queued), record.cluster, only_pending=True)
         jobs = member_jobs(study)
         for member in members(study):
             token = (

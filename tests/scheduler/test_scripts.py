@@ -6,6 +6,8 @@ from support import ROOT, cli, run
 
 from hpc_train.distributed.allocation import job_seconds_left
 from hpc_train.hooks.deadline import Deadline
+from hpc_train.scheduler.sbatch import clusters_in
+from hpc_train.scheduler.srun import show_all_gpus
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 
@@ -43,6 +45,17 @@ def test_the_scripts_are_valid_shell(tmp_path, launcher):
         ({"slurm": {"time": "an hour"}}, "give minutes, HH:MM:SS"),
         ({"slurm": {"nodes": 3, "ntasks": 2}}, "2 tasks cannot occupy 3 nodes"),
         ({"slurm": {"gpus_per_node": 2, "ntasks": 4}}, "need a GPU each"),
+        (
+            {
+                "slurm": {
+                    "nodes": 2,
+                    "ntasks": 8,
+                    "launcher": "mpirun",
+                    "extra_flags": ["--gpus-per-task=1"],
+                }
+            },
+            "Ask for the GPUs with gpus_per_node",
+        ),
         ({"slurm": {"account": "a\nrm x"}}, "account contains a newline (U+000A)"),
         ({"slurm": {"extra_flags": ["--comment=\x1b[2J"]}}, "extra_flags contains a"),
         ({"slurm": {"extra_flags": ["qos=long"]}}, "give a flag"),
@@ -54,6 +67,29 @@ def test_the_scripts_are_valid_shell(tmp_path, launcher):
 def test_faults_are_named(tmp_path, job, message):
     output = dry_run(tmp_path, job, status=2)
     assert message in output and len(output.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "clusters"),
+    [
+        ("#SBATCH --clusters=a,b", "a,b"),
+        ("#SBATCH --cluster a", "a"),
+        ("#SBATCH -n 2 -M a", "a"),
+        ("#SBATCH -Ma", "a"),
+        ('#SBATCH --comment="a -M b" --cluster-constraint=c # -M d', ""),
+        ("##SBATCH -M a", ""),
+    ],
+)
+def test_the_clusters_that_a_script_names(line, clusters):
+    assert clusters_in(f"#!/bin/bash\n{line}\n") == clusters
+
+
+@pytest.mark.parametrize(("binding", "is_kept"), [("per_task:1", False), ("closest", True)])
+def test_only_a_later_slurms_implied_gpu_binding_is_dropped(binding, is_kept):
+    chosen = {"SLURM_TRES_BIND": f"gres/gpu:{binding}"}
+    environment = chosen | {"SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=1"}
+    show_all_gpus(environment)
+    assert environment == (chosen if is_kept else {})
 
 
 def test_status_and_stop_need_a_run():

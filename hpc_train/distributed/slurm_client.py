@@ -1,0 +1,68 @@
+"""Running Slurm's commands on the right cluster, and without the user's display settings."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hpc_train.errors import InputError
+
+# These would hide or spare jobs, change how times are written, or redirect to another cluster.
+_PREFERENCES = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
+
+_settings: dict[str, str] = {}
+
+
+def call(
+    command: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    work_dir: Path | None = None,
+    timeout: float | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Unless an `environment` is given, any dates in the output are seconds since 1970."""
+    if environment is None:
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(_PREFERENCES)}
+        environment["SLURM_TIME_FORMAT"] = "%s"
+    try:
+        return subprocess.run(
+            command,
+            env=environment,
+            cwd=work_dir,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise InputError(
+            f"{command[0]} was not found. Run this on a login node of a Slurm cluster."
+        ) from None
+
+
+def complaint(done: subprocess.CompletedProcess[str]) -> str:
+    """A command's error output, on one line."""
+    return " ".join(done.stderr.split())
+
+
+def setting(name: str) -> str:
+    """A value of this machine's slurm.conf, or nothing while its controller does not answer."""
+    if not _settings:
+        output = call(["scontrol", "show", "config"]).stdout
+        _settings.update(re.findall(r"^(\w+) += (\S+)", output, re.MULTILINE))
+    return _settings.get(name, "")
+
+
+def is_other_cluster(cluster: str) -> bool:
+    return bool(cluster) and cluster.lower() != setting("ClusterName").lower()
+
+
+def cluster_flags(cluster: str) -> list[str]:
+    """The flags that send a command to `cluster`. Job numbers are unique only within a cluster.
+
+    This machine's own cluster is not named, because `--clusters` needs an accounting database.
+    """
+    cluster = cluster or os.environ.get("SLURM_CLUSTERS", "")
+    return [f"--clusters={cluster}"] if is_other_cluster(cluster) else []
