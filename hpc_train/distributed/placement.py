@@ -3,14 +3,18 @@
 import ctypes
 import os
 import platform
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import torch
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
+from hpc_train.distributed.peer_gpus import avoid_nccl_where_it_fails
 from hpc_train.errors import InputError
+from hpc_train.float32 import float32_precision
+
+_UNTIL_EXIT = ExitStack()
 
 
 def claim_device(name: str, comm: Communicator) -> torch.device:
@@ -23,10 +27,9 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
     if device.type == "cpu":
         _keep_freed_memory()
     else:
-        # cuDNN's is on by default. Scores must be float32; training's passes make their own choice.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-        gpus = comm.allgather(str(torch.cuda.get_device_properties(device).uuid))
-        comm.via_host |= len(set(gpus)) < comm.size  # NCCL refuses two ranks on one GPU.
+        # Optimisers and scores need true float32; training's passes make their own choice.
+        _UNTIL_EXIT.enter_context(float32_precision(device))
+        avoid_nccl_where_it_fails(device, comm)
     return device
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from hpc_train.atomic import make_folder
 from hpc_train.console import say
 from hpc_train.errors import InputError, suggest
+from hpc_train.float32 import float32_precision
 from hpc_train.inference.embedding import Embedding, project, write_embedding
 from hpc_train.inference.embedding_picture import draw_embedding
 from hpc_train.inference.embedding_samples import Column, Measurer
@@ -42,7 +43,8 @@ def embed_run(
     file, picture = _outputs(out or trained.paths.root / "embedding", trained.epoch, colour)
     make_folder(file.parent)
     say(f"Weights: {trained.checkpoint}")
-    features = measurer.measure()
+    with float32_precision(trained.device):
+        features = measurer.measure()
     say(f"Samples: {count}, each with {features.shape[1]} features from layer {measurer.layer}.")
     found = project(features, perplexity, seed)
     if not found.perplexity:

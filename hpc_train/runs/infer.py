@@ -18,6 +18,7 @@ from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
+from hpc_train.float32 import float32_precision
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
 from hpc_train.inference.scoring import BASELINE, Scorer
@@ -75,7 +76,8 @@ class InferenceRun:
         if not self._prepared:
             self.prepare()
         self._prepared = False  # Training may have found better weights by the next call.
-        with watching(shared.stall_seconds(self._options, self._comm), abort):
+        stall_seconds = shared.stall_seconds(self._options, self._comm)
+        with watching(stall_seconds, abort), float32_precision(self._device):
             return self._run()
 
     def _prepare(self) -> None:

@@ -1,8 +1,7 @@
 """A trained run, or an ensemble, as a function from fields to fields."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from hpc_train.data.layout import SDF, grid_text
 from hpc_train.errors import InputError, suggest
+from hpc_train.float32 import float32_precision
 from hpc_train.inference.familiarity import sdf_scale
 from hpc_train.paths import RunPaths
 from hpc_train.results.ensemble import Ensemble, is_ensemble
@@ -51,7 +51,7 @@ class TrainedSurrogate:
                 raise InputError("The distance was given twice, by position and as SDF.")
             inputs[SDF] = distance
         given, is_batch = self._stacked(inputs)
-        with _in_float32(self._device):
+        with float32_precision(self._device), torch.autocast(self._device.type, enabled=False):
             rows = max(1, _CELLS_AT_ONCE // given[0, 0].numel())
             flows = torch.stack(
                 [torch.cat([model(part) for part in given.split(rows)]) for model in self._models]
@@ -142,17 +142,3 @@ def _place(name: str) -> torch.device:
     if place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device {name}: no such GPU is visible. Use cpu.")
     return place
-
-
-@contextmanager
-def _in_float32(device: torch.device) -> Iterator[None]:
-    """Whatever precision the caller works in; that is restored afterwards."""
-    was_rough = device.type == "cuda" and torch.backends.cudnn.allow_tf32
-    try:
-        if was_rough:
-            torch.backends.cudnn.allow_tf32 = False
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        if was_rough:
-            torch.backends.cudnn.allow_tf32 = True

@@ -6,8 +6,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
-from torch.backends import cuda, cudnn
+from torch.backends import cudnn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from hpc_train.float32 import float32_precision
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,19 @@ class Kernels:
         before = cudnn.benchmark, cudnn.deterministic
         already = torch.are_deterministic_algorithms_enabled()
         exact = self.deterministic or already
-        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = self.tf32
         cudnn.benchmark, cudnn.deterministic = not exact, exact
         if exact and not already:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             # Interpolation and padding, too, add up their gradients in any order otherwise.
             torch.use_deterministic_algorithms(True, warn_only=True)
         try:
-            # The fused attention's backward pass would only warn that it is not exact.
-            with sdpa_kernel(SDPBackend.MATH) if exact else nullcontext():
+            with (
+                float32_precision(torch.device("cuda"), tf32=self.tf32),
+                # The fused attention's backward pass would only warn that it is not exact.
+                sdpa_kernel(SDPBackend.MATH) if exact else nullcontext(),
+            ):
                 yield
         finally:
-            cuda.matmul.allow_tf32 = cudnn.allow_tf32 = False
             cudnn.benchmark, cudnn.deterministic = before
             if exact and not already:
                 torch.use_deterministic_algorithms(False)

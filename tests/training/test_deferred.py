@@ -178,6 +178,7 @@ def test_the_choice_of_kernels_ends_with_the_passes(monkeypatch, exact):
         return matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic, ordered
 
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = switches()
     with Kernels(tf32=True, deterministic=exact).chosen():
         assert switches() == (True, True, not exact, exact, exact)
-    assert not any(switches())
+    assert switches() == before
