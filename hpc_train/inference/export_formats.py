@@ -53,6 +53,10 @@ def _write_onnx(program: ExportedProgram, metadata: Mapping[str, Any], path: Pat
     assert converted is not None
     model = converted.model_proto  # Its `save` would move large weights to a second file.
     graph = model.graph
+    # torch 2.6 notes the traced batch size in some shapes. Runtimes infer the fixed ones anyway.
+    free = [v for v in graph.value_info if any(a.dim_param for a in v.type.tensor_type.shape.dim)]
+    graph.ClearField("value_info")
+    graph.value_info.extend(free)
     batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
     for value in (*graph.input, *graph.output, *graph.value_info):
         for axis in value.type.tensor_type.shape.dim:
@@ -78,7 +82,8 @@ def _read_onnx(path: Path) -> Predictor:
 
 
 def _write_pt2(program: ExportedProgram, metadata: Mapping[str, Any], path: Path) -> None:
-    program.example_inputs = None  # On a large grid they outweigh the network.
+    # On a large grid they outweigh the network. The public property of torch 2.6 refuses None.
+    program._example_inputs = None
     for name, weight in program.state_dict.items():
         if isinstance(weight, torch.nn.Parameter):  # So that callers need no `no_grad`.
             program.state_dict[name] = torch.nn.Parameter(weight.detach(), requires_grad=False)

@@ -6,13 +6,19 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
 
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.models.network import CoarseToFine
+
+# torch 2.6 refuses an unbounded size, which might equal the number that marks a slice's end.
+# `Dim.AUTO` avoids that too, but it accepts a model that is right for some batch sizes only.
+_MAX_BATCH = 2**31 - 1
 
 
 class Committee(nn.Module):
@@ -33,6 +39,18 @@ class Committee(nn.Module):
         return mean, self.scales * variance.sqrt()
 
 
+class _ExpandAddcmul(TorchFunctionMode):
+    """torch 2.6 cannot convert `addcmul` to ONNX where it broadcasts over a free batch size."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.addcmul and not kwargs:
+            offset, first, second = args
+            return offset + first * second
+        return func(*args, **(kwargs or {}))
+
+
 def trace(model: nn.Module, example: Tensor) -> ExportedProgram:
     """`example` needs two samples or more, since torch takes a size of 1 for a constant."""
     with ExitStack() as stack, torch.no_grad():
@@ -41,7 +59,8 @@ def trace(model: nn.Module, example: Tensor) -> ExportedProgram:
                 # The number of chunks depends on the batch size, and the result does not.
                 stack.callback(setattr, part, "chunk_bytes", part.chunk_bytes)
                 part.chunk_bytes = math.inf
-        free = ({0: Dim("batch", min=1)},)
+        stack.enter_context(_ExpandAddcmul())
+        free = ({0: Dim("batch", min=1, max=_MAX_BATCH)},)
         program = torch.export.export(model, (example,), dynamic_shapes=free, strict=False)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It has this machine's paths.

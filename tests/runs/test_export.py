@@ -49,6 +49,8 @@ class Net(nn.Module):
             return -outputs
         if self.quirk == "loop":
             return torch.stack([outputs[n] for n in range(len(outputs))])
+        if self.quirk == "large batch" and outputs.shape[0] > 8:
+            return -outputs
         if self.quirk == "noise":
             return outputs + 1e-3 * torch.rand_like(outputs)
         if self.quirk == "rare":
@@ -123,7 +125,7 @@ def assert_exports(suffixes, grid, **options):
     train(data_dir=plain_set(Path("data"), 4, grid), run_dir="run", max_steps=1, **options)
     torch.manual_seed(0)
     rewrite_weights("run", stir)
-    given = torch.tensor(np.stack([plain_fields(n, grid)["SDF"][None] for n in range(10, 15)]))
+    given = torch.tensor(np.stack([plain_fields(n, grid)["SDF"][None] for n in range(10, 27)]))
     with torch.no_grad():
         expected = load_trained(Path("run"), device="cpu").model(given)
     fluid = (given > 0).all(0)[0]
@@ -131,7 +133,7 @@ def assert_exports(suffixes, grid, **options):
     for suffix in suffixes:
         command("export", "run", "--out", path := Path(f"m{suffix}"))
         predict = export_formats.FORMATS[suffix].read(path)
-        for count in (1, 2, 5):
+        for count in (1, 2, 17):  # From 16 on, torch picks other kernels for convolutions.
             torch.testing.assert_close(
                 predict(given[:count])[0], expected[:count], rtol=0, atol=1e-4
             )
@@ -252,6 +254,7 @@ def test_a_studys_ensemble_equals_its_prediction_files(home):
     [
         ("branch", "m.onnx", InputError, "own_net:Net cannot be traced.*data-dependent"),
         ("loop", "m.pt2", InputError, "own_net:Net cannot be traced.*batch"),
+        ("large batch", "m.onnx", InputError, "own_net:Net cannot be traced.*batch"),
         ("rare", "m.onnx", InputError, r"cannot be written as \.onnx.*\.pt2.*bessel"),
         ("noise", "m.pt2", RunError, "differs from the run by .* was not written"),
     ],
