@@ -7,6 +7,9 @@ ENV := source slurm/environment.sh &&
 READY := .venv/.ready
 PEERS := .venv-bench/.installed
 
+# Keeps the ranks away from a Horovod that is installed but has not passed its self-test.
+AVOID_BROKEN_HOROVOD := if [[ ! -e $(READY) ]] && pip show -q horovod 2>/dev/null; then export HPC_TRAIN_BACKEND=torch; fi
+
 # For `bench` and `gpu`; see docs/benchmark.md.
 ROWS ?= all
 REPEATS ?= 3
@@ -14,14 +17,17 @@ BENCH = python -m jobs.benchmarks.suite --rows '$(ROWS)' --repeats '$(REPEATS)' 
 
 .PHONY: demo test test-slow lint setup bench gpu
 
-demo: $(READY)
-	@$(ENV) hpc-train demo
+# The demo does not need Horovod, so it goes on where that cannot be set up.
+demo: .venv/.installed
+	@$(MAKE) --no-print-directory setup || echo "The demo goes on without Horovod."
+	@$(ENV) $(AVOID_BROKEN_HOROVOD) && hpc-train demo $(DEMO_FLAGS)
+	@test -e $(READY) || echo "The demo ran without Horovod. To add it, run \`make setup\`, which names what is missing."
 
 test: $(READY)
 	@$(ENV) python -m pytest -m "not slow"
 
 test-slow: $(READY)
-	@$(ENV) python -m pytest -m slow --timeout 1800
+	@$(ENV) python -m pytest -m slow --timeout 1800 -o tmp_path_retention_policy=failed
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -49,10 +55,17 @@ setup: $(READY)
 	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,embed,onnx,search,tensorboard,vtk]'
 	@touch $@
 
+# Horovod fits one MPI, so $(READY) names it, and is made again when another is in use.
+WHICH_MPI := $(ENV) realpath -qe "$$(command -v mpirun)" "$$(command -v mpicxx)" | xargs
+ifneq ($(shell cat $(READY) 2>/dev/null),$(shell $(WHICH_MPI)))
+.PHONY: $(READY)
+endif
+
 $(READY): .venv/.installed
-	@bash slurm/install-build-tools.sh
+	@rm -f $@
+	@bash slurm/install-build-tools.sh $(HOROVOD_FLAGS)
 	@$(ENV) hpc-train install-horovod $(if $(HOROVOD_SOURCE),--source '$(HOROVOD_SOURCE)') $(HOROVOD_FLAGS)
-	@touch $@
+	@$(WHICH_MPI) > $@
 
 $(PEERS): jobs/benchmarks/requirements.txt pyproject.toml constraints.txt
 	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench

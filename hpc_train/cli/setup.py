@@ -27,7 +27,7 @@ def doctor() -> int:
 @click.command("install-horovod")
 @option("--source", type=click.Path(path_type=Path), help="horovod-0.28.1.tar.gz, for offline use.")
 @option("--no_mpi", is_flag=True, help="Build the Gloo controller alone.")
-@option("--no_cuda", is_flag=True, help="Build without NCCL, although torch has CUDA.")
+@option("--no_cuda", is_flag=True, help="Build without CUDA and NCCL, even if a toolkit is found.")
 @option("--rebuild", is_flag=True, help="Build even if a wheel is cached.")
 def install_horovod(source: Path | None, no_mpi: bool, no_cuda: bool, rebuild: bool) -> None:
     """Build Horovod for this torch and MPI, install it and test it."""

@@ -1,6 +1,7 @@
 """`--ranks N`: start local ranks, and stand for them towards the shell."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -71,9 +72,10 @@ def start_ranks(
 
 def _why_not_mpirun() -> str | None:
     # Cheap checks only: importing Horovod here would load torch once more for each launch.
-    if os.environ.get("HPC_TRAIN_BACKEND") == "torch":
+    backend = os.environ.get("HPC_TRAIN_BACKEND")
+    if backend == "torch":
         return "HPC_TRAIN_BACKEND asks for it"
-    if util.find_spec("horovod") is None:
+    if backend != "mpi4py" and util.find_spec("horovod") is None:
         return "Horovod is not installed (`hpc-train install-horovod` adds it)"
     if not shutil.which("mpirun"):
         return "mpirun is not on PATH, and --ranks starts Horovod through it"
@@ -85,11 +87,19 @@ def mpirun_command(ranks: int) -> list[str]:
 
 
 def _mpirun_flags() -> list[str]:
-    version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True, check=False)
-    if "open-mpi" not in version.stdout and "Open MPI" not in version.stdout:
+    """Without a host flag, an mpirun inside a Slurm allocation would spread over its nodes."""
+    answer = subprocess.run(["mpirun", "--version"], capture_output=True, text=True, check=False)
+    version = answer.stdout + answer.stderr
+    if "HYDRA" in version or "Intel(R) MPI" in version:  # Hydra is MPICH's launcher.
+        return ["-bootstrap", "fork", "-hosts", "localhost"]
+    if not (open_mpi := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", version)):
         return []
-    flags = ["--quiet", "--oversubscribe", "--bind-to", "none"]
-    flags += ["--host", "localhost"]  # Inside a Slurm allocation it would spread over the nodes.
+    flags = ["--oversubscribe", "--bind-to", "none", "--host", "localhost"]
+    if int(open_mpi[1]) < 5:
+        flags += ["--quiet"]  # Open MPI 5 refuses this flag.
+    elif "OMPI_MCA_btl" not in os.environ:
+        # Local ranks share memory. Its TCP transport prints errors on a host without a network.
+        flags += ["--mca", "btl", "^tcp"]
     return [*flags, "--allow-run-as-root"] if os.geteuid() == 0 else flags
 
 

@@ -11,6 +11,7 @@ from importlib import import_module, metadata
 from hpc_train.distributed.communicator import BackendUnavailableError
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.errors import RunError
+from hpc_train.install import build_tools
 from hpc_train.version import __version__
 
 _LIBRARIES = ("torch", "numpy", "h5py", "netCDF4", "xarray", "mpi4py", "numba")
@@ -61,12 +62,22 @@ def _devices() -> Finding:
     return Finding("devices", f"{cores}; no GPU")
 
 
-def _ranks() -> Iterator[Finding]:
-    from hpc_train.distributed.horovod_backend import controllers
-    from hpc_train.install import horovod, toolchain, wheel
+def _mpi() -> Finding:
+    try:
+        build_tools.require_compiler()
+        return Finding("MPI", str(build_tools.find_mpi()))
+    except build_tools.MissingToolError as error:
+        text = f"Horovod cannot be built here: {error.fault}"
+        return Finding("MPI", text, build_tools.REMEDIES[error.tool])
 
-    mpi = toolchain.mpi_version()
-    yield Finding("MPI", mpi or "mpirun and mpicxx not found", "" if mpi else toolchain.MPI_REMEDY)
+
+def _ranks() -> Iterator[Finding]:
+    import torch
+
+    from hpc_train.distributed.horovod_backend import controllers
+    from hpc_train.install import horovod, wheel
+
+    yield _mpi()
 
     built: list[str] = []
     if (version := wheel.installed_version()) is None:
@@ -77,11 +88,14 @@ def _ranks() -> Iterator[Finding]:
             yield Finding("Horovod", f"{version}; controllers and operations: {', '.join(built)}")
         except BackendUnavailableError as error:
             yield Finding("Horovod", str(error), _REBUILD, is_fault=True)
+    if built and "NCCL" not in built and torch.cuda.is_available():
+        remedy = f"Load a CUDA {torch.version.cuda} toolkit, and run `hpc-train install-horovod`."
+        yield Finding("NCCL", "not built, so gradients travel through host memory", remedy)
 
     launch = detect_launch()
-    found = [name for name in ("mpirun", "srun") if shutil.which(name)] + ["horovodrun"] * bool(
-        built
-    )
+    found = [name for name in ("mpirun", "srun") if shutil.which(name)]
+    if built:
+        found.append("horovodrun")
     yield Finding(
         "launcher",
         f"this process: {launch.name} (rank {launch.rank} of {launch.size}); "
@@ -90,7 +104,7 @@ def _ranks() -> Iterator[Finding]:
     if launch.kind != "none":
         yield _allreduce(_among_these_ranks)
         return
-    if "MPI" in built and mpi:
+    if "MPI" in built and "mpirun" in found:
         yield _allreduce(lambda: horovod.try_allreduce(with_mpi=True), "Horovod")
     if "Gloo" in built:
         yield _allreduce(lambda: horovod.try_allreduce(with_mpi=False), "Horovod")

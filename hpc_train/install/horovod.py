@@ -11,7 +11,7 @@ from hpc_train.atomic import make_folder
 from hpc_train.console import clock_text, progress, say
 from hpc_train.distributed.spawn import mpirun_command
 from hpc_train.errors import RunError
-from hpc_train.install import source, toolchain, wheel
+from hpc_train.install import build_tools, source, toolchain, wheel
 
 _TRIAL_SECONDS = 120
 _SELFTEST = [sys.executable, "-m", "hpc_train.distributed.selftest"]
@@ -23,7 +23,7 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
     tools = toolchain.detect(with_mpi=with_mpi, with_cuda=with_cuda)
     say(
         f"Horovod {source.VERSION} for torch {tools.torch}, {tools.mpi or 'no MPI'}"
-        f"{', NCCL' if tools.cuda else ''}."
+        f"{f', NCCL with CUDA {tools.cuda.version}' if tools.cuda else ''}."
     )
     if wheel.is_installed(tools) and not rebuild:
         say("That build is installed already.")
@@ -37,10 +37,12 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
             f"Horovod is installed but was not used ({verdict}). Run `hpc-train doctor`."
         )
     say(f"An allreduce works: {verdict}.")
+    if with_mpi and not shutil.which("mpirun"):
+        say("MPI is untried, for lack of mpirun. Try it with `srun -n 2 hpc-train doctor`.")
 
 
 def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
-    toolchain.require_build_tools()
+    build_tools.require_cmake()
     make_folder(wheel.cache_folder())
     archive = archive or source.fetch(wheel.cache_folder())
     say("Building it, once. That takes a few minutes.")

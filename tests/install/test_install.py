@@ -1,12 +1,15 @@
 import dataclasses
 import shutil
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 from support import BIN, ROOT, cli, flags, launcher, needs_horovod, run
 
 from hpc_train import InputError, RunError
 from hpc_train.install import source, toolchain, wheel
+from hpc_train.install.build_tools import Mpi
 
 
 def test_a_wrong_archive_is_refused(tmp_path):
@@ -23,18 +26,28 @@ def test_a_download_is_verified_and_a_failed_one_names_the_way_out(tmp_path, mon
         source.verify(tmp_path / source.ARCHIVE)
 
 
-def test_missing_mpi_comes_with_the_remedy():
-    output = cli("install-horovod", status=2, env={"PATH": str(BIN)})
+@needs_horovod
+def test_missing_mpi_comes_with_the_remedy(tmp_path):
+    for name in ("c++", "as", "ld"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    output = cli("install-horovod", status=2, env={"PATH": f"{BIN}:{tmp_path}"})
     assert "No MPI found" in output and "module avail" in output and "--no_mpi" in output
 
 
 def test_a_wheel_is_reused_only_for_the_same_torch_and_mpi(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    tools = toolchain.Toolchain("2.13.0", "Open MPI 4.1.4", None, 17)
+    mpi = Mpi("Open MPI v4.1.4", Path("/usr/lib/libmpi.so.40"), "mpicc", "mpicxx")
+    tools = toolchain.Toolchain("2.13.0", "g++ 12", mpi, None, 17)
     wheel.cache_folder().mkdir()
     (wheel.cache_folder() / f"horovod-0.28.1+{tools.key}-cp311-cp311-linux.whl").touch()
     assert wheel.cached(tools)
-    for change in ({"torch": "2.14.1"}, {"mpi": "Open MPI 5.0.1"}, {"mpi": None}):
+    for change in (
+        {"torch": "2.14.1"},
+        {"compiler": "g++ 15"},
+        {"mpi": dataclasses.replace(mpi, version="Open MPI v5.0.11")},
+        {"mpi": dataclasses.replace(mpi, library=Path("/opt/lib/libmpi.so.40"))},
+        {"mpi": None},
+    ):
         assert not wheel.cached(dataclasses.replace(tools, **change))
 
 
@@ -60,14 +73,30 @@ def test_a_broken_horovod_is_a_fault_and_training_goes_on_without_it(tiny, tmp_p
 
 @needs_horovod
 @pytest.mark.slow
-def test_the_archive_builds_offline(tmp_path):
+def test_the_archive_builds_offline_with_compilers_that_link_mpi_themselves(tmp_path):
+    """As Cray's do. There is no mpirun then, and the tests' own Horovod stays as it is."""
     wheel.cache_folder().mkdir(parents=True, exist_ok=True)
     archive = source.fetch(wheel.cache_folder())
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    (packages / "tests.pth").write_text(sysconfig.get_path("purelib"))
+    (tools := tmp_path / "tools").mkdir()
+    for name, wrapper in (("cc", "mpicc"), ("CC", "mpicxx")):
+        words = run(wrapper, "-show").split()
+        script = f'#!/bin/sh\nexec {shutil.which(words[0])} "$@" {" ".join(words[1:])}\n'
+        (tools / name).write_text(script)
+        (tools / name).chmod(0o755)
+    for command in Path("/usr/bin").iterdir():
+        if not command.name.startswith("mpi") and not (tools / command.name).exists():
+            (tools / command.name).symlink_to(command)
     offline = {"XDG_CACHE_HOME": str(tmp_path), "PIP_NO_INDEX": "1", "PIP_INDEX_URL": "file:///"}
-    output = cli("install-horovod", "--rebuild", "--source", archive, env=offline, timeout=1800)
-    assert "An allreduce works: Horovod (MPI), 2 ranks" in output
-    assert len(list(tmp_path.glob("hpc_train/*.whl"))) == 1
-    assert "installed already" in run(sys.executable, "-m", "hpc_train", "install-horovod")
+    cray = offline | {"PATH": f"{tools}:{BIN}", "CRAYPE_VERSION": "2.7"}
+    program = [tmp_path / "env/bin/python", "-m", "hpc_train"]
+    output = run(*program, "install-horovod", "--source", archive, env=cray, timeout=1800)
+    assert "An allreduce works: Horovod (Gloo)" in output and "srun -n 2" in output
+    assert len(list(tmp_path.glob("hpc_train/*.whl"))) == 1 and (packages / "horovod").is_dir()
+    assert "installed already" in run(*program, "install-horovod", env=cray)
+    assert "Horovod (MPI), 2 ranks" in run(*launcher("mpirun", 2), *program, "doctor")
 
 
 def test_the_environment_script_loads_an_mpi_module(tmp_path):
