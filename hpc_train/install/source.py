@@ -86,6 +86,8 @@ def _edits(toolchain: Toolchain) -> list[tuple[str, str, str]]:
         # From gcc 13 on, other headers no longer bring these in.
         ("horovod/common/common.h", "#include <string>", "#include <stdexcept>\n#include <string>"),
         ("horovod/common/group_table.h", "#include <queue>", "#include <queue>\n#include <string>"),
+        # gcc 15 no longer brings in the fixed-width integers, which Gloo uses throughout.
+        ("CMakeLists.txt", "-ftree-vectorize", "-ftree-vectorize -include cstdint"),
         # Debug information only slows the build.
         ("setup.py", "'RelWithDebInfo'", "'Release'"),
         ("setup.py", "cmake_args = [", f"cmake_args = {toolchain.cmake_arguments()} + ["),
