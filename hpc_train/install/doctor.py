@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from importlib import import_module, metadata
 
 from hpc_train.distributed.communicator import BackendUnavailableError
 from hpc_train.distributed.launch import detect_launch, usable_cores
+from hpc_train.distributed.slurm_client import setting
 from hpc_train.errors import RunError
 from hpc_train.install import build_tools
 from hpc_train.version import __version__
@@ -144,6 +146,13 @@ def _slurm() -> Finding:
         remedy = "Check SLURM_CONF and `scontrol ping`, or use a login node."
         return Finding("Slurm", "installed, but its controller does not answer", remedy)
     text = f"{version.stdout.strip()}; job: {os.environ.get('SLURM_JOB_ID', 'none')}"
-    if "pmix" in plugins.stdout + plugins.stderr:
-        return Finding("Slurm", f"{text}; start Horovod with `srun --mpi=pmix`")
-    return Finding("Slurm", f"{text}; srun has no PMIx", "Start Horovod with mpirun or horovodrun.")
+    offered = set(re.findall(r"\b(?:pmix|cray_shasta|pmi2)\b", plugins.stdout + plugins.stderr))
+    if not offered:
+        remedy = "Start Horovod with mpirun or horovodrun."
+        return Finding("Slurm", f"{text}; srun has no MPI plugin", remedy)
+    return Finding(
+        "Slurm",
+        f"{text}; srun's MPI plugins: {', '.join(sorted(offered))} (MpiDefault: "
+        f"{setting('MpiDefault').replace('(null)', 'none') or 'none'}). `submit` finds the one "
+        "that works; an srun of your own may need --mpi",
+    )

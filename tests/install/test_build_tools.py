@@ -10,8 +10,9 @@ import torch
 from support import needs_horovod
 
 from hpc_train import InputError
+from hpc_train.distributed import slurm_client
 from hpc_train.distributed.spawn import mpirun_command
-from hpc_train.install import build_tools, cuda, toolchain
+from hpc_train.install import build_tools, cuda, doctor, toolchain
 
 NVCC = """
 case $1 in
@@ -137,3 +138,14 @@ def test_only_architectures_that_nvcc_accepts_are_built(toolkit, monkeypatch):
     monkeypatch.setenv("HOROVOD_BUILD_CUDA_CC_LIST", "70,80")
     with pytest.raises(InputError, match="compiles for 75, 80, 90, 100"):
         cuda.find_cuda()
+
+
+def test_doctor_knows_sites_without_pmix(commands, monkeypatch):
+    monkeypatch.setattr(slurm_client, "_settings", {})
+    write_command(commands / "sbatch", "echo slurm 23.02")
+    write_command(commands / "scontrol", "echo 'Slurmctld is UP'; echo 'MpiDefault = cray_shasta'")
+    write_command(commands / "srun", "printf 'srun: %s\\n' none cray_shasta pmi2 >&2")
+    finding = doctor._slurm()
+    assert "cray_shasta, pmi2 (MpiDefault: cray_shasta)" in finding.text and not finding.remedy
+    write_command(commands / "srun", "echo none")
+    assert "mpirun" in doctor._slurm().remedy
