@@ -1,4 +1,4 @@
-"""Horovod's source archive: fetching it, verifying it, and the edits that its build needs."""
+"""Horovod's source archive: fetching, verifying and unpacking it."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from urllib.request import HTTPBasicAuthHandler, HTTPPasswordMgrWithPriorAuth, b
 
 from hpc_train.atomic import write_atomic
 from hpc_train.errors import InputError, RunError
-from hpc_train.install.toolchain import Toolchain
+from hpc_train.install.edits import Edit
 
 VERSION = "0.28.1"
 ARCHIVE = f"horovod-{VERSION}.tar.gz"
@@ -60,45 +60,18 @@ def verify(archive: Path) -> None:
         )
 
 
-def unpack(archive: Path, folder: Path, toolchain: Toolchain) -> Path:
+def unpack(archive: Path, folder: Path, edits: list[Edit]) -> Path:
     """Extract a verified archive and edit it to build against a current torch."""
     with tarfile.open(archive) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
         tar.extractall(folder)
     root = folder / f"horovod-{VERSION}"
-    for name, old, new in _edits(toolchain):
+    for name, old, new in edits:
         text = (root / name).read_text()
         if old not in text:
             raise RunError(f"Horovod's {name} lacks the text {old!r} that the build must change.")
         (root / name).write_text(text.replace(old, new, 1))
     return root
-
-
-def _edits(toolchain: Toolchain) -> list[tuple[str, str, str]]:
-    """Each is a file's name, a text in it, and the text that replaces it."""
-    standard = toolchain.cxx_standard
-    edits = [
-        # torch's headers need C++17 or later, and Gloo must match or its constants do not link.
-        ("CMakeLists.txt", "CXX_STANDARD 14", "CXX_STANDARD 17"),
-        ("CMakeLists.txt", "_FLAGS} -std=c++11", "_FLAGS} -std=c++17"),
-        ("horovod/torch/CMakeLists.txt", "CXX_STANDARD 14", f"CXX_STANDARD {standard}"),
-        ("third_party/gloo/CMakeLists.txt", "-std=c++11 -fPIC", "-std=c++17 -fPIC"),
-        # From gcc 13 on, other headers no longer bring these in.
-        ("horovod/common/common.h", "#include <string>", "#include <stdexcept>\n#include <string>"),
-        ("horovod/common/group_table.h", "#include <queue>", "#include <queue>\n#include <string>"),
-        # gcc 15 no longer brings in the fixed-width integers, which Gloo uses throughout.
-        ("CMakeLists.txt", "-ftree-vectorize", "-ftree-vectorize -include cstdint"),
-        # Debug information only slows the build.
-        ("setup.py", "'RelWithDebInfo'", "'Release'"),
-        ("setup.py", "cmake_args = [", f"cmake_args = {toolchain.cmake_arguments()} + ["),
-    ]
-    if toolchain.cuda is None:
-        # Whatever it is asked, Horovod turns CUDA on wherever CMake or torch finds an nvcc.
-        edits += [
-            ("CMakeLists.txt", "check_language(CUDA)\nif(NOT CMAKE_CUDA_COMPILER)", "if(FALSE)"),
-            ("cmake/Modules/FindPytorch.cmake", "(CUDA_HOME is not None)", "False"),
-        ]
-    return edits
 
 
 def _digest(path: Path) -> str:

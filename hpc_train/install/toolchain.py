@@ -15,6 +15,7 @@ from hpc_train.errors import InputError
 from hpc_train.install import build_tools
 from hpc_train.install.build_tools import MissingToolError, Mpi
 from hpc_train.install.cuda import Cuda, NoCudaError, find_cuda
+from hpc_train.install.edits import Edit, source_edits
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,14 @@ class Toolchain:
     def key(self) -> str:
         """Names the builds that can stand in for each other."""
         machine = (sysconfig.get_config_var("SOABI"), platform.libc_ver(), _vector_flags())
-        facts = (self.torch, self.compiler, str(self.mpi), self.cuda, self.cxx_standard, *machine)
+        facts = (self.torch, self.compiler, str(self.mpi), self.cuda, self.edits(), *machine)
         # The letter keeps an all-digit hash from being normalised as a version number.
         return "b" + hashlib.sha256(repr(facts).encode()).hexdigest()[:11]
 
-    def cmake_arguments(self) -> list[str]:
+    def edits(self) -> list[Edit]:
+        return source_edits(self.cxx_standard, self._cmake_arguments(), with_cuda=bool(self.cuda))
+
+    def _cmake_arguments(self) -> list[str]:
         """Left to search by itself, CMake can take another MPI than the one that was checked."""
         if self.mpi is None:
             return []

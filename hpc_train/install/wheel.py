@@ -39,7 +39,7 @@ def build(archive: Path, toolchain: Toolchain, on_percent: Callable[[int], None]
     """Compile the archive and return the wheel's place in the cache."""
     log = cache_folder() / f"build-{toolchain.key}.log"
     with tempfile.TemporaryDirectory(prefix="horovod-") as scratch, log.open("w") as record:
-        root = source.unpack(archive, Path(scratch), toolchain)
+        root = source.unpack(archive, Path(scratch), toolchain.edits())
         # The build back end is called directly: pip would hide the progress, and would reuse
         # its own cached wheel for another torch or MPI.
         script = "from setuptools import build_meta; build_meta.build_wheel('dist')"

@@ -1,0 +1,34 @@
+"""The changes that Horovod's source needs for today's torch, compilers and MPI libraries."""
+
+Edit = tuple[str, str, str]  # A file's name, a text in it, and the text that replaces it.
+
+
+def source_edits(cxx_standard: int, cmake_arguments: list[str], *, with_cuda: bool) -> list[Edit]:
+    edits = [
+        # torch's headers need C++17 or later, and Gloo must match or its constants do not link.
+        ("CMakeLists.txt", "CXX_STANDARD 14", "CXX_STANDARD 17"),
+        ("CMakeLists.txt", "_FLAGS} -std=c++11", "_FLAGS} -std=c++17"),
+        ("horovod/torch/CMakeLists.txt", "CXX_STANDARD 14", f"CXX_STANDARD {cxx_standard}"),
+        ("third_party/gloo/CMakeLists.txt", "-std=c++11 -fPIC", "-std=c++17 -fPIC"),
+        # From gcc 13 on, other headers no longer bring these in.
+        ("horovod/common/common.h", "#include <string>", "#include <stdexcept>\n#include <string>"),
+        ("horovod/common/group_table.h", "#include <queue>", "#include <queue>\n#include <string>"),
+        # gcc 15 no longer brings in the fixed-width integers, which Gloo uses throughout.
+        ("CMakeLists.txt", "-ftree-vectorize", "-ftree-vectorize -include cstdint"),
+        # Open MPI 5 refuses these flags of horovodrun with one dash. The others take both forms.
+        (
+            "horovod/runner/mpi_run.py",
+            "['-bind-to none', '-map-by slot']",
+            "['--bind-to none', '--map-by slot']",
+        ),
+        # Debug information only slows the build.
+        ("setup.py", "'RelWithDebInfo'", "'Release'"),
+        ("setup.py", "cmake_args = [", f"cmake_args = {cmake_arguments} + ["),
+    ]
+    if not with_cuda:
+        # Whatever it is asked, Horovod turns CUDA on wherever CMake or torch finds an nvcc.
+        edits += [
+            ("CMakeLists.txt", "check_language(CUDA)\nif(NOT CMAKE_CUDA_COMPILER)", "if(FALSE)"),
+            ("cmake/Modules/FindPytorch.cmake", "(CUDA_HOME is not None)", "False"),
+        ]
+    return edits
