@@ -82,12 +82,7 @@ def submit(study: Study, texts: dict[str, str]) -> Record:
 
 
 def refuse_if_queued(study: Study) -> None:
-    try:
-        live = live_jobs(study)
-    except slurm.OtherClusterError as error:  # The folder may have been copied from another site.
-        say(f"Warning: {error} They are taken to have ended.")
-        return
-    if live:
+    if live := live_jobs(study):
         raise InputError(
             f"Job {next(iter(live))} is already queued for {study.root}. Wait for it, or end the "
             "study's jobs with `hpc-train stop`."

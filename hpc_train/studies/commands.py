@@ -12,7 +12,7 @@ from hpc_train.scheduler.settings import Resources, Site
 from hpc_train.scheduler.submission import announce
 from hpc_train.studies import array
 from hpc_train.studies.conclusion import conclude, say_files
-from hpc_train.studies.control import live_jobs
+from hpc_train.studies.control import ask_for_jobs
 from hpc_train.studies.local import LocalStudy
 from hpc_train.studies.member import DONE, members
 from hpc_train.studies.request import Request, saving, settle
@@ -89,7 +89,7 @@ def summarise(study: Study) -> int:
 def show_status(study: Study) -> None:
     say(f"Study: {study.root}, {study.kind}.")
     try:
-        if states := Counter(entry.state.lower() for entry in live_jobs(study).values()):
+        if states := Counter(entry.state.lower() for entry in ask_for_jobs(study).values()):
             counts = (f"{states[state]} {state}" for state in sorted(states))
             say(f"Slurm jobs: {', '.join(counts)}.")
     except RunError as error:
@@ -99,7 +99,12 @@ def show_status(study: Study) -> None:
 
 def _refuse_if_queued(request: Request) -> None:
     if is_study(request.root):
-        array.refuse_if_queued(Study.read(request.root))
+        study = Study.read(request.root)
+        try:
+            if ask_for_jobs(study):
+                array.refuse_if_queued(study)
+        except slurm.OtherClusterError as error:
+            say(f"Warning: {error} They are taken to have ended.")
 
 
 def _judge(summary: Summary) -> None:

@@ -30,7 +30,15 @@ def member_jobs(study: Study) -> dict[str, str]:
 
 
 def live_jobs(study: Study) -> dict[str, slurm.Queued]:
-    """None on a machine without Slurm, to which the folder may have been copied."""
+    """None where their cluster is out of reach: the folder may have been copied from there."""
+    try:
+        return ask_for_jobs(study)
+    except slurm.OtherClusterError:
+        return {}
+
+
+def ask_for_jobs(study: Study) -> dict[str, slurm.Queued]:
+    """Raises if their cluster is out of reach. A machine without Slurm has none."""
     record = Record.read(RunPaths(study.root))
     if not (summary := record.jobs.get("summary")) or not slurm.is_installed():
         return {}
@@ -46,7 +54,7 @@ def stop(study: Study, patience: float) -> None:
     while True:
         busy = [member for member in members(study) if member.is_busy()]
         try:
-            queued = live_jobs(study)
+            queued = ask_for_jobs(study)
         except (InputError, RunError) as error:
             if not busy and not asked:
                 raise

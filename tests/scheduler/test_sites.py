@@ -221,7 +221,8 @@ def test_a_study_on_a_cluster_out_of_reach_is_not_said_to_have_stopped(tiny):
     ours, path = queue(), Path("s/slurm/jobs.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"cluster": "elsewhere"}))
     assert "cannot be reached" in cli("stop", "s", status=1) and queue() == ours
-    assert "taken to have ended" in cli(*study)  # As after copying the folder from another site.
+    assert "queue is unknown" in cli("status", "s")
+    assert cli(*study).count("taken to have ended") == 1  # The folder may be from another site.
 
 
 def test_a_job_of_the_same_number_on_another_cluster_is_left_alone(tiny):
