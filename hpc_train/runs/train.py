@@ -56,6 +56,7 @@ from hpc_train.training.stages import Stages
 from hpc_train.training.steppers import Setting
 from hpc_train.training.task import for_split
 from hpc_train.training.watching import Watcher
+from hpc_train.training.weights import ModelState, stored_weights
 from hpc_train.watchdog import watching
 
 # Without a budget, a run takes enough epochs for this many updates, within these bounds.
@@ -127,7 +128,7 @@ class _Start:
         schedule = _make_schedule(options, stages, loader)
         meters = Meters(objective.training_names)
         state: dict[str, Stateful] = {
-            "model": task.model,
+            "model": ModelState(task.model),
             "aggregator": aggregator,
             "stepper": stages,
             "schedule": schedule,
@@ -234,7 +235,7 @@ class _Start:
 
         def fresh_weights(attempt: int) -> dict[str, Any]:
             seed = int(np.random.SeedSequence([options.seed, attempt]).generate_state(1)[0])
-            return problem.make_model(seed).state_dict()
+            return stored_weights(problem.make_model(seed))
 
         reinits = 0 if options.init_from else options.max_reinits
         prompt = PromptSteps(reinits > 0, options.checkpoint_every_steps, options.profile)

@@ -24,6 +24,7 @@ from hpc_train.training.parts import Parts
 from hpc_train.training.saving import floor_has_passed
 from hpc_train.training.steppers import Update
 from hpc_train.training.watching import DIVERGED
+from hpc_train.training.weights import share_weights
 from hpc_train.watchdog import pulse, watching
 
 MOST_SKIPPED = 10
@@ -229,12 +230,7 @@ class Loop:
             self._save_epoch(finished=True)  # The checkpoint must record the ending.
 
     def _share_weights(self) -> None:
-        tensors = list(self._parts.objective.task.model.state_dict().values())
-        # Horovod sends contiguous tensors only, and channels-last weights are not.
-        copies = [tensor.contiguous() for tensor in tensors]
-        self._comm.broadcast_(copies)
-        for tensor, copy in zip(tensors, copies, strict=True):
-            tensor.copy_(copy)
+        share_weights(self._parts.objective.task.model, self._comm)
 
     def _save_epoch(self, *, finished: bool) -> bool:
         """Take and write the checkpoint of the epoch just closed, as due. True if it is written."""

@@ -58,6 +58,7 @@ LIKE_ONE_RANK = {
     "complex_gradnorm": odd("Spectral", losses="rel_l2,mae", aggregator="gradnorm"),
     "irregular": odd("Irregular"),
     "reentrant": odd("Reentrant"),
+    "annotated": odd("Annotated"),
 }
 OTHERS = {
     "whole": {},

@@ -105,7 +105,8 @@ def test_each_rank_writes_a_trace_with_named_ranges(launched):
             (launched / f"profiled/profile/trace_rank{rank}_steps_2_3.json").read_text()
         )
         names = [event["name"] for event in trace["traceEvents"]]
-        assert names.count("optimizer") == names.count("allreduce") == 2
+        # In each of the two steps, the gradient is summed, and then the results of Muon's work.
+        assert names.count("optimizer") == names.count("allreduce") == 4
         assert {"train_Lv0", "train_Lv2", "data_wait_train"} <= set(names)
     assert "ALLREDUCE" in (launched / "profiled/profile/horovod_timeline_from_2.json").read_text()
 
