@@ -93,6 +93,10 @@ def main() -> None:
         for ranks in (2, 4) if len(usable_cores()) >= 4 else (2,):  # Each needs its own core.
             found = on_ranks(ranks, scratch, "transport", *SIZES, sizes["fast"])
             timed[ranks] = {int(size): seconds for size, seconds in found.items()}
+        script, departures = Path(__file__).with_name("overlap.py"), scratch / "buckets.json"
+        if run_ranks([str(script), str(given.data), "--out", str(departures)], 2):
+            sys.exit("The measurement of the buckets failed.")
+        buckets = json.loads(departures.read_text())
         os.dup2(terminal, 1)
 
     here = Link.through("This machine's shared memory", {size: timed[2][size] for size in SIZES})
@@ -130,11 +134,13 @@ def main() -> None:
     )
     rows = [["Waiting for the slowest rank alone", "", "", ""]]
     rows[0] += [f"{1 / slowest(times, ranks):.0%}" for ranks in RANKS]
-    for name, size in sizes.items():
-        for link in (here, *STATED):
+    cases = [(name, size, [], "") for name, size in sizes.items()]
+    cases.append(("paper", sizes["paper"], buckets, ", during backward"))
+    for name, size, early, remark in cases:
+        for link in STATED if early else (here, *STATED):  # Shared memory needs the same cores.
             row = [link.name, f"{link.latency * 1e6:.0f}", f"{link.bandwidth / 1e9:.2f}"]
-            row.append(f"`{name}`, {size / 1e6:,.1f} MB")
-            seconds = (step_seconds(compute, times, size, link, ranks) for ranks in RANKS)
+            row.append(f"`{name}`, {size / 1e6:,.1f} MB{remark}")
+            seconds = (step_seconds(compute, times, size, link, ranks, early) for ranks in RANKS)
             rows.append(row + [f"{compute / own:.0%}" for own in seconds])
     table(["Link", "Latency, µs", "GB/s a rank", "Gradient", *(f"{r:,}" for r in RANKS)], rows)
 

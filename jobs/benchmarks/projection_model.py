@@ -1,6 +1,7 @@
-"""The time of a step on many ranks: the slowest rank's computing, then one allreduce."""
+"""The time of a step on many ranks: the slowest rank's computing, and the allreduces."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,19 @@ def relative_times(seconds: np.ndarray) -> np.ndarray:
     return 1 + np.concatenate([apart, -apart])
 
 
-def step_seconds(compute: float, times: np.ndarray, size: float, link: Link, ranks: int) -> float:
-    """The small message of metrics and votes follows the gradient, and costs only latency."""
-    return compute * slowest(times, ranks) + link.allreduce(size, ranks) + link.allreduce(0, ranks)
+def step_seconds(
+    compute: float,
+    times: np.ndarray,
+    size: float,
+    link: Link,
+    ranks: int,
+    buckets: Sequence[tuple[float, float]] = (),
+) -> float:
+    """`buckets` leave early, each after a share of the computing and with some of `size` bytes.
+
+    The small message of metrics and votes follows the gradient, and costs only latency.
+    """
+    computed, link_is_free = compute * slowest(times, ranks), 0.0
+    for share, own in (*buckets, (1, size - sum(own for _, own in buckets)), (1, 0)):
+        link_is_free = max(link_is_free, share * computed) + link.allreduce(own, ranks)
+    return link_is_free

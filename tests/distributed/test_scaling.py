@@ -107,3 +107,7 @@ def test_the_projections_model(monkeypatch):
     # The expected largest of 1,024 standard normal draws is 3.25.
     assert slowest(times, 1024) - 1 == pytest.approx(0.02 * 3.25, rel=0.03)
     assert step_seconds(0.04, times, 1e6, link, 1) == pytest.approx(0.04)
+    # Two ranks send 1 MB per ms. The first bucket is hidden, and the second ends 6 ms late.
+    buckets, even = [(0.5, 10e6), (0.9, 10e6)], np.ones(2)
+    assert step_seconds(0.04, even, 21e6, link, 2) == pytest.approx(0.061, rel=1e-3)
+    assert step_seconds(0.04, even, 21e6, link, 2, buckets) == pytest.approx(0.047, rel=1e-3)
