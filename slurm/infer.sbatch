@@ -17,5 +17,5 @@ fi
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
 
 # This is srun, with the MPI plugin that works here, and a node's GPUs visible to all of its ranks.
-python3 -m hpc_train.scheduler.srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
+hpc-train srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
     hpc-train infer "$@"

@@ -30,7 +30,7 @@ trap 'echo SIGTERM >"$HPC_TRAIN_MAILBOX.stop"' TERM
 trap 'echo SIGUSR1 >"$HPC_TRAIN_MAILBOX.stop"' USR1
 
 # This is srun, with the MPI plugin that works here, and a node's GPUs visible to all of its ranks.
-python3 -m hpc_train.scheduler.srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
+hpc-train srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" -- \
     hpc-train train "$@" --run_dir "$run" &
 launcher=$!
 while kill -0 $launcher 2>/dev/null; do wait $launcher; done

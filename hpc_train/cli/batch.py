@@ -90,5 +90,17 @@ def requeue(
     return conclude(_paths(run), launcher_status, max_requeues, arguments, chain=chain)
 
 
+@click.command(
+    hidden=True, add_help_option=False, context_settings={"ignore_unknown_options": True}
+)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED)
+@click.pass_obj
+def srun(typed: list[str], words: tuple[str, ...]) -> None:
+    """Start a batch script's ranks with srun, and the MPI plugin that works in this job."""
+    from hpc_train.scheduler.srun import become_srun
+
+    become_srun(typed[1:])  # `words` lacks the `--` between srun's flags and the command.
+
+
 def _paths(run: Path) -> RunPaths:
     return RunPaths(run.expanduser().absolute())

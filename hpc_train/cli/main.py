@@ -49,6 +49,7 @@ for _command in (
     batch.status,
     batch.stop,
     batch.requeue,
+    batch.srun,
     setup.doctor,
     setup.install_horovod,
 ):

@@ -58,11 +58,19 @@ def _slurm_launch(environment: Mapping[str, str]) -> Launch:
     task_pid = int(environment.get("SLURM_TASK_PID", os.getpid()))
     if runs_alone(task_pid, after_pty="SLURM_PTY_PORT" in environment):
         return Launch()
-    # srun sets this anew for each step, whether the plugin came from --mpi or from MpiDefault.
-    has_mpi = environment.get("SLURM_MPI_TYPE", "none") != "none"
     rank, size = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
     one_host = size == 1 or environment.get("SLURM_STEP_NUM_NODES") == "1"
-    return Launch("mpi" if has_mpi else "srun", rank, size, one_host)
+    return Launch("mpi" if _step_has_mpi(environment) else "srun", rank, size, one_host)
+
+
+def _step_has_mpi(environment: Mapping[str, str]) -> bool:
+    # srun sets this anew for each step, whether the plugin came from --mpi or from MpiDefault.
+    if plugin := environment.get("SLURM_MPI_TYPE"):
+        return plugin != "none"
+    # Older versions hide it from the tasks. The plugins' variables may be those of an outer step.
+    step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
+    by_pmix = environment.get("PMIX_NAMESPACE") == f"slurm.pmix.{step}"
+    return by_pmix or environment.get("PMI_JOBID") == step
 
 
 def usable_cores() -> frozenset[int]:

@@ -9,11 +9,13 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 
-# Slurm runs a copy of the batch script under this name, and titles the parent after the step.
-_BATCH_SCRIPT = re.compile(r"/job\d+/slurm_script\b|^slurmstepd: \[\S+\.batch\]")
+# Slurm titles a task's parent after the step, and runs a copy of the batch script by a fixed name.
+_STEP_TITLE = re.compile(r"slurmstepd: \[\d+\.(\w+)")
+_BATCH_SCRIPT = re.compile(r"/job\d+/slurm_script\b")
 
 
 @cache  # The answer must not change when a parent exits.
@@ -34,10 +36,12 @@ def runs_alone(task_pid: int, *, after_pty: bool) -> bool:
 
 
 def _is_batch_script(task: psutil.Process) -> bool:
-    commands = [task.cmdline()]
     with suppress(psutil.Error):  # Some sites hide other users' processes.
-        commands.append(psutil.Process(task.ppid()).cmdline())
-    return any(_BATCH_SCRIPT.search(" ".join(words[:3])) for words in commands)
+        if step := _STEP_TITLE.match(" ".join(psutil.Process(task.ppid()).cmdline())):
+            return step[1] == "batch"
+    # A script may also start itself with srun, which connects each task's input to a pipe.
+    has_script_name = _BATCH_SCRIPT.search(" ".join(task.cmdline()[:3]))
+    return bool(has_script_name) and not Path(f"/proc/{task.pid}/fd/0").is_fifo()
 
 
 def _was_typed(task: psutil.Process) -> bool:

@@ -1,6 +1,7 @@
 """`slurm/jobs.json`: the Slurm jobs that work on a run."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 
 from hpc_train.atomic import check_format, make_folder, write_atomic
@@ -41,7 +42,8 @@ def _cluster_of_scripts(paths: RunPaths) -> str:
     """For a record from a release that did not note the cluster."""
     of_study = RunPaths(paths.root.parent).slurm.glob("members.sbatch")
     scripts = [*paths.slurm.glob("*.sbatch"), *of_study]
-    return clusters_in(scripts[0].read_text()) if scripts else ""
+    named = clusters_in(scripts[0].read_text()) if scripts else ""
+    return named or os.environ.get("SBATCH_CLUSTERS", "")
 
 
 def progress(paths: RunPaths) -> list[int]:

@@ -35,7 +35,9 @@ def conclude(
         if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
             return 1  # This job never got to work on the run.
         record = Record(jobs={"train": job}, progress=[0, 0])
-    if not record.cluster or "," in record.cluster:  # Or it is a list, from an older script.
+    if (
+        record.cluster in ("", "all") or "," in record.cluster
+    ):  # Or it is a list, from an older script.
         record.cluster = current_cluster()
     if mailbox.read("refused"):
         return _give_up(paths, record, "The input was refused.", 2)

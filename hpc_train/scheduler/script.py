@@ -159,7 +159,7 @@ def _launcher(plan: Plan) -> str:
         plugin = [f"--mpi={wanted.srun_mpi}"] if wanted.srun_mpi else []
         # From 22.05 to 23.02, srun does not inherit --cpus-per-task.
         own = ["--kill-on-bad-exit=1", f"--cpus-per-task={wanted.cpus_per_task}"]
-        srun = [plan.python, "-m", "hpc_train.scheduler.srun"]
+        srun = [plan.python, "-m", "hpc_train", "srun"]
         return shlex.join([*srun, *plugin, *own, *extra, "--"])
     words = {
         "mpirun": f"mpirun -np {wanted.ntasks} --bind-to none",

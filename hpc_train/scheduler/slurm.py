@@ -15,7 +15,8 @@ from hpc_train.errors import RunError
 
 PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
 _UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
-_NO_SUCH_CLUSTER = re.compile("invalid entry for|problem talking to the database")
+_NO_DATABASE = re.compile("problem talking to the database")
+_NO_SUCH_CLUSTER = re.compile(f"invalid entry for|{_NO_DATABASE.pattern}")
 
 
 class OtherClusterError(RunError):
@@ -37,11 +38,19 @@ def queue(jobs: Iterable[str], cluster: str) -> dict[str, Queued]:
     """Those of `jobs` that are pending, running or completing."""
     if not (wanted := list(jobs)):
         return {}
+    if "," in cluster or cluster == "all":  # The numbers may be those of other jobs on the rest.
+        raise OtherClusterError(
+            f"An earlier release did not note which of the clusters {cluster} took the jobs "
+            f"{', '.join(wanted)}. Look for them with `squeue --clusters={cluster}`."
+        )
     listing = ["--noheader", "--array", "--format", "%i|%T|%r|%L"]
     done = ask("squeue", cluster, *listing, "--jobs", ",".join(wanted))
     if done.returncode and _NO_SUCH_CLUSTER.search(done.stderr):
         if not (here := setting("ClusterName")):
             raise RunError("squeue failed: Slurm's controller does not answer.")
+        has_database = setting("AccountingStorageType").endswith("slurmdbd")
+        if has_database and _NO_DATABASE.search(done.stderr):
+            raise RunError("squeue failed: Slurm's database does not answer. Try again later.")
         raise OtherClusterError(
             f"The jobs were submitted to cluster {cluster}, which cannot be reached from {here}."
         )

@@ -1,4 +1,4 @@
-"""srun, set up for the job in which it runs: `python -m hpc_train.scheduler.srun FLAGS -- COMMAND`.
+"""srun, set up for the job in which it runs: `hpc-train srun FLAGS -- COMMAND`.
 
 The batch scripts start their ranks through this. It decides in the job, because only there are the
 site's modules loaded, and the cluster and its GPUs known. It then turns into srun itself.
@@ -12,6 +12,7 @@ from collections.abc import MutableMapping, Sequence
 from importlib import util
 
 from hpc_train.distributed.slurm_client import call, setting
+from hpc_train.errors import InputError
 
 _PLUGINS = ("pmix", "cray_shasta", "pmi2")
 _TRIAL_SECONDS = 120
@@ -74,14 +75,10 @@ def show_all_gpus(environment: MutableMapping[str, str]) -> None:
         del environment["SLURM_TRES_BIND"]
 
 
-def main(arguments: list[str]) -> None:
+def become_srun(arguments: list[str]) -> None:
     if "--" not in arguments:
-        sys.exit("Give srun's flags, then `--`, then the command.")
+        raise InputError("Give srun's flags, then `--`, then the command.")
     end = arguments.index("--")
     given, command = arguments[:end], arguments[end + 1 :]
     show_all_gpus(os.environ)
     os.execvp("srun", ["srun", *mpi_flags(given), *given, *command])
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

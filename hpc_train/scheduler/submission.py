@@ -43,7 +43,7 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
         )
     default = default_run_dir(options.task or options.model_name, options.run_number, ranks)
     paths = RunPaths(options.run_dir or default)
-    if options.state_file_dir and options.run_dir is None and options.run_number is None:
+    if options.inference_mode and options.state_file_dir and options.run_dir is None:
         paths = RunPaths.containing(options.state_file_dir)
     refuse_backslash(paths.root)
     values = options.given() | {"run_dir": str(paths.root)}
@@ -120,7 +120,7 @@ def _check(plan: Plan, options: Options) -> None:
     if not queued and is_held(paths.lock):
         raise InputError(f"{paths.root} is in use. End that with `hpc-train stop` first.")
     if options.inference_mode:
-        if not (source := options.state_file_dir or paths.root).is_dir():
+        if not (source := RunPaths.containing(options.state_file_dir or paths.root).root).is_dir():
             raise InputError(f"The run folder {source} does not exist.")
         return
     if read_status(paths.status).get("checkpoint") and paths.config.is_file():

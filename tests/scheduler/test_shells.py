@@ -121,6 +121,16 @@ def test_a_batch_script_does_not_take_the_place_of_the_task_that_submitted_it():
     assert seen() == {"batch": ALONE, "step": ranks("mpi")}
 
 
+def test_a_batch_script_that_starts_itself_gets_ranks_also_on_an_older_slurm():
+    Path("job.sh").write_text(
+        '#!/bin/bash\n[ "$1" ] && exec env -u SLURM_MPI_TYPE ./who "$1"\n'
+        'for plugin in none pmix pmi2; do srun --mpi=$plugin "$0" $plugin; done\n'
+    )
+    run("sbatch", "-n", 2, "job.sh")
+    wait_for(lambda: len(seen().get("pmi2", ())) == 2)
+    assert seen() == {"none": ranks("srun"), "pmix": ranks("mpi"), "pmi2": ranks("mpi")}
+
+
 @slow
 @needs_horovod
 @pytest.mark.parametrize("plugin", ["pmix", "pmi2"])

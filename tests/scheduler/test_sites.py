@@ -234,5 +234,23 @@ def test_a_job_of_the_same_number_on_another_cluster_is_left_alone(tiny):
     assert queue() == ours
     assert record.pop("cluster") == "local"
     path.write_text(json.dumps(record))  # As the first release wrote it.
+    assert "earlier release" in cli("stop", "run", env={"SBATCH_CLUSTERS": "local,b"}, status=1)
+    assert queue() == ours
     cli("stop", "run")
     assert not queue()
+
+
+@slow
+def test_jobs_are_not_taken_to_have_ended_while_the_database_is_away(tiny):
+    job = job_file(tiny, run_dir="run", slurm=HELD)
+    cli("submit", job)
+    ours, path = queue(), Path("run/slurm/jobs.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"cluster": "elsewhere"}))
+    with_database = stand_in("scontrol", '$real "$@" | sed s,storage/none,storage/slurmdbd,')
+    assert "database does not answer" in cli("submit", job, env=with_database, status=1)
+    assert queue() == ours
+
+
+def test_a_submitted_training_ignores_state_file_dir(tiny):
+    script = cli("submit", job_file(tiny, state_file_dir="other"), "--dry_run")
+    assert "runs/AMR_Net" in script and "/other" not in script
