@@ -32,10 +32,11 @@ class Irregular(nn.Module):
         self.lift = nn.Conv2d(in_channels, 4, 3, padding=1)
         self.first, self.second = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1)
         self.second.weight = self.first.weight
-        self.unused = nn.Linear(100, 100)  # Nearly all weights, which is not a collapsed start.
         self.sliced = nn.Parameter(torch.ones(8)[::2])
         self.empty = nn.Parameter(torch.ones(0))
         self.head = nn.Conv2d(4, out_channels, 1)
+        self.unused = nn.Linear(100, 100)  # Nearly all weights, which is not a collapsed start.
+        self.register_buffer("running_mean", torch.zeros(4))  # Its other buffers are no statistics.
         self.register_buffer("mask", torch.tensor([True, False, True, True]))
         self.register_buffer("order", torch.randperm(4).to(torch.int16))
         self.register_buffer("rough", torch.rand(4).bfloat16())
@@ -57,18 +58,32 @@ class Reentrant(Irregular):
 
 
 class Averaging(nn.Conv2d):
-    """Its buffers follow the rank's own samples: one is replaced, one changed behind autograd."""
+    """Its buffers follow the rank's own samples: two are replaced, one changed unseen."""
 
     def __init__(self, in_channels, out_channels):
         super().__init__(in_channels, out_channels, 3, padding=1)
         self.register_buffer("seen", torch.tensor(0))
+        self.register_buffer("running_mean", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(()))
 
     def forward(self, inputs):
         if self.training:
             self.seen = self.seen + len(inputs)
+            self.running_mean = (self.running_mean + inputs.std()) / 2
             self.mean.data.lerp_(inputs.mean(), 0.5)
         return super().forward(inputs - self.mean)
+
+
+class Caching(nn.Conv2d):
+    """The shape of its buffer follows the rank's batch."""
+
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels, 3, padding=1)
+        self.register_buffer("last", torch.zeros(2))
+
+    def forward(self, inputs):
+        self.last = inputs.flatten(1).mean(1)
+        return super().forward(inputs)
 
 
 class Annotated(nn.Conv2d):

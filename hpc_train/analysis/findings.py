@@ -16,7 +16,11 @@ _PHASE_SHARES = {
         "The loader starves the model: waiting for data takes {} of the time. Try more `workers`, "
         "`hpc-train pack`, or `stage_to` a local disk.",
     ),
-    "checkpoint": (0.15, "Checkpoints take {} of the time. Raise `checkpoint_every_epochs`."),
+    "checkpoint": (
+        0.15,
+        "Checkpoints take {} of the time. Give `checkpoint_every_epochs` a value that makes them "
+        "minutes apart.",
+    ),
 }
 _WATCHING_SHARE = 0.15
 

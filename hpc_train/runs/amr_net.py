@@ -24,7 +24,8 @@ def preset_note(given: Options, settled: Options) -> str | None:
         changes.append("the loss variables have rel_l2_loss in their names and not mae_loss")
     return (
         f"Note: this AMR-Net command gets the fast preset, in which {'; '.join(changes)}. "
-        '--preset paper (in Python, preset="paper") restores the published network and defaults.'
+        '--preset paper (in Python, preset="paper") restores the published network and defaults, '
+        "for a run in a new working folder."
     )
 
 

@@ -40,7 +40,7 @@ class Loop:
         self._epochs: list[EpochRecord] = []
         self._unsaved = False  # Whether the run has moved on since its last checkpoint was taken.
         self._unwritten = False  # Whether that checkpoint is still in memory only.
-        self._written_at = -math.inf  # So the first one is written at once, and its time measured.
+        self._written_at = -math.inf  # The first checkpoint is written at once, which times a save.
         self._has_new_best = self._failed = False
         self._samples = 0
         self._first_fraction = parts.schedule.fraction(self._at)

@@ -58,12 +58,16 @@ class _BaseTrainer:
         self._epochs_asked += 1
         if self._loop and self._loop.has_work():
             self._loop.run_epoch()
+            # The script may now load the run on any rank, and only rank 0 holds checkpoints.
+            if self.size > 1:
+                self._loop.flush()
 
     def fit(self) -> None:
         """Train until the budget is used or a stop is asked for."""
         self._require_training()
         while self._loop and self._loop.has_work():
-            self.step(self._epochs_asked)
+            self._epochs_asked += 1
+            self._loop.run_epoch()
 
     def infer(self) -> dict[str, float]:
         """Write the predictions of a checkpoint, by default the best, and return its scores."""

@@ -16,6 +16,7 @@ SCRIPT = """
 import json, os, sys, torch
 import horovod.torch as hvd
 from support import train
+from hpc_train import get_trainer, load_surrogate
 from hpc_train.training.steppers import gradient
 
 calls, depth = [], []
@@ -37,6 +38,16 @@ for options in json.loads(sys.argv[1]):
     calls.clear()
     rank = train(**options).rank
     json.dump(calls, open(f"{options['run_dir']}/calls{rank}.json", "w"))
+
+folder = os.path.dirname(options["run_dir"])
+small = {"model_name": "toys:Normalised", "n_epochs": 99, "run_dir": f"{folder}/stepped"}
+trainer = get_trainer()(data_dir=options["data_dir"], **small)
+with open(f"{folder}/loaded{rank}", "w") as loaded:
+    for epoch in range(3):
+        trainer.step(epoch)
+        load_surrogate(small["run_dir"], epoch=epoch)
+        loaded.write(str(epoch))
+trainer.finalize()
 """
 STEPS = 6
 # 13 samples in batches of 4: the fourth update leaves a rank without a sample.
@@ -57,6 +68,7 @@ LIKE_ONE_RANK = {
     "complex_lbfgs": odd("Spectral", optimizer="lbfgs", optimizer_args="samples=4", lr=1),
     "complex_gradnorm": odd("Spectral", losses="rel_l2,mae", aggregator="gradnorm"),
     "irregular": odd("Irregular"),
+    "irregular_gradnorm": odd("Irregular", losses="rel_l2,mae", aggregator="gradnorm"),
     "reentrant": odd("Reentrant"),
     "annotated": odd("Annotated"),
 }
@@ -68,6 +80,7 @@ OTHERS = {
     "half": {"fp16_allreduce": True},
     "half_buckets": {"fp16_allreduce": True} | BUCKETS,
     "averaging": odd("Averaging"),
+    "caching": odd("Caching"),
 }
 RESUMED = {"buckets": BUCKETS, "complex": odd("Spectral"), "averaging": odd("Averaging")}
 
@@ -162,6 +175,22 @@ def test_ranks_keep_the_same_weights_and_buffers(launched, name):
     assert_ranks_agree(launched / name)
     loss = load_results(launched / name).loss_train[0]
     assert loss[-1] < loss[0]
+
+
+@needs_horovod
+def test_constant_buffers_stay_and_gradnorm_looks_past_an_unused_matrix(launched):
+    assert weights(launched / "irregular")["network.net.mask"].tolist() == [True, False, True, True]
+    assert abs(load_results(launched / "irregular_gradnorm").balance_mae[0, -1] - 1) > 1e-3
+
+
+@needs_horovod
+def test_a_buffer_whose_shape_differs_between_ranks_does_not_stall_them(launched):
+    assert load_results(launched / "caching").step[0, -1] == STEPS
+
+
+@needs_horovod
+def test_every_rank_can_load_the_run_between_two_steps(launched):
+    assert [(launched / f"loaded{rank}").read_text() for rank in range(2)] == ["012"] * 2
 
 
 @needs_horovod

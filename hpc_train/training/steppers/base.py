@@ -23,8 +23,8 @@ from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 from hpc_train.training.steppers.buffers import ChangingBuffers
-from hpc_train.training.steppers.flat import as_real
 from hpc_train.training.steppers.gradient import Gradient
+from hpc_train.training.steppers.probe import Probe
 from hpc_train.training.steppers.statistics import RunningStatistics
 
 Score = Callable[[Batch], Outcome]
@@ -87,9 +87,8 @@ class Stepper(ABC):
         self._gradient = self._buckets.flat
         self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
         self._used: set[Tensor] = set()  # The parameters that this rank's first loss reached.
-        self._shared = [p for p in rates if p.dim() > 1][-1:] or [*rates][-1:]
-        size = self._aggregator.probe_size(self._shared) if self.learns_balance else 0
-        self._probe = self._gradient.new_zeros(2 * size if self._shared[0].is_complex() else size)
+        probes = self.learns_balance and self._aggregator.probe_size([*rates])
+        self._probe = Probe(self._aggregator, [*rates], self._comm) if probes else None
         self._statistics = RunningStatistics(setting.model)
         self._buffers = ChangingBuffers(setting.model, self._comm)
         self._precision = setting.precision
@@ -141,7 +140,8 @@ class Stepper(ABC):
         update = self._read(message.cpu(), share.global_samples)
         if self._loss_scale != 1:
             self._gradient /= self._loss_scale
-            self._probe /= self._loss_scale
+            if self._probe:
+                self._probe.sums /= self._loss_scale
         update.gradient_norm = self._norm()
         update.applied = math.isfinite(update.gradient_norm + update.loss)
         if update.applied:
@@ -185,7 +185,8 @@ class Stepper(ABC):
         meters = Meters(self._setting.metric_names, device)
         loss = meters.totals.new_zeros(1)
         self._gradient.zero_()
-        self._probe.zero_()
+        if self._probe:
+            self._probe.sums.zero_()
         self._statistics.remember()
         self._buffers.remember()
         self._samples_left = share.own_samples
@@ -197,7 +198,9 @@ class Stepper(ABC):
         changes = [flag[None] for flag in self._buffers.changes()]
         message = torch.cat([loss, meters.totals.flatten(), *changes, cast])
         running = self._statistics.weighted(share.own_samples / share.global_samples)
-        self._reduce(message, [*running, self._probe] if self._probe.numel() else running)
+        if self._probe:
+            self._probe.agree()
+        self._reduce(message, [*running, self._probe.sums] if self._probe else running)
         self._clock.switch("optimizer")
         return message, running
 
@@ -208,9 +211,8 @@ class Stepper(ABC):
         half = _HALF.get(self._precision)
         with torch.autocast(self._gradient.device.type, half) if half else nullcontext():
             outcome = score(batch)
-        if self._probe.numel():
-            scaled = outcome.terms * (self._loss_scale / share.global_samples)
-            self._probe += as_real(self._aggregator.probe(scaled, self._shared)).flatten()
+        if self._probe:
+            self._probe.add(outcome.terms * (self._loss_scale / share.global_samples))
         total: Tensor = self._aggregator(outcome.terms)
         self._samples_left -= outcome.terms.shape[1]
         if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
@@ -257,4 +259,4 @@ class Stepper(ABC):
         if type(self._aggregator) is Aggregator:
             return
         losses = update.meters.mean_of(self._setting.term_names)
-        self._aggregator.observe(losses, self._probe, step)
+        self._aggregator.observe(losses, self._probe.sums if self._probe else losses[:0], step)

@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.training.steppers.statistics import normalisation_layers
+from hpc_train.training.steppers.statistics import COUNT, MEANS
+
+# RunningStatistics averages these layers' statistics.
+_TORCH_NORMS = (
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
+    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
+)
 
 
 class ChangingBuffers:
@@ -18,23 +24,25 @@ class ChangingBuffers:
 
     def __init__(self, model: nn.Module, comm: Communicator) -> None:
         self._comm = comm
-        averaged = set(normalisation_layers(model))
         stored = model.state_dict().keys() if comm.size > 1 else set()
         # By place, since a network may assign a new tensor instead of changing the old one.
         self._places = [
             (layer, name)
             for path, layer in model.named_modules()
             for name, buffer in layer.named_buffers(recurse=False)
-            if layer not in averaged
-            and f"{path}.{name}".lstrip(".") in stored
+            if f"{path}.{name}".lstrip(".") in stored
             and buffer.layout == torch.strided
+            and not (isinstance(layer, _TORCH_NORMS) and name in (*MEANS, COUNT))
         ]
         self._before: list[Tensor] | None = None
-        self.look_constant = not self._places  # Whether there were updates, and none changed any.
-        self._have_changed = False
+        self._have_changed: bool | None = None  # None until the first update has shown it.
 
     def __len__(self) -> int:
         return len(self._places)
+
+    @property
+    def may_change(self) -> bool:
+        return bool(self._places) and self._have_changed is not False
 
     def remember(self) -> None:
         """Before an update's passes."""
@@ -44,19 +52,24 @@ class ChangingBuffers:
     def changes(self) -> list[Tensor]:
         """After the passes: one flag for each buffer, on its device."""
         pairs = zip(self._current(), self._before or (), strict=True)
-        # A buffer that changes its shape is a cache, which each rank may keep for itself.
         return [
-            (now != old).any() if now.shape == old.shape else old.new_zeros((), dtype=torch.bool)
+            (now != old).any() if now.shape == old.shape else old.new_ones((), dtype=torch.bool)
             for now, old in pairs
         ]
 
     def share(self, flags: Sequence[float]) -> None:
         """`flags` are the sums of all ranks' `changes`."""
-        if any(flags):
-            pairs = zip(self._current(), flags, strict=True)
-            self._comm.broadcast_([buffer for buffer, changed in pairs if changed])
-            self._before, self._have_changed = None, True
-        self.look_constant = not self._have_changed
+        changed = [buffer for buffer, flag in zip(self._current(), flags, strict=True) if flag]
+        self._have_changed = bool(self._have_changed or changed)
+        if not changed:
+            return
+        # They travel as objects, because the ranks' shapes may differ.
+        own = [buffer.detach().cpu() for buffer in changed] if self._comm.is_root else []
+        for buffer, received in zip(changed, self._comm.broadcast(own), strict=True):
+            # A buffer of another shape belongs to this rank's own batch.
+            if buffer.shape == received.shape and not self._comm.is_root:
+                buffer.detach().copy_(received)
+        self._before = None
 
     def _current(self) -> list[Tensor]:
         return [getattr(layer, name) for layer, name in self._places]

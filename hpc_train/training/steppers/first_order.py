@@ -80,7 +80,7 @@ class FirstOrderStepper(Stepper):
 
     def may_lag(self, at: Position) -> bool:
         # Buffers that change must be shared before the next step reads them.
-        can_lag = self._defers and self._buffers.look_constant
+        can_lag = self._defers and not self._buffers.may_change
         return can_lag and at not in (self._setting.prompt_steps or ())
 
     def _set_rate(self, rate: float) -> None:

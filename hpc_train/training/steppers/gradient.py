@@ -81,7 +81,7 @@ class Gradient:
         assert not self._under_way, "A pass must not add to a bucket that has been sent."
         # The last bucket travels with the step's other messages.
         early = self._buckets[:-1] if is_last else []
-        reached, is_transparent = _trace(loss) if early else (set(), False)
+        reached, is_transparent = trace(loss) if early else (set(), False)
         waiting = [members & reached for _, members in early] if is_transparent else []
 
         def on_gradient(number: int, parameter: Tensor) -> None:
@@ -128,7 +128,7 @@ class Gradient:
             bucket.copy_(packed).div_(self._factor)
 
 
-def _trace(loss: Tensor) -> tuple[set[Tensor], bool]:
+def trace(loss: Tensor) -> tuple[set[Tensor], bool]:
     """The parameters in the graph of `loss`, and whether the graph shows all that backward does.
 
     A custom autograd function may run a backward pass of its own, as reentrant checkpointing does.

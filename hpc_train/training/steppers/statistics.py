@@ -3,25 +3,30 @@
 import torch
 from torch import Tensor, nn
 
-
-def normalisation_layers(model: nn.Module) -> list[nn.Module]:
-    return [layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None]
+MEANS, COUNT = ("running_mean", "running_var"), "num_batches_tracked"
 
 
 class RunningStatistics:
     """Around one update's passes. They travel with the gradient."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._layers = normalisation_layers(model)
+        self._layers = [
+            layer for layer in model.modules() if getattr(layer, "running_mean", None) is not None
+        ]
 
     def remember(self) -> None:
-        live = [buffer for layer in self._layers if layer.training for buffer in layer.buffers()]
-        self._values = [buffer for buffer in live if buffer.is_floating_point()]
-        self._counts = [buffer for buffer in live if not buffer.is_floating_point()]
+        self._find_buffers()
         self._before = [buffer.clone() for buffer in (*self._values, *self._counts)]
+
+    def _find_buffers(self) -> None:
+        layers = (layer for layer in self._layers if layer.training)
+        live = [named for layer in layers for named in layer.named_buffers(recurse=False)]
+        self._values = [b for name, b in live if name in MEANS and b.is_floating_point()]
+        self._counts = [buffer for name, buffer in live if name == COUNT]
 
     def weighted(self, share: float) -> list[Tensor]:
         """This rank's part of the mean: one tensor, or none."""
+        self._find_buffers()  # A user's own layer may have replaced them in the passes.
         return [share * torch.cat([b.flatten() for b in self._values])] if self._values else []
 
     def accept(self, summed: list[Tensor]) -> None:
