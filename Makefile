@@ -10,6 +10,9 @@ PEERS := .venv-bench/.installed
 # Keeps the ranks away from a Horovod that is installed but has not passed its self-test.
 AVOID_BROKEN_HOROVOD := if [[ ! -e $(READY) ]] && pip show -q horovod 2>/dev/null; then export HPC_TRAIN_BACKEND=torch; fi
 
+# Debian and Ubuntu ship Python without its venv module. Without root, Python's own advice stands.
+ADD_VENV := ((EUID == 0)) && { apt-get update; apt-get install -y python3-venv; }
+
 # For `bench` and `gpu`; see docs/benchmark.md.
 ROWS ?= all
 REPEATS ?= 3
@@ -51,7 +54,7 @@ setup: $(READY)
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or later is needed. Load its module, or run: make PYTHON=python3.11"; exit 2; }
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv || { $(ADD_VENV) && $(PYTHON) -m venv .venv; }
 	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,embed,onnx,search,tensorboard,vtk]'
 	@touch $@
 

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from hpc_train.errors import InputError
-from hpc_train.slurm_job import current_job
+from hpc_train.slurm_job import current_cluster, current_job
 
 BEAT_SECONDS = 1.0
 STALE_SECONDS = 15.0
@@ -114,6 +114,7 @@ class RunLock:
             "pid": os.getpid(),
             "born": _born(os.getpid()),
             "job": current_job(),
+            "cluster": current_cluster(),
             "beat": f"{beats:012}",
         }
         return json.dumps(holder)

@@ -41,9 +41,12 @@ if ! hpc_train_has_mpi && [[ -x /usr/lib64/openmpi/bin/mpicxx ]]; then
 fi
 
 # conda's MPI is on PATH but not on the library path, so mpi4py would load the system's instead.
-if hpc_train_prefix=$(command -v mpirun) && hpc_train_prefix=${hpc_train_prefix%/bin/mpirun} &&
+# A value from an earlier use of this script may name another MPI; one of the user's own is kept.
+[[ ${MPI4PY_LIBMPI:-} != "${HPC_TRAIN_LIBMPI:-}" ]] || unset MPI4PY_LIBMPI HPC_TRAIN_LIBMPI
+if [[ -z ${MPI4PY_LIBMPI:-} ]] &&
+    hpc_train_prefix=$(command -v mpirun) && hpc_train_prefix=${hpc_train_prefix%/bin/mpirun} &&
     [[ -d $hpc_train_prefix/conda-meta && -e $hpc_train_prefix/lib/libmpi.so ]]; then
-    export MPI4PY_LIBMPI=$hpc_train_prefix/lib/libmpi.so
+    export {MPI4PY,HPC_TRAIN}_LIBMPI=$hpc_train_prefix/lib/libmpi.so
 fi
 
 PATH=$hpc_train_venv/bin:$PATH

@@ -26,7 +26,7 @@ system_command() {
         apt[mpi]=libmpich-dev dnf[mpi]=mpich-devel
     fi
     if command -v apt-get >/dev/null; then
-        echo "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y ${apt[$tool]}"
+        echo "apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install -y ${apt[$tool]}"
     elif command -v dnf >/dev/null; then
         echo "dnf install -y ${dnf[$tool]}"
     fi
@@ -76,6 +76,8 @@ refuse() {
     elif [[ -n $install && $EUID -ne 0 ]]; then
         remedy="have an administrator run \`$install\`"
         [[ $tool != compiler && $tool != mpi ]] || remedy+=" (or install micromamba or conda yourself)"
+    elif [[ -n $install ]]; then
+        remedy="find out why \`$install\` failed"
     else
         remedy="repair or install that tool"
     fi

@@ -48,7 +48,6 @@ class HorovodCommunicator(Communicator):
 
     name = "Horovod (Gloo)"
     carrier = "Horovod"
-    _cpu_cycle_ms = "2"
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.rank, launch.size)
@@ -60,8 +59,10 @@ class HorovodCommunicator(Communicator):
             # The GPU's stream then waits for an allreduce, and the host goes on.
             os.environ.setdefault("HOROVOD_ENABLE_ASYNC_COMPLETION", "1")
         else:
-            # A message waits for Horovod's thread, which wakes each cycle on a core that computes.
-            os.environ.setdefault("HOROVOD_CYCLE_TIME", self._cpu_cycle_ms)
+            # Horovod's thread wakes each cycle, on a core that computes. In the build that
+            # `install-horovod` makes, it can sleep until there is a message instead.
+            os.environ.setdefault("HPC_TRAIN_HOROVOD_IDLE_MS", "500")
+            os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")  # For any other build.
         self.has_timeline = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
         self.via_host = not self._hvd.cuda_built()
         self._hvd.init()
@@ -99,19 +100,21 @@ class HorovodCommunicator(Communicator):
     def close(self) -> None:
         self._hvd.shutdown()
 
-    def _sender(self, label: str, collective: Callable[..., int], **options: Any) -> "Send":
+    def _sender(
+        self, label: str, collective: Callable[..., int], *, polls: bool = True, **options: Any
+    ) -> "Send":
         def send(number: int, tensor: Tensor) -> Callable[[], None]:
             # A name that recurs lets Horovod skip negotiating that message again.
             name = f"{label}.{number}.{tensor.dtype}.{tensor.numel()}"
             with self._peers():
-                return partial(self._wait, collective(tensor, name=name, **options))
+                return partial(self._wait, collective(tensor, name=name, **options), polls)
 
         return send
 
-    def _wait(self, handle: int) -> None:
+    def _wait(self, handle: int, polls: bool) -> None:
         with self._peers():
             # Signal handlers would not run while `synchronize` waits.
-            while not self._hvd.poll(handle):
+            while polls and not self._hvd.poll(handle):
                 os.sched_yield()
             self._hvd.synchronize(handle)
 

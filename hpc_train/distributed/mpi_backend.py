@@ -73,7 +73,6 @@ class HorovodMpiCommunicator(_MpiMessages, HorovodCommunicator):
 
     name = "Horovod (MPI)"
     supports_adasum = True
-    _cpu_cycle_ms = "1"
 
     def __init__(self, launch: Launch) -> None:
         if "MPI" not in controllers():
@@ -85,6 +84,15 @@ class HorovodMpiCommunicator(_MpiMessages, HorovodCommunicator):
                 "this MPI does not grant MPI_THREAD_MULTIPLE, which Horovod needs here"
             )
         super().__init__(launch)
+
+    def sum_(self, *tensors: Tensor) -> None:
+        if not tensors[0].is_cpu:
+            super().sum_(*tensors)
+            return
+        # Once all ranks are here the wait is short, and Horovod's own is quicker than polling.
+        self.barrier()
+        send = self._sender("sum", self._hvd.allreduce_async_, polls=False, op=self._hvd.Sum)
+        self._begin(tensors, send)()
 
     def adasum_(self, *tensors: Tensor) -> None:
         # On GPU tensors, Horovod takes a plain mean within each node, so these go by the host.

@@ -198,7 +198,7 @@ def _torch_headers() -> Path:
 if __name__ == "__main__":
     try:
         require_compiler()
-        if "--no_mpi" not in sys.argv:
+        if not {"--no_mpi", "--no-mpi"} & set(sys.argv):
             find_mpi()
         require_cmake()
     except MissingToolError as missing:

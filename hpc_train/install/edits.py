@@ -2,6 +2,36 @@
 
 Edit = tuple[str, str, str]  # A file's name, a text in it, and the text that replaces it.
 
+# Horovod's thread looks for messages once per cycle. Where each core has a rank, those wake-ups
+# cost a tenth of the speed. With HPC_TRAIN_HOROVOD_IDLE_MS set, the thread instead sleeps until
+# its rank has a message, or for that long at most.
+_QUEUE = "horovod/common/tensor_queue"
+_WAIT_FOR_TENSOR = """\
+  void WaitForTensor(std::chrono::milliseconds longest) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    tensor_added_.wait_for(lock, longest, [this] { return !tensor_table_.empty(); });
+  }
+
+protected:
+  std::condition_variable tensor_added_;
+"""
+_SLEEP_WHILE_IDLE = """\
+  static const char* idle_ms = std::getenv("HPC_TRAIN_HOROVOD_IDLE_MS");
+  if (idle_ms != nullptr) {
+    std::this_thread::yield();
+    state.process_set_table.Get(0).tensor_queue.WaitForTensor(
+        std::chrono::milliseconds(std::atoi(idle_ms)));
+  } else if (sleep_duration >"""
+_WAKE_ON_MESSAGE = [
+    (f"{_QUEUE}.h", "#include <mutex>", "#include <condition_variable>\n#include <mutex>"),
+    (f"{_QUEUE}.h", "protected:", _WAIT_FOR_TENSOR),
+    *(
+        (f"{_QUEUE}.cc", push, f"{push} tensor_added_.notify_one();")
+        for push in ("push(std::move(message));", "push(std::move(messages[i]));")
+    ),
+    ("horovod/common/operations.cc", "  if (sleep_duration >", _SLEEP_WHILE_IDLE),
+]
+
 
 def source_edits(cxx_standard: int, cmake_arguments: list[str], *, with_cuda: bool) -> list[Edit]:
     edits = [
@@ -24,6 +54,7 @@ def source_edits(cxx_standard: int, cmake_arguments: list[str], *, with_cuda: bo
         # Debug information only slows the build.
         ("setup.py", "'RelWithDebInfo'", "'Release'"),
         ("setup.py", "cmake_args = [", f"cmake_args = {cmake_arguments} + ["),
+        *_WAKE_ON_MESSAGE,
     ]
     if not with_cuda:
         # Whatever it is asked, Horovod turns CUDA on wherever CMake or torch finds an nvcc.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import needs_horovod
+from support import ROOT, needs_horovod, run
 
 from hpc_train import InputError
 from hpc_train.distributed import slurm_client
@@ -124,6 +124,22 @@ def test_without_a_fitting_toolkit_nccl_is_left_out(toolkit, monkeypatch, capsys
         toolchain.detect(with_mpi=False, with_cuda=True)
     variables = toolchain.detect(with_mpi=False, with_cuda=False).environment(Path())
     assert "HOROVOD_GPU_OPERATIONS" not in variables
+
+
+def test_no_cuda_overrules_a_toolkit_that_fits(toolkit):
+    toolkit("13.0")
+    built = [toolchain.detect(with_mpi=False, with_cuda=wanted) for wanted in (True, False)]
+    assert [tools.cuda is None for tools in built] == [False, True]
+    assert ["FindPytorch" in str(tools.edits()) for tools in built] == [False, True]
+
+
+def test_the_environment_forgets_the_library_of_an_mpi_that_is_no_longer_in_use(commands):
+    for name in ("mpirun", "mpicxx", "../lib/libmpi.so", "../conda-meta/history"):
+        write_command(commands / name, "")
+    show = f"source {ROOT}/slurm/environment.sh; echo is ${{MPI4PY_LIBMPI:-unset}}"
+    script = f"PATH={commands}:/usr/bin; {show}; PATH=/usr/bin; {show}; MPI4PY_LIBMPI=own; {show}"
+    seen = run("bash", "-c", script, env={"MPI4PY_LIBMPI": ""}).splitlines()
+    assert seen == [f"is {commands.parent}/lib/libmpi.so", "is unset", "is own"]
 
 
 def test_only_architectures_that_nvcc_accepts_are_built(toolkit, monkeypatch):
