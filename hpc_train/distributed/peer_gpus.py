@@ -13,7 +13,7 @@ _SHARED = (
 _HIDDEN = (
     "Ranks on one host cannot see each other's GPUs, which NCCL needs, so their messages go "
     "through host memory. That is slower. In Slurm, ask for --gpus-per-node in place of "
-    "--gpus-per-task, or add --gpu-bind=none or --gres-flags=allow-task-sharing."
+    "--gpus-per-task, or add --gres-flags=allow-task-sharing."
 )
 _LISTING_SECONDS = 60
 

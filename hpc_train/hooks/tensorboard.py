@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from hpc_train.atomic import atomic_path
@@ -67,7 +68,8 @@ class TensorBoard(Hook):
         for name, weight in view.task.model.named_parameters():
             for tag, values in ((f"weights/{name}", weight), (f"gradients/{name}", weight.grad)):
                 if values is not None and values.isfinite().all() and self._is_new(tag, view):
-                    self._writer.add_histogram(tag, values, self._step, bins=64)
+                    real = torch.view_as_real(values) if values.is_complex() else values
+                    self._writer.add_histogram(tag, real, self._step, bins=64)
         return Observation()
 
     def on_save(self, view: View) -> None:

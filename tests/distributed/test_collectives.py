@@ -6,7 +6,7 @@ from support import launcher, needs_horovod, run
 pytestmark = needs_horovod
 
 COLLECTIVES = """
-import os, sys, torch
+import os, resource, sys, time, torch
 from hpc_train import InputError
 from hpc_train.distributed.host_memory import HostMemory
 from hpc_train.distributed.world import connect
@@ -43,6 +43,10 @@ for comm.hosts, shares in ((hosts, True), (["a", "b"], True), (hosts, False)):
     memory.bytes[rank:13:2] = 255 - rank
     memory.complete()
     assert memory.is_shared == shares and memory.bytes[:13].tolist() == [255, 254] * 6 + [255]
+if comm.name == "Horovod (MPI)":  # Its thread sleeps while there is nothing to send.
+    switches = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    time.sleep(0.4)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - switches < 40
 if comm.supports_adasum:
     # Adasum adds orthogonal vectors, averages parallel ones, and ignores a zero.
     vectors = [torch.eye(2)[rank], torch.ones(2), torch.ones(2) * rank]

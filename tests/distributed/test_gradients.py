@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -249,3 +250,13 @@ def test_an_mpi_without_thread_support_is_not_shared_with_horovod(tiny):
         *words, under=launcher("mpirun", 2), env=variables
     )
     assert load_results("run").attrs["carrier"] == "torch.distributed"
+
+
+def test_complex_weights_have_histograms(tiny):
+    pytest.importorskip("tensorboard")
+    options = {"model_name": "odd_networks:Spectral", "histograms_every": "1 steps"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", np.exceptions.ComplexWarning)
+        train(data_dir=tiny, run_dir="run", max_steps=1, **options)
+    (events,) = Path("run/tensorboard").iterdir()
+    assert b"gradients/network.net.filter.0" in events.read_bytes()
