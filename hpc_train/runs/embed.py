@@ -38,7 +38,8 @@ def embed_run(
             f"{options.data_dir} gives {count:,} samples, and the limit is {MAX_SAMPLES:,}. Choose "
             "fewer with --splits, or a part of the set with --data_dir."
         )
-    measurer = Measurer(trained.model, layout, shots, layer)
+    with float32_precision(trained.device):
+        measurer = Measurer(trained.model, layout, shots, layer)
     colour = _colour(colour, measurer.columns)
     file, picture = _outputs(out or trained.paths.root / "embedding", trained.epoch, colour)
     make_folder(file.parent)

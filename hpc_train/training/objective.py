@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hpc_train.data.loader import Batch
 from hpc_train.errors import InputError, suggest
+from hpc_train.float32 import float32_precision
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.task import Scores, Task
 
@@ -80,7 +81,7 @@ class Objective:
         if not isinstance(batch, Mapping) or not all(map(torch.is_tensor, batch.values())):
             raise InputError(f"{name}: a sample must be a dict of tensors, arrays or numbers.")
         task.model.eval()
-        with torch.no_grad():
+        with torch.no_grad(), float32_precision(self._clock.device):
             scores = task.score({key: value.to(self._clock.device) for key, value in batch.items()})
         if not isinstance(scores, Scores) or not scores.losses:
             raise InputError(f"{name}.score must return Scores with at least one loss.")
