@@ -17,7 +17,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
-from gpu.pretend_tensors import HOST, TaggedTensors, is_pinned, pin, tensors_in
+from gpu.pretend_tensors import HOST, TaggedTensors, tensors_in
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import checkpoint
 
 _TESTS = Path(__file__).parents[1]
@@ -67,7 +68,8 @@ class PretendGpu:
             (torch.cuda.nvtx, {"range_start": lambda name: 1, "range_end": lambda number: None}),
             (torch.accelerator, self._accelerator()),
             (torch.distributed, {"is_nccl_available": lambda: False}),  # Gloo carries its tensors.
-            (torch.Tensor, {"pin_memory": lambda tensor, *_: pin(tensor), "is_pinned": is_pinned}),
+            (torch.Tensor, {"pin_memory": lambda tensor, *_: tensors.pin(tensor)}),
+            (torch.Tensor, {"is_pinned": lambda tensor: tensors.is_pinned(tensor)}),
             (torch.Tensor, {"record_stream": lambda tensor, stream: None}),
             (torch.autocast, {"__init__": _on_the_cpu(torch.autocast.__init__)}),
             (torch.autograd, {"_engine_run_backward": self._checked_backward()}),
@@ -83,13 +85,13 @@ class PretendGpu:
 
         # A saved tensor names its GPU, so that loading it where there is none fails as it would.
         def location(storage):
-            place = getattr(storage, "pretend_device", HOST)
+            place = tensors.places.get(StorageWeakRef(storage), HOST)
             return None if place == HOST else str(place)
 
         def restore(storage, location):
             if not location.startswith("cuda"):
                 return None
-            storage.pretend_device = tensors.resolve(location)
+            tensors.places[StorageWeakRef(storage)] = tensors.resolve(location)
             return storage
 
         registry = [(0, location, restore), *torch.serialization._package_registry]

@@ -4,6 +4,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
 HOST = torch.device("cpu")
@@ -32,19 +33,6 @@ def tensors_in(value):
     return []
 
 
-def pin(tensor):
-    """`Tensor.pin_memory`, which the loader also calls on a thread that has no mode."""
-    if tensor.is_cuda:
-        raise RuntimeError("Only CPU tensors can be pinned.")
-    copy = tensor.clone()
-    copy.untyped_storage().pretend_pinned = True
-    return copy
-
-
-def is_pinned(tensor):
-    return hasattr(tensor.untyped_storage(), "pretend_pinned")
-
-
 def allows_tf32():
     """What cuDNN's convolutions and cuBLAS's products would each be allowed now."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
@@ -62,6 +50,8 @@ class TaggedTensors(TorchFunctionMode):
         self.generator = torch.Generator()
         self.waits = []  # The name of each call in which the host would wait for the GPU.
         self.products = []  # For each convolution or product: its name, and whether TF32 was on.
+        # Not attributes of the storage, which the garbage collector clears in torch 2.6.
+        self.places, self._pinned = {}, set()
         self._untagged = HOST
 
     def place_of(self, tensor, default=None):
@@ -69,8 +59,19 @@ class TaggedTensors(TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             if not torch._C._has_storage(tensor):
                 return default or self._untagged
-            tags = vars(tensor.untyped_storage())
-        return tags.setdefault("pretend_device", default or self._untagged)
+            storage = StorageWeakRef(tensor.untyped_storage())
+        return self.places.setdefault(storage, default or self._untagged)
+
+    def pin(self, tensor):
+        """`Tensor.pin_memory`, which the loader also calls on a thread that has no mode."""
+        if self.place_of(tensor, HOST) != HOST:
+            raise RuntimeError("Only CPU tensors can be pinned.")
+        copy = tensor.clone()
+        self._pinned.add(StorageWeakRef(copy.untyped_storage()))
+        return copy
+
+    def is_pinned(self, tensor):
+        return StorageWeakRef(tensor.untyped_storage()) in self._pinned
 
     def tag(self, result, place):
         for tensor in tensors_in(result):
@@ -140,7 +141,7 @@ class TaggedTensors(TorchFunctionMode):
             # `as_tensor` may have returned its argument's memory, which has a tag already.
             result = result.clone() if name.startswith("as") else result
         return self.tag(
-            pin(result) if pinned else result, target if target.type == "cuda" else HOST
+            self.pin(result) if pinned else result, target if target.type == "cuda" else HOST
         )
 
     def _note(self, name, args, kwargs):
@@ -181,7 +182,7 @@ class TaggedTensors(TorchFunctionMode):
             memory_format=memory_format or torch.preserve_format,
         )
         if target == HOST != source and non_blocking:
-            moved = pin(moved)  # As torch does.
+            moved = self.pin(moved)  # As torch does.
         self._copy(tensor, self.tag(moved, target), non_blocking)
         return moved
 
@@ -191,7 +192,7 @@ class TaggedTensors(TorchFunctionMode):
             tensor for tensor in tensors_in([source, target]) if self.place_of(tensor) == HOST
         ]
         crosses = isinstance(source, Tensor) and len(on_host) == 1
-        if crosses and not (non_blocking and is_pinned(on_host[0])):
+        if crosses and not (non_blocking and self.is_pinned(on_host[0])):
             self.waits.append("copy")
 
     def _index(self, tensor, index, *assigned):

@@ -1,6 +1,7 @@
 """The pretend GPU refuses what CUDA refuses, and counts what CUDA would wait for."""
 
 import copy
+import gc
 import io
 
 import numpy as np
@@ -78,6 +79,15 @@ def test_a_move_copies_and_what_is_derived_stays_on_the_gpu(gpu):
     derived = [x.T, x.data, x.new_zeros(1), copy.deepcopy(x), layer.weight.grad, gradient]
     assert {tensor.device for tensor in derived} == {torch.device("cuda", 0)}
     assert on_host.is_cpu and on_host.sum() == 6
+
+
+def test_a_tensor_stays_on_the_gpu_through_a_garbage_collection(gpu):
+    x = torch.ones(3, device="cuda")
+    cycle = [x.untyped_storage()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert x.is_cuda
 
 
 def test_hooks_in_the_backward_pass_are_checked(gpu):
