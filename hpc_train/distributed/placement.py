@@ -3,7 +3,7 @@
 import ctypes
 import os
 import platform
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import psutil
 import torch
@@ -12,9 +12,6 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
 from hpc_train.distributed.peer_gpus import avoid_nccl_where_it_fails
 from hpc_train.errors import InputError
-from hpc_train.float32 import float32_precision
-
-_UNTIL_EXIT = ExitStack()
 
 
 def claim_device(name: str, comm: Communicator) -> torch.device:
@@ -27,8 +24,6 @@ def claim_device(name: str, comm: Communicator) -> torch.device:
     if device.type == "cpu":
         _keep_freed_memory()
     else:
-        # Optimisers and scores need true float32; training's passes make their own choice.
-        _UNTIL_EXIT.enter_context(float32_precision(device))
         avoid_nccl_where_it_fails(device, comm)
     return device
 

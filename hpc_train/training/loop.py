@@ -16,6 +16,7 @@ from hpc_train.data.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import RunError
+from hpc_train.float32 import float32_precision
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.ballot import Ballot
 from hpc_train.training.hooks import EpochRecord, View
@@ -339,7 +340,11 @@ class Loop:
             abort(error)
 
         try:
-            with watching(self._parts.stall_seconds, on_stall):
+            with (
+                watching(self._parts.stall_seconds, on_stall),
+                # For the optimiser and the scores; training's passes make their own choice.
+                float32_precision(self._parts.clock.device),
+            ):
                 yield
         except BaseException as error:
             self._record_failure(error, stalled=False)

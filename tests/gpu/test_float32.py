@@ -125,9 +125,11 @@ def test_load_surrogate_uses_true_float32_and_changes_no_setting(gpu, run, habit
 @pytest.mark.parametrize("tf32", [False, True])
 def test_tf32_reaches_the_training_passes_alone(gpu, tiny, habit, tf32):
     HABITS[habit]()
+    before = switches()
     own = {"model_name": "toys:Normalised", "optimizer": "muon", "max_steps": 2, "tf32": tf32}
     train(data_dir=tiny, run_dir="run", device="cuda", **own)
     infer("run", device="cuda")
     # Two steps through two convolutions. The rest are Muon's products and the scores' passes.
     assert [name for name, in_tf32 in gpu.products if in_tf32] == ["conv2d"] * (4 if tf32 else 0)
     assert ("mm", False) in gpu.products
+    assert switches() == before
