@@ -27,7 +27,7 @@ demo: .venv/.installed
 	@test -e $(READY) || echo "The demo ran without Horovod. To add it, run \`make setup\`, which names what is missing."
 
 test: $(READY)
-	@$(ENV) python -m pytest -m "not slow"
+	@$(ENV) python -m pytest -m "not slow" -n 2 --dist loadfile
 
 test-slow: $(READY)
 	@$(ENV) python -m pytest -m slow --timeout 1800 -o tmp_path_retention_policy=failed
