@@ -15,7 +15,7 @@ from hpc_train.errors import RunError
 
 PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
 _UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
-_NO_DATABASE = re.compile("problem talking to the database")
+_NO_DATABASE = re.compile("[Pp]roblem talking to (the )?database")
 _NO_SUCH_CLUSTER = re.compile(f"invalid entry for|{_NO_DATABASE.pattern}")
 
 
