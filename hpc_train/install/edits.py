@@ -45,6 +45,12 @@ def source_edits(cxx_standard: int, cmake_arguments: list[str], *, with_cuda: bo
         ("horovod/common/group_table.h", "#include <queue>", "#include <queue>\n#include <string>"),
         # gcc 15 no longer brings in the fixed-width integers, which Gloo uses throughout.
         ("CMakeLists.txt", "-ftree-vectorize", "-ftree-vectorize -include cstdint"),
+        # From gcc 14 on, assigning to this constant is an error even in a template that is unused.
+        (
+            "third_party/flatbuffers/include/flatbuffers/stl_emulation.h",
+            "const size_type count_;",
+            "size_type count_;",
+        ),
         # Open MPI 5 refuses these flags of horovodrun with one dash. The others take both forms.
         (
             "horovod/runner/mpi_run.py",
