@@ -31,7 +31,7 @@ from hpc_train.extras import require
 @option("--layer", help="The module whose output is read; by default the bottleneck.")
 @option("--perplexity", default=30.0, show_default=True, help="Of t-SNE; lowered for small sets.")
 @option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of t-SNE.")
-@model_options(("data_dir", "load_nth_state_file", "device"), with_defaults=False)
+@model_options(("data_dir", "load_nth_state_file", "device", "trust_code"), with_defaults=False)
 def embed(
     run: Path,
     out: Path | None,
@@ -55,8 +55,9 @@ def embed(
     from hpc_train.runs.embed import embed_run
     from hpc_train.runs.trained import load_trained
 
+    changes = {"data_dir": flags["data_dir"], "trust_code": options.trust_code}
     embed_run(
-        load_trained(run, options.load_nth_state_file, options.device, data_dir=flags["data_dir"]),
+        load_trained(run, options.load_nth_state_file, options.device, **changes),
         splits=list(names),
         out=out and out.expanduser(),
         colour=color,

@@ -21,7 +21,7 @@ from hpc_train.studies.study import Study, is_study
     required=True,
     help="A .onnx file, for ONNX Runtime; or a .pt2 file, for torch.export.load.",
 )
-@model_options(("load_nth_state_file",), with_defaults=False)
+@model_options(("load_nth_state_file", "trust_code"), with_defaults=False)
 def export(run: Path, out: Path, **flags: Any) -> None:
     """Write a model that runs without this package.
 
@@ -43,4 +43,4 @@ def export(run: Path, out: Path, **flags: Any) -> None:
 
     from hpc_train.runs.export import export_run
 
-    export_run(run, out, options.load_nth_state_file)
+    export_run(run, out, options.load_nth_state_file, options.trust_code)

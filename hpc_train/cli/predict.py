@@ -33,7 +33,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
     "--span", type=_POSITIVE, help="In 3-D, an outline's length along z; by default 1.2 chords."
 )
 @option("--refine", is_flag=True, help="Run the solver to convergence from the prediction.")
-@model_options(("load_nth_state_file", "device"), with_defaults=False)
+@model_options(("load_nth_state_file", "device", "trust_code"), with_defaults=False)
 def predict(
     run: Path,
     source: Path,
@@ -80,6 +80,7 @@ def predict(
         refined=refine,
         epoch=options.load_nth_state_file,
         device=options.device,
+        trust_code=options.trust_code,
     )
 
 

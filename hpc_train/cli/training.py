@@ -20,7 +20,15 @@ from hpc_train.distributed.launch import detect_launch
 from hpc_train.stopping import catch_signals
 from hpc_train.studies.study import is_study
 
-_INFER_OPTIONS = ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading")
+_INFER_OPTIONS = (
+    "data_dir",
+    "load_nth_state_file",
+    "batch_size",
+    "device",
+    "ranks",
+    "loading",
+    "trust_code",
+)
 
 
 @click.command()

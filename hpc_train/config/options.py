@@ -94,6 +94,10 @@ class Options(BaseModel):
     network_revision: Annotated[Literal[1, 2, 3], Whole] = _option(
         3, "Of the fast networks; a run keeps its own."
     )
+    score_revision: Annotated[Literal[1, 2], Whole] = _option(
+        2, "How the loss and the headline error weigh the targets; a run keeps its own."
+    )
+    trust_code: bool = _option(False, "Run Python code that a run folder names or holds.")
     task: Plugin | None = _option(None, "Your own task, as package.module:Name, in place of flow.")
     task_args: Arguments | None = _option(None, "For your own task.")
     init_from: Sources | None = _option(None, "Start from the weights of these runs.")

@@ -12,6 +12,7 @@ BUDGETS = frozenset({"n_epochs", "max_steps", "time_budget"})
 PER_START = frozenset(
     {
         "device",
+        "trust_code",
         "max_wall_time",
         "stage_to",
         "profile",
@@ -58,7 +59,7 @@ FREE = frozenset(
 # What the weights mean depends on these; inference ignores the other training options.
 _MODEL = frozenset(
     {"model_name", "model_args", "preset", "network_revision", "padding_mode"}
-    | {"task", "inputs", "targets", "dim"}
+    | {"score_revision", "task", "inputs", "targets", "dim"}
 )
 
 

@@ -13,10 +13,11 @@ from hpc_train.console import progress
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
 from hpc_train.data.processes import Pool
-from hpc_train.data.reader import Reader, Walls
+from hpc_train.data.reader import Reader
 from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
 from hpc_train.data.survey import Survey
+from hpc_train.data.walls import Walls
 from hpc_train.errors import InputError
 
 _BYTES_A_TASK = 2**24  # Less than this in all is not worth starting processes for.

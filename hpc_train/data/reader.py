@@ -2,30 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpc_train.data.distance import signed_distance
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.grids import Array, axis_names, coarsen
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.shot_file import Shot, ShotFile
-from hpc_train.data.solids import MASK_NAMES, fill_solids, fluid_side, is_mask, marked
+from hpc_train.data.walls import Walls, read_distance
 
 _KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
-
-
-@dataclass(frozen=True)
-class Walls:
-    """How a shot stores its geometry."""
-
-    name: str
-    is_mask: bool
-    side: int  # The fluid's, as in `Layout.fluid_side`.
-    shown: bool  # Whether the shot itself tells the side.
 
 
 class Reader:
@@ -97,27 +85,10 @@ class Reader:
 
     def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
         """The finest level comes first, and settles how the shot stores its walls."""
-        layout = self.layout
-        stored_level = level if layout.patched else None
-        variable = file.walls(stored_level, or_mask=SDF in layout.inputs)
-        variable = variable or file.require(SDF, stored_level)
-        values = file.read(variable, layout.level_grid(level), shot, patched=layout.patched)
-        if level == layout.levels - 1:
-            name = variable.name.removesuffix(f"_lv{level}")
-            mask = name.lower() in MASK_NAMES or is_mask(values)
-            side = layout.fluid_side if layout.side_is_given else 0
-            side = side or fluid_side(name, marked(values) if mask else values, targets)
-            self.walls = Walls(name, mask, side or layout.fluid_side, bool(side))
-        assert self.walls
-        if self.walls.is_mask:
-            spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
-            solid = marked(values) != (self.walls.side > 0)
-            return signed_distance(solid, spacing or 1.0).astype(np.float32)
-        if self.walls.side < 0:
-            values = -values
-        if np.isnan(values.min()):
-            return self._whole(fill_solids(values), SDF, level, None)
-        return values
+        finest = level == self.layout.levels - 1
+        known = None if finest else self.walls
+        values, self.walls = read_distance(file, shot, self.layout, level, targets, known)
+        return self._whole(values, SDF, level, None)
 
     def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
         layout, finest = self.layout, self.layout.levels - 1

@@ -1,7 +1,7 @@
 """What the reader made of shots that are not stored as usual, for the user to see."""
 
-from hpc_train.data.reader import Walls
 from hpc_train.data.shot_file import Shot
+from hpc_train.data.walls import Walls
 
 
 class Remarks:

@@ -155,7 +155,13 @@ class ShotFile:
         return grid
 
     def read(
-        self, variable: Variable, grid: tuple[int, ...], shot: Shot, *, patched: bool
+        self,
+        variable: Variable,
+        grid: tuple[int, ...],
+        shot: Shot,
+        *,
+        patched: bool,
+        dtype: type = np.float32,
     ) -> Array:
         """On `grid`, with the patches joined. Without a sample axis, it serves all samples."""
         found = self.arrangement(variable, len(grid), patched=patched)
@@ -164,7 +170,7 @@ class ShotFile:
                 f"{variable.name} has the shape {variable.shape}, where the set has "
                 f"{grid_text(grid)} cells"
             )
-        values = found.apply(_values(variable, found.sample_axis, shot))
+        values = found.apply(_values(variable, found.sample_axis, shot, dtype))
         return np.ascontiguousarray(join_patches(values) if values.ndim > len(grid) else values)
 
     def parameter(self, field: str, shot: Shot) -> float | None:

@@ -15,7 +15,7 @@ from hpc_train.data.catalog import find_files, manifest_options, split_by_ratio
 from hpc_train.data.dimension import dimension_of
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.layout import SDF, Layout, derived_levels
-from hpc_train.data.reader import Reader, Walls
+from hpc_train.data.reader import Reader
 from hpc_train.data.resplit import (
     Splits,
     holding_out,
@@ -24,6 +24,7 @@ from hpc_train.data.resplit import (
     with_distinct_names,
 )
 from hpc_train.data.shot_file import Shot, ShotFile
+from hpc_train.data.walls import Walls
 from hpc_train.errors import InputError
 
 _VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.

@@ -26,9 +26,9 @@ _UNTRACEABLE = (
 _TRY_PT2 = "A .pt2 file keeps torch's own operators, so try that."
 
 
-def export_run(run: Path, out: Path, epoch: int | None) -> None:
+def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False) -> None:
     """`out` is replaced only by a file that has passed the check."""
-    members, scales = _load(run, epoch)
+    members, scales = _load(run, epoch, trust_code)
     layout, statistics, suffix = members[0].layout, members[0].statistics, out.suffix.lower()
     model = Committee([m.model for m in members], scales).eval() if scales else members[0].model
     name = " + ".join(dict.fromkeys(member.options.model_name for member in members))
@@ -68,17 +68,17 @@ def export_run(run: Path, out: Path, epoch: int | None) -> None:
     )
 
 
-def _load(run: Path, epoch: int | None) -> tuple[list[Trained], list[float]]:
+def _load(run: Path, epoch: int | None, trust_code: bool) -> tuple[list[Trained], list[float]]:
     """The models, and for an ensemble each target's calibration."""
     if not is_ensemble(run):
-        return [load_trained(run, epoch, "cpu")], []
+        return [load_trained(run, epoch, "cpu", trust_code=trust_code)], []
     if epoch is not None:
         raise InputError(
             "An ensemble is calibrated for its members' best weights. For another epoch, name a "
             "member."
         )
     ensemble = Ensemble.read(run)
-    members = [load_trained(folder, None, "cpu") for folder in ensemble.folders(run)]
+    members = [load_trained(f, None, "cpu", trust_code=trust_code) for f in ensemble.folders(run)]
     return members, [ensemble.scales[target] for target in members[0].layout.targets]
 
 

@@ -54,9 +54,11 @@ def predict(
     refined: bool,
     epoch: int | None,
     device: str,
+    trust_code: bool = False,
 ) -> None:
     check_suffix(out)
-    members, scales = load_members(run, epoch, claim_device(device, SerialCommunicator()))
+    claimed = claim_device(device, SerialCommunicator())
+    members, scales = load_members(run, epoch, claimed, trust_code)
     trained = members[0]
     if refined:
         check_refinable(trained.layout, trained.frame)

@@ -102,22 +102,27 @@ class TrainedSurrogate:
 
 
 def load_surrogate(
-    run: str | os.PathLike[str], *, epoch: int | None = None, device: str = "cpu"
+    run: str | os.PathLike[str],
+    *,
+    epoch: int | None = None,
+    device: str = "cpu",
+    trust_code: bool = False,
 ) -> TrainedSurrogate:
     """The model of a run's or an ensemble's folder, with the best weights or those after `epoch`.
 
-    It needs no data set, and changes no setting of the process.
+    It needs no data set, and changes no setting of the process. `trust_code` lets it run Python
+    code that the folder names or holds.
     """
-    return TrainedSurrogate(*load_members(Path(run), epoch, _place(device)))
+    return TrainedSurrogate(*load_members(Path(run), epoch, _place(device), trust_code))
 
 
 def load_members(
-    run: Path, epoch: int | None, place: torch.device
+    run: Path, epoch: int | None, place: torch.device, trust_code: bool = False
 ) -> tuple[list[Trained], dict[str, float] | None]:
     """The one run, or an ensemble's members and the scales of their spread."""
     root = run.expanduser().absolute()
     if not (is_ensemble(root) or RunPaths(root).study.is_file()):
-        return [read_trained(root, epoch, place)], None
+        return [read_trained(root, epoch, place, trust_code=trust_code)], None
     if not is_ensemble(root):
         raise InputError(
             f"{root} is a study without a calibrated ensemble. Name the folder of one of its runs."
@@ -125,7 +130,8 @@ def load_members(
     if epoch is not None:
         raise InputError("An ensemble is calibrated with its best weights, so it takes no epoch.")
     ensemble = Ensemble.read(root)
-    return [read_trained(folder, None, place) for folder in ensemble.folders(root)], ensemble.scales
+    folders = ensemble.folders(root)
+    return [read_trained(f, None, place, trust_code=trust_code) for f in folders], ensemble.scales
 
 
 def _has_one_height(field: Tensor) -> bool:

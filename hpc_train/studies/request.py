@@ -114,8 +114,9 @@ def _filled(values: dict[str, Any]) -> dict[str, Any]:
 
 def _merged(request: Request, stored: Study | None) -> Study:
     flag, default = _SIZES[request.kind]
-    # Members that start after an upgrade must get the same network.
-    revision = {"network_revision": parse_options({}).network_revision}
+    # Members that start after an upgrade must get the same network and the same score.
+    current = parse_options({})
+    revision = {name: getattr(current, name) for name in ("network_revision", "score_revision")}
     base = stored or Study(request.root, request.kind, default, revision)
     options = {k: v for k, v in base.options.items() if k not in PER_START} | request.options
     size = len(request.models) or (base.size if request.size is None else request.size)

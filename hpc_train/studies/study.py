@@ -37,6 +37,7 @@ class Study:
             raise InputError(f"{root} holds no study. Name a folder that study_dir pointed to.")
         study = cls(root, **read_json(RunPaths(root).study))
         study.options.setdefault("network_revision", 2)  # From before it was stored.
+        study.options.setdefault("score_revision", 1)
         return study
 
     def write(self) -> None:

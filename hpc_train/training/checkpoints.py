@@ -218,5 +218,6 @@ def decode(path: Path, content: bytes) -> dict[str, Any]:
     if not isinstance(state, dict) or "format_version" not in state:
         raise InputError(f"{path} is not a checkpoint of hpc-train.")
     check_format(state["format_version"], path)
-    state.get("config", {}).setdefault("network_revision", 1)  # From before it was stored.
+    for revision in ("network_revision", "score_revision"):
+        state.get("config", {}).setdefault(revision, 1)  # From before it was stored.
     return state
