@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from support import status, train, write_h5
+from support import SHARED, needs_shared, status, train, write_h5
 
 from hpc_train import InputError
 from hpc_train.data.importers import import_data, limits
@@ -76,12 +76,39 @@ def test_airfoil_axes_distance_and_free_stream():
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(lambda a: a[:5], "shape"), (lambda a: a * np.nan, "NaN"), (lambda a: a * 0, "mark a body")],
+    [
+        (lambda a: a[:5], "shape"),
+        (lambda a: a * np.nan, "NaN"),
+        (lambda a: a * 0, "mark a body"),
+        (
+            lambda a: np.r_[[40 * a[2], -3 * a[2]], a[2:]],
+            "free stream .* is 0 in the fluid and has",
+        ),
+        (lambda a: np.r_[a[4:], a[2:]], "free stream .* varies"),
+        (
+            lambda a: np.r_[0 * a[:2], a[2:]].transpose(0, 2, 1),
+            "is 0 in the fluid, .*longer along y",
+        ),
+    ],
 )
 def test_a_bad_airfoil_leaves_no_half_set(spoil, message):
     airfoil(IN / "a.npz")
     airfoil(IN / "b.npz", spoil)
     refused("deep-flow-prediction", f"b.npz.*{message}")
+
+
+def test_an_airfoil_across_the_stream_draws_a_warning(capsys):
+    airfoil(IN / "a.npz")
+    import_data(IN, OUT, "deep-flow-prediction")
+    assert "longer along y" not in capsys.readouterr().out
+    airfoil(IN / "a.npz", lambda a: a.transpose(0, 2, 1))
+    import_data(IN, OUT / "turned", "deep-flow-prediction")
+    assert "longer along y" in capsys.readouterr().out
+
+
+@needs_shared
+def test_published_airfoils_of_another_convention_are_refused():
+    refused("deep-flow-prediction", "free stream .* is 0 in the fluid", SHARED / "airfoil99")
 
 
 def channels(inside=None):
@@ -251,14 +278,42 @@ def test_pdebench_compressible_flow_needs_a_time():
 
 def test_pdebench_groups_and_incompressible_flow():
     data, velocity, force = noise(3, NX, NY, 2), noise(1, 3, NX, NY, 2), noise(1, NX, NY, 2, seed=1)
-    write_h5(IN / "react.h5", {"0000/data": 2 * data, "0001/data": data, "0001/grid/x": range(NX)})
+    write_h5(IN / "react.h5", {"0000/data": 2 * data, "0001/data": data, "0001/grid/y": range(NX)})
     refused("pdebench", "nothing is left to be a model's input", time="0")
     import_data(IN, OUT, "pdebench", time="last")
-    np.testing.assert_array_equal(shot("shot_react_000001").inhibitor, data[2, :, :, 1].T)
+    np.testing.assert_array_equal(shot("shot_react_000001").inhibitor, data[2, :, :, 1])
     fields = {"velocity": velocity, "force": force, "particles": velocity[..., :1]}
     import_data(write_h5(IN / "ns.h5", fields), OUT / "ns", "pdebench", time="last")
     one = shot("ns/shot_ns_000000")
     np.testing.assert_array_equal([one.v, one.force_x], [velocity[0, 2].T[1], force[0].T[0]])
+
+
+@pytest.mark.parametrize("rows", [16, 12])
+def test_pdebench_stores_reaction_with_y_first_and_shallow_water_with_x_first(rows):
+    x, y = np.linspace(1, 2, 16), np.linspace(3, 5, rows)
+    grid = {"0000/grid/x": x, "0000/grid/y": y}
+    reaction = np.stack(np.meshgrid(x, y, indexing="xy"), -1)
+    water = np.meshgrid(x, y, indexing="ij")[0][..., None]
+    for name, state in (("activator", reaction), ("h", water)):
+        source = write_h5(
+            IN / f"{name}.h5", {"0000/data": np.stack([0 * state + 1, state]), **grid}
+        )
+        import_data(source, OUT / name, "pdebench", time="last")
+        one = shot(f"{name}/shot_{name}_000000")
+        np.testing.assert_allclose(one[name], np.tile(x, (rows, 1)), rtol=1e-6)
+        np.testing.assert_allclose(one.y, y)
+
+
+def test_pdebench_mach_numbers():
+    stated = {"KH_M01_dk1": 0.1, "Turb_M05": 0.5, "Turb_M1": 1, "A_M10": 10, "Rand_M0.1_a": 0.1}
+    stated |= {"renamed_M7": 0.25}
+    for seed, name in enumerate(stated):
+        fields = {n: noise(1, 2, 8, 8, seed=seed) for n in ("density", "pressure", "Vx", "Vy")}
+        write_h5(IN / f"{name}.hdf5", fields)
+    with h5py.File(IN / "renamed_M7.hdf5", "a") as file:
+        file.attrs["M"] = 0.25  # The attribute wins over the name.
+    import_data(IN, OUT, "pdebench", time="last")
+    assert {name: shot(f"shot_{name}_000000").M.item() for name in stated} == pytest.approx(stated)
 
 
 def test_pdebench_faults():

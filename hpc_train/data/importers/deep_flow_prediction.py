@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.data.distance import signed_distance
+from hpc_train.data.grids import Array
 from hpc_train.data.importers.archives import open_member
 from hpc_train.data.importers.limits import check_grid
 from hpc_train.data.importers.samples import Sample, Source, SourceError, files
@@ -17,6 +18,7 @@ from hpc_train.data.importers.settings import Settings
 CREDIT = "Deep-Flow-Prediction, by Thuerey, Weissenow, Prantl and Hu"
 SUFFIXES: tuple[str, ...] = (".npz",)
 _X_START, _Y_START, _SIDE = -0.5, -1.0, 2.0
+_STREAM_TOLERANCE = 1e-4  # Of the speed.
 
 
 def find(place: Path, settings: Settings) -> list[Source]:
@@ -33,16 +35,48 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
     solid = mask > 0.5
     if solid.all() or not solid.any() or np.isnan(mask).any():
         raise SourceError("the mask must mark a body, leave some fluid, and hold no NaN.")
+    notes = _axis_warnings(solid)
+    u_inf, v_inf = _free_stream(stream_x, stream_y, solid, notes)
     spacing = _SIDE / len(mask)
     fields = {
         "SDF": signed_distance(solid) * spacing,
-        # The source zeroes the free stream inside the body; it is one value for the whole shot.
-        "u_inf": np.full(mask.shape, np.median(stream_x[~solid])),
-        "v_inf": np.full(mask.shape, np.median(stream_y[~solid])),
+        "u_inf": np.full(mask.shape, u_inf),
+        "v_inf": np.full(mask.shape, v_inf),
         "u": u,
         "v": v,
         "p": p,
     }
     steps = spacing * np.arange(len(mask))
     coordinates = {"y": _Y_START + steps, "x": _X_START + steps}
-    yield Sample(fields, ["SDF", "u_inf", "v_inf"], ["u", "v", "p"], coordinates)
+    yield Sample(fields, ["SDF", "u_inf", "v_inf"], ["u", "v", "p"], coordinates, notes=notes)
+
+
+def _free_stream(
+    along_x: Array, along_y: Array, solid: Array, notes: list[str]
+) -> tuple[float, float]:
+    """The format repeats it in every fluid cell, and has 0 inside the body."""
+    in_fluid = np.stack([along_x[~solid], along_y[~solid]])
+    size = np.abs(in_fluid).max()
+    if size == 0:
+        fault = "is 0 in the fluid"
+        if along_x[solid].any() or along_y[solid].any():
+            fault += " and has its value inside the body"
+    elif not np.ptp(in_fluid, axis=1).max() <= _STREAM_TOLERANCE * size:
+        fault = "varies or is NaN in the fluid"
+    else:
+        return float(np.median(in_fluid[0])), float(np.median(in_fluid[1]))
+    raise SourceError(
+        f"its free stream (channels 0 and 1) {fault}, unlike this format's, which has one value "
+        "in all fluid cells. Rewrite those channels, or save named arrays for --format npz. "
+        f"{' '.join(notes)}".rstrip()
+    )
+
+
+def _axis_warnings(solid: Array) -> list[str]:
+    """The format's airfoils have their chord along x."""
+    if solid.any(axis=1).sum() <= solid.any(axis=0).sum():
+        return []
+    return [
+        "The body is longer along y than along x. If `a` is on [channel, y, x], swap its last two "
+        "axes, since this format has x first."
+    ]

@@ -1,8 +1,9 @@
-"""PDEBench's HDF5 files in two and three dimensions, all with x before y.
+"""PDEBench's HDF5 files in two and three dimensions.
 
 - Darcy flow: `nu` on [sample, x, y] and `tensor` on [sample, 1, x, y].
 - Compressible flow: `density`, `pressure`, `Vx` and so on, on [sample, time, x, y(, z)].
-- Shallow water and diffusion-reaction: a group a sample, with `data` on [time, x, y, field].
+- Shallow water: one group per sample, with `data` on [time, x, y, 1].
+- Diffusion-reaction: one group per sample, with `data` on [time, y, x, 2]. It alone has y first.
 - Incompressible flow: `velocity` and `particles` on [sample, time, x, y, component], and `force`.
 """
 
@@ -23,7 +24,8 @@ from hpc_train.data.importers.trajectories import from_the_start, numbers, open_
 
 CREDIT = "PDEBench, by Takamoto and others (arXiv:2210.07182)"
 SUFFIXES: tuple[str, ...] = trajectories.SUFFIXES
-_PARAMETER = re.compile(r"_(beta|M|Eta|Zeta)(\d+\.?\d*(?:e-?\d+)?)(?=_|$)")
+_ATTRIBUTES = {"beta": "beta", "M": "M", "Eta": "eta", "Zeta": "zeta"}  # By parameter.
+_PARAMETER = re.compile(rf"_({'|'.join(_ATTRIBUTES)})(\d+\.?\d*(?:e[-+]?\d+)?)(?=_|$)")
 _GROUPED_FIELDS = {1: ["h"], 2: ["activator", "inhibitor"]}
 
 
@@ -34,7 +36,7 @@ def find(place: Path, settings: Settings) -> list[Source]:
 def read(source: Source, settings: Settings) -> Iterator[Sample]:
     with open_hdf5(source.path) as file:
         if "tensor" in file or "density" in file:
-            yield from _stacked(file, _parameters(source.name), settings)
+            yield from _stacked(file, _parameters(source.name, file), settings)
         elif "velocity" in file:
             yield from _incompressible(file, settings)
         elif len(file) and all(name.isdecimal() for name in file):
@@ -46,9 +48,20 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
             )
 
 
-def _parameters(name: str) -> dict[str, Array]:
-    """They differ from file to file, as in 2D_DarcyFlow_beta0.1_Train."""
-    return {symbol: np.array(float(value)) for symbol, value in _PARAMETER.findall(name)}
+def _parameters(name: str, file: h5py.File) -> dict[str, Array]:
+    """From the file's attributes, or else from its name, as in 2D_DarcyFlow_beta0.1_Train."""
+    # Some names leave the decimal point out: KH_M01 is Mach 0.1, and Turb_M05 is Mach 0.5.
+    values = {
+        symbol: float(re.sub(r"^0(?=\d+$)", "0.", text))
+        for symbol, text in _PARAMETER.findall(name)
+    }
+    for symbol, attribute in _ATTRIBUTES.items():
+        if attribute in file.attrs:
+            try:
+                values[symbol] = float(np.asarray(file.attrs[attribute]).item())
+            except (TypeError, ValueError):
+                raise SourceError(f"its attribute {attribute} is not one number.") from None
+    return {symbol: np.array(value) for symbol, value in values.items()}
 
 
 def _stacked(file: h5py.File, parameters: dict[str, Array], settings: Settings) -> Iterator[Sample]:
@@ -96,7 +109,8 @@ def _grouped(file: h5py.File, settings: Settings) -> Iterator[Sample]:
     check_count(len(file))
 
     def state(data: h5py.Dataset, time: int) -> dict[str, Array]:
-        return dict(zip(_GROUPED_FIELDS[data.shape[-1]], data[time].T, strict=True))
+        fields = np.moveaxis(data[time], -1, 0) if _has_y_first(data) else data[time].T
+        return dict(zip(_GROUPED_FIELDS[data.shape[-1]], fields, strict=True))
 
     for index, name in enumerate(sorted(file, key=int)):
         data = numbers(file, f"{name}/data")
@@ -106,9 +120,16 @@ def _grouped(file: h5py.File, settings: Settings) -> Iterator[Sample]:
                 f"{name}/data has {data.shape[-1]} fields, where PDEBench has 1 or 2."
             )
         sample = from_the_start({}, partial(state, data), step)
-        sample.coordinates = _coordinates(file, name + "/grid/{}", data.shape[1:-1])
+        grid = data.shape[1:-1]
+        x_first = grid[::-1] if _has_y_first(data) else grid
+        sample.coordinates = _coordinates(file, name + "/grid/{}", x_first)
         sample.place = index, len(file)
         yield sample
+
+
+def _has_y_first(data: h5py.Dataset) -> bool:
+    """Whether a group's data are of the diffusion-reaction problem."""
+    return bool(data.shape[-1] == 2)
 
 
 def _step(shape: tuple[int, ...], settings: Settings) -> int:
