@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hpc_train.data.grids import Array
+
 SDF = "SDF"
 _MOST_DERIVED_LEVELS = 3
 _SMALLEST_COARSE_SIDE = 16
@@ -23,6 +25,8 @@ class Layout:
     side_is_given: bool = False  # By the user, so that no shot overrules it.
     unlabelled: bool = False  # Whether a shot may have geometry alone; its targets are then 0.
     spacing: tuple[float, ...] | None = field(default=None, compare=False)  # By the coordinates.
+    # Field and value. The reader subtracts it before it rounds the field to float32.
+    offsets: tuple[tuple[str, float], ...] = ()
 
     @property
     def dim(self) -> int:
@@ -32,6 +36,14 @@ class Layout:
     def given(self) -> tuple[str, ...]:
         """The fields that a prediction needs: the inputs, and the distance for the mask."""
         return (*self.inputs, SDF) if self.masked and SDF not in self.inputs else self.inputs
+
+    def offset(self, name: str) -> float:
+        return dict(self.offsets).get(name, 0.0)
+
+    def restored(self, name: str, values: Array, fluid: Array | bool = True) -> Array:
+        """A field as the reader gives it, with its offset again; in float64 if it has one."""
+        offset = self.offset(name)
+        return np.where(fluid, values.astype(np.float64) + offset, 0) if offset else values
 
     def level_grid(self, level: int) -> tuple[int, ...]:
         return tuple(-(-cells // 2 ** (self.levels - 1 - level)) for cells in self.grid)

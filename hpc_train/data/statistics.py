@@ -1,5 +1,7 @@
 """Statistics of the training split, and the scaling that follows from them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
 from hpc_train.data.summary import solid_facts
 from hpc_train.errors import SharedInputError
+from hpc_train.quantities import Quantity, quantities
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,18 @@ class Statistics:
     # The same four figures over the shots, of each of `solid_facts`. Older checkpoints have none.
     solids: dict[str, dict[str, float]] | None = None
     varying: list[str] | None = None  # The inputs that are not one number in every shot.
+    sizes: dict[str, float] | None = None  # Each quantity's median size in the samples that move.
+
+    def typical(self, targets: Sequence[str]) -> dict[str, float]:
+        """The `sizes`. An older checkpoint has none, and gives those of all its cells together."""
+
+        def size(quantity: Quantity) -> float:
+            parts = ("std", "mean") if quantity.is_vector else ("std",)
+            return math.hypot(
+                *(self.fields[targets[n]][p] for n in quantity.columns for p in parts)
+            )
+
+        return self.sizes or {quantity.name: size(quantity) for quantity in quantities(targets)}
 
     def scaling(self, name: str, kind: Preprocess, scale: float) -> tuple[float, float]:
         """`(offset, unit)` such that the preprocessed value is `(value - offset) / unit`."""

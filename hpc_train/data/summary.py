@@ -38,6 +38,11 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
     return summary
 
 
+def empty_sum(layout: Layout) -> Array:
+    """What the `target_sum` of summaries is added to."""
+    return np.zeros((len(layout.targets), *layout.grid))
+
+
 def checksum(sample: dict[str, Array]) -> str:
     value = 0
     for name in sorted(sample):

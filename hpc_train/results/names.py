@@ -1,10 +1,24 @@
-"""The long names and units of the scores and timings in result files."""
+"""The names, long names and units of the scores and timings in result files."""
 
 import re
+from collections.abc import Sequence
+
+from hpc_train.quantities import quantities
+
+HEADLINE = "rel_error"
+HEADLINE_BASELINE = "rel_error_mean_field"
 
 _SPLIT = "(?:_(train|validation|test))?"
 _MEANINGS = (
     (r"seconds_(.+)", "this rank's time: {0}", "s"),
+    (
+        rf"rel_error_mean_field{_SPLIT}(?:_(.+))?",
+        "relative error of the mean training field; {0}; {1}",
+        "1",
+    ),
+    (rf"rel_error{_SPLIT}", "relative error, mean over the quantities; {0}", "1"),
+    (rf"rel_error{_SPLIT}_(.+)", "relative error; {0}; {1}", "1"),
+    (rf"(drag|lift)_error{_SPLIT}", "error of the pressure {0}, without friction; {1}", "1"),
     (rf"rel_l2_mean_field{_SPLIT}", "relative L2 error of the mean training field; {0}", "1"),
     (rf"rel_l2{_SPLIT}(?:_(.+))?", "relative L2 error; {0}; {1}", "1"),
     (rf"log_loss{_SPLIT}_(.+)_Lv(\d+)", "{1} on level {2}; {0}", "1"),
@@ -27,6 +41,11 @@ _OF_ANSWERS = {
     "drag_coefficient": "drag coefficient of the solver's flow",
     "lift_coefficient": "lift coefficient of the solver's flow",
 }
+
+
+def error_names(targets: Sequence[str], stem: str = HEADLINE) -> list[str]:
+    """The mean's, then each quantity's. With a `{split}` in `stem`, those of result files."""
+    return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets))]
 
 
 def attributes_of(name: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The ranks' prediction files, written and read in parts so that no split need fit in memory."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
@@ -50,6 +50,8 @@ class Schema:
     fields: dict[str, tuple[Axes, dict[str, str]]] = field(default_factory=dict)
     coordinates: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     scores: list[str] = field(default_factory=list)
+    precise: Collection[str] = ()  # The fields whose offset is too large for float32.
+    _wide: set[str] = field(default_factory=set, init=False)
 
     def add_fields(
         self,
@@ -65,6 +67,11 @@ class Schema:
         for name, kind in product(names, kinds):
             axes = {axis: len(at) for axis, at in own.items()}
             self.fields[name + kind + suffix] = axes, self.frame.attributes(name, kind)
+            if name in self.precise:
+                self._wide.add(name + kind + suffix)
+
+    def storage(self, variable: str) -> str:
+        return "f4" if variable in self.fields and variable not in self._wide else "f8"
 
 
 @contextmanager
@@ -81,7 +88,7 @@ def prediction_file(
         variables = dict(schema.fields)
         variables.update({name: ({}, attributes_of(name)) for name in schema.scores})
         for name, (axes, own) in variables.items():
-            variable = file.createVariable(name, "f4" if axes else "f8", ("sample", *axes))
+            variable = file.createVariable(name, schema.storage(name), ("sample", *axes))
             variable.setncatts(own | {"coordinates": "shot"})
         yield PredictionFile(file)
 
@@ -117,6 +124,7 @@ class Predictions:
                 with _opened(path) as file:
                     self.attributes: dict[str, Any] = dict(file.__dict__)
                     self.targets = [n for n in file.variables if f"{n}_hat" in file.variables]
+                    self.precise = [n for n in self.targets if file[n].dtype == np.float64]
                     self.is_masked = "SDF" in file.variables
                     self.has_spread = f"{self.targets[0]}_std" in file.variables
                     self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
@@ -125,6 +133,7 @@ class Predictions:
                 if path is candidates[-1]:
                     raise
         self.fingerprint = str(self.attributes.get("split_fingerprint"))
+        self.typical: dict[str, float] = json.loads(self.attributes.get("typical_sizes", "{}"))
         stored = self.attributes.get("frame")
         self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
 
