@@ -1,6 +1,7 @@
 """A network with all that it needs to map physical fields to physical fields."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,10 @@ _REACH = 1.25  # Of a bounded output, in training ranges.
 
 
 class Surrogate(nn.Module):
-    """Takes `(batch, layout.given, ...)`, and gives `(batch, layout.targets, ...)`."""
+    """Takes `(batch, layout.given, ...)`, and gives `(batch, layout.targets, ...)`.
+
+    `given` is as the reader gives it: less the layout's offsets. `shifted` does that to a field.
+    """
 
     input_offset: Tensor
     input_unit: Tensor
@@ -33,7 +37,7 @@ class Surrogate(nn.Module):
         self._wall_widths = [w * statistics.cell for w in _WALL_WIDTHS if SDF in layout.inputs]
         for role, names in (("input", layout.inputs), ("target", layout.targets)):
             pairs = [statistics.scaling(n, options.preprocess_type, options.scale) for n in names]
-            self._constant(f"{role}_offset", [offset for offset, _ in pairs])
+            self._constant(f"{role}_offset", self._less_offsets(names, [zero for zero, _ in pairs]))
             self._constant(f"{role}_unit", [unit for _, unit in pairs])
         shape = Shape(
             len(layout.inputs) + len(self._wall_widths),
@@ -48,20 +52,53 @@ class Surrogate(nn.Module):
         fields = [statistics.fields[name] for name in layout.targets]
         self._constant("target_spread", [field["std"] for field in fields])
         if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
-            self._constant("output_offset", [(f["high"] + f["low"]) / 2 for f in fields])
-            self._constant("output_unit", [(f["high"] - f["low"]) * _REACH / 2 for f in fields])
+            middles = [(f["high"] + f["low"]) / 2 for f in fields]
+            units = [(f["high"] - f["low"]) * _REACH / 2 for f in fields]
         else:  # A head that starts at zero starts at the training mean.
-            self._constant("output_offset", [field["mean"] for field in fields])
-            self._constant("output_unit", [field["std"] for field in fields])
+            middles, units = ([field[name] for field in fields] for name in ("mean", "std"))
+        self._constant("output_offset", self._less_offsets(layout.targets, middles))
+        self._constant("output_unit", units)
 
     def by_level(self, given: Tensor) -> Iterator[Tensor]:
-        """Each level's prediction in physical units, coarsest first and not yet masked."""
+        """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
         for output in self.network.by_level(self._features(given)):
             yield torch.addcmul(self.output_offset, output, self.output_unit)
 
     def forward(self, given: Tensor) -> Tensor:
-        *_, finest = self.by_level(given)
-        return torch.where(self._distance(given) > 0, finest, 0) if self.layout.masked else finest
+        """In physical units, with 0 in solids. It is float64 if a target has an offset."""
+        *_, flow = self.by_level(given)
+        if any(offsets := [self.layout.offset(name) for name in self.layout.targets]):
+            fields = zip(flow.double().unbind(1), offsets, strict=True)
+            flow = torch.stack([field + offset for field, offset in fields], 1)
+        return self.masked(flow, given)
+
+    def masked(self, fields: Tensor, given: Tensor) -> Tensor:
+        return torch.where(self._distance(given) > 0, fields, 0) if self.layout.masked else fields
+
+    def shifted(self, physical: Tensor) -> Tensor:
+        """`given` from physical values. As in the reader, a 0 in a solid stands for no value."""
+        if not any(offsets := [self.layout.offset(name) for name in self.layout.given]):
+            return physical.float()
+        fields = zip(physical.unbind(1), offsets, strict=True)
+        given = torch.stack([field - offset for field, offset in fields], 1)
+        return torch.where(physical == 0, self.masked(given, physical), given).float()
+
+    def rebased(self, weights: Mapping[str, Any], theirs: Layout) -> dict[str, Any]:
+        """Another run's weights, with their scaling relative to this layout's offsets."""
+        layout, found = self.layout, dict(weights)
+        for key, own, other in (
+            ("input_offset", layout.inputs, theirs.inputs),
+            ("target_offset", layout.targets, theirs.targets),
+            ("output_offset", layout.targets, theirs.targets),
+        ):
+            if own == other and key in found:
+                stored = zip(own, found[key].flatten().tolist(), strict=True)
+                values = self._less_offsets(own, [v + theirs.offset(name) for name, v in stored])
+                found[key] = found[key].new_tensor(values).view_as(found[key])
+        return found
+
+    def _less_offsets(self, names: tuple[str, ...], values: list[float]) -> list[float]:
+        return [value - self.layout.offset(name) for name, value in zip(names, values, strict=True)]
 
     def _features(self, given: Tensor) -> Tensor:
         scaled = (given[:, : len(self.layout.inputs)] - self.input_offset) / self.input_unit
