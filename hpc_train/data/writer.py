@@ -49,9 +49,13 @@ def write_plain(
     coordinates: Mapping[str, Array],
     attributes: Mapping[str, Attribute],
 ) -> None:
-    """`coordinates` are in axis order. A field without axes is a parameter of the shot."""
+    """`coordinates` are in axis order. A field without axes is a parameter of the shot.
+
+    A field is stored as float32 unless it is given as float64.
+    """
     with new_netcdf(path, attributes) as file:
         for axis, positions in coordinates.items():
             add_variable(file, axis, (axis,), positions)
         for name, field in fields.items():
-            add_variable(file, name, tuple(coordinates)[: field.ndim], field.astype(np.float32))
+            stored = field if field.dtype == np.float64 else field.astype(np.float32)
+            add_variable(file, name, tuple(coordinates)[: field.ndim], stored)

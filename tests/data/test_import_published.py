@@ -273,7 +273,7 @@ def test_pdebench_compressible_flow_needs_a_time():
     import_data(IN, OUT, "pdebench", time="1")
     one = shot("shot_3D_CFD_M0.1_Eta1e-08_000001")
     np.testing.assert_array_equal([one.w, one.w_initial], fields["Vz"][1, [1, 0]].swapaxes(1, 3))
-    assert roles()[1] == "u v w p density" and one.Eta == np.float32(1e-8)
+    assert roles()[1] == "u v w p density" and one.Eta == 1e-8
 
 
 def test_pdebench_groups_and_incompressible_flow():

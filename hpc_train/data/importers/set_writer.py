@@ -15,10 +15,13 @@ from hpc_train.data.grids import AXES, Array, axis_names
 from hpc_train.data.importers.samples import Sample, Source, SourceError
 from hpc_train.data.layout import SDF, grid_text
 from hpc_train.data.writer import write_plain
+from hpc_train.errors import InputError
 
 _SPACING_TOLERANCE = 0.01
 _RESERVED = (*AXES, "sample", "shot", "rel_l2")
 _MOST_NOTES = 20
+_ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may take.
+_HUGE = 1e150  # The square of a larger value overflows.
 
 
 class SetWriter:
@@ -29,6 +32,7 @@ class SetWriter:
         self._names: dict[str, tuple[str, Path]] = {}
         self._by_inputs: dict[bytes, Source] = {}
         self._said: set[str] = set()
+        self._at_rest: list[str] = []
 
     def add(self, split: str, source: Source, sample: Sample) -> None:
         try:
@@ -45,9 +49,12 @@ class SetWriter:
                 say(f"{source.path}: {note}")
         # A name that is not UTF-8 cannot be an attribute as it is.
         origin = source.path.name.encode(errors="replace").decode()
+        name = self._name(split, source, sample)
+        if not any(sample.fields[target].any() for target in sample.targets):
+            self._at_rest.append(name)
         make_folder(self._folder / split)
         write_plain(
-            self._folder / split / f"{self._name(split, source, sample)}.h5",
+            self._folder / split / f"{name}.h5",
             sample.fields,
             sample.coordinates,
             {"source": origin, **sample.attributes},
@@ -57,6 +64,17 @@ class SetWriter:
     def finish(self, credit: str) -> None:
         assert self._first is not None
         inputs, targets = self._first[1].inputs, self._first[1].targets
+        zero = f"{', '.join(targets)} are zero in every fluid cell"
+        if len(self._at_rest) == self.count:
+            raise InputError(
+                f"{self._first[0].path}: there is no flow: {zero} of every sample. Pick another "
+                "time step, or check the source."
+            )
+        if self._at_rest:
+            say(
+                f"Warning: {zero} of {len(self._at_rest)} of the {self.count} shots, first in "
+                f"{self._at_rest[0]}. Remove those that are failed runs."
+            )
         write_yaml(
             self._folder / MANIFEST, {"inputs": inputs, "targets": targets, "source": credit}
         )
@@ -131,35 +149,48 @@ def _settle_axes(sample: Sample) -> None:
 
 
 def _settle_values(sample: Sample) -> None:
-    """Refuse now what training would, and zero the targets in solids."""
+    """Refuse now what training would, zero the targets in solids, and choose each precision."""
     if not sample.inputs:
         raise SourceError("nothing is left to be a model's input. Pick a later --time.")
-    with np.errstate(over="ignore"):
-        fields = {name: np.asarray(values, np.float32) for name, values in sample.fields.items()}
+    fields = {name: np.asarray(values) for name, values in sample.fields.items()}
     fluid = fields[SDF] > 0 if SDF in fields else np.ones(_grid(sample), bool)
     for name, values in fields.items():
         if name in _RESERVED:
             raise SourceError(f"a field cannot be named {name}. Rename it.")
-        bad = ~(np.abs(values) < UNWRITTEN)
+        bad = _missing(values)
         masked = bool(values.ndim) and name != SDF
         count = (bad & fluid if masked else bad).sum()
         if count and name in (*sample.inputs, *sample.targets, SDF):
-            where = f" in {count} {'fluid ' * (masked and SDF in fields)}cells" * bool(values.ndim)
+            cells = "fluid cells" if masked and SDF in fields else "cells"
+            where = f" in {count} {cells}" if values.ndim else ""
             raise SourceError(f"{name} is NaN or infinite{where}. Repair or remove the sample.")
+        precision = _precision(values[fluid & ~bad if masked else ~bad])
         if masked:
-            fields[name] = _zeroed(values, ~fluid if name in sample.targets else bad & ~fluid)
+            values = np.where(~fluid if name in sample.targets else bad & ~fluid, 0, values)
+        with np.errstate(over="ignore"):
+            fields[name] = values.astype(precision)
     if not fluid.any():
         raise SourceError("there is no fluid cell. SDF must be positive in the fluid.")
-    if not any(fields[name].any() for name in sample.targets):
-        raise SourceError(
-            f"there is no flow: {', '.join(sample.targets)} are zero in every fluid cell. "
-            "Remove the sample, or pick another time step."
-        )
     sample.fields = fields
 
 
-def _zeroed(values: Array, where: Array) -> Array:
-    return np.where(where, np.float32(0), values)
+def _missing(values: Array) -> Array:
+    """Where a value is not finite, or is one that programs write in place of a missing value."""
+    size = np.abs(values, dtype=np.float64)
+    if values.dtype != np.float64:
+        return np.asarray(~(size < UNWRITTEN))
+    return np.asarray(~(size < _HUGE) | ((size >= UNWRITTEN) & (size < 1.01 * UNWRITTEN)))
+
+
+def _precision(values: Array) -> type[np.floating]:
+    """float32, unless rounding to it would lose the variation of `values` or their range."""
+    if not values.size or np.can_cast(values.dtype, np.float32):
+        return np.float32
+    values = values.astype(np.float64)
+    if np.abs(values).max() >= UNWRITTEN:
+        return np.float64
+    rounding = np.abs(values.astype(np.float32) - values).max()
+    return np.float32 if rounding <= _ROUNDING * np.ptp(values) else np.float64
 
 
 def _grid(sample: Sample) -> tuple[int, ...]:
