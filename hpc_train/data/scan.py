@@ -19,7 +19,7 @@ from hpc_train.data.shot_file import Shot
 from hpc_train.data.shots import Shots
 from hpc_train.data.staging import stamp
 from hpc_train.data.statistics import Statistics, combine
-from hpc_train.data.summary import Summary, read_all
+from hpc_train.data.summary import Summary, empty_sum, read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.host_memory import HostMemory
 from hpc_train.errors import InputError
@@ -132,7 +132,7 @@ class _Reader:
         self.inventory: Inventory = {}
         self.remarks = Remarks()
         self.rows: list[Array] = []
-        self.target_sum = np.zeros((len(data.layout.targets), *data.layout.grid))
+        self.target_sum = empty_sum(data.layout)
 
     def read(self, indices: range, pool: Pool) -> None:
         data, wanted = self._data, []

@@ -83,7 +83,7 @@ def _layout_for_inference(trained: Layout, found: Survey) -> Layout:
         )
     if layout.patched and layout.levels != trained.levels:
         raise InputError(f"{shot} has {layout.levels} levels, and the run {trained.levels}.")
-    return replace(layout, levels=trained.levels, masked=trained.masked)
+    return replace(layout, levels=trained.levels, masked=trained.masked, offsets=trained.offsets)
 
 
 def _known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> dict[str, str]:

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hpc_train.data.layout import Layout
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
+from hpc_train.flow.surrogate import Surrogate
 from hpc_train.paths import RunPaths
 from hpc_train.plugins import is_plugin
 from hpc_train.runs.shared import load_checkpoint
@@ -45,6 +47,8 @@ def load_weights(
         if any(saved["config"][name] != facts["config"][name] for name in _PREPROCESSING):
             wanted = {key for key in wanted if not key.startswith(("input_", "target_"))}
         theirs = saved["model"]
+        if isinstance(task.model, Surrogate) and "layout" in saved:
+            theirs = task.model.rebased(theirs, Layout(**saved["layout"]))
         fitting = {k: v for k, v in theirs.items() if k in wanted and _fits(v, own[k])}
         with comm.checking():
             if not fitting.keys() & dict(task.model.named_parameters()).keys():
