@@ -27,6 +27,8 @@ class Layout:
     spacing: tuple[float, ...] | None = field(default=None, compare=False)  # By the coordinates.
     # Field and value. The reader subtracts it before it rounds the field to float32.
     offsets: tuple[tuple[str, float], ...] = ()
+    walls: str = field(default="", compare=False)  # Stored as a "distance" or a "mask", if known.
+    reading_revision: int = 1  # 2 knows coordinates under more names. A run keeps its own.
 
     @property
     def dim(self) -> int:
