@@ -1,5 +1,6 @@
 """The commands that check and pack a data set."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +18,37 @@ _READING = ("inputs", "targets", "rename", "fluid_side", "dim")
 _unlabelled = option("--unlabelled", is_flag=True, help="Training shots may have geometry alone.")
 
 
+def _picture_path(
+    context: click.Context, option: click.Parameter, path: Path | None
+) -> Path | None:
+    if path is None:
+        return None
+    path = path.expanduser()
+    if path.suffix.lower() != ".png" or path.is_dir():
+        raise InputError(f"--plot is {path}, and must name a file that ends in .png.")
+    return path
+
+
+plot_option = option(
+    "--plot",
+    type=click.Path(path_type=Path),
+    metavar="FILE.png",
+    callback=_picture_path,
+    help="Draw the walls, solids and fields of a few shots, as training sees them.",
+)
+
+
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @model_options((*_READING, "validation_ratio", "test_ratio", "batch_size"))
 @_unlabelled
 @option("--workers", type=click.IntRange(min=1), help="Reading processes; by default one a core.")
-def check(data: Path, workers: int | None, **flags: Any) -> None:
+@plot_option
+def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> None:
     """Read every shot in DATA, describe the set, and name each bad file."""
     from hpc_train.console import say
     from hpc_train.data import check as checking
-    from hpc_train.data.description import describe
+    from hpc_train.data.description import describe, notes
     from hpc_train.data.survey import UnreadableSetError
 
     try:
@@ -37,6 +59,8 @@ def check(data: Path, workers: int | None, **flags: Any) -> None:
         findings = checking.check(found, workers or len(usable_cores()))
         say("\n".join(describe(found, findings)))
         faults = findings.faults
+        if plot and any(findings.sound.values()):
+            _draw(found, plot, notes(found, findings))
     if faults:
         raise InputError("\n  ".join([f"bad shots in {data}: {len(faults)}", *faults]))
     say("Every shot is sound.")
@@ -62,6 +86,21 @@ def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
     say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")
     if left_out:
         say(f"Left out, as no field on the grid and no number: {', '.join(sorted(left_out))}.")
+
+
+def plot_set(folder: Path, picture: Path, notes: Sequence[str] = ()) -> None:
+    """Draw a few shots of a set that needs no reading options. `notes` go on the picture."""
+    _draw(_survey(folder, {"unlabelled": False}), picture, notes)
+
+
+def _draw(found: "Survey", picture: Path, notes: Sequence[str]) -> None:
+    from hpc_train.atomic import make_folder
+    from hpc_train.console import say
+    from hpc_train.flow.set_picture import draw_set
+
+    make_folder(picture.parent)
+    draw_set(picture, found, notes)
+    say(f"Drew a few shots in {picture}.")
 
 
 def _survey(data: Path, flags: dict[str, Any]) -> "Survey":

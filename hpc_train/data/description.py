@@ -12,27 +12,38 @@ _A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
 
 
 def describe(found: Survey, findings: Findings) -> list[str]:
+    memory = _memory(found.layout, len(found.all_shots), found.options.batch_size)
+    return [
+        *reading_lines(found),
+        "",
+        *_table(found, findings),
+        "",
+        memory,
+        *notes(found, findings),
+    ]
+
+
+def reading_lines(found: Survey) -> list[str]:
+    """What the set is taken to be."""
     layout, options = found.layout, found.options
     kind = "patched" if layout.patched else "plain"
     files = len({shot.path for shot in found.all_shots})
-    lines = [
+    return [
         f"Data: {options.data_dir}; files: {files}; {kind} layout"
         + ("; split by ratio." if found.by_ratio else "."),
         f"Grid: {grid_text(layout.grid)} cells on ({', '.join('zyx'[-layout.dim :])}); "
         f"levels: {layout.levels}.",
         f"Fields: {', '.join(layout.inputs)} -> {', '.join(layout.targets)}.",
-        "",
-        *_table(found, findings),
-        "",
-        _memory(layout, len(found.all_shots), options.batch_size),
-        *findings.remarks.lines(),
     ]
+
+
+def notes(found: Survey, findings: Findings) -> list[str]:
     warnings = list(findings.warnings)
     if "train" not in found.shots:
         warnings.append("There are no training samples, so the set serves for inference only.")
-    if not layout.masked:
+    if not found.layout.masked:
         warnings.append("There is no SDF, so no cell counts as solid.")
-    return lines + [f"Warning: {warning}" for warning in warnings]
+    return findings.remarks.lines() + [f"Warning: {warning}" for warning in warnings]
 
 
 def _table(found: Survey, findings: Findings) -> list[str]:
