@@ -9,6 +9,7 @@ import yaml
 
 from hpc_train.atomic import check_format, write_atomic
 from hpc_train.errors import InputError
+from hpc_train.text import decode
 from hpc_train.version import FORMAT_VERSION
 
 MAX_BYTES = 1_000_000
@@ -39,13 +40,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is no job file.")
-        content = yaml.load(_plain_spaces(_decode(raw)), _TextLoader)
+        content = yaml.load(_plain_spaces(decode(raw)), _TextLoader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, UnicodeError):
+    except yaml.YAMLError:
         raise InputError(f"{path} is not a YAML text file.") from None
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold lines of the form `option: value`.")
@@ -71,12 +72,3 @@ def _plain_spaces(text: str) -> str:
     """YAML refuses the tabs that editors indent with, and the no-break spaces of pasted text."""
     text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
     return re.sub(r"(?m)^( *[\w-]+:)[\t\xa0]+", r"\1 ", text)
-
-
-def _decode(raw: bytes) -> str:
-    if raw[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")

@@ -1,28 +1,36 @@
-"""Outlines from text: polygons as CSV, and airfoils in Selig's or Lednicer's layout."""
+"""Outlines from tables of points: polygons, and airfoils in Selig's or Lednicer's layout."""
 
-import codecs
-import csv
-import re
+from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
 from hpc_train.data.grids import Array
+from hpc_train.tables.points import Points, read_points
 
 MAX_POINTS = 5000
 MAX_BYTES = 2**22
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
-_AXIS = re.compile(r"(?:(?:points?|pos|position|coord|coordinate)[\W_]*)?([xy])(?:[\W_].*)?")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV\b|[A-Z/0]{3,8}[!?])")
 # Real airfoils' trailing edges often cross. A loop with this share of the bounding box is no such.
 _SMALLEST_LOOP = 0.005
 _SAME = 1e-9  # Of the extent. Computed corners, such as sin(0) and sin(2 pi), differ by rounding.
 
-Line = tuple[int, list[str]]  # Its number, and its cells.
+
+def read_polygons(content: bytes, notes: list[str] | None = None) -> list[Array]:
+    """Rows of (x, y) for each body. `notes` gets a sentence for whatever is left out."""
+    tables = _tables(content, notes)
+    for table, following in pairwise(tables):
+        if np.abs(_rings(table.values)[-1][0] - table.values[-1]).max() > _rounding(table.values):
+            raise ValueError(
+                f"a second table begins in line {following.line}. If it goes on with the outline, "
+                "remove the text above it; if it is another body, end the first with its first "
+                "corner"
+            )
+    return [_checked(ring) for table in tables for ring in _rings(table.values)]
 
 
-def read_polygons(content: bytes) -> list[Array]:
-    """Rows of (x, y) for each body. A return to a body's first corner ends it."""
-    points, rings, start = _distinct(_points(content)), [], 0
+def _rings(points: Array) -> list[Array]:
+    """A return to a body's first corner ends it."""
+    points, rings, start = _distinct(points), [], 0
     rounding = _rounding(points)
     for row in range(len(points)):
         if row > start + 2 and np.abs(points[row] - points[start]).max() <= rounding:
@@ -30,12 +38,19 @@ def read_polygons(content: bytes) -> list[Array]:
             start = row + 1
     if start < len(points):
         rings.append(points[start:])
-    return [_checked(ring) for ring in rings]
+    return rings
 
 
-def read_airfoil(content: bytes) -> Array:
+def read_airfoil(content: bytes, notes: list[str] | None = None) -> Array:
     """Rows of (x, y) round the section, in the file's unit."""
-    points = _points(content)
+    tables = _tables(content, notes)
+    are_surfaces = len(tables) == 2 and all(_runs_one_way(table.values) for table in tables)
+    if len(tables) > 1 and not are_surfaces:
+        raise ValueError(
+            f"a second table begins in line {tables[1].line}; keep one section, with no text "
+            "among its points"
+        )
+    points = np.concatenate([table.values for table in tables])
     counts, rest = points[0], points[1:]
     is_whole = (counts >= 2).all() and (counts == counts.round()).all()
     if is_whole and counts.sum() == len(rest):
@@ -60,133 +75,48 @@ def read_airfoil(content: bytes) -> Array:
     return ring
 
 
-def _points(content: bytes) -> Array:
+def is_section(content: bytes) -> bool:
+    """Whether it is an airfoil as collections have them: slender, with x from 0 to 1 or 100."""
+    with suppress(ValueError):
+        ring = read_airfoil(content)
+        (nose, _), (chord, height) = ring.min(axis=0), np.ptp(ring, axis=0)
+        is_usual = np.isclose(chord, (1, 100), rtol=0.02).any() and abs(nose) < 0.02 * chord
+        return bool(is_usual and height < 0.7 * chord and len(ring) > 6)
+    return False
+
+
+def _tables(content: bytes, notes: list[str] | None) -> list[Points]:
+    """Without the camber and chord lines that airfoil programs list below a section."""
     if len(content) > MAX_BYTES:
         raise ValueError(f"it is larger than 4 MiB; an outline has at most {MAX_POINTS:,} points")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    text = text.replace("\u2212", "-").replace("\x1a", "")
-    lines = [
-        (n, cells) for n, line in enumerate(text.splitlines(), 1) if any(cells := _cells(line))
-    ]
-    body, columns = _below_header(lines) or _without_header(lines)
-    rows = [[cells[c] if c < len(cells) else "" for c in columns] for _, cells in body]
-    while rows and _is_text(rows[-1]):  # Notes at the end.
-        rows.pop()
-    for (number, _), row in zip(body, rows, strict=False):
-        for axis, cell in zip("xy", row, strict=True):
-            if not _NUMBER.fullmatch(cell):
-                raise ValueError(
-                    f"line {number} has {cell[:30]!r} for {axis}; write a number, or remove it"
-                )
-    if not 3 <= len(rows) <= MAX_POINTS:
+    notes = [] if notes is None else notes
+    tables: list[Points] = []
+    for table in read_points(content, notes):
+        if np.abs(table.values).max() > 1e30:
+            raise ValueError("it has a coordinate beyond 1e30; correct that")
+        if tables and _is_line_through(table.values, tables[0].values):
+            notes.append(f"The table from line {table.line} is no body, and is left out.")
+        else:
+            tables.append(table)
+    if not 3 <= (count := sum(len(table.values) for table in tables)) <= MAX_POINTS:
         raise ValueError(
-            f"it has {len(rows):,} points; an outline needs 3 to {MAX_POINTS:,}, one x and y a line"
+            f"it has {count:,} points; an outline needs 3 to {MAX_POINTS:,}, one x and y a line"
         )
-    points = np.array([[_value(cell) for cell in row] for row in rows])
-    if np.abs(points).max() > 1e30:
-        raise ValueError("it has a coordinate beyond 1e30; correct that")
-    return points
+    return tables
 
 
-def _cells(line: str) -> list[str]:
-    """A comma is a decimal one wherever something else separates the columns."""
-    if not _SPREADSHEET_ERROR.search(line):  # Which is no comment.
-        line = re.sub(r"(?<=[\d\s])[#!].*|^\s*#(?!\s*[xX]\b).*", "", line).lstrip("#")
-    words = line.split()
-    if words and all(map(_NUMBER.fullmatch, words)) and len(words) > 1 and "\t" not in line:
-        return words
-    for mark in ";|\t,":
-        if mark in line.strip():
-            try:
-                cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-            except csv.Error:
-                return [line]
-            cells = [cell.strip().strip("'") for cell in cells]
-            return (
-                [cell for cell in cells if cell] if mark == "\t" and not line[0].strip() else cells
-            )
-    return words
+def _is_line_through(line: Array, body: Array) -> bool:
+    """From end to end of a whole outline, and within its bounding box."""
+    length = np.ptp(body[:, 0])
+    low, high = body.min(axis=0) - 0.05 * length, body.max(axis=0) + 0.05 * length
+    is_whole = not _runs_one_way(body) and abs(body[0, 0] - body[-1, 0]) < 0.05 * length
+    is_within = ((line >= low) & (line <= high)).all() and np.ptp(line[:, 0]) > 0.9 * length
+    return bool(is_whole and is_within and _runs_one_way(line))
 
 
-def _below_header(lines: list[Line]) -> tuple[list[Line], list[int]] | None:
-    """The lines under one that names the columns x and y, and those columns."""
-    for row, (_, cells) in enumerate(lines[:-1]):
-        if all(map(_NUMBER.fullmatch, cells)) and len(cells) > 1:
-            return None
-        axes = [found and found[1] for found in (_AXIS.fullmatch(c.lower()) for c in cells)]
-        if axes.count("x") != 1 or axes.count("y") != 1:
-            continue
-        body = lines[row + 1 :]
-        if _is_text(body[0][1]):  # Units.
-            body = body[1:]
-        if not body or len(_filled(body[0][1])) < len(_filled(cells)) <= len(cells) != len(
-            body[0][1]
-        ):
-            return None  # A title, or a header that is split in another way than the numbers.
-        _check_widths(body, len(cells))
-        return body, [axes.index("x"), axes.index("y")]
-    return None
-
-
-def _without_header(lines: list[Line]) -> tuple[list[Line], list[int]]:
-    """From the first line of numbers on. A running number and a constant z are left out."""
-    lines = [(number, _filled(cells)) for number, cells in lines]
-    numeric = [len(cells) > 1 and all(map(_NUMBER.fullmatch, cells)) for _, cells in lines]
-    if not any(numeric):
-        return [], [0, 1]
-    first = numeric.index(True)
-    if len(lines[first][1]) == 4 and all(len(c) == 2 for _, c in lines[first + 1 : first + 4]):
-        first += bool(first)  # The plot window under the title of a file from MSES.
-    elif first and _is_spoilt_point(lines[first - 1][1]):
-        first -= 1
-    body = lines[first:]
-    width = max(2, len(body[0][1])) if body else 2
-    _check_widths(body, width)
-    whole = [cells for _, cells in body if len(cells) == width]
-    table = np.array(
-        [[_value(c) for c in row] for row in whole if all(map(_NUMBER.fullmatch, row))]
-    )
-    columns = list(range(max(2, width)))
-    if len(columns) > 2 and len(table) and not np.ptp(table[:, -1]):
-        columns.pop()
-    if len(columns) > 2 and len(table) and (np.diff(table[:, 0]) == 1).all():
-        columns.pop(0)
-    if len(columns) > 2:
-        raise ValueError(
-            f"line {body[0][0]} has {width} columns; keep x and y alone, or name them in a header. "
-            "With decimal commas, separate the columns by semicolons"
-        )
-    return body, columns
-
-
-def _is_text(cells: list[str]) -> bool:
-    return not any(_NUMBER.fullmatch(cell) or _SPREADSHEET_ERROR.match(cell) for cell in cells)
-
-
-def _is_spoilt_point(cells: list[str]) -> bool:
-    """As opposed to a title, such as "NACA 2412"."""
-    is_number = re.fullmatch(r"[+-]?\d*[.,]\d+|nan|n/?a", cells[0].lower())
-    return bool(is_number or _SPREADSHEET_ERROR.match(cells[0]))
-
-
-def _check_widths(body: list[Line], width: int) -> None:
-    for number, cells in body:
-        if any(cells[width:]) and _NUMBER.fullmatch(cells[0]):
-            raise ValueError(
-                f"line {number} has {len(cells)} columns, where {width} were expected. With "
-                "decimal commas, separate the columns by semicolons"
-            )
-
-
-def _filled(cells: list[str]) -> list[str]:
-    """Without the empty columns that a spreadsheet leaves at either side."""
-    used = [column for column, cell in enumerate(cells) if cell]
-    return cells[used[0] : used[-1] + 1]
-
-
-def _value(cell: str) -> float:
-    return float(cell.lower().replace(",", ".").replace("d", "e"))
+def _runs_one_way(points: Array) -> bool:
+    """Along x. A camber line may turn back a little at the nose."""
+    return bool(np.abs(np.diff(points[:, 0])).sum() <= 1.05 * np.ptp(points[:, 0]))
 
 
 def _rounding(points: Array) -> float:

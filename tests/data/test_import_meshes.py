@@ -316,7 +316,7 @@ def test_numbered_files_are_flows_only_if_something_tells_them_apart():
         ({"bounds": "5:6,0:1"}, "no cell of the grid is in the mesh"),
         ({"parameters": "gone.csv"}, "Cannot read gone.csv"),
         ({"parameters": "case,Re\nb,1"}, "table.csv: it has no row for the case a"),
-        ({"parameters": "case,Re\na,high"}, "table.csv: line 2 must hold"),
+        ({"parameters": "case,Re\na,high"}, "table.csv: line 2 has .high. for Re"),
         ({"parameters": "case,p\na,1"}, "p is a field, and a column"),
     ],
 )
