@@ -8,6 +8,7 @@ import numpy as np
 from hpc_train.data.grids import Array
 
 SDF = "SDF"
+LABELLED = "labelled"  # In a sample of a set with unlabelled shots: whether it has a flow.
 _MOST_DERIVED_LEVELS = 3
 _SMALLEST_COARSE_SIDE = 16
 
@@ -59,7 +60,7 @@ class Layout:
             grid = self.level_grid(level)
             arrays[f"targets{level}"] = ((len(self.targets), *grid), np.float32)
             arrays[f"fluid{level}"] = ((1, *grid), np.uint8)
-        return arrays
+        return arrays | ({LABELLED: ((1,), np.uint8)} if self.unlabelled else {})
 
     def sample_bytes(self) -> int:
         arrays = self.sample_arrays().values()

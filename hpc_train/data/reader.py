@@ -9,7 +9,7 @@ import numpy as np
 
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.grids import Array, axis_names, coarsen
-from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.layout import LABELLED, SDF, Layout
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.data.walls import Walls, read_distance
 
@@ -47,7 +47,7 @@ class Reader:
                     self._open.pop(next(iter(self._open))).close()
 
     def read(self, shot: Shot) -> dict[str, Array]:
-        """The arrays that `Layout.sample_arrays` lists, in physical units, with 0 in solids."""
+        """The arrays that `Layout.sample_arrays` lists: less any offsets, with 0 in solids."""
         with self.opened(shot) as file:
             return self.sample(file, shot)
 
@@ -58,9 +58,12 @@ class Reader:
         self.has_flow = self.holds_flow(file, shot)
         for level in range(finest, -1, -1):
             if level == finest or layout.patched:
-                stored = {name: self.field(file, shot, name, level) for name in layout.targets}
+                stored = {
+                    name: self.field(file, shot, name, level, self._precision(name))
+                    for name in layout.targets
+                }
                 sdf = self.distance(file, shot, level, stored) if layout.masked else None
-                targets = [self._whole(v, name, level, sdf) for name, v in stored.items()]
+                targets = [self._finished(v, name, level, sdf) for name, v in stored.items()]
             else:
                 targets, sdf = coarsen(targets, sdf)
             fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
@@ -70,18 +73,24 @@ class Reader:
                 sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
         if not sample[f"fluid{finest}"].any():
             raise Fault("it has no fluid cell; SDF must be positive in the fluid")
-        if self.has_flow and not sample[f"targets{finest}"].any():
-            raise Fault("its targets are zero everywhere, so it holds no flow")
-        for level in range(layout.levels) if shot.flow == "ignored" else ():
-            sample[f"targets{level}"][:] = 0
+        labelled = self.has_flow and shot.flow != "ignored"
+        if not labelled:
+            for level in range(layout.levels):
+                sample[f"targets{level}"][:] = 0
+        if layout.unlabelled:
+            sample[LABELLED] = np.array([labelled], np.uint8)
         return sample
 
-    def field(self, file: ShotFile, shot: Shot, name: str, level: int) -> Array:
+    def field(
+        self, file: ShotFile, shot: Shot, name: str, level: int, dtype: type = np.float32
+    ) -> Array:
         """As stored, gaps included."""
         if not self.has_flow and name in self.layout.targets:
-            return np.zeros(self.layout.level_grid(level), np.float32)
+            return np.zeros(self.layout.level_grid(level), dtype)
         variable = file.require(name, level if self.layout.patched else None)
-        return file.read(variable, self.layout.level_grid(level), shot, patched=self.layout.patched)
+        return file.read(
+            variable, self.layout.level_grid(level), shot, patched=self.layout.patched, dtype=dtype
+        )
 
     def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
         """The finest level comes first, and settles how the shot stores its walls."""
@@ -94,13 +103,25 @@ class Reader:
         layout, finest = self.layout, self.layout.levels - 1
         if name == SDF and sdf is not None:
             return sdf
+        dtype = self._precision(name)
         if not (layout.patched and file.find(name, finest)):
             if (value := file.parameter(name, shot)) is not None:
-                return np.full(layout.grid, value, np.float32)
+                return np.full(layout.grid, value - layout.offset(name), np.float32)
             if layout.patched and (plain := file.find(name)):
-                values = file.read(plain, layout.grid, shot, patched=False)
-                return self._whole(values, name, finest, sdf)
-        return self._whole(self.field(file, shot, name, finest), name, finest, sdf)
+                values = file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
+                return self._finished(values, name, finest, sdf)
+        return self._finished(self.field(file, shot, name, finest, dtype), name, finest, sdf)
+
+    def _precision(self, name: str) -> type:
+        return np.float64 if self.layout.offset(name) else np.float32
+
+    def _finished(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+        """Without gaps and less its offset. A 0 in a solid stands for no value, and stays 0."""
+        values = self._whole(values, name, level, sdf)
+        if not (offset := self.layout.offset(name)):
+            return values
+        is_void = False if sdf is None else (values == 0) & (sdf <= 0)
+        return np.where(is_void, 0, values - offset).astype(np.float32)
 
     def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
         layout = self.layout

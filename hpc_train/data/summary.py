@@ -1,14 +1,15 @@
 """What the pass over a data set learns from a run of shots. Workers do this without torch."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from hpc_train.data.grids import Array, axis_names
-from hpc_train.data.layout import SDF, Layout
+from hpc_train.data.layout import LABELLED, SDF, Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
@@ -34,18 +35,24 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
                 summary.samples.append(sample)
             if measure:
                 summary.rows.append(summarise(sample, layout))
-                summary.target_sum += sample[f"targets{layout.levels - 1}"].astype(np.float64)
+                if is_labelled(sample):
+                    parts = [sample[f"{kind}{layout.levels - 1}"] for kind in ("targets", "fluid")]
+                    summary.target_sum += np.concatenate(parts, dtype=np.float64)
     return summary
 
 
 def empty_sum(layout: Layout) -> Array:
-    """What the `target_sum` of summaries is added to."""
-    return np.zeros((len(layout.targets), *layout.grid))
+    """To add `target_sum` to: the targets, then the number of shots in which a cell is fluid."""
+    return np.zeros((len(layout.targets) + 1, *layout.grid))
+
+
+def is_labelled(sample: Mapping[str, Any]) -> bool:
+    return bool(sample.get(LABELLED, True))
 
 
 def checksum(sample: dict[str, Array]) -> str:
     value = 0
-    for name in sorted(sample):
+    for name in sorted(sample.keys() - {LABELLED}):
         value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)
     return f"{value:08x}"
 
@@ -57,7 +64,7 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     fluid = sample[f"fluid{finest}"][0].view(bool)
     rows = []
     targets = sample[f"targets{finest}"]
-    labelled = targets.any()
+    labelled = is_labelled(sample)
     for stored in [*sample["given"], *(target[fluid] for target in targets if labelled)]:
         values = stored.astype(np.float64)
         mean = values.mean()

@@ -1,6 +1,6 @@
 """The loss terms that need no reference flow, each relative to its size in the labelled flows."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,9 +14,13 @@ from hpc_train.console import say
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.loader import Batch
 from hpc_train.data.statistics import Statistics
+from hpc_train.data.transfers import upload
 from hpc_train.errors import InputError, suggest
 from hpc_train.flow import physics
 from hpc_train.flow.fields import column_of, pressure_column, velocity_columns
+from hpc_train.flow.scores import Yardstick
+from hpc_train.flow.surrogate import Surrogate
+from hpc_train.quantities import quantities
 from hpc_train.training.terms import monotonicity_loss
 
 _UNEXPLAINED = 0.5  # The most that a fitted viscosity may leave of the labels' imbalance.
@@ -57,11 +61,20 @@ class Scales:
     speed: float
     convection: float = 1.0
     viscosity: float = 0.0  # Times the Reynolds number, where that is an input.
+    density: float = 1.0  # What the pressure is divided by.
 
 
 class Residuals:
-    def __init__(self, names: Collection[str], layout: Layout, spacing: physics.Spacing) -> None:
-        self.names = names
+    """With a `yardstick`, the fields are scaled by it, and the pressure may be in any unit."""
+
+    def __init__(
+        self,
+        names: Collection[str],
+        layout: Layout,
+        spacing: physics.Spacing,
+        yardstick: Yardstick | None = None,
+    ) -> None:
+        self.names, self._yardstick = names, yardstick
         self.scales = Scales(1.0, 1.0)
         self._layout, self._spacing = layout, spacing
         velocity = velocity_columns(layout.targets, layout.dim)
@@ -76,13 +89,14 @@ class Residuals:
         self._reynolds = column_of(layout.given, "re", "reynolds")
 
     def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
+        flow = self._yardstick.scaled(flow) if self._yardstick else flow
         velocity, terms = self._velocity_of(flow), {}
         if "continuity" in self.names:
             residual = physics.divergence(velocity, self._spacing)
             terms["continuity"] = _size(residual, fluid) / self.scales.slope
         if "momentum" in self.names:
             convection, push, diffusion = self._momentum_parts(flow, given)
-            residual = convection + push - self.scales.viscosity * diffusion
+            residual = convection + push / self.scales.density - self.scales.viscosity * diffusion
             terms["momentum"] = _size(residual, fluid) / self.scales.convection
         if "wall" in self.names:
             distance = given.narrow(1, self._layout.given.index(SDF), 1)
@@ -99,6 +113,8 @@ class Residuals:
         flow, given, fluid = (
             labelled[name].double() for name in (f"targets{finest}", "given", f"fluid{finest}")
         )
+        factors = self._yardstick.factors if self._yardstick else [1.0] * flow.shape[1]
+        flow = flow * flow.new_tensor(factors).view(-1, *[1] * self._layout.dim)
         velocity = self._velocity_of(flow)
         sizes = [
             _size(physics.gradient(velocity, self._spacing), fluid),
@@ -107,15 +123,32 @@ class Residuals:
         if "momentum" in self.names:
             convection, push, diffusion = self._momentum_parts(flow, given)
             clear = physics.clear_of_walls(fluid, convection)
-            fitted = (
-                _balance((convection + push) * clear, diffusion * clear) if not viscosity else 0
-            )
-            sizes += [_size(convection, fluid), flow.new_tensor([viscosity or fitted])]
-            if fitted:
-                unit = "" if self._reynolds is None else f" / {self._layout.given[self._reynolds]}"
-                say(f"The labelled flows give a viscosity of {fitted:.3g}{unit}.")
+            parts = (part * clear for part in (convection, push, diffusion))
+            fitted = self._fit(*parts, viscosity, factors)
+            sizes += [_size(convection, fluid), *flow.new_tensor(fitted)]
         # Rounded, so that the thread count cannot change a resumed run's loss.
         return Scales(*(float(f"{size.mean():.5g}") for size in sizes))
+
+    def _fit(
+        self,
+        convection: Tensor,
+        push: Tensor,
+        diffusion: Tensor,
+        given: float | None,
+        factors: list[float],
+    ) -> tuple[float, float]:
+        """The viscosity and the density, for the fields times their `factors`."""
+        speed = factors[self._velocity[0]]
+        viscosity, density = (given or 0) * speed, 1.0
+        if self._yardstick and self._pressure is not None:
+            kinematic = factors[self._pressure] / speed**2
+            density = _density(convection, push, diffusion, viscosity) or kinematic
+            say(f"The labelled flows' pressure is that of a density of {density / kinematic:.3g}.")
+        if not viscosity:
+            viscosity = _balance(convection + push / density, diffusion)
+            unit = "" if self._reynolds is None else f" / {self._layout.given[self._reynolds]}"
+            say(f"The labelled flows give a viscosity of {viscosity / speed:.3g}{unit}.")
+        return viscosity, density
 
     def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
@@ -124,6 +157,8 @@ class Residuals:
         )
         if self._reynolds is not None:
             reynolds = given[:, self._reynolds].flatten(1).amax(1)
+            if offset := self._layout.offset(self._layout.given[self._reynolds]):
+                reynolds = reynolds + offset
             diffusion = diffusion / reynolds.view(-1, *[1] * (flow.dim() - 1))
         return convection, push, diffusion
 
@@ -132,9 +167,26 @@ def _size(residual: Tensor, fluid: Tensor) -> Tensor:
     return physics.rms(residual, physics.clear_of_walls(fluid, residual))
 
 
+def _weight(diffusion: Tensor) -> Tensor:
+    """For least squares: low in the few cells beside corners, where differences fail."""
+    return 1 / (diffusion.square() + diffusion.square().mean() + 1e-300)
+
+
+def _density(convection: Tensor, push: Tensor, diffusion: Tensor, viscosity: float) -> float:
+    """The factor between the pressure's gradient and the other terms, or 0 if none is found.
+
+    A `viscosity` of 0 is not known, and is fitted too.
+    """
+    terms = [convection - viscosity * diffusion] if viscosity else [convection, diffusion]
+    root = _weight(diffusion).sqrt()
+    columns = torch.stack([(root * term).flatten() for term in terms], 1)
+    lengths = columns.norm(dim=0).clamp(min=1e-300)
+    solution = torch.linalg.pinv(columns / lengths) @ -(root * push).flatten()
+    return max(0.0, float(solution[0] / lengths[0]))
+
+
 def _balance(inertia: Tensor, diffusion: Tensor) -> float:
-    """Least squares, with the few cells beside corners, where differences fail, weighted down."""
-    weight = 1 / (diffusion.square() + diffusion.square().mean() + 1e-300)
+    weight = _weight(diffusion)
     viscosity = float((weight * inertia * diffusion).sum() / (weight * diffusion.square()).sum())
     left = (inertia - viscosity * diffusion).abs().sum() / inertia.abs().sum()
     if not (viscosity > 0 and left < _UNEXPLAINED):
@@ -149,10 +201,12 @@ class Monotonicity:
     """A quantity of the flow must move one way when an input is raised.
 
     By default the flow's variance over the domain must not rise with the SDF: a smaller body
-    disturbs the flow less.
+    disturbs the flow less. If `centred`, a scalar counts from its training mean.
     """
 
-    def __init__(self, arguments: LossArguments, layout: Layout, statistics: Statistics) -> None:
+    def __init__(
+        self, arguments: LossArguments, layout: Layout, statistics: Statistics, *, centred: bool
+    ) -> None:
         name, target = arguments.monotone_input, arguments.monotone_target
         for key, value, known in (
             ("input", name, layout.inputs),
@@ -168,14 +222,24 @@ class Monotonicity:
         seen = statistics.fields[name]
         span = (seen["high"] - seen["low"]) or abs(seen["high"]) or 1.0
         self._step = statistics.cell if name == SDF else _NUDGE * span
+        scalars = [q.name for q in quantities(layout.targets) if centred and not q.is_vector]
+        means = [
+            statistics.fields[own]["mean"] - layout.offset(own) if own in scalars else 0.0
+            for own in layout.targets
+        ]
+        self._means = torch.tensor(means).view(-1, *[1] * layout.dim)
 
-    def __call__(
-        self, predict: Callable[[Tensor], Tensor], flow: Tensor, given: Tensor, spread: Tensor
-    ) -> Tensor:
-        """`flow` is the masked prediction for `given`."""
+    def __call__(self, model: Surrogate, flow: Tensor, given: Tensor) -> Tensor:
+        """`flow` is the model's finest level for `given`."""
         raised = given.clone()
         raised[:, self._input] += self._step
-        before, after = (self._quantity(field / spread) for field in (flow, predict(raised)))
+        *_, moved = model.by_level(raised)
+        self._means = upload(self._means, flow.device)
+        spread = model.target_spread.where(model.target_spread > 0, torch.inf)
+        before, after = (
+            self._quantity(model.masked(field - self._means, inputs) / spread)
+            for field, inputs in ((flow, given), (moved, raised))
+        )
         return monotonicity_loss(self._sign * before, self._sign * after)
 
     def _quantity(self, flow: Tensor) -> Tensor:

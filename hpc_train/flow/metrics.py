@@ -1,6 +1,7 @@
 """Measures of a prediction beside `rel_l2`. Each is NaN for a sample to which it does not apply."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from hpc_train.data.layout import SDF, Layout
 from hpc_train.errors import InputError, suggest
 from hpc_train.flow import physics
 from hpc_train.flow.fields import pressure_column, velocity_columns
+from hpc_train.flow.scores import Comparison, Yardstick
 
 NAMES = (
     "near_wall_error",
@@ -23,42 +25,55 @@ NAMES = (
 _NEAR_CELLS = 3
 _WAKE_SPEED = 0.8  # Of the mean speed along the stream.
 
-Measure = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+Columns = list[int]
+Measure = Callable[[Tensor, Tensor, Tensor, Tensor, Columns], Tensor]
 
 
 class Metrics:
-    """`wanted` may say `all`: those that the fields allow."""
+    """`wanted` may say `all`: those that the fields allow.
+
+    With a `yardstick`, a measure is the mean over the quantities that are not at rest, and a scalar
+    counts from its true mean. Without one, it is of all targets together.
+    """
 
     def __init__(
-        self, wanted: Sequence[str], layout: Layout, spacing: physics.Spacing, cell: float
+        self,
+        wanted: Sequence[str],
+        layout: Layout,
+        spacing: physics.Spacing,
+        cell: float,
+        yardstick: Yardstick | None = None,
     ) -> None:
-        self._layout, self._spacing, self._cell = layout, spacing, cell
+        self._layout, self._spacing, self._cell, self._yardstick = layout, spacing, cell, yardstick
         self._velocity = velocity_columns(layout.targets, layout.dim) or []
-        self._pressure = pressure_column(layout.targets)
+        pressure = pressure_column(layout.targets)
         walls = {"an SDF": layout.masked}
         velocity = {"the whole velocity among the targets": bool(self._velocity)}
-        forces = walls | {"p among the targets": self._pressure is not None}
-        known: dict[str, tuple[Measure, dict[str, bool]]] = {
-            "near_wall_error": (self._near_wall, walls),
-            "wake_error": (self._wake, walls | velocity),
-            "max_error": (_max_error, {}),
-            "vrmse": (_vrmse, {}),
-            "divergence": (self._divergence, velocity),
-            "seam_jump": (self._seams, {"more than one level": layout.levels > 1}),
-            "drag_error": (lambda *fields: self._force_errors(*fields)[:, -1], forces),
-            "lift_error": (lambda *fields: self._force_errors(*fields)[:, -2], forces),
+        forces = walls | {"p among the targets": pressure is not None}
+        columns = list(range(len(layout.targets)))
+        each = [list(q.columns) for q in yardstick.quantities] if yardstick else [columns]
+        # A measure, the groups of targets that it is taken of, and what it needs.
+        known: dict[str, tuple[Measure, list[Columns], dict[str, bool]]] = {
+            "near_wall_error": (self._near_wall, each, walls),
+            "wake_error": (self._wake, each, walls | velocity),
+            "max_error": (_max_error, each, {}),
+            "vrmse": (_vrmse, [[column] for column in columns], {}),
+            "divergence": (self._divergence, [self._velocity], velocity),
+            "seam_jump": (self._seams, each, {"more than one level": layout.levels > 1}),
+            "drag_error": (partial(self._force_error, -1), [[pressure or 0]], forces),
+            "lift_error": (partial(self._force_error, -2), [[pressure or 0]], forces),
         }
         for name in wanted:
             if name not in (*NAMES, "all"):
                 raise InputError(
                     f"metrics: unknown '{name}'; they are {', '.join(known)}.{suggest(name, known)}"
                 )
-            for need, met in known[name][1].items() if name in known else ():
+            for need, met in known[name][2].items() if name in known else ():
                 if not met:
                     raise InputError(f"metrics: {name} needs {need}.")
         self.measures = {
-            name: measure
-            for name, (measure, needs) in known.items()
+            name: (measure, groups)
+            for name, (measure, groups, needs) in known.items()
             if name in wanted or ("all" in wanted and all(needs.values()))
         }
 
@@ -66,14 +81,31 @@ class Metrics:
         self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor
     ) -> dict[str, Tensor]:
         """`truth` is 0 in solids."""
-        flow = flow * fluid
-        return {name: f(flow, truth, fluid, given) for name, f in self.measures.items()}
+        if not self.measures:
+            return {}
+        if self._yardstick:
+            compared = Comparison(flow, truth, fluid, self._yardstick)
+            flow, truth, moving = compared.centred(flow), compared.centred(truth), compared.moving()
+        else:
+            flow, moving = flow * fluid, flow.new_ones(flow.shape[:2], dtype=torch.bool)
 
-    def _near_wall(self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
+        def mean(measure: Measure, groups: list[Columns]) -> Tensor:
+            values = torch.stack([measure(flow, truth, fluid, given, own) for own in groups], 1)
+            return values.where(moving[:, [own[0] for own in groups]], torch.nan).nanmean(1)
+
+        return {name: mean(*own) for name, own in self.measures.items()}
+
+    def _near_wall(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+    ) -> Tensor:
         distance = given.narrow(1, self._layout.given.index(SDF), 1)
-        return _relative(flow - truth, truth, fluid * (distance <= _NEAR_CELLS * self._cell))
+        return _relative(
+            (flow - truth)[:, own], truth[:, own], fluid * (distance <= _NEAR_CELLS * self._cell)
+        )
 
-    def _wake(self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
+    def _wake(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+    ) -> Tensor:
         """The slow cells that lie downstream of the solids' centre."""
         cells = tuple(range(2, flow.dim()))
         velocity = truth[:, self._velocity]
@@ -84,16 +116,21 @@ class Metrics:
         )
         along = (torch.stack(torch.meshgrid(*axes, indexing="ij")) * stream).sum(1, True)
         centre = (along * (1 - fluid)).sum(cells, True) / (1 - fluid).sum(cells, True)
-        return _relative(flow - truth, truth, fluid * (slow & (along > centre)))
+        return _relative((flow - truth)[:, own], truth[:, own], fluid * (slow & (along > centre)))
 
-    def _divergence(self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
+    def _divergence(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+    ) -> Tensor:
         """Relative to the true velocity's gradient."""
-        residual = physics.divergence(flow[:, self._velocity], self._spacing)
-        scale = physics.gradient(truth[:, self._velocity], self._spacing)
+        residual = physics.divergence(flow[:, own], self._spacing)
+        scale = physics.gradient(truth[:, own], self._spacing)
         return _relative(residual, scale, physics.clear_of_walls(fluid, residual))
 
-    def _seams(self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
+    def _seams(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+    ) -> Tensor:
         """The RMS step of the error from one patch to the next, over the truth's RMS."""
+        flow, truth = flow[:, own], truth[:, own]
         error, jumps, both = flow - truth, [], []
         for axis, patch in enumerate(self._layout.level_grid(0), 2):
             after = torch.arange(patch, flow.shape[axis], patch, device=flow.device)
@@ -103,12 +140,19 @@ class Metrics:
             both.append(wet.flatten(2))
         return physics.rms(torch.cat(jumps, 2), torch.cat(both, 2)) / physics.rms(truth, fluid)
 
-    def _force_errors(self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
-        """Of each component of the pressure's force on the solids, over the true force's size."""
-        assert self._pressure is not None
+    def _force_error(
+        self,
+        component: int,
+        flow: Tensor,
+        truth: Tensor,
+        fluid: Tensor,
+        given: Tensor,
+        own: Columns,
+    ) -> Tensor:
+        """Of the pressure's force on the solids, without friction, over the true force's size."""
 
         def force(fields: Tensor) -> Tensor:
-            pressure, solid, parts = fields.narrow(1, self._pressure or 0, 1), 1 - fluid, []
+            pressure, solid, parts = fields[:, own], 1 - fluid, []
             for axis, step in enumerate(self._spacing, 2):
                 length = flow.shape[axis] - 1
                 pushes = pressure.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
@@ -117,7 +161,8 @@ class Metrics:
             return torch.stack(parts, 1)
 
         size = force(truth).norm(dim=1, keepdim=True)
-        return torch.where(size > 0, (force(flow) - force(truth)).abs() / size, torch.nan)
+        errors = (force(flow) - force(truth)).abs() / size
+        return torch.where(size > 0, errors, torch.nan)[:, component]
 
 
 def _relative(error: Tensor, reference: Tensor, where: Tensor) -> Tensor:
@@ -126,15 +171,15 @@ def _relative(error: Tensor, reference: Tensor, where: Tensor) -> Tensor:
     return torch.where(size > 0, squares / size, torch.nan).sqrt()
 
 
-def _max_error(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
+def _max_error(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns) -> Tensor:
     """Over the largest true value."""
-    return (flow - truth).abs().flatten(1).amax(1) / truth.abs().flatten(1).amax(1)
+    return (flow - truth)[:, own].abs().flatten(1).amax(1) / truth[:, own].abs().flatten(1).amax(1)
 
 
-def _vrmse(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor) -> Tensor:
-    """The mean over the targets of the RMS error over the truth's standard deviation."""
-    cells = tuple(range(2, flow.dim()))
+def _vrmse(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns) -> Tensor:
+    """One target's RMS error over the truth's standard deviation."""
+    flow, truth, cells = flow[:, own], truth[:, own], tuple(range(2, flow.dim()))
     mean = truth.sum(cells, True) / fluid.sum(cells, True)
     variance = ((truth - mean).square() * fluid).sum(cells)
     ratio = (flow - truth).square().sum(cells) / variance
-    return torch.where(variance > 0, ratio, torch.nan).sqrt().nanmean(1)
+    return torch.where(variance > 0, ratio, torch.nan).sqrt()[:, 0]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from hpc_train.data.grids import axis_names
-from hpc_train.data.layout import Layout
+from hpc_train.data.layout import LABELLED, Layout
 from hpc_train.data.loader import Batch
 from hpc_train.data.transfers import upload
 from hpc_train.errors import InputError, suggest
@@ -63,9 +63,9 @@ class Mirror:
         index = batch["index"]
         self._phases = upload(self._phases, index.device)
         chosen = (self._phases[index] + epoch) % 2 == 1
-        mirrored = {"index": index}
+        mirrored = dict(batch)
         for name, fields in batch.items():
-            if name != "index":
+            if name not in ("index", LABELLED):
                 image = fields.flip(self._dimension)
                 if (role := name.rstrip("0123456789")) in self._signs:
                     self._signs[role] = upload(self._signs[role], index.device)

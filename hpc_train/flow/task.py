@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from hpc_train.config.defaults import LABEL_FREE, SUPERVISED
 from hpc_train.config.options import Options
+from hpc_train.data.layout import LABELLED
 from hpc_train.data.loader import Batch
 from hpc_train.data.shots import Shots
 from hpc_train.data.statistics import Statistics
@@ -14,8 +15,9 @@ from hpc_train.errors import InputError, suggest
 from hpc_train.flow.label_free import LossArguments, Monotonicity, Residuals, grid_spacing
 from hpc_train.flow.metrics import Metrics
 from hpc_train.flow.mirror import Mirror
-from hpc_train.flow.scores import Comparison
+from hpc_train.flow.scores import Comparison, Yardstick
 from hpc_train.flow.surrogate import Surrogate
+from hpc_train.results.names import HEADLINE, error_names
 from hpc_train.training.task import Scores, Task
 from hpc_train.training.terms import hinged_loss
 
@@ -42,7 +44,6 @@ def loss_weights(options: Options) -> dict[str, float]:
 class FlowTask(Task):
     model: Surrogate
     splits: Mapping[str, Shots]
-    selection_metric = "rel_l2"
 
     def __init__(
         self,
@@ -57,14 +58,21 @@ class FlowTask(Task):
         self.arguments = LossArguments.parse(options.loss_args)
         layout = model.layout
         self.spacing = grid_spacing(layout, statistics, self.arguments.spacing)
-        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell)
+        self.yardstick = Yardstick(layout, statistics, model.target_unit.device)
+        # Score revision 1 judges each target against its own values, with their unit and offset.
+        self._judge = judge = self.yardstick if options.score_revision > 1 else None
+        self.selection_metric = HEADLINE if judge else "rel_l2"
+        self.error_names = [HEADLINE, *error_names(layout.targets, f"{HEADLINE}_{{split}}")[1:]]
+        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, judge)
         # Hinged supervision asks whose residuals are smaller, the label's or the prediction's.
         named = {*self.weights, *(("continuity", "wall") if "hinged" in self.weights else ())}
         residuals = [name for name in ("continuity", "momentum", "wall") if name in named]
-        self.residuals = Residuals(residuals, layout, self.spacing) if residuals else None
+        self.residuals = Residuals(residuals, layout, self.spacing, judge) if residuals else None
         self._monotonicity = None
         if "monotonicity" in self.weights:
-            self._monotonicity = Monotonicity(self.arguments, layout, statistics)
+            self._monotonicity = Monotonicity(
+                self.arguments, layout, statistics, centred=bool(judge)
+            )
         self._logged = options.loss_type.removesuffix("_loss")
         self._kinds = [n for n in SUPERVISED if n in self.weights or n == self._logged]
         self._phases = [f"{{split}}_Lv{level}" for level in model.network.levels]
@@ -93,7 +101,7 @@ class FlowTask(Task):
         return self.predict_and_score(batch)[1]
 
     def predict_and_score(self, batch: Batch) -> tuple[dict[int, Tensor], Scores]:
-        """The predictions are by level, in physical units, and not masked."""
+        """The predictions are by level, less the layout's offsets, and not masked."""
         model, given = self.model, batch["given"]
         predictions: dict[int, Tensor] = {}
         by_level: list[dict[str, Tensor]] = []
@@ -107,7 +115,7 @@ class FlowTask(Task):
             if flow.requires_grad:  # Backward undoes the levels in reverse.
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
-            compared = Comparison(flow, truth, fluid)
+            compared = Comparison(flow, truth, fluid, self._judge)
             by_level.append({kind: self._loss(kind, compared) for kind in self._kinds})
             metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
                 self._logged
@@ -115,6 +123,8 @@ class FlowTask(Task):
         *coarse, last = by_level
         losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
         if level == model.layout.levels - 1:
+            if self._judge:
+                metrics |= zip(self.error_names, compared.errors(), strict=True)
             overall, per_target = compared.relative()
             names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
             metrics |= {"rel_l2": overall, **dict(zip(names, per_target.T, strict=True))}
@@ -126,7 +136,7 @@ class FlowTask(Task):
             losses |= dict.fromkeys(LABEL_FREE, 0 * losses["hinged"].detach())
             applies = dict.fromkeys(LABEL_FREE, losses["wall"] != 0)
         if model.layout.unlabelled:
-            labelled = batch[f"targets{model.layout.levels - 1}"].flatten(1).any(1)
+            labelled = batch[LABELLED][:, 0].bool()
             applies |= dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
         return predictions, Scores(losses, metrics, applies)
 
@@ -145,6 +155,5 @@ class FlowTask(Task):
             )
             terms["hinged"] = hinged_loss(supervised, *costs)
         if self._monotonicity:
-            spread = self.model.target_spread.clamp(min=1e-30)
-            terms["monotonicity"] = self._monotonicity(self.model, flow * fluid, given, spread)
+            terms["monotonicity"] = self._monotonicity(self.model, flow, given)
         return terms

@@ -83,7 +83,7 @@ def answer_writer(
 
 def summary_of(answer: Answer) -> str:
     texts = {
-        "rel_l2": "error {:.2%}",
+        "rel_error": "error {:.2%}",
         "spread": "members' spread {:.2%}",
         "continuity_residual": "continuity residual {:.2%}",
         "solver_steps": "solver steps {:.0f}",

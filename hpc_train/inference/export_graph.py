@@ -21,6 +21,24 @@ from hpc_train.models.network import CoarseToFine
 _MAX_BATCH = 2**31 - 1
 
 
+class InFloat32(nn.Module):
+    """A surrogate whose layout has offsets, with physical values in float32 on both sides."""
+
+    def __init__(self, model: Surrogate) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, given: Tensor) -> Tensor:
+        model = self.model
+        *_, flow = model.by_level(model.shifted(given))
+        fields = zip(model.layout.targets, flow.unbind(1), strict=True)
+        return model.masked(torch.stack([f + model.layout.offset(n) for n, f in fields], 1), given)
+
+
+def exportable(model: Surrogate) -> nn.Module:
+    return InFloat32(model).eval() if model.layout.offsets else model
+
+
 class Committee(nn.Module):
     """Gives the members' mean, and their standard deviation times each target's scale."""
 
@@ -28,7 +46,7 @@ class Committee(nn.Module):
 
     def __init__(self, members: Sequence[Surrogate], scales: Sequence[float]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.members = nn.ModuleList(map(exportable, members))
         self.register_buffer("scales", torch.tensor(scales).view(-1, *[1] * members[0].layout.dim))
 
     def forward(self, given: Tensor) -> tuple[Tensor, Tensor]:

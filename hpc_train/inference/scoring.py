@@ -1,5 +1,6 @@
 """One pass over a split that writes this rank's predictions and scores them."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,22 +8,23 @@ import torch
 from torch import Tensor
 
 from hpc_train.console import progress
-from hpc_train.data.grids import axis_names
-from hpc_train.data.layout import SDF
+from hpc_train.data.grids import Array, axis_names
+from hpc_train.data.layout import LABELLED, SDF
 from hpc_train.data.loader import Batch, Loader
+from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.flow.metrics import NAMES
-from hpc_train.flow.scores import relative_l2
+from hpc_train.flow.scores import Comparison
 from hpc_train.flow.task import FlowTask
 from hpc_train.frame import Frame
+from hpc_train.inference.baseline import Baseline
 from hpc_train.netcdf import Attribute
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.results.names import error_names
 from hpc_train.results.predictions import Schema, prediction_file
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
-
-BASELINE = "rel_l2_mean_field_{split}"
 
 
 class Scorer:
@@ -30,7 +32,7 @@ class Scorer:
         self,
         objective: Objective,
         loader: Loader,
-        mean_field: Tensor,
+        statistics: Statistics,
         frame: Frame,
         comm: Communicator,
         clock: PhaseClock,
@@ -41,15 +43,17 @@ class Scorer:
         assert isinstance(task, FlowTask)
         self._task, self._objective = task, objective
         self._loader = loader
-        self._mean_field = mean_field.to(clock.device)
         self._frame = frame
         self._comm = comm
         self._clock = clock
         self._layout = layout = task.model.layout
+        self._baseline = Baseline(layout, statistics, clock.device)
+        self._typical = json.dumps(statistics.typical(layout.targets))
         finest = layout.levels - 1
         self._suffixes = {level: f"_lv{level}" for level in task.model.network.levels if all_levels}
         self._suffixes[finest] = ""
-        self._scores = {name: name for name in ("rel_l2", *task.metrics.measures)}
+        self._scores = dict(zip(error_names(layout.targets), task.error_names, strict=True))
+        self._scores |= {name: name for name in ("rel_l2", *task.metrics.measures)}
         self._scores |= {f"rel_l2_{name}": f"rel_l2_{{split}}_{name}" for name in layout.targets}
 
     @torch.no_grad()
@@ -58,7 +62,11 @@ class Scorer:
     ) -> dict[str, float]:
         """The split's means over all ranks."""
         self._task.model.eval()
-        meters = Meters([*self._objective.names, BASELINE], self._clock.device)
+        names = dict.fromkeys(
+            [*self._task.error_names, *self._objective.names, *self._baseline.names]
+        )
+        meters = Meters(list(names), self._clock.device)
+        attributes = {**attributes, "typical_sizes": self._typical}
         own = self._loader.own_samples(split)
         with (
             prediction_file(path, own, self._schema(), attributes) as file,
@@ -69,23 +77,32 @@ class Scorer:
                     self._objective.split = split
                     levels, scores = self._task.predict_and_score(batch)
                     metrics = self._objective.outcome(scores).metrics
-                    truth, fluid = (batch[f"{n}{max(levels)}"] for n in ("targets", "fluid"))
-                    baseline, _ = relative_l2(self._mean_field, truth, fluid)
-                    labelled = ~metrics["rel_l2"].isnan()
-                    meters.add(metrics | {BASELINE: baseline.where(labelled, torch.nan)})
+                    metrics |= self._errors(batch, levels[max(levels)])
+                    meters.add(metrics)
                     with self._clock.phase(f"write_{split}"):
-                        arrays = self._arrays(batch, levels, metrics)
-                        file.append(
-                            [stems[index] for index in batch["index"].tolist()],
-                            {name: values.cpu().numpy() for name, values in arrays.items()},
-                        )
+                        shots = [stems[index] for index in batch["index"].tolist()]
+                        file.append(shots, self._arrays(batch, levels, metrics))
                 show(done / self._loader.batches(split), "")
         with self._clock.phase("allreduce"):
             self._comm.sum_(meters.totals)
         return meters.means(split)
 
+    def _errors(self, batch: Batch, flow: Tensor) -> dict[str, Tensor]:
+        """The baselines, and `rel_error`, which a task of score revision 1 does not give."""
+        truth, fluid = (
+            batch[f"{n}{self._layout.levels - 1}"].float() for n in ("targets", "fluid")
+        )
+        errors = Comparison(flow, truth, fluid, self._task.yardstick).errors()
+        found = dict(zip(self._task.error_names, errors, strict=True)) | self._baseline(
+            truth, fluid
+        )
+        if LABELLED not in batch:
+            return found
+        return {k: v.where(batch[LABELLED][:, 0].bool(), torch.nan) for k, v in found.items()}
+
     def _schema(self) -> Schema:
-        layout, schema = self._layout, Schema(self._frame, scores=list(self._scores))
+        layout = self._layout
+        schema = Schema(self._frame, scores=list(self._scores), precise=dict(layout.offsets))
         for level, suffix in self._suffixes.items():
             grid, cell = layout.level_grid(level), 2 ** (layout.levels - 1 - level)
             schema.add_fields(layout.targets, ("", "_hat"), grid, suffix, cell)
@@ -94,16 +111,23 @@ class Scorer:
 
     def _arrays(
         self, batch: Batch, levels: Mapping[int, Tensor], metrics: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Array]:
         layout, arrays = self._layout, {}
         for level, suffix in self._suffixes.items():
-            predicted = torch.where(batch[f"fluid{level}"].bool(), levels[level], 0)
-            for column, target in enumerate(layout.targets):
-                arrays[f"{target}{suffix}"] = batch[f"targets{level}"][:, column]
-                arrays[f"{target}_hat{suffix}"] = predicted[:, column]
+            fluid = batch[f"fluid{level}"].bool()
+            labelled = (
+                batch.get(LABELLED, fluid.new_ones(1)).bool().view(-1, *[1] * (layout.dim + 1))
+            )
+            for kind, fields, known in (
+                ("", batch[f"targets{level}"], fluid & labelled),
+                ("_hat", torch.where(fluid, levels[level], 0), fluid),
+            ):
+                values, where = fields.cpu().numpy(), known[:, 0].cpu().numpy()
+                for column, name in enumerate(layout.targets):
+                    arrays[name + kind + suffix] = layout.restored(name, values[:, column], where)
         if layout.masked:
-            arrays[SDF] = batch["given"][:, layout.given.index(SDF)]
-        return arrays | {name: metrics[key] for name, key in self._scores.items()}
+            arrays[SDF] = batch["given"][:, layout.given.index(SDF)].cpu().numpy()
+        return arrays | {name: metrics[key].cpu().numpy() for name, key in self._scores.items()}
 
 
 def check_target_names(targets: tuple[str, ...]) -> None:
@@ -112,6 +136,7 @@ def check_target_names(targets: tuple[str, ...]) -> None:
         SDF,
         "sample",
         "shot",
+        *error_names(targets),
         "rel_l2",
         "spread",
         "coverage",

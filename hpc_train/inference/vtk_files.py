@@ -39,15 +39,22 @@ def write_vtk(
             file.write(piece.encode() if isinstance(piece, str) else piece)
 
 
+def _width(values: Array) -> int:
+    """Bytes a value. A float64 field may have an offset that leaves float32 no digits."""
+    return 8 if values.dtype == np.float64 and len(values) > 1 else 4
+
+
 def _xml(
     cells: list[int], origin: str, spacing: str, fields: dict[str, Array], facts: dict[str, Array]
 ) -> Iterator[str | bytes]:
     def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
         for name, values in named.items():
-            content = values.astype("<f4").tobytes()
+            width = _width(values)
+            content = values.astype(f"<f{width}").tobytes()
             yield (
-                f'<DataArray type="Float32" Name={quoteattr(name)} NumberOfTuples="{len(values)}" '
-                f'NumberOfComponents="{values.shape[1]}" format="binary">'
+                f'<DataArray type="Float{8 * width}" Name={quoteattr(name)} '
+                f'NumberOfTuples="{len(values)}" NumberOfComponents="{values.shape[1]}" '
+                'format="binary">'
             )
             yield base64.b64encode(struct.pack("<Q", len(content)) + content)
             yield "</DataArray>\n"
@@ -72,8 +79,10 @@ def _legacy(
     def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
         yield f"FIELD FieldData {len(named)}\n"
         for name, values in named.items():
-            yield f"{quote(name)} {values.shape[1]} {len(values)} float\n"
-            yield values.astype(">f4").tobytes() + b"\n"
+            width = _width(values)
+            kind = "double" if width == 8 else "float"
+            yield f"{quote(name)} {values.shape[1]} {len(values)} {kind}\n"
+            yield values.astype(f">f{width}").tobytes() + b"\n"
 
     yield "# vtk DataFile Version 3.0\nhpc-train predict\nBINARY\nDATASET STRUCTURED_POINTS\n"
     yield from arrays(facts)

@@ -26,7 +26,7 @@ _MEANINGS = (
     (rf"samples{_SPLIT}", "number of samples; {0}", "1"),
     (rf"coverage{_SPLIT}", "share of fluid cells within the 90% interval; {0}", "1"),
     (rf"spearman{_SPLIT}", "rank correlation of spread and error; {0}", "1"),
-    (r"spread", "the members' standard deviation, relative to their mean", "1"),
+    (r"spread", "the members' standard deviation, relative to the size of their mean", "1"),
     (r"memory_(reserved|alloc)", "this rank's peak memory: {0}", "GB"),
     (r"step", "updates made", "1"),
     (r"(learning_rate|stage|segment|seed|balance_.+)", "{0}", "1"),

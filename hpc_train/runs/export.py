@@ -8,10 +8,11 @@ from typing import Any
 from hpc_train.atomic import atomic_path, make_folder
 from hpc_train.console import say
 from hpc_train.data.layout import grid_text
+from hpc_train.data.offsets import float32_error
 from hpc_train.errors import InputError, RunError, describe
 from hpc_train.inference.export_check import TOLERANCE, difference, plausible_inputs
 from hpc_train.inference.export_formats import FORMATS, as_predictor
-from hpc_train.inference.export_graph import Committee, quiet, trace
+from hpc_train.inference.export_graph import Committee, exportable, quiet, trace
 from hpc_train.inference.familiarity import sdf_scale
 from hpc_train.results.ensemble import Ensemble, is_ensemble
 from hpc_train.runs.trained import Trained, load_trained
@@ -19,6 +20,7 @@ from hpc_train.version import FORMAT_VERSION, __version__
 
 _CHECKED_BATCHES = (1, 3)
 _TRACED_BATCH = 2
+_NOTICED, _TOO_COARSE = 1e-3, 0.1  # Rounding errors, as shares of a field's variation.
 _UNTRACEABLE = (
     "Its forward pass must use torch operations alone, and must not branch on a tensor's values "
     "or depend on the batch size: use torch.where for `if`, and x.shape[0] for len(x)."
@@ -30,7 +32,9 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
     """`out` is replaced only by a file that has passed the check."""
     members, scales = _load(run, epoch, trust_code)
     layout, statistics, suffix = members[0].layout, members[0].statistics, out.suffix.lower()
-    model = Committee([m.model for m in members], scales).eval() if scales else members[0].model
+    _check_precision(members[0])
+    models = [member.model for member in members]
+    model = Committee(models, scales).eval() if scales else exportable(models[0])
     name = " + ".join(dict.fromkeys(member.options.model_name for member in members))
     make_folder(out.parent)
     for member in members:
@@ -66,6 +70,26 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
         f"{', '.join(layout.targets)}{' and their deviations' if scales else ''} on "
         f"{grid_text(layout.grid)} cells."
     )
+
+
+def _check_precision(trained: Trained) -> None:
+    """An exported model takes and gives float32, in which a large offset leaves few digits."""
+    layout, statistics = trained.layout, trained.statistics
+    typical = statistics.typical(layout.targets)
+    for name, offset in layout.offsets:
+        variation = typical.get(name, statistics.fields[name]["std"])
+        share = float32_error(offset) / variation if variation else 0
+        found = (
+            f"{name} lies near {offset:.7g} and varies by {variation:.2g}, so the float32 of an "
+            f"exported model rounds it by {share:.1%} of that."
+        )
+        if share > _TOO_COARSE:
+            raise InputError(
+                f"{found} Use `hpc-train predict` or load_surrogate, which keep the variation, or "
+                f"train on {name} relative to a reference value."
+            )
+        if share > _NOTICED:
+            say(f"Warning: {found} `hpc-train predict` and load_surrogate do not.")
 
 
 def _load(run: Path, epoch: int | None, trust_code: bool) -> tuple[list[Trained], list[float]]:

@@ -1,11 +1,15 @@
 """Scoring a run's checkpoint on a data set, and writing the inference files."""
 
+import json
+import math
 import time
 from collections.abc import Mapping, Sized
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from hpc_train import console
@@ -13,30 +17,35 @@ from hpc_train.atomic import make_folder
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_inference
 from hpc_train.data.framing import read_frame
+from hpc_train.data.layout import Layout
 from hpc_train.data.scan import checksums, fits_in_memory, scan
-from hpc_train.data.statistics import Statistics
+from hpc_train.data.shot_file import Shot
+from hpc_train.data.statistics import Statistics, combine
+from hpc_train.data.summary import read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.errors import InputError
 from hpc_train.float32 import float32_precision
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
-from hpc_train.inference.scoring import BASELINE, Scorer
+from hpc_train.inference.scoring import Scorer
 from hpc_train.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.quantities import quantities
 from hpc_train.results.history import write_rows
+from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runs import shared
 from hpc_train.runs.dataset import choose_shots
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import epoch_of
-from hpc_train.training.task import for_split
 from hpc_train.training.watching import evaluate
 from hpc_train.watchdog import watching
 
 S = TypeVar("S", bound=Sized)
+_MOST_MEASURED = 256  # Training shots that are read to complete an older checkpoint.
 
 
 @dataclass(frozen=True)
@@ -134,7 +143,7 @@ class InferenceRun:
         scorer = Scorer(
             self._objective,
             self._loader,
-            self._mean_field,
+            self._statistics,
             self._frame,
             comm,
             self._clock,
@@ -149,10 +158,7 @@ class InferenceRun:
             current = {paths.predictions(split, rank) for rank in range(comm.size)}
             for stale in set(paths.all_predictions(split)) - current:
                 stale.unlink()
-        console.say(
-            f"{split}: rel_l2 {scores[f'rel_l2_{split}']:.2%} over {len(names)} samples "
-            f"(the mean field: {scores[for_split(BASELINE, split)]:.2%})"
-        )
+        console.say(_verdict(scores, split, task.model.layout.targets, len(names)))
         return scores
 
     def _users_problem(self, options: Options) -> Problem:
@@ -164,12 +170,11 @@ class InferenceRun:
     def _flow_problem(self, options: Options, saved: dict[str, Any]) -> Problem:
         comm = self._comm
         layout, shots = comm.on_root(lambda: choose_shots(options, saved))
+        self._statistics = statistics = _completed(saved, layout, shots.get("train", []), comm)
         with comm.checking():
             shots = self._wanted(shots, options.data_dir)
         in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
         data = scan(shots, layout, in_memory, comm, known={})
-        statistics = Statistics(**saved["statistics"])
-        self._mean_field = statistics.mean_field
         first = next(iter(shots.values()))[0]
         self._frame = comm.on_root(
             lambda: read_frame(first, layout, options.data_dir, statistics.spacing)
@@ -212,3 +217,39 @@ class InferenceRun:
             if split not in present:
                 raise InputError(f"{owner} has no {split} samples.")
         return {split: splits[split] for split in wanted}
+
+
+def _completed(
+    saved: Mapping[str, Any], layout: Layout, shots: list[Shot], comm: Communicator
+) -> Statistics:
+    """The run's statistics. What an older checkpoint lacks for `rel_error` is measured on its
+    training shots, if `shots` are those; otherwise it is estimated from the rest."""
+    statistics, inventory = Statistics(**saved["statistics"]), json.loads(saved["shots"])
+    own = [shots[index] for index in statistics.labelled or () if index < len(shots)] or shots
+    own = [shot for shot in own if f"train/{shot.name}" in inventory]
+    if statistics.sizes or not own:
+        return statistics
+
+    def measured() -> Statistics:
+        with suppress(InputError):
+            some = own[:: math.ceil(len(own) / _MOST_MEASURED)]
+            found = read_all(some, layout, keep=False, measure=True)
+            if found.checksums == [inventory[f"train/{shot.name}"][0] for shot in some]:
+                new = combine(np.array(found.rows), torch.as_tensor(found.target_sum), layout)
+                return replace(statistics, sizes=new.sizes, fluid_mean=new.fluid_mean)
+        return statistics
+
+    return comm.on_root(measured)
+
+
+def _verdict(scores: Mapping[str, float], split: str, targets: tuple[str, ...], count: int) -> str:
+    def error(part: str = "") -> str:
+        own, usual = (scores[f"{stem}_{split}{part}"] for stem in (HEADLINE, HEADLINE_BASELINE))
+        samples = "" if part else f" over {count} samples"
+        return (
+            "constant" if math.isnan(own) else f"{own:.2%}{samples} (the mean field: {usual:.2%})"
+        )
+
+    names = [quantity.name for quantity in quantities(targets)]
+    parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []
+    return "; ".join([f"{split}: {HEADLINE} {error()}", *parts])

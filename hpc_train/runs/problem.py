@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,23 @@ from hpc_train import plugins
 from hpc_train.config.options import Options
 from hpc_train.data.framing import read_frame
 from hpc_train.data.layout import Layout, grid_text
+from hpc_train.data.offsets import with_offsets
 from hpc_train.data.scan import checksums, fits_in_memory, scan
-from hpc_train.data.shots import Shots
 from hpc_train.data.staging import stage
 from hpc_train.data.statistics import Statistics
+from hpc_train.data.summary import is_labelled
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.flow.label_free import Scales
 from hpc_train.flow.mirror import Mirror
-from hpc_train.flow.scores import relative_l2
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
-from hpc_train.inference.scoring import BASELINE
+from hpc_train.inference.baseline import BASELINE, Baseline
 from hpc_train.paths import SPLITS
 from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
-from hpc_train.training.task import Task, for_split
+from hpc_train.runs.targets import review_targets
+from hpc_train.training.meters import Meters
+from hpc_train.training.task import Task
 
 _CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
 
@@ -63,6 +65,11 @@ def flow_problem(
 ) -> Problem:
     surveyed = comm.on_root(lambda: survey_for_training(options))
     options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
+    if saved:
+        layout = replace(layout, offsets=Layout(**saved["layout"]).offsets)
+    elif options.score_revision > 1:
+        signed = options.mirror_negate or ()
+        layout = comm.on_root(lambda: with_offsets(surveyed.layout, surveyed.all_shots, signed))
     in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
     if options.stage_to:
         shots = stage(shots, options.data_dir, options.stage_to, comm, between_rounds)
@@ -70,6 +77,8 @@ def flow_problem(
     data = scan(shots, layout, in_memory, comm, known, between_rounds)
     statistics = Statistics(**saved["statistics"]) if saved else data.statistics
     assert statistics is not None
+    if options.score_revision > 1 and statistics.fluid_mean is not None:
+        statistics = replace(statistics, mean_field=statistics.fluid_mean)
 
     def make_model(seed: int) -> Surrogate:
         with seeded(seed):
@@ -78,6 +87,8 @@ def flow_problem(
     with comm.checking():
         if known is not None:
             refuse_changed_data(checksums(known), checksums(data.inventory), options.data_dir, run)
+        else:
+            review_targets(layout, statistics, shots["train"])
         mirror = None
         if options.mirror and options.mirror != "none":
             negated, samples = options.mirror_negate or (), len(data.splits["train"])
@@ -88,7 +99,7 @@ def flow_problem(
             data.splits, make_model(options.seed).to(device), statistics, options, mirror
         )
     if task.residuals:
-        task.residuals.scales = comm.on_root(lambda: _calibrate(task))
+        task.residuals.scales = comm.on_root(lambda: _calibrate(task, statistics))
     first = shots["train"][0]
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     facts = {
@@ -99,30 +110,33 @@ def flow_problem(
     }
     description = describe_flows(task, options.data_dir, in_memory, len(statistics.labelled or ()))
     digests = checksums(data.inventory)
-    baselines = _mean_field_errors(data.splits, statistics.mean_field, comm) if in_memory else {}
+    baselines = _mean_field_errors(task, statistics, options, comm) if in_memory else {}
     return Problem(task, options, description, digests, in_memory, facts, make_model, baselines)
 
 
 def _mean_field_errors(
-    splits: Mapping[str, Shots], mean_field: torch.Tensor, comm: Communicator
+    task: FlowTask, statistics: Statistics, options: Options, comm: Communicator
 ) -> dict[str, float]:
     """So that a report can judge a run that is still going. A streamed set is not read for it."""
-    errors = {}
-    for split in (name for name in splits if name != "train"):
-        data, total = splits[split], torch.zeros(1, dtype=torch.float64)
-        truth, fluid = (data.held[f"{n}{data.layout.levels - 1}"] for n in ("targets", "fluid"))
+    layout, errors = task.model.layout, {}
+    baseline = Baseline(layout, statistics, torch.device("cpu"))
+    for split in (name for name in task.splits if name != "train"):
+        data = task.splits[split]
+        meters = Meters(baseline.names if options.score_revision > 1 else [BASELINE])
+        truth, fluid = (data.held[f"{n}{layout.levels - 1}"] for n in ("targets", "fluid"))
         for index in comm.share(len(data)):
-            total += relative_l2(mean_field, truth[index][None], fluid[index][None])[0]
-        comm.sum_(total)
-        errors[for_split(BASELINE, split)] = total.item() / len(data)
+            meters.add(baseline(truth[index][None], fluid[index][None].float()))
+        comm.sum_(meters.totals)
+        errors |= meters.means(split)
     return errors
 
 
-def _calibrate(task: FlowTask) -> Scales:
+def _calibrate(task: FlowTask, statistics: Statistics) -> Scales:
     layout, data = task.model.layout, task.splits["train"]
     assert task.residuals
-    samples = (data[index] for index in range(len(data)))
-    labelled = (sample for sample in samples if sample[f"targets{layout.levels - 1}"].any())
+    resting = set((statistics.resting or {}).get("velocity", ()))
+    samples = (data[index] for index in range(len(data)) if index not in resting)
+    labelled = filter(is_labelled, samples)
     count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // torch.Size(layout.grid).numel()))
     batch = task.collate(list(islice(labelled, count)))
     return task.residuals.calibrate(batch, task.arguments.viscosity)

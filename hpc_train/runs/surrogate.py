@@ -32,7 +32,7 @@ class TrainedSurrogate:
         self.sdf_scale = sdf_scale(layout, members[0].statistics, members[0].frame)
         """A distance in the unit of `coordinates`, times this, is the input `SDF`."""
         self._models = [member.model.requires_grad_(False) for member in members]
-        self._scales = scales
+        self._scales, self._layout = scales, layout
         self._device = members[0].device
 
     def __repr__(self) -> str:
@@ -44,7 +44,8 @@ class TrainedSurrogate:
 
         An input is a field on `grid` or one number, with or without a batch axis in front.
         `distance` stands for `SDF`. If any input is a tensor, the results are tensors on its
-        device that carry gradients; otherwise they are NumPy arrays.
+        device that carry gradients; otherwise they are NumPy arrays. They are float32, or float64
+        if a target lies so far from zero that float32 would lose its variation.
         """
         if distance is not None:
             if SDF in inputs:
@@ -54,7 +55,10 @@ class TrainedSurrogate:
         with float32_precision(self._device), torch.autocast(self._device.type, enabled=False):
             rows = max(1, _CELLS_AT_ONCE // given[0, 0].numel())
             flows = torch.stack(
-                [torch.cat([model(part) for part in given.split(rows)]) for model in self._models]
+                [
+                    torch.cat([model(model.shifted(part)) for part in given.split(rows)])
+                    for model in self._models
+                ]
             )
         results = dict(zip(self.targets, flows.mean(0).unbind(1), strict=True))
         if self._scales:
@@ -80,10 +84,11 @@ class TrainedSurrogate:
 
     def _field(self, name: str, value: Any) -> Tensor:
         try:
-            field = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, "f4"))
+            field = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, "f8"))
         except (TypeError, ValueError):
             raise InputError(f"{name} must be a number, an array or a tensor.") from None
-        field, dim = field.to(self._device, torch.float32), len(self.grid)
+        dtype = torch.float64 if self._layout.offset(name) else torch.float32
+        field, dim = field.to(self._device, dtype), len(self.grid)
         if not field.isfinite().all():
             raise InputError(f"{name} is NaN or infinite in places. Give every cell a value.")
         if field.dim() <= 1 and name != SDF:

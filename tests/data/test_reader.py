@@ -58,7 +58,6 @@ def test_big_endian_doubles_and_a_scalar_input(tmp_path):
         (lambda f: f.update(u=f["u"].ravel()), r"must be on \(y, x\)"),
         (lambda f: f.update(u="fast"), "u does not hold real numbers"),
         (lambda f: f.update(SDF=-abs(f["SDF"])), "no fluid cell"),
-        (lambda f: f.update(u=0 * f["u"], v=0 * f["v"]), "zero everywhere"),
     ],
 )
 def test_a_faulty_shot_is_named_with_its_cause(tmp_path, change, message):

@@ -53,7 +53,7 @@ def test_scaling_fits_any_training_values(seed, count, centre, spread):
         for one, wet in zip(fields, fluid, strict=True)
     ]
     rows = np.array([summarise(sample, layout) for sample in samples])
-    statistics = combine(rows, torch.zeros(1, 8, 9), layout)
+    statistics = combine(rows, torch.ones(2, 8, 9), layout)
     values = fields[fluid == 1].astype(float)
     offset, unit = statistics.scaling("u", "standardization", 2)
     scaled = (values - offset) / unit

@@ -1,0 +1,37 @@
+"""The errors of the mean training field, which a model must beat."""
+
+import torch
+from torch import Tensor
+
+from hpc_train.data.layout import Layout
+from hpc_train.data.statistics import Statistics
+from hpc_train.flow.scores import Comparison, Yardstick
+from hpc_train.quantities import quantities
+from hpc_train.results.names import HEADLINE_BASELINE, error_names
+
+BASELINE = "rel_l2_mean_field_{split}"
+
+
+class Baseline:
+    def __init__(self, layout: Layout, statistics: Statistics, device: torch.device) -> None:
+        self.names = [BASELINE, *error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}")]
+        self._yardstick = Yardstick(layout, statistics, device)
+        self._for_rel_l2 = statistics.mean_field.to(device)
+        self._for_rel_error = _fluid_mean(layout, statistics).to(device)
+
+    def __call__(self, truth: Tensor, fluid: Tensor) -> dict[str, Tensor]:
+        rel_l2, _ = Comparison(self._for_rel_l2, truth, fluid, self._yardstick).relative()
+        errors = Comparison(self._for_rel_error, truth, fluid, self._yardstick).errors()
+        return dict(zip(self.names, (rel_l2, *errors), strict=True))
+
+
+def _fluid_mean(layout: Layout, statistics: Statistics) -> Tensor:
+    """An older checkpoint's mean field counts solids as 0, which suits a vector alone. A scalar
+    gets its mean over all fluid cells."""
+    if statistics.fluid_mean is not None:
+        return statistics.fluid_mean
+    field = statistics.mean_field.clone()
+    for quantity in quantities(layout.targets):
+        if layout.masked and not quantity.is_vector:
+            field[quantity.columns] = statistics.fields[quantity.name]["mean"]
+    return field
