@@ -59,6 +59,24 @@ def quantities(targets: Sequence[str]) -> list[Quantity]:
     return sorted(found, key=lambda quantity: quantity.columns)
 
 
+def sizes(
+    targets: Sequence[str],
+    truth: NDArray[Any],
+    fluid: NDArray[np.bool_],
+    typical: Mapping[str, float],
+) -> dict[str, float]:
+    """What each quantity's error is relative to, in one sample whose `truth` is `(target, *grid)`.
+
+    `typical` holds each quantity's size in training, which takes over as a sample comes to rest.
+    """
+    found = {}
+    for quantity in quantities(targets):
+        true = truth[list(quantity.columns)][:, fluid].astype(float)
+        size = _rms(true) if quantity.is_vector else float((true - true[0, 0]).std())
+        found[quantity.name] = max(size, typical.get(quantity.name, 0.0) - size / NEAR_REST)
+    return found
+
+
 def relative_errors(
     targets: Sequence[str],
     prediction: NDArray[Any],
@@ -66,20 +84,20 @@ def relative_errors(
     fluid: NDArray[np.bool_],
     typical: Mapping[str, float],
 ) -> dict[str, float]:
-    """`rel_error` and `rel_error_{quantity}` of one sample, whose fields are `(target, *grid)`.
+    """`rel_error` and `rel_error_{quantity}` of one sample, with the arguments of `sizes`.
 
-    `typical` holds each quantity's size in training, which takes over as a sample comes to rest.
-    A quantity with neither size has the error NaN, and is left out of the mean.
+    A quantity whose size is 0 has the error NaN, and is left out of the mean.
     """
-    found = {}
+    errors = prediction[:, fluid].astype(float) - truth[:, fluid]
+    judged, found = sizes(targets, truth, fluid, typical), {}
     for quantity in quantities(targets):
-        own, true = (f[list(quantity.columns)][:, fluid].astype(float) for f in (prediction, truth))
-        size = np.linalg.norm(true) / math.sqrt(fluid.sum())
-        if not quantity.is_vector:
-            size = (true - true[0, 0]).std()
-        size = max(size, typical.get(quantity.name, 0.0) - size / NEAR_REST)
-        error = np.nan_to_num(np.linalg.norm(own - true), nan=np.inf, posinf=np.inf)
-        error /= math.sqrt(fluid.sum())
-        found[f"rel_error_{quantity.name}"] = float(error / size) if size else math.nan
+        error, size = _rms(errors[list(quantity.columns)]), judged[quantity.name]
+        error = math.inf if math.isnan(error) else error
+        found[f"rel_error_{quantity.name}"] = error / size if size else math.nan
     known = [error for error in found.values() if not math.isnan(error)]
     return {"rel_error": sum(known) / len(known) if known else math.nan} | found
+
+
+def _rms(cells: NDArray[Any]) -> float:
+    """Of the lengths of `(component, cell)`."""
+    return float(np.linalg.norm(cells)) / math.sqrt(cells.shape[1])

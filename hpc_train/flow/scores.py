@@ -142,7 +142,8 @@ class Comparison:
     @cached_property
     def _level(self) -> Tensor:
         """The true mean of a scalar, and 0 for a component."""
-        assert self._yardstick and (scalars := self._yardstick.scalars) is not None
+        assert self._yardstick and self._yardstick.scalars is not None
+        scalars = self._yardstick.scalars
         return (self._sums / self._cells).view(-1, *scalars.shape) * scalars
 
     @cached_property

@@ -45,7 +45,7 @@ from hpc_train.training.watching import evaluate
 from hpc_train.watchdog import watching
 
 S = TypeVar("S", bound=Sized)
-_MOST_MEASURED = 256  # Training shots that are read to complete an older checkpoint.
+_MOST_SHOTS, _MOST_BYTES = 256, 2**30  # That are read to complete an older checkpoint.
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,8 @@ def _completed(
 
     def measured() -> Statistics:
         with suppress(InputError):
-            some = own[:: math.ceil(len(own) / _MOST_MEASURED)]
+            count = min(_MOST_SHOTS, math.ceil(_MOST_BYTES / layout.sample_bytes()))
+            some = own[:: math.ceil(len(own) / count)]
             found = read_all(some, layout, keep=False, measure=True)
             if found.checksums == [inventory[f"train/{shot.name}"][0] for shot in some]:
                 new = combine(np.array(found.rows), torch.as_tensor(found.target_sum), layout)
