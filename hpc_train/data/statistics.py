@@ -32,6 +32,8 @@ class Statistics:
     sizes: dict[str, float] | None = None  # Each quantity's median size in the samples that move.
     fluid_mean: Tensor | None = None  # Each cell's mean where it is fluid, less the offsets.
     resting: dict[str, list[int]] | None = None  # By quantity: the shots at or near rest.
+    # Of the varying inputs that follow from the geometry: each one's `FieldRule`, as plain values.
+    field_rules: dict[str, dict[str, Any]] | None = None
 
     def typical(self, targets: Sequence[str]) -> dict[str, float]:
         """The `sizes`. An older checkpoint has none, and gives those of all its cells together."""

@@ -13,6 +13,7 @@ from torch import nn
 
 from hpc_train import plugins
 from hpc_train.config.options import Options
+from hpc_train.data.field_inputs import find_field_rules
 from hpc_train.data.framing import read_frame
 from hpc_train.data.layout import Layout, grid_text
 from hpc_train.data.offsets import with_offsets
@@ -77,6 +78,9 @@ def flow_problem(
     data = scan(shots, layout, in_memory, comm, known, between_rounds)
     statistics = Statistics(**saved["statistics"]) if saved else data.statistics
     assert statistics is not None
+    if not saved:
+        rules = find_field_rules(data.splits["train"], statistics, comm)
+        statistics = replace(statistics, field_rules=rules)
     if options.score_revision > 1 and statistics.fluid_mean is not None:
         statistics = replace(statistics, mean_field=statistics.fluid_mean)
 
