@@ -12,6 +12,7 @@ from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.data.shot_file import Shot
     from hpc_train.data.survey import Survey
 
 _READING = ("inputs", "targets", "rename", "fluid_side", "dim")
@@ -60,10 +61,13 @@ def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> N
         say("\n".join(describe(found, findings)))
         faults = findings.faults
         if plot and any(findings.sound.values()):
-            _draw(found, plot, notes(found, findings))
+            _draw(found, plot, notes(found, findings), findings.doubted)
     if faults:
         raise InputError("\n  ".join([f"bad shots in {data}: {len(faults)}", *faults]))
-    say("Every shot is sound.")
+    if findings.warnings or found.warnings:
+        say("Every shot can be read, but see the warnings.")
+    else:
+        say("Every shot is sound.")
 
 
 @click.command(context_settings={"show_default": True})
@@ -93,13 +97,15 @@ def plot_set(folder: Path, picture: Path, notes: Sequence[str] = ()) -> None:
     _draw(_survey(folder, {"unlabelled": False}), picture, notes)
 
 
-def _draw(found: "Survey", picture: Path, notes: Sequence[str]) -> None:
+def _draw(
+    found: "Survey", picture: Path, notes: Sequence[str], first: Sequence["Shot"] = ()
+) -> None:
     from hpc_train.atomic import make_folder
     from hpc_train.console import say
     from hpc_train.flow.set_picture import draw_set
 
     make_folder(picture.parent)
-    draw_set(picture, found, notes)
+    draw_set(picture, found, notes, first)
     say(f"Drew a few shots in {picture}.")
 
 

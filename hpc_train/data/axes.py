@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from hpc_train.data.coordinates import Line, is_monotonic, line_of, plain_axis, stated_axis
+from hpc_train.data.coordinates import is_uniform as is_uniform
 from hpc_train.data.files import Fault, File, Variable
 from hpc_train.data.grids import AXES, Array, axis_names
 
@@ -20,10 +22,8 @@ _ROLES = {
     r"n?t|n?(time|timestep|step|frame|iter|iteration)s?": TIME,
     r"n?(sample|shot|snapshot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
 }
-_COORDINATE = re.compile(r"([xyz])(c|[_-]?coord\w*)?")
 _GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
 _CLOCKS = ("t", "time", "times", "Time", "iteration")
-_UNEVEN = 0.05  # Of a cell: coordinates that were printed with few digits are still uniform.
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Arrangement:
     descending: tuple[int, ...] = ()  # Positions in `order`.
     spacing: tuple[float, ...] | None = None
     origin: tuple[float, ...] | None = None  # The lowest coordinates.
+    unlocated: tuple[int, ...] = ()  # The axes in space whose cells no coordinate places.
+    is_order_stated: bool = True  # False where the axes are only assumed to be (z, y, x).
 
     def apply(self, values: Array) -> Array:
         """`values` has a length of 1 on all other axes."""
@@ -57,20 +59,20 @@ def role_of(name: str) -> str | None:
     return f"patch_{role}" if role and "patch" in words else role
 
 
-class _Line(NamedTuple):
-    """A uniform coordinate."""
-
-    along: int
-    step: float
-    low: float
-
-
 class Axes:
     """Of one open file. Its coordinates are read once."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, rename: Mapping[str, str], revision: int) -> None:
+        """`revision` is `Layout.reading_revision`."""
         self._file = file
-        self._steps: dict[str, _Line] = {}
+        self._knows_any_name = revision > 1
+        self._rename = rename if self._knows_any_name else {}
+        self._steps: dict[str, Line] = {}
+        self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
+
+    def is_coordinate(self, name: str) -> bool:
+        """Whether this array has served as one."""
+        return name in self._steps
 
     def long_axes(self, variable: Variable) -> dict[int, str | None]:
         """The role, where names tell it, of each axis that is longer than 1."""
@@ -139,6 +141,8 @@ class Axes:
             ),
             tuple(abs(line.step) for line in known) if len(known) == dim else None,
             tuple(line.low for line in known) if len(known) == dim else None,
+            tuple(axis for axis in order if axis not in steps or steps[axis].counts_cells),
+            list(roles.values()).count(None) < 2,
         )
 
     def _declared_role(self, name: str) -> str | None:
@@ -146,7 +150,7 @@ class Axes:
         declared = str(coordinate and coordinate.attribute("axis")).lower()
         return {"t": TIME}.get(declared, declared if declared in AXES else None)
 
-    def _named_lines(self, variable: Variable, roles: dict[int, str | None]) -> dict[int, _Line]:
+    def _named_lines(self, variable: Variable, roles: dict[int, str | None]) -> dict[int, Line]:
         names, lines = variable.axis_names(), {}
         for axis in (axis for axis, role in roles.items() if role != SAMPLE):
             coordinate = self._file.variable(names[axis]) if names[axis] else None
@@ -157,12 +161,16 @@ class Axes:
 
     def _locate(
         self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
-    ) -> dict[int, _Line]:
+    ) -> dict[int, Line]:
         """The coordinate of each axis that has one."""
         lines = self._named_lines(variable, roles)
         if len(lines) < len(roles):
             order = _ordered(variable, roles, wanted)
-            for role, coordinate in self._loose_coordinates(variable).items():
+            loose = self._loose_coordinates(variable)
+            if self._knows_any_name:
+                named = [role for role in roles.values() if role]
+                wanted = _plane(named if len(named) == len(roles) else list(loose), wanted)
+            for role, coordinate in loose.items():
                 if role in wanted and (axis := order[wanted.index(role)]) not in lines:
                     line = self._step(coordinate)
                     faces = coordinate.shape[line.along] == variable.shape[axis] + 1
@@ -191,52 +199,65 @@ class Axes:
 
     def _loose_coordinates(self, variable: Variable) -> dict[str, Variable]:
         """Arrays such as `x` or `X` that fit the grid, beside the variable or in a grid's group."""
-        group, lengths = variable.name.rpartition("/")[0], [n for n in variable.shape if n > 1]
+        key = variable.name.rpartition("/")[0], variable.shape
+        if key not in self._loose:
+            self._loose[key] = self._find_loose(key[0], [n for n in variable.shape if n > 1])
+        return self._loose[key]
+
+    def _find_loose(self, group: str, lengths: list[int]) -> dict[str, Variable]:
         nested = bool(group) or any(name.lower() in _GRID_GROUPS for name in self._file.names())
         found: dict[str, Variable] = {}
+        worded: dict[str, Variable] = {}
         for name in self._file.names(nested=nested):
             place, _, plain = name.rpartition("/")
-            match = _COORDINATE.fullmatch(plain.lower())
-            if not match or not (place in ("", group) or place.lower() in _GRID_GROUPS):
+            if not (place in ("", group) or place.lower() in _GRID_GROUPS or name in self._rename):
                 continue
-            coordinate = self._file.variable(name)
-            if coordinate and coordinate.dtype.kind in "fiu":
-                sides = [side for side in coordinate.shape if side > 1]
-                is_line = len(sides) == 1 and (sides[0] in lengths or sides[0] - 1 in lengths)
-                if is_line or (len(sides) > 1 and sides == lengths[-len(sides) :]):
-                    found.setdefault(match[1], coordinate)
-        return found
+            plain = self._rename.get(name, plain)
+            axis = plain_axis(plain)
+            coordinate = self._numbers(name) if axis or self._knows_any_name else None
+            if not (coordinate and _fits(coordinate, lengths)):
+                continue
+            if axis:
+                found.setdefault(axis, coordinate)
+            elif (axis := stated_axis(plain, coordinate)) and name not in self._rename:
+                # One number a sample, such as a body's `x_center`, lies on the leading axis.
+                is_line = math.prod(coordinate.shape) == max(coordinate.shape)
+                own = lengths[1:] if is_line and axis != "z" and len(lengths) > 2 else lengths
+                if _fits(coordinate, own) and _may_place_cells(coordinate):
+                    worded.setdefault(axis, coordinate)
+        return found | {axis: array for axis, array in worded.items() if axis not in found}
 
-    def _step(self, coordinate: Variable) -> _Line:
+    def _numbers(self, name: str) -> Variable | None:
+        try:
+            variable = self._file.variable(name)
+        except KeyError:  # A link to nothing.
+            return None
+        return variable if variable and variable.dtype.kind in "fiu" else None
+
+    def _step(self, coordinate: Variable) -> Line:
         if coordinate.name not in self._steps:
-            values = coordinate.values(dtype=np.float64)
-            rounding = float(np.finfo(coordinate.dtype).eps) if coordinate.dtype.kind == "f" else 0
-            line = _fit(values.tobytes(), values.shape, rounding)
-            if line is None:
-                raise Fault(
-                    f"the coordinate {coordinate.name} is not evenly spaced, so the grid is "
-                    "stretched or curved. Resample the fields onto a uniform grid"
-                )
-            self._steps[coordinate.name] = line
+            self._steps[coordinate.name] = line_of(coordinate)
         return self._steps[coordinate.name]
 
 
-def is_uniform(positions: Array) -> bool:
-    return _fit(positions.astype(np.float64).tobytes(), positions.shape, 1e-7) is not None
+def _fits(coordinate: Variable, lengths: list[int]) -> bool:
+    """Whether it has the shape of an axis's centres or faces, or of a mesh grid."""
+    sides = [side for side in coordinate.shape if side > 1]
+    if len(sides) == 1:
+        return sides[0] in lengths or sides[0] - 1 in lengths
+    return len(sides) > 1 and sides == lengths[-len(sides) :]
 
 
-@lru_cache(maxsize=3)  # The files of a set share their coordinates.
-def _fit(content: bytes, shape: tuple[int, ...], rounding: float) -> _Line | None:
-    values = np.frombuffer(content).reshape(shape)
-    corner = values.flat[0]
-    spans = [values.take(-1, axis).flat[0] - corner for axis in range(values.ndim)]
-    along = int(np.argmax(np.abs(spans)))
-    step = float(spans[along]) / max(1, shape[along] - 1)
-    even = corner + step * np.arange(shape[along])
-    slack = _UNEVEN * abs(step) + rounding * np.abs(even).max()
-    if step and np.abs(values.swapaxes(along, -1) - even).max() <= slack:
-        return _Line(along, step, float(even.min()))
-    return None
+def _may_place_cells(array: Variable) -> bool:
+    """Otherwise it holds other places, such as those of probes, or one number."""
+    values = array.values(dtype=np.float64).squeeze()
+    return is_monotonic(values) if values.ndim == 1 else bool(np.ptp(values) > 0)
+
+
+def _plane(named: list[str], wanted: list[str]) -> list[str]:
+    """A 2-D field may be a slice through 3-D, on (z, x) or (z, y)."""
+    is_slice = len(wanted) == 2 and sorted(named) in (["x", "z"], ["y", "z"])
+    return sorted(named, reverse=True) if is_slice else wanted
 
 
 def _ordered(
@@ -244,8 +265,7 @@ def _ordered(
 ) -> tuple[int, ...]:
     """Named axes go to their places, and the others fill the rest in their own order."""
     named = [role for role in roles.values() if role]
-    if len(wanted) == 2 and sorted(named) in (["x", "z"], ["y", "z"]):  # A slice through 3-D.
-        wanted = sorted(named, reverse=True)
+    wanted = _plane(named, wanted)
     if len(set(named)) < len(named) or not set(named) <= set(wanted):
         raise Fault(
             f"{variable.name} is on ({', '.join(n or '?' for n in variable.axis_names())}), but "

@@ -11,12 +11,13 @@ import numpy as np
 
 from hpc_train.console import progress
 from hpc_train.data.grids import Array
-from hpc_train.data.layout import Layout
+from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.processes import Pool
 from hpc_train.data.reader import Reader
 from hpc_train.data.remarks import Remarks
-from hpc_train.data.shot_file import Shot
+from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.data.survey import Survey
+from hpc_train.data.unused import doubt_of_spacing
 from hpc_train.data.walls import Walls
 from hpc_train.errors import InputError
 
@@ -26,17 +27,23 @@ _BYTES_A_TASK = 2**24  # Less than this in all is not worth starting processes f
 @dataclass(frozen=True)
 class _Sound:
     digest: bytes
-    input_digest: bytes
-    spacing: tuple[float, ...] | None
+    input_digests: tuple[bytes, ...]
+    has_other_spacing: bool
     ranges: Array  # Low and high of each field; of a target, in the fluid.
     solid_share: float
     walls: Walls | None
+    has_flow: bool
+    is_at_rest: bool
+    has_wall_between_cells: bool
+    doubt: str | None  # Of its coordinates, or from its import.
 
 
 @dataclass
 class Findings:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    doubted: list[Shot] = field(default_factory=list)  # The first shot of each warning.
     remarks: Remarks = field(default_factory=Remarks)
     sound: dict[str, int] = field(default_factory=dict)
     ranges: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
@@ -47,7 +54,9 @@ def check(found: Survey, workers: int) -> Findings:
     findings, layout = Findings(), found.layout
     everything = _read_all(found.all_shots, layout, workers)
     pairs = zip(found.all_shots, everything, strict=True)
-    findings.warnings += _doubts([(shot, r) for shot, r in pairs if isinstance(r, _Sound)], layout)
+    readable = {shot: result for shot, result in pairs if isinstance(result, _Sound)}
+    _doubt_shots(readable, found, findings)
+    _doubt_fields(readable, layout, findings)
     results = iter(everything)
     seen: dict[bytes, tuple[str, Shot]] = {}
     for split, shots in found.shots.items():
@@ -75,27 +84,64 @@ def check(found: Survey, workers: int) -> Findings:
     return findings
 
 
-def _doubts(sound: list[tuple[Shot, _Sound]], layout: Layout) -> list[str]:
-    """What a model cannot tell apart, though each shot is sound."""
-    first: dict[bytes, tuple[Shot, _Sound]] = {}
-    twins = [
-        (shot, other[0])
-        for shot, own in sound
-        if (other := first.setdefault(own.input_digest, (shot, own)))[1].digest != own.digest
-    ]
-    usual = layout.spacing
-    spaced = [
-        s for s, r in sound if usual and r.spacing and not np.allclose(r.spacing, usual, 0.01, 0)
-    ]
-    lines = [
-        f"{shot} has the inputs of {other} and another flow (such shots: {len(twins)}). Are they "
-        "time steps, or is a parameter missing from --inputs?"
-        for shot, other in twins[:1]
-    ]
-    return lines + [
-        f"{shot} has other cell sizes than the first shots (such shots: {len(spaced)})."
-        for shot in spaced[:1]
-    ]
+def _doubt_shots(readable: dict[Shot, _Sound], found: Survey, findings: Findings) -> None:
+    """What may spoil a model, though each shot can be read."""
+
+    def warn(shots: list[Shot], text: str, advice: str = "") -> None:
+        if shots:
+            findings.doubted.append(shots[0])
+            findings.warnings.append(f"{shots[0]}{text} (such shots: {len(shots)}).{advice}")
+
+    first: dict[tuple[bytes, ...], Shot] = {}
+    twins = {
+        shot: other
+        for shot, own in readable.items()
+        if readable[other := first.setdefault(own.input_digests, shot)].digest != own.digest
+    }
+    warn(
+        list(twins),
+        f" has the inputs of {next(iter(twins.values()), None)} and another flow",
+        " Are they time steps, or is a parameter missing from --inputs?",
+    )
+    resized = [shot for shot, own in readable.items() if own.has_other_spacing]
+    warn(resized, " has other cell sizes than the first shots")
+    warn(
+        [shot for shot, own in readable.items() if own.has_wall_between_cells],
+        " has an SDF and no solid cell",
+        " Is its body smaller than a cell, or its distance without a sign?",
+    )
+    doubted = [shot for shot, own in readable.items() if own.doubt]
+    if doubted and not any(str(readable[doubted[0]].doubt) in said for said in found.warnings):
+        warn(doubted, f": {str(readable[doubted[0]].doubt).removesuffix('.')}")
+    resting = [shot for shot, own in readable.items() if own.is_at_rest]
+    if len(resting) == sum(own.has_flow for own in readable.values()):
+        text = "its targets are zero everywhere, so it holds no flow"
+        findings.faults += [f"{shot}: {text}." for shot in resting]
+    else:
+        warn(resting, " has targets that are zero everywhere", " Is it at rest, or unwritten?")
+
+
+def _doubt_fields(readable: dict[Shot, _Sound], layout: Layout, findings: Findings) -> None:
+    """Fields from which nothing can be learnt."""
+    results = list(readable.values())
+    clear = [own for own in results if layout.masked and not own.solid_share]
+    if count := sum(not own.has_wall_between_cells for own in clear):
+        findings.notes.append(
+            f"{count} of the {len(results)} shots have an SDF and no solid cell. That is right "
+            "only if their walls are the domain's edges, or they have none."
+        )
+    for column, name in enumerate(layout.inputs):
+        if len(results) > 1 and len({own.input_digests[column] for own in results}) == 1:
+            findings.notes.append(
+                f"the input {name} is the same in all shots, so a model cannot learn its effect."
+            )
+    flows = [own for own in results if own.has_flow]
+    for column, name in enumerate(layout.targets, len(layout.given)):
+        if flows and all(own.ranges[column, 0] == own.ranges[column, 1] for own in flows):
+            findings.warnings.append(
+                f"The target {name} is constant in the fluid of every shot. Is it the field that "
+                "you mean, and was it stored with enough digits?"
+            )
 
 
 def _read_all(shots: list[Shot], layout: Layout, workers: int) -> list[_Sound | str]:
@@ -132,25 +178,45 @@ def _in_parallel(
 
 def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
     results: list[_Sound | str] = []
-    finest = layout.levels - 1
     with closing(Reader(layout)) as reader:
         for shot in shots:
             try:
                 with reader.opened(shot) as file:
-                    sample = reader.sample(file, shot)
-                    spacing = None
-                    if target := file.find(layout.targets[0]):  # Patches have no coordinates.
-                        spacing = file.arrangement(target, layout.dim, patched=False).spacing
+                    results.append(_examine(reader, file, shot))
             except InputError as error:
                 results.append(str(error))
-                continue
-            given, targets = sample["given"], sample[f"targets{finest}"]
-            fluid = sample[f"fluid{finest}"][0].view(bool)
-            digest = hashlib.sha256(given.data)
-            inputs = digest.digest()
-            digest.update(targets.data)
-            fields = [*given, *(target[fluid & reader.has_flow] for target in targets)]
-            ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields])
-            solid = 1 - float(fluid.mean())
-            results.append(_Sound(digest.digest(), inputs, spacing, ranges, solid, reader.walls))
     return results
+
+
+def _examine(reader: Reader, file: ShotFile, shot: Shot) -> _Sound:
+    layout, finest = reader.layout, reader.layout.levels - 1
+    sample = reader.sample(file, shot)
+    given, targets = sample["given"], sample[f"targets{finest}"]
+    fluid = sample[f"fluid{finest}"][0].view(bool)
+    inputs = tuple(hashlib.sha256(values.data).digest() for values in given)
+    digest = hashlib.sha256(b"".join(inputs))
+    digest.update(targets.data)
+    fields = [*given, *(target[fluid & reader.has_flow] for target in targets)]
+    ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields], float)
+    ranges += [[layout.offset(name)] for name in layout.given + layout.targets]
+    doubt = file.file.attribute("import_warning")
+    if not (layout.patched or shot.position) and (target := file.find(layout.targets[0])):
+        doubt = doubt_of_spacing(file, target, layout.dim) or doubt
+    return _Sound(
+        digest.digest(),
+        inputs,
+        file.has_other_spacing(layout),
+        ranges,
+        1 - float(fluid.mean()),
+        reader.walls,
+        reader.has_flow,
+        reader.has_flow and not ranges[len(given) :].any(),
+        layout.masked and bool(fluid.all()) and _has_inner_minimum(given[layout.given.index(SDF)]),
+        None if doubt is None else str(doubt),
+    )
+
+
+def _has_inner_minimum(distance: Array) -> bool:
+    """Whether the cell that is nearest to a wall is not on the domain's edge."""
+    edges = (distance.take([0, -1], axis).min() for axis in range(distance.ndim))
+    return bool(distance.min() < min(edges))

@@ -1,10 +1,15 @@
 """What `check` says of a data set."""
 
 import math
+from contextlib import closing, suppress
 
+from hpc_train.data.axes import Arrangement
 from hpc_train.data.check import Findings
+from hpc_train.data.grids import axis_names
 from hpc_train.data.layout import Layout, grid_text
+from hpc_train.data.reader import Reader
 from hpc_train.data.survey import Survey
+from hpc_train.errors import InputError
 
 # Fitted to the default network's peaks on a CPU, at 128^2 and 1024^2 cells.
 _IDLE, _TWO_WORKERS = 0.33e9, 0.33e9
@@ -34,7 +39,39 @@ def reading_lines(found: Survey) -> list[str]:
         f"Grid: {grid_text(layout.grid)} cells on ({', '.join('zyx'[-layout.dim :])}); "
         f"levels: {layout.levels}.",
         f"Fields: {', '.join(layout.inputs)} -> {', '.join(layout.targets)}.",
+        *_decisions(found),
     ]
+
+
+def _decisions(found: Survey) -> list[str]:
+    """How the axes and the walls of the first shot are read."""
+    layout, shot, lines = found.layout, found.all_shots[0], []
+    with suppress(InputError), closing(Reader(layout)) as reader, reader.opened(shot) as file:
+        reader.sample(file, shot)
+        if not layout.patched and (target := file.find(layout.targets[0])):
+            lines.append(_axes_line(file.arrangement(target, layout.dim, patched=False)))
+        if walls := reader.walls:
+            words = ("lower", "higher") if walls.is_mask else ("negative", "positive")
+            lines.append(
+                f"Walls: the fluid is where {walls.name} is {words[walls.side > 0]}"
+                + (", as fluid_side says." if layout.side_is_given else ".")
+            )
+    return lines
+
+
+def _axes_line(stored: Arrangement) -> str:
+    axes = axis_names(len(stored.shape))
+    order = ", ".join(axes[stored.order.index(axis)] for axis in sorted(stored.order))
+    if stored.is_order_stated:
+        parts = [f"stored as ({order})"]
+    else:
+        parts = [f"taken to be ({order}), since the file does not tell their order"]
+    parts += [f"{axes[place]} descends, and is reversed" for place in stored.descending]
+    if stored.spacing:
+        parts.append(f"cells of {' x '.join(f'{step:.4g}' for step in stored.spacing)}")
+    else:
+        parts.append("cells taken to be of one size, for lack of coordinates")
+    return f"Axes: {'; '.join(parts)}."
 
 
 def notes(found: Survey, findings: Findings) -> list[str]:
@@ -43,7 +80,8 @@ def notes(found: Survey, findings: Findings) -> list[str]:
         warnings.append("There are no training samples, so the set serves for inference only.")
     if not found.layout.masked:
         warnings.append("There is no SDF, so no cell counts as solid.")
-    return findings.remarks.lines() + [f"Warning: {warning}" for warning in warnings]
+    lines = findings.remarks.lines() + [f"Note: {note}" for note in findings.notes]
+    return lines + [f"Warning: {warning}" for warning in warnings]
 
 
 def _table(found: Survey, findings: Findings) -> list[str]:
@@ -56,9 +94,18 @@ def _table(found: Survey, findings: Findings) -> list[str]:
     ]
     for name in layout.given + layout.targets:
         ranges = (findings.ranges.get(split, {}).get(name) for split in splits)
-        rows.append([name, *("{:.4g} to {:.4g}".format(*r) if r else "-" for r in ranges)])
+        rows.append([name, *(_range_text(*r) if r else "-" for r in ranges)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _range_text(low: float, high: float) -> str:
+    """With the digits that show the variation of a field with an offset."""
+    if not low <= high:
+        return "-"
+    share = (high - low) / max(abs(low), abs(high)) if low < high else 1.0
+    digits = max(4, 3 - math.floor(math.log10(share)))
+    return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def _memory(layout: Layout, samples: int, batch_size: int) -> str:

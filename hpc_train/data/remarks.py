@@ -8,13 +8,13 @@ class Remarks:
     def __init__(self) -> None:
         self._made: dict[str, tuple[int, str]] = {}  # How often, and of which shot first.
 
-    def add(self, shot: Shot, walls: Walls | None) -> None:
-        if walls and walls.is_mask:
-            fluid = "higher" if walls.side > 0 else "lower"
-            text = f"{walls.name} is a mask with fluid where it is {fluid}; SDF is derived from it"
-            self._count(text, 1, str(shot))
-        elif walls and walls.side < 0:
-            text = f"{walls.name} is negative in the fluid, so its sign is reversed"
+    def add(self, shot: Shot, walls: Walls | None, *, has_other_spacing: bool = False) -> None:
+        if walls and (text := walls.remark()):
+            self._count(f"Note: {text}", 1, str(shot))
+        if has_other_spacing:
+            text = (
+                "Warning: a model cannot see that shots have other cell sizes than the first ones"
+            )
             self._count(text, 1, str(shot))
 
     def merge(self, other: "Remarks") -> None:
@@ -23,7 +23,7 @@ class Remarks:
 
     def lines(self) -> list[str]:
         return [
-            f"Note: {text} (shots: {count}; the first is {shot})."
+            f"{text} (shots: {count}; the first is {shot})."
             for text, (count, shot) in self._made.items()
         ]
 

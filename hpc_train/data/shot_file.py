@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +14,11 @@ import numpy as np
 from hpc_train.data.axes import Arrangement, Axes
 from hpc_train.data.files import Fault, Variable, open_file
 from hpc_train.data.grids import Array, join_patches
-from hpc_train.data.layout import SDF, grid_text
+from hpc_train.data.layout import SDF, Layout, grid_text
 from hpc_train.data.solids import MASK_NAMES
 from hpc_train.errors import suggest
 
+READING_REVISION = 2  # Of new runs; see `Layout.reading_revision`.
 MAX_CELLS = 2**27
 MIN_SIDE = 8
 MAX_SAMPLES = 10**6
@@ -46,13 +49,18 @@ class ShotFile:
     """Use it inside `blaming`. `fields` are those wanted, so that none is mistaken for another."""
 
     def __init__(
-        self, path: Path, fields: Iterable[str] = (), rename: Mapping[str, str] | None = None
+        self,
+        path: Path,
+        fields: Iterable[str] = (),
+        rename: Mapping[str, str] | None = None,
+        revision: int = READING_REVISION,
     ) -> None:
         self.file = open_file(path)
-        self.axes = Axes(self.file)
+        self.axes = Axes(self.file, rename or {}, revision)
         self._wanted = set(fields)
         self._rename = dict(rename or {})
         self._found: dict[tuple[str, int | None], Variable | None] = {}
+        self._names = cache(self.file.names)
         self._arranged: dict[str, Arrangement] = {}
 
     def close(self) -> None:
@@ -77,7 +85,7 @@ class ShotFile:
         for nested in (False,) if suffix else (False, True):
             near = [
                 variable
-                for name in self.file.names(nested=nested)
+                for name in self._names(nested=nested)
                 if name.rpartition("/")[2].lower() in spellings and name not in taken
                 if (variable := self.file.variable(name))
             ]
@@ -105,6 +113,31 @@ class ShotFile:
         """The distance, or a mask in its place."""
         names = (SDF, *MASK_NAMES) if or_mask else (SDF,)
         return next(filter(None, (self.find(name, level) for name in names)), None)
+
+    def names_of(self, variable: Variable) -> list[str]:
+        """In lower case: the name that the user gave it, if any, and its own."""
+        stored = _LEVEL_SUFFIX.sub("", variable.name)
+        own = stored.rpartition("/")[2].lower()
+        renamed = (new for old, new in self._rename.items() if old.lower() in (stored.lower(), own))
+        return [*map(str.lower, renamed), own]
+
+    def unused(self) -> list[Variable]:
+        """The arrays of numbers that are no wanted field, and that the user has not renamed."""
+        taken = {name.lower() for name in self._wanted | self._rename.keys()}
+        found = []
+        for name in self._names(nested=True):
+            stored = _LEVEL_SUFFIX.sub("", name).lower()
+            if not {stored, stored.rpartition("/")[2]} & taken:
+                with suppress(KeyError, Fault):  # A link to nothing.
+                    found.append(self.file.variable(name))
+        return [v for v in found if v and v.dtype.kind in "fiub" and 0 not in v.shape]
+
+    def has_other_spacing(self, layout: Layout) -> bool:
+        """Whether its coordinates give other cell sizes than the set's."""
+        if layout.patched or not layout.spacing or not (target := self.find(layout.targets[0])):
+            return False
+        own = self.arrangement(target, layout.dim, patched=False).spacing
+        return own is not None and not np.allclose(own, layout.spacing, rtol=0.01, atol=0)
 
     def levels(self, field: str) -> int:
         """0 in the plain layout."""

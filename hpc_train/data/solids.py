@@ -1,22 +1,27 @@
 """From a stored distance or mask, of either sign, to a distance that is positive in the fluid."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from hpc_train.data.distance import signed_distance
 from hpc_train.data.grids import Array
+from hpc_train.quantities import quantities
 
+_MARKS = {"solid": -1, "obstacle": -1, "fluid": 1}
 # By name, the side that is fluid; for a mask, +1 means where it is not zero.
 MASK_NAMES = {
     "mask": 0,
-    **dict.fromkeys(("solid", "is_solid", "solid_mask", "obstacle", "obstacle_mask"), -1),
-    **dict.fromkeys(("fluid", "is_fluid", "fluid_mask"), 1),
+    **{
+        form.format(word): side
+        for word, side in _MARKS.items()
+        for form in ("{}", "is_{}", "is{}", "{}_mask", "{}mask", "mask_{}")
+    },
+    "body_mask": -1,
 }
-_VELOCITY = re.compile(r"[uvw]|(u|v|vel|velocity)_?[xyz]")
 _PROBES = 256
 _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less than this share.
+_AT_REST = 0.02  # No cell of a fluid that a moving wall drags along is as slow as this share.
 
 
 def is_mask(values: Array) -> bool:
@@ -36,42 +41,65 @@ def marked(mask: Array) -> Array:
     return np.asarray(values > 0.5 if low >= 0 and high <= 1 else values > 0)
 
 
-def side_with_flow(positive: Array, targets: Mapping[str, Array]) -> int:
+def velocity_names(names: Iterable[str]) -> list[str]:
+    """Those that name a component of the velocity or the momentum."""
+    names = list(names)
+    moving = (q for q in quantities(names) if q.is_vector and q.name in ("velocity", "momentum"))
+    return [names[column] for quantity in moving for column in quantity.columns]
+
+
+def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
     """+1 if the flow is where `positive` is true, -1 if it is on the other side, 0 if unclear.
 
-    Solids are filled with one value, or NaN, or are nearly at rest.
+    Solids are nearly at rest. Failing that, they are the side that one value or NaN fills wholly:
+    a temperature may be level in most of the fluid.
     """
     cells = [np.flatnonzero(positive), np.flatnonzero(~positive)]
-    cells = [some[:: -(-some.size // _PROBES) or 1] for some in cells]
     if not cells[0].size or not cells[1].size:
         return 0
-    votes, speeds = set(), np.zeros(2)
-    for name, field in targets.items():
-        sides = [field.ravel()[some] for some in cells]
-        flat = [_flat_share(side) for side in sides]
-        if flat[1] > 0.8 and flat[0] < 0.4 and _VELOCITY.fullmatch(name.lower()):
-            return 1  # The usual case needs no second opinion.
-        if abs(flat[0] - flat[1]) > 0.4 and max(flat) > 0.8:
-            votes.add(1 if flat[1] > flat[0] else -1)
-        if _VELOCITY.fullmatch(name.lower()):  # One repeated value is a filling, and no speed.
-            means = [np.abs(np.nan_to_num(side)).mean(dtype=float) for side in sides]
-            speeds += np.where(np.array(flat) > 0.8, 0, means)
-    by_speed = int(speeds[1] < _STILL * speeds[0]) - int(speeds[0] < _STILL * speeds[1])
-    return by_speed or sum(votes)
+    velocity = velocity_names(fields)
+    probes = [some[:: -(-some.size // _PROBES)] for some in cells]
+    here, there = (_mean_speed([fields[n].ravel()[some] for n in velocity]) for some in probes)
+    if by_speed := int(there < _STILL * here) - int(here < _STILL * there):
+        return by_speed
+    others = [field.ravel() for name, field in fields.items() if name not in velocity]
+    return sum({_is_filled(field[cells[1]]) - _is_filled(field[cells[0]]) for field in others})
 
 
-def fluid_side(name: str, values: Array, targets: Mapping[str, Array]) -> int:
+def is_at_rest(side: Array, fields: Mapping[str, Array]) -> bool:
+    """Whether the velocity leaves no doubt: it moves elsewhere, and in no cell of `side`."""
+    velocity = [fields[name] for name in velocity_names(fields)]
+    moving = [part[side] for part in velocity if not _is_filled(part[side])]
+    fastest = sum(float(np.abs(np.nan_to_num(part)).max()) for part in moving)
+    return fastest < _AT_REST * _mean_speed([part[~side] for part in velocity])
+
+
+def has_negative_sign_only(distance: Array) -> bool:
+    """Solids that are blanked or clipped to 0 leave the fluid's sign as the only one."""
+    return bool(not (distance > 0).any() and 0 < np.count_nonzero(distance < 0) < distance.size)
+
+
+def fluid_side(name: str, values: Array, fields: Mapping[str, Array]) -> int:
     """The sign of a distance in the fluid, or +1 where a mask marks it; 0 if nothing tells."""
-    positive = values > 0
-    if values.dtype != bool and (positive.all() or not positive.any()):
-        # Solids that are blanked or clipped to 0 leave the fluid's sign as the only one.
-        return -1 if (values < 0).any() and not (values < 0).all() else 0
-    return side_with_flow(positive, targets) or MASK_NAMES.get(name.lower(), 0)
+    if values.dtype != bool and has_negative_sign_only(values):
+        return -1
+    return MASK_NAMES.get(name.lower()) or side_with_flow(values > 0, fields)
+
+
+def _mean_speed(components: Sequence[Array]) -> float:
+    """One value in most cells is a filling, and no speed."""
+    moving = (part for part in components if _flat_share(part) <= 0.8)
+    return sum(float(np.abs(np.nan_to_num(part)).mean(dtype=float)) for part in moving)
 
 
 def _flat_share(values: Array) -> float:
-    usual = np.sort(values)[values.size // 2]
+    usual = np.partition(values, values.size // 2)[values.size // 2]
     return np.count_nonzero((values == usual) | np.isnan(values)) / values.size
+
+
+def _is_filled(values: Array) -> bool:
+    """With one value, or NaN."""
+    return not np.fmin.reduce(values) < np.fmax.reduce(values)
 
 
 def fill_solids(sdf: Array) -> Array:

@@ -1,7 +1,7 @@
 """From a folder and the user's options to a set's shots and their layout."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from hpc_train.config.options import Options, parse_options
 from hpc_train.console import say
 from hpc_train.data.catalog import find_files, manifest_options, split_by_ratio
 from hpc_train.data.dimension import dimension_of
+from hpc_train.data.doubts import doubts_of_reading, idle_options
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.layout import SDF, Layout, derived_levels
 from hpc_train.data.reader import Reader
@@ -23,12 +24,13 @@ from hpc_train.data.resplit import (
     redrawn,
     with_distinct_names,
 )
-from hpc_train.data.shot_file import Shot, ShotFile
-from hpc_train.data.walls import Walls
+from hpc_train.data.shot_file import READING_REVISION, Shot, ShotFile
+from hpc_train.data.sides import with_fluid_side, with_side_for_prediction
+from hpc_train.data.unused import doubt_of_spacing
+from hpc_train.data.walls import SIDES
 from hpc_train.errors import InputError
 
 _VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.
-_SIDES = {"positive": 1, "negative": -1}
 
 
 class UnreadableSetError(InputError):
@@ -45,35 +47,53 @@ class Survey:
     layout: Layout
     shots: dict[str, list[Shot]]  # Of each split that has any.
     by_ratio: bool
+    warnings: tuple[str, ...] = ()  # They have been shown.
 
     @property
     def all_shots(self) -> list[Shot]:
         return [shot for shots in self.shots.values() for shot in shots]
 
 
-def survey(options: Options, *, unlabelled: bool = False) -> Survey:
+def survey(
+    options: Options,
+    *,
+    unlabelled: bool = False,
+    regroup: Callable[[Splits, Layout], Splits] | None = None,
+    trained: Layout | None = None,
+    is_other_data: bool = False,
+) -> Survey:
     """Reads a few files. The faults of the others show when they are read.
 
-    With `unlabelled`, training shots may have geometry alone.
+    With `unlabelled`, training shots may have geometry alone. `regroup` may amend splits that were
+    drawn, by ratio or from a seed. A stored run gives its layout as `trained`, so that the shots
+    are read as it read them; the sides of other data than its own are judged anew.
     """
     folder = options.data_dir
     files = find_files(folder)
     paths = [path for split in files.values() for path in split]
     if not paths:
         raise InputError(
-            f"{folder} holds no shots. They are .h5, .hdf5 or .nc files in its train, val and "
-            "test folders or, in a set without those, in the folder itself."
+            f"{folder} holds no shots. They are .h5, .hdf5, .nc or .mat files in its train, val "
+            "and test folders or, in a set without those, in the folder itself."
         )
-    options = _with_fields(options)
-    layout = replace(_usual_layout(paths, options), unlabelled=unlabelled)
+    asked, options = options, _with_fields(options)
+    layout = replace(_usual_layout(paths, options, trained), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
-    layout = _with_fluid_side(layout, [shot for split in shots.values() for shot in split])
+    every = [shot for split in shots.values() for shot in split]
     by_ratio = "" in shots
+    warnings = [] if trained else idle_options(asked, layout, paths, by_ratio=by_ratio)
+    layout = with_fluid_side(layout, every, None if is_other_data else trained, warnings)
+    warnings += doubts_of_reading(layout, every)
+    for warning in warnings:
+        say(f"Warning: {warning}")
     if by_ratio or is_resplit(options):
         shots = _divided(shots, layout, options)
+        if regroup and options.folds is None:
+            shots = regroup(shots, layout)
     if "train" in shots:
         shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
-    return Survey(parse_options(options.given() | {"dim": layout.dim}), layout, shots, by_ratio)
+    options = parse_options(options.given() | {"dim": layout.dim})
+    return Survey(options, layout, shots, by_ratio, tuple(warnings))
 
 
 def is_resplit(options: Options) -> bool:
@@ -125,8 +145,18 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
         raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
     with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
         levels = max(map(file.levels, trained.given))
-    layout = replace(trained, patched=bool(levels), levels=levels or 1, side_is_given=False)
-    return layout, [replace(shot, flow="optional") for shot in _samples(paths, layout)]
+    side = SIDES.get(
+        manifest_options(source.parent if source.is_file() else source).get("fluid_side", "")
+    )
+    layout = replace(
+        trained,
+        patched=bool(levels),
+        levels=levels or 1,
+        fluid_side=side or 1,
+        side_is_given=bool(side),
+    )
+    shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
+    return with_side_for_prediction(layout, shots, trained), shots
 
 
 def require_training_shots(found: Survey) -> None:
@@ -153,20 +183,21 @@ def _with_fields(options: Options) -> Options:
 
 
 @contextmanager
-def _opened(path: Path, options: Options) -> Iterator[ShotFile]:
+def _opened(path: Path, options: Options, revision: int) -> Iterator[ShotFile]:
     fields = (*(options.inputs or ()), *(options.targets or ()))
-    with blaming(path), closing(ShotFile(path, fields, options.rename)) as file:
+    with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
         yield file
 
 
-def _usual_layout(paths: Sequence[Path], options: Options) -> Layout:
+def _usual_layout(paths: Sequence[Path], options: Options, trained: Layout | None) -> Layout:
     votes: Counter[Layout] = Counter()
+    revision = trained.reading_revision if trained else READING_REVISION
     refusals, judged = [], False
     for path in paths:
         try:
-            with _opened(path, options) as file:
-                layout, judged = _layout_of(file, options, several=len(paths) > 3)
-            votes[layout] += 1
+            with _opened(path, options, revision) as file:
+                layout, judged = _layout_of(file, options, trained, several=len(paths) > 3)
+            votes[replace(layout, reading_revision=revision)] += 1
         except InputError as error:
             refusals.append(str(error))
         if votes.total() == _VOTERS or (votes and len(refusals) > _VOTERS):
@@ -180,7 +211,9 @@ def _usual_layout(paths: Sequence[Path], options: Options) -> Layout:
     return layout
 
 
-def _layout_of(file: ShotFile, options: Options, *, several: bool) -> tuple[Layout, bool]:
+def _layout_of(
+    file: ShotFile, options: Options, trained: Layout | None, *, several: bool
+) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
     levels = file.levels(options.targets[0])
     finest = levels - 1 if levels else None
@@ -199,19 +232,33 @@ def _layout_of(file: ShotFile, options: Options, *, several: bool) -> tuple[Layo
     if options.dim not in (None, dim):
         raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")
     grid = file.grid(target, dim, patched=bool(levels))
+    if not (levels or trained):
+        doubt_of_spacing(file, target, dim)  # Refuses a stretched grid.
     layout = Layout(
         options.inputs,
         options.targets,
         grid,
         levels or derived_levels(grid),
         patched=bool(levels),
-        masked=bool(file.walls(finest, or_mask=SDF in options.inputs)),
+        masked=_has_walls(file, options, finest, trained),
         rename=tuple((options.rename or {}).items()),
-        fluid_side=_SIDES.get(str(options.fluid_side), 1),
-        side_is_given=options.fluid_side in _SIDES,
+        fluid_side=SIDES.get(str(options.fluid_side), 1),
+        side_is_given=options.fluid_side in SIDES,
         spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
     )
     return layout, judged
+
+
+def _has_walls(file: ShotFile, options: Options, level: int | None, trained: Layout | None) -> bool:
+    """A mask stands for a missing distance, unless the user wants it as a field of its own."""
+    assert options.inputs and options.targets
+    walls = file.walls(level, or_mask=True)
+    if walls is None or SDF in options.inputs or file.find(SDF, level):
+        return walls is not None
+    if trained:
+        return trained.masked
+    fields = [file.find(name, level) for name in (*options.inputs, *options.targets)]
+    return walls not in fields and len(walls.shape) > 1
 
 
 def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
@@ -246,23 +293,3 @@ def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
         texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts]
         names = texts if all(texts) and len(set(texts)) == count else names
     return [Shot(path, name, index, count) for index, name in enumerate(names)]
-
-
-def _with_fluid_side(layout: Layout, shots: list[Shot]) -> Layout:
-    """What the first shots show holds for those that show nothing."""
-    if not layout.masked or layout.side_is_given:
-        return layout
-    seen: list[tuple[Shot, Walls]] = []
-    with closing(Reader(layout)) as reader:
-        for shot in shots[:_VOTERS]:
-            reader.walls = None
-            with suppress(InputError):
-                reader.read(shot)
-            seen += [(shot, reader.walls)] if reader.walls else []
-    sides = [walls.side for _, walls in seen if walls.shown]
-    if seen and not sides and seen[0][1].is_mask:
-        raise InputError(
-            f"{seen[0][0]}: the flow does not show which side of the mask {seen[0][1].name} is "
-            "fluid. Pass --fluid_side positive if it is higher there, or negative if it is lower."
-        )
-    return replace(layout, fluid_side=-1 if sum(sides) < 0 else 1)

@@ -16,7 +16,6 @@ from hpc_train.data.framing import placement
 from hpc_train.data.grids import Array, axis_names
 from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.reader import Reader
-from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
 from hpc_train.data.survey import Survey
 from hpc_train.errors import InputError
@@ -40,12 +39,12 @@ def draw_set(
     path: Path, found: Survey, notes: Sequence[str] = (), first: Sequence[Shot] = ()
 ) -> None:
     """A row for each shot, or for each of its mid-planes. The shots `first` are always drawn."""
-    layout, remarks = found.layout, Remarks()
-    shots = _read_some(found, first, remarks)
+    layout, shots = found.layout, _read_some(found, first)
     if not shots:
         raise InputError(f"No shot in {found.options.data_dir} can be read, so none is drawn.")
     names = _columns(shots, layout)
-    lines = [*reading_lines(found), *(notes or remarks.lines())]
+    warnings = [f"Warning: {warning}" for warning in found.warnings]
+    lines = [*reading_lines(found), *warnings, *notes]
     if layout.masked:
         lines.append("Solids are grey, and their walls red.")
     if names[_MOST_FIELDS:]:
@@ -71,7 +70,7 @@ def draw_set(
         figure.savefig(temporary, format="png", dpi=90)
 
 
-def _read_some(found: Survey, first: Sequence[Shot], remarks: Remarks) -> list[_Shown]:
+def _read_some(found: Survey, first: Sequence[Shot]) -> list[_Shown]:
     """The first shot of each split, and then others from all over the set."""
     layout, every = found.layout, found.all_shots
     count = _SHOTS[layout.dim]
@@ -82,7 +81,6 @@ def _read_some(found: Survey, first: Sequence[Shot], remarks: Remarks) -> list[_
         for shot in dict.fromkeys([*first, *(s[0] for s in found.shots.values()), *spread, *every]):
             with suppress(InputError):  # `check` names the shots that cannot be read.
                 shown.append(_read(reader, shot, f"{splits[shot]}: {shot.name}"))
-                remarks.add(shot, reader.walls)
             if len(shown) == count:
                 break
     return shown
@@ -95,10 +93,11 @@ def _read(reader: Reader, shot: Shot, title: str) -> _Shown:
     fluid = sample[f"fluid{finest}"][0].view(bool)
     targets = np.where(fluid & reader.has_flow, sample[f"targets{finest}"], np.nan)
     values = np.concatenate([sample["given"], targets], dtype=np.float64)
+    fields = {
+        n: layout.restored(n, v) for n, v in zip(layout.given + layout.targets, values, strict=True)
+    }
     frame = Frame(*place, is_located=True) if place else unlocated((1.0,) * layout.dim)
-    return _Shown(
-        title, dict(zip(layout.given + layout.targets, values, strict=True)), fluid, frame
-    )
+    return _Shown(title, fields, fluid, frame)
 
 
 def _columns(shots: list[_Shown], layout: Layout) -> list[str]:
