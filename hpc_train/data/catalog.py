@@ -1,6 +1,5 @@
 """Which files form a data set, which split each is in, and what the set says of itself."""
 
-import hashlib
 import os
 import re
 from collections import Counter
@@ -14,6 +13,7 @@ from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import parse_options
 from hpc_train.console import say
 from hpc_train.data.files import blaming
+from hpc_train.data.resplit import by_digest
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.errors import InputError
 
@@ -72,6 +72,11 @@ def split_folders(folder: Path) -> dict[str, Path]:
 def list_shots(folder: Path) -> list[Path]:
     """Leaves out a mesh or statistics file: one with a name and fields unlike the shots'."""
     files = _data_files(folder)
+    if unused := sorted(set(_matlab_files(folder)) - set(files)):
+        say(
+            f"Warning: {unused[0]} is unused (such files: {len(unused)}). MATLAB's default format "
+            "is read only in a folder without HDF5, NetCDF or MATLAB 7.3 files."
+        )
     kinds = {path: re.sub(r"^(shot).*|[\d_.+-]", r"\1", path.stem.lower()) for path in files}
     counts = Counter(kinds.values())
     usual = "shot" if "shot" in counts else max(counts, key=counts.__getitem__, default="")
@@ -89,8 +94,8 @@ def split_by_ratio(
     shots: list[Shot], validation_ratio: float, test_ratio: float
 ) -> dict[str, list[Shot]]:
     """A split that depends on the names alone, so runs with other seeds share their test set."""
-    digests = [hashlib.sha256(os.fsencode(shot.name)).digest() for shot in shots]
-    order = sorted(range(len(shots)), key=digests.__getitem__)
+    places = {shot: index for index, shot in enumerate(shots)}
+    order = [places[shot] for shot in by_digest(shots)]
     n_test, n_validation = (
         max(1, round(ratio * len(shots))) if ratio else 0
         for ratio in (test_ratio, validation_ratio)
@@ -125,12 +130,18 @@ def _fields(path: Path) -> set[str] | None:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    return [
+    """Beside other shots, files in MATLAB's default format are usually their sources or notes."""
+    found = [
         path
         for path in _entries(folder)
         if path.suffix.lower() in _SUFFIXES
         or (path.suffix.lower() in _MAYBE_HDF5 and h5py.is_hdf5(path))
     ]
+    return found or _matlab_files(folder)
+
+
+def _matlab_files(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.suffix.lower() == ".mat"]
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -11,6 +11,7 @@ from hpc_train.data.layout import SDF
 from hpc_train.data.shot_file import MAX_CELLS, MIN_SIDE, ShotFile
 
 _ROUGH = 3.0  # Neighbours in space differ by less than this many times the steps within a slice.
+_ALIKE = 0.8  # Two mean differences count as equal above this ratio.
 
 
 def dimension_of(file: ShotFile, target: Variable, *, patched: bool) -> tuple[int | None, bool]:
@@ -48,7 +49,17 @@ def _judge(file: ShotFile, target: Variable, axis: int, *, named: bool) -> int |
     slices = _slices(target, axis)
     between = _mean_size(slices[1::2] - slices[::2])
     within = max(_mean_size(np.diff(slices, axis=side)) for side in (1, 2))
-    return 2 if between > _ROUGH * within else None
+    if between > _ROUGH * within:
+        return 2
+    is_cube = len(set(target.shape) - {1}) == 1
+    return 2 if not is_cube and between > _ALIKE * within and _unrelated(target, axis) else None
+
+
+def _unrelated(variable: Variable, axis: int) -> bool:
+    """Slices through a 3-D field differ the more, the further apart they are. Samples do not."""
+    runs = _slices(variable, axis, 4).reshape(4, 4, -1)
+    changes = [_mean_size(runs[:, apart:] - runs[:, :-apart]) for apart in (1, 2, 3)]
+    return min(changes) > _ALIKE * max(changes)
 
 
 def _by_distance(slices: Array) -> int | None:
@@ -63,14 +74,13 @@ def _by_distance(slices: Array) -> int | None:
     return 2 if np.quantile(slope, 0.2) > 0.9 else 3
 
 
-def _slices(variable: Variable, axis: int) -> Array:
-    """A few pairs of neighbouring slices."""
+def _slices(variable: Variable, axis: int, run: int = 2) -> Array:
+    """Four runs of neighbouring slices."""
     if variable.dtype.kind not in "fiub":
         raise Fault(f"{variable.name} does not hold real numbers")
-    starts = np.linspace(0, variable.shape[axis] - 2, 4).astype(int)
-    return np.stack(
-        [variable.values((axis, int(start) + i)).squeeze() for start in starts for i in (0, 1)]
-    )
+    starts = np.linspace(0, variable.shape[axis] - run, 4).astype(int)
+    positions = [int(start) + step for start in starts for step in range(run)]
+    return np.stack([variable.values((axis, at), np.float64).squeeze() for at in positions])
 
 
 def _mean_size(values: Array) -> float:

@@ -3,13 +3,23 @@
 import hashlib
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from enum import IntEnum
 
 from hpc_train.data.shot_file import Shot
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
 
 Splits = dict[str, list[Shot]]
+
+
+class Seen(IntEnum):
+    """Whether earlier runs have trained on a shot. Sets number alike, so a name is only a hint."""
+
+    NEVER = 0
+    BY_NAME = 1
+    BY_VALUES = 2
 
 
 def with_distinct_names(shots: Splits) -> Splits:
@@ -48,6 +58,35 @@ def holding_out(shots: Splits, fold: int, folds: int) -> Splits:
     return in_file_order(
         {"train": rest[count:], "validation": rest[:count], "test": pool[fold::folds]}
     )
+
+
+def sparing_trained(
+    shots: Splits, seen: Callable[[Shot], Seen], can_score: Callable[[Shot], bool], seed: int | None
+) -> Splits:
+    """Each trained shot in validation or test changes places with an unseen training shot.
+
+    Where there are too few of those, a split shrinks, but keeps shots that only share a name.
+    """
+    train = set(shots.get("train", ()))
+    # Without a seed, the shots that a smaller set has held out come first.
+    pool = _shuffled(list(train), f"spare {seed}") if seed is not None else by_digest(list(train))
+    held_out = {split: list(shots.get(split, ())) for split in ("test", "validation")}
+    for replacement in (Seen.NEVER, Seen.BY_NAME):
+        spare = (s for s in pool if s in train and seen(s) == replacement and can_score(s))
+        places = [(own, index) for own in held_out.values() for index in range(len(own))]
+        # The surest cases first, and by turns, so that a shortage does not empty one split.
+        for own, index in sorted(places, key=lambda at: (-seen(at[0][at[1]]), at[1])):
+            if seen(own[index]) > replacement and (other := next(spare, None)):
+                train ^= {own[index], other}
+                own[index] = other
+    kept = {split: [s for s in own if seen(s) < Seen.BY_VALUES] for split, own in held_out.items()}
+    train |= {shot for own in held_out.values() for shot in own if seen(shot) == Seen.BY_VALUES}
+    return in_file_order(kept | {"train": list(train)})
+
+
+def by_digest(shots: list[Shot]) -> list[Shot]:
+    """The order in which a split by ratio holds shots out."""
+    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(shot.name)).digest())
 
 
 def in_file_order(shots: Splits) -> Splits:

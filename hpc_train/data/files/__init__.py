@@ -1,4 +1,4 @@
-"""The variables of an HDF5 or NetCDF file, behind one interface."""
+"""The variables of an HDF5, NetCDF or MATLAB file, behind one interface."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from hpc_train.atomic import check_format
 from hpc_train.data.files.base import Fault, File, Variable
 from hpc_train.data.files.classic import ClassicFile
 from hpc_train.data.files.hdf5 import Hdf5File
+from hpc_train.data.files.matlab import SIGNATURE, MatlabFile
 from hpc_train.errors import InputError
 
 __all__ = ["Fault", "File", "Variable", "blaming", "open_file"]
@@ -19,9 +20,12 @@ def open_file(path: Path) -> File:
     try:
         file = Hdf5File(path)
     except OSError:
-        if not _start(path).startswith(b"CDF"):
+        if (start := _start(path)).startswith(b"CDF"):
+            file = ClassicFile(path)
+        elif start.startswith(SIGNATURE):
+            file = MatlabFile(path)
+        else:
             raise
-        file = ClassicFile(path)
     try:
         if (version := file.attribute("format_version")) is not None:
             check_format(version, path)
@@ -59,8 +63,14 @@ def _why(path: Path, error: Exception) -> str:
         return "it is empty"
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; run `git lfs pull`"
-    if "truncated" in str(error) or start.startswith(b"CDF"):
+    if (
+        "truncated" in str(error)
+        or "could not read bytes" in str(error)
+        or start.startswith(b"CDF")
+    ):
         return "it is truncated; copy it again"
+    if "signature not found" in str(error) and path.suffix.lower() == ".mat":
+        return "it is in none of MATLAB's formats from v5 on; save it with -v7"
     if "signature not found" in str(error):
         return "it is not an HDF5 or NetCDF file"
     if "plugin" in str(error) or "filter" in str(error):

@@ -1,4 +1,4 @@
-"""What the readers of both file formats provide, and NetCDF's conventions for values."""
+"""What the readers of all file formats provide, and NetCDF's conventions for values."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ class Variable(ABC):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    largest = UNWRITTEN  # A value of this size or more marks a gap.
 
     @abstractmethod
     def attribute(self, name: str) -> Any:
@@ -62,7 +63,8 @@ class Variable(ABC):
                 values = np.asarray(values, dtype)
                 gaps = [raw == (raw.dtype.type(f) if raw.dtype.kind == "f" else f) for f in fills]
         if values.size and not -UNWRITTEN < values.min() <= values.max() < UNWRITTEN:
-            gaps.append(np.abs(values) >= UNWRITTEN)
+            size = np.abs(values)
+            gaps.append((size >= self.largest) | ((size >= UNWRITTEN) & (size < 1e37)))
         if (unwritten := self.unwritten(selection)) is not None:
             gaps.append(unwritten)
         for gap in gaps:

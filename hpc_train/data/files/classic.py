@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hpc_train.data.files.base import File, Selection, Variable, first
+from hpc_train.data.files.base import File, Variable, first
+from hpc_train.data.files.unpacking import Block, ChunkedVariable, Identity, identity_of
 from hpc_train.data.grids import Array
 
 
@@ -17,12 +18,15 @@ class ClassicFile(File):
         self._file = netCDF4.Dataset(path.absolute())
         self._file.set_auto_maskandscale(False)
         # The library reads what lies beyond the file's end as zeros.
-        if path.stat().st_size < _least_size(self._file):
+        status = path.stat()
+        self._identity = identity_of(path, status)
+        if status.st_size < _least_size(self._file):
             self._file.close()
             raise OSError("truncated")
 
     def variable(self, name: str) -> Variable | None:
-        return _Variable(self._file.variables[name]) if name in self._file.variables else None
+        stored = self._file.variables.get(name)
+        return None if stored is None else _Variable(stored, self._identity)
 
     def names(self, *, nested: bool = False) -> list[str]:
         return list(self._file.variables)
@@ -37,9 +41,9 @@ class ClassicFile(File):
         self._file.close()
 
 
-class _Variable(Variable):
-    def __init__(self, variable: Any) -> None:
-        self._variable = variable
+class _Variable(ChunkedVariable):
+    def __init__(self, variable: Any, identity: Identity) -> None:
+        self._variable, self._identity = variable, identity
         self._attributes = variable.__dict__
         self.name, self.shape, self.dtype = variable.name, variable.shape, variable.dtype
 
@@ -49,11 +53,11 @@ class _Variable(Variable):
     def axis_names(self) -> tuple[str, ...]:
         return tuple(self._variable.dimensions)
 
-    def raw(self, selection: Selection = None) -> Array:
-        if selection is None:
-            return np.asarray(self._variable[...])
-        axis, position = selection
-        return np.asarray(self._variable[(*[slice(None)] * axis, slice(position, position + 1))])
+    def identity(self) -> Identity:
+        return self._identity
+
+    def block(self, block: Block) -> Array:
+        return np.asarray(self._variable[block or ...])
 
 
 def _least_size(file: Any) -> int:

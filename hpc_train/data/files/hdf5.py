@@ -7,15 +7,18 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5, h5a, h5d, h5f, h5g, h5p, h5r, h5s, h5t
+from h5py import h5, h5a, h5d, h5f, h5g, h5i, h5p, h5r, h5s, h5t
 
 from hpc_train.data.files.base import File, Selection, Variable, first
+from hpc_train.data.files.unpacking import Block, ChunkedVariable, Identity, identity_of
 from hpc_train.data.grids import Array
 
 _BARE_DIMENSION = "This is a netCDF dimension but not"
 # Looking up axis names costs a third of reading a shot. NetCDF numbers its bare dimensions in the
 # order of their creation, so files that created the same entries in the same order share them.
 _BARE_AXES: dict[tuple[int, bytes], tuple[str, ...]] = {}
+# Finding out that all chunks exist takes a pass over them, too slow for each opening of a file.
+_COMPLETE: set[tuple[Identity, str]] = set()
 
 
 @cache
@@ -107,7 +110,7 @@ class Hdf5File(File):
         return name or (h5r.get_name(reference, self._root) or b"").decode().lstrip("/")
 
 
-class _Dataset(Variable):
+class _Dataset(ChunkedVariable):
     def __init__(self, file: Hdf5File, name: str, identifier: Any) -> None:
         self._file = file
         self._id = identifier
@@ -154,11 +157,29 @@ class _Dataset(Variable):
             names = tuple(first(label) or name for label, name in zip(labels, names, strict=True))
         return names
 
-    def raw(self, selection: Selection = None) -> Array:
-        start, count = self._block(selection)
+    def identity(self) -> Identity:
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> Identity:
+        """Of the open file that holds the values, which a link may have led to."""
+        file = h5i.get_file_id(self._id)
+        return identity_of(Path(os.fsdecode(file.name)), os.fstat(file.get_vfd_handle()))
+
+    def chunk_shape(self, axis: int) -> tuple[int, ...]:
+        return self._chunk or super().chunk_shape(axis)
+
+    @cached_property
+    def _chunk(self) -> tuple[int, ...] | None:
+        settings = self._id.get_create_plist()
+        return settings.get_chunk() if settings.get_layout() == h5d.CHUNKED else None
+
+    def block(self, block: Block) -> Array:
+        start = tuple(part.start for part in block)
+        count = tuple(part.stop - part.start for part in block)
         values = np.empty(count, self.dtype)
         kind = h5t.NATIVE_FLOAT if self._single else None
-        if selection:
+        if count != self.shape:
             space = self._id.get_space()
             space.select_hyperslab(start, count)
             self._id.read(h5s.create_simple(count), space, values, kind)
@@ -176,30 +197,30 @@ class _Dataset(Variable):
 
     def unwritten(self, selection: Selection) -> Array | None:
         """Such cells read as zeros in plain HDF5, so only the storage tells."""
-        if self._stored is None:
+        key = (self._identity, self.name) if selection and self._chunk else None
+        if key in _COMPLETE:
             return None
-        start, count = self._block(selection)
-        chunk, corners = self._stored
-        missing = np.ones(count, bool)
-        for corner in corners:
-            low = np.subtract(corner, start)
-            missing[tuple(map(slice, low.clip(0), (low + chunk).clip(0)))] = False
+        if (corners := self._stored) is None:
+            if key:
+                _COMPLETE.add(key)
+            return None
+        block, chunk = self.selected(selection), self._chunk or self.shape
+        missing = np.ones([part.stop - part.start for part in block], bool)
+        lows = corners - np.array([part.start for part in block], int)
+        for low in lows[((lows < missing.shape) & (lows + chunk > 0)).all(axis=1)]:
+            missing[tuple(map(slice, low.clip(0), low + chunk))] = False
         return missing
 
     @cached_property
-    def _stored(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]] | None:
-        """The shape and corners of the chunks that exist; None if all do."""
+    def _stored(self) -> Array | None:
+        """The corners of the chunks that exist, a row each; None if all do."""
         if self._id.get_space_status() == h5d.SPACE_STATUS_ALLOCATED:
             return None
-        plist, corners = self._id.get_create_plist(), []
-        if plist.get_layout() != h5d.CHUNKED:
-            return (self.shape, []) if plist.get_layout() == h5d.CONTIGUOUS else None
-        self._id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
-        whole = np.prod(-(-np.array(self.shape) // plist.get_chunk()))
-        return None if len(corners) >= whole else (plist.get_chunk(), corners)
-
-    def _block(self, selection: Selection) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        start, count = [0] * len(self.shape), list(self.shape)
-        if selection:
-            start[selection[0]], count[selection[0]] = selection[1], 1
-        return tuple(start), tuple(count)
+        corners: list[tuple[int, ...]] = []
+        if self._chunk:
+            self._id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
+            if len(corners) >= np.prod(-(-np.array(self.shape) // self._chunk)):
+                return None
+        elif self._id.get_create_plist().get_layout() != h5d.CONTIGUOUS:
+            return None
+        return np.array(corners, int).reshape(len(corners), len(self.shape))
