@@ -27,6 +27,11 @@ from hpc_train.netcdf import add_variable, new_netcdf
 
 # A variable's axes after `sample`, and its values.
 _Content = dict[str, tuple[tuple[str, ...], Array]]
+_Packed = tuple[_Content, str, dict[str, Array]]  # With a shot's attributes and coordinates.
+
+
+class _NeedsFloat64(Exception):
+    """A shot has a field that the file so far holds in float32, which would change its values."""
 
 
 def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[str]]:
@@ -37,41 +42,57 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
     groups = {SPLIT_FOLDERS[split][0]: shots for split, shots in found.shots.items()}
     if found.by_ratio:
         groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
-    layout, written, done = found.layout, [], 0
+    layout, files, done = found.layout, 0, 0
     left_out: set[str] = set()
+    wide: set[str] = set()  # The variables that need float64.
     with (
         new_set(destination) as staging,
         closing(Reader(layout)) as reader,
         progress("Packing") as show,
     ):
 
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            show(done / sum(map(len, groups.values())), "")
+        def content(shot: Shot) -> _Packed:
+            values, attributes, coordinates = _content(reader, shot, left_out)
+            return _narrowed(values, wide), attributes, coordinates
+
+        def advance(count: int) -> None:
+            show((done + count) / sum(map(len, groups.values())), "")
 
         for folder, shots in groups.items():
             make_folder(staging / folder)
-            each = sum(
-                values.nbytes for _, values in _content(reader, shots[0], left_out)[0].values()
-            )
-            size = min(MAX_SAMPLES, max(1, int(file_bytes // each)))
-            for number, start in enumerate(range(0, len(shots), size)):
-                written.append(Path(folder, f"pack{number:06}.h5"))
-                _write(
-                    staging / written[-1], shots[start : start + size], reader, advance, left_out
-                )
+            number = 0
+            while shots:
+                each = sum(values.nbytes for _, values in content(shots[0])[0].values())
+                size = min(MAX_SAMPLES, len(shots), max(1, int(file_bytes // each)))
+                with suppress(_NeedsFloat64):  # The file is begun again, once for such a field.
+                    _write(staging / folder / f"pack{number:06}.h5", shots[:size], content, advance)
+                    shots, done, number = shots[size:], done + size, number + 1
+            files += number
         manifest = read_manifest(found.options.data_dir)
         manifest.pop("rename", None)
         fields = {"inputs": list(layout.inputs), "targets": list(layout.targets)}
         write_yaml(
             staging / MANIFEST, manifest | fields | {"fluid_side": "positive", "packed": True}
         )
-    return len(written), left_out
+    return files, left_out
+
+
+def _narrowed(content: _Content, wide: set[str]) -> _Content:
+    """Fields in float32, unless that would change a value here or did so in an earlier shot."""
+    narrowed = dict(content)
+    for name, (axes, values) in content.items():
+        if axes and name not in wide:
+            with np.errstate(over="ignore"):
+                single = values.astype(np.float32)
+            if np.array_equal(single, values, equal_nan=True):
+                narrowed[name] = axes, single
+            else:
+                wide.add(name)
+    return narrowed
 
 
 def _write(
-    path: Path, shots: list[Shot], reader: Reader, advance: Callable[[], None], left_out: set[str]
+    path: Path, shots: list[Shot], read: Callable[[Shot], _Packed], advance: Callable[[int], None]
 ) -> None:
     with new_netcdf(path, {}) as file:
         file.createDimension(SAMPLE, len(shots))
@@ -79,13 +100,13 @@ def _write(
         notes = file.createVariable("attributes", str, (SAMPLE,))
         notes.long_name = "the attributes of the shot's own file, as JSON"
         for index, shot in enumerate(shots):
-            content, attributes, coordinates = _content(reader, shot, left_out)
+            content, attributes, coordinates = read(shot)
             notes[index] = attributes
             for axis, positions in coordinates.items() if index == 0 else ():
                 add_variable(file, axis, (axis,), positions)
             for name, (axes, values) in content.items():
                 _variable(file, shot, name, axes, values)[index] = values
-            advance()
+            advance(index + 1)
 
 
 def _variable(
@@ -96,15 +117,16 @@ def _variable(
         for axis, size in zip(axes, values.shape, strict=True):
             if axis not in file.dimensions:
                 file.createDimension(axis, size)
-        file.createVariable(name, values.dtype, (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
+        kind = values.dtype.type
+        file.createVariable(name, kind, (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
     if file[name].dimensions[1:] != axes:
         raise InputError(f"{shot}: {name} is a field in some shots and one number in others.")
+    if file[name].dtype.itemsize < values.itemsize:
+        raise _NeedsFloat64
     return file[name]
 
 
-def _content(
-    reader: Reader, shot: Shot, left_out: set[str]
-) -> tuple[_Content, str, dict[str, Array]]:
+def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
     """All that the shot has on its grid or as one number; its attributes; its coordinates."""
     layout = reader.layout
     content: _Content = {}
@@ -121,18 +143,31 @@ def _content(
                     content.setdefault(name, ((), np.array(value, np.float64)))
         finest = layout.levels - 1
         for level in range(finest, -1 if layout.patched else finest - 1, -1):
-            fields = {name: reader.field(file, shot, name, level) for name in layout.targets}
-            if layout.masked:
+            fields = {n: reader.field(file, shot, n, level, np.float64) for n in layout.targets}
+            if layout.masked and level == finest:
+                fields[SDF] = sample["given"][layout.given.index(SDF)]
+            elif layout.masked:
                 fields[SDF] = reader.distance(file, shot, level, fields)
             for name, stored in others.items():
                 with suppress(Fault):
-                    fields.setdefault(name, reader.field(file, shot, stored, level))
+                    # Training could not use a huge value, but it is the user's to keep.
+                    file.require(stored, level if layout.patched else None).largest = np.inf
+                    fields.setdefault(name, reader.field(file, shot, stored, level, np.float64))
             if level == finest:
-                given = zip(layout.given, sample["given"], strict=True)
-                fields |= {name: values for name, values in given if name not in content}
+                given = [name for name in layout.given if name != SDF and name not in content]
+                fields |= {name: _input(file, shot, name, layout) for name in given}
                 left_out |= {v for k, v in others.items() if k not in fields and k not in content}
             content |= _stored(fields, level if layout.patched else None)
         return content, attributes, {} if layout.patched else _coordinates(file, reader)
+
+
+def _input(file: ShotFile, shot: Shot, name: str, layout: Layout) -> Array:
+    """Also in the patched layout, an input may be one plain array."""
+    patches = file.find(name, layout.levels - 1) if layout.patched else None
+    if not patches and (value := file.parameter(name, shot)) is not None:
+        return np.full(layout.grid, value)
+    variable = patches or file.require(name)
+    return file.read(variable, layout.grid, shot, patched=bool(patches), dtype=np.float64)
 
 
 def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str]:
