@@ -148,7 +148,10 @@ class Loader:
 
 def _checked(batch: Batch | str) -> Batch:
     if isinstance(batch, str):
-        raise RunError(f"The data changed while in use. {batch}")
+        raise RunError(
+            f"The data changed while in use. {batch} Restore the file and repeat the command; a "
+            "run then goes on from its last checkpoint."
+        )
     return batch
 
 

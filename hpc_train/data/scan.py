@@ -97,6 +97,7 @@ def scan(
             for part, said in comm.allgather((reader.inventory, reader.remarks)):
                 inventory |= part
                 remarks.merge(said)
+            data.checksums = [inventory[f"{split}/{shot.name}"][0] for shot in own]
             if reader.measure:
                 target_sum = torch.from_numpy(reader.target_sum)
                 comm.sum_(target_sum)

@@ -1,17 +1,24 @@
 """A split as a torch data set, held in memory or read on demand."""
 
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from hpc_train.data.files.unpacking import keeping_slabs
+from hpc_train.data.grids import Array
 from hpc_train.data.layout import Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot
+from hpc_train.data.staging import stamp
+from hpc_train.data.summary import checksum
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.host_memory import HostMemory
+from hpc_train.errors import InputError
 
 _ALIGNMENT = 64
 
@@ -26,6 +33,8 @@ class Shots(Dataset[dict[str, Tensor]]):
         self.labelled_share = 1.0  # Of an epoch.
         self._repeated: list[int] = []
         self.held: dict[str, Tensor] = {}
+        self.checksums: list[str] = []  # From the scan. A streamed shot must still have its own.
+        self._stamps: dict[Path, list[int]] = {}
 
     def hold(self, comm: Communicator) -> HostMemory:
         """Make room for the whole split, for the scan to fill. Every rank must call it."""
@@ -54,6 +63,21 @@ class Shots(Dataset[dict[str, Tensor]]):
         if self.held:
             sample = {name: array[index] for name, array in self.held.items()}
         else:
-            arrays = self.reader.read(self.shots[index])
+            arrays = self._stream(index)
             sample = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return sample | {"index": torch.tensor(index)}
+
+    def _stream(self, index: int) -> dict[str, Array]:
+        shot = self.shots[index]
+        if shot.count > 1:  # Its file stays open, and would go on showing the old values.
+            now: list[int] = []
+            with suppress(OSError):
+                now = stamp(shot.path)
+            if self._stamps.setdefault(shot.path, now) != now:
+                self._stamps[shot.path] = now
+                self.reader.close()
+        with keeping_slabs():
+            sample = self.reader.read(shot)
+        if self.checksums and checksum(sample) != self.checksums[index]:
+            raise InputError(f"{shot} has other values than at the start.")
+        return sample
