@@ -1,22 +1,25 @@
 """Starting from the weights of other runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch import nn
 
 from hpc_train.data.layout import Layout
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.errors import InputError
 from hpc_train.flow.surrogate import Surrogate
-from hpc_train.paths import RunPaths
 from hpc_train.plugins import is_plugin
+from hpc_train.runs.lineage import find_source
 from hpc_train.runs.shared import load_checkpoint
-from hpc_train.training.checkpoints import CheckpointFolder, read_whole
 from hpc_train.training.task import Task
 from hpc_train.training.weights import stored_weights
 
 _SHOWN = 8
+_FAR_SHIFT, _FAR_FACTOR = 3, 5  # In inherited units, and between two units.
 _PREPROCESSING = ("preprocess_type", "scale")
 # The buffers of a flow model that hold the scaling of these fields.
 _SCALING = {"inputs": ("input_",), "targets": ("target_", "output_")}
@@ -31,6 +34,7 @@ def load_weights(
     """
     own, lines = stored_weights(task.model), []
     loaded: set[str] = set()
+    fresh = _scaling(task.model)
     for source in sources:
         place, _, block = source.rpartition(":")
         if block not in task.blocks():
@@ -58,7 +62,40 @@ def load_weights(
         lines.append(f"Loaded {len(fitting)} of the model's {len(own)} tensors from {path}.")
         lines += _listed("Of another shape there", (theirs.keys() & wanted) - fitting.keys())
         lines += _listed("There, but not in this model", theirs.keys() - own.keys())
-    return lines + _listed("Left as initialised", own.keys() - loaded)
+    lines += _listed("Left as initialised", own.keys() - loaded)
+    return lines + list(_misfits(fresh, _scaling(task.model), facts))
+
+
+def _scaling(model: nn.Module) -> dict[str, tuple[float, float]]:
+    """The offset and the unit with which a flow model takes or gives each field."""
+    if not isinstance(model, Surrogate):
+        return {}
+    layout = model.layout
+    offsets = torch.cat([model.input_offset, model.output_offset]).flatten().tolist()
+    units = torch.cat([model.input_unit, model.output_unit]).flatten().tolist()
+    fields = zip(layout.inputs + layout.targets, offsets, units, strict=True)
+    return {name: (offset + layout.offset(name), unit) for name, offset, unit in fields}
+
+
+def _misfits(
+    fresh: Mapping[str, tuple[float, float]],
+    inherited: Mapping[str, tuple[float, float]],
+    facts: Mapping[str, Any],
+) -> Iterator[str]:
+    """A warning for each field whose own scaling would be far from the inherited one."""
+    for name, (offset, unit) in inherited.items():
+        own_offset, own_unit = fresh[name]
+        low, high = (facts["statistics"]["fields"][name][end] for end in ("low", "high"))
+        is_shifted = abs(own_offset - offset) > _FAR_SHIFT * unit
+        is_rescaled = high > low and not unit / _FAR_FACTOR <= own_unit <= unit * _FAR_FACTOR
+        if is_shifted or is_rescaled:
+            yield (
+                f"Warning: {name} is {low:.6g} to {high:.6g} here, far from the scaling that "
+                f"init_from brings along: an offset of {offset:.6g} and a unit of {unit:.3g}, "
+                f"where these data would have {own_offset:.6g} and {own_unit:.3g}. The run may "
+                "learn badly. Convert the data to the earlier run's units, or load blocks without "
+                "the scaling, as in --init_from RUN:BLOCK."
+            )
 
 
 def _fits(theirs: object, own: object) -> bool:
@@ -74,12 +111,10 @@ def _refuse_another_revision(theirs: Mapping[str, Any], own: Mapping[str, Any], 
 
 
 def _find(place: Path, task: Task) -> tuple[Path, bytes]:
-    if place.is_file():
-        return place, read_whole(place)
-    if not place.is_dir():
+    if not place.exists():
         blocks = f" The blocks are {', '.join(task.blocks())}." * (":" in place.name)
         raise InputError(f"init_from: {place} does not exist.{blocks}")
-    return CheckpointFolder(RunPaths.containing(place).checkpoints).best()
+    return find_source(place)
 
 
 def _keys_of(task: Task, block: str) -> set[str]:
