@@ -1,6 +1,7 @@
 """The commands that check and pack a data set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> N
     except UnreadableSetError as error:
         faults = error.faults
     else:
+        found = _with_offsets(found)
         findings = checking.check(found, workers or len(usable_cores()))
         say("\n".join(describe(found, findings)))
         faults = findings.faults
@@ -94,7 +96,14 @@ def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
 
 def plot_set(folder: Path, picture: Path, notes: Sequence[str] = ()) -> None:
     """Draw a few shots of a set that needs no reading options. `notes` go on the picture."""
-    _draw(_survey(folder, {"unlabelled": False}), picture, notes)
+    _draw(_with_offsets(_survey(folder, {"unlabelled": False})), picture, notes)
+
+
+def _with_offsets(found: "Survey") -> "Survey":
+    """As in a new run, so that float32 keeps the variation of a field such as absolute pressure."""
+    from hpc_train.data.offsets import with_offsets
+
+    return replace(found, layout=with_offsets(found.layout, found.all_shots))
 
 
 def _draw(

@@ -12,7 +12,7 @@ from hpc_train.data.layout import Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.data.solids import velocity_names
-from hpc_train.data.walls import MASK, StoredWalls, Walls, read_stored, with_velocity
+from hpc_train.data.walls import DISTANCE, StoredWalls, Walls, read_stored, with_velocity
 from hpc_train.errors import InputError
 
 _VOTERS, _MOST_READ = 5, 20  # Shots with walls, and shots in all.
@@ -105,7 +105,9 @@ def warn_of_guessed_side(layout: Layout, solids: Mapping[str, Mapping[str, float
 
     `solids` are the run's statistics of them, if it has any.
     """
-    is_guessed = layout.reading_revision == 1 and layout.walls != MASK and not layout.side_is_given
+    # A resumed run records its walls, and its side as given.
+    is_guessed = layout.walls == DISTANCE or not (layout.walls or layout.side_is_given)
+    is_guessed = is_guessed and layout.reading_revision == 1
     is_mostly_solid = not solids or solids["share"]["mean"] > 0.5
     if (
         is_guessed
