@@ -1,7 +1,8 @@
 """One writer to a run folder, also where the file system has no locks.
 
 The holder rewrites the lock file every few seconds. A lock is stale when its process is gone or,
-seen from another host, when it has stopped changing.
+seen from another host, when it has stopped changing. A lock that was copied with its folder never
+changes, though its process may live.
 """
 
 import json
@@ -11,6 +12,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,14 @@ class RunLock:
         self.path = path
         self.token = secrets.token_hex(8)
         self.is_lost = False
+        self._folder = 0  # Its inode, which is the same by any path, and differs in a copy.
         self._released = threading.Event()
         self._mutex = threading.Lock()
 
     def acquire(self, patience: float = _DYING_SECONDS) -> None:
         while True:
             try:
+                self._folder = self.path.parent.stat().st_ino
                 with self.path.open("x") as file:
                     file.write(self._text(0))
                 break
@@ -73,6 +77,8 @@ class RunLock:
             now, waited = read_holder(self.path), time.monotonic() - began
             here = runs_here(now)
             abandoned = here and now["pid"] == os.getpid()  # By an earlier trainer in a notebook.
+            if here and not abandoned and _is_copy(self.path):
+                here = False
             if here is False or abandoned or (not here and now == first and waited > STALE_SECONDS):
                 self._remove(now)
                 return
@@ -113,6 +119,7 @@ class RunLock:
             "namespace": _namespace(),
             "pid": os.getpid(),
             "born": _born(os.getpid()),
+            "folder": self._folder,
             "job": current_job(),
             "cluster": current_cluster(),
             "beat": f"{beats:012}",
@@ -131,11 +138,31 @@ def read_holder(path: Path) -> dict[str, Any]:
 def is_held(path: Path) -> bool:
     """For onlookers, who cannot wait: another host's lock counts if it has beaten lately."""
     if (here := runs_here(read_holder(path))) is not None:
-        return here
+        return here and not _is_copy(path)
     try:
-        return time.time() - path.stat().st_mtime < 4 * STALE_SECONDS
+        return time.time() - path.stat().st_mtime < 4 * STALE_SECONDS and not _is_copy(path)
     except OSError:
         return False
+
+
+def _is_copy(path: Path) -> bool:
+    """Some file systems number a folder differently on each mount, so it must also lie still."""
+    try:
+        folder = path.parent.stat().st_ino
+        is_elsewhere = read_holder(path).get("folder", folder) != folder
+        return is_elsewhere and _stays(path, path.read_bytes())
+    except OSError:
+        return False
+
+
+@cache
+def _stays(path: Path, content: bytes) -> bool:
+    deadline = time.monotonic() + 3 * BEAT_SECONDS
+    while path.read_bytes() == content:
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.1)
+    return False
 
 
 def runs_here(holder: dict[str, Any]) -> bool | None:

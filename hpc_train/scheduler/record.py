@@ -19,6 +19,7 @@ class Record:
     stopped: bool = False  # By `hpc-train stop`.
     note: str = ""  # Why an unfinished run was not queued again.
     cluster: str = ""  # Of all the jobs. Empty where that is not known.
+    folder: str = ""  # That they work on. A copy of that folder has no jobs.
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Record":
@@ -28,13 +29,18 @@ class Record:
             check_format(content.pop("format_version"), path)
             if "cluster" not in content:
                 content["cluster"] = _cluster_of_scripts(paths)
-            return cls(**content)
+            record = cls(**content)
+            # By inode: two mounts of one file system differ in their device numbers.
+            is_copy = os.path.isdir(record.folder) and (
+                os.stat(record.folder).st_ino != paths.root.stat().st_ino
+            )
+            return cls() if is_copy else record
         except (OSError, ValueError, KeyError, TypeError):
             return cls()
 
     def write(self, paths: RunPaths) -> None:
         make_folder(paths.slurm)
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content = {"format_version": FORMAT_VERSION, **asdict(self), "folder": str(paths.root)}
         write_atomic(paths.slurm / "jobs.json", json.dumps(content, indent=2) + "\n")
 
 
