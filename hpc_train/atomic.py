@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the whole new one, and checks of stored formats."""
 
+import errno
 import json
 import os
 import secrets
@@ -22,11 +23,26 @@ def atomic_path(path: Path) -> Iterator[Path]:
         os.replace(temporary, path)
         with suppress(OSError):  # Some network file systems cannot sync a folder.
             _sync(path.parent)
-    except OSError as error:
+    except (OSError, RuntimeError) as error:
+        if full := _lack_of_space(temporary):
+            raise RunError(f"Cannot write {path}: {full.strerror}.") from error
+        if isinstance(error, RuntimeError):
+            raise
         raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _lack_of_space(unfinished: Path) -> OSError | None:
+    """Ask the disk: NetCDF calls a full one "Permission denied", and torch gives no cause."""
+    try:
+        with unfinished.open("ab") as file:
+            file.write(bytes(2**16))
+        _sync(unfinished)
+    except OSError as error:
+        return error if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
+    return None
 
 
 def write_atomic(path: Path, content: str | bytes | memoryview) -> None:

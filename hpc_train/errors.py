@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from hpc_train import shortage
+
 
 class InputError(Exception):
     """Options or files were refused before any work. Exit status 2."""
@@ -33,6 +35,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """One line for a log or a status file."""
+    if line := shortage.explain(error):
+        return line
     if isinstance(error, InputError | RunError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")

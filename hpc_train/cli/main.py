@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except click.Abort:
         _fail(RunError("Interrupted."))
     except Exception as error:
-        _fail(error)
+        _fail(error, _options_of(words))
     else:
         sys.exit(status or 0)
 
@@ -80,7 +80,15 @@ def _usage_text(error: click.UsageError) -> str:
     return f"{error.format_message()} See `{command} --help`."
 
 
-def _fail(error: Exception) -> None:
+def _options_of(words: list[str]) -> list[str] | None:
+    """None for a hidden command, which trains on behalf of another."""
+    command: click.Command = program
+    for word in words[:2]:
+        command = getattr(command, "commands", {}).get(word, command)
+    return None if command.hidden else [str(parameter.name) for parameter in command.params]
+
+
+def _fail(error: Exception, options: list[str] | None = None) -> None:
     from hpc_train.distributed.world import fail
 
-    fail(error)
+    fail(error, options)

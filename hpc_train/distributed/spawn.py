@@ -19,6 +19,7 @@ import psutil
 
 from hpc_train.distributed import mailbox
 from hpc_train.distributed.ancestors import PARENT_VARIABLE
+from hpc_train.errors import RunError
 
 _GRACE_SECONDS = 5
 
@@ -137,8 +138,7 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
         cause = -first if first < 0 else first - 128
         known = cause in signal.valid_signals() and cause > 0
         how = f"was killed by signal {cause}" if known else f"exited with status {first}"
-        print(f"Error: a rank {how}.", file=sys.stderr)
-        return 1
+        raise RunError(f"a rank {how}.")
     return first
 
 

@@ -6,10 +6,12 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Collection
 from contextlib import suppress
 from types import TracebackType
 from typing import NoReturn
 
+from hpc_train import shortage
 from hpc_train.distributed import mailbox
 from hpc_train.distributed.communicator import (
     BackendUnavailableError,
@@ -41,8 +43,11 @@ def connect(refusal: InputError | None = None, *, timeline: bool = False) -> Com
     return _world
 
 
-def fail(error: BaseException) -> NoReturn:
-    """Report `error` once, and end every rank with the exit status that it calls for."""
+def fail(error: BaseException, options: Collection[str] | None = None) -> NoReturn:
+    """Report `error` once, and end every rank with the exit status that it calls for.
+
+    `options` are those of the command, of which some may help where memory or disk has run out.
+    """
     if _world is None and isinstance(error, InputError) and detect_launch().size > 1:
         try:
             connect(refusal=error)
@@ -50,29 +55,31 @@ def fail(error: BaseException) -> NoReturn:
             error = agreed
     status = 2 if isinstance(error, InputError) else 1
     if _world is None or _world.size == 1:
-        _report(error, "")
+        _report(error, "", options)
     elif isinstance(error, SharedInputError):
         if _world.is_root:
-            _report(error, "")
+            _report(error, "", options)
         _world.barrier()  # A launcher kills the rest when one rank exits: let rank 0 print first.
     else:
-        abort(error)
+        abort(error, options)
     sys.exit(status)
 
 
-def abort(error: BaseException) -> NoReturn:
+def abort(error: BaseException, options: Collection[str] | None = None) -> NoReturn:
     """End all ranks for this one's error, from any thread."""
     world = _world or SerialCommunicator()
     if isinstance(error, PeerLostError):
         time.sleep(2)  # Most launchers end us first, and only the real error is shown.
-    _report(error, f" on rank {world.rank} ({socket.gethostname()})")
+    _report(error, f" on rank {world.rank} ({socket.gethostname()})", options)
     world.abort(2 if isinstance(error, InputError) else 1)
 
 
-def _report(error: BaseException, where: str) -> None:
+def _report(error: BaseException, where: str, options: Collection[str] | None) -> None:
     if isinstance(error, InputError):
         mailbox.post("refused", str(error))
-    if isinstance(error, InputError | RunError):
+    if line := shortage.explain(error, options):
+        text = f"Error{where}: {line}\n"
+    elif isinstance(error, InputError | RunError):
         text = f"Error{where}: {error}\n"
     else:
         text = f"Unexpected error{where}:\n{''.join(traceback.format_exception(error))}"

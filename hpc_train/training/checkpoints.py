@@ -7,12 +7,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from hpc_train import shortage
 from hpc_train.atomic import check_format, write_atomic
 from hpc_train.console import say
 from hpc_train.errors import InputError, RunError
@@ -21,6 +23,7 @@ from hpc_train.training.position import Position
 from hpc_train.version import FORMAT_VERSION
 
 KEEP_LAST = 3
+_OFFERED = 5  # Of the whole ones beside a damaged checkpoint. Each is read to check it.
 _NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
 
 # For each checkpoint folder that a trainer in this process has open, the call that writes what it
@@ -178,15 +181,36 @@ class CheckpointFolder:
             for fault in faults:
                 say(f"Warning: {fault} Using {entry.path.name} instead.")
             return entry.path, content
+        remedy = self._alternatives(candidates) if what else None
         raise InputError(
             "\n  ".join([f"{what} in {self.folder} is whole:", *faults])
-            + "\nRestore one from a backup, or train again in another --run_dir."
+            + f"\n{remedy or 'Restore one from a backup, or train again in another --run_dir.'}"
         )
+
+    def _alternatives(self, damaged: list[Saved]) -> str | None:
+        """The newest few whole checkpoints beside these, and how to use each."""
+        others = (s for s in self.listing()[::-1] if s not in damaged and _is_whole(s.path))
+        lines = [
+            f"{entry.path.name}: start a run from it with --init_from {entry.path}"
+            if entry.epoch is None
+            else f"{entry.path.name}: add --load_nth_state_file {entry.epoch}"
+            for entry in islice(others, _OFFERED)
+        ]
+        title = "Restore one from a backup, or use one of these, which are whole:"
+        return "\n  ".join([title, *lines]) if lines else None
 
 
 def _copies(saved: list[Saved], step: int) -> list[Saved]:
     """The files with that step's weights, those that closed an epoch first."""
     return sorted((s for s in saved if s.step == step), key=lambda s: s.epoch is None)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        read_whole(path)
+    except InputError:
+        return False
+    return True
 
 
 def read_whole(path: Path) -> bytes:
@@ -213,7 +237,9 @@ def encode(state: Mapping[str, Any]) -> bytes:
 def decode(path: Path, content: bytes) -> dict[str, Any]:
     try:
         state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError):
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        if shortage.explain(error):
+            raise
         state = None
     if not isinstance(state, dict) or "format_version" not in state:
         raise InputError(f"{path} is not a checkpoint of hpc-train.")
