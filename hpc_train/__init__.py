@@ -1,5 +1,10 @@
 """Train flow surrogates on a cluster. The names in `__all__` are the whole public interface."""
 
+from hpc_train import search_path
+
+search_path.protect_program()  # Before any other import.
+
+# ruff: noqa: E402
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

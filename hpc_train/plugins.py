@@ -2,14 +2,24 @@
 
 import importlib
 import inspect
-import os
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from hpc_train import search_path
 from hpc_train.errors import InputError, describe, suggest
 
 T = TypeVar("T")
+
+# The options that name code, with the class that each must give. By name, since they need torch.
+BASES = {
+    "model_name": "torch.nn.Module",
+    "task": "hpc_train.Task",
+    "hooks": "hpc_train.Hook",
+    "monitors": "hpc_train.Monitor",
+}
+_TRUST = "If you trust its author, add --trust_code (in Python, trust_code=True)."
 
 
 def is_plugin(name: str) -> bool:
@@ -64,14 +74,36 @@ def check_names(name: str, option: str, arguments: Mapping[str, Any]) -> None:
         raise InputError(f"{option} {name}: {error}. It takes: {known}.") from None
 
 
+def takes(name: str, option: str, argument: str) -> bool:
+    return argument in inspect.signature(_load(name, option)).parameters
+
+
+def require_class(name: str, option: str) -> None:
+    """For a name from a run's files: refuse all but a class of the option's base, uncalled."""
+    package, *inner = name.partition(":")[0].split(".")
+    # No such class is in these, and merely importing some of them starts a program.
+    is_program = package in sys.stdlib_module_names or "__main__" in inner
+    is_internal = package == "hpc_train" and bool(inner)  # Its hooks write where they are told to.
+    found = None if is_program or is_internal else _load(name, option)
+    if not (inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(BASES[option]))):
+        raise InputError(
+            f"{option} {name} comes from the files of a run or study, and is not a class of your "
+            f"own derived from {BASES[option]}, so it was not called. {_TRUST}"
+        )
+
+
 def _load(name: str, option: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
-    if os.getcwd() not in sys.path:  # `python -m` looks there, and a console script does not.
-        sys.path.append(os.getcwd())
+    search_path.add_users_entries()
     importlib.invalidate_caches()
     try:
         module = importlib.import_module(module_name)
     except Exception as error:
+        if folder := search_path.folder_that_withholds(error):
+            raise InputError(
+                f"{option} {name} needs Python code from inside {folder}, and the folder of a run "
+                f"or study is only read as data. {_TRUST}"
+            ) from None
         raise InputError(
             f"{option} {name}: cannot import {module_name} ({describe(error)}). Modules are looked "
             "for on PYTHONPATH and in the working directory."

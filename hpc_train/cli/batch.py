@@ -31,6 +31,7 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     options, sections = read_job(job, flags, ignore_ranks=False)
     profile = settings.read_site(site and site.expanduser())
     wanted = settings.resources(sections["slurm"], profile, job)
+    settings.refuse_stored_flags(sections["slurm"], job)
     plan, values = submission.make_plan(options, wanted, profile)
     if dry_run:
         click.echo("\n".join(script.render(plan, stage) for stage in plan.arguments), nl=False)

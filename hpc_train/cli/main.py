@@ -20,6 +20,7 @@ from hpc_train.cli import (
     training,
     validation,
 )
+from hpc_train.config import trust
 from hpc_train.distributed.ancestors import die_with_parent
 from hpc_train.errors import InputError, RunError, suggest
 from hpc_train.version import __version__
@@ -27,8 +28,10 @@ from hpc_train.version import __version__
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="hpc-train")
-def program() -> None:
+@click.pass_context
+def program(context: click.Context) -> None:
     """Train flow surrogates on HDF5 snapshots, on one process or over many ranks."""
+    context.with_resource(trust.command_scope())
 
 
 for _command in (

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from hpc_train.config.jobfile import read_yaml
+from hpc_train.cli.job_files import read_job_file
+from hpc_train.config import trust
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
@@ -82,15 +83,16 @@ def read_job(
     job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
 ) -> tuple[Options, dict[str, Any]]:
     """The job file's options under the command line's, and its `slurm` and `search` sections."""
-    from_file = read_yaml(job.expanduser()) if job else {}
-    if job and not from_file:
-        raise InputError(f"{job} holds no options.")
+    given = {name: value for name, value in flags.items() if value is not None}
+    trust.grant({}, trust_code=bool(given.get("trust_code")))
+    from_file = read_job_file(job, given, uses_run_dir="run_dir" in flags) if job else {}
     sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
     if ignore_ranks:
         from_file.pop("ranks", None)
     parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
-    given = {name: value for name, value in flags.items() if value is not None}
-    return parse_options(from_file | given), sections
+    options = parse_options(from_file | given)
+    trust.grant(given, trust_code=options.trust_code)
+    return options, sections
 
 
 def launch_if_asked(ranks: int | None, *, stoppable: bool = False) -> None:

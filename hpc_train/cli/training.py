@@ -15,8 +15,10 @@ from hpc_train.cli.options import (
     parse_splits,
     read_job,
 )
+from hpc_train.config import trust
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
+from hpc_train.paths import RunPaths
 from hpc_train.stopping import catch_signals
 from hpc_train.studies.study import is_study
 
@@ -67,6 +69,7 @@ def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flag
     """Write a trained run's or an ensemble's predictions, scores and timings."""
     options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})
     names = parse_splits(splits)
+    trust.guard(RunPaths.containing(options.state_file_dir or run).root, options)
     launch_if_asked(options.ranks)
 
     with importing_torch():

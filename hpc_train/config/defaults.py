@@ -52,6 +52,12 @@ def optimizer_defaults(name: str, preset: str) -> dict[str, Any]:
 
 
 def with_defaults(options: Options, ranks: int) -> Options:
+    settled = parse_options(default_values(options, ranks) | options.given())
+    refuse_conflicts(settled)
+    return settled
+
+
+def default_values(options: Options, ranks: int) -> dict[str, Any]:
     given = options.given()
     values: dict[str, Any] = {"ranks": ranks, "lr_scaling": "sqrt"}
     if options.preset == "paper":
@@ -74,9 +80,7 @@ def with_defaults(options: Options, ranks: int) -> Options:
         values["tensorboard"] = True
     if options.horovod_timeline:
         values["profile"] = "5:15"
-    settled = parse_options(values | given)
-    refuse_conflicts(settled)
-    return settled
+    return values
 
 
 def refuse_conflicts(options: Options) -> None:
@@ -84,7 +88,7 @@ def refuse_conflicts(options: Options) -> None:
     optimizers = optimizers or {options.optimizer}
     second = next((name for name in SECOND_ORDER if name in optimizers), None)
     only_lbfgs, reduced = optimizers == {"lbfgs"}, options.precision != "fp32"
-    compiled = "compile" if options.compile else "cuda_graphs" * options.cuda_graphs
+    compiled = "compile" if options.compile else "cuda_graphs" if options.cuda_graphs else ""
     conflicts = {
         f"use_adasum merges steps that the ranks take alone, and {second} needs one shared step": (
             options.use_adasum and second

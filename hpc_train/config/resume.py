@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hpc_train.config import trust
 from hpc_train.config.options import Options, parse_options
 from hpc_train.errors import InputError
 
@@ -65,7 +66,7 @@ _MODEL = frozenset(
 
 def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
     """The run's options, under those of this start."""
-    given = options.given()
+    given, stored = options.given(), _inheritable(stored)
     _refuse_changes(given, stored, given.keys() - FREE - BUDGETS - PER_START, run)
     new_budget = given.keys() & BUDGETS or options.run_number is not None
     kept = {name: value for name, value in stored.items() if not (new_budget and name in BUDGETS)}
@@ -76,12 +77,16 @@ def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Opti
 
 
 def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
-    given = options.given()
+    """The run's options, once the code that they name has been found fit to be built."""
+    trust.guard(run, options)
+    given, stored = options.given(), _inheritable(stored)
     _refuse_changes(given, stored, given.keys() & _MODEL, run)
     if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
         stored = {**stored, "fluid_side": None}  # It describes the run's own files.
     allowed = FREE | PER_START | {"batch_size", "task_args"}
-    return parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
+    settled = parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
+    trust.check_stored_names(options, settled, only=("model_name", "task"))
+    return settled
 
 
 def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path) -> None:
@@ -96,7 +101,11 @@ def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path
 
 
 def storable(options: Options) -> dict[str, Any]:
-    return {name: value for name, value in options.plain().items() if name not in PER_START}
+    return _inheritable(options.plain())
+
+
+def _inheritable(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in PER_START}
 
 
 def _refuse_changes(

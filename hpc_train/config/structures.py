@@ -17,6 +17,7 @@ from hpc_train.config.values import (
     NonNegative,
     Positive,
     Seconds,
+    absolute_path,
     parse_seconds,
 )
 from hpc_train.errors import suggest
@@ -24,7 +25,7 @@ from hpc_train.errors import suggest
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def _items(value: Any) -> Any:
+def split_items(value: Any) -> Any:
     """A list or a mapping. Plain text is split at the commas outside brackets."""
     if not isinstance(value, str):
         return value
@@ -35,7 +36,7 @@ def _items(value: Any) -> Any:
 
 def _mapping(value: Any) -> Any:
     """From `a=1,b`, or from a list of such entries and of mappings."""
-    value = _items(value)
+    value = split_items(value)
     if not isinstance(value, list | tuple):
         return value
     pairs: list[tuple[str, Any]] = []
@@ -45,7 +46,9 @@ def _mapping(value: Any) -> Any:
         else:
             name, equals, text = (part.strip() for part in str(item).partition("="))
             text = re.sub(r"^\((.*)\)$", r"[\1]", text)
-            pairs.append((name, (_items(text) if text[:1] == "[" else text) if equals else None))
+            pairs.append(
+                (name, (split_items(text) if text[:1] == "[" else text) if equals else None)
+            )
     if len(dict(pairs)) < len(pairs):
         raise ValueError("something is named twice")
     return dict(pairs)
@@ -110,7 +113,7 @@ class Interval:
 
 def _named(value: Any) -> Any:
     """Each entry as a mapping with `name`, and its arguments beside that."""
-    value = _items(value)
+    value = split_items(value)
     entries = []
     for item in [value] if isinstance(value, dict) else value:
         entry = {"name": item} if isinstance(item, str) else item
@@ -136,9 +139,9 @@ def _plugin(value: str) -> str:
 
 
 def _sources(value: Any) -> Any:
-    value = _items(value)
+    value = split_items(value)
     entries = value if isinstance(value, list | tuple) else [value]
-    return [str(Path(str(entry)).expanduser().absolute()) for entry in entries]
+    return [str(absolute_path(Path(str(entry)))) for entry in entries]
 
 
 def _decay(value: Any) -> Any:
@@ -204,7 +207,7 @@ class Stage(BaseModel):
 def _stages(value: Any) -> Any:
     if isinstance(value, str) and value.lower() == "grow":
         return [{"blocks": "grow"}]
-    value = _items(value)
+    value = split_items(value)
     if not isinstance(value, list | tuple) or not value:
         raise ValueError("give a list of stages, or grow")
     # `adamw,lbfgs` names two stages by their optimisers.

@@ -57,6 +57,13 @@ def _model_name(value: str) -> str:
     )
 
 
+def absolute_path(path: Path) -> Path:
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"no home folder is known for {path.parts[0]}") from None
+
+
 def _device(value: Any) -> str:
     name = str(value).lower()
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
@@ -91,6 +98,6 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
-Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Folder = Annotated[Path, AfterValidator(absolute_path)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 Device = Annotated[str, BeforeValidator(_device)]

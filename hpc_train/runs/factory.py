@@ -1,8 +1,10 @@
 """From options to a trainer."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+from hpc_train.config import trust
 from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
@@ -11,6 +13,7 @@ from hpc_train.paths import RunPaths, default_run_dir
 from hpc_train.runs.amr_net import is_published_style
 from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.train import build_parts
+from hpc_train.search_path import runs_around
 from hpc_train.training.hooks import Hook
 from hpc_train.training.trainer import _BaseTrainer
 
@@ -54,13 +57,19 @@ def build_trainer(
     )
     if options.inference_mode:
         source = RunPaths.containing(options.state_file_dir or paths.root)
+        trust.guard(source.root, options)
         out = (request and request.out_dir) or (paths if options.run_dir else source).inference
         inference = InferenceRun(options, source, out, comm, device, request or Request())
         inference.prepare()
         return _BaseTrainer(comm, None, inference, trains=False)
     published_style = published_spelling or is_published_style(options)
+    for run in (paths.root, *map(Path, options.init_from or ())):
+        trust.guard(run, options)
+    is_new = not comm.on_root(lambda: runs_around(paths.root))
     parts = build_parts(options, paths, comm, device, hooks, published_style=published_style)
     # The published run.py always passes epoch 0, which must not replace the best weights.
     options = options.model_copy(update={"load_nth_state_file": None})
+    if is_new:  # All that its checkpoints will hold comes from this start.
+        options = options.model_copy(update={"trust_code": True})
     inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
     return _BaseTrainer(comm, parts, inference, trains=True)

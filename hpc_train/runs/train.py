@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpc_train import console
+from hpc_train import console, plugins
+from hpc_train.config import trust
 from hpc_train.config.defaults import with_defaults
 from hpc_train.config.options import Options, parse_options
 from hpc_train.config.resume import for_training, refuse_smaller_budget, storable
 from hpc_train.config.structures import Interval
+from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
 from hpc_train.data.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
@@ -21,7 +23,7 @@ from hpc_train.hooks.deadline import Deadline
 from hpc_train.hooks.intervals import SaveInterval
 from hpc_train.hooks.records import ResultFile, StatusFile
 from hpc_train.hooks.reporter import Reporter
-from hpc_train.paths import RunPaths
+from hpc_train.paths import SPLITS, RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.runs import amr_net, shared
@@ -125,6 +127,8 @@ class _Start:
             ).to(self._device)
             stages = self._stages(problem, objective, aggregator, defer)
             observers = make_observers(options, objective, paths, comm, clock, problem.facts)
+            if not saved and _is_error(observers.selection.metric, objective, options):
+                refuse_keeping_the_worst(options, observers.selection.metric)
         schedule = _make_schedule(options, stages, loader)
         meters = Meters(objective.training_names)
         state: dict[str, Stateful] = {
@@ -146,6 +150,8 @@ class _Start:
         for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
             console.say(line)
         announce(options, objective, stages, paths, at, self._checkpoint)
+        for line in unused_warnings(self._given, options, saved.get("config"), _not_taken(options)):
+            console.say(line)
         if published_style and not saved and (note := amr_net.preset_note(self._given, options)):
             console.say(note)
         compile_network(task, options)
@@ -203,6 +209,9 @@ class _Start:
             options = for_training(options, self._saved["config"], self._paths.root)
         options = parse_options(options.given() | {"run_dir": self._paths.root})
         options = with_defaults(options, comm.size)
+        trust.check_stored_names(self._given, options)
+        if not self._saved:
+            refuse_keeping_the_worst(options)
         if options.use_adasum and not comm.supports_adasum:
             raise InputError(
                 f"use_adasum needs Horovod with MPI, and this launch uses {comm.name}. Start it "
@@ -314,6 +323,21 @@ class _Start:
             attributes,
             MeasureMemory(self._device),
         )
+
+
+def _is_error(metric: str, objective: Objective, options: Options) -> bool:
+    """All that the flow task records is. Of a user's task, only the losses are known to be."""
+    names = ["loss", *objective.term_names] if options.task else objective.names
+    return any(metric == for_split(name, split) for name in names for split in SPLITS)
+
+
+def _not_taken(options: Options) -> list[str]:
+    """The options that are offered to a user's network, and that it does not name."""
+    if not plugins.is_plugin(name := options.model_name):
+        return []
+    return [
+        key for key in ("dropout", "padding_mode") if not plugins.takes(name, "model_name", key)
+    ]
 
 
 def _with_total_epochs(options: Options, steps_per_epoch: int, at: Position) -> Options:

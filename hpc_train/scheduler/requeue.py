@@ -1,6 +1,7 @@
 """The last thing that a training job does: decide whether the run goes back into the queue."""
 
 import os
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,14 +9,14 @@ from hpc_train import stopping
 from hpc_train.atomic import write_atomic
 from hpc_train.console import say
 from hpc_train.distributed import mailbox
-from hpc_train.errors import InputError, RunError
+from hpc_train.errors import InputError, RunError, describe
 from hpc_train.lock import is_held, read_holder
 from hpc_train.paths import RunPaths
 from hpc_train.results.status import amend_status, read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record, progress
 from hpc_train.scheduler.sbatch import sbatch
-from hpc_train.scheduler.script import script_path
+from hpc_train.scheduler.script import MARK, script_path
 from hpc_train.slurm_job import current_cluster, current_job
 
 # SIGUSR1 is the usual warning of a time limit, as with `sbatch --signal`.
@@ -43,12 +44,14 @@ def conclude(
         return _give_up(paths, record, "The input was refused.", 2)
     state, reason = status.get("state"), status.get("reason")
     if state == "finished" and launcher_status == 0:
-        _ensure_inference(paths, record)
+        _ensure_inference(paths, record, job)
         return 0
 
     ending = _how_slurm_ends(job, record.cluster)
     if state == "running":  # Killed before it could say why.
         why = f"the job was {ending}" if ending else f"the launcher exited with {launcher_status}"
+        if not ending and launcher_status == 128 + signal.SIGKILL:
+            why = describe(RunError(f"{why}: killed by signal 9"))
         amend_status(paths.status, "stopped" if ending else "failed", why)
     if stopping.is_asked_to_stop(paths.stop, job):
         paths.stop.unlink(missing_ok=True)
@@ -115,9 +118,12 @@ def _queue_again(
     return 0
 
 
-def _ensure_inference(paths: RunPaths, record: Record) -> None:
+def _ensure_inference(paths: RunPaths, record: Record, job: str) -> None:
     """Slurm drops the dependent job if this one was ever pre-empted or out of time."""
-    if "infer" in record.jobs and not slurm.queue([record.jobs["infer"]], record.cluster):
+    if "infer" not in record.jobs or slurm.queue([record.jobs["infer"]], record.cluster):
+        return
+    # Only `submit` has written the stored script anew. Otherwise it came with the folder.
+    if MARK in slurm.own_script(job, record.cluster):
         record.jobs["infer"] = sbatch(script_path(paths, "infer"), record.cluster).job
         record.write(paths)
 

@@ -7,10 +7,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
+from hpc_train.config import trust
 from hpc_train.distributed import mailbox
 from hpc_train.paths import RunPaths
 from hpc_train.scheduler.settings import Resources, Site
+from hpc_train.search_path import is_working_directory_unsafe
 
+# Every script that this program writes has this line.
+MARK = "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask."
 Stage = Literal["generate", "train", "infer"]
 
 _TRAIN = """\
@@ -126,6 +130,10 @@ def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) ->
     ]
     directives += map(_extra_flag, wanted.extra_flags)
     variables = {"OMP_NUM_THREADS": str(wanted.cpus_per_task), **site.environment}
+    if granted := trust.granted():
+        variables[trust.VARIABLE] = " ".join(sorted(granted))
+    if is_working_directory_unsafe():
+        variables["PYTHONSAFEPATH"] = "1"
     environment = [
         "# After `sbatch --export=NONE`, srun would not pass the job's variables to the ranks.",
         "export SLURM_EXPORT_ENV=ALL SRUN_EXPORT_ENV=ALL",
@@ -141,8 +149,7 @@ def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) ->
         "\n".join(
             ["#!/bin/bash" + " -l" * bool(site.modules), *(f"#SBATCH {d}" for d in directives)]
         ),
-        "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask.\n"
-        f"export {mailbox.VARIABLE}={shlex.quote(str(box))}$SLURM_JOB_ID\n"
+        f"{MARK}\nexport {mailbox.VARIABLE}={shlex.quote(str(box))}$SLURM_JOB_ID\n"
         'rm -f "$HPC_TRAIN_MAILBOX".{stop,refused,status}\n'
         "trap 'echo $? >\"$HPC_TRAIN_MAILBOX.status\"' EXIT",
         "\n".join(environment),

@@ -8,12 +8,17 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from hpc_train.config import trust
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.options import explain
 from hpc_train.config.values import AnyCase, Count, Index, Positive
+from hpc_train.config.variables import expand
 from hpc_train.errors import InputError, suggest
+from hpc_train.search_path import runs_around
 
 M = TypeVar("M", bound=BaseModel)
+
+_FLAG_LISTS = ("extra_flags", "summary_flags", "launcher_flags")
 
 
 def refuse_control_characters(text: str, subject: str = "it") -> str:
@@ -103,7 +108,8 @@ def read_site(path: Path | None) -> Site:
         return Site()
     site = _parse(Site, read_yaml(path), f"{path}: ")
     _parse(Resources, _site_defaults(site), f"{path}: defaults: ")
-    return site
+    python = site.python and expand(site.python, f"{path}: python")
+    return site.model_copy(update={"python": python})
 
 
 def resources(section: Any, site: Site, origin: Path) -> Resources:
@@ -114,7 +120,29 @@ def resources(section: Any, site: Site, origin: Path) -> Resources:
     if "extra_flags" in own and "extra_flags" in defaults:
         flags = _parse(Resources, defaults, "").extra_flags + merged.extra_flags
         merged = merged.model_copy(update={"extra_flags": flags})
-    return merged
+    return merged.model_copy(
+        update={
+            name: tuple(_with_path(flag, f"{origin}: {name}") for flag in getattr(merged, name))
+            for name in _FLAG_LISTS
+        }
+    )
+
+
+def refuse_stored_flags(section: Any, origin: Path) -> None:
+    """Flags such as `--wrap` and `--task-prolog` run programs, so a run's files may give none."""
+    named = [name for name in _FLAG_LISTS if _keys(section or {}, "").get(name)]
+    if named and (runs := runs_around(origin.expanduser())) and not trust.is_trusting():
+        raise InputError(
+            f"slurm: {named[0]} comes from the files in {runs[0]}, and such flags can run any "
+            "program. Give the slurm section in a job file of your own, or add --trust_code."
+        )
+
+
+def _with_path(flag: str, subject: str) -> str:
+    """Expand a value that starts as `~/` or `$SCRATCH/` does. Any other is text."""
+    if found := re.fullmatch(r"(-[\w-]+[= ])((?:~|\$\w+|\$\{\w+\})/.*)", flag):
+        return found[1] + refuse_control_characters(expand(found[2], subject), subject)
+    return flag
 
 
 def _site_defaults(site: Site) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hpc_train.atomic import make_folder, refuse_backslash, write_atomic
+from hpc_train.config import trust
 from hpc_train.config.defaults import LABEL_FREE, with_defaults
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
+from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
 from hpc_train.console import say
 from hpc_train.data.survey import require_training_shots, survey
 from hpc_train.distributed.slurm_client import is_other_cluster
@@ -46,8 +48,10 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     if options.inference_mode and options.state_file_dir and options.run_dir is None:
         paths = RunPaths.containing(options.state_file_dir)
     refuse_backslash(paths.root)
+    trust.guard(paths.root, options)
     values = options.given() | {"run_dir": str(paths.root)}
-    values.pop("ranks", None)
+    for name in ("ranks", "trust_code"):  # The script passes these on.
+        values.pop(name, None)
     python, work_dir = site.python or sys.executable, Path.cwd()
     for name, value in {**values, "the working directory": work_dir, "python": python}.items():
         refuse_control_characters(str(value), name)
@@ -123,9 +127,16 @@ def _check(plan: Plan, options: Options) -> None:
         if not (source := RunPaths.containing(options.state_file_dir or paths.root).root).is_dir():
             raise InputError(f"The run folder {source} does not exist.")
         return
+    given, stored = options, None
     if read_status(paths.status).get("checkpoint") and paths.config.is_file():
-        options = for_training(options, read_yaml(paths.config), paths.root)
-    with_defaults(options, 1)  # Refuses what cannot work together.
+        stored = read_yaml(paths.config)
+        options = for_training(options, stored, paths.root)
+    else:
+        refuse_keeping_the_worst(options)
+    settled = with_defaults(options, 1)  # Refuses what cannot work together.
     if "generate" not in plan.arguments and not options.task:
         label_free = (options.losses or {}).keys() & set(LABEL_FREE)
-        require_training_shots(survey(options, unlabelled=bool(label_free)))
+        require_training_shots(found := survey(options, unlabelled=bool(label_free)))
+        settled = settled.model_copy(update={"mirror": found.options.mirror or "none"})
+    for line in unused_warnings(given, settled, stored):
+        say(line)

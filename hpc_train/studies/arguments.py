@@ -3,6 +3,7 @@
 from torch import nn
 
 from hpc_train import plugins
+from hpc_train.config import trust
 from hpc_train.config.options import Options
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.flow.label_free import LossArguments
@@ -20,6 +21,7 @@ def check_arguments(options: Options) -> None:
         LossArguments.parse(options.loss_args)
     for option, arguments in (("task", options.task_args), ("model_name", options.model_args)):
         if arguments:
+            trust.check_stored_names(options, options, only=[option])
             plugins.check_names(getattr(options, option), option, arguments)
     aggregator = make_aggregator(options.aggregator, options.aggregator_args, 1, options.seed)
     model, (plan,) = (

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hpc_train.atomic import make_folder, refuse_backslash
+from hpc_train.config import trust
 from hpc_train.config.defaults import LABEL_FREE, with_defaults
 from hpc_train.config.options import parse_options
 from hpc_train.config.resume import FREE, PER_START
+from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
 from hpc_train.console import say
 from hpc_train.data.reader import read_shot
 from hpc_train.data.summary import checksum
@@ -56,6 +58,8 @@ def settle(request: Request) -> tuple[Study, int]:
     """The study that `request` starts or continues, and its data's bytes. Nothing is written."""
     root = request.root
     refuse_backslash(root)
+    trust.guard(root)
+    trust.grant({"model_name": request.models})
     stored = Study.read(root) if is_study(root) else None
     if stored is None and (taken := [name for name in _OVERWRITTEN if (root / name).exists()]):
         raise InputError(f"{root} holds a {taken[0]}, but no study. Choose another --study_dir.")
@@ -69,6 +73,8 @@ def settle(request: Request) -> tuple[Study, int]:
     study = replace(study, data=digest)
     if stored:
         _refuse_changes(study, stored)
+    elif "early_stop_metric" not in study.space and "monitors" not in study.space:
+        refuse_keeping_the_worst(parse_options(study.options))
     if study.kind == "search":
         from hpc_train.studies.search import draw
 
@@ -87,6 +93,7 @@ def settle(request: Request) -> tuple[Study, int]:
 def saving(request: Request) -> Iterator[tuple[Study, int]]:
     """Under a lock, since another command may be starting the same study."""
     settled = settle(request)
+    _warn_of_unused_options(request, settled[0])
     make_folder(request.root)
     lock = RunLock(request.root / "study.lock")
     lock.acquire(patience=120)
@@ -104,6 +111,17 @@ def saving(request: Request) -> Iterator[tuple[Study, int]]:
         lock.release()
 
 
+def _warn_of_unused_options(request: Request, study: Study) -> None:
+    """The members' own warnings go to their logs. A search's values may give an option its use."""
+    if study.kind != "search":
+        options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
+        if options.mirror_negate:  # Only the data set can say whether mirror is on.
+            mirror = survey(options, unlabelled=True).options.mirror
+            options = options.model_copy(update={"mirror": mirror or "none"})
+        for line in unused_warnings(parse_options(request.options), options):
+            say(line)
+
+
 def _is_under_way(member: Member) -> bool:
     return member.has_trained() or member.is_busy() or "checkpoint" in _filled(member.status())
 
@@ -119,6 +137,7 @@ def _merged(request: Request, stored: Study | None) -> Study:
     revision = {name: getattr(current, name) for name in ("network_revision", "score_revision")}
     base = stored or Study(request.root, request.kind, default, revision)
     options = {k: v for k, v in base.options.items() if k not in PER_START} | request.options
+    options.pop("trust_code", None)  # The members get it from the command, and not from a file.
     size = len(request.models) or (base.size if request.size is None else request.size)
     if request.kind in ("cv", "ensemble") and size < 2:
         raise InputError(f"--{flag} is {size}, and this study needs 2 or more.")

@@ -147,13 +147,14 @@ def test_the_best_weights_may_be_from_mid_epoch(tmp_path):
 
 
 def test_a_validation_that_falls_due_between_epochs_keeps_its_weights():
-    options = TOY | {"n_epochs": 4, "early_stop_mode": "max", "hooks": "toys:Interrupt"}
+    options = TOY | {"n_epochs": 4, "hooks": "toys:Interrupt", "early_stop_metric": "scripted"}
+    options["monitors"] = [{"name": "toys:Scripted", "values": [1, 2, 3, 4], "every": "99 epochs"}]
     trainer = get_trainer()(**options, validate_every="9 epochs")
     trainer.step(0)
     trainer.finalize()
     train(**options, validate_every="1 epoch")
-    best = max(event["loss_validation"] for event in events("run", "observation"))
-    assert infer("run")["loss_validation"] == pytest.approx(best)
+    losses = [e["loss_validation"] for e in events("run", "observation") if "loss_validation" in e]
+    assert len(losses) > 1 and infer("run")["loss_validation"] == pytest.approx(losses[0])
 
 
 def test_later_stages_get_their_budget_and_the_last_can_be_extended():

@@ -55,12 +55,13 @@ def assert_equals_an_uninterrupted_run(folder):
 
 def test_generate_train_and_infer_with_odd_names(tmp_path, monkeypatch):
     odd = "a b'c\"d $HOME %j #e `false`"
+    written = odd.replace("$", "$$")
     (tmp_path / odd).mkdir()
     monkeypatch.chdir(tmp_path / odd)
     monkeypatch.setitem(ENVIRONMENT, "SBATCH_PARTITION", "must-not-override")
     slurm = {"partition": "main", "infer": True, "extra_flags": [f"--comment={odd}"]}
     slurm["generate"] = {"train": 4, "val": 1, "test": 1, "patch": 8}
-    output = finish(submit(f"set {odd}", slurm, run_dir=odd, n_epochs=2))
+    output = finish(submit(f"set {written}", slurm, run_dir=written, n_epochs=2))
     assert re.search("Simulating 6 flows.*Horovod .MPI.*Finished.*test: rel_l2", output, re.DOTALL)
     job = jobs(Path(odd))["jobs"]["train"]
     assert "Epoch 1" in Path(odd, f"slurm/train-{job}.out").read_text()
