@@ -16,6 +16,10 @@ from hpc_train.data.walls import DISTANCE, StoredWalls, Walls, read_stored, with
 from hpc_train.errors import InputError
 
 _VOTERS, _MOST_READ = 5, 20  # Shots with walls, and shots in all.
+_INSIDE = (
+    "If the run's side is the wrong one, it has learnt the inside of the solids: train a new one. "
+    "`hpc-train check DATA --plot FILE.png` shows the sides."
+)
 
 
 @dataclass(frozen=True)
@@ -46,33 +50,32 @@ class _Verdict:
 
 
 def with_fluid_side(
-    layout: Layout, shots: Sequence[Shot], trained: Layout | None, warnings: list[str]
-) -> Layout:
-    """`trained` is the layout of a run that was trained on these shots, and keeps its reading."""
+    layout: Layout, shots: Sequence[Shot], trained: Layout | None, *, is_other_data: bool
+) -> tuple[Layout, list[str]]:
+    """Also returns warnings. A stored run, whose layout is `trained`, keeps its data's reading."""
     if not layout.masked or not (verdict := _judge(layout, shots)):
-        return layout
+        return layout, []
     layout = replace(layout, walls=verdict.stored.kind)
     if layout.side_is_given:
-        if verdict.is_proven and verdict.shown != layout.fluid_side:
-            warnings.append(
-                f"fluid_side puts the fluid {verdict.where(layout.fluid_side)}, but "
-                f"nothing moves there in {verdict.shot}."
-            )
-        return layout
+        where = verdict.where(layout.fluid_side)
+        text = f"fluid_side puts the fluid {where}, but nothing moves there in {verdict.shot}."
+        return layout, [text] if verdict.is_proven and verdict.shown != layout.fluid_side else []
     if trained and trained.walls in ("", layout.walls) and verdict.side != trained.fluid_side:
-        kept = f"This run was trained with the fluid {verdict.where(trained.fluid_side)}"
-        if verdict.side:
-            warnings.append(
-                f"{kept}, and goes on reading its data so. A new run takes the fluid to "
-                f"be {verdict.where(verdict.side)}. If that is right, as `hpc-train check --plot` "
-                "shows, this run has learnt the inside of the solids: train a new one."
-            )
-        else:
-            say(f"Note: {kept}, and goes on reading its data so.")
-        return replace(layout, fluid_side=trained.fluid_side, side_is_given=True)
+        past = f"This run was trained with the fluid {verdict.where(trained.fluid_side)}"
+        kept = replace(layout, fluid_side=trained.fluid_side, side_is_given=True)
+        if not verdict.side and (not is_other_data or verdict.shown == trained.fluid_side):
+            say(f"Note: {past}, and goes on reading so.")
+            return kept, []
+        if not is_other_data:
+            now = f"A new run takes the fluid to be {verdict.where(verdict.side)}"
+            return kept, [f"{past}, and goes on reading its data so. {now}. {_INSIDE}"]
+        if verdict.side and _is_guessed(trained) and not verdict.stored.is_mask:
+            now = f"These shots are read with the fluid {verdict.where(verdict.side)}"
+            doubt = f"{now}, and the run's own were reversed on a guess. {_INSIDE}"
+            return replace(layout, fluid_side=verdict.side), [doubt]
     if not verdict.side:
         raise verdict.refusal()
-    return replace(layout, fluid_side=verdict.side)
+    return replace(layout, fluid_side=verdict.side), []
 
 
 def with_side_for_prediction(layout: Layout, shots: Sequence[Shot], trained: Layout) -> Layout:
@@ -101,25 +104,20 @@ def with_side_for_prediction(layout: Layout, shots: Sequence[Shot], trained: Lay
 
 
 def warn_of_guessed_side(layout: Layout, solids: Mapping[str, Mapping[str, float]] | None) -> None:
-    """Revision 1 reversed a correct SDF where a target was level in most of the fluid.
-
-    `solids` are the run's statistics of them, if it has any.
-    """
-    # A resumed run records its walls, and its side as given.
-    is_guessed = layout.walls == DISTANCE or not (layout.walls or layout.side_is_given)
-    is_guessed = is_guessed and layout.reading_revision == 1
-    is_mostly_solid = not solids or solids["share"]["mean"] > 0.5
-    if (
-        is_guessed
-        and layout.fluid_side < 0
-        and is_mostly_solid
-        and not velocity_names(layout.targets)
-    ):
+    """Of a stored run. `solids` are its statistics of them, if it has any."""
+    if _is_guessed(layout) and (not solids or solids["share"]["mean"] > 0.5):
         say(
             f"Warning: an earlier release judged from {', '.join(layout.targets)} alone that this "
-            "run's fluid is where the stored SDF or mask is lower. If it is not, as `hpc-train "
-            "check --plot` shows, the run has learnt the inside of the solids: train a new one."
+            f"run's fluid is where the stored SDF or mask is lower. {_INSIDE}"
         )
+
+
+def _is_guessed(trained: Layout) -> bool:
+    """Revision 1 reversed a correct SDF where a target was level in most of the fluid."""
+    if trained.reading_revision > 1 or trained.fluid_side > 0 or velocity_names(trained.targets):
+        return False
+    # Once it is resumed, such a run records its walls, and its side as given.
+    return trained.walls == DISTANCE or not (trained.walls or trained.side_is_given)
 
 
 def read_evidence(file: ShotFile, shot: Shot, layout: Layout) -> dict[str, Array]:

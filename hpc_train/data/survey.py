@@ -81,8 +81,8 @@ def survey(
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
     every = [shot for split in shots.values() for shot in split]
     by_ratio = "" in shots
-    warnings = [] if trained else idle_options(asked, layout, paths, by_ratio=by_ratio)
-    layout = with_fluid_side(layout, every, None if is_other_data else trained, warnings)
+    layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
+    warnings += [] if trained else idle_options(asked, layout, paths, by_ratio=by_ratio)
     warnings += doubts_of_reading(layout, every)
     for warning in warnings:
         say(f"Warning: {warning}")

@@ -1,5 +1,7 @@
 """What a file or the user states of a grid wins over a guess, and what is decided is shown."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
@@ -8,8 +10,10 @@ from matplotlib.figure import Figure
 from support import command, plain_fields, plain_set, read_all, surveyed, write_h5
 
 from hpc_train import InputError
+from hpc_train.config.options import parse_options
 from hpc_train.data.reader import read_shot
-from hpc_train.data.survey import geometries
+from hpc_train.data.sides import warn_of_guessed_side
+from hpc_train.data.survey import geometries, survey
 
 SQUARE, OBLONG = (16, 16), (16, 24)
 
@@ -207,6 +211,45 @@ def test_such_coordinates_orient_the_fields_and_size_the_cells(tmp_path, capsys,
     assert_true_fluid(read_all(tmp_path), OBLONG)
     said = checked(capsys, tmp_path)
     assert "Axes: stored as (x, y); y descends, and is reversed; cells of 0.25 x 0.5." in said
+
+
+def released(folder, targets, **changes):
+    """The layout that the first release stored, for a set on the same grid."""
+    layout = surveyed(plain_set(folder, 1)).layout
+    return replace(layout, targets=targets, walls="", reading_revision=1, **changes)
+
+
+def read_by(run, folder, **settings):
+    options = parse_options({"data_dir": folder, "inputs": run.inputs, "targets": run.targets})
+    found = survey(options, trained=run, **settings)
+    return [read_shot(shot, found.layout) for shot in sorted(found.all_shots, key=str)]
+
+
+def test_a_stored_run_keeps_a_reversed_distance_and_is_told(tmp_path, capsys):
+    run = released(tmp_path / "any", ("T",), fluid_side=-1)
+    warm = make(tmp_path / "warm", heated)
+    np.testing.assert_array_equal(read_by(run, warm)[0]["given"][0], -plain_fields(0)["SDF"])
+    assert "learnt the inside of the solids" in capsys.readouterr().out
+    assert_true_fluid(read_by(run, warm, is_other_data=True))
+    assert "learnt the inside of the solids" in capsys.readouterr().out
+    warn_of_guessed_side(run, {"share": {"mean": 0.95}})
+    assert "learnt the inside of the solids" in capsys.readouterr().out
+
+    right = make(tmp_path / "right", lambda f: {"SDF": -f["SDF"], "T": f["u"]})
+    assert_true_fluid(read_by(run, right))
+    assert_true_fluid(read_by(run, right, is_other_data=True))
+    warn_of_guessed_side(run, {"share": {"mean": 0.05}})
+    assert "Warning" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("bend", "words"), [(np.sinh, "stretched"), (np.negative, "exchanged or reversed")]
+)
+def test_a_stored_run_keeps_its_axes_and_is_told(tmp_path, capsys, bend, words):
+    coordinates = dict(zip(("xs", "ys"), lines(SQUARE, bend), strict=True))
+    folder = make(tmp_path / "set", lambda f: f | coordinates)
+    assert_true_fluid(read_by(released(tmp_path / "any", ("u", "v")), folder))
+    assert words in capsys.readouterr().out
 
 
 def test_options_without_effect_are_named(tmp_path, capsys):
