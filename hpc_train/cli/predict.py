@@ -49,8 +49,9 @@ def predict(
 ) -> None:
     """Predict the flow past new geometry, with a run or an ensemble.
 
-    INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an airfoil (.dat), or
-    a folder of such files.
+    INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an airfoil (.dat),
+    either of these as .txt, or a folder of such files. Of a folder, the bad files are named and
+    the others predicted; the exit status is then 1.
     """
     options = parse_options(flags | {"inference_mode": True})
     numbers = {"reynolds": reynolds, "angle": angle, "chord": chord, "span": span}

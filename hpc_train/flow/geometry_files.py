@@ -3,7 +3,7 @@
 import hashlib
 import io
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,13 @@ from hpc_train.data.solids import MASK_NAMES
 from hpc_train.errors import InputError
 from hpc_train.flow.canvas import Canvas, Pose, placed, solver_canvas
 from hpc_train.flow.image_files import NoImageError, read_image
-from hpc_train.flow.outline_files import read_airfoil, read_polygons
+from hpc_train.flow.outline_files import MAX_BYTES as MAX_TEXT_BYTES
+from hpc_train.flow.outline_files import is_section, read_airfoil, read_polygons
+from hpc_train.tables.points import holds_points
 
 SHOTS = (".h5", ".hdf5", ".nc")
 IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-OUTLINES = (".csv", ".tsv", ".dat")
+OUTLINES = (".csv", ".tsv", ".dat", ".txt")
 SUFFIXES = (".npy", *SHOTS, *IMAGES, *OUTLINES)
 MAX_BYTES = 2**30
 MAX_CELLS = 2**24
@@ -36,6 +38,7 @@ class GeometryFile:
     sha256: str
     inverted: bool
     """Whether the file marks its fluid as a solid is usually marked."""
+    notes: tuple[str, ...] = ()  # How it was read, and what was left out.
 
 
 def list_geometries(source: Path) -> list[Path]:
@@ -47,12 +50,37 @@ def list_geometries(source: Path) -> list[Path]:
         entries = sorted(path for path in source.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise InputError(f"{source}: {error.strerror}.") from None
-    if files := [path for path in entries if path.suffix.lower() in SUFFIXES]:
+    if files := [path for path in entries if _is_geometry(path)]:
         return files
     raise InputError(
         f"{source} holds no {', '.join(SUFFIXES)} file. Name the folder that has the "
         "files directly in it."
     )
+
+
+def _is_geometry(path: Path) -> bool:
+    """A README.txt beside the shapes is none."""
+    if path.suffix.lower() == ".txt":
+        with suppress(OSError):
+            return holds_points(_text_of(path))
+    return path.suffix.lower() in SUFFIXES
+
+
+def read_section(path: Path) -> Array | None:
+    """The outline in a sound airfoil file, and None for any other file."""
+    with suppress(OSError, ValueError):
+        if path.suffix.lower() in OUTLINES and _is_airfoil(path, content := _text_of(path)):
+            return read_airfoil(content)
+    return None
+
+
+def _is_airfoil(path: Path, content: bytes) -> bool:
+    return path.suffix.lower() == ".dat" or (path.suffix.lower() == ".txt" and is_section(content))
+
+
+def _text_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_TEXT_BYTES + 1)
 
 
 def read_geometry(path: Path, dim: int, cells: int) -> GeometryFile:
@@ -64,6 +92,7 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
     """Refuses obstacles that the canvas cannot hold or show."""
     kind, pose, inverted = path.suffix.lower(), pose or Pose(), False
     geometry: lbm.Obstacles
+    notes: list[str] = []
     try:
         size = path.stat().st_size
         if kind not in SUFFIXES:
@@ -72,8 +101,11 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
             raise ValueError("it is larger than 1 GiB; save the mask or the distance alone")
         content = path.read_bytes()
         if kind in OUTLINES:
-            is_airfoil = kind == ".dat"
-            rings = [read_airfoil(content)] if is_airfoil else read_polygons(content)
+            is_airfoil = _is_airfoil(path, content)
+            if kind == ".txt":
+                taken, other = ("an airfoil", "csv") if is_airfoil else ("a polygon", "dat")
+                notes.append(f"It is read as {taken}. If that is wrong, end its name in .{other}.")
+            rings = [read_airfoil(content, notes)] if is_airfoil else read_polygons(content, notes)
             geometry, wall = placed(rings, canvas, pose, is_airfoil)
         else:
             values, axes = _array(path, content, canvas)
@@ -87,7 +119,7 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
         raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     # Black on white and white on black are equally usual.
     inverted &= kind not in IMAGES
-    return GeometryFile(geometry, hashlib.sha256(content).hexdigest(), inverted)
+    return GeometryFile(geometry, hashlib.sha256(content).hexdigest(), inverted, tuple(notes))
 
 
 def _array(path: Path, content: bytes, canvas: Canvas) -> tuple[Array, list[Array]]:

@@ -68,9 +68,9 @@ def file_orders(files: list[Path], counts: dict[str, int], recipe: Recipe) -> li
     ]
 
 
-def listed(lines: list[str]) -> str:
-    more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
-    return "".join(f"\n  {line}" for line in lines[:_MOST_LISTED] + more)
+def listed(lines: list[str], most: int = _MOST_LISTED) -> str:
+    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in lines[:most] + more)
 
 
 def _shares(files: list[Path], counts: dict[str, int]) -> dict[str, list[Path]]:
@@ -88,7 +88,7 @@ def _shares(files: list[Path], counts: dict[str, int]) -> dict[str, list[Path]]:
 
 
 def _read_all(files: list[Path], recipe: Recipe) -> dict[Path, str]:
-    sums, faults, inverted = {}, [], []
+    sums, faults, inverted, notes = {}, [], [], []
     for path in files:
         try:
             file = read_geometry(path, recipe.dim, recipe.cells)
@@ -97,9 +97,12 @@ def _read_all(files: list[Path], recipe: Recipe) -> dict[Path, str]:
             continue
         sums[path] = file.sha256
         inverted += [str(path)] * file.inverted
+        notes += [f"{path}: {note}" for note in file.notes]
     if faults:
         several = f"{len(faults)} geometries were refused:{listed(faults)}"
         raise InputError(several if len(faults) > 1 else faults[0])
     if inverted:
         say(f"Read with solid and fluid exchanged, as the border must be fluid:{listed(inverted)}")
+    if notes:
+        say(f"Notes on the geometry:{listed(notes)}")
     return sums

@@ -99,8 +99,10 @@ def _tables(content: bytes, notes: list[str] | None) -> list[Points]:
         else:
             tables.append(table)
     if not 3 <= (count := sum(len(table.values) for table in tables)) <= MAX_POINTS:
+        cause = "" if count else ", since no line has two numbers"
         raise ValueError(
-            f"it has {count:,} points; an outline needs 3 to {MAX_POINTS:,}, one x and y a line"
+            f"it has {count:,} points{cause}; an outline needs 3 to {MAX_POINTS:,}, one x and y "
+            "a line"
         )
     return tables
 

@@ -1,32 +1,44 @@
 """From the file or folder that `predict` is given to the model's inputs, a case at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from hpc_train import lbm
 from hpc_train.console import say
 from hpc_train.data.catalog import find_files
+from hpc_train.data.field_inputs import FieldRule
 from hpc_train.data.files import Fault, blaming
 from hpc_train.data.framing import placement
 from hpc_train.data.grids import Array
 from hpc_train.data.layout import SDF, Layout, grid_text
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot, ShotFile
+from hpc_train.data.statistics import Statistics
 from hpc_train.data.survey import geometries
 from hpc_train.errors import InputError
 from hpc_train.flow.canvas import Canvas, Pose, placed
 from hpc_train.flow.fields import column_of
-from hpc_train.flow.geometry_files import OUTLINES, SHOTS, SUFFIXES, list_geometries, read_onto
-from hpc_train.flow.outline_files import MAX_BYTES, read_airfoil
+from hpc_train.flow.geometry_files import (
+    OUTLINES,
+    SHOTS,
+    SUFFIXES,
+    GeometryFile,
+    list_geometries,
+    read_onto,
+    read_section,
+)
+from hpc_train.flow.orders import listed
 from hpc_train.frame import Frame
 from hpc_train.inference.own_files import is_answer
 
 _SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -40,12 +52,16 @@ class Case:
 
 
 class Cases:
-    """`values` are inputs of one number. `unit` is the canvas's length in those of the SDF."""
+    """`values` are inputs of one number. `unit` is the canvas's length in those of the SDF.
+
+    Of several files or shots, those that cannot be read are left out and listed in `refusals`.
+    """
 
     def __init__(
         self,
         source: Path,
         layout: Layout,
+        statistics: Statistics,
         frame: Frame,
         canvas: Canvas,
         unit: float,
@@ -54,33 +70,85 @@ class Cases:
     ) -> None:
         self._layout, self._canvas, self._unit = layout, canvas, unit
         self._frame, self._values, self._pose = frame, values, pose
+        self._varying = statistics.varying or []
+        stored_rules = statistics.field_rules
+        self._is_older_run = stored_rules is None
+        self._rules = {name: FieldRule(**rule) for name, rule in (stored_rules or {}).items()}
         self._shots: list[Shot] = []
+        self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
+        self.refusals: list[str] = []
+        self.notes: list[str] = []
+        self.has_truth = self.has_airfoil = False
         self.paths, has_answers = _files(source)
-        self.has_truth = False
-        if self.paths[0].suffix.lower() in SHOTS and self._is_shot(self.paths[0]):
-            parts = [geometries(own, layout) for own in (self.paths if has_answers else [source])]
-            self._stored, self._shots = parts[0][0], [shot for _, own in parts for shot in own]
-            self.names = [shot.name for shot in self._shots]
-            with closing(Reader(self._stored)) as reader:
-                self.has_truth = any(self._has_truth(reader, shot) for shot in self._shots)
-        else:
-            if not layout.masked:
-                raise InputError(
-                    f"{self.paths[0]} can give only geometry, and the run has no SDF. Give a shot "
-                    f"with {', '.join(layout.given)} on {grid_text(layout.grid)} cells."
-                )
-            self._require(self.paths[0], [name for name in layout.given if name != SDF])
-            stems = Counter(path.stem for path in self.paths)
-            self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self.paths]
         if pose.given() and not any(path.suffix.lower() in OUTLINES for path in self.paths):
             raise InputError(
                 f"--{next(iter(pose.given()))} places an outline ({', '.join(OUTLINES)}), and "
                 f"{source} has none. Leave it out."
             )
+        self._sound = self._accepted(self.paths, self._open)
+        if self._sound[0].suffix.lower() in SHOTS and self._is_shot(self._sound[0]):
+            self._find_shots(None if has_answers or self.refusals else source)
+            self.names = [shot.name for shot in self._shots]
+            return
+        if not layout.masked:
+            raise InputError(
+                f"{self._sound[0]} can give only geometry, and the run has no SDF. Give a shot "
+                f"with {', '.join(layout.given)} on {grid_text(layout.grid)} cells."
+            )
+        self._require(self._sound[0], [name for name in layout.given if name != SDF])
+        self._sound = self._accepted(self._sound, self._check_geometry)
+        stems = Counter(path.stem for path in self.paths)
+        self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self._sound]
+
+    def _accepted(self, items: Iterable[_Item], check: Callable[[_Item], object]) -> list[_Item]:
+        """Those that pass. The output's size must be known before the first is predicted."""
+        sound = []
+        for item in items:
+            try:
+                check(item)
+                sound.append(item)
+            except InputError as error:
+                self.refusals.append(str(error))
+        if not sound:
+            several = f"None of the {len(self.refusals)} can be predicted:{listed(self.refusals)}"
+            raise InputError(several if len(self.refusals) > 1 else self.refusals[0])
+        return sound
+
+    def _open(self, path: Path) -> None:
+        if path.suffix.lower() in SHOTS:
+            with blaming(path):
+                ShotFile(path).close()
+
+    def _find_shots(self, whole: Path | None) -> None:
+        """`whole` is the source, if it holds nothing but the shots."""
+        parts = []
+        with suppress(InputError):  # Reading the files one by one then names the bad ones.
+            parts = [geometries(whole, self._layout)] if whole else []
+        if not parts:
+            self._accepted(self._sound, lambda path: parts.append(geometries(path, self._layout)))
+        self._stored, shots = parts[0][0], [shot for _, own in parts for shot in own]
+        with closing(Reader(self._stored)) as reader:
+
+            def check(shot: Shot) -> None:
+                self.has_truth |= self._from_shot(reader, shot).truth is not None
+
+            self._shots = self._accepted(shots, check)
+
+    def _check_geometry(self, path: Path) -> None:
+        section = read_section(path)
+        file = read_onto(path, self._canvas, self._pose_of(section))
+        if self._canvas.has_walls and (self._canvas.distance(file.geometry) <= 0).all():
+            raise InputError(f"{path}: its obstacles cover the whole domain; scale them down.")
+        if file.inverted:
+            say(f"{path} is read with solid and fluid exchanged, as its border must be fluid.")
+        if path.suffix.lower() in OUTLINES:
+            self._outlines[path] = file
+        self.notes += [f"{path}: {note}" for note in file.notes]
+        self.has_airfoil |= section is not None
 
     def require_reynolds(self) -> None:
         """For the solver, where neither the run nor an option gives the number."""
-        lacking: Path | Shot | None = None if self._shots else self.paths[0]
+        lacking: Path | Shot | None = None if self._shots else self._sound[0]
         if self._shots:
             with closing(Reader(self._stored)) as reader:
                 for shot in self._shots:
@@ -95,54 +163,64 @@ class Cases:
             )
 
     def __iter__(self) -> Iterator[Case]:
-        grid = self._layout.grid
-        fixed = {name: np.full(grid, value, np.float32) for name, value in self._values.items()}
         if self._shots:
-            yield from self._from_shots(fixed)
+            with closing(Reader(self._stored)) as reader:
+                yield from (self._from_shot(reader, shot) for shot in self._shots)
             return
-        for name, path in zip(self.names, self.paths, strict=True):
-            file = read_onto(path, self._canvas, self._pose_of(path))
-            if file.inverted:
-                say(f"{path} is read with solid and fluid exchanged, as its border must be fluid.")
+        for name, path in zip(self.names, self._sound, strict=True):
+            file = self._outlines.get(path) or read_onto(path, self._canvas)
             sdf = self._canvas.distance(file.geometry) * np.float32(self._unit)
-            if (sdf <= 0).all():
-                raise InputError(f"{path}: its obstacles cover the whole domain; scale them down.")
-            yield Case(name, {SDF: sdf, **fixed}, geometry=file.geometry)
+            yield self._completed(Case(name, {SDF: sdf}, geometry=file.geometry))
 
-    def _pose_of(self, path: Path) -> Pose:
+    def _pose_of(self, section: Array | None) -> Pose:
         """The training's mean place is that of bounding boxes, which camber lifts off the chord."""
         pose, usual = self._pose, self._canvas.airfoil.position
-        if usual and not pose.position and path.suffix.lower() == ".dat":
-            with suppress(OSError, ValueError), path.open("rb") as file:  # `read_onto` names these.
-                ring = read_airfoil(file.read(MAX_BYTES + 1))
-                _, wall = placed([ring], self._canvas, replace(pose, angle=0.0), True)
-                middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
-                return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))
-        return pose
+        if section is None or not usual or pose.position:
+            return pose
+        _, wall = placed([section], self._canvas, replace(pose, angle=0.0), True)
+        middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
+        return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))
 
-    def _from_shots(self, fixed: dict[str, Array]) -> Iterator[Case]:
-        inputs = tuple(name for name in self._stored.inputs if name not in fixed)
-        if not (inputs or self._stored.masked):
-            inputs = self._stored.inputs
-        layout = replace(self._stored, inputs=inputs)
-        with closing(Reader(layout)) as reader:
-            for shot in self._shots:
-                has_truth = self.has_truth and self._has_truth(reader, shot)
-                with reader.opened(shot) as file:
-                    level = layout.levels - 1 if layout.patched else None
-                    absent = [
-                        name
-                        for name in inputs
-                        if name != SDF and not (file.find(name, level) or file.find(name))
-                        if _number(file, shot, name) is None
-                    ]
-                    self._require(shot, absent)
-                    sample, reynolds = reader.sample(file, shot), _number(file, shot, "reynolds")
-                    doubts = tuple(self._displaced(file))
-                given = dict(zip(layout.given, sample["given"], strict=True)) | fixed
-                flow = zip(layout.targets, sample[f"targets{layout.levels - 1}"], strict=True)
-                truth = dict(flow) if has_truth else None
-                yield Case(shot.name, given, truth, None, reynolds, doubts)
+    def _completed(self, case: Case) -> Case:
+        """With the inputs that options give, and then those that follow from the geometry."""
+        layout, given, doubts = self._layout, dict(case.given), list(case.doubts)
+        for name, value in self._values.items():
+            given[name] = np.full(layout.grid, value, float if layout.offset(name) else np.float32)
+        for name, rule in self._rules.items():
+            if name in given:
+                continue
+            given[name] = layout.restored(name, rule.apply(given[SDF]))
+            if cells := rule.estimated_cells(given[SDF]):
+                doubts.append(
+                    f"{name} is taken from neighbours in {cells} cells that were solid in every "
+                    "training shot."
+                )
+        return replace(case, given=given, doubts=tuple(doubts))
+
+    def _from_shot(self, reader: Reader, shot: Shot) -> Case:
+        stored, has_truth = self._stored, self._has_truth(reader, shot)
+        inputs = [name for name in stored.inputs if name not in self._values]
+        if not (inputs or stored.masked):
+            inputs = list(stored.inputs)
+        with reader.opened(shot) as file:
+            level = stored.levels - 1 if stored.patched else None
+            absent = [
+                name
+                for name in inputs
+                if name != SDF and not (file.find(name, level) or file.find(name))
+                if _number(file, shot, name) is None
+            ]
+            self._require(shot, absent)
+            layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
+            sample, reynolds = Reader(layout).sample(file, shot), _number(file, shot, "reynolds")
+            doubts = tuple(self._displaced(file))
+        finest = layout.levels - 1
+        fields = zip(layout.given, sample["given"], strict=True)
+        given = {name: layout.restored(name, field) for name, field in fields}
+        flow = zip(layout.targets, sample[f"targets{finest}"], strict=True)
+        fluid = sample[f"fluid{finest}"][0].view(bool)
+        truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
+        return self._completed(Case(shot.name, given, truth, None, reynolds, doubts))
 
     def _displaced(self, file: ShotFile) -> Iterator[str]:
         """The model sees cells alone, so it cannot allow for other coordinates."""
@@ -188,7 +266,17 @@ class Cases:
             return any(file.find(name, level) for name in (*layout.given, *layout.targets))
 
     def _require(self, source: Path | Shot, names: list[str]) -> None:
-        if missing := [name for name in names if name not in self._values]:
+        missing = [name for name in names if name not in self._values and name not in self._rules]
+        if fields := [name for name in missing if name in self._varying]:
+            cause = "In training, that did not follow from the geometry alone."
+            if self._is_older_run:
+                cause = "A run trained anew keeps such fields where they follow from the geometry."
+            raise InputError(
+                f"The run needs {' and '.join(fields)} in every cell, which {source} does not "
+                f"give. {cause} Give a shot (.h5 or .nc) with {', '.join(self._layout.given)} on "
+                f"{grid_text(self._layout.grid)} cells."
+            )
+        if missing:
             flags = ("--reynolds VALUE" if is_reynolds(n) else f"--set {n}=VALUE" for n in missing)
             raise InputError(
                 f"The run needs {' and '.join(missing)}, which {source} does not give. Pass "

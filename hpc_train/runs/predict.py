@@ -32,14 +32,19 @@ from hpc_train.inference.continuity import continuity_residual
 from hpc_train.inference.familiarity import Familiarity
 from hpc_train.inference.refinement import check_refinable, refine
 from hpc_train.netcdf import Attribute
+from hpc_train.quantities import relative_errors
 from hpc_train.results.ensemble import Ensemble
 from hpc_train.results.history import load_results
+from hpc_train.results.names import error_names
 from hpc_train.results.predictions import Schema
 from hpc_train.runs.surrogate import TrainedSurrogate, load_members
 from hpc_train.runs.trained import Trained
 
 _LISTED = 10  # Cases that get a line of their own.
 _SUSPECT = 2.0  # Validation errors; a residual beyond that is warned of.
+# The residual bounds the velocity's error. An older run has only the error of all its targets.
+_VELOCITY_ERROR, _OVERALL_ERROR = "rel_error_validation_velocity", "rel_l2_validation"
+_KEPT_SCORES = ("rel_error_validation", _OVERALL_ERROR)
 _SOLVED = ("solver_steps", "solver_residual", "drag_coefficient", "lift_coefficient")
 
 
@@ -65,9 +70,19 @@ def predict(
     _check_pose(pose, trained.layout.dim)
     values, reynolds = _parameters(trained, values, reynolds, refined)
     usual = Ensemble.read(trained.paths.root.parent).scores if scales else _scores(trained)
-    predictor = _Predictor(members, scales, usual.get("rel_l2_validation"), refined, reynolds)
+    usual_error = usual.get(_VELOCITY_ERROR, usual.get(_OVERALL_ERROR))
+    predictor = _Predictor(members, scales, usual_error, refined, reynolds)
     known = predictor.known
-    cases = Cases(source, trained.layout, trained.frame, known.canvas, known.unit, values, pose)
+    cases = Cases(
+        source,
+        trained.layout,
+        trained.statistics,
+        trained.frame,
+        known.canvas,
+        known.unit,
+        values,
+        pose,
+    )
     is_input = any(map(is_reynolds, trained.layout.given))
     if refined and not (reynolds or is_input or _fixed_reynolds(trained)):
         cases.require_reynolds()
@@ -84,15 +99,17 @@ def predict(
         attributes |= {"checkpoint": trained.checkpoint.name, "epoch": trained.epoch}
     if has_reference := refined or cases.has_truth:
         attributes["reference"] = "solver" if refined else "truth"
-    if predictor.usual_error:
-        attributes["rel_l2_validation"] = predictor.usual_error
+    attributes |= {name: usual[name] for name in _KEPT_SCORES if name in usual}
     say(f"An ensemble of {len(members)} runs." if scales else f"Weights: {trained.checkpoint}")
-    if any(path.suffix.lower() == ".dat" for path in cases.paths):
+    if cases.notes:
+        say(cases.notes[0] if len(cases.notes) == 1 else f"Notes:{listed(cases.notes)}")
+    if cases.has_airfoil:
         place = known.canvas.usual(pose)
         at = ", ".join(f"{along:.4g}" for along in place.position or ())
-        middle = "bounding box's " * bool(known.canvas.airfoil.position and not pose.position)
+        by_box = known.canvas.airfoil.position and not pose.position
+        middle = "bounding box's middle" if by_box else "middle"
         size = f"angle {place.angle:g} degrees, chord {place.chord:.4g}"
-        say(f"Airfoil: {size}, {middle}middle at ({at}).")
+        say(f"Airfoil: {size}, {middle} at ({at}).")
 
     schema, numbers, warnings = predictor.schema(has_reference), [], []
     with (
@@ -106,13 +123,21 @@ def predict(
             if len(cases.names) <= _LISTED:
                 say(summary_of(answer))
             show(done / len(cases.names), "")
-    _conclude(numbers, warnings, predictor.usual_error)
+    _conclude(numbers, warnings, usual)
     say(f"Wrote {paths[0]}" + (f" and {len(paths) - 1} more." if len(paths) > 1 else "."))
+    faults = []
+    if refusals := cases.refusals:
+        faults.append(
+            f"Predicted {len(cases.names)}, and left out {len(refusals)}:"
+            f"{listed(refusals, len(refusals))}"
+        )
     if predictor.failures:
-        raise RunError(
+        faults.append(
             f"The solver found no flow for these, which have their prediction alone:"
             f"{listed(predictor.failures)}"
         )
+    if faults:
+        raise RunError("\n".join(faults))
 
 
 class _Predictor:
@@ -132,15 +157,19 @@ class _Predictor:
         columns = velocity_columns(layout.targets, layout.dim) or ()
         self._velocity = [layout.targets[column] for column in columns]
         self.known = Familiarity(layout, first.statistics, frame, first.options)
+        self._typical = first.statistics.typical(layout.targets)
         self.usual_error = usual_error
         self.failures: list[str] = []
 
     def schema(self, has_reference: bool) -> Schema:
         layout = self._layout
         errors = ["rel_l2", *(f"rel_l2_{name}" for name in layout.targets)]
+        errors += error_names(layout.targets)
         scores = errors * has_reference + ["spread"] * bool(self._scales)
         scores += ["continuity_residual"] * bool(self._velocity) + ["outside_training"]
-        schema = Schema(self._frame, scores=scores + [*_SOLVED] * self._refined)
+        schema = Schema(
+            self._frame, scores=scores + [*_SOLVED] * self._refined, precise=dict(layout.offsets)
+        )
         kinds = [""] * has_reference + ["_hat"] + ["_std"] * bool(self._scales)
         schema.add_fields(layout.targets, kinds, layout.grid)
         schema.add_fields([*["p"] * self._refined, *self._kept_inputs], [""], layout.grid)
@@ -166,16 +195,18 @@ class _Predictor:
             answer.warnings.append("The prediction is NaN or infinite in places.")
         if self._velocity:
             self._check_continuity(answer, predicted, case.truth, fluid)
+        mean = np.array([predicted[name] for name in targets], float)
         if self._scales:
             spreads = [found[f"{name}_std"] / self._scales[name] for name in targets]
-            size = np.linalg.norm(list(predicted.values())) or math.nan
-            answer.numbers["spread"] = float(np.linalg.norm(spreads) / size)
+            shifted = relative_errors(targets, mean + np.array(spreads), mean, fluid, self._typical)
+            answer.numbers["spread"] = shifted["rel_error"]
 
         truth = self._solve(case, answer, predicted, reynolds) if self._refined else case.truth
         if truth:
             answer.fields |= truth
-            pair = ([flow[name] for name in targets] for flow in (predicted, truth))
-            overall, each = relative_l2(*(torch.tensor(np.array([a])) for a in (*pair, [fluid])))
+            true = np.array([truth[name] for name in targets], float)
+            answer.numbers |= relative_errors(targets, mean, true, fluid, self._typical)
+            overall, each = relative_l2(*(torch.tensor(a[None]) for a in (mean, true, fluid[None])))
             answer.numbers["rel_l2"] = overall.item()
             answer.numbers |= zip((f"rel_l2_{n}" for n in targets), each[0].tolist(), strict=True)
         return answer
@@ -270,19 +301,26 @@ def _check_pose(pose: Pose, dim: int) -> None:
 def _scores(trained: Trained) -> dict[str, float]:
     """Of the epoch whose weights are used, if the run's result files are still there."""
     with suppress(InputError, KeyError):
-        history = load_results(trained.paths.root)["rel_l2_validation"]
-        error = float(history.sel(epochs=trained.epoch).max())
-        return {"rel_l2_validation": error} if math.isfinite(error) else {}
+        history = load_results(trained.paths.root).sel(epochs=trained.epoch)
+        names = (name for name in (*_KEPT_SCORES, _VELOCITY_ERROR) if name in history)
+        errors = {name: float(history[name].max()) for name in names}
+        return {name: error for name, error in errors.items() if math.isfinite(error)}
     return {}
 
 
-def _conclude(numbers: list[dict[str, float]], warnings: list[str], usual: float | None) -> None:
+def _conclude(
+    numbers: list[dict[str, float]], warnings: list[str], usual: Mapping[str, float]
+) -> None:
     if len(numbers) > 1:
         names = {name for own in numbers for name in own} - set(_SOLVED[1:])
         means = {k: float(np.mean([own[k] for own in numbers if k in own])) for k in names}
         say(summary_of(Answer(f"Mean of {len(numbers)} cases", {}, means)))
     if "continuity_residual" in numbers[0]:
-        beside = f" The run's validation error is {usual:.2%}." if usual else ""
+        beside = ""
+        if _VELOCITY_ERROR in usual:
+            beside = f" The run's validation error is {usual[_VELOCITY_ERROR]:.2%} in the velocity."
+        elif _OVERALL_ERROR in usual:
+            beside = f" The run's validation error is {usual[_OVERALL_ERROR]:.2%}."
         say(f"An incompressible flow's velocity error is at least the residual.{beside}")
     if len(warnings) == 1:
         say(f"Warning: {warnings[0]}")

@@ -17,6 +17,8 @@ _LINES_IN_A_CELL = 20
 _ONLY_NUMBERS = re.compile(rf"\s*+((?!,){DECIMAL}(?:\s++(?!,){DECIMAL})++)\s*+(?:[#!].*)?")
 _NUMBER_AND_COMMENT = re.compile(rf"({DECIMAL})\s*+[#!].*")
 _COMMENT = re.compile(r"\s*+(?:#++|!|%|//)")
+# The typographic minus, and the full-width minus, plus and point.
+_PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _PADDING = " \t\xa0\u200b\ufeff\x00\x1a"
 
 
@@ -41,7 +43,7 @@ class Line(NamedTuple):
 
 def read_lines(content: bytes) -> list[Line]:
     """Those that hold anything. A gap in their numbers stands for empty ones."""
-    texts = re.split(r"\r\n?|\n", decode(content).replace("\u2212", "-"))
+    texts = re.split(r"\r\n?|\n", decode(content).translate(_PLAIN_SIGNS))
     separator = _separator(texts[:_VOTING_LINES])
     lines, row = [], 0
     while row < len(texts):
@@ -57,17 +59,22 @@ def read_lines(content: bytes) -> list[Line]:
 
 def _separator(texts: list[str]) -> str:
     """The one that sets a number apart in most lines. Failing that, the one that most have."""
-    votes: Counter[str] = Counter()
-    for text in texts:
-        if _COMMENT.match(text) or ("\t" not in text and _ONLY_NUMBERS.fullmatch(text)):
-            continue
-        present = (mark for mark in _SEPARATORS if mark in text.strip())
-        votes.update([mark for mark in present if any(map(is_number, _split(text, mark)))][:1])
-    if not votes:
+    texts = [text for text in texts if not _COMMENT.match(text)]
+    votes = Counter(mark for text in texts if (mark := _vote(text)))
+    if not votes and not any(is_number(word) for text in texts for word in text.split()):
         votes.update(mark for text in texts for mark in _SEPARATORS if mark in text)
-        if any(is_number(word) for text in texts for word in text.split()[1:]):
+    return max(SPACE + _SEPARATORS, key=lambda mark: votes[mark])
+
+
+def _vote(text: str) -> str | None:
+    """Spaces count only against a comma, since notes have them too."""
+    numbers = [word for word in text.split() if is_number(word)]
+    for mark in (mark for mark in _SEPARATORS if mark in text.strip()):
+        if mark == "," and len(numbers) > 1 and "," in "".join(numbers):
             return SPACE
-    return max(_SEPARATORS, key=lambda mark: votes[mark])
+        if any(map(is_number, _split(text, mark))):
+            return mark
+    return None
 
 
 def _whole_row(texts: list[str], separator: str) -> tuple[str, int]:

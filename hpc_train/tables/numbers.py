@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-DECIMAL = r"[+-]?(?:\d++[.,]?+\d*+|[.,]\d++)(?:[eEdD][+-]?\d++)?+"
+DECIMAL = r"[+-]?(?:\d++(?:\.\d*+|,\d++)?+|[.,]\d++)(?:[eEdD][+-]?\d++)?+"
 _DECIMAL = re.compile(DECIMAL)
 # Thousands set apart by one mark, and perhaps decimals after another.
 _GROUPED = re.compile(

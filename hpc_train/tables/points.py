@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from hpc_train.tables.rows import (
     check_width,
     find_header,
     is_all_numbers,
+    is_detail,
     is_summary,
     is_text,
     names_in,
@@ -40,7 +42,7 @@ class _Shape:
 def read_points(content: bytes, notes: list[str]) -> list[Points]:
     """Each table of the file that has the columns of the first. `notes` gets what is left out."""
     lines = read_lines(content)
-    body, shape = _below_header(lines) or _without_header(lines)
+    body, shape = _below_header(lines) or _without_header(lines, notes)
     gaps = [line.number for line in body if _has_no_ordinate(line, shape)]
     if gaps:
         body = [line for line in body if not _has_no_ordinate(line, shape)]
@@ -102,12 +104,14 @@ def _closed_up(line: Line) -> Line:
     return line._replace(cells=line.filled) if line.separator == "\t" else line
 
 
-def _without_header(lines: list[Line]) -> tuple[list[Line], _Shape]:
+def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _Shape]:
     lines = [_closed_up(line) for line in lines if not line.is_comment]
     first = next((place for place, line in enumerate(lines) if is_all_numbers(line)), None)
     if first is None:  # Each point may have a name.
-        counts = (sum(map(is_number, line.cells)) for line in lines)
-        first = next((place for place, count in enumerate(counts) if count > 1), None)
+        kinds = pairwise([is_number(cell) for cell in line.cells] for line in lines)
+        first = next(
+            (n for n, (own, then) in enumerate(kinds) if own == then and sum(own) > 1), None
+        )
     if first is None:
         return [], _Shape([0, 1], ["x", "y"], 2)
     widths = [len(line.filled) for line in lines[first : first + 4]]
@@ -119,6 +123,8 @@ def _without_header(lines: list[Line]) -> tuple[list[Line], _Shape]:
     shape = _Shape(columns, names, len(row.cells))
     while first and _is_spoilt_first_row(lines[first - 1], shape):
         first -= 1
+    if first and _FRACTION.fullmatch((title := lines[first - 1]).cell(columns[1])):
+        notes.append(f"Line {title.number}, {title.text}, is taken for a title.")
     return lines[first:], shape
 
 
@@ -130,10 +136,12 @@ def _is_spoilt_first_row(line: Line, shape: _Shape) -> bool:
         return fractions > 1 and len(line.filled) == shape.width + 1
     if _FRACTION.fullmatch(cells[0]) or is_missing(cells[0]) or sum(map(is_number, cells)) > 1:
         return True
+    if line.separator == SPACE and is_number(cells[0]):
+        return is_missing(cells[1]) or _has_no_ordinate(line, shape)
     if line.separator == SPACE:
-        return is_number(cells[0]) and (is_missing(cells[1]) or _has_no_ordinate(line, shape))
+        return bool(_FRACTION.fullmatch(cells[1]) and re.match(r"[\W\d]|\w[.,]\d", cells[0]))
     if is_number(cells[0]):
-        return len(line.cells) > 1
+        return len(line.cells) >= shape.width
     return is_number(cells[1]) and not re.fullmatch(r"[^\W\d]{2}(?:\D*|.*\D)", cells[0])
 
 
@@ -177,7 +185,7 @@ def _tables(body: list[Line], shape: _Shape, used: set[int]) -> list[list[Line]]
 def _is_note(line: Line, shape: _Shape, last_row: Line, follows_gap: bool) -> bool:
     """Whether a line below the rows is text, as opposed to a row with a fault."""
     cells = [line.cell(column) for column in sorted(shape.columns)]
-    if line.filled[0].endswith((":", "=")):
+    if is_detail(line):
         return True
     if any(map(is_missing, cells)):
         return False
@@ -185,6 +193,8 @@ def _is_note(line: Line, shape: _Shape, last_row: Line, follows_gap: bool) -> bo
         numbers = sum(map(is_number, line.cells))
         return follows_gap or numbers < 2 or len(line.filled) > shape.width + 2
     if line.separator != last_row.separator and len(line.filled) > 1:
+        if follows_gap:
+            return not _FRACTION.fullmatch(line.filled[0])
         return not (is_number(line.filled[0]) or sum(map(is_number, line.cells)) > 1)
     if is_number(cells[0]):
         return follows_gap and cells[0].isdigit() and cells[1].isalpha()

@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
+from collections import Counter
+from itertools import pairwise
 
-from hpc_train.tables.lines import UNIT, Line, read_lines
+from hpc_train.tables.lines import SPACE, UNIT, Line, read_lines
 from hpc_train.tables.numbers import DECIMAL, is_missing, is_number
 from hpc_train.tables.rows import (
     check_width,
     find_header,
+    is_all_numbers,
+    is_detail,
     is_summary,
     is_text,
     names_in,
@@ -18,6 +22,11 @@ from hpc_train.tables.rows import (
 _NAMES = re.compile(r"(?i)(case|run|file|folder)([ _]?(name|id))?|name|id")
 _NOTES = re.compile(r"(?i)(note|comment|remark|description)s?")
 _UNITS_LABEL = re.compile(rf"(?i)|-|units?:?|{UNIT.pattern}")
+_SI = r"[kMcmµ]?(?:m|s|g|K|N|W|J|Pa|Hz)\^?[23²³]?"
+_UNIT = re.compile(
+    rf"{UNIT.pattern}|[-1%]?|°[CF]?|deg(?:rees?)?|rad|bar|rpm|none"
+    rf"|(?:1|{_SI})(?:[/ *·]{_SI})*"
+)
 # A number with a unit or a stray sign. A column of these is no text.
 _QUANTITY = re.compile(rf"[~<>$€£]?{DECIMAL} ?(?:[^\W\d]|[°%/^-])[\w°%/^]{{0,5}}")
 
@@ -36,9 +45,9 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
     header = lines[place]
     names, rows = names_in(header), without_comments(lines[place + 1 :])
     key = _name_column(names, rows)
-    if rows and _UNITS_LABEL.fullmatch(rows[0].cell(key)) and _may_be_units(rows[0]):
+    if rows and _is_units(rows[0], key):
         rows = rows[1:]
-    rows = _above_notes(rows, header, key)
+    rows = _above_notes(rows, header)
     if not rows:
         raise ValueError(f"it has no rows below the header in line {header.number}; add them")
     for row in rows:
@@ -58,23 +67,24 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
 
 
 def _header_above_rows(lines: list[Line]) -> int | None:
-    """The last line of text above the first of the rows that have the most numbers."""
+    """The line of text that is most like a header, above the first row of the usual width."""
     counts = [0 if line.is_comment else sum(map(is_number, line.cells[1:])) for line in lines]
     if not any(counts):
         return 0 if len(lines) > 1 and len(lines[0].filled) > 1 else None
-    first = counts.index(max(counts))
+    starts = [place for place, count in enumerate(counts) if count]
+    width = Counter(len(lines[place].cells) for place in starts[::-1]).most_common(1)[0][0]
+    first = max(starts, key=lambda n: (len(lines[n].cells) == width, counts[n], -n))
     above = [
         place
         for place, line in enumerate(lines[:first])
         if is_text(line) and len(line.filled) >= counts[first] and len(line.cells) > 1
-        if not all(map(_UNITS_LABEL.fullmatch, line.filled[:1]))
     ]
-    # Of a header and a row of units below it, only the header names the first column.
     return max(
         above,
         key=lambda place: (
             lines[place].separator == lines[first].separator,
             not lines[place].is_comment,
+            not all(map(_UNIT.fullmatch, lines[place].cells[1:])),
             len(lines[place].filled),
             place,
         ),
@@ -92,36 +102,42 @@ def _name_column(names: list[str], rows: list[Line]) -> int:
     return next(iter(texts + choices), 0)
 
 
-def _may_be_units(line: Line) -> bool:
-    return all(cell == "1" or not is_number(cell) for cell in line.cells)
+def _is_units(line: Line, key: int) -> bool:
+    """A 1 is the unit of a pure number, so a line that has one needs a label, or none."""
+    others = [cell for column, cell in enumerate(line.cells) if column != key]
+    if _UNITS_LABEL.fullmatch(line.cell(key)):
+        return all(cell == "1" or not is_number(cell) for cell in others)
+    return is_text(line) and bool(set(others) - {"", "-"}) and all(map(_UNIT.fullmatch, others))
 
 
-def _above_notes(lines: list[Line], header: Line, key: int) -> list[Line]:
-    """Without what follows the table: notes, a sum, or another table after an empty line."""
-    rows: list[Line] = []
-    for place, line in enumerate(lines):
-        follows_gap = bool(rows) and line.number > rows[-1].number + 1
-        is_split_alike = line.separator == header.separator and len(line.filled) > 1
-        if rows and is_text(line) and (follows_gap or not is_split_alike):
-            rest = lines[place + 1 :]
-            if any(len(own.filled) == len(rows[-1].filled) and not is_text(own) for own in rest):
-                if not follows_gap:
-                    raise ValueError(
-                        f"line {line.number} has {line.text} among the rows; correct it, or begin "
-                        "it with # if it is a comment"
-                    )
-                raise ValueError(
-                    f"line {line.number} has {line.text}, and more rows follow; keep one table, "
-                    "and begin each note in it with #"
-                )
-            break
-        is_last = place == len(lines) - 1
-        is_prose = not is_split_alike and not is_number(line.cell(key)) and len(line.filled) > 1
-        if rows and (is_prose or line.filled[0].endswith(":")) and (follows_gap or is_last):
-            break
-        if not (is_last and is_summary(line) and not all(line.cells)):
-            rows.append(line)
-    return rows
+def _above_notes(lines: list[Line], header: Line) -> list[Line]:
+    """Without the notes or the sum that follow the table."""
+
+    def is_split_alike(line: Line) -> bool:
+        is_plain = is_all_numbers(line) or line.separator == lines[0].separator
+        return len(line.cells) > 1 and (line.separator == header.separator or is_plain)
+
+    for place, (above, line) in enumerate(pairwise(lines), 1):
+        follows_gap = line.number > above.number + 1
+        is_prose = is_text(line) or (
+            line.separator == SPACE and len(line.cells) != len(above.cells)
+        )
+        is_short = len(line.filled) < len(above.filled)
+        if (
+            is_split_alike(line)
+            and not (follows_gap and is_prose)
+            and not (is_detail(line) and is_short)
+        ):
+            continue
+        rest = (own for own in lines[place + 1 :] if is_split_alike(own) and not is_text(own))
+        if any(len(own.cells) == len(above.cells) and not is_detail(own) for own in rest):
+            raise ValueError(
+                f"line {line.number} has {line.text}, and more rows follow; keep one table, and "
+                "begin each note in it with #"
+            )
+        return lines[:place]
+    is_sum = lines and is_summary(lines[-1]) and not all(lines[-1].cells)
+    return lines[:-1] if is_sum else lines
 
 
 def _number_columns(

@@ -74,6 +74,11 @@ def check_width(row: Line, width: int) -> None:
         )
 
 
+def is_detail(line: Line) -> bool:
+    """Such as `Thickness: 12 %`."""
+    return re.match(r"[^\W\d][^:=]*[:=](\s|$)", line.filled[0]) is not None
+
+
 def is_summary(row: Line) -> bool:
     pattern = r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average):?"
     return re.fullmatch(pattern, row.filled[0]) is not None
