@@ -25,7 +25,10 @@ _FIRST_LOOK = 4  # Shots a rank. Most fields that follow no rule show it in thes
 
 @dataclass(frozen=True)
 class FieldRule:
-    """On each side of the walls, a line `[slope, offset]` in the SDF, or else `field`."""
+    """On each side of the walls, a line `[slope, offset]` in the SDF, or else `field`.
+
+    The values are those that the reader gives, without the layout's offset.
+    """
 
     field: Tensor | None = None
     fluid: list[float] | None = None
@@ -49,7 +52,9 @@ def find_field_rules(
     """The rules that hold in all shots, as a checkpoint stores them. Every rank must call it."""
     layout = data.layout
     names = [name for name in statistics.varying or () if name != SDF and layout.masked]
-    tallies = {name: _Tally(layout.grid, statistics.fields[name]) for name in names}
+    tallies = {
+        name: _Tally(layout.grid, statistics.fields[name], layout.offset(name)) for name in names
+    }
     mine, rules = comm.share(len(data.shots)), {}
     for indices in (mine[:_FIRST_LOOK], mine[_FIRST_LOOK:]):
         if not tallies:
@@ -69,8 +74,8 @@ def find_field_rules(
 class _Tally:
     """Sums of one field, scaled to the range 0 to 1, in the fluid and in solids."""
 
-    def __init__(self, grid: tuple[int, ...], figures: dict[str, float]) -> None:
-        self._low, self._span = figures["low"], figures["high"] - figures["low"]
+    def __init__(self, grid: tuple[int, ...], figures: dict[str, float], offset: float) -> None:
+        self._low, self._span = figures["low"] - offset, figures["high"] - figures["low"]
         self._cells = np.zeros((2, 3, *grid))  # The count, the sum, and the sum of squares.
         self._products = np.zeros((2, 3, 3))  # Of the SDF, 1 and the field with each other.
 

@@ -85,6 +85,7 @@ def _header_above_rows(lines: list[Line]) -> int | None:
             lines[place].separator == lines[first].separator,
             not lines[place].is_comment,
             not all(map(_UNIT.fullmatch, lines[place].cells[1:])),
+            -abs(len(names_in(lines[place])) - width),
             len(lines[place].filled),
             place,
         ),
