@@ -212,8 +212,11 @@ class Cases:
             ]
             self._require(shot, absent)
             layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
-            sample, reynolds = Reader(layout).sample(file, shot), _number(file, shot, "reynolds")
+            own = Reader(layout)
+            sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
             doubts = tuple(self._displaced(file))
+        if own.walls and own.walls.is_exception:
+            doubts += (f"In this shot, {own.walls.remark()}.",)
         finest = layout.levels - 1
         fields = zip(layout.given, sample["given"], strict=True)
         given = {name: layout.restored(name, field) for name, field in fields}
@@ -249,7 +252,8 @@ class Cases:
     def _is_shot(self, path: Path) -> bool:
         """Otherwise it is geometry alone: a lone mask, or walls on another grid."""
         layout = self._layout
-        with blaming(path), closing(ShotFile(path, (), dict(layout.rename))) as file:
+        rename, revision = dict(layout.rename), layout.reading_revision
+        with blaming(path), closing(ShotFile(path, (), rename, revision)) as file:
             levels = max(map(file.levels, layout.given))
             level = levels - 1 if levels else None
             walls = file.walls(level, or_mask=True)
