@@ -1,6 +1,7 @@
 """Recognising that memory or disk has run out, in the words of each library, and what helps."""
 
 import re
+import traceback
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -37,7 +38,7 @@ _ELSEWHERE = ("run_dir", "study_dir", "out_dir", "out")
 # The first that fits counts: a full /dev/shm is reported as a full disk too.
 _SHORTAGES = (
     _Shortage(
-        r"(insufficient|allocate|out of) shared memory|</torch_\w+>.*No space left",
+        r"(insufficient|allocate|out of) shared memory|(</torch_\w+>|semaphore:).*No space left",
         "Out of shared memory, in /dev/shm",
         {
             "workers": "--workers 0",
@@ -105,6 +106,9 @@ def _lines(error: BaseException | None) -> Iterator[str]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         lines = str(error).splitlines()
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if frames and frames[-1].f_globals.get("__name__") == "multiprocessing.synchronize":
+            lines = [f"a worker's semaphore: {line}" for line in lines]  # They live in /dev/shm.
         yield from reversed(lines)
         yield ": ".join([type(error).__name__.lstrip("_"), *lines[:1]])
         # A reader drops a MemoryError on purpose, where a damaged header has claimed a vast size.

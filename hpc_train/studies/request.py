@@ -112,8 +112,8 @@ def saving(request: Request) -> Iterator[tuple[Study, int]]:
 
 
 def _warn_of_unused_options(request: Request, study: Study) -> None:
-    """The members' own warnings go to their logs. A search's values may give an option its use."""
-    if study.kind != "search":
+    """The members' own warnings go to their logs. Members that differ may each use an option."""
+    if study.kind != "search" and len(set(study.models)) < 2:
         options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
         if options.mirror_negate:  # Only the data set can say whether mirror is on.
             mirror = survey(options, unlabelled=True).options.mirror
@@ -184,7 +184,7 @@ def _check_options(study: Study) -> None:
             "This study works on shots and their prediction files, and a task of your own has "
             "neither. It can be repeated on its own splits, and searched."
         )
-    if options.get("init_from") and (study.kind == "cv" or study.new_splits):
+    if options.get("init_from") and study.kind == "cv":
         say("Warning: scores are too good if the init_from run has trained on held-out samples.")
     if study.kind != "search":
         for number in range(len(study.models) or 1):

@@ -6,6 +6,7 @@ import shutil
 import signal
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 import torch
@@ -99,6 +100,17 @@ def test_each_librarys_words_are_recognised(fail, cause):
     line = shortage.explain(caught.value)
     assert line.startswith(cause) and "\n" not in line and "Try " in line
     assert shortage.explain(RunError(line)) is None
+
+
+def test_a_full_dev_shm_is_not_taken_for_a_full_disk():
+    def create_semaphore(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    # Python raises it from C, so the innermost frame is that of its own module.
+    scope = {"__name__": "multiprocessing.synchronize", "os": os, "errno": errno}
+    with pytest.raises(OSError, match="No space") as caught:
+        FunctionType(create_semaphore.__code__, scope)()
+    assert shortage.explain(caught.value).startswith("Out of shared memory")
 
 
 def test_other_errors_are_left_alone():

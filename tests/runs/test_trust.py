@@ -279,6 +279,13 @@ def test_a_studys_members_get_trust_from_the_command_alone(study, write_code, ma
     assert "called" in marks() and "trust_code" not in Path("s/study.json").read_text()
 
 
+def test_a_study_warns_of_an_option_without_effect(study, original, capsys):
+    job = job_file(original.parent / "data", max_steps=1, model_name="toys:Normalised")
+    command("study", "repeat", job, "--trials", 1, "--mirror_negate", "v")
+    said = capsys.readouterr().out
+    assert said.index("mirror_negate has no effect") < said.index("Study: ")
+
+
 def test_a_member_imports_nothing_from_its_study(study, write_code, marks, monkeypatch):
     study(model_name="mine:Net")
     write_code("s/mine.py")
