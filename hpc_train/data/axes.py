@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +23,7 @@ _ROLES = {
     r"n?(sample|shot|snapshot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
 }
 _GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
+_SHORT = 3  # Letters. Such a name may be a symbol for anything.
 _CLOCKS = ("t", "time", "times", "Time", "iteration")
 
 
@@ -62,11 +63,14 @@ def role_of(name: str) -> str | None:
 class Axes:
     """Of one open file. Its coordinates are read once."""
 
-    def __init__(self, file: File, rename: Mapping[str, str], revision: int) -> None:
-        """`revision` is `Layout.reading_revision`."""
+    def __init__(
+        self, file: File, fields: Iterable[str], rename: Mapping[str, str], revision: int
+    ) -> None:
+        """`fields` are those wanted, and `revision` is `Layout.reading_revision`."""
         self._file = file
         self._knows_any_name = revision > 1
         self._rename = rename if self._knows_any_name else {}
+        self._taken = {name.lower() for name in (*fields, *rename)}
         self._steps: dict[str, Line] = {}
         self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
 
@@ -206,33 +210,38 @@ class Axes:
 
     def _find_loose(self, group: str, lengths: list[int]) -> dict[str, Variable]:
         nested = bool(group) or any(name.lower() in _GRID_GROUPS for name in self._file.names())
-        found: dict[str, Variable] = {}
-        worded: dict[str, Variable] = {}
+        names = {}
         for name in self._file.names(nested=nested):
             place, _, plain = name.rpartition("/")
-            if not (place in ("", group) or place.lower() in _GRID_GROUPS or name in self._rename):
+            if place in ("", group) or place.lower() in _GRID_GROUPS or name in self._rename:
+                names[name] = self._rename.get(name, plain)
+        found: dict[str, Variable] = {}
+        for name, plain in names.items():
+            if (axis := plain_axis(plain)) and (array := self._fitting(name, lengths)):
+                found.setdefault(axis, array)
+        if not self._knows_any_name or len(found) >= len(lengths):
+            return found
+        for name, plain in names.items():
+            if {name.lower(), plain.lower()} & self._taken:
                 continue
-            plain = self._rename.get(name, plain)
-            axis = plain_axis(plain)
-            coordinate = self._numbers(name) if axis or self._knows_any_name else None
-            if not (coordinate and _fits(coordinate, lengths)):
-                continue
-            if axis:
-                found.setdefault(axis, coordinate)
-            elif (axis := stated_axis(plain, coordinate)) and name not in self._rename:
+            if (array := self._fitting(name, lengths)) and (axis := stated_axis(plain, array)):
                 # One number a sample, such as a body's `x_center`, lies on the leading axis.
-                is_line = math.prod(coordinate.shape) == max(coordinate.shape)
+                is_line = math.prod(array.shape) == max(array.shape)
                 own = lengths[1:] if is_line and axis != "z" and len(lengths) > 2 else lengths
-                if _fits(coordinate, own) and _may_place_cells(coordinate):
-                    worded.setdefault(axis, coordinate)
-        return found | {axis: array for axis, array in worded.items() if axis not in found}
+                if axis not in found and _fits(array, own) and _may_place_cells(array, plain):
+                    found[axis] = array
+        return found
 
-    def _numbers(self, name: str) -> Variable | None:
+    def _fitting(self, name: str, lengths: list[int]) -> Variable | None:
         try:
             variable = self._file.variable(name)
         except KeyError:  # A link to nothing.
             return None
-        return variable if variable and variable.dtype.kind in "fiu" else None
+        return (
+            variable
+            if variable and variable.dtype.kind in "fiu" and _fits(variable, lengths)
+            else None
+        )
 
     def _step(self, coordinate: Variable) -> Line:
         if coordinate.name not in self._steps:
@@ -248,10 +257,12 @@ def _fits(coordinate: Variable, lengths: list[int]) -> bool:
     return len(sides) > 1 and sides == lengths[-len(sides) :]
 
 
-def _may_place_cells(array: Variable) -> bool:
-    """Otherwise it holds other places, such as those of probes, or one number."""
+def _may_place_cells(array: Variable, name: str) -> bool:
+    """Otherwise it holds other places, such as those of probes, or a field such as `Yf`."""
     values = array.values(dtype=np.float64).squeeze()
-    return is_monotonic(values) if values.ndim == 1 else bool(np.ptp(values) > 0)
+    if values.ndim > 1 and len(name) > _SHORT:  # A curved grid's `grid_x` may rise and fall.
+        return bool(np.ptp(values) > 0)
+    return any(is_monotonic(values, axis) for axis in range(values.ndim))
 
 
 def _plane(named: list[str], wanted: list[str]) -> list[str]:

@@ -48,8 +48,8 @@ def stated_axis(name: str, variable: Variable) -> str | None:
     return match[1] if match else None
 
 
-def is_monotonic(values: Array) -> bool:
-    steps = np.diff(values.ravel())
+def is_monotonic(values: Array, axis: int = 0) -> bool:
+    steps = np.diff(values, axis=axis)
     return bool((steps > 0).all() or (steps < 0).all())
 
 

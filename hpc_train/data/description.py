@@ -65,7 +65,7 @@ def _axes_line(stored: Arrangement) -> str:
     if stored.is_order_stated:
         parts = [f"stored as ({order})"]
     else:
-        parts = [f"taken to be ({order}), since the file does not tell their order"]
+        parts = [f"taken to be ({', '.join(axes)}), since the file does not tell their order"]
     parts += [f"{axes[place]} descends, and is reversed" for place in stored.descending]
     if stored.spacing:
         parts.append(f"cells of {' x '.join(f'{step:.4g}' for step in stored.spacing)}")

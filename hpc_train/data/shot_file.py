@@ -56,9 +56,9 @@ class ShotFile:
         revision: int = READING_REVISION,
     ) -> None:
         self.file = open_file(path)
-        self.axes = Axes(self.file, rename or {}, revision)
         self._wanted = set(fields)
         self._rename = dict(rename or {})
+        self.axes = Axes(self.file, self._wanted, self._rename, revision)
         self._found: dict[tuple[str, int | None], Variable | None] = {}
         self._names = cache(self.file.names)
         self._arranged: dict[str, Arrangement] = {}

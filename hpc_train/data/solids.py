@@ -1,6 +1,7 @@
 """From a stored distance or mask, of either sign, to a distance that is positive in the fluid."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -43,9 +44,13 @@ def marked(mask: Array) -> Array:
 
 def velocity_names(names: Iterable[str]) -> list[str]:
     """Those that name a component of the velocity or the momentum."""
-    names = list(names)
+    return list(_velocity_names(tuple(names)))
+
+
+@lru_cache(maxsize=16)  # Every shot asks.
+def _velocity_names(names: tuple[str, ...]) -> tuple[str, ...]:
     moving = (q for q in quantities(names) if q.is_vector and q.name in ("velocity", "momentum"))
-    return [names[column] for quantity in moving for column in quantity.columns]
+    return tuple(names[column] for quantity in moving for column in quantity.columns)
 
 
 def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpc_train.config.options import Options, parse_options
 from hpc_train.console import say
-from hpc_train.data.catalog import find_files, manifest_options, split_by_ratio
+from hpc_train.data.catalog import SPLIT_FOLDERS, find_files, manifest_options, split_by_ratio
 from hpc_train.data.dimension import dimension_of
 from hpc_train.data.doubts import doubts_of_reading, idle_options
 from hpc_train.data.files import Fault, blaming
@@ -145,9 +145,7 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
         raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
     with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
         levels = max(map(file.levels, trained.given))
-    side = SIDES.get(
-        manifest_options(source.parent if source.is_file() else source).get("fluid_side", "")
-    )
+    side = _recorded_side(source)
     layout = replace(
         trained,
         patched=bool(levels),
@@ -157,6 +155,14 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
     )
     shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
     return with_side_for_prediction(layout, shots, trained), shots
+
+
+def _recorded_side(source: Path) -> int:
+    """The `fluid_side` in the dataset.yaml of the set that a file or a folder is in, or 0."""
+    folder = source.parent if source.is_file() else source
+    is_split = any(folder.name.lower() in names for names in SPLIT_FOLDERS.values())
+    recorded = manifest_options(folder) or (manifest_options(folder.parent) if is_split else {})
+    return SIDES.get(recorded.get("fluid_side", ""), 0)
 
 
 def require_training_shots(found: Survey) -> None:

@@ -41,8 +41,11 @@ def doubt_of_spacing(file: ShotFile, target: Variable, dim: int) -> str | None:
     found = file.arrangement(target, dim, patched=False)
     if not found.unlocated:
         return None
-    arrays = [array for array in file.unused() if not file.axes.is_coordinate(array.name)]
-    candidates = [one for array in arrays for one in _candidates(array, target, found)]
+    candidates: list[_Candidate] = []
+    for array in file.unused():
+        if not file.axes.is_coordinate(array.name):
+            with suppress(Fault):  # An unused array need not be readable.
+                candidates += _candidates(array, target, found)
     uneven = sorted(
         (one for one in candidates if not one.is_even), key=lambda one: not one.is_named
     )
@@ -103,8 +106,6 @@ def _lines(values: Array) -> Iterator[tuple[int, Array]]:
 
 def ignored_masks(file: ShotFile, shot: Shot, layout: Layout, fluid: Array) -> Iterator[str]:
     """Masks that mark solids where training sees `fluid`. Without a name, the velocity tells."""
-    from scipy.ndimage import binary_erosion
-
     level = layout.levels - 1 if layout.patched else None
     used = file.walls(level, or_mask=True) if layout.masked else None
     inputs = filter(None, (file.find(name, level) for name in layout.inputs if not layout.masked))
@@ -117,11 +118,18 @@ def ignored_masks(file: ShotFile, shot: Shot, layout: Layout, fluid: Array) -> I
                 continue
             mask, fields = StoredWalls(file, array, values), read_evidence(file, shot, layout)
             side = mask.stated or mask.shown_by({n: fields[n] for n in velocity_names(fields)})
-            # A mask and a distance may differ by a cell at the walls.
-            clear = binary_erosion(fluid, np.ones((3,) * layout.dim), border_value=1)
-            if side and (missed := np.count_nonzero(clear & (mask.higher != (side > 0)))):
+            if side and (
+                missed := np.count_nonzero(_off_walls(fluid) & (mask.higher != (side > 0)))
+            ):
                 yield (
                     f"{mask.name} marks at least {missed} cells as solid that count as fluid. To "
                     f"take the solids from it, pass --rename {mask.name}=SDF and have SDF among "
                     "the --inputs."
                 )
+
+
+def _off_walls(fluid: Array) -> Array:
+    """A mask and a distance may differ by a cell at the walls."""
+    from scipy.ndimage import binary_erosion  # Slow to import, and rarely needed.
+
+    return np.asarray(binary_erosion(fluid, np.ones((3,) * fluid.ndim), border_value=1))

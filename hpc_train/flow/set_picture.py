@@ -56,8 +56,11 @@ def draw_set(
     if text[_MOST_LINES:]:
         text[_MOST_LINES:] = ["The command's output has the rest."]
     sides = np.multiply(layout.grid, shots[0].frame.spacing)
-    shape = float(np.clip(sides[-2] / sides[-1], 0.3, 1.5)) if layout.dim == 2 else 1.0
-    heights = [0.2 + 0.19 * len(text), *[2.5 * shape + 1.0] * len(rows)]
+    planes = (sides if cut is None else np.delete(sides, cut) for _, cut in rows)
+    heights = [
+        0.1 + 0.16 * len(text),
+        *(1 + 2.5 * np.clip(up / right, 0.3, 1.5) for up, right in planes),
+    ]
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
     head, *parts = figure.subfigures(len(heights), 1, height_ratios=heights)
     head.text(0.01, 0.95, "\n".join(text), va="top", fontsize=9, parse_math=False)
@@ -137,9 +140,13 @@ def _draw_panel(axes: Axes, shot: _Shown, name: str, cut: int | None) -> None:
         axes.set_aspect("auto")
     unit = "" if shot.frame.is_located else " in cells"
     axes.set(xlabel=right + unit, ylabel=up + unit, facecolor=_SOLID)
-    has_values = np.isfinite(values).any() or not fluid.any()
-    axes.set_title(name if has_values else f"{name}: no flow", fontsize=10, parse_math=False)
     axes.tick_params(labelsize=8)
-    bar = axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.05, 1)))
-    bar.ax.tick_params(labelsize=8)
-    bar.ax.yaxis.get_offset_text().set(fontsize=8, horizontalalignment="center")
+    if not np.isfinite(values).any():
+        name += ": no flow" if fluid.any() else ": all solid"
+    elif low == high:
+        name += f" = {low:.9g}"
+    else:
+        bar = axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.05, 1)))
+        bar.ax.tick_params(labelsize=8)
+        bar.ax.yaxis.get_offset_text().set(fontsize=8, horizontalalignment="right")
+    axes.set_title(name, loc="left", fontsize=10, parse_math=False)

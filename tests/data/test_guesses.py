@@ -197,6 +197,8 @@ def test_profiles_and_parameters_are_no_coordinates(tmp_path, capsys):
     x, y = lines(SQUARE, np.positive)
     profiles = {"x_centers": x, "y_centers": y, "inlet_x": np.tanh(y), "T_inlet": np.exp(y)}
     assert_true_fluid(read_all(make(tmp_path / "profiles", lambda f: f | profiles)))
+    make(tmp_path / "flame", lambda f: f | {"Yf": np.exp(x) + 0.01 * f["u"], "Zm": f["v"]})
+    assert_true_fluid(read_all(tmp_path / "flame", targets="Yf"))
     many = {name: np.stack([plain_fields(n)[name] for n in range(9)]) for name in ("SDF", "u", "v")}
     sweep = {"x_center": np.geomspace(1, 2, 9), "Re": np.geomspace(1, 99, 9)}
     write_h5(tmp_path / "many" / "all.h5", many | sweep)
@@ -309,7 +311,7 @@ def test_the_picture_shows_solids_and_a_faint_variation(tmp_path, monkeypatch, g
     picture = tmp_path / "new" / "set.png"
     command("check", tmp_path / name, "--targets", name, "--dim", len(grid), "--plot", picture)
     assert picture.read_bytes().startswith(b"\x89PNG")
-    images = [axes.images[0] for axes in drawn[0].axes if axes.get_title() == name]
+    images = [axes.images[0] for axes in drawn[0].axes if axes.get_title("left") == name]
     assert len(images) == panels
     fields = plain_fields(0, grid)
     sdf, u = (fields[n][(4,) * (len(grid) - 2)] for n in ("SDF", "u"))
