@@ -21,6 +21,7 @@ class Reader:
         self.layout = layout
         self.walls: Walls | None = None  # Of the last shot.
         self.has_flow = True
+        self.has_other_spacing = False
         self._open: dict[Path, ShotFile] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,7 +36,10 @@ class Reader:
         layout = self.layout
         with blaming(shot.path, shot.place):
             file = self._open.pop(shot.path, None) or ShotFile(
-                shot.path, layout.given + layout.targets, dict(layout.rename)
+                shot.path,
+                layout.given + layout.targets,
+                dict(layout.rename),
+                layout.reading_revision,
             )
             self._open[shot.path] = file
             try:
@@ -79,6 +83,7 @@ class Reader:
                 sample[f"targets{level}"][:] = 0
         if layout.unlabelled:
             sample[LABELLED] = np.array([labelled], np.uint8)
+        self.has_other_spacing = file.has_other_spacing(layout)
         return sample
 
     def field(
@@ -156,10 +161,12 @@ class Reader:
         bad = gaps if sdf is None else gaps & (sdf > 0)
         if bad.any():
             first = ", ".join(map(str, np.argwhere(bad)[0]))
+            suffix = f"_lv{level}" if self.layout.patched else ""
             raise Fault(
-                f"{name}{f'_lv{level}' * self.layout.patched} is NaN, infinite or unwritten in "
+                f"{name}{suffix} is NaN, infinite or unwritten in "
                 f"{bad.sum()} of its {'' if sdf is None else 'fluid '}cells, first at "
-                f"({', '.join(axis_names(values.ndim))}) = ({first})"
+                f"({', '.join(axis_names(values.ndim))}) = ({first}). Values beyond 9.9e36 "
+                "count as unwritten"
             )
         return np.where(gaps, np.float32(0), values)
 

@@ -14,6 +14,8 @@ from hpc_train.data.reader import Reader
 from hpc_train.data.remarks import Remarks
 from hpc_train.data.shot_file import Shot
 
+_JUMP = 1.02  # Of the largest step of the distance in the fluid.
+
 
 @dataclass
 class Summary:
@@ -30,7 +32,7 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
         for shot in shots:
             sample = reader.read(shot)
             summary.checksums.append(checksum(sample))
-            summary.remarks.add(shot, reader.walls)
+            summary.remarks.add(shot, reader.walls, has_other_spacing=reader.has_other_spacing)
             if keep:
                 summary.samples.append(sample)
             if measure:
@@ -77,11 +79,19 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     if layout.masked:
         # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
         distance = sample["given"][layout.given.index(SDF)]
-        spacing[: layout.dim] = (np.abs(np.diff(distance, axis=a)).max() for a in range(layout.dim))
+        spacing[: layout.dim] = (_largest_step(distance, fluid, a) for a in range(layout.dim))
         steps = np.abs(np.diff(distance[..., ::4, :])).ravel()
         rank = steps.size * 95 // 100
         cell = float(np.partition(steps, rank)[rank])
     return np.array([*rows, [cell, *spacing], *solid_rows(fluid)])
+
+
+def _largest_step(distance: Array, fluid: Array, axis: int) -> float:
+    """That in the fluid, if there is a larger one elsewhere: solids may hold no true distance."""
+    anywhere = np.abs(np.diff(distance, axis=axis)).max()
+    outside = np.abs(np.diff(np.where(fluid, distance, np.nan), axis=axis))
+    in_fluid = np.fmax.reduce(outside, None, initial=0)
+    return float(in_fluid if 0 < in_fluid * _JUMP < anywhere else anywhere)
 
 
 def solid_rows(fluid: Array) -> list[list[float]]:

@@ -9,6 +9,7 @@ import torch
 from hpc_train.config.options import Options, parse_options
 from hpc_train.config.resume import for_inference
 from hpc_train.data.layout import Layout
+from hpc_train.data.sides import warn_of_guessed_side
 from hpc_train.data.statistics import Statistics
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
@@ -19,7 +20,7 @@ from hpc_train.paths import RunPaths
 from hpc_train.training.checkpoints import CheckpointFolder, decode
 from hpc_train.training.position import epoch_of
 
-_FACTS = ("config", "layout", "shots", "position")
+_FACTS = ("config", "layout", "shots", "position", "statistics", "frame", "lineage")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def read_trained(run: Path, epoch: int | None, place: torch.device, **changes: A
             "flow model. `hpc-train infer` scores such a run."
         )
     layout, statistics = Layout(**saved["layout"]), Statistics(**saved["statistics"])
+    warn_of_guessed_side(layout, statistics.solids)
     with torch.random.fork_rng(devices=[]):
         model = Surrogate(layout, statistics, options).float()
     try:
@@ -85,5 +87,5 @@ def read_trained(run: Path, epoch: int | None, place: torch.device, **changes: A
         path,
         epoch=epoch_of(saved),
         step=saved["position"]["step"],
-        saved={name: saved[name] for name in _FACTS},
+        saved={name: saved[name] for name in _FACTS if name in saved},
     )
