@@ -60,7 +60,7 @@ class FlowTask(Task):
         self.spacing = grid_spacing(layout, statistics, self.arguments.spacing)
         self.yardstick = Yardstick(layout, statistics, model.target_unit.device)
         # Score revision 1 judges each target against its own values, with their unit and offset.
-        self._judge = judge = self.yardstick if options.score_revision > 1 else None
+        self.judge = judge = self.yardstick if options.score_revision > 1 else None
         self.selection_metric = HEADLINE if judge else "rel_l2"
         self.error_names = [HEADLINE, *error_names(layout.targets, f"{HEADLINE}_{{split}}")[1:]]
         self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, judge)
@@ -115,7 +115,7 @@ class FlowTask(Task):
             if flow.requires_grad:  # Backward undoes the levels in reverse.
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
-            compared = Comparison(flow, truth, fluid, self._judge)
+            compared = Comparison(flow, truth, fluid, self.judge)
             by_level.append({kind: self._loss(kind, compared) for kind in self._kinds})
             metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
                 self._logged
@@ -123,7 +123,7 @@ class FlowTask(Task):
         *coarse, last = by_level
         losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
         if level == model.layout.levels - 1:
-            if self._judge:
+            if self.judge:
                 metrics |= zip(self.error_names, compared.errors(), strict=True)
             overall, per_target = compared.relative()
             names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]

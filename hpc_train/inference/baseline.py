@@ -13,14 +13,19 @@ BASELINE = "rel_l2_mean_field_{split}"
 
 
 class Baseline:
-    def __init__(self, layout: Layout, statistics: Statistics, device: torch.device) -> None:
+    def __init__(
+        self, layout: Layout, statistics: Statistics, device: torch.device, *, as_released: bool
+    ) -> None:
+        """`as_released` leaves `rel_l2` as score revision 1 has it, to the last bit."""
+        self._as_released = as_released
         self.names = [BASELINE, *error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}")]
         self._yardstick = Yardstick(layout, statistics, device)
         self._for_rel_l2 = statistics.mean_field.to(device)
         self._for_rel_error = _fluid_mean(layout, statistics).to(device)
 
     def __call__(self, truth: Tensor, fluid: Tensor) -> dict[str, Tensor]:
-        rel_l2, _ = Comparison(self._for_rel_l2, truth, fluid, self._yardstick).relative()
+        yardstick = None if self._as_released else self._yardstick
+        rel_l2, _ = Comparison(self._for_rel_l2, truth, fluid, yardstick).relative()
         errors = Comparison(self._for_rel_error, truth, fluid, self._yardstick).errors()
         return dict(zip(self.names, (rel_l2, *errors), strict=True))
 

@@ -41,10 +41,12 @@ class Familiarity:
         low, high = (self._statistics.fields[name][end] for end in ("low", "high"))
         if self._options.mirror != "none" and name in (self._options.mirror_negate or ()):
             low, high = min(low, -high), max(high, -low)
-        slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high)
+        slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high - self._layout.offset(name))
         least, most = float(field.min()), float(field.max())
         if least < low - slack or most > high + slack:
-            yield f"{name} is {_span(least, most)}, and in training it was {_span(low, high)}."
+            digits = 12 if self._layout.offset(name) else 4
+            here, there = _span(least, most, digits), _span(low, high, digits)
+            yield f"{name} is {here}, and in training it was {there}."
         if least == most and name in (self._statistics.varying or ()):
             yield f"{name} is one number here, and in training it varied over the grid."
 
@@ -112,5 +114,5 @@ def sdf_scale(layout: Layout, statistics: Statistics, frame: Frame) -> float:
     return frame.sdf_scale(statistics.spacing) if layout.masked else 1.0
 
 
-def _span(low: float, high: float) -> str:
-    return f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+def _span(low: float, high: float, digits: int = 4) -> str:
+    return f"{low:.{digits}g}" if low == high else f"{low:.{digits}g} to {high:.{digits}g}"

@@ -47,7 +47,7 @@ class Scorer:
         self._comm = comm
         self._clock = clock
         self._layout = layout = task.model.layout
-        self._baseline = Baseline(layout, statistics, clock.device)
+        self._baseline = Baseline(layout, statistics, clock.device, as_released=not task.judge)
         self._typical = json.dumps(statistics.typical(layout.targets))
         finest = layout.levels - 1
         self._suffixes = {level: f"_lv{level}" for level in task.model.network.levels if all_levels}

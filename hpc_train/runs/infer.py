@@ -20,6 +20,7 @@ from hpc_train.data.framing import read_frame
 from hpc_train.data.layout import Layout
 from hpc_train.data.scan import checksums, fits_in_memory, scan
 from hpc_train.data.shot_file import Shot
+from hpc_train.data.sides import warn_of_guessed_side
 from hpc_train.data.statistics import Statistics, combine
 from hpc_train.data.summary import read_all
 from hpc_train.distributed.communicator import Communicator
@@ -36,7 +37,7 @@ from hpc_train.quantities import quantities
 from hpc_train.results.history import write_rows
 from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import choose_shots
+from hpc_train.runs.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
 from hpc_train.training.objective import Objective
@@ -171,10 +172,12 @@ class InferenceRun:
         comm = self._comm
         layout, shots = comm.on_root(lambda: choose_shots(options, saved))
         self._statistics = statistics = _completed(saved, layout, shots.get("train", []), comm)
+        warn_of_guessed_side(Layout(**saved["layout"]), statistics.solids)
         with comm.checking():
             shots = self._wanted(shots, options.data_dir)
         in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
         data = scan(shots, layout, in_memory, comm, known={})
+        comm.on_root(lambda: warn_of_trained_shots(saved, layout, shots, checksums(data.inventory)))
         first = next(iter(shots.values()))[0]
         self._frame = comm.on_root(
             lambda: read_frame(first, layout, options.data_dir, statistics.spacing)

@@ -29,7 +29,7 @@ from hpc_train.flow.surrogate import Surrogate
 from hpc_train.flow.task import FlowTask
 from hpc_train.inference.baseline import BASELINE, Baseline
 from hpc_train.paths import SPLITS
-from hpc_train.runs.dataset import refuse_changed_data, survey_for_training
+from hpc_train.runs.dataset import open_for_training, refuse_changed_data
 from hpc_train.runs.targets import review_targets
 from hpc_train.training.meters import Meters
 from hpc_train.training.task import Task
@@ -64,7 +64,7 @@ def flow_problem(
     device: torch.device,
     between_rounds: Callable[[], None],
 ) -> Problem:
-    surveyed = comm.on_root(lambda: survey_for_training(options))
+    surveyed, lineage = comm.on_root(lambda: open_for_training(options, saved))
     options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
     if saved:
         layout = replace(layout, offsets=Layout(**saved["layout"]).offsets)
@@ -107,6 +107,7 @@ def flow_problem(
     first = shots["train"][0]
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     facts = {
+        **lineage,
         "frame": frame.plain(),
         "layout": layout.plain(),
         "statistics": statistics.plain(),
@@ -114,19 +115,19 @@ def flow_problem(
     }
     description = describe_flows(task, options.data_dir, in_memory, len(statistics.labelled or ()))
     digests = checksums(data.inventory)
-    baselines = _mean_field_errors(task, statistics, options, comm) if in_memory else {}
+    baselines = _mean_field_errors(task, statistics, comm) if in_memory else {}
     return Problem(task, options, description, digests, in_memory, facts, make_model, baselines)
 
 
 def _mean_field_errors(
-    task: FlowTask, statistics: Statistics, options: Options, comm: Communicator
+    task: FlowTask, statistics: Statistics, comm: Communicator
 ) -> dict[str, float]:
     """So that a report can judge a run that is still going. A streamed set is not read for it."""
     layout, errors = task.model.layout, {}
-    baseline = Baseline(layout, statistics, torch.device("cpu"))
+    baseline = Baseline(layout, statistics, torch.device("cpu"), as_released=not task.judge)
     for split in (name for name in task.splits if name != "train"):
         data = task.splits[split]
-        meters = Meters(baseline.names if options.score_revision > 1 else [BASELINE])
+        meters = Meters(baseline.names if task.judge else [BASELINE])
         truth, fluid = (data.held[f"{n}{layout.levels - 1}"] for n in ("targets", "fluid"))
         for index in comm.share(len(data)):
             meters.add(baseline(truth[index][None], fluid[index][None].float()))

@@ -62,7 +62,9 @@ def test_the_baseline_is_the_mean_training_field(tiny, trained):
         with h5py.File(path) as shot:
             return np.stack([shot[f"{name}_lv2"][()] for name in ("SDF", "u", "v")])
 
-    mean = np.mean([fields(path)[1:] for path in tiny.glob("train/*")], axis=0)
+    shots = np.array([fields(path) for path in tiny.glob("train/*")])
+    flows = np.ma.array(shots[:, 1:], mask=(shots[:, :1] <= 0).repeat(2, 1))
+    mean = flows.mean(0).filled(flows.mean((0, 2, 3, 4, 5)).reshape(2, 1, 1, 1, 1))
     test = fields(tiny / "test/shot900000.h5")
     expected = np.linalg.norm((mean - test[1:]) * (test[0] > 0)) / np.linalg.norm(test[1:])
     assert infer(trained)["rel_l2_mean_field_test"] == pytest.approx(expected, rel=1e-5)
@@ -96,7 +98,7 @@ def test_a_moved_run_infers_and_a_missing_one_is_refused(trained, tmp_path):
 @needs_shared
 def test_shots_from_another_solver_train_and_infer_as_they_are():
     cli("train", "--data_dir", SHARED / "shots", "--n_epochs", 30, "--batch_size", 1, "--ranks", 2)
-    assert "test: rel_l2" in cli("infer", "runs/AMR_Net")
+    assert "test: rel_error" in cli("infer", "runs/AMR_Net")
     errors = load_results("runs/AMR_Net").rel_l2_validation[0]
     assert errors[-1] < 0.5 * errors[0]
 
