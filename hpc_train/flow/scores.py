@@ -35,8 +35,8 @@ class Yardstick:
         ]
         factors = [_factor(max(reach[column] for column in q.columns)) for q in groups]
         scalars = [not groups[owner].is_vector for owner in owners]
-        self.owners = tensor(owners, torch.long)  # Each target's quantity.
-        self.members = tensor([[c in q.columns for c in columns] for q in groups], torch.bool)
+        self._owners = tensor(owners, torch.long)  # Each target's quantity.
+        self._members = tensor([[c in q.columns for c in columns] for q in groups], torch.bool)
         self.typical = tensor([typical[q.name] * f for q, f in zip(groups, factors, strict=True)])
         self.factors = [factors[owner] for owner in owners]  # Applied before squaring.
         # Each of these is None where it would change nothing, which saves its passes over the grid.
@@ -50,7 +50,15 @@ class Yardstick:
 
     def summed(self, per_target: Tensor) -> Tensor:
         """From `(batch, target)` to `(batch, quantity)`."""
-        return torch.where(self.members, per_target[:, None], 0).sum(2)
+        if len(self.quantities) == 1:
+            return per_target.sum(1, keepdim=True)
+        return torch.where(self._members, per_target[:, None], 0).sum(2)
+
+    def repeated(self, per_quantity: Tensor) -> Tensor:
+        """From `(batch, quantity)` to `(batch, target)`."""
+        if len(self.quantities) == 1:
+            return per_quantity.expand(-1, len(self.factors))
+        return per_quantity.index_select(1, self._owners)
 
 
 class Comparison:
@@ -81,7 +89,7 @@ class Comparison:
         if kind == "rel_l2":
             size = self._mean_squares.sqrt().clamp(min=_SMALLEST_SIZE * spread.flatten())
             if self._yardstick:
-                size = size.maximum(self._sizes[1].index_select(1, self._yardstick.owners))
+                size = size.maximum(self._yardstick.repeated(self._sizes[1]))
             size = size / unit.flatten()
             return ((squares + _TINY).sqrt() / torch.where(size > 0, size, 1)).mean(1)
         return squares.mean(1) if kind == "mse" else (squares.mean(1) + _TINY).sqrt()
@@ -107,12 +115,12 @@ class Comparison:
         size = torch.maximum(*self._sizes)
         error = (self._yardstick.summed(self._errors.detach()) / self._cells).sqrt()
         each = _spoilt(error / size).where(size != 0, torch.nan)
-        return [each.nanmean(1), *each.T]
+        return [each.nanmean(1) if each.shape[1] > 1 else each[:, 0], *each.T]
 
     def moving(self) -> Tensor:
         """On `(batch, target)`: whether its quantity is not at or near rest."""
         assert self._yardstick
-        return (self._sizes[0] > self._sizes[1]).index_select(1, self._yardstick.owners)
+        return self._yardstick.repeated(self._sizes[0] > self._sizes[1])
 
     def centred(self, fields: Tensor) -> Tensor:
         """Scaled and masked, and each scalar less its true mean."""
