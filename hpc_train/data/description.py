@@ -49,7 +49,8 @@ def _decisions(found: Survey) -> list[str]:
     with suppress(InputError), closing(Reader(layout)) as reader, reader.opened(shot) as file:
         reader.sample(file, shot)
         if not layout.patched and (target := file.find(layout.targets[0])):
-            lines.append(_axes_line(file.arrangement(target, layout.dim, patched=False)))
+            stored = file.arrangement(target, layout.dim, patched=False)
+            lines.append(_axes_line(stored, is_matlab=bool(target.attribute("MATLAB_class"))))
         if walls := reader.walls:
             words = ("lower", "higher") if walls.is_mask else ("negative", "positive")
             lines.append(
@@ -59,13 +60,14 @@ def _decisions(found: Survey) -> list[str]:
     return lines
 
 
-def _axes_line(stored: Arrangement) -> str:
+def _axes_line(stored: Arrangement, *, is_matlab: bool) -> str:
     axes = axis_names(len(stored.shape))
-    order = ", ".join(axes[stored.order.index(axis)] for axis in sorted(stored.order))
+    shown = sorted(stored.order, reverse=is_matlab)  # MATLAB stores its first index last.
+    order = ", ".join(axes[stored.order.index(axis)] for axis in shown)
     if stored.is_order_stated:
         parts = [f"stored as ({order})"]
     else:
-        parts = [f"taken to be ({', '.join(axes)}), since the file does not tell their order"]
+        parts = [f"taken to be ({order}), since the file does not tell their order"]
     parts += [f"{axes[place]} descends, and is reversed" for place in stored.descending]
     if stored.spacing:
         parts.append(f"cells of {' x '.join(f'{step:.4g}' for step in stored.spacing)}")

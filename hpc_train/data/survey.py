@@ -68,14 +68,8 @@ def survey(
     drawn, by ratio or from a seed. A stored run gives its layout as `trained`, so that the shots
     are read as it read them; the sides of other data than its own are judged anew.
     """
-    folder = options.data_dir
-    files = find_files(folder)
+    files = shot_files(options.data_dir)
     paths = [path for split in files.values() for path in split]
-    if not paths:
-        raise InputError(
-            f"{folder} holds no shots. They are .h5, .hdf5, .nc or .mat files in its train, val "
-            "and test folders or, in a set without those, in the folder itself."
-        )
     asked, options = options, _with_fields(options)
     layout = replace(_usual_layout(paths, options, trained), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
@@ -94,6 +88,17 @@ def survey(
         shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
     options = parse_options(options.given() | {"dim": layout.dim})
     return Survey(options, layout, shots, by_ratio, tuple(warnings))
+
+
+def shot_files(folder: Path) -> dict[str, list[Path]]:
+    """By split. A folder without any is refused."""
+    files = find_files(folder)
+    if not any(files.values()):
+        raise InputError(
+            f"{folder} holds no shots. They are .h5, .hdf5, .nc or .mat files in its train, val "
+            "and test folders or, in a set without those, in the folder itself."
+        )
+    return files
 
 
 def is_resplit(options: Options) -> bool:
