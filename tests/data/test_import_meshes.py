@@ -215,7 +215,9 @@ def test_a_side_at_rest_is_a_wall_and_hanging_nodes_are_not():
     mesh = pv.merge(halves)
     mesh["U"] = (mesh.points[:, 1:2] + 1) * [1, 0, 0]
     mesh.save("a.vtu")
-    shot = convert("a.vtu")
+    shot = convert("a.vtu", walls="resting")
+    with pytest.raises(InputError, match="its patches are xmin, xmax, ymin, ymax, resting"):
+        convert("a.vtu", walls="inner")
     assert abs(shot.SDF - (shot.y + 1)).max() < 1e-6 and abs(shot.u - (shot.y + 1)).max() < 1e-6
 
 

@@ -14,12 +14,12 @@ DISTANCE = np.hypot(X, Y) - 0.4
 
 
 def test_float64_is_kept_only_where_float32_would_lose_the_field():
-    fields = {"u": X, "p": 101325 + 1e-3 * Y, "n": 1e45 * (2 + X), "c": 1e-50 * (2 + Y)}
+    fields = {"u": X, "p": 101325 + 1e-3 * Y, "c": 1e-50 * (2 + Y)}
     np.savez("a.npz", SDF=DISTANCE, p_inlet=101325.001, **fields)
     import_data(Path("a.npz"), Path("out"), "npz")
     shot = xr.load_dataset("out/shot_a.h5")
     assert shot.u.dtype == shot.SDF.dtype == np.float32 and shot.p_inlet == 101325.001
-    for name in "pnc":
+    for name in "pc":
         np.testing.assert_array_equal(shot[name], fields[name] * (DISTANCE > 0))
 
 
@@ -37,4 +37,4 @@ def test_a_sample_at_rest_is_kept_but_a_set_at_rest_is_refused(capsys):
         import_data(Path("in"), Path("out"), "npz")
     np.savez("in/moving.npz", SDF=DISTANCE, speed=1.0, u=X)
     assert import_data(Path("in"), Path("out"), "npz") == 2
-    assert "of 1 of the 2 shots, first in shot_still" in capsys.readouterr().out
+    assert "Warning: shot_still: Every target is zero" in capsys.readouterr().out

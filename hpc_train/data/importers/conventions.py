@@ -9,11 +9,12 @@ from hpc_train.data.distance import signed_distance
 from hpc_train.data.grids import Array
 from hpc_train.data.importers.samples import SourceError
 from hpc_train.data.layout import SDF
-from hpc_train.data.solids import fluid_side
+from hpc_train.data.solids import MASK_NAMES, fluid_side, marked, side_with_flow
 from hpc_train.errors import suggest
 
 VELOCITY = ("u", "v", "w")
-_COMPONENT = re.compile(r"(?:u|v|vel|velocity)_?([xyz])|([xyz])_?velocity")
+_COMPONENT = re.compile(r"(?:u|v|vel|velocity)_?([xyz])|([xyz])[-_]?velocity")
+REVERSED = "The distance is negative where the flow is, so its sign is reversed."
 _USUAL = {"sdf": SDF, "pressure": "p", "p": "p", "u": "u", "v": "v", "w": "w"}
 
 
@@ -59,9 +60,22 @@ def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:
 def orient_distance(sdf: Array, flow: list[Array], notes: list[str]) -> Array:
     """`flow` holds velocity components."""
     if fluid_side(SDF, sdf, dict(zip(VELOCITY, flow, strict=False))) < 0:
-        notes.append("The distance is negative where the flow is, so its sign is reversed.")
+        notes.append(REVERSED)
         return -sdf
     return sdf
+
+
+def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array]) -> Array:
+    """The name says which side is solid, or else the flow must show it."""
+    higher, side = marked(mask.astype(float)), MASK_NAMES.get(name.lower())
+    if not side and (higher.all() or not higher.any()):
+        return np.zeros(higher.shape, bool)
+    if not (side := side or side_with_flow(higher, flow)):
+        raise SourceError(
+            f"the flow does not show which side of {name} is solid. Say what it marks with "
+            f"--rename {name}=solid or --rename {name}=fluid."
+        )
+    return np.asarray(higher != (side > 0))
 
 
 def distance_of_mask(solid: Array, coordinates: Mapping[str, Array]) -> Array:

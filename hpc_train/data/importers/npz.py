@@ -13,7 +13,7 @@ from hpc_train.data.importers.limits import check_count, check_grid
 from hpc_train.data.importers.samples import Sample, Source, SourceError, files, pick_step
 from hpc_train.data.importers.settings import Settings
 from hpc_train.data.layout import SDF
-from hpc_train.data.solids import MASK_NAMES, is_mask, marked, side_with_flow
+from hpc_train.data.solids import MASK_NAMES, is_mask
 from hpc_train.errors import suggest
 
 CREDIT = ""
@@ -173,12 +173,4 @@ def _chosen_inputs(fields: dict[str, Array], settings: Settings, masks: list[str
 def _solid(name: str, mask: Array, targets: dict[str, Array]) -> Array:
     if np.unique(mask).size > 2 or not np.isfinite(mask).all():
         raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    higher, side = marked(mask.astype(float)), MASK_NAMES.get(name.lower())
-    if not side and (higher.all() or not higher.any()):
-        return np.zeros(higher.shape, bool)
-    if not (side := side or side_with_flow(higher, targets)):
-        raise SourceError(
-            f"the flow does not show which side of {name} is solid. Say what it marks with "
-            f"--rename {name}=solid or --rename {name}=fluid."
-        )
-    return np.asarray(higher != (side > 0))
+    return conventions.solid_of_mask(name, mask, targets)

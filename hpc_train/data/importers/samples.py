@@ -23,6 +23,8 @@ class Source:
     name: str
     path: Path
     family: str | None = None  # Shared by numbered files that might be time steps of one flow.
+    field_files: tuple[Path, ...] = ()  # They hold more fields of the same flow.
+    boundary_files: tuple[Path, ...] = ()
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Sample:
     place: tuple[int, int] | None = None  # Its index and the count, in a file of many.
     attributes: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # Each is said once for the whole set.
+    warnings: dict[str, str] = field(default_factory=dict)  # By kind; the shot records them too.
+    own_box: bool = False  # Whether its cells may have another size than the other samples'.
 
     @property
     def fraction(self) -> float:

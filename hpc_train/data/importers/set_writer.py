@@ -12,27 +12,29 @@ from hpc_train.data.axes import is_uniform
 from hpc_train.data.catalog import MANIFEST
 from hpc_train.data.files.base import UNWRITTEN
 from hpc_train.data.grids import AXES, Array, axis_names
+from hpc_train.data.importers.conventions import REVERSED
 from hpc_train.data.importers.samples import Sample, Source, SourceError
 from hpc_train.data.layout import SDF, grid_text
 from hpc_train.data.writer import write_plain
 from hpc_train.errors import InputError
+from hpc_train.netcdf import Attribute
 
 _SPACING_TOLERANCE = 0.01
 _RESERVED = (*AXES, "sample", "shot", "rel_l2")
 _MOST_NOTES = 20
 _ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may take.
-_HUGE = 1e150  # The square of a larger value overflows.
 
 
 class SetWriter:
     def __init__(self, folder: Path) -> None:
         self.count = 0
+        self.notes: list[str] = []
         self._folder = folder
         self._first: tuple[Source, Sample] | None = None
         self._names: dict[str, tuple[str, Path]] = {}
         self._by_inputs: dict[bytes, Source] = {}
-        self._said: set[str] = set()
-        self._at_rest: list[str] = []
+        self._warnings: dict[str, tuple[int, str, str]] = {}  # The count, first shot and its text.
+        self._at_rest = 0
 
     def add(self, split: str, source: Source, sample: Sample) -> None:
         try:
@@ -43,47 +45,67 @@ class SetWriter:
             if sample.place is None:
                 raise
             raise SourceError(f"in sample {sample.place[0]}, {fault}") from None
-        for note in sample.notes:
-            if note not in self._said and len(self._said) < _MOST_NOTES:
-                self._said.add(note)
-                say(f"{source.path}: {note}")
+        name = self._name(split, source, sample)
+        self._report(name, source, sample)
         # A name that is not UTF-8 cannot be an attribute as it is.
         origin = source.path.name.encode(errors="replace").decode()
-        name = self._name(split, source, sample)
-        if not any(sample.fields[target].any() for target in sample.targets):
-            self._at_rest.append(name)
+        attributes: dict[str, Attribute] = {"source": origin, **sample.attributes}
+        if sample.warnings:
+            attributes["import_warning"] = " ".join(sample.warnings.values())
         make_folder(self._folder / split)
         write_plain(
             self._folder / split / f"{name}.h5",
             sample.fields,
             sample.coordinates,
-            {"source": origin, **sample.attributes},
+            attributes,
         )
         self.count += 1
 
     def finish(self, credit: str) -> None:
         assert self._first is not None
         inputs, targets = self._first[1].inputs, self._first[1].targets
-        zero = f"{', '.join(targets)} are zero in every fluid cell"
-        if len(self._at_rest) == self.count:
+        if self._at_rest == self.count:
             raise InputError(
-                f"{self._first[0].path}: there is no flow: {zero} of every sample. Pick another "
-                "time step, or check the source."
+                f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
+                "fluid cell of every sample. Pick another time step, or check the source."
             )
-        if self._at_rest:
-            say(
-                f"Warning: {zero} of {len(self._at_rest)} of the {self.count} shots, first in "
-                f"{self._at_rest[0]}. Remove those that are failed runs."
-            )
-        write_yaml(
-            self._folder / MANIFEST, {"inputs": inputs, "targets": targets, "source": credit}
-        )
+        manifest = {"inputs": inputs, "targets": targets, "source": credit}
+        if SDF in self._first[1].fields:  # So that no reader guesses the sign again.
+            manifest["fluid_side"] = "positive"
+        write_yaml(self._folder / MANIFEST, manifest)
+        for count, shot, text in self._warnings.values():
+            say(f"Warning: {shot}: {text} (Such shots: {count} of {self.count}.)")
         if twins := self.count - len(self._by_inputs):
             say(
                 f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
                 "a model cannot tell them apart. Is a parameter missing?"
             )
         say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
+
+    def _report(self, shot: str, source: Source, sample: Sample) -> None:
+        """Say each note once, and count the shots of each kind of warning."""
+        for note in sample.notes:
+            if note not in self.notes and len(self.notes) < _MOST_NOTES:
+                self.notes.append(note)
+                say(f"{source.path}: {note}")
+                if len(self.notes) == _MOST_NOTES:
+                    say("Further notes are not shown.")
+        if not any(sample.fields[target].any() for target in sample.targets):
+            self._at_rest += 1
+            self._warn("at rest", shot, "Every target is zero. Remove the shot if its run failed.")
+        assert self._first is not None
+        if not _same_cells(sample, self._first[1]):
+            text = (
+                f"The grid has {_cells(sample)}, and the first shot's has {_cells(self._first[1])}"
+                ", since each covers its own mesh. --bounds gives all shots the same box."
+            )
+            self._warn("cell size", shot, text)
+        for kind, text in sample.warnings.items():
+            self._warn(kind, shot, text)
+
+    def _warn(self, kind: str, shot: str, text: str) -> None:
+        count, shot, text = self._warnings.get(kind, (0, shot, text))
+        self._warnings[kind] = count + 1, shot, text
 
     def _name(self, split: str, source: Source, sample: Sample) -> str:
         stem = source.name.encode(errors="replace").decode().replace("\\", "_")
@@ -105,12 +127,15 @@ class SetWriter:
                 f"the fields are {_roles(sample)}, but {model.path} has {_roles(first)}. "
                 "Import them as separate sets."
             )
-        if _grid(sample) != _grid(first) or not np.allclose(
-            _spacing(sample), _spacing(first), rtol=_SPACING_TOLERANCE, atol=0
-        ):
+        if (REVERSED in sample.notes) != (REVERSED in first.notes):
+            raise SourceError(
+                f"the flow shows a distance that is negative in the fluid in only one of this "
+                f"sample and the first of {model.path}. Store it as positive in the fluid in all."
+            )
+        if _grid(sample) != _grid(first) or not (sample.own_box or _same_cells(sample, first)):
             raise SourceError(
                 f"the grid has {_cells(sample)}, but that of {model.path} has {_cells(first)}. "
-                "A set has one grid: import them separately, or give meshes the same --bounds."
+                "A set has one grid: import them separately."
             )
         digest = hashlib.blake2b(digest_size=16)
         for name in first.inputs:
@@ -157,14 +182,17 @@ def _settle_values(sample: Sample) -> None:
     for name, values in fields.items():
         if name in _RESERVED:
             raise SourceError(f"a field cannot be named {name}. Rename it.")
-        bad = _missing(values)
+        bad = ~(np.abs(values, dtype=np.float64) < UNWRITTEN)
         masked = bool(values.ndim) and name != SDF
         count = (bad & fluid if masked else bad).sum()
         if count and name in (*sample.inputs, *sample.targets, SDF):
             cells = "fluid cells" if masked and SDF in fields else "cells"
             where = f" in {count} {cells}" if values.ndim else ""
-            raise SourceError(f"{name} is NaN or infinite{where}. Repair or remove the sample.")
-        precision = _precision(values[fluid & ~bad if masked else ~bad])
+            raise SourceError(
+                f"{name} is NaN or infinite{where}, or at least {UNWRITTEN:g}, which marks a "
+                "missing value. Repair or remove the sample, or store the field in a larger unit."
+            )
+        precision = _precision(values[np.isfinite(values) & (fluid if masked else True)])
         if masked:
             values = np.where(~fluid if name in sample.targets else bad & ~fluid, 0, values)
         with np.errstate(over="ignore"):
@@ -172,14 +200,6 @@ def _settle_values(sample: Sample) -> None:
     if not fluid.any():
         raise SourceError("there is no fluid cell. SDF must be positive in the fluid.")
     sample.fields = fields
-
-
-def _missing(values: Array) -> Array:
-    """Where a value is not finite, or is one that programs write in place of a missing value."""
-    size = np.abs(values, dtype=np.float64)
-    if values.dtype != np.float64:
-        return np.asarray(~(size < UNWRITTEN))
-    return np.asarray(~(size < _HUGE) | ((size >= UNWRITTEN) & (size < 1.01 * UNWRITTEN)))
 
 
 def _precision(values: Array) -> type[np.floating]:
@@ -199,6 +219,10 @@ def _grid(sample: Sample) -> tuple[int, ...]:
 
 def _spacing(sample: Sample) -> list[float]:
     return [np.diff(positions).mean() for positions in sample.coordinates.values()]
+
+
+def _same_cells(sample: Sample, other: Sample) -> bool:
+    return np.allclose(_spacing(sample), _spacing(other), rtol=_SPACING_TOLERANCE, atol=0)
 
 
 def _cells(sample: Sample) -> str:

@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from hpc_train.console import say
+from hpc_train.data.importers.meshes.grouping import Output, group
+from hpc_train.data.importers.meshes.loading import INDEXES, elements, parts
 from hpc_train.data.importers.samples import (
     Source,
     SourceError,
@@ -20,8 +21,7 @@ from hpc_train.data.importers.settings import Settings
 from hpc_train.errors import InputError
 
 _SERIES = (".series", ".pvd")
-_INDEXES = (".vtm", ".pvtu")
-MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *_INDEXES)
+MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *INDEXES)
 SUFFIXES = (*MESHES, *_SERIES)
 _SERIES_ENDING = re.compile(r"(\.\w+)?\.series$|\.pvd$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)[_.-]?((?<=[_=-])\d+\.\d+|\d+)")
@@ -50,14 +50,6 @@ def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> li
     return cases
 
 
-def parts(index: Path) -> list[Path]:
-    """The files that a .vtm or .pvtu file gathers."""
-    if index.suffix.lower() not in _INDEXES:
-        return []
-    names = (element.get("file") or element.get("Source") for element in _elements(index))
-    return [index.parent / name for name in names if name]
-
-
 def _named(cases: list[Source], folder: str) -> list[Source]:
     if len(cases) == 1:
         return [replace(cases[0], name=folder)]
@@ -66,9 +58,8 @@ def _named(cases: list[Source], folder: str) -> list[Source]:
 
 def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source]:
     series = {path: _steps(path) for path in files if path.suffix.lower() in _SERIES}
-    cases = [
-        _pick(path, _SERIES_ENDING.sub("", path.name), steps, settings)
-        for path, steps in series.items()
+    outputs = [
+        Output(_SERIES_ENDING.sub("", path.name), path, steps) for path, steps in series.items()
     ]
     claimed = {*series, *(step for steps in series.values() for step in steps)}
     claimed |= {part for path in files for part in parts(path)}
@@ -79,20 +70,33 @@ def _among(files: list[Path], settings: Settings, one_case: bool) -> list[Source
         if numbered := _NUMBERED.fullmatch(path.stem):
             families[numbered[1], path.suffix].append((float(numbered[2]), path))
         else:
-            cases.append(_pick(path, path.stem, [path], settings))
+            outputs.append(Output(path.stem, path, [path]))
     for (prefix, _), members in families.items():
         paths = [path for _, path in sorted(members)]
         if one_case or settings.time is not None:
-            cases.append(_pick(paths[0].parent, prefix or paths[0].stem, paths, settings))
+            outputs.append(Output(prefix or paths[0].stem, paths[0].parent, paths))
         else:
-            cases += [Source(path.stem, path, str(path.parent / prefix)) for path in paths]
-    return cases
+            outputs += [Output(p.stem, p, [p], str(p.parent / prefix)) for p in paths]
+    return [_pick(*flow, settings) for flow in group(outputs)]
 
 
-def _pick(owner: Path, name: str, steps: list[Path], settings: Settings) -> Source:
-    with reading(owner):
+def _pick(
+    volume: Output, fields: list[Output], boundaries: list[Output], settings: Settings
+) -> Source:
+    steps = volume.steps
+    with reading(volume.owner):
         what = f"{steps[0].name} to {steps[-1].name} are" if steps[1:] else "it has"
-        return Source(name, steps[pick_step(len(steps), settings, what)])
+        step = pick_step(len(steps), settings, what)
+        for other in (*fields, *(boundary for boundary in boundaries if boundary.steps[1:])):
+            if len(other.steps) != len(steps):
+                raise SourceError(
+                    f"{volume.name} has {len(steps)} time steps and {other.name} has "
+                    f"{len(other.steps)}. Keep the files of one time in a folder of their own."
+                )
+    field_files = tuple(other.steps[step] for other in fields)
+    # A boundary that is saved once holds for every step.
+    boundary_files = tuple(other.steps[step % len(other.steps)] for other in boundaries)
+    return Source(volume.name, steps[step], volume.family, field_files, boundary_files)
 
 
 def _steps(series: Path) -> list[Path]:
@@ -100,13 +104,15 @@ def _steps(series: Path) -> list[Path]:
     with reading(series):
         try:
             if series.suffix.lower() == ".pvd":
-                rows = [element for element in _elements(series) if element.tag == "DataSet"]
+                rows = [element for element in elements(series) if element.tag == "DataSet"]
                 steps = [(float(row.get("timestep", 0)), row.attrib["file"]) for row in rows]
             else:
                 listed = json.loads(series.read_bytes())["files"]
                 steps = [(float(step["time"]), str(step["name"])) for step in listed]
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(error) from None
+        if not steps:
+            raise SourceError("it lists no file. Did the solver write a time step?")
         if len({time for time, _ in steps}) < len(steps):
             raise SourceError("it lists several files for one time. Save each time as one file.")
     # `foamToVTK -legacy` of v1912 lists `_100` for `case_100.vtk`.
@@ -115,11 +121,3 @@ def _steps(series: Path) -> list[Path]:
         whole.format(name) if re.fullmatch(r"_\d+", name) else name for _, name in sorted(steps)
     )
     return [series.parent / name for name in names]
-
-
-def _elements(index: Path) -> list[ElementTree.Element]:
-    with reading(index):
-        try:
-            return list(ElementTree.parse(index).iter())
-        except ElementTree.ParseError as error:
-            raise damaged(error) from None

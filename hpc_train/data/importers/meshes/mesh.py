@@ -1,31 +1,39 @@
 """A case's cells in their own two or three dimensions, and its fields at any point."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyvista as pv
 
 from hpc_train.data.grids import Array
-from hpc_train.data.importers.conventions import VELOCITY, renamed, with_usual_names
+from hpc_train.data.importers.conventions import VELOCITY, renamed
+from hpc_train.data.importers.meshes.fields import scalar_fields, stored_arrays
+from hpc_train.data.importers.meshes.immersed import take_solids
 from hpc_train.data.importers.meshes.polyhedra import searchable
 from hpc_train.data.importers.samples import SourceError
 
 _PRECISION = 1e-6  # Of the mesh's size; its points are often float32.
 _CHUNK = 2**20
 _REMEDY = "Export the volume mesh, and keep other VTK files out of the source."
-_CELL = "cell number"  # No field's name has a space.
+# No field's name has a space.
+CELL = "cell number"
+LEVEL = "fluid level"
 
 
 class Mesh:
-    """`cells` and `patches` stay in the file's axes, and hold the fields under our names."""
+    """`cells` and `patches` stay in the file's axes, and hold the fields under our names.
+
+    `fields` are as the file has them, on points or on cells. `cells` has them all on its points.
+    """
 
     def __init__(self, blocks: list[tuple[str, Any]], rename: Mapping[str, str]) -> None:
         self.notes: list[str] = []
         top = max(block.max_cell_dimensionality for _, block in blocks)
         if top < 2:
             raise SourceError(f"it holds only points or lines. {_REMEDY}")
-        cells = _joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
+        cells = joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
         low, high = np.reshape(cells.bounds, (3, 2)).T
         if not np.isfinite(cells.points).all():
             raise SourceError("some of its points are NaN or infinite. Export it again.")
@@ -40,7 +48,11 @@ class Mesh:
             first, second = ("xyz"[axis] for axis in self.axes)
             self.notes.append(f"The mesh's {first} and {second} become x and y.")
         names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), rename)
-        self.cells = self._on_points(cells, names)
+        # Point values come first: a solver has made them with its boundary conditions.
+        self.arrays = stored_arrays(cells, names, prefer_cells=False)
+        self.fields = scalar_fields(cells, self.arrays, self.axes, self.notes)
+        self.immersed = take_solids(cells, self.arrays, self.fields, self.notes)
+        self.cells = self._on_points(cells)
         self._searched = searchable(self.cells)
         self.patches = [
             (name, self._with_velocity(block, names))
@@ -58,10 +70,17 @@ class Mesh:
             return None
         return np.stack([np.asarray(data[name], float) for name in names], axis=1)
 
+    def cell_centres(self) -> Array:
+        return np.asarray(self.cells.cell_centers(vertex=False).points, float)[:, self.axes]
+
+    def leave_out(self, name: str) -> None:
+        del self.fields[name], self.cells.point_data[name]
+
     def probe(self, points: Array) -> tuple[Array, dict[str, Array]]:
         """The cell that holds each point, or -1, and the fields interpolated in it."""
         cell = np.full(len(points), -1)
-        values = {name: np.zeros(len(points), np.float32) for name in self.cells.point_data}
+        data = self.cells.point_data
+        values = {name: np.zeros(len(points), data[name].dtype) for name in data}
         # A point that lies exactly on a face or an edge can be missed by both neighbours.
         for nudge in (0.0, 1.0, -1.0):
             missing = np.flatnonzero(cell < 0)
@@ -74,7 +93,7 @@ class Mesh:
                     self._searched, tolerance=self.tiny, locator="static_cell"
                 )
                 valid = found.point_data["vtkValidPointMask"]
-                cell[chosen] = np.where(valid, found.point_data[_CELL], -1)
+                cell[chosen] = np.where(valid, found.point_data[CELL], -1)
                 for name, array in values.items():
                     array[chosen] = found.point_data[name]
         return cell, values
@@ -94,55 +113,36 @@ class Mesh:
             raise SourceError(f"it is a surface that lies in no plane of two axes. {_REMEDY}")
         return None
 
-    def _on_points(self, cells: Any, names: Mapping[str, str]) -> Any:
-        """Point values come first: a solver has made them with its boundary conditions."""
-        for name in set(cells.point_data) & set(cells.cell_data):
-            del cells.cell_data[name]
-        for data in (cells.point_data, cells.cell_data):
-            for name in [name for name in data if data[name].dtype.kind != "f"]:
-                del data[name]  # Whole numbers are labels, which interpolation would garble.
-        if cells.cell_data:
-            cells = cells.cell_data_to_point_data()
-        fields = self._fields(cells.point_data, names, self.notes)
+    def _on_points(self, cells: Any) -> Any:
         cells.clear_data()
-        cells.point_data.update(fields)
-        cells.cell_data[_CELL] = np.arange(cells.n_cells)
+        data = {}
+        for name, field in self.fields.items():
+            if self.immersed and name in VELOCITY:  # The 0 in a solid is its true velocity.
+                solid = self.immersed.solid_share(field, cells) > 0
+                values = np.where(solid & np.isnan(field.values), 0, field.values)
+                data[name] = replace(field, values=values).at_points(cells)
+            elif self.immersed:
+                data[name] = self.immersed.without_filling(field, cells)
+            else:
+                data[name] = field.at_points(cells)
+        if self.immersed:
+            data[LEVEL] = self.immersed.level.at_points(cells)
+        cells.point_data.update(data)
+        cells.cell_data[CELL] = np.arange(cells.n_cells)
         return cells
 
     def _with_velocity(self, patch: Any, names: Mapping[str, str]) -> Any:
-        """On its faces, where OpenFOAM keeps the boundary condition itself."""
+        """Values on its faces come first: there OpenFOAM keeps the boundary condition itself."""
         patch = patch.extract_surface(algorithm="dataset_surface")
-        if not any(name in patch.cell_data for name in names):
-            patch = patch.point_data_to_cell_data()
-        fields = self._fields(patch.cell_data, names, [])
+        fields = scalar_fields(patch, stored_arrays(patch, names, prefer_cells=True), self.axes, [])
         patch.clear_data()
-        patch.cell_data.update({name: fields[name] for name in VELOCITY if name in fields})
+        for name in fields.keys() & VELOCITY:
+            field = fields[name]
+            (patch.cell_data if field.on_cells else patch.point_data)[name] = field.values
         return patch
 
-    def _fields(self, data: Any, names: Mapping[str, str], notes: list[str]) -> dict[str, Array]:
-        fields = {}
-        for stored, name in names.items():
-            if stored not in data:
-                continue
-            values = np.asarray(data[stored])
-            if values.ndim == 1:
-                fields[name] = values
-            elif values.shape[1] in (self.dim, 3):
-                columns = self.axes if values.shape[1] == 3 else range(2)
-                for axis, column in zip("xyz", columns, strict=False):
-                    fields[f"{name}_{axis}"] = values[:, column]
-            else:
-                notes.append(f"{stored} is left out: it is neither a scalar nor a vector.")
-        fields = with_usual_names(fields)
-        if self.thin_axis in (0, 1) and all(name in fields for name in VELOCITY):
-            # Components that came one by one are still in the file's axes.
-            components = [fields.pop(name) for name in VELOCITY]
-            fields |= {"u": components[self.axes[0]], "v": components[self.axes[1]]}
-        # A solver's copy of the coordinates would take the axes' names.
-        return {name: values for name, values in fields.items() if name not in ("x", "y", "z")}
 
-
-def _joined(blocks: list[Any], dim: int) -> Any:
+def joined(blocks: list[Any], dim: int) -> Any:
     """One grid, of the cells of `dim` dimensions."""
     grids = [block.cast_to_unstructured_grid() for block in blocks]
     cells = grids[0] if len(grids) == 1 else pv.merge(grids, merge_points=False)

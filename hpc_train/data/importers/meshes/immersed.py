@@ -1,0 +1,102 @@
+"""Solids that the mesh covers, and that a distance or a mask among its arrays marks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hpc_train.data.grids import Array
+from hpc_train.data.importers.conventions import VELOCITY, orient_distance, solid_of_mask
+from hpc_train.data.importers.meshes.fields import Field
+from hpc_train.data.importers.samples import SourceError
+from hpc_train.data.layout import SDF
+from hpc_train.data.solids import MASK_NAMES, is_mask
+
+_VALID = "vtkValidPointMask"  # ParaView's resampling leaves it 0 where there was no mesh.
+_CORNERS = 8
+
+
+@dataclass(frozen=True)
+class Immersed:
+    level: Field  # Positive in the fluid, and 0 at the walls.
+    is_distance: bool
+
+    def solid_share(self, field: Field, mesh: Any) -> Array:
+        """From 0 in the fluid to 1 in a solid, at the places where `field` has its values."""
+        return replace(self.level, values=self.level.values <= 0).beside(field, mesh)
+
+    def without_filling(self, field: Field, mesh: Any) -> Array:
+        """`field` on the points, with the nearby fluid's values where solids hold a placeholder.
+
+        Otherwise a pressure of 101325 would be interpolated with the 0 or NaN behind a wall.
+        """
+        solid = self.solid_share(field, mesh)
+        buried = np.unique(field.values[solid > 0.999])
+        if buried.size != 1 or not self._fills_a_cell(mesh):
+            return field.at_points(mesh)
+        known = ~np.isnan(field.values) & (field.values != buried[0]) | (solid == 0)
+        weights = replace(field, values=known.astype(float))
+        sums = replace(field, values=np.where(known, field.values, 0).astype(float))
+        weight, total = weights.at_points(mesh), sums.at_points(mesh)
+        spread_weight, spread_total = (
+            Field(Field(values, False, "").at_cells(mesh), True, "").at_points(mesh)
+            for values in (weight, total)
+        )
+        near = weight > 0
+        total = np.where(near, total, spread_total)
+        weight = np.where(near, weight, np.where(spread_weight > 0, spread_weight, 1))
+        return np.asarray(total / weight, field.values.dtype)
+
+    def _fills_a_cell(self, mesh: Any) -> bool:
+        """A body-fitted mesh may have a distance too, which is 0 on its walls only."""
+        return not self.is_distance or bool((self.level.at_cells(mesh) <= 0).any())
+
+
+def take_solids(
+    mesh: Any, arrays: Mapping[str, Field], fields: dict[str, Field], notes: list[str]
+) -> Immersed | None:
+    """What the first array that marks any solid says. Such arrays are taken out of `fields`."""
+    marks = {SDF: fields.pop(SDF)} if SDF in fields else {}
+    for name, field in arrays.items():
+        if field.values.ndim == 1 and (name.lower() in MASK_NAMES or name == _VALID):
+            marks["fluid" if name == _VALID else name] = field
+            fields.pop(name, None)
+        elif name.upper() == SDF and field.values.dtype.kind in "iub":
+            marks.setdefault(SDF, field)
+    for name, field in marks.items():
+        flow = {n: fields[n].beside(field, mesh) for n in VELOCITY if n in fields}
+        if name == SDF and not is_mask(field.values):
+            distance = orient_distance(field.values, list(flow.values()), notes)
+            notes.append(f"{field.array} gives the distance to the solids within the mesh.")
+            # Some solvers blank the distance in solids.
+            return Immersed(replace(field, values=np.nan_to_num(distance)), is_distance=True)
+        solid = solid_of_mask(name, field.values, flow)
+        if solid.any():
+            notes.append(f"{field.array} is a mask, solid where it is {field.values[solid][0]:g}.")
+            return Immersed(replace(field, values=0.5 - solid), is_distance=False)
+    return None
+
+
+def has_unmarked_solid(mesh: Any, arrays: Mapping[str, Field], fields: Mapping[str, Field]) -> bool:
+    """Whether whole cells are at rest. It is an error if an array of two values marks them."""
+    components = [fields[name] for name in VELOCITY if name in fields]
+    if not components:
+        return False
+    moving = sum(np.nan_to_num(part.beside(components[0], mesh)) != 0 for part in components)
+    motion = replace(components[0], values=np.asarray(moving) > 0)
+    # A triangle in a corner has all its points on walls, so only points within still cells count.
+    around = Field(motion.at_cells(mesh), True, "").at_points(mesh)
+    if np.count_nonzero(around == 0) <= _CORNERS or not motion.values.any():
+        return False
+    for field in arrays.values():
+        if field.values.ndim == 1 and field.values.dtype.kind in "iubf" and is_mask(field.values):
+            values, moves = np.nan_to_num(field.values), motion.beside(field, mesh) > 0
+            for value, name in ((values.max(), "solid"), (values.min(), "fluid")):
+                if moves[values == value].mean() < 0.5 and moves[values != value].mean() > 0.9:
+                    raise SourceError(
+                        f"the fluid is at rest where {field.array} is {value:g}. If that is a "
+                        f"solid, pass --rename {field.array}={name}. If not, name the walls with "
+                        "--walls."
+                    )
+    return True
