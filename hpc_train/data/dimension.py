@@ -24,7 +24,8 @@ def dimension_of(file: ShotFile, target: Variable, *, patched: bool) -> tuple[in
     if len(space) != 3:
         return (2 if len(space) < 3 else 3), False
     named = {role for role in space.values() if role}
-    if len(space) < len(roles) or "z" in named:
+    # A z behind an unnamed leading axis may be that of many slices on (z, x).
+    if len(space) < len(roles) or ("z" in named and next(iter(space.values()))):
         return 3, False
     axis = next((axis for axis, role in space.items() if role is None), next(iter(space)))
     length = target.shape[axis]
