@@ -134,8 +134,7 @@ def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Sp
     )
     layout = _layout_for_inference(trained, found)
     inventory = json.loads(saved["shots"])
-    own_names = _splits_by_name(inventory) if is_own_folder else {}
-    warn_of_another_domain(saved, layout, [s for s in found.all_shots if s.name not in own_names])
+    warn_of_another_domain(saved, inventory, layout, found.all_shots)
     if not (found.by_ratio or is_resplit(options)):
         return layout, found.shots
     every = [shot for own in with_distinct_names(found.shots).values() for shot in own]
