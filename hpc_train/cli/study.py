@@ -133,6 +133,7 @@ def _start(
         slurm=section,
     )
     if submit:
+        settings.refuse_stored_flags(section, job if job and sections["slurm"] else root)
         return commands.submit(request, wanted, profile, parallel, dry_run=dry_run, wait=wait)
     return commands.run_here(request, parallel, wanted.cpus_per_task, dry_run=dry_run)
 

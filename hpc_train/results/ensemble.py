@@ -39,6 +39,8 @@ class Ensemble:
     def folders(self, root: Path) -> list[Path]:
         """The members' runs, if their weights are still those that were calibrated."""
         for name, weights in self.members.items():
+            if name in ("", "..") or Path(name).name != name:
+                raise InputError(f"{root / FILE_NAME} names '{name}', which is no member's folder.")
             if best_weights(read_status(RunPaths(root / name).status)) != weights:
                 raise InputError(
                     f"{root / name} is gone, or has been trained on since the ensemble was "

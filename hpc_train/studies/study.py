@@ -38,6 +38,7 @@ class Study:
         study = cls(root, **read_json(RunPaths(root).study))
         study.options.setdefault("network_revision", 2)  # From before it was stored.
         study.options.setdefault("score_revision", 1)
+        study.options.pop("trust_code", None)  # A folder cannot grant trust to itself.
         return study
 
     def write(self) -> None:

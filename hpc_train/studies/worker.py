@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
+from hpc_train import shortage
 from hpc_train.atomic import make_folder
 from hpc_train.console import say
 from hpc_train.errors import InputError
@@ -92,6 +93,9 @@ def _cause(member: Member, ending: Ending, before: dict[str, object]) -> str:
         return str(status["reason"])
     how = f"signal {-ending.status}" if ending.status < 0 else f"exit status {ending.status}"
     cause = f"It ended with {how}. {ending.last_words}".strip()
+    if ending.status in (-9, 137):
+        remedies = ("parallel", "batch_size", "loading")
+        cause = shortage.explain(Exception("killed by signal 9"), remedies) or cause
     if status.get("state") == "running":
         amend_status(member.paths.status, "failed", cause)
     return cause
