@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from hpc_train.analysis import curves, errors, timing
 from hpc_train.analysis.findings import findings
 from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.analysis.run import HELD_OUT_FIRST, Run, label_of, of_split
+from hpc_train.analysis.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
 from hpc_train.analysis.run_page import notes
 from hpc_train.analysis.style import duration, number
+from hpc_train.analysis.verdict import by_quantity
 from hpc_train.paths import SPLITS
+from hpc_train.results.headline import REL_L2_CAVEAT, rel_l2_misleads
+from hpc_train.results.names import HEADLINE
 
 # Runs that differ in one of these do different work for a sample.
 _WORK_ATTRIBUTES = ("data_fingerprint", "model_name", "parameters", "device")
@@ -37,27 +40,38 @@ def comparison_page(runs: Sequence[Run]) -> Page:
 def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
     """The choice is by validation where it can be, so that the test score stays unbiased."""
     scored = [run for run in runs if run.verdict_split]
-    metrics = {run.metric for run in scored}
-    shared = [s for s in HELD_OUT_FIRST if all(run.score(s) is not None for run in scored)]
-    if len(metrics) != 1 or not shared or not metrics <= {"rel_l2_{split}", "loss_{split}"}:
+    if misleading := [run.name for run in scored if run.is_misleading]:
+        return (
+            f"These runs are not ranked, since only rel_l2 is known of {', '.join(misleading)}. "
+            f"{REL_L2_CAVEAT} Run `hpc-train infer` again there."
+        ), []
+    metrics = {run.headline for run in scored}
+    if metrics == {ERROR, L2_ERROR}:  # Such runs predict one vector, and all record rel_l2.
+        metrics = {L2_ERROR}
+    metric = metrics.pop() if len(metrics) == 1 else None
+    shared = [s for s in HELD_OUT_FIRST if all(r.score(s, metric) is not None for r in scored)]
+    if metric not in (ERROR, L2_ERROR, "loss_{split}") or not shared or not _are_alike(scored):
         return "These runs have no error in common to rank them by.", []
-    metric, by = metrics.pop(), "validation" if "validation" in shared else shared[0]
-    best = min(scored, key=lambda run: run.score(by) or 0)
+    by = "validation" if "validation" in shared else shared[0]
+    best = min(scored, key=lambda run: run.score(by, metric) or 0)
     split = best.verdict_split or by
-    score = number(best.score(split), metric)
+    score = number(best.score(split, metric), metric)
     tiles = [Tile(f"{split.capitalize()} {label_of(metric)}", score, best.name)]
     if baseline := best.baseline(split):
         tiles.append(Tile("Mean-field baseline", number(baseline, metric), "the error to beat"))
     tiles.append(Tile("Its time", duration(best.seconds), counted(best.ranks, "rank")))
-    return (
-        f"{best.name} has the lowest {by} {label_of(metric)}, and scores {score} on {split}.",
-        tiles,
-    )
+    text = f"{best.name} has the lowest {by} {label_of(metric)}, and scores {score} on {split}."
+    return text + by_quantity([best], split), tiles
+
+
+def _are_alike(runs: Sequence[Run]) -> bool:
+    """Errors of different quantities do not compare."""
+    return len({frozenset(own.name for own in run.quantities) for run in runs}) <= 1
 
 
 def _overview(runs: Sequence[Run]) -> Table:
     scores = dict.fromkeys(
-        (run.metric, split) for run in runs for split in SPLITS if run.score(split) is not None
+        (run.headline, split) for run in runs for split in SPLITS if run.score(split) is not None
     )
     header = ["run", *(f"{split} {label_of(metric)}" for metric, split in scores), "mean field"]
     header += ["best epoch", "time", "ranks", "restarts", "memory [GB]", "inference", "state"]
@@ -65,7 +79,7 @@ def _overview(runs: Sequence[Run]) -> Table:
         [
             run.name,
             *(number(run.score(split, metric), metric) for metric, split in scores),
-            number(run.baseline(run.verdict_split or "test"), "rel_l2"),
+            number(run.baseline(run.verdict_split or "test"), HEADLINE),
             as_text(run.best_epoch),
             duration(run.seconds),
             str(run.ranks),
@@ -95,18 +109,20 @@ def learning_plots(runs: Sequence[Run]) -> list[Plot]:
     plots = []
     for place, metric in enumerate(dict.fromkeys(run.metric for run in runs)):
         own = [run for run in runs if run.metric == metric]
+        misleads = metric == L2_ERROR and any(rel_l2_misleads(run.targets) for run in own)
+        caption = REL_L2_CAVEAT if misleads else ""
         for split in ("validation", "train"):
             if any(len(run.curve(of_split(metric, split))[0]) for run in own):
                 for axis in ("epoch", "time"):
                     figure = curves.draw_runs(own, metric, split, by_time=axis == "time")
                     title = f"{split.capitalize()} {label_of(metric)} by {axis}"
-                    plots.append(Plot(f"curves_{place}_by_{axis}", title, figure))
+                    plots.append(Plot(f"curves_{place}_by_{axis}", title, figure, caption))
                 break
     return plots
 
 
 def _distribution(runs: Sequence[Run]) -> list[Plot]:
-    for split in HELD_OUT_FIRST:
+    for split in HELD_OUT_FIRST if _are_alike(runs) else ():
         own = (run for run in runs if split in run.scored and run.is_own_data(split))
         if groups := {run.name: run.scored[split].errors for run in own}:
             figure = errors.draw_distribution(groups)

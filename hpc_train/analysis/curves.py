@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hpc_train.analysis import style
-from hpc_train.analysis.run import Run, label_of, of_split
+from hpc_train.analysis.run import ERROR, Run, label_of, of_split
 from hpc_train.analysis.samples import Array
 from hpc_train.analysis.style import GREY, SPLIT_COLOURS, chart, plain
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
+from hpc_train.results.headline import meaning_of
 
 _MOST_MARKERS = 40
 _MOST_LINES = 20  # More restarts than this would hide the curves, so they get ticks.
@@ -21,6 +22,8 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
     if not run.history.epochs:
         raise InputError(f"{run.paths.root} has recorded no epoch yet.")
     figure, axes = chart("epoch", label or label_of(metric))
+    if meaning := meaning_of(metric):
+        axes.set_title(meaning)
     shown: list[float] = []
     for split in SPLITS:
         epochs, values = run.curve(of_split(metric, split))
@@ -28,7 +31,7 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
             axes.plot(epochs, values, _marks(epochs), color=SPLIT_COLOURS[split], label=split)
             shown += values.tolist()
     judged = run.verdict_split
-    if metric == "rel_l2_{split}" and judged and (baseline := run.baseline(judged)):
+    if judged and (baseline := _baseline(run, metric, judged)):
         axes.axhline(baseline, color=GREY, lw=1, label=f"mean field, {judged}")
         shown.append(baseline)
     best = run.best.get(of_split(metric, "validation"))
@@ -37,6 +40,12 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
     style.value_axis(axes, "y", shown, metric)
     _mark_events(run, axes)
     return figure
+
+
+def _baseline(run: Run, metric: str, split: str) -> float | None:
+    if metric.startswith(f"{ERROR}_"):
+        return run.baseline(split, metric.removeprefix(f"{ERROR}_"))
+    return run.baseline(split) if metric == run.headline else None
 
 
 def draw_series(run: Run, name: str) -> Figure:

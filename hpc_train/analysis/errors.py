@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 from hpc_train.analysis import style
 from hpc_train.analysis.samples import Array, Scored, label_in
 from hpc_train.analysis.style import COLOURS, GREY, chart, plain
+from hpc_train.quantities import quantities, sizes
+from hpc_train.results.names import HEADLINE
 
+SAMPLE_ERROR = "relative error of a sample"
 _MOST_SAMPLES = 64
 _MOST_CELLS = 2**24  # Over all samples that are read.
 
@@ -22,7 +25,7 @@ class Survey:
     length: str  # The unit of x.
     wavenumbers: Array
     spectra: dict[str, tuple[Array, Array]]  # By target: of the truth, and of the error.
-    steps: dict[str, Array]  # By axis: the error's RMS step over each face, over the truth's RMS.
+    steps: dict[str, Array]  # By axis: the RMS step of the relative error over each face.
     patches: int  # Along each axis.
 
     def borders(self, axis: str) -> Array:
@@ -52,20 +55,26 @@ def survey(scored: Scored, levels: int) -> Survey:
     window = reduce(np.multiply.outer, map(np.hanning, grid))
     energy = np.zeros((len(files.targets), 2, max(last, shells.max()) + 1))
     jumps, faces = ([np.zeros(n - 1) for n in grid] for _ in range(2))
+    groups = quantities(files.targets)
     for place in range(count):
         sample = scored.sample(ranked[(2 * place + 1) * len(ranked) // (2 * count)])
         truth = np.array(list(sample.truth.values()), float)
         error, fluid = np.array(list(sample.predicted.values())) - truth, ~sample.solid
+        for column in (own.columns[0] for own in groups if not own.is_vector):
+            # The 0 in solids is no value of a scalar, and beside an offset it would be all one saw.
+            truth[column] = np.where(fluid, truth[column] - truth[column][fluid].mean(), 0)
         for own, exact, wrong in zip(energy, truth, error, strict=True):
             for total, field in zip(own, (exact, wrong), strict=True):
                 power = np.abs(np.fft.fftn((field - np.average(field, weights=window)) * window))
                 total += np.bincount(shells, power.ravel() ** 2, len(total))
-        size = np.square(truth[:, fluid]).sum(0).mean()
+        size = sizes(files.targets, truth, fluid, files.typical)
+        for own in groups:  # Each quantity counts alike, whatever its unit.
+            error[list(own.columns)] /= size[own.name] * math.sqrt(len(groups)) or math.inf
         for axis in range(len(grid)):
             wet = np.moveaxis(fluid, axis, 0)
             wet = wet[1:] & wet[:-1]
             step = np.moveaxis(np.square(np.diff(error, axis=axis + 1)).sum(0), axis, 0)
-            jumps[axis] += (step * wet).reshape(len(wet), -1).sum(1) / size
+            jumps[axis] += (step * wet).reshape(len(wet), -1).sum(1)
             faces[axis] += wet.reshape(len(wet), -1).sum(1)
     spectra = {
         name: (own[0, 1 : last + 1] / total, own[1, 1 : last + 1] / total)
@@ -81,14 +90,14 @@ def survey(scored: Scored, levels: int) -> Survey:
 
 
 def draw_distribution(groups: Mapping[str, Array]) -> Figure:
-    figure, axes = chart("rel_l2 of a sample", "share of samples below", 3.1 + 0.06 * len(groups))
+    figure, axes = chart(SAMPLE_ERROR, "share of samples below", 3.1 + 0.06 * len(groups))
     for place, (name, errors) in enumerate(groups.items()):
         look = style.line_style(place)
         look["color"] = style.SPLIT_COLOURS.get(name, look["color"])
         ordered, label = np.sort(errors), f"{plain(name, 16)} ({len(errors)})"
         shares = np.arange(len(errors) + 1) / len(errors)
         axes.step(np.r_[ordered[0], ordered], shares, where="post", label=label, **look)
-    style.value_axis(axes, "x", np.concatenate(list(groups.values())), "rel_l2")
+    style.value_axis(axes, "x", np.concatenate(list(groups.values())), HEADLINE)
     axes.yaxis.set_major_formatter("{x:.0%}")
     style.legend(axes)
     return figure
@@ -106,7 +115,7 @@ def draw_spectrum(found: Survey) -> Figure:
 
 
 def draw_seams(found: Survey) -> Figure:
-    figure, axes = chart("position, as a share of the domain", "step of the error / RMS of truth")
+    figure, axes = chart("position, as a share of the domain", "step of the relative error")
     for colour, (axis, steps) in zip(COLOURS, reversed(found.steps.items()), strict=False):
         places = np.arange(1, len(steps) + 1) / (len(steps) + 1)
         axes.plot(places, steps, color=colour, lw=1.2, label=f"along {axis}")

@@ -7,6 +7,7 @@ import numpy as np
 from hpc_train.analysis import timing
 from hpc_train.analysis.run import Run, label_of, of_split
 from hpc_train.analysis.style import duration, number
+from hpc_train.analysis.verdict import beats, failures
 
 _LEAST_SECONDS = 5.0  # Shorter runs mostly measure their warm-up.
 _SLOW_RANK = 1.25
@@ -26,13 +27,14 @@ _WATCHING_SHARE = 0.15
 
 
 def findings(run: Run) -> list[str]:
-    return [*_accuracy(run), *_overfitting(run), *_time(run)]
+    return [*accuracy(run), *_overfitting(run), *_time(run)]
 
 
-def _accuracy(run: Run) -> Iterator[str]:
-    split = run.verdict_split
-    if split and (baseline := run.baseline(split)) and (run.score(split) or 0) >= baseline:
-        yield f"The model does no better than the mean training field on the {split} split."
+def accuracy(run: Run) -> Iterator[str]:
+    if split := run.verdict_split:
+        if (baseline := run.baseline(split)) and not beats(run.score(split) or 0, baseline):
+            yield f"The model does no better than the mean training field on the {split} split."
+        yield from failures([run], split)
     if scored := next(iter(run.scored.values()), None):
         worst, median = scored.errors[-1], np.median(scored.errors)
         if len(scored.errors) >= 8 and worst > 4 * median > 0:
@@ -44,7 +46,7 @@ def _accuracy(run: Run) -> Iterator[str]:
 
 def _overfitting(run: Run) -> Iterator[str]:
     """Judged by a loss or an error, where lower is better whatever a task selects by."""
-    metric = run.metric if run.metric.startswith("rel_l2") else "loss_{split}"
+    metric = run.metric if run.is_flow else "loss_{split}"
     epochs, held = run.curve(of_split(metric, "validation"))
     own_epochs, own = run.curve(of_split(metric, "train"))
     if len(held) < 6 or not len(own) or min(held.min(), own.min()) <= 0:

@@ -1,13 +1,17 @@
 """The sections that rest on prediction files, for a run or an ensemble."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 from hpc_train.analysis import errors, flows
 from hpc_train.analysis.page import Page, Plot, Section, Table, counted
-from hpc_train.analysis.run import Run
+from hpc_train.analysis.run import Run, label_of
 from hpc_train.analysis.samples import PICKS, Scored
 from hpc_train.analysis.style import number
 from hpc_train.errors import InputError
+from hpc_train.quantities import Quantity
+from hpc_train.results.headline import REL_L2, explanations
+from hpc_train.results.names import HEADLINE
 
 _WORST = 10
 _CLEAR_SEAM = 2.0
@@ -29,6 +33,13 @@ def add_flow_sections(page: Page, run: Run) -> None:
         )
 
 
+def errors_first(names: Iterable[str], quantities: Sequence[Quantity]) -> list[str]:
+    """Scores in the order in which they are shown. A sole quantity's error repeats the mean."""
+    repeated = f"{HEADLINE}_{quantities[0].name}" if len(quantities) == 1 else None
+    kept = (name for name in dict.fromkeys(names) if label_of(name) != repeated)
+    return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
+
+
 def _fields(scored: Scored) -> Section:
     # With few samples one may be both; "worst" then tells the most.
     picks = {scored.shot_of(pick): pick for pick in PICKS}
@@ -46,7 +57,7 @@ def _fields(scored: Scored) -> Section:
     plots = [
         Plot(
             f"fields_{pick}",
-            f"The {pick} {scored.split} sample: {own.shot}, {number(own.error, 'rel_l2')}",
+            f"The {pick} {scored.split} sample: {own.shot}, {number(own.error, HEADLINE)}",
             flows.draw_sample(own, scales),
         )
         for pick, own in samples.items()
@@ -70,8 +81,8 @@ def _errors(run: Run, scored: Scored, found: errors.Survey) -> Section:
             "error_distribution",
             "Error distribution",
             errors.draw_distribution({name: own.errors for name, own in run.scored.items()}),
-            f"The {scored.split} errors lie between {number(scored.errors[0], 'rel_l2')} and "
-            f"{number(scored.errors[-1], 'rel_l2')}.",
+            f"The {scored.split} errors lie between {number(scored.errors[0], HEADLINE)} and "
+            f"{number(scored.errors[-1], HEADLINE)}.",
         ),
         Plot(
             "spectrum",
@@ -86,10 +97,16 @@ def _errors(run: Run, scored: Scored, found: errors.Survey) -> Section:
             f"the patches' borders as beside them. {basis}."
         )
         plots.append(Plot("seams", "Seams", errors.draw_seams(found), caption))
-    names = sorted(scored.scores[scored.ranked[0]], key=lambda name: not name.startswith("rel_l2"))
+    names = errors_first(scored.scores[scored.ranked[0]], run.quantities)
     rows = [
         [shot, *(number(scored.scores[shot][name], name) for name in names)]
         for shot in scored.ranked[::-1][:_WORST]
     ]
-    worst = Table("worst", f"The worst {scored.split} samples", ["shot", *names], rows)
+    worst = Table(
+        "worst",
+        f"The worst {scored.split} samples",
+        ["shot", *names],
+        rows,
+        note=" ".join(explanations(names)),
+    )
     return Section("Errors", "", plots, [worst])

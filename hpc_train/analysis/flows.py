@@ -141,7 +141,8 @@ def _streamlines(
         return
     both = ("x", plane.across)
     x, y = (sample.axes[axis] for axis in both)
-    u, v = (np.where(sample.solid, np.nan, flow[sample.velocity[a]])[plane.index] for a in both)
+    velocity = np.array([flow[sample.velocity[axis]] for axis in both], np.float64)
+    u, v = (np.where(sample.solid, np.nan, part)[plane.index] for part in velocity)
     colour = "#ffffffb0" if scale.colours == "viridis" else "#00000080"
     density = (0.8, 0.8 * min(1, max(0.4, _aspect(sample, plane))))
     axes.streamplot(x, y, u, v, density=density, color=colour, linewidth=0.55, arrowsize=0.55)

@@ -29,6 +29,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     is_folded: bool = False
     is_text: bool = False  # Left-aligned, and wrapped.
+    note: str = ""
 
 
 @dataclass(frozen=True)

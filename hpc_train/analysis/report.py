@@ -15,6 +15,7 @@ from hpc_train.atomic import atomic_path, make_folder, write_atomic
 from hpc_train.console import say
 from hpc_train.errors import InputError
 from hpc_train.paths import RunPaths
+from hpc_train.results.headline import explanations
 from hpc_train.results.predictions import find_inference
 from hpc_train.results.tables import write_csv
 from hpc_train.studies.study import Study, is_study
@@ -57,6 +58,8 @@ def write_report(
     if scores:
         write_csv(scores, rows)
         say(f"Scores: {scores}")
+        for line in explanations(name for row in rows for name in row):
+            say(line)
     say(f"Report: {out}")
 
 

@@ -15,11 +15,16 @@ from hpc_train.analysis.samples import Array, Scored
 from hpc_train.errors import InputError, suggest
 from hpc_train.lock import is_held
 from hpc_train.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.quantities import Quantity, quantities
+from hpc_train.results.headline import REL_L2, rel_l2_misleads, targets_in
 from hpc_train.results.history import History, read_history, read_rows
+from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.results.predictions import Predictions, find_inference
 from hpc_train.results.status import read_status
 
-BASELINE = "rel_l2_mean_field_{split}"
+ERROR, L2_ERROR = f"{HEADLINE}_{{split}}", f"{REL_L2}_{{split}}"
+_BASELINES = (f"{HEADLINE_BASELINE}_{{split}}", f"{REL_L2}_mean_field_{{split}}")
+_NO_METRICS = ("seconds_", "samples_", HEADLINE_BASELINE, f"{REL_L2}_mean_field")
 HELD_OUT_FIRST = SPLITS[::-1]
 _SPLIT = re.compile(f"(?<=_)({'|'.join(SPLITS)})(?=_|$)")
 
@@ -132,7 +137,7 @@ class Run:
 
     @property
     def levels(self) -> int:
-        names = [*self.history.variables, *self.inferred]
+        names = [*self.history.variables, *self._summary[0]]
         return 1 + max((int(m[1]) for n in names if (m := re.search(r"_Lv(\d+)$", n))), default=0)
 
     def curve(self, name: str) -> tuple[Array, Array]:
@@ -147,17 +152,44 @@ class Run:
     def metrics(self) -> list[str]:
         """The patterns of all scores that are recorded by split."""
         names = [*self.history.variables, *self.best, *self.inferred]
-        scores = (n for n in names if not n.startswith(("seconds_", "samples_", "rel_l2_mean_f")))
+        scores = (n for n in names if not n.startswith(_NO_METRICS))
         return [name for name in dict.fromkeys(map(without_split, scores)) if "{split}" in name]
 
     @cached_property
     def metric(self) -> str:
-        """The headline: `rel_l2`, or what a task of the user's own selects its weights by."""
-        if "rel_l2_{split}" in self.metrics:
-            return "rel_l2_{split}"
+        """The error that training recorded, or what a task of the user's own selects by."""
+        recorded = set(map(without_split, [*self.history.variables, *self.best]))
+        if ERROR in recorded and not self.options.get("task"):
+            return ERROR
+        if L2_ERROR in recorded:
+            return L2_ERROR
         score = self.status.get("best_score")
         chosen = [without_split(name) for name, value in self.best.items() if value == score]
         return min((name for name in chosen if "{split}" in name), key=len, default="loss_{split}")
+
+    @property
+    def is_flow(self) -> bool:
+        return self.metric in (ERROR, L2_ERROR) and not self.options.get("task")
+
+    @cached_property
+    def targets(self) -> list[str]:
+        names = [*self.history.variables, *self.status.get("best_values", ()), *self._summary[0]]
+        return [] if self.options.get("task") else targets_in(names)
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return quantities(self.targets)
+
+    @cached_property
+    def headline(self) -> str:
+        """What the verdict is of: `metric`, or the inference's `rel_error` where that is fairer."""
+        is_inferred = any(self.score(split, ERROR) is not None for split in SPLITS)
+        return ERROR if is_inferred and rel_l2_misleads(self.targets) else self.metric
+
+    @property
+    def is_misleading(self) -> bool:
+        """Whether the only error known is one that units and offsets decide."""
+        return self.headline == L2_ERROR and rel_l2_misleads(self.targets)
 
     def metric_named(self, label: str) -> str:
         known = {label_of(metric): metric for metric in self.metrics}
@@ -169,7 +201,9 @@ class Run:
     def best_epoch(self) -> int | None:
         if self.status:
             return self.status.get("best_epoch")
-        epochs, values = self.curve("rel_l2_validation")
+        epochs, values = self.curve(f"{HEADLINE}_validation")
+        if not len(epochs):
+            epochs, values = self.curve(f"{REL_L2}_validation")
         return int(epochs[values.argmin()]) if len(epochs) else None
 
     @cached_property
@@ -188,19 +222,25 @@ class Run:
 
     def score(self, split: str, metric: str | None = None) -> float | None:
         """Of the best weights, on the run's own data."""
-        name = of_split(metric or self.metric, split)
+        name = of_split(metric or self.headline, split)
         usable = self.is_inference_current and self.is_own_data(split)
-        return self.best.get(name, self.inferred.get(name) if usable else None)
+        value = self.best.get(name, self.inferred.get(name) if usable else None)
+        return None if value is None or math.isnan(value) else value
 
     @property
     def verdict_split(self) -> str | None:
         return next((split for split in HELD_OUT_FIRST if self.score(split) is not None), None)
 
-    def baseline(self, split: str) -> float | None:
-        name = of_split(BASELINE, split)
-        inferred = self.inferred.get(name) if self.is_own_data(split) else None
-        value = self.head.get(name, inferred)
-        return float(value) if value is not None and math.isfinite(value) else None
+    def baseline(self, split: str, quantity: str | None = None) -> float | None:
+        """The mean field's `rel_error`."""
+        names = [of_split(name, split) for name in _BASELINES]
+        if quantity:
+            names = [f"{names[0]}_{quantity}"]
+        elif rel_l2_misleads(self.targets):
+            names = [] if self.is_misleading else names[:1]
+        known = (self.inferred if self.is_own_data(split) else {}) | self.head
+        values = (float(known.get(name, math.nan)) for name in names)
+        return next(filter(math.isfinite, values), None)
 
     @cached_property
     def _summary(self) -> tuple[dict[str, float], dict[str, Any]]:
@@ -212,9 +252,14 @@ class Run:
             self._fault(str(error))
         return {}, {}
 
-    @property
+    @cached_property
     def inferred(self) -> dict[str, float]:
-        return self._summary[0]
+        """The last inference's scores. Older files get `rel_error` here, where they need it."""
+        row = dict(self._summary[0])
+        if rel_l2_misleads(self.targets) and ERROR not in map(without_split, row):
+            for scored in self.scored.values():
+                row |= scored.rescored
+        return row
 
     @property
     def inference_ranks(self) -> int:
@@ -241,12 +286,13 @@ class Run:
         recorded = self.best if self.is_inference_current else self._row(self.inference.epoch)
         if not self.is_inference_current and recorded.get("step") != self._inferred_step:
             recorded = {}
-        names = (f"samples_{split}", of_split(BASELINE, split), of_split(self.metric, split))
+        names = (of_split(name, split) for name in ("samples_{split}", *_BASELINES, self.metric))
         known = self.head | (recorded if split != "train" else {})  # That one is of a whole epoch.
+        inferred = self._summary[0]
         return all(
-            math.isclose(known[name], self.inferred[name], rel_tol=1e-3)
+            math.isclose(known[name], inferred[name], rel_tol=1e-3)
             for name in names
-            if name in known and math.isfinite(self.inferred.get(name, math.nan))
+            if name in known and math.isfinite(inferred.get(name, math.nan))
         )
 
     @cached_property
@@ -266,8 +312,8 @@ class Run:
 
     def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
         """Files of splits that the summary lacks are left from an earlier inference."""
-        if self.inferred:
-            return of_split(BASELINE, split) in self.inferred
+        if row := self._summary[0]:
+            return any(of_split(name, split) in row for name in _BASELINES)
         return bool(paths.all_predictions(split))
 
     def scored_split(self, split: str | None) -> Scored:

@@ -5,11 +5,14 @@ import re
 
 from hpc_train.analysis import curves, timing
 from hpc_train.analysis.findings import findings
-from hpc_train.analysis.flow_sections import add_flow_sections
+from hpc_train.analysis.flow_sections import add_flow_sections, errors_first
 from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.analysis.run import Run, label_of, without_split
+from hpc_train.analysis.run import ERROR, L2_ERROR, Run, label_of, without_split
 from hpc_train.analysis.style import duration, number
+from hpc_train.analysis.verdict import quantities_table, score_tiles, verdict
 from hpc_train.paths import SPLITS
+from hpc_train.results.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
+from hpc_train.results.names import HEADLINE
 
 _MOST_CURVES = 12
 _BOOKKEEPING = re.compile(r"seconds_.*|memory_.*|step|stage|segment|learning_rate")
@@ -27,34 +30,9 @@ def run_page(run: Run) -> Page:
     return page
 
 
-def verdict(run: Run) -> str:
-    if not (split := run.verdict_split):
-        return "No weights have been scored yet."
-    score = run.score(split)
-    if not run.metric.startswith("rel_l2"):
-        return f"{split.capitalize()} {label_of(run.metric)}: {number(score, run.metric)}."
-    text = f"{split.capitalize()} error (rel_l2): {number(score, 'rel_l2')}."
-    if (baseline := run.baseline(split)) and score:
-        text += f" The mean training field scores {number(baseline, 'rel_l2')}"
-        text += f", {baseline / score:.1f} times as much." if baseline > 1.05 * score else "."
-    return text + " No held-out samples were scored." * (split == "train")
-
-
-def score_tiles(run: Run) -> list[Tile]:
-    if not (split := run.verdict_split):
-        return []
-    count = run.head.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
-    detail = f"mean of {counted(int(count), 'sample')}" if count else ""
-    label = f"{split.capitalize()} {label_of(run.metric)}"
-    tiles = [Tile(label, number(run.score(split), run.metric), detail)]
-    if baseline := run.baseline(split):
-        tiles.append(Tile("Mean-field baseline", number(baseline, "rel_l2"), "the error to beat"))
-    return tiles
-
-
 def notes(run: Run) -> list[str]:
     found = []
-    if run.inference is None and not run.options.get("task"):
+    if run.inference is None and run.is_flow:
         missing = "" if run.baseline(run.verdict_split or "test") else "the mean-field baseline, "
         found.append(
             f"There are no predictions yet. `hpc-train infer` adds {missing}the flow fields, wake "
@@ -67,12 +45,26 @@ def notes(run: Run) -> list[str]:
         )
     found += [
         f"The {split} predictions are of other data than the run's own {split} split, and score "
-        f"{number(float(scored.errors.mean()), 'rel_l2')}. The flow fields and the errors of "
+        f"{number(float(scored.errors.mean()), HEADLINE)}. The flow fields and the errors of "
         "single samples show them; the verdict does not."
         for split, scored in run.scored.items()
         if not run.is_own_data(split)
     ]
-    return run.faults + found
+    return run.faults + found + rule_notes(run)
+
+
+def rule_notes(run: Run) -> list[str]:
+    """On a run from before `rel_error`, or one that `score_revision` 1 keeps from it."""
+    found = []
+    if run.metric != run.headline:
+        found.append(f"The best weights were chosen by rel_l2, as the curves show. {REL_L2_CAVEAT}")
+    if any(scored.rescored for scored in run.scored.values()):
+        found.append(
+            "The prediction files lack rel_error, so it is computed from their fields. The mean "
+            "field is that of the predicted samples themselves, which is harder to beat than the "
+            "training samples'. Run `hpc-train infer` again to get that one."
+        )
+    return found
 
 
 def _subtitle(run: Run) -> str:
@@ -105,18 +97,20 @@ def _tiles(run: Run) -> list[Tile]:
 
 
 def scores_table(run: Run) -> Table:
-    splits = [split for split in SPLITS if run.score(split) is not None]
+    splits = [s for s in SPLITS if any(run.score(s, m) is not None for m in run.metrics)]
     rows = []
-    for metric in sorted(run.metrics, key=lambda name: not name.startswith("rel_l2")):
+    for metric in errors_first(run.metrics, run.quantities):
         values = [run.score(split, metric) for split in splits]
         if any(value is not None for value in values) and not metric.startswith("log_loss"):
-            rows.append([label_of(metric), *(number(value, metric) for value in values)])
+            rows.append([explained(label_of(metric)), *(number(v, metric) for v in values)])
     return Table("scores", "Scores of the best weights", ["", *splits], rows)
 
 
 def _learning(run: Run) -> Section:
-    section = Section("Learning", tables=[scores_table(run)])
-    recorded = dict.fromkeys(map(without_split, run.history.variables))
+    tables = [quantities_table([run], run.verdict_split or "test"), scores_table(run)]
+    section = Section("Learning", tables=[table for table in tables if table.rows])
+    remarks = [REL_L2_CAVEAT] if rel_l2_misleads(run.targets) else []
+    recorded = errors_first(map(without_split, run.history.variables), run.quantities)
     if run.metric in recorded:
         title = f"{label_of(run.metric)} by split"
         caption = "Training values are measured along each epoch, on augmented samples."
@@ -127,6 +121,9 @@ def _learning(run: Run) -> Section:
         section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
     terms = [name for name in recorded if name.startswith("loss_{split}_")]
     shown = {run.metric, "loss_{split}", *terms * (len(terms) == 1)}
+    if run.metric == ERROR:  # These would repeat it, or mislead.
+        scalars = (own.name for own in run.quantities if not own.is_vector)
+        shown |= {L2_ERROR, *(f"{L2_ERROR}_{name}" for name in scalars)}
     rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
     rest += ["learning_rate"] * ("learning_rate" in recorded)
     for place, name in enumerate(rest[:_MOST_CURVES]):
@@ -135,11 +132,11 @@ def _learning(run: Run) -> Section:
             plot = Plot(f"curve_{place}_level_{level[2]}", f"Loss on level {level[2]}", figure)
         else:
             draw = curves.draw_metric if "{split}" in name else curves.draw_series
-            plot = Plot(f"curve_{place}", label_of(name), draw(run, name))
+            plot = Plot(f"curve_{place}", explained(label_of(name)), draw(run, name))
         section.plots.append(plot)
     if hidden := rest[_MOST_CURVES:]:
-        section.text = f"Recorded, but not drawn: {', '.join(map(label_of, hidden))}."
-    section.tables = [table for table in section.tables if table.rows]
+        remarks.append(f"Recorded, but not drawn: {', '.join(map(label_of, hidden))}.")
+    section.text = " ".join(remarks)
     return section
 
 

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpc_train.analysis.rescoring import rescore, summary_row
 from hpc_train.errors import InputError, suggest
 from hpc_train.flow.fields import component_axis
 from hpc_train.frame import Frame
+from hpc_train.results.headline import REL_L2, rel_l2_misleads
+from hpc_train.results.names import HEADLINE
 from hpc_train.results.predictions import Predictions
 
 Array = NDArray[Any]
@@ -53,10 +56,23 @@ class Scored:
         self.split = split
         self.predictions = predictions
         self.scores = predictions.scores()
-        errors = {shot: own["rel_l2"] for shot, own in self.scores.items()}
+        self.metric = HEADLINE  # What the samples are ranked by.
+        self.rescored: dict[str, float] = {}  # The split's scores that older files lack.
+        if not any(HEADLINE in own for own in self.scores.values()):
+            if rel_l2_misleads(predictions.targets):
+                self._rescore()
+            else:
+                self.metric = REL_L2
+        errors = {shot: own.get(self.metric, math.nan) for shot, own in self.scores.items()}
         known = (shot for shot, error in errors.items() if math.isfinite(error))
         self.ranked = sorted(known, key=lambda shot: (errors[shot], shot))
-        self.errors = self.column("rel_l2")
+        self.errors = self.column(self.metric)
+
+    def _rescore(self) -> None:
+        labelled = [shot for shot, own in self.scores.items() if not math.isnan(own[REL_L2])]
+        errors, baselines = rescore(self.predictions, labelled)
+        self.scores = {shot: own | errors.get(shot, {}) for shot, own in self.scores.items()}
+        self.rescored = summary_row(self.split, errors, baselines)
 
     def column(self, name: str) -> Array:
         """From the best sample to the worst."""
@@ -78,7 +94,7 @@ class Scored:
 
             return Sample(
                 shot,
-                self.scores[shot]["rel_l2"],
+                self.scores[shot].get(self.metric, math.nan),
                 read(""),
                 read("_hat"),
                 read("_std") if files.has_spread else {},

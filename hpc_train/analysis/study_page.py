@@ -1,8 +1,10 @@
 """The page of a study, from its members as they stand."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,29 @@ import numpy as np
 
 from hpc_train.analysis import errors, study_plots
 from hpc_train.analysis.comparison_page import learning_plots
+from hpc_train.analysis.findings import accuracy
 from hpc_train.analysis.flow_sections import add_flow_sections
 from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.analysis.run import Run, label_of, without_split
-from hpc_train.analysis.run_page import score_tiles, scores_table, verdict
+from hpc_train.analysis.run import ERROR, Run, label_of, of_split, without_split
+from hpc_train.analysis.run_page import rule_notes, scores_table
 from hpc_train.analysis.style import duration, number
+from hpc_train.analysis.verdict import (
+    NO_VERDICT,
+    beats,
+    by_quantity,
+    failures,
+    quantities_table,
+    score_tiles,
+    verdict,
+)
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
 from hpc_train.results.ensemble import NOMINAL, Ensemble
+from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT
+from hpc_train.results.names import HEADLINE
 from hpc_train.studies.member import members
 from hpc_train.studies.study import Study
-from hpc_train.studies.summary import STATISTICS, Summary, gather
+from hpc_train.studies.summary import STATISTICS, Summary, gather, statistics_of
 
 _KINDS = {"cv": "Cross-validation", "repeat": "Repeats", "ensemble": "Ensemble", "search": "Search"}
 _MOST_CURVES = 20
@@ -39,6 +53,10 @@ def study_runs(study: Study) -> list[Run]:
 
 def study_page(study: Study, runs: Sequence[Run]) -> Page:
     summary = gather(study)
+    names = {row["member"] for row in summary.rows if row["state"] == "finished"}
+    finished = [run for run in runs if run.name in names]
+    if summary.is_misleading and study.kind != "search":
+        summary = _rescored(summary, finished)
     rows = summary.rows[: study.size]
     label = label_of(without_split(summary.scores[0]))
     states = Counter(str(row["state"]) for row in rows)
@@ -52,9 +70,10 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
     if study.kind == "search":
         _search(page, summary, label, runs)
     else:
-        _spread(page, summary, label, runs)
+        _spread(page, summary, label, finished)
+        _quantities(page, summary, finished)
     if study.kind == "cv":
-        _out_of_fold(page, summary, runs)
+        _out_of_fold(page, finished)
     if summary.ensemble:
         _ensemble(page, summary, summary.ensemble)
     others = ", ".join(f"{n} {state}" for state, n in states.items() if state != "finished")
@@ -65,16 +84,33 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
     text = f"The curves are of {len(shown)} members." * (len(runs) > len(shown))
     page.sections.append(Section("Members", text, learning_plots(shown), _tables(summary, label)))
     page.notes += [f"{run.name}: {fault}" for run in runs for fault in run.faults]
+    page.notes += dict.fromkeys(text for run in finished for text in rule_notes(run))
+    page.notes = list(dict.fromkeys(page.notes))
     return page
+
+
+def _rescored(summary: Summary, finished: Sequence[Run]) -> Summary:
+    """A study under `score_revision` 1, with the `rel_error` of its members' predictions."""
+    if not finished or any(run.is_misleading for run in finished):
+        return summary
+    scores = {of_split(ERROR, split): split for split in SPLITS}
+    known = {run.name: {n: run.score(split) for n, split in scores.items()} for run in finished}
+    rows = [row | known.get(str(row["member"]), dict.fromkeys(scores)) for row in summary.rows]
+    statistics = statistics_of(summary.study, rows, list(scores))
+    return replace(
+        summary, rows=rows, scores=list(scores), statistics=statistics, is_misleading=False
+    )
 
 
 def _tables(summary: Summary, label: str) -> list[Table]:
     def cell(name: str, value: Any) -> str:
         if name in summary.scores:
             return number(value, label)
+        if name.startswith(REL_L2):
+            return number(value, REL_L2)
         return duration(value) if name == "seconds" else as_text(value)
 
-    names = [n for n in summary.rows[0] if any(row[n] is not None for row in summary.rows)]
+    names = [n for n in summary.columns if any(row[n] is not None for row in summary.rows)]
     names = [name for name in names if name != "cause"]
     rows = [[cell(name, row[name]) for name in names] for row in summary.rows]
     options = [[name, as_text(value)] for name, value in summary.study.options.items()]
@@ -86,6 +122,7 @@ def _tables(summary: Summary, label: str) -> list[Table]:
 
 
 def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
+    """`runs` are the finished members."""
     if not summary.statistics:
         return
     splits = dict(zip(summary.scores, SPLITS, strict=True))
@@ -95,12 +132,11 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     mean, count = number(own["mean"], label), counted(int(own["count"]), summary.study.prefix)
     page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
     page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
-    finished = {row["member"] for row in summary.rows if row["state"] == "finished"}
-    baselines = [b for run in runs if run.name in finished and (b := run.baseline(split))]
-    if len(baselines) == len(finished):
+    baselines = [baseline for run in runs if (baseline := run.baseline(split))]
+    if runs and len(baselines) == len(runs) and not summary.is_misleading:
         baseline = number(float(np.mean(baselines)), label)
         page.tiles.append(Tile("Mean-field baseline", baseline, "the error to beat"))
-        if own["mean"] >= np.mean(baselines):
+        if not beats(own["mean"], float(np.mean(baselines))):
             page.findings.append(
                 f"On average, the members do no better than the mean training field: their {name} "
                 f"{label} is {mean}, against {baseline}."
@@ -122,9 +158,20 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     page.sections.append(Section("Spread", "", [plot], [table]))
 
 
-def _out_of_fold(page: Page, summary: Summary, runs: Sequence[Run]) -> None:
-    finished = {row["member"] for row in summary.rows if row["state"] == "finished"}
-    folds = {r.name: r.scored["test"] for r in runs if r.name in finished and "test" in r.scored}
+def _quantities(page: Page, summary: Summary, finished: Sequence[Run]) -> None:
+    if not summary.statistics:
+        return
+    if summary.is_misleading:
+        page.verdict += f" {NO_VERDICT}"
+        return
+    split = SPLITS[summary.scores.index(list(summary.statistics)[-1])]
+    page.verdict += by_quantity(finished, split)
+    page.findings += failures(finished, split, "the members do on average")
+    page.sections[-1].tables.append(quantities_table(finished, split))
+
+
+def _out_of_fold(page: Page, finished: Sequence[Run]) -> None:
+    folds = {run.name: run.scored["test"] for run in finished if "test" in run.scored}
     if not folds:
         return
     groups = {name: own.errors for name, own in folds.items()}
@@ -132,11 +179,12 @@ def _out_of_fold(page: Page, summary: Summary, runs: Sequence[Run]) -> None:
         groups = {"all folds": np.concatenate(list(groups.values()))}
     caption = "Each sample is scored by the one member that did not see it."
     figure = errors.draw_distribution(groups)
-    shots = [(s.scores[shot]["rel_l2"], shot, n) for n, s in folds.items() for shot in s.ranked]
-    rows = [[shot, fold, number(e, "rel_l2")] for e, shot, fold in sorted(shots, reverse=True)[:10]]
+    shots = [(s.scores[shot][s.metric], shot, n) for n, s in folds.items() for shot in s.ranked]
+    rows = [[shot, fold, number(e, HEADLINE)] for e, shot, fold in sorted(shots, reverse=True)[:10]]
+    header = ["shot", "fold", next(iter(folds.values())).metric]
     section = page.sections[-1]
     section.plots.append(Plot("out_of_fold", "Out-of-fold errors", figure, caption))
-    section.tables.append(Table("worst", "The worst samples", ["shot", "fold", "rel_l2"], rows))
+    section.tables.append(Table("worst", "The worst samples", header, rows))
 
 
 def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
@@ -155,15 +203,18 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
         page.notes.append("The ensemble's predictions are missing. `hpc-train infer` writes them.")
         return
     if split := run.verdict_split:
-        alone = summary.statistics.get(f"rel_l2_{split}", {}).get("mean")
-        page.verdict = f"{verdict(run)} A single member averages {number(alone, 'rel_l2')}."
+        name, page.verdict = of_split(run.headline, split), verdict(run)
+        if alone := summary.statistics.get(name):
+            page.verdict += f" A single member averages {number(alone['mean'], name)}."
+        page.findings += failures([run], split, "the ensemble does")
         coverage = number(run.score(split, "coverage_{split}"), "coverage")
         page.tiles = [
             *score_tiles(run),
             Tile("Coverage", coverage, f"of the {NOMINAL:.0%} interval"),
         ]
         section.tables.append(scores_table(run))
-        if not np.isclose(run.score(split) or 0, ensemble.scores.get(f"rel_l2_{split}", np.nan)):
+        name = name if name in ensemble.scores else f"{REL_L2}_{split}"
+        if not math.isclose(run.best.get(name, 0), ensemble.scores.get(name, np.nan), rel_tol=1e-5):
             page.notes.append(
                 f"The ensemble's {split} predictions, and so the verdict, are from a later "
                 "`hpc-train infer` on other samples than the members' scores."
@@ -173,7 +224,7 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
         figure = study_plots.draw_spread(run.scored)
         section.plots.append(Plot("spread_and_error", "Spread and error", figure, caption))
     add_flow_sections(page, run)
-    page.notes += run.faults
+    page.notes += run.faults + rule_notes(run)
 
 
 def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
@@ -202,6 +253,15 @@ def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
         page.verdict = f"{best.name} is the best trial, with a validation {label} of {value}."
         page.tiles = [Tile(f"Validation {label}", value, best.name)]
         page.tiles += score_tiles(best) * (best.verdict_split == "test")
+        if summary.is_misleading:
+            page.verdict += f" {REL_L2_CAVEAT}"
+        if best.is_misleading:
+            page.verdict += " Run `hpc-train infer` on that trial to judge each quantity."
+        elif best.metric != best.headline:
+            page.verdict += f" {verdict(best)}"
+        else:
+            page.verdict += by_quantity([best], "validation")
+        page.findings += [f"{best.name}: {text}" for text in accuracy(best)]
         row = next(row for row in summary.rows if row["member"] == best.name)
         values = [[name, as_text(row[name])] for name in study.space]
         section.tables = [Table("best", "The best trial", ["option", "value"], values)]

@@ -6,10 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpc_train.analysis import style
+from hpc_train.analysis.errors import SAMPLE_ERROR
 from hpc_train.analysis.samples import Scored
 from hpc_train.analysis.style import COLOURS, GREY, SPLIT_COLOURS, chart, plain
 from hpc_train.paths import SPLITS
 from hpc_train.results.ensemble import COVERAGES
+from hpc_train.results.names import HEADLINE
 from hpc_train.studies.summary import Row, Summary
 
 
@@ -56,7 +58,7 @@ def draw_calibration(coverages: Mapping[str, Sequence[float]]) -> Figure:
 
 
 def draw_spread(splits: Mapping[str, Scored]) -> Figure:
-    figure, axes = chart("spread of the members", "rel_l2 of a sample")
+    figure, axes = chart("spread of the members", SAMPLE_ERROR)
     for split, own in splits.items():
         axes.plot(
             own.column("spread"),
@@ -66,9 +68,9 @@ def draw_spread(splits: Mapping[str, Scored]) -> Figure:
             label=split,
             alpha=0.7,
         )
-    for which, name in (("x", "spread"), ("y", "rel_l2")):
-        values = np.concatenate([own.column(name) for own in splits.values()])
-        style.value_axis(axes, which, values, "rel_l2")
+    spreads = np.concatenate([own.column("spread") for own in splits.values()])
+    style.value_axis(axes, "x", spreads, HEADLINE)
+    style.value_axis(axes, "y", np.concatenate([own.errors for own in splits.values()]), HEADLINE)
     style.legend(axes)
     return figure
 

@@ -20,6 +20,7 @@ COLOURS = (
 )
 SPLIT_COLOURS = dict(zip(("train", "validation", "test"), COLOURS, strict=False))
 GREY = "#667080"
+_SHARES = ("rel_error", "rel_l2", "coverage", "near_wall_error", "wake_error", "max_error")
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -103,7 +104,7 @@ def rows_height(rows: int) -> float:
 
 
 def is_share(metric: str) -> bool:
-    return metric.startswith(("rel_l2", "coverage", "near_wall_error", "wake_error", "max_error"))
+    return metric.startswith(_SHARES)
 
 
 def number(value: float | None, metric: str = "") -> str:

@@ -24,9 +24,7 @@ from hpc_train.extras import require
 @option(
     "--color",
     "--color_by",
-    default="rel_l2",
-    show_default=True,
-    help="rel_l2, split, solid_fraction, or a parameter of the shots such as Re.",
+    help="rel_error (the default), split, solid_fraction, or a parameter of the shots such as Re.",
 )
 @option("--layer", help="The module whose output is read; by default the bottleneck.")
 @option("--perplexity", default=30.0, show_default=True, help="Of t-SNE; lowered for small sets.")
@@ -36,7 +34,7 @@ def embed(
     run: Path,
     out: Path | None,
     splits: str,
-    color: str,
+    color: str | None,
     layer: str | None,
     perplexity: float,
     seed: int,

@@ -84,10 +84,11 @@ class MassFlux(_OfOneSample):
 
     def measure(self, view: View) -> Mapping[str, float]:
         flux = self._predict()[self._along_x].flatten(0, -2).sum(0) * self._area
+        imbalance = (flux - flux[0]).abs().max() / flux[0].abs() if flux[0] else torch.nan
         return {
             "mass_flux_in": float(flux[0]),
             "mass_flux_out": float(flux[-1]),
-            "mass_flux_imbalance": float((flux - flux[0]).abs().max() / flux[0].abs()),
+            "mass_flux_imbalance": float(imbalance),
         }
 
 
@@ -114,7 +115,7 @@ class Inferencer:
     def __call__(self, view: View) -> Observation:
         model, at = self._task.model, view.position
         layout = model.layout
-        schema = Schema(self._frame)
+        schema = Schema(self._frame, precise=dict(layout.offsets))
         schema.add_fields(layout.targets, ["_hat"], layout.grid)
         schema.add_fields([SDF] * layout.masked, [""], layout.grid)
         names = list(schema.fields)
@@ -136,7 +137,7 @@ class Figures:
         self._task, self._folder = task, folder
         finest = f"targets{task.model.layout.levels - 1}"
         self._samples = {
-            split: next(index for index in range(len(data)) if data[index][finest].any())
+            split: next((index for index in range(len(data)) if data[index][finest].any()), 0)
             for split, data in task.splits.items()
         }
 
@@ -155,8 +156,12 @@ class Figures:
                 name = f"{split}_lv{level}"
                 figures[name] = self._folder / f"{name}_epoch_{at.epoch:03}_step_{at.step:08}.png"
                 title = f"{shot} ({split}), level {level}, epoch {at.epoch}, step {at.step}"
-                pairs = dict(
-                    zip(model.layout.targets, zip(truth, predicted, strict=True), strict=True)
-                )
+                restored = model.layout.restored
+                pairs = {
+                    target: (restored(target, exact), restored(target, own))
+                    for target, exact, own in zip(
+                        model.layout.targets, truth, predicted, strict=True
+                    )
+                }
                 draw_fields(figures[name], title, pairs, fluid[0] == 0)
         return Observation(figures=figures)

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from hpc_train import console
 from hpc_train.errors import LockLostError, PeerLostError, describe
 from hpc_train.paths import SPLITS
+from hpc_train.results.headline import explained, of_quantities
+from hpc_train.results.names import HEADLINE
 from hpc_train.training.hooks import Hook, View
 from hpc_train.training.task import for_split
 
@@ -38,6 +40,7 @@ class Reporter(Hook):
         record, at = view.epochs[-1], view.position
         scores = ", ".join(
             f"{split} {record.metrics[name]:.4g}"
+            + (of_quantities(record.metrics, split) if split == "validation" else "")
             for split in SPLITS
             if not math.isnan(record.metrics.get(name := for_split(self._metric, split), math.nan))
         )
@@ -64,7 +67,12 @@ class Reporter(Hook):
             early = " Stopped early: no progress." * (view.finished == "patience")
             shown = [self._selected_by, *(for_split(self._metric, s) for s in SPLITS[1:])]
             values = {self._selected_by: at.best_score} | at.best_values
-            scores = (f"{n} {values[n]:.4g}" for n in dict.fromkeys(shown) if n in values)
+            parts = {f"{HEADLINE}_{split}": of_quantities(values, split) for split in SPLITS}
+            scores = (
+                f"{explained(name)} {values[name]:.4g}{parts.get(name, '')}"
+                for name in dict.fromkeys(shown)
+                if name in values
+            )
             console.say(
                 f"Finished after {used}.{early} Best: epoch {at.best_epoch}, {', '.join(scores)}."
             )

@@ -12,6 +12,7 @@ import yaml
 from hpc_train.atomic import atomic_path
 from hpc_train.extras import require
 from hpc_train.hooks.events import is_sampled
+from hpc_train.results.headline import meaning_of
 from hpc_train.training.hooks import Hook, Observation, View
 
 _EVERY_STEPS = 10
@@ -83,8 +84,21 @@ class TensorBoard(Hook):
 
     def _scalars(self, view: View, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
-            if self._is_new(tag, view):
+            if not self._is_new(tag, view):
+                continue
+            if meaning := meaning_of(tag):
+                self._add_described(tag, value, meaning)
+            else:
                 self._writer.add_scalar(tag, value, self._step)
+
+    def _add_described(self, tag: str, value: float, meaning: str) -> None:
+        """torch's `add_scalar` takes no description."""
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.plugins.scalar.metadata import create_summary_metadata
+
+        metadata = create_summary_metadata(f"{tag} ({meaning})", f"The {meaning}.")
+        point = Summary.Value(tag=tag, simple_value=value, metadata=metadata)
+        self._writer.file_writer.add_summary(Summary(value=[point]), self._step)
 
     def _is_new(self, tag: str, view: View) -> bool:
         if view.position.step != self._step:

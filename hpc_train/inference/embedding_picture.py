@@ -16,12 +16,15 @@ from hpc_train.atomic import atomic_path
 from hpc_train.data.grids import Array
 from hpc_train.inference.embedding import Embedding
 from hpc_train.paths import SPLITS
+from hpc_train.results.headline import REL_L2
+from hpc_train.results.names import HEADLINE
 
 _MARKERS = dict(zip(SPLITS, "o^s", strict=True))
 _COLOURS = dict(zip(SPLITS, ("C0", "C1", "C2"), strict=True))
 _GREY = "0.7"
 _LOG_RANGE = 8  # Positive values that span this factor get a logarithmic scale.
 _NAMED = 3
+_ERRORS = (HEADLINE, REL_L2)
 
 
 @matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
@@ -41,7 +44,7 @@ def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) ->
         colours, missing = to_rgba_array([_COLOURS[split] for split in splits]), 0
     else:
         column = embedding.columns[colour]
-        share = colour.startswith("rel_l2") or colour == "solid_fraction"
+        share = colour.startswith(_ERRORS) or colour == "solid_fraction"
         colours = _colour_bar(figure, right, column.values, column.long_name, percent=share)
         missing = int((~np.isfinite(column.values)).sum())
     size = float(np.clip(12000 / len(splits), 4, 60))
@@ -55,7 +58,7 @@ def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) ->
     if missing:
         keys.append(_key(f"no value ({missing})", "o", _GREY))
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
-    if colour.startswith("rel_l2"):
+    if colour.startswith(_ERRORS):
         _name_worst(embedding, embedding.columns[colour].values, left, right)
     with atomic_path(path) as temporary:
         figure.savefig(temporary, format="png", dpi=110)

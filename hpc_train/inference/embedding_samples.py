@@ -15,9 +15,11 @@ from hpc_train.data.layout import SDF, Layout
 from hpc_train.data.reader import Reader
 from hpc_train.data.shot_file import Shot, ShotFile
 from hpc_train.errors import InputError
-from hpc_train.flow.scores import relative_l2
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.models.latent import choose_layer, tapped
+from hpc_train.quantities import relative_errors
+from hpc_train.results.headline import REL_L2, rel_l2_errors
+from hpc_train.results.names import attributes_of, error_names
 
 _OURS = ("sample", "shot", "split", "feature", "features", "component", "tsne_axis", "tsne")
 _LONGEST_NAME = 60
@@ -40,13 +42,14 @@ class Measurer:
         layout: Layout,
         shots: Mapping[str, Sequence[Shot]],
         layer: str | None,
+        typical: Mapping[str, float],
     ) -> None:
         self._model, self._layout, self._device = model, layout, model.input_unit.device
         self._shots = [shot for own in shots.values() for shot in own]
         self.columns: dict[str, Column] = {}
-        self._errors = [self._column("rel_l2", "relative L2 error")]
-        for name in layout.targets:
-            self._errors.append(self._column(f"rel_l2_{name}", f"relative L2 error of {name}"))
+        self._typical = typical
+        names = [*error_names(layout.targets), REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets)]
+        self._errors = {n: self._column(n, attributes_of(n)["long_name"]) for n in names}
         self._solids = self._column("solid_fraction", "solid fraction") if layout.masked else None
         self._parameters: dict[str, Array] = {}
         self._variables: set[str] = set()  # Those parameters that are stored as variables.
@@ -82,14 +85,10 @@ class Measurer:
                     values[row] = numbers.get(name, np.nan)
                 if self._solids is not None:
                     self._solids[row] = 1 - sample[f"fluid{finest}"].mean()
-                given, truth, fluid = (
-                    self._tensor(sample[n]) for n in ("given", f"targets{finest}", f"fluid{finest}")
-                )
-                overall, each = relative_l2(self._model(given), truth, fluid)
+                predicted = self._model(self._tensor(sample["given"]))[0].cpu().numpy()
                 if reader.has_flow:
-                    errors = torch.cat([overall, each[0]]).tolist()
-                    for values, error in zip(self._errors, errors, strict=True):
-                        values[row] = error
+                    for name, error in self._errors_of(predicted, sample).items():
+                        self._errors[name][row] = error
                 vector = latent().cpu().numpy()
                 if not row:
                     features = np.empty((count, len(vector)), np.float32)
@@ -102,6 +101,14 @@ class Measurer:
                 show((row + 1) / count, "")
         return features
 
+    def _errors_of(self, predicted: Array, sample: Mapping[str, Array]) -> dict[str, float]:
+        layout, finest = self._layout, self._layout.levels - 1
+        targets, fluid = layout.targets, sample[f"fluid{finest}"][0].view(bool)
+        fields = zip(targets, sample[f"targets{finest}"], strict=True)
+        truth = np.array([layout.restored(name, field, fluid) for name, field in fields])
+        errors = relative_errors(targets, predicted, truth, fluid, self._typical)
+        return errors | rel_l2_errors(targets, predicted, truth)
+
     def _numbers(
         self, file: ShotFile, shot: Shot, sample: Mapping[str, Array], variables: Iterable[str]
     ) -> dict[str, float]:
@@ -110,7 +117,7 @@ class Measurer:
         fluid = sample[f"fluid{layout.levels - 1}"][0].view(bool)
         for name, field in zip(layout.given, sample["given"], strict=True):
             if name != SDF and (values := field[fluid]).min() == values.max():
-                numbers[name] = float(values[0])
+                numbers[name] = float(values[0]) + layout.offset(name)
         for name in variables:
             with suppress(Fault):  # Text, or a gap.
                 if (number := file.parameter(name, shot)) is not None:

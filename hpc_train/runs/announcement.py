@@ -2,7 +2,10 @@
 
 from hpc_train.config.options import Options
 from hpc_train.console import say
+from hpc_train.flow.task import FlowTask
 from hpc_train.paths import RunPaths
+from hpc_train.quantities import quantities
+from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
@@ -38,6 +41,8 @@ def announce(
         *(f"{name} {limit:.10g}" for name, limit in limits_of(options).items()),
     ]
     say(f"Training: {'; '.join(facts)}.")
+    if isinstance(task, FlowTask):
+        _describe_scores(task)
     if options.aggregator != "sum" and len(objective.weights) == 1:
         say(f"Warning: {options.aggregator} has one term, and so nothing to balance. See --losses.")
     if "validation" not in task.splits and not (options.early_stop_metric or options.patience):
@@ -46,3 +51,19 @@ def announce(
     say(f"Run: {paths.root}, segment {at.segment}, {origin}.")
     if len(stages.plans) > 1:
         say(stages.describe(at.stage))
+
+
+def _describe_scores(task: FlowTask) -> None:
+    targets, metric = task.model.layout.targets, task.selection_metric
+    if rel_l2_misleads(targets) and metric == REL_L2:
+        say(f"Warning: under score_revision 1, this run is judged by rel_l2. {REL_L2_CAVEAT}")
+    elif rel_l2_misleads(targets):
+        parts = (
+            f"{own.name} ({', '.join(targets[n] for n in own.columns)}) over its RMS length"
+            if own.is_vector
+            else f"{own.name} over its standard deviation"
+            for own in quantities(targets)
+        )
+        say(f"Score: {metric} is the mean of these RMS errors: {'; '.join(parts)}.")
+    for line in explanations(task.metrics.measures):
+        say(line)

@@ -11,7 +11,9 @@ from hpc_train.inference.embedding import Embedding, project, write_embedding
 from hpc_train.inference.embedding_picture import draw_embedding
 from hpc_train.inference.embedding_samples import Column, Measurer
 from hpc_train.netcdf import Attribute
-from hpc_train.runs.dataset import choose_shots
+from hpc_train.results.headline import REL_L2, rel_l2_misleads
+from hpc_train.results.names import HEADLINE
+from hpc_train.runs.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.runs.trained import Trained
 
 MAX_SAMPLES = 50_000
@@ -22,7 +24,7 @@ def embed_run(
     *,
     splits: Sequence[str],
     out: Path | None,
-    colour: str,
+    colour: str | None,
     layer: str | None,
     perplexity: float,
     seed: int,
@@ -38,10 +40,15 @@ def embed_run(
             f"{options.data_dir} gives {count:,} samples, and the limit is {MAX_SAMPLES:,}. Choose "
             "fewer with --splits, or a part of the set with --data_dir."
         )
+    typical = trained.statistics.typical(layout.targets)
     with float32_precision(trained.device):
-        measurer = Measurer(trained.model, layout, shots, layer)
-    colour = _colour(colour, measurer.columns)
-    file, picture = _outputs(out or trained.paths.root / "embedding", trained.epoch, colour)
+        measurer = Measurer(trained.model, layout, shots, layer, typical)
+    # For one vector the two errors agree, and the default picture keeps the name that it had.
+    keeps_name = colour is None and not rel_l2_misleads(layout.targets)
+    colour = _colour(colour or HEADLINE, measurer.columns)
+    folder = out or trained.paths.root / "embedding"
+    file, picture = _outputs(folder, trained.epoch, REL_L2 if keeps_name else colour)
+    warn_of_trained_shots(trained.saved, layout, shots, {})
     make_folder(file.parent)
     say(f"Weights: {trained.checkpoint}")
     with float32_precision(trained.device):

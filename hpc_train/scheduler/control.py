@@ -1,12 +1,22 @@
 """`status` and `stop`, for a run under Slurm or anywhere else."""
 
 import time
+from typing import Any
 
 from hpc_train.console import clock_text, say
 from hpc_train.distributed.slurm_client import is_other_cluster
 from hpc_train.errors import InputError, RunError
 from hpc_train.lock import is_held, read_holder
 from hpc_train.paths import RunPaths
+from hpc_train.results.headline import (
+    REL_L2,
+    REL_L2_CAVEAT,
+    explained,
+    of_quantities,
+    rel_l2_misleads,
+    targets_in,
+)
+from hpc_train.results.names import HEADLINE
 from hpc_train.results.status import read_status
 from hpc_train.scheduler import slurm
 from hpc_train.scheduler.record import Record
@@ -40,13 +50,23 @@ def overview(paths: RunPaths) -> dict[str, str]:
     if "epochs_done" in status:
         lines["epoch"] = f"{status['epoch']} ({status['epochs_done']} done), step {status['step']}"
         if status["best_score"] is not None:
-            best = f"{status['best_score']:.4g} after epoch {status['best_epoch']}"
-            lines["best score"] = f"validation rel_l2 {best}"
+            lines["best score"] = _best_score(status)
         lines["speed"] = f"{status['samples_per_second']:g} samples/s; ranks: {status['ranks']}"
         lines["time used"] = clock_text(status["seconds"])
         lines["time left"] = clock_text(0 if state == "finished" else status["seconds_left"])
         lines["restarts"] = str(status["segment"])
     return lines
+
+
+def _best_score(status: dict[str, Any]) -> str:
+    """The file does not say what the weights were chosen by, but has that among its scores."""
+    score, values = status["best_score"], status.get("best_values", {})
+    names = [name for name, value in values.items() if value == score]
+    name = min(names, key=lambda n: (not n.startswith(HEADLINE), len(n)), default="")
+    parts = of_quantities(values, "validation") if name == f"{HEADLINE}_validation" else ""
+    text = f"{explained(name)} {score:.4g}{parts} after epoch {status['best_epoch']}".lstrip()
+    misleads = name.startswith(REL_L2) and rel_l2_misleads(targets_in(values))
+    return f"{text}. {REL_L2_CAVEAT}" if misleads else text
 
 
 def stop(paths: RunPaths, patience: float) -> None:

@@ -1,5 +1,6 @@
 """What a study leaves beside its members: the summary, and each kind's own result."""
 
+import csv
 import math
 from typing import Any
 
@@ -9,13 +10,14 @@ from hpc_train.config.jobfile import write_yaml
 from hpc_train.config.resume import PER_START
 from hpc_train.console import say
 from hpc_train.netcdf import Attribute, add_variable, new_netcdf
+from hpc_train.results.headline import REL_L2, explanations
 from hpc_train.results.names import attributes_of
 from hpc_train.results.predictions import Predictions
 from hpc_train.results.tables import write_csv
 from hpc_train.studies.ensemble import calibrate
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.study import Study
-from hpc_train.studies.summary import STATISTICS, Row, Summary, gather
+from hpc_train.studies.summary import STATISTICS, Row, Summary, gather, statistics_of
 
 
 def conclude(study: Study) -> Summary:
@@ -42,6 +44,10 @@ def conclude(study: Study) -> Summary:
 def say_files(study: Study) -> None:
     names = ("summary.csv", "summary.nc", "out_of_fold.csv", "best.yaml", "inference")
     say(f"In {study.root}: {', '.join(n for n in names if (study.root / n).exists())}.")
+    if (path := study.root / "out_of_fold.csv").exists():
+        with path.open(encoding="utf-8", newline="") as file:
+            for line in explanations(next(csv.reader(file), ())):
+                say(f"In {path.name}, {line}")
 
 
 def out_of_fold(finished: list[Member]) -> list[Row]:
@@ -49,7 +55,9 @@ def out_of_fold(finished: list[Member]) -> list[Row]:
     for member in finished:
         scores = Predictions(member.inference(), "test").scores()
         rows += [{"shot": shot, "fold": member.number, **own} for shot, own in scores.items()]
-    return sorted(rows, key=lambda row: str(row["shot"]))
+    # Folds that finished before an upgrade lack the newer scores.
+    blank = dict.fromkeys(name for row in rows for name in row)
+    return sorted((blank | row for row in rows), key=lambda row: str(row["shot"]))
 
 
 def _write_best(best: Member) -> None:
@@ -65,10 +73,12 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
     attributes: dict[str, Attribute] = {"kind": study.kind, "best_member": summary.best or ""}
     if summary.ensemble:
         attributes |= {f"ensemble_{k}": v for k, v in summary.ensemble.scores.items()}
+    scores = [n for n in summary.rows[0] if n in summary.scores or n.startswith(f"{REL_L2}_")]
+    statistics = statistics_of(study, summary.rows, scores)
     tables: dict[str, list[Row]] = {
         "member": summary.rows,
         "statistic": [
-            {"statistic": key} | {f"statistics_{k}": v[key] for k, v in summary.statistics.items()}
+            {"statistic": key} | {f"statistics_{k}": v[key] for k, v in statistics.items()}
             for key in STATISTICS
         ],
         "shot": [
@@ -80,7 +90,7 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
     with new_netcdf(study.root / "summary.nc", attributes) as file:
         for axis, rows in tables.items():
             for name in rows[0] if rows else ():
-                column = _column([row[name] for row in rows], is_score=name in summary.scores)
+                column = _column([row[name] for row in rows], is_score=name in scores)
                 plain = name.removeprefix("statistics_").removeprefix("out_of_fold_")
                 own = {} if column.dtype == object else attributes_of(plain)
                 add_variable(file, name.replace("/", "_"), (axis,), column, **own)

@@ -1,5 +1,6 @@
 """An ensemble's mean and spread, from its members' prediction files, a sample at a time."""
 
+import json
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +17,11 @@ from hpc_train.data.layout import SDF
 from hpc_train.errors import InputError
 from hpc_train.netcdf import Attribute
 from hpc_train.paths import InferencePaths, RunPaths
+from hpc_train.quantities import relative_errors
 from hpc_train.results.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
+from hpc_train.results.headline import REL_L2, rel_l2_errors
 from hpc_train.results.history import read_rows, write_rows
+from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE, error_names
 from hpc_train.results.predictions import Predictions, Schema, prediction_file
 from hpc_train.results.status import best_weights
 from hpc_train.studies.member import Member, has_predictions
@@ -36,10 +40,13 @@ class _Sample:
     spread: Array
     distance: Array | None
 
+    @property
+    def fluid(self) -> Array:
+        return np.ones(self.mean.shape[1:], bool) if self.distance is None else self.distance > 0
+
     def errors_and_spreads(self) -> tuple[Array, Array]:
         """Of the fluid cells, as (target, cell)."""
-        fluid = np.ones(self.mean.shape[1:], bool) if self.distance is None else self.distance > 0
-        return np.abs(self.mean - self.truth)[:, fluid], self.spread[:, fluid]
+        return np.abs(self.mean - self.truth)[:, self.fluid], self.spread[:, self.fluid]
 
 
 def calibrate(root: Path, finished: Sequence[Member]) -> None:
@@ -81,8 +88,9 @@ def combine(
     coverages = {}
     for split in splits:
         own, coverages[split] = _write_split(ensemble, sources, split, paths, attributes)
-        key = f"rel_l2_mean_field_{split}"  # A member may since have scored other splits alone.
-        scores |= own | {key: next((row[key] for row in rows if key in row), math.nan)}
+        baselines = (f"{REL_L2}_mean_field_{split}", f"{HEADLINE_BASELINE}_{split}")
+        # A member may since have scored other splits alone.
+        scores |= own | {k: v for r in rows[::-1] for k, v in r.items() if k.startswith(baselines)}
     scores = {name: score for name, score in scores.items() if math.isfinite(score)}
     phases = {name for row in rows for name in row if name.startswith("seconds_")}
     row = scores | {name: sum(own.get(name, 0) for own in rows) for name in sorted(phases)}
@@ -99,8 +107,16 @@ def _write_split(
     attributes: Mapping[str, Attribute],
 ) -> tuple[dict[str, float], list[float]]:
     first, targets = Predictions(sources[0], split), list(ensemble.scales)
-    names = ["rel_l2", *(f"rel_l2_{target}" for target in targets), "spread", "coverage"]
-    schema = Schema(first.frame, scores=names)
+    # A member's files may be from before the typical sizes were stored.
+    typical = next(filter(None, (Predictions(source, split).typical for source in sources)), {})
+    labelled = {
+        shot
+        for shot, own in first.scores().items()
+        if not math.isnan(own.get(HEADLINE, own[REL_L2]))  # A training shot may have no flow.
+    }
+    names = [REL_L2, *(f"{REL_L2}_{target}" for target in targets), "spread", "coverage"]
+    names += error_names(targets)
+    schema = Schema(first.frame, scores=names, precise=first.precise)
     schema.add_fields(targets, ("", "_hat", "_std"), first.grid)
     schema.add_fields([SDF] * first.is_masked, [""], first.grid)
     variables = [*schema.fields, *names]
@@ -108,14 +124,24 @@ def _write_split(
     widths = [normal_width(share) for share in COVERAGES]
     table, covered, cells = [], np.zeros(len(widths)), 0
     own = {**attributes, "split": split, "split_fingerprint": first.fingerprint}
+    own["typical_sizes"] = json.dumps(typical)
     with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
             errors, spreads = sample.errors_and_spreads()
             inside = np.array([(errors <= w * scales[:, None] * spreads).sum() for w in widths])
-            if sample.truth.any():  # A training shot may have no flow.
+            # The spread is measured as an error would be, but needs no truth.
+            off = sample.mean + sample.spread
+            row = {
+                "spread": relative_errors(targets, off, sample.mean, sample.fluid, typical)[
+                    HEADLINE
+                ]
+            }
+            if sample.shot in labelled:
                 covered, cells = covered + inside, cells + errors.size
-            share = inside[COVERAGES.index(NOMINAL)] / errors.size if sample.truth.any() else np.nan
-            table.append([*_relative_errors(sample), _relative_spread(sample), share])
+                row["coverage"] = inside[COVERAGES.index(NOMINAL)] / errors.size
+                row |= rel_l2_errors(targets, sample.mean, sample.truth)
+                row |= relative_errors(targets, sample.mean, sample.truth, sample.fluid, typical)
+            table.append([row.get(name, math.nan) for name in names])
             deviations = (s * spread for s, spread in zip(scales, sample.spread, strict=True))
             trios = zip(sample.truth, sample.mean, deviations, strict=True)
             arrays = [
@@ -127,13 +153,14 @@ def _write_split(
     columns = dict(zip(names, np.ma.masked_invalid(table).T, strict=True))
     shares = (covered / max(1, cells)).tolist()
     scores = {
-        name.replace("rel_l2", f"rel_l2_{split}", 1): float(np.ma.filled(values.mean(), np.nan))
+        name.replace(stem, f"{stem}_{split}", 1): float(np.ma.filled(values.mean(), np.nan))
+        for stem in (REL_L2, HEADLINE)
         for name, values in columns.items()
-        if name.startswith("rel_l2")
+        if name.startswith(stem)
     }
     return scores | {
         f"coverage_{split}": shares[COVERAGES.index(NOMINAL)],
-        f"spearman_{split}": _spearman(columns["spread"], columns["rel_l2"]),
+        f"spearman_{split}": _spearman(columns["spread"], columns[HEADLINE]),
         f"samples_{split}": len(table),
     }, shares
 
@@ -151,22 +178,6 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]
             truth = np.array([first.read(shot, name) for name in first.targets], np.float64)
             distance = first.read(shot, SDF) if first.is_masked else None
             yield _Sample(shot, truth, flows.mean(0), flows.std(0, ddof=1), distance)
-
-
-def _relative_errors(sample: _Sample) -> list[float]:
-    """Over all targets, then of each. Truth and prediction are both 0 in solids."""
-    errors, sizes = (
-        np.square(field).reshape(len(field), -1).sum(1)
-        for field in (sample.mean - sample.truth, sample.truth)
-    )
-    pairs = [(errors.sum(), sizes.sum()), *zip(errors, sizes, strict=True)]
-    return [math.sqrt(error / size) if size else math.nan for error, size in pairs]
-
-
-def _relative_spread(sample: _Sample) -> float:
-    """It needs no truth."""
-    size = np.linalg.norm(sample.mean)
-    return float(np.linalg.norm(sample.spread) / size) if size else math.nan
 
 
 def _spearman(one: Any, other: Any) -> float:

@@ -12,6 +12,8 @@ from hpc_train.distributed.world import connect
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.results.ensemble import Ensemble
+from hpc_train.results.headline import of_quantities
+from hpc_train.results.names import HEADLINE
 from hpc_train.runs.factory import build_trainer
 from hpc_train.runs.infer import Request
 from hpc_train.studies.ensemble import combine
@@ -61,8 +63,9 @@ def _combine(ensemble: Ensemble, folders: list[Path], out: Path, splits: list[st
     scores, _ = combine(ensemble, sources, out, splits)
     console.log_to(InferencePaths(out, 0).log)
     for split in splits:
+        error = scores.get(f"{HEADLINE}_{split}", float("nan"))
         console.say(
-            f"Ensemble, {split}: rel_l2 {scores.get(f'rel_l2_{split}', float('nan')):.2%}; its 90% "
-            f"interval covers {scores[f'coverage_{split}']:.1%} of the cells."
+            f"Ensemble, {split}: {HEADLINE} {error:.2%}{of_quantities(scores, split, '.2%')}; its "
+            f"90% interval covers {scores[f'coverage_{split}']:.1%} of the cells."
         )
     console.say(f"The ensemble's predictions are in {out}.")

@@ -24,7 +24,7 @@ class Notes:
     """Written by whoever holds the member's claim, or by the run that it has started."""
 
     values: dict[str, Any] | None = None  # Drawn by a search.
-    metric: str = "rel_l2"  # The task's own, as in `rel_l2_{split}`,
+    metric: str = "rel_l2"  # The task's own, as in `rel_error_{split}`,
     sign: int = 1  # and 1 if lower is better.
     costs: dict[str, float] = field(default_factory=dict)  # By tenth of the budget, for pruning.
     pruned: bool = False

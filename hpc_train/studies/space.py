@@ -22,6 +22,7 @@ _FIXED = {
             "fold",
             "task",
             "targets",
+            "score_revision",
             "data_dir",
         ),
         "changes what the trials are compared on",

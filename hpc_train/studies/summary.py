@@ -10,6 +10,8 @@ from scipy.special import stdtrit
 
 from hpc_train.paths import SPLITS
 from hpc_train.results.ensemble import Ensemble, is_ensemble
+from hpc_train.results.headline import REL_L2, rel_l2_misleads, targets_in
+from hpc_train.results.names import HEADLINE
 from hpc_train.results.status import best_weights
 from hpc_train.scheduler.record import Record
 from hpc_train.studies.member import Member, members
@@ -27,21 +29,25 @@ class Summary:
     statistics: dict[str, dict[str, float]]  # By score, over the finished members.
     best: str | None  # The finished member with the best validation score.
     ensemble: Ensemble | None
+    is_misleading: bool = False  # Whether `scores` are rel_l2, of targets that it does not suit.
+
+    @property
+    def columns(self) -> list[str]:
+        """In the order in which they are shown: the scores follow the state."""
+        return list(dict.fromkeys([*list(self.rows[0])[:3], *self.scores, *self.rows[0]]))
 
 
 def gather(study: Study) -> Summary:
     every = members(study)
-    notes = next((member.notes() for member in every if member.status()), every[0].notes())
-    metric = notes.metric if "{split}" in notes.metric else notes.metric + "_{split}"
-    scores = {split: metric.replace("{split}", split) for split in SPLITS}
-    rows = [_row(member, scores) for member in every]
+    is_flow, started = not study.options.get("task"), [m for m in every if m.status()]
+    notes = (started or every)[0].notes()
+    metric = HEADLINE if is_flow and study.options.get("score_revision") == 2 else notes.metric
+    scores = _by_split(metric)
+    # The table keeps the columns that it had before rel_error, in their places.
+    first = _by_split(REL_L2) if is_flow else scores
+    rows = [_row(member, list(first.values()), list(scores.values())) for member in every]
     finished = [row for row in rows if row["state"] == "finished"]
-    statistics = {
-        # A search's trials are chosen, not sampled, so their mean has no interval.
-        name: describe(values) | dict.fromkeys(STATISTICS[3:] * (study.kind == "search"), math.nan)
-        for name in scores.values()
-        if (values := [v for row in finished if isinstance(v := row[name], float)])
-    }
+    statistics = statistics_of(study, rows, list(scores.values()))
     ranked = [
         (notes.sign * score, str(row["member"]))
         for row in finished
@@ -50,11 +56,29 @@ def gather(study: Study) -> Summary:
     ensemble = Ensemble.read(study.root) if is_ensemble(study.root) else None
     if ensemble:
         current = ensemble.members == {m.name: best_weights(m.status()) for m in every}
-        own = {name: ensemble.scores.get(name) for name in scores.values()}
+        own = {name: ensemble.scores.get(name) for name in (*first.values(), *scores.values())}
         state = "finished" if current else "partial"
         rows.append(dict.fromkeys(rows[0]) | {"member": "ensemble", "state": state} | own)
     best = min(ranked)[1] if ranked else None
-    return Summary(study, rows, list(scores.values()), statistics, best, ensemble)
+    targets = targets_in(name for m in started for name in m.status().get("best_values", ()))
+    misleads = is_flow and metric == REL_L2 and rel_l2_misleads(targets)
+    return Summary(study, rows, list(scores.values()), statistics, best, ensemble, misleads)
+
+
+def _by_split(metric: str) -> dict[str, str]:
+    pattern = metric if "{split}" in metric else metric + "_{split}"
+    return {split: pattern.replace("{split}", split) for split in SPLITS}
+
+
+def statistics_of(study: Study, rows: list[Row], scores: list[str]) -> dict[str, dict[str, float]]:
+    """Over the finished members."""
+    finished = [row for row in rows[: study.size] if row["state"] == "finished"]
+    return {
+        # A search's trials are chosen, not sampled, so their mean has no interval.
+        name: describe(values) | dict.fromkeys(STATISTICS[3:] * (study.kind == "search"), math.nan)
+        for name in scores
+        if (values := [v for row in finished if isinstance(v := row[name], float)])
+    }
 
 
 def describe(values: list[float]) -> dict[str, float]:
@@ -65,11 +89,12 @@ def describe(values: list[float]) -> dict[str, float]:
     return dict(zip(STATISTICS, (count, mean, deviation, mean - half, mean + half), strict=True))
 
 
-def _row(member: Member, scores: dict[str, str]) -> Row:
+def _row(member: Member, first: list[str], last: list[str]) -> Row:
+    """`first` and `last` name scores, by their place in the row."""
     study, notes, status, state = member.study, member.notes(), member.status(), member.state()
     own = study.own_options(member.number) | dict.fromkeys(study.space) | (notes.values or {})
     own.pop("folds", None)
-    cause = notes.cause
+    cause, best = notes.cause, status.get("best_values", {})
     if state in ("stopped", "waiting"):  # Slurm may have given up on it.
         cause = Record.read(member.paths).note or status.get("reason") or ""
     if state == "finished" and notes.last_step not in (None, status.get("step")):
@@ -78,13 +103,14 @@ def _row(member: Member, scores: dict[str, str]) -> Row:
         "member": member.name,
         "seed": own.pop("seed"),
         "state": state,
-        **{name: member.score(split) for split, name in scores.items()},
+        **{name: best.get(name) for name in first},
         **{name: _plain(value) for name, value in own.items()},
         "best_epoch": status.get("best_epoch"),
         "epochs_done": status.get("epochs_done"),
         "seconds": status.get("seconds"),
         "failures": notes.failures,
         "cause": cause,
+        **{name: best.get(name) for name in last},
     }
 
 

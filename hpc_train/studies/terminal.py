@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT
 from hpc_train.studies.summary import Row, Summary
 
 _HIDDEN = ("fold", "epochs_done", "failures", "cause")
@@ -14,7 +15,9 @@ _LABELS = {"mean": "mean", "std": "std", "ci95_low": "95% CI from", "ci95_high":
 
 def summary_text(summary: Summary) -> str:
     rows = summary.rows
-    shown = [k for k in rows[0] if k not in _HIDDEN and any(row[k] is not None for row in rows)]
+    others = [k for k in rows[0] if k.startswith(f"{REL_L2}_") and k not in summary.scores]
+    shown = [k for k in summary.columns if k not in (*_HIDDEN, *others)]
+    shown = [k for k in shown if any(row[k] is not None for row in rows)]
     table = Table(box=None, pad_edge=False, header_style=None)
     for name in shown:
         table.add_column(Text(name), justify="left" if name in ("member", "state") else "right")
@@ -34,6 +37,8 @@ def summary_text(summary: Summary) -> str:
 
 def _remarks(summary: Summary) -> list[str]:
     lines = [f"{r['member']} {r['state']}: {r['cause']}" for r in summary.rows if r["cause"]]
+    if summary.is_misleading:
+        lines.append(f"{REL_L2_CAVEAT} `hpc-train report` judges each quantity.")
     if summary.study.kind == "cv":
         lines.append("A fold's test samples are those it held out. The set's test split is unused.")
     if summary.study.kind == "search" and summary.best:
