@@ -90,9 +90,12 @@ class _Tally:
         cells, products = self._cells.copy(), self._products.copy()
         comm.sum_(torch.from_numpy(cells))
         comm.sum_(torch.from_numpy(products))
-        if (field := self._fixed(cells.sum(axis=0))) is not None:
-            return FieldRule(torch.from_numpy(field))
         fluid, solid = map(self._line, products)
+        # With one shape in all shots, a mask is the same in all of them too.
+        has_one_shape = not (cells[0, 0] * cells[1, 0]).any()
+        field = self._fixed(cells.sum(axis=0))
+        if field is not None and not (has_one_shape and solid):
+            return FieldRule(torch.from_numpy(field))
         if fluid and solid:
             return FieldRule(None, fluid, solid)
         if solid and (field := self._fixed(cells[0])) is not None:

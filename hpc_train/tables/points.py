@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,7 @@ def read_points(content: bytes, notes: list[str]) -> list[Points]:
         listed = ", ".join(map(str, gaps[:10]))
         notes.append(f"Lines with dots for y are left out: {listed}.")
     tables = []
-    for rows in _tables(body, shape, {line.number for line in lines}):
+    for rows in _tables(body, shape, {line.number for line in lines}, notes):
         usual_mark = "," if rows[0].separator == ";" else ""
         values = np.array(read_columns(rows, shape.columns, shape.names, usual_mark)).T
         tables.append(Points(_x_and_y(values, rows[0]), rows[0].number))
@@ -150,7 +151,7 @@ def _has_no_ordinate(line: Line, shape: _Shape) -> bool:
     return bool(_NO_ORDINATE.fullmatch(line.cell(y))) and is_number(line.cell(x))
 
 
-def _tables(body: list[Line], shape: _Shape, used: set[int]) -> list[list[Line]]:
+def _tables(body: list[Line], shape: _Shape, used: set[int], notes: list[str]) -> list[list[Line]]:
     """Text ends a table. Another may follow, after an empty line or under a header of its own."""
     tables: list[list[Line]] = []
     between: list[Line] = []
@@ -164,14 +165,16 @@ def _tables(body: list[Line], shape: _Shape, used: set[int]) -> list[list[Line]]
             between.append(line)
             continue
         if between:
+            if len(between) > 1 and _is_spoilt_first_row(between[-1], shape):
+                _refuse_row(between[-1], shape)
             has_header = any(_axes(names_in(own)) for own in between)
             if not has_header and between[0].number - 1 in used:
                 raise ValueError(
                     f"line {between[0].number} has {between[0].text} among the points; correct "
                     "it, or begin it with # if it is a comment"
                 )
-        if not is_row:  # This names the cell.
-            read_columns([line], shape.columns, shape.names, ",")
+        if not is_row:
+            _refuse_row(line, shape)
         check_width(line, shape.width)
         if is_summary(line):
             raise ValueError(f"line {line.number} has {line.text}, which is no point; remove it")
@@ -179,7 +182,21 @@ def _tables(body: list[Line], shape: _Shape, used: set[int]) -> list[list[Line]]
             tables.append([])
         tables[-1].append(line)
         between = []
+    if between and _may_hold_points(between, tables[-1][-1]):
+        notes.append(f"From line {between[0].number}, {between[0].text}, the text is left out.")
     return tables
+
+
+def _refuse_row(line: Line, shape: _Shape) -> NoReturn:
+    read_columns([line], shape.columns, shape.names, ",")  # This names the cell.
+    raise ValueError(f"line {line.number} has {line.text}, which is no point; correct it")
+
+
+def _may_hold_points(notes: list[Line], last_row: Line) -> bool:
+    """Whether notes begin like one more row, or have a table of other columns."""
+    is_attached = notes[0].number == last_row.number + 1
+    is_alike = len(notes[0].cells) == len(last_row.cells) and not is_detail(notes[0])
+    return (is_attached and is_alike) or any(map(is_all_numbers, notes))
 
 
 def _is_note(line: Line, shape: _Shape, last_row: Line, follows_gap: bool) -> bool:

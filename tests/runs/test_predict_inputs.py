@@ -40,12 +40,12 @@ def square(name="square.csv"):
     return name
 
 
-def run_with(**inputs):
+def run_with(shape=disc, **inputs):
     """`inputs` are functions of the distance and the shot's number."""
     for number in range(8):
-        fields = {name: make(disc(number), number) for name, make in inputs.items()}
-        flow = {"u": np.tanh(disc(number)), "v": X / 32, "x": X[0], "y": Y[:, 0]}
-        write_h5(Path(f"data/train/shot{number}.h5"), {"SDF": disc(number), **fields, **flow})
+        fields = {name: make(shape(number), number) for name, make in inputs.items()}
+        flow = {"u": np.tanh(shape(number)) + number, "v": X / 32, "x": X[0], "y": Y[:, 0]}
+        write_h5(Path(f"data/train/shot{number}.h5"), {"SDF": shape(number), **fields, **flow})
     train(data_dir="data", run_dir="run", max_steps=1, inputs=",".join(["SDF", *inputs]))
     return "run"
 
@@ -89,6 +89,13 @@ def test_other_fields_that_follow_from_the_geometry(capsys):
     assert "neighbours" not in capsys.readouterr().out
     assert predict(run, square(), "--position", "8,7.5").outside_training.item()
     assert "height is taken from neighbours" in capsys.readouterr().out
+
+
+def test_labels_follow_a_new_shape_though_training_had_one():
+    run = run_with(lambda _: disc(3), region=lambda sdf, _: regions(sdf), wall=lambda *_: WALL)
+    found = predict(run, square()).isel(sample=0)
+    np.testing.assert_array_equal(found.region, regions(DISTANCE))
+    np.testing.assert_allclose(found.wall, WALL, atol=1e-5)
 
 
 def test_a_field_that_does_not_follow_is_refused():

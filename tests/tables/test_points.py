@@ -93,6 +93,7 @@ def test_other_spellings(text):
         ("0 0\n1 0\nsee below\n1 1\n0 1\n", "line 3 has 'see below' among the points"),
         ("0 0\n1 0\n1 1\n\nThe rest\n0.5 2\n0 1\n", "second table begins in line 6"),
         ("name,x,y\na,0,0\nb,1,0\nc,1,1\nTotal,2,1\n", "line 5 .* no point"),
+        ("x,y\n0,0\n1,0\n1,1\n0,0\nx,y\n2,?\n3,0\n3,1\n4,4\n", "line 7 has '.' for y"),
         ("x [mm],y [m]\n0,0\n1,0\n1,1\n", "in m and mm"),
         ("0,0\n1e999,0\n1,1\n", "line 2 .* too large"),
     ],
@@ -126,6 +127,13 @@ def test_camber_and_chord_lines_are_left_out_and_another_body_is_not():
     ]
     with pytest.raises(ValueError, match="keep one section"):
         read_airfoil((text + titled("Flap", flap)).encode())
+
+
+@pytest.mark.parametrize("below", ["tail,,\n", "\nPolar\n1,2,3,4\n5,6,7,8\n"])
+def test_text_that_might_hold_points_is_not_left_out_in_silence(below):
+    notes = []
+    assert polygons(table(CORNERS, ",", ".", True, True) + below, notes) == [CORNERS]
+    assert "the text is left out" in notes[0]
 
 
 def test_surfaces_under_their_own_titles():

@@ -30,6 +30,11 @@ def test_table_as_people_save_it(tmp_path, text, encoding):
     assert read(tmp_path, text, encoding=encoding) == RIGHT
 
 
+def test_numbered_cases_as_spreadsheets_save_them(tmp_path):
+    found = read(tmp_path, "wing,Re\n7,100\n10.0,150\n", ["007", "10"])
+    assert found == {"007": {"Re": 100}, "10": {"Re": 150}}
+
+
 def test_what_is_left_out_is_said(tmp_path, capsys):
     found = read(tmp_path, "case,U [m/s],model\nFlu\u0308gel,3,SST\n", ["Flügel"])
     assert found == {"Flügel": {"U": 3}}
