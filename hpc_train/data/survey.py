@@ -159,7 +159,10 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
         side_is_given=bool(side),
     )
     shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
-    return with_side_for_prediction(layout, shots, trained), shots
+    layout = with_side_for_prediction(layout, shots, trained)
+    for doubt in doubts_of_reading(layout, shots):
+        say(f"Warning: {doubt}")
+    return layout, shots
 
 
 def _recorded_side(source: Path) -> int:
@@ -243,7 +246,7 @@ def _layout_of(
     if options.dim not in (None, dim):
         raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")
     grid = file.grid(target, dim, patched=bool(levels))
-    if not (levels or trained):
+    if not levels and (trained is None or trained.reading_revision > 1):
         doubt_of_spacing(file, target, dim)  # Refuses a stretched grid.
     layout = Layout(
         options.inputs,

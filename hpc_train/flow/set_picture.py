@@ -62,7 +62,7 @@ def draw_set(
         *(1 + 2.5 * np.clip(up / right, 0.3, 1.5) for up, right in planes),
     ]
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
-    head, *parts = figure.subfigures(len(heights), 1, height_ratios=heights)
+    head, *parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     head.text(0.01, 0.95, "\n".join(text), va="top", fontsize=9, parse_math=False)
     for (shot, cut), part in zip(rows, parts, strict=True):
         title = _title(shot, layout, names, cut)

@@ -140,6 +140,9 @@ def test_shots_to_predict_follow_the_same_rule(tmp_path, capsys):
     assert "where SDF is negative, as in the run's data" in capsys.readouterr().out
     (bare / "dataset.yaml").write_text("fluid_side: positive\n")
     assert_true_fluid(predicted(bare, run))
+    bent = dict(zip("ab", lines(SQUARE), strict=True))
+    predicted(make(tmp_path / "bent", lambda f: f | bent), run)
+    assert "b is not evenly spaced" in capsys.readouterr().out
 
 
 def lines(grid, bend=np.sinh):
