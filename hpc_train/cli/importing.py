@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from hpc_train.cli.datasets import plot_option, plot_set
 from hpc_train.cli.options import option
 
 
@@ -31,14 +32,26 @@ from hpc_train.cli.options import option
 @option("--rename", metavar="OLD=NEW,...", help="vtk, npz: other names for arrays.")
 @option("--axes", metavar="NAMES", help="npz: the arrays' axes, such as sample,x,y. [default: y,x]")
 @option("--inputs", metavar="NAMES", help="npz: a model's inputs. [default: SDF and parameters]")
-def import_(source: Path, data: Path, format_name: str, **options: str | None) -> None:
+@option(
+    "--fluid_side",
+    metavar="positive|negative",
+    help="vtk, npz: the sign of SDF in the fluid; positive if a mask is higher there.",
+)
+@plot_option
+def import_(
+    source: Path, data: Path, format_name: str, plot: Path | None, **options: str | None
+) -> None:
     """Convert SOURCE, a file or a folder, into a new data set."""
     from hpc_train.console import say
-    from hpc_train.data.importers import import_data
+    from hpc_train.data.importers import convert
     from hpc_train.distributed.world import connect
 
     given = {name: value for name, value in options.items() if value is not None}
-    count = connect().on_root(
-        lambda: import_data(source.expanduser(), data.expanduser(), format_name, **given)
-    )
-    say(f"Imported {count} shot{'s' * (count != 1)} into {data}.")
+
+    def work() -> None:
+        count, notes = convert(source.expanduser(), data.expanduser(), format_name, given)
+        say(f"Imported {count} {'shot' if count == 1 else 'shots'} into {data}.")
+        if plot:
+            plot_set(data.expanduser(), plot, notes)
+
+    connect().on_root(work)

@@ -23,10 +23,12 @@ FORMATS = {
     "deep-flow-prediction": _Format("deep_flow_prediction"),
     "deepcfd": _Format("deepcfd"),
     "flowbench": _Format("flowbench"),
-    "npz": _Format("npz", ("axes", "inputs", "rename", "time")),
+    "npz": _Format("npz", ("axes", "inputs", "rename", "time", "fluid_side")),
     "pdebench": _Format("pdebench", ("time",)),
     "the-well": _Format("the_well", ("time",)),
-    "vtk": _Format("meshes", ("grid", "bounds", "walls", "parameters", "rename", "time")),
+    "vtk": _Format(
+        "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side")
+    ),
 }
 
 
@@ -35,6 +37,13 @@ def import_data(source: Path, destination: Path, format_name: str, **options: st
 
     `options` are those of the command, as text.
     """
+    return convert(source, destination, format_name, options)[0]
+
+
+def convert(
+    source: Path, destination: Path, format_name: str, options: dict[str, str]
+) -> tuple[int, list[str]]:
+    """As `import_data`, but also returns what was decided and warned of."""
     importer = _importer(format_name.lower().replace("_", "-"), options)
     settings = parse_settings(options)
     with new_set(destination) as staging, progress("Importing") as show:
@@ -48,7 +57,7 @@ def import_data(source: Path, destination: Path, format_name: str, **options: st
         if not writer.count:
             raise InputError(f"{source} holds no samples.")
         writer.finish(importer.CREDIT or source.resolve().name)
-    return writer.count
+    return writer.count, writer.notes
 
 
 def _importer(name: str, options: dict[str, str]) -> Importer:

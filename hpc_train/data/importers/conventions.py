@@ -9,7 +9,14 @@ from hpc_train.data.distance import signed_distance
 from hpc_train.data.grids import Array
 from hpc_train.data.importers.samples import SourceError
 from hpc_train.data.layout import SDF
-from hpc_train.data.solids import MASK_NAMES, fluid_side, marked, side_with_flow
+from hpc_train.data.solids import (
+    MASK_NAMES,
+    fluid_side,
+    has_negative_sign_only,
+    is_at_rest,
+    marked,
+    side_with_flow,
+)
 from hpc_train.errors import suggest
 
 VELOCITY = ("u", "v", "w")
@@ -57,17 +64,26 @@ def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:
     return dict(zip(names, new, strict=True))
 
 
-def orient_distance(sdf: Array, flow: list[Array], notes: list[str]) -> Array:
-    """`flow` holds velocity components."""
-    if fluid_side(SDF, sdf, dict(zip(VELOCITY, flow, strict=False))) < 0:
-        notes.append(REVERSED)
-        return -sdf
-    return sdf
+def orient_distance(sdf: Array, flow: list[Array], notes: list[str], side: int = 0) -> Array:
+    """`flow` holds velocity components, and `side` is the sign in the fluid, if it is given.
+
+    Only a velocity that leaves no doubt overrules the documented sign.
+    """
+    velocity = dict(zip(VELOCITY, flow, strict=False))
+    if side or fluid_side(SDF, sdf, velocity) >= 0:
+        return -sdf if side < 0 else sdf
+    if not (has_negative_sign_only(sdf) or is_at_rest(sdf > 0, velocity)):
+        raise SourceError(
+            "the fluid should be where the distance is positive, but it is nearly at rest there. "
+            "Say which sign the distance has in the fluid with --fluid_side positive or negative."
+        )
+    notes.append(REVERSED)
+    return -sdf
 
 
-def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array]) -> Array:
-    """The name says which side is solid, or else the flow must show it."""
-    higher, side = marked(mask.astype(float)), MASK_NAMES.get(name.lower())
+def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int = 0) -> Array:
+    """`side` is +1 if the higher value is fluid. Without it, the name or the flow must tell."""
+    higher, side = marked(mask.astype(float)), side or MASK_NAMES.get(name.lower(), 0)
     if not side and (higher.all() or not higher.any()):
         return np.zeros(higher.shape, bool)
     if not (side := side or side_with_flow(higher, flow)):

@@ -139,12 +139,18 @@ def _sample(fields: dict[str, Array], coordinates: dict[str, Array], settings: S
     if SDF in fields and not fields[SDF].ndim:
         raise SourceError("SDF is a single number, and must be a field.")
     targets = {name: fields[name].astype(float) for name in sample.targets}
+    side = settings.fluid_side
+    if side and SDF not in fields and not masks:
+        raise SourceError("--fluid_side has no effect: it has no SDF or mask. Leave it out.")
     if SDF in fields and is_mask(fields[SDF].astype(float)):
-        fields[SDF] = conventions.distance_of_mask(_solid(SDF, fields[SDF], targets), coordinates)
+        solid = _solid(SDF, fields[SDF], targets, side)
+        fields[SDF] = conventions.distance_of_mask(solid, coordinates)
     elif SDF in fields:
-        fields[SDF] = conventions.orient_distance(fields[SDF].astype(float), flow, sample.notes)
+        fields[SDF] = conventions.orient_distance(
+            fields[SDF].astype(float), flow, sample.notes, side
+        )
     elif masks:
-        solid = _solid(masks[0], fields[masks[0]], targets)
+        solid = _solid(masks[0], fields[masks[0]], targets, side)
         fields[SDF] = conventions.distance_of_mask(solid, coordinates)
     sample.inputs = given
     if settings.inputs is None and SDF in fields:
@@ -170,7 +176,7 @@ def _chosen_inputs(fields: dict[str, Array], settings: Settings, masks: list[str
     return list(dict.fromkeys(chosen))
 
 
-def _solid(name: str, mask: Array, targets: dict[str, Array]) -> Array:
+def _solid(name: str, mask: Array, targets: dict[str, Array], side: int) -> Array:
     if np.unique(mask).size > 2 or not np.isfinite(mask).all():
         raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    return conventions.solid_of_mask(name, mask, targets)
+    return conventions.solid_of_mask(name, mask, targets, side)

@@ -28,7 +28,7 @@ _ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may tak
 class SetWriter:
     def __init__(self, folder: Path) -> None:
         self.count = 0
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # What has been said of the samples.
         self._folder = folder
         self._first: tuple[Source, Sample] | None = None
         self._names: dict[str, tuple[str, Path]] = {}
@@ -74,7 +74,9 @@ class SetWriter:
             manifest["fluid_side"] = "positive"
         write_yaml(self._folder / MANIFEST, manifest)
         for count, shot, text in self._warnings.values():
-            say(f"Warning: {shot}: {text} (Such shots: {count} of {self.count}.)")
+            warning = f"Warning: {shot}: {text} (Such shots: {count} of {self.count}.)"
+            self.notes.append(warning)
+            say(warning)
         if twins := self.count - len(self._by_inputs):
             say(
                 f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
@@ -129,8 +131,8 @@ class SetWriter:
             )
         if (REVERSED in sample.notes) != (REVERSED in first.notes):
             raise SourceError(
-                f"the flow shows a distance that is negative in the fluid in only one of this "
-                f"sample and the first of {model.path}. Store it as positive in the fluid in all."
+                "the flow shows a distance that is negative in the fluid in only one of this "
+                f"sample and the first of {model.path}. Give the sign with --fluid_side."
             )
         if _grid(sample) != _grid(first) or not (sample.own_box or _same_cells(sample, first)):
             raise SourceError(

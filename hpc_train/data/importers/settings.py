@@ -20,6 +20,7 @@ class Settings:
     bounds: tuple[tuple[float, float], ...] | None = None
     walls: tuple[str, ...] | None = None
     parameters: Path | None = None
+    fluid_side: int = 0  # The sign of a distance in the fluid, or +1 where a mask is higher.
 
 
 def parse_settings(options: Mapping[str, str]) -> Settings:
@@ -76,6 +77,11 @@ def _bounds(text: str) -> tuple[tuple[float, float], ...]:
     return tuple((low, high) for low, high in ranges)
 
 
+def _side(text: str) -> int:
+    _require(text in ("positive", "negative"))
+    return 1 if text == "positive" else -1
+
+
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "time": (_time, "`last`, or a step's place counted from 0"),
     "axes": (_axes, "x, y and perhaps z and time in the arrays' order, after `sample` if any"),
@@ -84,5 +90,6 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "grid": (_grid, "the cells along x, y and perhaps z, such as 256x128"),
     "bounds": (_bounds, "LOW:HIGH along x, y and perhaps z, such as -2:6,-2:2"),
     "walls": (_names, "patch names with commas between them, or `none`"),
+    "fluid_side": (_side, "positive or negative"),
     "parameters": (lambda text: Path(text).expanduser(), "a CSV file"),
 }

@@ -35,7 +35,7 @@ class Flow:
 
 def read_flow(source: Source, settings: Settings) -> Flow:
     blocks, further = load_case(source)
-    mesh = Mesh(with_fields(blocks, further) if further else blocks, settings.rename)
+    mesh = Mesh(with_fields(blocks, further) if further else blocks, settings)
     notes = list(mesh.notes)
     if further:
         names = [n for some in further.values() for _, block in some for n in field_names(block)]
@@ -53,10 +53,10 @@ def read_flow(source: Source, settings: Settings) -> Flow:
         _refuse_unknown_vector(mesh)
     warnings = dict(found.warnings)
     unstated = settings.walls is None and mesh.immersed is None
-    if unstated and has_unmarked_solid(mesh.cells, mesh.arrays, mesh.fields):
+    if unstated and has_unmarked_solid(mesh.cells, mesh.arrays, mesh.fields, inner):
         warnings["still fluid"] = (
-            "The velocity is 0 in whole cells of the mesh, which count as fluid. If they are a "
-            "solid, mark it in an array, and pass --rename NAME=solid."
+            "The velocity is 0 at places within the mesh, which count as fluid. If they are a "
+            "solid, mark it in an array named solid; if a thin wall, export it as a patch."
         )
     targets = [name for name in (*VELOCITY[: mesh.dim], "p") if name in mesh.fields]
     targets = targets if "u" in targets else list(mesh.fields)

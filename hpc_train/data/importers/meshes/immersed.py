@@ -14,7 +14,7 @@ from hpc_train.data.layout import SDF
 from hpc_train.data.solids import MASK_NAMES, is_mask
 
 _VALID = "vtkValidPointMask"  # ParaView's resampling leaves it 0 where there was no mesh.
-_CORNERS = 8
+_STAGNATION_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,12 @@ class Immersed:
 
 
 def take_solids(
-    mesh: Any, arrays: Mapping[str, Field], fields: dict[str, Field], notes: list[str]
+    mesh: Any, arrays: Mapping[str, Field], fields: dict[str, Field], side: int, notes: list[str]
 ) -> Immersed | None:
-    """What the first array that marks any solid says. Such arrays are taken out of `fields`."""
+    """What the first array that marks any solid says. Such arrays are taken out of `fields`.
+
+    `side` is as in `Settings.fluid_side`.
+    """
     marks = {SDF: fields.pop(SDF)} if SDF in fields else {}
     for name, field in arrays.items():
         if field.values.ndim == 1 and (name.lower() in MASK_NAMES or name == _VALID):
@@ -64,30 +67,33 @@ def take_solids(
             fields.pop(name, None)
         elif name.upper() == SDF and field.values.dtype.kind in "iub":
             marks.setdefault(SDF, field)
+    if side and not marks:
+        raise SourceError("--fluid_side has no effect: it has no SDF or mask. Leave it out.")
     for name, field in marks.items():
         flow = {n: fields[n].beside(field, mesh) for n in VELOCITY if n in fields}
         if name == SDF and not is_mask(field.values):
-            distance = orient_distance(field.values, list(flow.values()), notes)
+            distance = orient_distance(field.values, list(flow.values()), notes, side)
             notes.append(f"{field.array} gives the distance to the solids within the mesh.")
             # Some solvers blank the distance in solids.
             return Immersed(replace(field, values=np.nan_to_num(distance)), is_distance=True)
-        solid = solid_of_mask(name, field.values, flow)
+        solid = solid_of_mask(name, field.values, flow, side)
         if solid.any():
             notes.append(f"{field.array} is a mask, solid where it is {field.values[solid][0]:g}.")
             return Immersed(replace(field, values=0.5 - solid), is_distance=False)
     return None
 
 
-def has_unmarked_solid(mesh: Any, arrays: Mapping[str, Field], fields: Mapping[str, Field]) -> bool:
-    """Whether whole cells are at rest. It is an error if an array of two values marks them."""
+def has_unmarked_solid(
+    mesh: Any, arrays: Mapping[str, Field], fields: Mapping[str, Field], inner_points: Array
+) -> bool:
+    """Whether the fluid is at rest away from the walls. It is an error if an array marks where."""
     components = [fields[name] for name in VELOCITY if name in fields]
-    if not components:
+    if len(components) < 2:
         return False
-    moving = sum(np.nan_to_num(part.beside(components[0], mesh)) != 0 for part in components)
-    motion = replace(components[0], values=np.asarray(moving) > 0)
-    # A triangle in a corner has all its points on walls, so only points within still cells count.
-    around = Field(motion.at_cells(mesh), True, "").at_points(mesh)
-    if np.count_nonzero(around == 0) <= _CORNERS or not motion.values.any():
+    speeds = [np.nan_to_num(part.beside(components[0], mesh)) for part in components]
+    motion = replace(components[0], values=np.any(speeds, axis=0))
+    within = motion.values if motion.on_cells else motion.values[inner_points]
+    if np.count_nonzero(~within) <= _STAGNATION_POINTS or not within.any():
         return False
     for field in arrays.values():
         if field.values.ndim == 1 and field.values.dtype.kind in "iubf" and is_mask(field.values):

@@ -13,6 +13,7 @@ from hpc_train.data.importers.meshes.fields import scalar_fields, stored_arrays
 from hpc_train.data.importers.meshes.immersed import take_solids
 from hpc_train.data.importers.meshes.polyhedra import searchable
 from hpc_train.data.importers.samples import SourceError
+from hpc_train.data.importers.settings import Settings
 
 _PRECISION = 1e-6  # Of the mesh's size; its points are often float32.
 _CHUNK = 2**20
@@ -28,7 +29,7 @@ class Mesh:
     `fields` are as the file has them, on points or on cells. `cells` has them all on its points.
     """
 
-    def __init__(self, blocks: list[tuple[str, Any]], rename: Mapping[str, str]) -> None:
+    def __init__(self, blocks: list[tuple[str, Any]], settings: Settings) -> None:
         self.notes: list[str] = []
         top = max(block.max_cell_dimensionality for _, block in blocks)
         if top < 2:
@@ -47,11 +48,13 @@ class Mesh:
         if self.thin_axis in (0, 1):
             first, second = ("xyz"[axis] for axis in self.axes)
             self.notes.append(f"The mesh's {first} and {second} become x and y.")
-        names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), rename)
+        names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), settings.rename)
         # Point values come first: a solver has made them with its boundary conditions.
         self.arrays = stored_arrays(cells, names, prefer_cells=False)
         self.fields = scalar_fields(cells, self.arrays, self.axes, self.notes)
-        self.immersed = take_solids(cells, self.arrays, self.fields, self.notes)
+        self.immersed = take_solids(
+            cells, self.arrays, self.fields, settings.fluid_side, self.notes
+        )
         self.cells = self._on_points(cells)
         self._searched = searchable(self.cells)
         self.patches = [
