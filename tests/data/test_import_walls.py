@@ -76,6 +76,16 @@ def test_the_slip_stretch_before_a_plate_is_no_wall(depths, capsys):
     assert "A wall, since the fluid is at rest on it: part of ymin." in capsys.readouterr().out
 
 
+def test_a_thin_trailing_edge_is_part_of_the_body():
+    radius, angle = np.meshgrid(np.geomspace(1, 20, 20), np.linspace(0, 2 * np.pi, 65))
+    circle = 1.0001 * radius * np.exp(1j * angle) - 0.0001
+    z = circle + 1 / circle  # Joukowski's map gives a plate from -2 to 2, 0.0005 thick.
+    mesh = pv.StructuredGrid(z.real, z.imag, 0 * radius)
+    mesh["U"] = np.outer(1 - 1 / radius.ravel("F"), [1, 0, 0])
+    shot = convert(mesh.cast_to_unstructured_grid(), bounds="-3:3,-1:1")
+    assert_close(shot.SDF, np.hypot(np.maximum(abs(shot.x) - 2, 0), shot.y), 1e-3)
+
+
 def test_a_corner_with_the_inlets_velocity_does_not_shorten_a_wall():
     shot = convert(put(sheet(), U=lambda x, y: np.where(x == 0, 1, channel(x, y))))
     assert_close(shot.SDF, to_channel_walls(shot))
@@ -101,6 +111,11 @@ def test_a_vector_of_unknown_name_is_not_ignored():
     mesh.rename_array("U", "UMean")
     with pytest.raises(InputError, match="--rename UMean=U"):
         convert(mesh)
+
+
+def test_a_fluid_at_rest_cannot_show_the_walls():
+    shot = convert(put(sheet(), U=lambda x, y: 0 * x, p=lambda x, y: -y))
+    assert "at rest everywhere" in shot.import_warning
 
 
 def test_the_lid_of_a_cavity_is_a_wall():

@@ -107,8 +107,10 @@ def boundary_faces(mesh: Mesh) -> Faces:
     """Where the mesh ends."""
     faces, front, back = _outline(mesh.cells, mesh)
     # At hanging nodes, cells touch without sharing a face. A warped face may have its own cell on
-    # both sides.
-    return faces[(front < 0) | (back < 0) | (front == back)]
+    # both sides. A thin trailing edge has cells on both sides too, but the fluid rests on it.
+    moving = faces.velocity.any(axis=(1, 2))
+    thin = ~moving & moving.any() & (mesh.immersed is None)
+    return faces[(front < 0) | (back < 0) | (front == back) | thin]
 
 
 def immersed_faces(mesh: Mesh) -> Faces:

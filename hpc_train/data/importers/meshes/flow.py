@@ -52,6 +52,11 @@ def read_flow(source: Source, settings: Settings) -> Flow:
     if settings.walls is None and not has_velocity:
         _refuse_unknown_vector(mesh)
     warnings = dict(found.warnings)
+    velocity = [mesh.fields[name].values for name in VELOCITY if name in mesh.fields]
+    if settings.walls is None and has_velocity and not any(part.any() for part in velocity):
+        warnings["no motion"] = (
+            "The fluid is at rest everywhere, so it shows no walls. --walls names them."
+        )
     unstated = settings.walls is None and mesh.immersed is None
     if unstated and has_unmarked_solid(mesh.cells, mesh.arrays, mesh.fields, inner):
         warnings["still fluid"] = (

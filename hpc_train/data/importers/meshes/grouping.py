@@ -43,7 +43,7 @@ def group(outputs: list[Output]) -> list[tuple[Output, list[Output], list[Output
     volumes = [o for o in outputs if contents[o].dimension == top]
     volumes = [o for o in volumes if contents[o].fields] or volumes
     boundaries = [o for o in outputs if contents[o].dimension == top - 1]
-    for output in set(outputs).difference(volumes, boundaries):
+    for output in sorted(set(outputs).difference(volumes, boundaries), key=outputs.index):
         say(f"Passing over {output.steps[0]}: it holds neither a flow nor a boundary.")
     kinds = {contents[volume].fields for volume in volumes}
     further = []
