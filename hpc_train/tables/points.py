@@ -124,7 +124,9 @@ def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _S
     shape = _Shape(columns, names, len(row.cells))
     while first and _is_spoilt_first_row(lines[first - 1], shape):
         first -= 1
-    if first and _FRACTION.fullmatch((title := lines[first - 1]).cell(columns[1])):
+    title = lines[first - 1]
+    y = title.cell(columns[1])
+    if first and (_FRACTION.fullmatch(y) or (is_number(y) and title.separator != SPACE)):
         notes.append(f"Line {title.number}, {title.text}, is taken for a title.")
     return lines[first:], shape
 

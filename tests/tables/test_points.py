@@ -136,6 +136,12 @@ def test_text_that_might_hold_points_is_not_left_out_in_silence(below):
     assert "the text is left out" in notes[0]
 
 
+def test_a_title_that_might_be_a_point_is_named():
+    notes = []
+    assert polygons("Chord,100\n" + table(CORNERS, ","), notes) == [CORNERS]
+    assert notes == ["Line 1, 'Chord,100', is taken for a title."]
+
+
 def test_surfaces_under_their_own_titles():
     text = f"Upper surface\n{table(SECTION[4::-1])}\nLower surface\n{table(SECTION[4:])}"
     assert read_airfoil(text.encode()).tolist() == SECTION
