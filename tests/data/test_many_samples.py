@@ -221,3 +221,15 @@ def test_pack_keeps_float64_where_float32_would_change_a_value(tmp_path, file_si
     for name in shots[0]:
         np.testing.assert_array_equal(packed[name], [shot[name] for shot in shots])
     assert packed.u.dtype == packed.SDF.dtype == np.float32
+
+
+def test_a_damaged_chunk_is_blamed_on_its_own_samples(tmp_path, decoded, capsys):
+    samples_first(tmp_path / "set")
+    with h5py.File("set/all.nc") as file:
+        chunk = file["v"].id.get_chunk_info_by_coord((20, 7, 8))
+    with open("set/all.nc", "r+b") as file:
+        file.seek(chunk.byte_offset + 20)
+        file.write(bytes(40))
+    with pytest.raises(InputError, match=r"(?s)bad shots in set: 4\n.*sample 20.*damaged"):
+        command("check", "set")
+    assert "TMPDIR" not in capsys.readouterr().out
