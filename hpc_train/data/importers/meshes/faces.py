@@ -42,7 +42,9 @@ class Faces:
         points = self.corners.reshape(-1, self.corners.shape[-1])
         points, place = np.unique(points, axis=0, return_inverse=True)
         pairs = KDTree(points).query_pairs(tolerance, output_type="ndarray")
-        return np.reshape(_groups(*pairs.T, len(points))[place], self.corners.shape[:2])
+        return np.reshape(
+            _groups(pairs[:, 0], pairs[:, 1], len(points))[place], self.corners.shape[:2]
+        )
 
     def distance(self, points: Array) -> Array:
         """To the nearest point on any face."""

@@ -16,7 +16,7 @@ _MOST_POINTS = 200_000
 
 def lost_bodies(flow: Flow, solid: Array, coordinates: Mapping[str, Array]) -> str | None:
     """A warning, if a body covers too few of the grid's cells to have a shape."""
-    mesh, axes = flow.mesh, list(reversed(coordinates.values()))
+    mesh, axes = flow.mesh, list(coordinates.values())[::-1]
     walls = join([flow.walls, flow.immersed_walls], mesh.dim)
     walls = walls[~np.any(list(box_sides(mesh, walls).values()), axis=0)]
     if not len(walls):
@@ -34,7 +34,7 @@ def lost_bodies(flow: Flow, solid: Array, coordinates: Mapping[str, Array]) -> s
             continue
         ends = zip(axes, low - steps / 2, high + steps / 2, strict=True)
         box = [slice(*np.searchsorted(positions, [a, b])) for positions, a, b in ends]
-        if (cells := np.count_nonzero(solid[tuple(reversed(box))])) < 2**mesh.dim:
+        if (cells := int(solid[tuple(reversed(box))].sum())) < 2**mesh.dim:
             lost.append((cells, low, high))
     if bodies and outside == bodies:
         return "No body is within the grid's box. Check --bounds."

@@ -164,7 +164,7 @@ def _matching(
     wanted: tuple[str, ...], patches: dict[str, Faces], parts: dict[str, Faces]
 ) -> dict[str, Faces]:
     """A pattern that matches no patch may name a part of the boundary."""
-    found = {}
+    found: dict[str, Faces] = {}
     for pattern in () if wanted == ("none",) else wanted:
         matches = {name: f for name, f in patches.items() if fnmatchcase(name, pattern)}
         matches = matches or {name: f for name, f in parts.items() if fnmatchcase(name, pattern)}
