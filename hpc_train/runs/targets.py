@@ -1,6 +1,6 @@
 """What a new run must be told about its targets, and which targets leave nothing to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hpc_train.console import say
 from hpc_train.data.layout import Layout
@@ -10,6 +10,7 @@ from hpc_train.errors import InputError
 from hpc_train.quantities import quantities
 
 _SHOWN = 5
+_LEVEL = 0.02  # Of its mean. A lone component that varies less may be a scalar with an offset.
 _IF_LOST = (
     "If the flow does vary, the files' number type has rounded that away: store it as float64, or "
     "relative to a reference value."
@@ -32,6 +33,8 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
         }
         if all(field["low"] == field["high"] for field in own.values()):
             constants.append(", ".join(f"{name} is {f['low']:.9g}" for name, f in own.items()))
+        elif quantity.is_vector and len(own) == 1:
+            _warn_if_scalar(*own.popitem())
     found = f"{' and '.join(constants)} in every fluid cell of every training shot"
     if len(constants) == len(groups):
         raise InputError(f"{found}, so there is nothing to learn. {_IF_LOST}")
@@ -45,3 +48,12 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
                 f"Warning: {name} is at or near rest in {names}{more}. There its error is relative "
                 "to its typical size. Remove any such shot that its solver left unwritten."
             )
+
+
+def _warn_if_scalar(name: str, field: Mapping[str, float]) -> None:
+    if field["std"] < _LEVEL * abs(field["mean"]):
+        say(
+            f"Warning: by its name {name} is a vector's component, so its error is relative to its "
+            f"value, {field['mean']:.4g}, and not to its variation, {field['std']:.2g}. If it is a "
+            f"scalar, pass --rename {name}=NAME and name that in --targets."
+        )

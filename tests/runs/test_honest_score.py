@@ -177,6 +177,14 @@ def test_a_variation_that_the_files_have_lost_is_named(capsys):
     assert "Warning: p is stored as float32 near 101325" in capsys.readouterr().out
 
 
+def test_a_scalar_under_a_velocitys_name_is_pointed_out(capsys):
+    data = flows("heat", lambda f, seed: {"u": 300 + f["p"]})
+    scored(data, targets="u", max_steps=1)
+    assert "If it is a scalar, pass --rename u=NAME" in capsys.readouterr().out
+    _, found = scored(data, "renamed", targets="T", rename="u=T", max_steps=1)
+    assert found["rel_error_test"] == pytest.approx(1, abs=0.05)
+
+
 def test_velocity_alone_trains_and_scores_as_under_revision_1():
     data = flows("data")
     new, found = scored(data, "new", targets="u,v")

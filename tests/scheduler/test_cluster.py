@@ -62,7 +62,7 @@ def test_generate_train_and_infer_with_odd_names(tmp_path, monkeypatch):
     slurm = {"partition": "main", "infer": True, "extra_flags": [f"--comment={odd}"]}
     slurm["generate"] = {"train": 4, "val": 1, "test": 1, "patch": 8}
     output = finish(submit(f"set {written}", slurm, run_dir=written, n_epochs=2))
-    assert re.search("Simulating 6 flows.*Horovod .MPI.*Finished.*test: rel_l2", output, re.DOTALL)
+    assert re.search("(?s)Simulating 6 flows.*Horovod .MPI.*Finished.*test: rel_error", output)
     job = jobs(Path(odd))["jobs"]["train"]
     assert "Epoch 1" in Path(odd, f"slurm/train-{job}.out").read_text()
     assert run("squeue", "-h", "-t", "all", "-j", job, "-o", "%j|%k").strip() == f"{odd}|{odd}"
