@@ -112,7 +112,8 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
 def _sample_sizes(quantity: Quantity, rows: Array) -> Array:
     """From the samples' summaries of their targets."""
     count, mean, deviation, _, _ = np.moveaxis(rows[:, quantity.columns], 2, 0)
-    return np.sqrt((deviation / count + (mean**2 if quantity.is_vector else 0)).sum(1))
+    squares: Array = deviation / count + (mean**2 if quantity.is_vector else 0)
+    return np.asarray(np.sqrt(squares.sum(1)))
 
 
 def _pooled_size(

@@ -123,8 +123,9 @@ class Residuals:
         if "momentum" in self.names:
             convection, push, diffusion = self._momentum_parts(flow, given)
             clear = physics.clear_of_walls(fluid, convection)
-            parts = (part * clear for part in (convection, push, diffusion))
-            fitted = self._fit(*parts, viscosity, factors)
+            fitted = self._fit(
+                convection * clear, push * clear, diffusion * clear, viscosity, factors
+            )
             sizes += [_size(convection, fluid), *flow.new_tensor(fitted)]
         # Rounded, so that the thread count cannot change a resumed run's loss.
         return Scales(*(float(f"{size.mean():.5g}") for size in sizes))

@@ -123,7 +123,8 @@ def _mean_field_errors(
     task: FlowTask, statistics: Statistics, comm: Communicator
 ) -> dict[str, float]:
     """So that a report can judge a run that is still going. A streamed set is not read for it."""
-    layout, errors = task.model.layout, {}
+    layout = task.model.layout
+    errors: dict[str, float] = {}
     baseline = Baseline(layout, statistics, torch.device("cpu"), as_released=not task.judge)
     for split in (name for name in task.splits if name != "train"):
         data = task.splits[split]
