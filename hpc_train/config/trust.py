@@ -15,7 +15,6 @@ from typing import Any
 from hpc_train import plugins, search_path
 from hpc_train.config.options import Options
 from hpc_train.config.values import PLUGIN
-from hpc_train.paths import RunPaths
 
 VARIABLE = "HPC_TRAIN_TRUSTED"  # The names that the user has given, and `*` for --trust_code.
 _EVERYTHING = "*"
@@ -52,7 +51,7 @@ def is_trusting(given: Options | None = None) -> bool:
 def guard(run: Path, given: Options | None = None) -> None:
     """Unless the start trusts it, import nothing from this run or study, nor from a run's study."""
     folders = [up for up in (run, run.parent, Path(os.path.realpath(run)).parent) if _is_study(up)]
-    if search_path.holds_run(run) or glob("*.pt", root_dir=RunPaths(run).checkpoints):
+    if search_path.holds_run(run) or glob("checkpoints/*.pt", root_dir=run):
         folders.append(run)
     for folder in folders:
         if is_trusting(given):

@@ -319,6 +319,7 @@ def shadow_libraries(folder, marks_folder):
         (folder / f"{name}.py").write_text(f"open({str(marks_folder / name)!r}, 'w').close()")
 
 
+@pytest.mark.slow
 def test_the_program_takes_no_library_from_the_folder_that_it_starts_in(received, marks, tmp_path):
     shadow_libraries(received, tmp_path / "marks")
     cli("infer", ".", cwd=received, env={"PYTHONPATH": f"{ENVIRONMENT['PYTHONPATH']}:."})
