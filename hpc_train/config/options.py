@@ -63,7 +63,8 @@ class Options(BaseModel):
     rename: Renaming | None = _option(None, "Stored names to field names, as in Ux=u,Uy=v.")
     fluid_side: Annotated[Literal["auto", "positive", "negative"], AnyCase] | None = _option(
         None,
-        "The SDF's sign in the fluid; for a mask, positive is its higher value. Detected if unset.",
+        "The SDF's sign in the fluid; for a mask, positive is its higher value. Positive unless "
+        "the file or its velocity shows otherwise.",
     )
     dim: Annotated[Literal[2, 3], Whole] | None = _option(None, "By default, as the data show.")
     validation_ratio: Fraction = _option(0.1, "Share for validation, in a set without splits.")

@@ -15,7 +15,7 @@ from hpc_train.config.options import Options
 from hpc_train.config.resume import for_training
 from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
 from hpc_train.console import say
-from hpc_train.data.survey import require_training_shots, survey
+from hpc_train.data.survey import require_training_shots, shot_files, survey
 from hpc_train.distributed.slurm_client import is_other_cluster
 from hpc_train.errors import InputError
 from hpc_train.lock import is_held
@@ -134,7 +134,10 @@ def _check(plan: Plan, options: Options) -> None:
     else:
         refuse_keeping_the_worst(options)
     settled = with_defaults(options, 1)  # Refuses what cannot work together.
-    if "generate" not in plan.arguments and not options.task:
+    has_shots = "generate" not in plan.arguments and not options.task
+    if has_shots and stored:
+        shot_files(options.data_dir)  # Only the run's checkpoint tells how it reads them.
+    elif has_shots:
         label_free = (options.losses or {}).keys() & set(LABEL_FREE)
         require_training_shots(found := survey(options, unlabelled=bool(label_free)))
         settled = settled.model_copy(update={"mirror": found.options.mirror or "none"})

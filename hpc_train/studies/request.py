@@ -15,6 +15,7 @@ from hpc_train.config.options import parse_options
 from hpc_train.config.resume import FREE, PER_START
 from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
 from hpc_train.console import say
+from hpc_train.data.layout import Layout
 from hpc_train.data.reader import read_shot
 from hpc_train.data.summary import checksum
 from hpc_train.data.survey import require_training_shots, survey
@@ -69,7 +70,7 @@ def settle(request: Request) -> tuple[Study, int]:
         raise InputError(f"{root} holds a {stored.kind} study. Choose another --study_dir.")
     study = _merged(request, stored)
     _check_options(study)
-    digest, data_bytes = _check_data(study)
+    digest, data_bytes = _check_data(study, _trained_layout(stored) if stored else None)
     study = replace(study, data=digest)
     if stored:
         _refuse_changes(study, stored)
@@ -115,7 +116,8 @@ def _warn_of_unused_options(request: Request, study: Study) -> None:
     """The members' own warnings go to their logs. Members that differ may each use an option."""
     if study.kind != "search" and len(set(study.models)) < 2:
         options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
-        if options.mirror_negate:  # Only the data set can say whether mirror is on.
+        # Only the data set can say whether mirror is on.
+        if options.mirror_negate and not any(map(Member.has_trained, members(study))):
             mirror = survey(options, unlabelled=True).options.mirror
             options = options.model_copy(update={"mirror": mirror or "none"})
         for line in unused_warnings(parse_options(request.options), options):
@@ -191,13 +193,25 @@ def _check_options(study: Study) -> None:
             with_defaults(parse_options(options | study.own_options(number)), study.ranks)
 
 
-def _check_data(study: Study) -> tuple[str, int]:
+def _trained_layout(study: Study) -> Layout | None:
+    """How a study of an earlier release has read its data. Its digest rests on that reading."""
+    member = next((member for member in members(study) if member.has_trained()), None)
+    if member is None or study.options["score_revision"] > 1 or study.options.get("task"):
+        return None
+    from hpc_train.training.checkpoints import CheckpointFolder, decode  # It imports torch.
+
+    newest = CheckpointFolder(member.paths.checkpoints).newest()
+    return Layout(**decode(*newest)["layout"]) if newest else None
+
+
+def _check_data(study: Study, trained: Layout | None) -> tuple[str, int]:
     """A digest of the set's names and of each split's first shot, and its size in memory."""
     first = {name: entry["choices"][0] for name, entry in study.space.items() if "choices" in entry}
     options = parse_options(with_values(study.options, first) | study.own_options(0))
     if options.task:
         return "", 0
-    found = survey(options, unlabelled=bool((options.losses or {}).keys() & set(LABEL_FREE)))
+    unlabelled = bool((options.losses or {}).keys() & set(LABEL_FREE))
+    found = survey(options, unlabelled=unlabelled, trained=trained)
     require_training_shots(found)
     if study.kind in ("ensemble", "search") and "validation" not in found.shots:
         use = "selects" if study.kind == "search" else "calibrates its spread"
