@@ -1,15 +1,14 @@
 """The sections that rest on prediction files, for a run or an ensemble."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from hpc_train.analysis import errors, flows
 from hpc_train.analysis.page import Page, Plot, Section, Table, counted
-from hpc_train.analysis.run import Run, label_of
+from hpc_train.analysis.run import ERROR, Run, label_of
 from hpc_train.analysis.samples import PICKS, Scored
 from hpc_train.analysis.style import number
 from hpc_train.errors import InputError
-from hpc_train.quantities import Quantity
 from hpc_train.results.headline import REL_L2, explanations
 from hpc_train.results.names import HEADLINE
 
@@ -33,10 +32,12 @@ def add_flow_sections(page: Page, run: Run) -> None:
         )
 
 
-def errors_first(names: Iterable[str], quantities: Sequence[Quantity]) -> list[str]:
-    """Scores in the order in which they are shown. A sole quantity's error repeats the mean."""
-    repeated = f"{HEADLINE}_{quantities[0].name}" if len(quantities) == 1 else None
-    kept = (name for name in dict.fromkeys(names) if label_of(name) != repeated)
+def errors_first(names: Iterable[str], run: Run) -> list[str]:
+    """Scores in the order in which they are shown, without those that repeat or mislead."""
+    hidden = [f"{HEADLINE}_{run.quantities[0].name}"] if len(run.quantities) == 1 else []
+    if run.metric == ERROR:
+        hidden += [REL_L2, *(f"{REL_L2}_{q.name}" for q in run.quantities if not q.is_vector)]
+    kept = (name for name in dict.fromkeys(names) if label_of(name) not in hidden)
     return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
 
 
@@ -97,7 +98,7 @@ def _errors(run: Run, scored: Scored, found: errors.Survey) -> Section:
             f"the patches' borders as beside them. {basis}."
         )
         plots.append(Plot("seams", "Seams", errors.draw_seams(found), caption))
-    names = errors_first(scored.scores[scored.ranked[0]], run.quantities)
+    names = errors_first(scored.scores[scored.ranked[0]], run)
     rows = [
         [shot, *(number(scored.scores[shot][name], name) for name in names)]
         for shot in scored.ranked[::-1][:_WORST]

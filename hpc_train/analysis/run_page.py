@@ -7,7 +7,7 @@ from hpc_train.analysis import curves, timing
 from hpc_train.analysis.findings import findings
 from hpc_train.analysis.flow_sections import add_flow_sections, errors_first
 from hpc_train.analysis.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.analysis.run import ERROR, L2_ERROR, Run, label_of, without_split
+from hpc_train.analysis.run import L2_ERROR, Run, label_of, without_split
 from hpc_train.analysis.style import duration, number
 from hpc_train.analysis.verdict import quantities_table, score_tiles, verdict
 from hpc_train.paths import SPLITS
@@ -99,7 +99,7 @@ def _tiles(run: Run) -> list[Tile]:
 def scores_table(run: Run) -> Table:
     splits = [s for s in SPLITS if any(run.score(s, m) is not None for m in run.metrics)]
     rows = []
-    for metric in errors_first(run.metrics, run.quantities):
+    for metric in errors_first(run.metrics, run):
         values = [run.score(split, metric) for split in splits]
         if any(value is not None for value in values) and not metric.startswith("log_loss"):
             rows.append([explained(label_of(metric)), *(number(v, metric) for v in values)])
@@ -109,8 +109,8 @@ def scores_table(run: Run) -> Table:
 def _learning(run: Run) -> Section:
     tables = [quantities_table([run], run.verdict_split or "test"), scores_table(run)]
     section = Section("Learning", tables=[table for table in tables if table.rows])
-    remarks = [REL_L2_CAVEAT] if rel_l2_misleads(run.targets) else []
-    recorded = errors_first(map(without_split, run.history.variables), run.quantities)
+    remarks = [REL_L2_CAVEAT] if run.metric == L2_ERROR and rel_l2_misleads(run.targets) else []
+    recorded = errors_first(map(without_split, run.history.variables), run)
     if run.metric in recorded:
         title = f"{label_of(run.metric)} by split"
         caption = "Training values are measured along each epoch, on augmented samples."
@@ -121,9 +121,6 @@ def _learning(run: Run) -> Section:
         section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
     terms = [name for name in recorded if name.startswith("loss_{split}_")]
     shown = {run.metric, "loss_{split}", *terms * (len(terms) == 1)}
-    if run.metric == ERROR:  # These would repeat it, or mislead.
-        scalars = (own.name for own in run.quantities if not own.is_vector)
-        shown |= {L2_ERROR, *(f"{L2_ERROR}_{name}" for name in scalars)}
     rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
     rest += ["learning_rate"] * ("learning_rate" in recorded)
     for place, name in enumerate(rest[:_MOST_CURVES]):
@@ -132,7 +129,7 @@ def _learning(run: Run) -> Section:
             plot = Plot(f"curve_{place}_level_{level[2]}", f"Loss on level {level[2]}", figure)
         else:
             draw = curves.draw_metric if "{split}" in name else curves.draw_series
-            plot = Plot(f"curve_{place}", explained(label_of(name)), draw(run, name))
+            plot = Plot(f"curve_{place}", label_of(name), draw(run, name))
         section.plots.append(plot)
     if hidden := rest[_MOST_CURVES:]:
         remarks.append(f"Recorded, but not drawn: {', '.join(map(label_of, hidden))}.")

@@ -31,7 +31,7 @@ from hpc_train.analysis.verdict import (
 from hpc_train.errors import InputError
 from hpc_train.paths import SPLITS
 from hpc_train.results.ensemble import NOMINAL, Ensemble
-from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT
+from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads
 from hpc_train.results.names import HEADLINE
 from hpc_train.studies.member import members
 from hpc_train.studies.study import Study
@@ -82,9 +82,10 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
         Tile("Time", duration(sum(float(row["seconds"] or 0) for row in rows)), "of all members"),
     ]
     text = f"The curves are of {len(shown)} members." * (len(runs) > len(shown))
-    page.sections.append(Section("Members", text, learning_plots(shown), _tables(summary, label)))
+    tables = _tables(summary, label, misleads=any(rel_l2_misleads(run.targets) for run in runs))
+    page.sections.append(Section("Members", text, learning_plots(shown), tables))
     page.notes += [f"{run.name}: {fault}" for run in runs for fault in run.faults]
-    page.notes += dict.fromkeys(text for run in finished for text in rule_notes(run))
+    page.notes += [text for run in finished for text in rule_notes(run)]
     page.notes = list(dict.fromkeys(page.notes))
     return page
 
@@ -102,7 +103,7 @@ def _rescored(summary: Summary, finished: Sequence[Run]) -> Summary:
     )
 
 
-def _tables(summary: Summary, label: str) -> list[Table]:
+def _tables(summary: Summary, label: str, *, misleads: bool) -> list[Table]:
     def cell(name: str, value: Any) -> str:
         if name in summary.scores:
             return number(value, label)
@@ -115,8 +116,9 @@ def _tables(summary: Summary, label: str) -> list[Table]:
     rows = [[cell(name, row[name]) for name in names] for row in summary.rows]
     options = [[name, as_text(value)] for name, value in summary.study.options.items()]
     options += [[f"search: {name}", as_text(own)] for name, own in summary.study.space.items()]
+    note = REL_L2_CAVEAT if misleads else ""
     return [
-        Table("members", "Each member's best weights", names, rows, len(rows) > 50),
+        Table("members", "Each member's best weights", names, rows, len(rows) > 50, note=note),
         Table("options", "Options", ["option", "value"], options, True, is_text=True),
     ]
 
@@ -132,7 +134,7 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     mean, count = number(own["mean"], label), counted(int(own["count"]), summary.study.prefix)
     page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
     page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
-    baselines = [baseline for run in runs if (baseline := run.baseline(split))]
+    baselines = [error for run in runs if (error := run.baseline(split))]
     if runs and len(baselines) == len(runs) and not summary.is_misleading:
         baseline = number(float(np.mean(baselines)), label)
         page.tiles.append(Tile("Mean-field baseline", baseline, "the error to beat"))

@@ -97,6 +97,12 @@ def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -
             f"For {', '.join(failed)}, {subject} no better than the mean field on the {split} "
             "split."
         )
+    scored = {own.name for own in found}
+    if found and (left := [q.name for q in runs[0].quantities if q.name not in scored]):
+        yield (
+            f"The error leaves out {', '.join(left)}, which does not vary in the {split} samples "
+            "as the run has read them."
+        )
     # A model may beat the mean field by finding each sample's level, and no more than that.
     if flat := [s.name for s in found if not (s.is_vector or s.fails or beats(s.error, 1))]:
         yield (

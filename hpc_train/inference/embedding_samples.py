@@ -48,7 +48,7 @@ class Measurer:
         self._shots = [shot for own in shots.values() for shot in own]
         self.columns: dict[str, Column] = {}
         self._typical = typical
-        names = [*error_names(layout.targets), REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets)]
+        names = [REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets), *error_names(layout.targets)]
         self._errors = {n: self._column(n, attributes_of(n)["long_name"]) for n in names}
         self._solids = self._column("solid_fraction", "solid fraction") if layout.masked else None
         self._parameters: dict[str, Array] = {}

@@ -53,6 +53,7 @@ def draw_fields(
             if kind != "truth":
                 bar = figure.add_axes(((left + 3.1) / width, bottom, 0.13 / width, side / height))
                 figure.colorbar(image, bar)
+                bar.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would be hidden.
     _save(figure, path)
 
 

@@ -95,7 +95,7 @@ def _cause(member: Member, ending: Ending, before: dict[str, object]) -> str:
     cause = f"It ended with {how}. {ending.last_words}".strip()
     if ending.status in (-9, 137):
         remedies = ("parallel", "batch_size", "loading")
-        cause = shortage.explain(Exception("killed by signal 9"), remedies) or cause
+        cause += f" {shortage.explain(Exception('killed by signal 9'), remedies)}"
     if status.get("state") == "running":
         amend_status(member.paths.status, "failed", cause)
     return cause

@@ -242,6 +242,23 @@ def test_a_study_of_models_that_have_learnt_nothing(runs, page_of, kind, revisio
     assert_learnt_nothing(page_of("study"))
 
 
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_search_ranks_by_its_own_rule_and_says_which(runs, page_of, revision):
+    study_of("study", "search", runs / "sets/absolute", score_revision=revision, **UNTRAINED)
+    page = page_of("study")
+    if revision == 2:
+        assert_learnt_nothing(page)
+    else:
+        assert "validation rel_l2" in page.verdict and "units and offsets" in page.verdict
+        assert "baseline" not in str(page.tiles)
+
+
+def test_a_variation_that_the_old_rule_loses_is_named(runs):
+    train(data_dir=runs / "sets/faint", run_dir="run", score_revision=1, **UNTRAINED)
+    infer("run")
+    assert any("leaves out p" in text for text in findings(Run(as_released(Path("run")))))
+
+
 def test_the_score_rule_cannot_be_searched():
     with pytest.raises(InputError, match="changes what the trials are compared on"):
         parse_space({"score_revision": [1, 2]}, {})
