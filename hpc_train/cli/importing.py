@@ -35,7 +35,7 @@ from hpc_train.cli.options import option
 @option(
     "--fluid_side",
     metavar="positive|negative",
-    help="vtk, npz: the sign of SDF in the fluid; positive if a mask is higher there.",
+    help="vtk, npz, flowbench: the sign of SDF in the fluid; positive if a mask is higher there.",
 )
 @plot_option
 def import_(

@@ -221,6 +221,7 @@ class Axes:
                 found.setdefault(axis, array)
         if not self._knows_any_name or len(found) >= len(lengths):
             return found
+        doubtful = set()
         for name, plain in names.items():
             if {name.lower(), plain.lower()} & self._taken:
                 continue
@@ -230,7 +231,10 @@ class Axes:
                 own = lengths[1:] if is_line and axis != "z" and len(lengths) > 2 else lengths
                 if axis not in found and _fits(array, own) and _may_place_cells(array, plain):
                     found[axis] = array
-        return found
+                    if is_line and len(lengths) > 2 and max(array.shape) == lengths[0]:
+                        doubtful.add(axis)
+        # With as many samples as cells, only a z beside it shows that such a line is a coordinate.
+        return {a: array for a, array in found.items() if a not in doubtful or "z" in found}
 
     def _fitting(self, name: str, lengths: list[int]) -> Variable | None:
         try:

@@ -16,7 +16,7 @@ _PLACE = (
     r"|point|vert(?:ex|ice)|val(?:ue)?|mid|loc(?:ation)?|array|[123]d)s?"
 )
 _WORDED = re.compile(
-    rf"(?:{_PLACE}[ _.-]?)*([xyz])(?:\1|_?[cfgmns])?(?:[ _.-]?{_PLACE})*(?: ?[(\[].*)?"
+    rf"(?:{_PLACE}[ _.-]?)*([xyz])(?:\1|_?[cfgmns]|_[ckmu]m)?(?:[ _.-]?{_PLACE})*(?: ?[(\[].*)?"
 )
 _UNEVEN = 0.05  # Of a cell: coordinates that were printed with few digits are still uniform.
 

@@ -42,6 +42,12 @@ def marked(mask: Array) -> Array:
     return np.asarray(values > 0.5 if low >= 0 and high <= 1 else values > 0)
 
 
+def side_by_name(name: str, mask: Array) -> int:
+    """+1 if the name makes the higher value fluid, or 0. Fortran may store true as -1."""
+    values = np.nan_to_num(mask)
+    return MASK_NAMES.get(name.lower(), 0) * (-1 if values.min() < 0 and values.max() <= 0 else 1)
+
+
 def velocity_names(names: Iterable[str]) -> list[str]:
     """Those that name a component of the velocity or the momentum."""
     return list(_velocity_names(tuple(names)))
@@ -67,8 +73,8 @@ def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
     here, there = (_mean_speed([fields[n].ravel()[some] for n in velocity]) for some in probes)
     if by_speed := int(there < _STILL * here) - int(here < _STILL * there):
         return by_speed
-    others = [field.ravel() for name, field in fields.items() if name not in velocity]
-    return sum({_is_filled(field[cells[1]]) - _is_filled(field[cells[0]]) for field in others})
+    flat = [field.ravel() for field in fields.values()]
+    return sum({_is_filled(field[cells[1]]) - _is_filled(field[cells[0]]) for field in flat})
 
 
 def is_at_rest(side: Array, fields: Mapping[str, Array]) -> bool:

@@ -19,6 +19,7 @@ from hpc_train.data.solids import (
     is_at_rest,
     is_mask,
     marked,
+    side_by_name,
     side_with_flow,
     velocity_names,
 )
@@ -53,7 +54,9 @@ class StoredWalls:
     def __init__(self, file: ShotFile, variable: Variable, values: Array) -> None:
         self.name = re.sub(r"_lv\d+$", "", variable.name)
         self.values = values
-        named = [MASK_NAMES[name] for name in file.names_of(variable) if name in MASK_NAMES]
+        named = [
+            side_by_name(name, values) for name in file.names_of(variable) if name in MASK_NAMES
+        ]
         self.is_mask = bool(named) or is_mask(values)
         self.higher = marked(values) if self.is_mask else values > 0
         self.stated = self._side_by_attribute(variable) or next(filter(None, named), 0)
@@ -72,7 +75,9 @@ class StoredWalls:
 
     def is_proven(self, side: int, fields: Mapping[str, Array]) -> bool:
         """Whether the fluid can only be on `side`, which `fields` show."""
-        return self._is_clipped() or is_at_rest(self.higher != (side > 0), fields)
+        solid = self.higher != (side > 0)
+        is_blanked = bool(fields) and all(np.isnan(field[solid]).all() for field in fields.values())
+        return self._is_clipped() or is_blanked or is_at_rest(solid, fields)
 
     def dispute(self, shown: int) -> str:
         """The reason for a refusal. `shown` is the side that the flow seems to be on, or 0."""

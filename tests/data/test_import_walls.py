@@ -275,3 +275,39 @@ def test_plot():
     assert not Path("d").exists()
     command(*arguments, "d.png")
     assert Path("d.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["symmetric_airfoil", "inlet_vane"])
+def test_a_body_is_a_wall_although_its_name_suggests_an_opening(name):
+    mesh = cylinder()
+    edges = mesh.extract_feature_edges(feature_edges=False, manifold_edges=False)
+    body = edges.extract_cells(np.linalg.norm(edges.cell_centers().points, axis=1) < 1)
+    pv.MultiBlock({"internal": mesh, name: body}).save("a.vtm")
+    shot = convert("a.vtm", **NEAR)
+    assert_close(shot.SDF, np.hypot(shot.x, shot.y) - 0.5, 1e-3)
+
+
+def test_several_masks_add_up():
+    mesh = disc(solid=lambda gap: 1 * (gap <= 0))
+    left = mesh.points[:, 0] < 0
+    mesh["obstacle"], mesh["solid"] = mesh["solid"] * left, mesh["solid"] * ~left
+    shot = convert(mesh, "40")
+    assert_close(shot.SDF, np.hypot(shot.x, shot.y) - 0.25, 0.045)
+
+
+def test_an_array_that_misses_the_solid_is_not_passed_over(capsys):
+    convert(disc(sdf=lambda gap: gap))
+    assert "The velocity is 0" not in capsys.readouterr().out
+    convert(disc(sdf=lambda gap: abs(gap) + 1e-9))
+    assert "The velocity is 0 at places within the mesh" in capsys.readouterr().out
+    with pytest.raises(InputError, match="mask holds several labels"):
+        convert(disc(mask=lambda gap: 1 + (gap < 0) + (gap < -0.1)))
+
+
+def test_flows_with_other_names_for_their_fields_are_not_merged():
+    Path("flows").mkdir()
+    mesh = put(sheet(), U=channel)
+    mesh.save("flows/coarse.vtu")
+    mesh.rename_array("U", "Velocity")
+    mesh.save("flows/fine.vtu")
+    assert import_data(Path("flows"), Path("out"), "vtk", grid="16") == 2

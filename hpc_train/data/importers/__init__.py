@@ -22,7 +22,7 @@ class _Format:
 FORMATS = {
     "deep-flow-prediction": _Format("deep_flow_prediction"),
     "deepcfd": _Format("deepcfd"),
-    "flowbench": _Format("flowbench"),
+    "flowbench": _Format("flowbench", ("fluid_side",)),
     "npz": _Format("npz", ("axes", "inputs", "rename", "time", "fluid_side")),
     "pdebench": _Format("pdebench", ("time",)),
     "the-well": _Format("the_well", ("time",)),

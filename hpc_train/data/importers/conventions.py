@@ -10,12 +10,13 @@ from hpc_train.data.grids import Array
 from hpc_train.data.importers.samples import SourceError
 from hpc_train.data.layout import SDF
 from hpc_train.data.solids import (
-    MASK_NAMES,
     fluid_side,
     has_negative_sign_only,
     is_at_rest,
     marked,
+    side_by_name,
     side_with_flow,
+    velocity_names,
 )
 from hpc_train.errors import suggest
 
@@ -83,7 +84,20 @@ def orient_distance(sdf: Array, flow: list[Array], notes: list[str], side: int =
 
 def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int = 0) -> Array:
     """`side` is +1 if the higher value is fluid. Without it, the name or the flow must tell."""
-    higher, side = marked(mask.astype(float)), side or MASK_NAMES.get(name.lower(), 0)
+    higher, stated = marked(mask.astype(float)), side_by_name(name, mask)
+    velocity = {n: flow[n] for n in velocity_names(flow)}
+    if not side and stated and side_with_flow(higher, velocity) == -stated:
+        raise SourceError(
+            f"by its name, {name} is {'higher' if stated > 0 else 'lower'} in the fluid, but the "
+            "velocity is nearly 0 there. Pass --fluid_side positive if the higher value is fluid, "
+            "or negative if the lower one is."
+        )
+    side = side or stated
+    if not side and np.unique(np.nan_to_num(mask)).size > 2 and higher.all():
+        raise SourceError(
+            f"{name} holds several labels, and none is 0. Mark the solids with 1 in an array named "
+            f"solid, or pass --rename {name}=label if it is no mask."
+        )
     if not side and (higher.all() or not higher.any()):
         return np.zeros(higher.shape, bool)
     if not (side := side or side_with_flow(higher, flow)):

@@ -47,11 +47,16 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
         check_count(x[0])
         check_grid(x[2:])
         for index, (one, flow) in enumerate(zip(given.rows(), flows.rows(), strict=True)):
-            yield _sample(one, flow, *family, place=(index, x[0]))
+            yield _sample(one, flow, *family, (index, x[0]), settings.fluid_side)
 
 
 def _sample(
-    given: Array, flow: Array, parameters: list[str], targets: list[str], place: tuple[int, int]
+    given: Array,
+    flow: Array,
+    parameters: list[str],
+    targets: list[str],
+    place: tuple[int, int],
+    side: int,
 ) -> Sample:
     fields = dict(zip(targets, flow, strict=False))
     for name, plane in zip(parameters, given, strict=False):
@@ -62,7 +67,7 @@ def _sample(
     distance = given[-1] if np.isin(given[-2], (0, 1, 255)).all() else given[-2]
     grid = distance.shape
     sample = Sample(fields, ["SDF", *parameters], targets, place=place)
-    fields["SDF"] = orient_distance(distance, list(flow[: len(grid)]), sample.notes)
+    fields["SDF"] = orient_distance(distance, list(flow[: len(grid)]), sample.notes, side)
     for axis, cells in zip(axis_names(len(grid)), grid, strict=True):
         sample.coordinates[axis] = cell_centres(0, _SIDE, cells)
     if len(flow) > len(targets):

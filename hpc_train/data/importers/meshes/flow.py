@@ -57,8 +57,8 @@ def read_flow(source: Source, settings: Settings) -> Flow:
         warnings["no motion"] = (
             "The fluid is at rest everywhere, so it shows no walls. --walls names them."
         )
-    unstated = settings.walls is None and mesh.immersed is None
-    if unstated and has_unmarked_solid(mesh.cells, mesh.arrays, mesh.fields, inner):
+    unstated = settings.walls is None
+    if unstated and has_unmarked_solid(mesh.cells, mesh.arrays, mesh.fields, inner, mesh.immersed):
         warnings["still fluid"] = (
             "The velocity is 0 at places within the mesh, which count as fluid. If they are a "
             "solid, mark it in an array named solid; if a thin wall, export it as a patch."

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from hpc_train.console import say
+from hpc_train.data.importers.conventions import usual_name
 from hpc_train.data.importers.meshes.loading import INDEXES, field_names, load_file
 from hpc_train.errors import InputError
 
@@ -75,7 +76,12 @@ def _is_index(output: Output) -> bool:
 def _content(path: Path) -> _Content:
     blocks = [block for _, block in load_file(path)]
     dimensions = {block.max_cell_dimensionality for block in blocks}
-    fields = frozenset(name for block in blocks for name in field_names(block))
+    fields = frozenset(
+        # U and Velocity are one field, so files that hold them are different flows.
+        usual_name(f"{name}_x" if block[name].ndim > 1 else name)
+        for block in blocks
+        for name in field_names(block)
+    )
     return _Content(max(dimensions, default=-2), fields, len(dimensions) > 1)
 
 

@@ -56,7 +56,7 @@ class Immersed:
 def take_solids(
     mesh: Any, arrays: Mapping[str, Field], fields: dict[str, Field], side: int, notes: list[str]
 ) -> Immersed | None:
-    """What the first array that marks any solid says. Such arrays are taken out of `fields`.
+    """The distance, or else the solids of all masks. Such arrays are taken out of `fields`.
 
     `side` is as in `Settings.fluid_side`.
     """
@@ -69,6 +69,7 @@ def take_solids(
             marks.setdefault(SDF, field)
     if side and not marks:
         raise SourceError("--fluid_side has no effect: it has no SDF or mask. Leave it out.")
+    level = None
     for name, field in marks.items():
         flow = {n: fields[n].beside(field, mesh) for n in VELOCITY if n in fields}
         if name == SDF and not is_mask(field.values):
@@ -76,15 +77,23 @@ def take_solids(
             notes.append(f"{field.array} gives the distance to the solids within the mesh.")
             # Some solvers blank the distance in solids.
             return Immersed(replace(field, values=np.nan_to_num(distance)), is_distance=True)
-        solid = solid_of_mask(name, field.values, flow, side)
+        if level and not MASK_NAMES[name.lower()]:
+            continue  # Beside another mask, only a name can tell what this one marks.
+        solid = solid_of_mask(name, field.values, flow, 0 if level else side)
         if solid.any():
             notes.append(f"{field.array} is a mask, solid where it is {field.values[solid][0]:g}.")
-            return Immersed(replace(field, values=0.5 - solid), is_distance=False)
-    return None
+            own = replace(field, values=0.5 - solid)
+            level = level or own
+            level = replace(level, values=np.minimum(level.values, own.beside(level, mesh)))
+    return Immersed(level, is_distance=False) if level else None
 
 
 def has_unmarked_solid(
-    mesh: Any, arrays: Mapping[str, Field], fields: Mapping[str, Field], inner_points: Array
+    mesh: Any,
+    arrays: Mapping[str, Field],
+    fields: Mapping[str, Field],
+    inner_points: Array,
+    immersed: Immersed | None,
 ) -> bool:
     """Whether the fluid is at rest away from the walls. It is an error if an array marks where."""
     components = [fields[name] for name in VELOCITY if name in fields]
@@ -92,10 +101,17 @@ def has_unmarked_solid(
         return False
     speeds = [np.nan_to_num(part.beside(components[0], mesh)) for part in components]
     motion = replace(components[0], values=np.any(speeds, axis=0))
-    within = motion.values if motion.on_cells else motion.values[inner_points]
+    counted = np.ones(len(motion.values), bool) if motion.on_cells else inner_points
+    if immersed:  # A solver may put its walls a cell away from those of the distance.
+        near = replace(motion, values=immersed.solid_share(motion, mesh))
+        other = replace(motion, on_cells=not motion.on_cells)
+        counted = counted & (
+            replace(other, values=near.beside(other, mesh)).beside(motion, mesh) == 0
+        )
+    within = motion.values[counted]
     if np.count_nonzero(~within) <= _STAGNATION_POINTS or not within.any():
         return False
-    for field in arrays.values():
+    for field in () if immersed else arrays.values():
         if field.values.ndim == 1 and field.values.dtype.kind in "iubf" and is_mask(field.values):
             values, moves = np.nan_to_num(field.values), motion.beside(field, mesh) > 0
             for value, name in ((values.max(), "solid"), (values.min(), "fluid")):

@@ -82,6 +82,14 @@ class Evidence:
                 # Beside faces at rest, those that the fluid slides along are a symmetry plane.
                 yield Verdict(faces, *self._kind(faces, named, body and not resting.any()))
 
+    def is_body(self, region: Array, *, named: bool) -> bool:
+        """Whether the fluid passes around these faces, or rests on ones `named` as a body."""
+        faces = np.flatnonzero(region)
+        if not faces.size or not self.has_flow:
+            return False
+        is_hole = self.parts["bodies"][faces].all() and not self._flows_through(faces)
+        return bool(is_hole or (named and self.parts["resting"][faces].all()))
+
     def _kind(self, faces: Array, named: bool, body: bool) -> tuple[Kind, str]:
         """Of a piece of the outside that is not at rest."""
         inner = faces[self.parts["inner"][faces]]

@@ -18,6 +18,7 @@ from hpc_train.errors import suggest
 _OPEN_NAME = re.compile(
     r"inlet|outlet|inflow|outflow|periodic|cyclic|symm|empty|far.?field|free.?stream|^proc"
 )
+_OPEN_BY_NAME = False, "its name says so"
 _SLIP_NAME = re.compile(r"(?<!no)(?<!no[-_])slip")
 _BODY_NAME = re.compile(r"foil|wing|blade|body|obstacle|^surface")
 _OPEN_TYPE = re.compile(r"cyclic|empty|symmetry|wedge|processor|overset")
@@ -65,6 +66,11 @@ class _Choice:
     ) -> Walls:
         free = np.ones(len(self._boundary), bool)
         stated = {name: _stated(name, types.get(name, "")) for name in patches}
+        for name, region in regions.items():
+            # A name such as symmetric_airfoil or inlet_vane only seems to be that of an opening.
+            body = bool(_BODY_NAME.search(name.lower()))
+            if stated[name] == _OPEN_BY_NAME and self._evidence.is_body(region, named=body):
+                stated[name] = None
         for name in sorted(patches, key=lambda name: stated[name] is None):
             region = regions[name] & free
             free &= ~region
@@ -141,7 +147,7 @@ def _stated(name: str, kind: str) -> tuple[bool, str] | None:
     if "wall" in lower:
         # OpenFOAM's tutorials have patches such as upperWall that are slip boundaries.
         return None if kind or _SLIP_NAME.search(lower) else (True, "its name says so")
-    return (False, "its name says so") if _OPEN_NAME.search(lower) else None
+    return _OPEN_BY_NAME if _OPEN_NAME.search(lower) else None
 
 
 def _covered(boundary: Faces, patch: Faces, velocity: Array) -> Array:
