@@ -15,6 +15,7 @@ from hpc_train.errors import InputError, suggest
 from hpc_train.flow.label_free import LossArguments, Monotonicity, Residuals, grid_spacing
 from hpc_train.flow.metrics import Metrics
 from hpc_train.flow.mirror import Mirror
+from hpc_train.flow.physical_units import in_physical_units
 from hpc_train.flow.scores import Comparison, Yardstick
 from hpc_train.flow.surrogate import Surrogate
 from hpc_train.results.names import HEADLINE, error_names
@@ -90,6 +91,9 @@ class FlowTask(Task):
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.model.network.blocks()
+
+    def _for_watchers(self) -> Task:
+        return in_physical_units(self) if self.model.layout.offsets else self
 
     def _largest_pass(self) -> int | None:
         return self.model.network.largest_pass()

@@ -154,7 +154,8 @@ def _monitor(entry: Mapping[str, Any], task: Task) -> Monitor:
     name = entry["name"]
     arguments = {key: value for key, value in entry.items() if key not in ("name", "every")}
     if plugins.is_plugin(name):
-        return plugins.build(name, "monitors", Monitor, arguments, {"task": task})  # type: ignore[type-abstract]
+        offered = {"task": task._for_watchers()}
+        return plugins.build(name, "monitors", Monitor, arguments, offered)  # type: ignore[type-abstract]
     if name not in _MONITORS:
         raise InputError(
             f"monitors: unknown '{name}'; they are {', '.join(_MONITORS)}, or your own as "

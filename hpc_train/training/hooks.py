@@ -40,6 +40,9 @@ class View:
     epochs: Sequence[EpochRecord]  # Of this segment.
     costs: Mapping[str, float]  # This rank's seconds in this segment, by kind of watching.
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "task", self.task._for_watchers())
+
 
 class Hook:
     """Runs on every rank. A hook never communicates and never saves: it asks, and the trainer

@@ -56,6 +56,10 @@ class Task(ABC):
         """What a stage can train or freeze, in order. Blocks may share weights."""
         return child_blocks(self.model)
 
+    def _for_watchers(self) -> "Task":
+        """What hooks and monitors get to see."""
+        return self
+
     def _compilable(self) -> Sequence[nn.Module]:
         return [self.model]
 
