@@ -90,5 +90,12 @@ def read_columns(
     """`usual_mark` is the decimal mark if no cell shows it."""
     cells = [[row.cell(column) for row in rows] for column in columns]
     marks = decimal_marks(cell for own in cells for cell in own if is_number(cell))
+    if any(row.separator == ";" for row in rows) and any(map(_may_have_thousands, cells)):
+        usual_mark = ","
     lines, marks = [row.number for row in rows], marks or set(usual_mark)
     return [read_column(own, lines, name, marks) for own, name in zip(cells, names, strict=True)]
+
+
+def _may_have_thousands(cells: list[str]) -> bool:
+    """As in 500 beside 1.000. A program that wrote three decimals would have written 500.000."""
+    return any(map(str.isdigit, cells)) and any(re.fullmatch(r"\d+\.\d\d0", cell) for cell in cells)
