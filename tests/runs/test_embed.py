@@ -107,7 +107,7 @@ def test_refusals_write_nothing(run, tmp_path, monkeypatch):
     (tmp_path / "other").mkdir()
     shutil.copy(run.parent / "data" / "$^0$.h5", tmp_path / "other" / "new.h5")
     for options, message in [
-        ({"color": "angel"}, "none of split, rel_l2, .*solid_fraction, Re, .*mean 'angle'"),
+        ({"color": "angel"}, "none of split, rel_error, .*rel_l2, .*solid_fraction, Re, .*mean 'angle'"),
         ({"layer": "bottom"}, r"(?s)'bottom' is no module.*generator\.bottom  \(1, "),
         ({"splits": "training"}, "'training' is none of"),
         ({"splits": "train", "data_dir": "other"}, "has no train samples, only test"),
