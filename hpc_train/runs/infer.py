@@ -40,9 +40,9 @@ from hpc_train.runs import shared
 from hpc_train.runs.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.training.evaluation import evaluate
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import epoch_of
-from hpc_train.training.watching import evaluate
 from hpc_train.watchdog import watching
 
 S = TypeVar("S", bound=Sized)

@@ -22,12 +22,13 @@ from hpc_train.hooks.profiler import Profiler
 from hpc_train.hooks.tensorboard import TensorBoard, require_tensorboard
 from hpc_train.paths import RunPaths
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.training.best_weights import Selection
 from hpc_train.training.checkpoints import PlainState, Stateful
+from hpc_train.training.evaluation import Watch
 from hpc_train.training.hooks import Hook, Monitor, Observation, View
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
 from hpc_train.training.task import Task, for_split
-from hpc_train.training.watching import Selection, Watch
 
 _EACH_EPOCH = "1 epochs"
 _OWN_NAMES = (

@@ -43,21 +43,26 @@ from hpc_train.runs.segments import (
 from hpc_train.runs.tenancy import Tenancy
 from hpc_train.runs.transfer import load_weights
 from hpc_train.training.aggregators import Aggregator, make_aggregator
+from hpc_train.training.best_weights import BestWeights
 from hpc_train.training.checkpoints import CheckpointFolder, Stateful
 from hpc_train.training.deferral import PromptSteps, may_defer
+from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.held import HeldCheckpoints
 from hpc_train.training.hooks import Hook
 from hpc_train.training.kernels import Kernels
 from hpc_train.training.meters import Meters
+from hpc_train.training.notifier import Notifier
 from hpc_train.training.objective import Objective
 from hpc_train.training.parts import Parts
 from hpc_train.training.position import Position
-from hpc_train.training.saving import SavePolicy
+from hpc_train.training.saving import SavePolicy, Saver
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
 from hpc_train.training.steppers import Setting
+from hpc_train.training.stop_rules import StopRules
+from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.task import for_split
-from hpc_train.training.watching import Watcher
+from hpc_train.training.updates import Updater
 from hpc_train.training.weights import ModelState, stored_weights
 from hpc_train.watchdog import watching
 
@@ -130,6 +135,8 @@ class _Start:
             if not saved and _is_error(observers.selection.metric, objective, options):
                 refuse_keeping_the_worst(options, observers.selection.metric)
         schedule = _make_schedule(options, stages, loader)
+        stop_rules = StopRules(at, schedule, observers.selection)
+        best_weights = BestWeights(at, observers.selection)
         meters = Meters(objective.training_names)
         state: dict[str, Stateful] = {
             "model": ModelState(task.model),
@@ -141,7 +148,7 @@ class _Start:
         }
         if warning := amr_net.ignored_weights_warning(self._given):
             console.say(warning)
-        if not self._resume(state, stages, schedule, is_current):
+        if not self._resume(state, stages, stop_rules, best_weights, is_current):
             return None
 
         comm.on_root(lambda: open_folder(paths, options))
@@ -158,48 +165,63 @@ class _Start:
         deadlines = self._tenancy.deadlines(options.max_wall_time)
         results = self._result_file(problem, objective, stages, observers)
         checkpoints = HeldCheckpoints(paths, comm.rank, at, self._checkpoint, self._tenancy.check)
-        return Parts(
+        all_hooks = [
+            results,
+            *observers.hooks,
+            *hooks,
+            StatusFile(paths.status, comm.rank, comm.size, checkpoints),
+            *([ChainLog(paths)] if comm.is_root and options.run_number is not None else []),
+            Reporter(task.selection_metric, observers.selection.metric, comm.rank),
+            SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
+            self._tenancy,
+            *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
+        ]
+        sync = StopAndSaveSync(comm, all_hooks, at)
+        notifier = Notifier(at, all_hooks, task, schedule, stop_rules, sync, checkpoints)
+        every = Interval.parse(options.validate_every)
+        evaluator = Evaluator(
+            at, comm, objective, loader, clock, stop_rules, notifier, every, observers.watches
+        )
+        common: dict[str, Any] = {"at": at, "comm": comm, "clock": clock, "sync": sync}
+        common |= {"stop_rules": stop_rules, "notifier": notifier}
+        updater = Updater(
             objective=objective,
             aggregator=aggregator,
             loader=loader,
             stages=stages,
             schedule=schedule,
-            watcher=Watcher(
-                objective,
-                loader,
-                schedule,
-                comm,
-                clock,
-                validate_every=Interval.parse(options.validate_every),
-                watches=observers.watches,
-                selection=observers.selection,
-            ),
-            position=at,
             meters=meters,
-            clock=clock,
-            hooks=[
-                results,
-                *observers.hooks,
-                *hooks,
-                StatusFile(paths.status, comm.rank, comm.size, checkpoints),
-                *([ChainLog(paths)] if comm.is_root and options.run_number is not None else []),
-                Reporter(task.selection_metric, observers.selection.metric, comm.rank),
-                SaveInterval(options.checkpoint_every_steps, options.checkpoint_every_seconds),
-                self._tenancy,
-                *(Deadline(moment, reason, schedule) for reason, moment in deadlines.items()),
-            ],
-            results=results,
-            checkpoints=checkpoints,
-            saving=SavePolicy(
-                options.checkpoint_every_epochs,
-                options.keep_every_epochs,
-                is_chained=options.run_number is not None,
-            ),
-            state=state | {"position": at},
-            facts={"config": storable(options), **problem.facts},
+            evaluator=evaluator,
             seed=options.seed,
+            **common,
+        )
+        is_chained = options.run_number is not None
+        saver = Saver(
+            policy=SavePolicy(
+                options.checkpoint_every_epochs, options.keep_every_epochs, is_chained
+            ),
+            checkpoints=checkpoints,
+            state=state | {"position": at},
+            constants={"config": storable(options), **problem.facts},
+            write_results=results.catch_up,
+            run_folder=self._tenancy,
+            **common,
+        )
+        return Parts(
+            position=at,
+            loader=loader,
+            stages=stages,
+            meters=meters,
+            updater=updater,
+            sync=sync,
+            evaluator=evaluator,
+            best_weights=best_weights,
+            stop_rules=stop_rules,
+            notifier=notifier,
+            saver=saver,
+            run_folder=self._tenancy,
+            device=self._device,
             stall_seconds=shared.stall_seconds(options, comm),
-            tenancy=self._tenancy,
         )
 
     def _settle(self, options: Options) -> Options:
@@ -272,7 +294,12 @@ class _Start:
         )
 
     def _resume(
-        self, state: dict[str, Stateful], stages: Stages, schedule: Schedule, is_current: bool
+        self,
+        state: dict[str, Stateful],
+        stages: Stages,
+        stop_rules: StopRules,
+        best_weights: BestWeights,
+        is_current: bool,
     ) -> bool:
         """False if nothing is left to do."""
         comm, paths, at, saved = self._comm, self._paths, self._at, self._saved
@@ -282,15 +309,15 @@ class _Start:
                 state[name].load_state_dict(saved[name])
             timings = saved["timings"]["by_rank"]
             self._clock.reset(timings[min(comm.rank, len(timings) - 1)] if at.batch else None)
-        schedule.begin(at)
+        stop_rules.begin()
         if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
-            at.best_score = at.best_epoch = at.best_step = None
-        if not is_current or (at.is_settled and schedule.ended_by(at)):
-            limit = schedule.ended_by(at) if is_current else None
+            best_weights.forget()
+        if not is_current or stop_rules.finished():
+            limit = stop_rules.ended_by() if is_current else None
             comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
             if self._options.run_number is not None:
                 # A kill may have come between the segment's last checkpoint and its log.
-                is_over = at.is_settled and saved["schedule"]["ended"]
+                is_over = at.is_recorded and saved["schedule"]["ended"]
                 last = max(self._options.run_number, at.segment if is_over else at.segment - 1)
                 comm.on_root(lambda: ChainLog(paths).write_up_to(last))
             return False

@@ -29,22 +29,24 @@ class Schedule:
         batches_per_epoch: int,
         evaluation_batches: int,
     ) -> None:
-        self._per_epoch = batches_per_epoch
+        self.batches_per_epoch = batches_per_epoch
         self._limits = self._in_batches(limits)
         self._stages = stages
         self._evaluation_batches = evaluation_batches
         self._leg: dict[str, Any] = {}
 
-    def begin(self, at: Position) -> None:
+    def begin(self, at: Position) -> bool:
+        """At the start of a segment. Returns whether the run's budget has changed."""
         if not self._leg:
             self.begin_stage(at)
-        elif self._leg["budget"] != self._limits:
-            # A run that its last stage has ended goes on in that stage.
-            extended = self._leg["extended"] or self._leg["ended"] == _LAST_STAGE
-            self._begin_leg(at, self._leg["stage_start"])
-            if extended and self._limits:
-                self._leg.update(ends={}, extended=True)
-            at.waited = 0
+        if self._leg["budget"] == self._limits:
+            return False
+        # A run that its last stage has ended goes on in that stage.
+        extended = self._leg["extended"] or self._leg["ended"] == _LAST_STAGE
+        self._begin_leg(at, self._leg["stage_start"])
+        if extended and self._limits:
+            self._leg.update(ends={}, extended=True)
+        return True
 
     def begin_stage(self, at: Position) -> None:
         self._begin_leg(at, self._clocks(at))
@@ -73,7 +75,7 @@ class Schedule:
         if name in own or name == _TIME:
             return own.get(name, 0)
         # An update ends with its epoch at the latest.
-        each = self._per_epoch / -(-self._per_epoch // stage.batches)
+        each = self.batches_per_epoch / -(-self.batches_per_epoch // stage.batches)
         return own.get(_STEPS, 0) * each + own.get(_EPOCHS, 0) / each
 
     def end_stage(self, reason: str) -> None:
@@ -106,8 +108,11 @@ class Schedule:
         limits = dict(self._limits)
         if at.stage == len(self._stages) - 1:
             limits |= {n: min(end, limits.get(n, end)) for n, end in self._leg["ends"].items()}
-        steps_per_epoch = math.ceil(self._per_epoch / self._stages[at.stage].batches)
-        now, per_epoch = self._clocks(at), {_EPOCHS: self._per_epoch, _STEPS: steps_per_epoch}
+        steps_per_epoch = math.ceil(self.batches_per_epoch / self._stages[at.stage].batches)
+        now, per_epoch = (
+            self._clocks(at),
+            {_EPOCHS: self.batches_per_epoch, _STEPS: steps_per_epoch},
+        )
         left = (math.ceil((limits[n] - now[n]) / per_epoch[n]) for n in limits.keys() & per_epoch)
         return min(left, default=None)
 
@@ -118,7 +123,8 @@ class Schedule:
             return stage.rate * end / stage.warmup
         progress = Progress(
             max(0.0, (start - stage.warmup) / (1 - stage.warmup)),
-            int(self._clocks(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS]) // self._per_epoch,
+            int(self._clocks(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
+            // self.batches_per_epoch,
             self._leg["plateau"]["cuts"],
         )
         return stage.rate * stage.decay(progress)
@@ -171,10 +177,16 @@ class Schedule:
         return self._limits[_TIME] - at.seconds - closing
 
     def _clocks(self, at: Position) -> dict[str, float]:
-        return {_EPOCHS: at.epoch * self._per_epoch + at.batch, _STEPS: at.step, _TIME: at.seconds}
+        return {
+            _EPOCHS: at.epoch * self.batches_per_epoch + at.batch,
+            _STEPS: at.step,
+            _TIME: at.seconds,
+        }
 
     def _in_batches(self, limits: Mapping[str, float]) -> dict[str, float]:
-        return {name: n * self._per_epoch if name == _EPOCHS else n for name, n in limits.items()}
+        return {
+            name: n * self.batches_per_epoch if name == _EPOCHS else n for name, n in limits.items()
+        }
 
     def state_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._leg)

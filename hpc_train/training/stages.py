@@ -40,6 +40,7 @@ class Stages:
 
     def enter(self, index: int) -> None:
         self.plan = plan = self.plans[index]
+        self._is_training = False
         factors: dict[nn.Parameter, float] = {}
         for name, factor in (plan.blocks or {}).items():
             for parameter in self._task.blocks()[name]:
@@ -55,6 +56,9 @@ class Stages:
 
     def set_training(self, training: bool) -> None:
         """Evaluation always runs every block. Frozen normalisation keeps its statistics."""
+        if training and self._is_training:
+            return
+        self._is_training = training
         self._task.model.train(training)
         self._task.depth = self.plan.depth if training else None
         for layer in self._task.model.modules() if training and self.plan.blocks else ():

@@ -1,11 +1,16 @@
-"""The trainer that users hold: its life cycle, around the loop and the inference pass."""
+"""The trainer: its life cycle, and the one training loop."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import InputError
-from hpc_train.training.loop import Loop
+from hpc_train.distributed.world import abort
+from hpc_train.errors import InputError, RunError
+from hpc_train.float32 import float32_precision
+from hpc_train.training.hooks import Observation
 from hpc_train.training.parts import Parts
+from hpc_train.watchdog import watching
 
 
 class Inference(Protocol):
@@ -14,19 +19,20 @@ class Inference(Protocol):
 
 
 class _BaseTrainer:
-    """Drives built parts; a feature is a part handed to it, never a subclass.
+    """Trains with the parts that it is handed. A new feature is a part, never a subclass.
 
     `parts` is None in inference mode, and for a run that had finished before this start.
+    Every decision rests on values that are summed over the ranks, so all ranks take the same path.
     """
 
     def __init__(
         self, comm: Communicator, parts: Parts | None, inference: Inference, *, trains: bool
     ) -> None:
         self._comm = comm
-        self._loop = None if parts is None else Loop(comm, parts)
+        self._parts = parts
         self._inference = inference
         self._trains = trains
-        self._stage = "built"
+        self._state = "built"  # Then "open", and at last "closed" or "failed".
         self._epochs_asked = 0
 
     @property
@@ -39,10 +45,15 @@ class _BaseTrainer:
 
     def initialize(self) -> None:
         """Give all ranks the same weights, open the segment's files and start the clock."""
-        if self._stage == "built":
-            self._stage = "open"
-            if self._loop:
-                self._loop.start()
+        if self._state != "built":
+            return
+        self._state = "open"
+        if parts := self._parts:
+            parts.updater.share_weights()
+            parts.sync.start_clock()
+            parts.saver.checkpoints.open()
+            with self._guarded(parts):
+                parts.notifier.notify("on_start")
 
     def step(self, epoch: int) -> None:
         """Train, validate and test one epoch, counted from this segment's start.
@@ -56,35 +67,118 @@ class _BaseTrainer:
                 f"step({self._epochs_asked}) is next."
             )
         self._epochs_asked += 1
-        if self._loop and self._loop.has_work():
-            self._loop.run_epoch()
-            # The script may now load the run on any rank, and only rank 0 holds checkpoints.
-            if self.size > 1:
-                self._loop.flush()
+        if self._parts and self._parts.has_work():
+            with self._guarded(self._parts):
+                self._train_epoch(self._parts)
+                # The script may now load the run on any rank, and only rank 0 holds checkpoints.
+                if self.size > 1:
+                    self._parts.saver.flush()
 
     def fit(self) -> None:
         """Train until the budget is used or a stop is asked for."""
         self._require_training()
-        while self._loop and self._loop.has_work():
+        while self._parts and self._parts.has_work():
             self._epochs_asked += 1
-            self._loop.run_epoch()
+            with self._guarded(self._parts):
+                self._train_epoch(self._parts)
 
     def infer(self) -> dict[str, float]:
         """Write the predictions of a checkpoint, by default the best, and return its scores."""
-        if self._stage == "open" and self._loop:
-            self._loop.flush()
+        if self._state == "open" and self._parts:
+            with self._guarded(self._parts):
+                self._parts.saver.flush()
         return self._inference.run()
 
     def finalize(self, seconds: float | None = None) -> None:
         """Complete the files. `seconds` replaces the measured duration in them."""
-        if self._stage == "open" and self._loop:
-            self._loop.end(seconds)
-        self._stage = "closed"
+        # After a failure, what is in memory may be half updated, and the other ranks may be gone.
+        if self._state == "open" and (parts := self._parts):
+            with self._guarded(parts):
+                parts.run_folder.check()
+                parts.saver.flush(up_to_now=True)
+                parts.loader.close()
+                parts.notifier.end(seconds)
+                self._comm.barrier()  # Whoever returns may read every rank's file.
+            self._leave(parts)
+        self._state = "closed"
         self._inference.finalize(None if self._trains else seconds)
+
+    def _train_epoch(self, parts: Parts) -> None:
+        """The loop: step, agree, evaluate, notify, save.
+
+        It is entered at the evaluation, since a stop may have left one due when the run resumes.
+        """
+        parts.run_folder.check()
+        parts.updater.end_pass()
+        while True:
+            self._evaluate(parts)
+            record = None
+            if parts.stop_rules.epoch_is_over():
+                record = parts.updater.close_epoch()
+                parts.run_folder.check()
+                parts.notifier.epoch_done(record)
+            parts.saver.save_if_due(closed_epoch=record)
+            if record or parts.sync.stopped:
+                return
+            # The ranks agree on the time, on saving and on stopping in the gradient's allreduce.
+            parts.updater.update()
+            if parts.sync.stopped:
+                return
+
+    def _evaluate(self, parts: Parts) -> None:
+        """Run the monitors and the validation that are due. None is due between two epochs."""
+        at = parts.position
+        while not at.is_scored and (due := parts.evaluator.due()):
+            began = at.seconds
+            parts.stages.set_training(False)
+            for watch in due.watches:
+                parts.notifier.notify("on_observation", parts.evaluator.observe(watch))
+            if due.validation:
+                parts.updater.end_pass()  # The loader's workers serve one pass at a time.
+                values = parts.evaluator.validate()
+                parts.stop_rules.observe(parts.best_weights.update(parts.meters.means("train")))
+                parts.notifier.notify("on_observation", Observation(values))
+            parts.sync.agree()
+            if due.validation:
+                parts.sync.time_validation(began)
+            if not parts.stop_rules.ended_by():  # If it has ended only now, more may be due.
+                return
 
     def _require_training(self) -> None:
         if not self._trains:
             raise InputError("This trainer is in inference mode; call infer().")
-        if self._stage == "closed":
+        if self._state == "closed":
             raise InputError("This trainer is finalized; build a new one to continue the run.")
+        if self._state == "failed":
+            raise RunError(
+                "This trainer has failed. Build a new one to resume from the checkpoint."
+            )
         self.initialize()
+
+    @contextmanager
+    def _guarded(self, parts: Parts) -> Iterator[None]:
+        """Record an error or a stall in the run folder, and save what can still be saved."""
+
+        def on_stall(error: RunError) -> None:
+            # This runs in a second thread, where the NetCDF library is not safe to use.
+            self._fail(parts, error, with_results=False)
+            abort(error)
+
+        try:
+            # The precision is for the optimiser and the scores. Training's passes set their own.
+            with watching(parts.stall_seconds, on_stall), float32_precision(parts.device):
+                yield
+        except BaseException as error:
+            self._fail(parts, error, with_results=True)
+            raise
+
+    def _fail(self, parts: Parts, error: BaseException, *, with_results: bool) -> None:
+        self._state = "failed"
+        with suppress(Exception):  # The first error is the one to report.
+            parts.saver.checkpoints.write_alone(with_results=with_results)
+        parts.notifier.failure(error)
+        self._leave(parts)
+
+    def _leave(self, parts: Parts) -> None:
+        parts.saver.checkpoints.close()
+        parts.run_folder.leave()

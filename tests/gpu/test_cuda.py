@@ -5,8 +5,8 @@ from support import assert_same_run, cli, flags, infer, needs_gpu, scores, statu
 
 from hpc_train.data.transfers import Conveyor, download, upload
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.loop import Loop
 from hpc_train.training.steppers.muon import Muon
+from hpc_train.training.updates import Updater
 
 pytestmark = [pytest.mark.gpu, needs_gpu]
 GPU = torch.device("cuda", 0)
@@ -34,18 +34,18 @@ def occupy_the_stream():
 def test_no_step_synchronises(usual, monkeypatch, own):
     if "precision" in own and not torch.cuda.is_bf16_supported(False):
         pytest.skip("needs a GPU with bf16")
-    update, checked = Loop._update, []
+    update, checked = Updater.update, []
 
-    def strict(loop):
-        if loop._at.epoch >= 3:  # Kernels are tuned and graphs recorded by now, for both sizes.
+    def strict(updater):
+        if updater.at.epoch >= 3:  # Kernels are tuned and graphs recorded by now, for both sizes.
             torch.cuda.set_sync_debug_mode("error")
-            checked.append(loop._at.step)
+            checked.append(updater.at.step)
         try:
-            update(loop)
+            update(updater)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Loop, "_update", strict)
+    monkeypatch.setattr(Updater, "update", strict)
     train(**usual | own | {"n_epochs": 4}, run_dir="run")
     assert len(checked) >= 4
     monkeypatch.setenv("HPC_TRAIN_DEFER", "0")

@@ -18,18 +18,18 @@ SCRIPT = """
 import json, os, pathlib, sys
 from sitecustomize import gpu
 from hpc_train import get_trainer
-from hpc_train.training.loop import Loop
+from hpc_train.training.updates import Updater
 from hpc_train.training.steppers import gradient
 
 gradient.BUCKET_BYTES = 256  # So that even small networks send buckets during backward.
-update, waits = Loop._update, []
+update, waits = Updater.update, []
 
-def counted(loop):
+def counted(updater):
     gpu.waits.clear()
-    update(loop)
+    update(updater)
     waits.append(list(gpu.waits))
 
-Loop._update = counted
+Updater.update = counted
 for options in json.loads(sys.argv[1]):
     gpu.nccl_calls, waits[:] = 0, []
     trainer = get_trainer()(**options)

@@ -8,7 +8,7 @@ import torch
 from support import assert_same_run, events, plain_set, status, train, weights
 
 from hpc_train import load_results
-from hpc_train.training.loop import Loop
+from hpc_train.training.updates import Updater
 
 TOY = {"task": "toys:Regression", "data_dir": None}
 SMALL = {"model_name": "toys:Normalised"}
@@ -143,14 +143,14 @@ def test_a_collapsed_start_gets_new_weights(gpu, monkeypatch, capsys):
 
 @pytest.fixture
 def waits_by_step(gpu, monkeypatch):
-    update, found = Loop._update, []
+    update, found = Updater.update, []
 
-    def counted(loop):
+    def counted(updater):
         gpu.waits.clear()
-        update(loop)
+        update(updater)
         found.append(list(gpu.waits))
 
-    monkeypatch.setattr(Loop, "_update", counted)
+    monkeypatch.setattr(Updater, "update", counted)
     return found
 
 

@@ -79,16 +79,16 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
 SIGNALLED = """
 import os, signal, sys
 from hpc_train.cli.main import main
-from hpc_train.training.loop import Loop
+from hpc_train.training.updates import Updater
 
-update = Loop._update
+update = Updater.update
 
-def signalled(loop):
-    if loop._at.step + 1 == int(sys.argv[1]) and loop._comm.rank == loop._comm.size - 1:
+def signalled(updater):
+    if updater.at.step + 1 == int(sys.argv[1]) and updater.comm.rank == updater.comm.size - 1:
         os.kill(os.getpid(), signal.SIGUSR1)
-    update(loop)
+    update(updater)
 
-Loop._update = signalled
+Updater.update = signalled
 main(sys.argv[2:])
 """
 

@@ -23,7 +23,7 @@ from support import (
 from hpc_train import get_trainer, load_results
 from hpc_train.hooks import records
 from hpc_train.hooks.curves import Curves
-from hpc_train.training.ballot import Ballot
+from hpc_train.training.sync import StopAndSaveSync
 
 # An epoch is 3 steps. The best ones are 0, 1, 2, 5 and 8, and those kept for good 3, 7 and 11.
 SCORES = [9, 8, 7, 7.5, 7.5, 6, 6.5, 6.5, 5, *[5.5] * 7]
@@ -43,7 +43,7 @@ def step_takes(monkeypatch):
     """Sets the run's clock, which otherwise nearly stands still, to so many seconds per step."""
 
     def set_clock(seconds):
-        monkeypatch.setattr(Ballot, "elapsed", lambda ballot: 1e-6 + seconds * ballot._at.step)
+        monkeypatch.setattr(StopAndSaveSync, "elapsed", lambda sync: 1e-6 + seconds * sync._at.step)
 
     set_clock(1e-6)
     monkeypatch.setattr(Curves, "_draw", lambda curves: None)  # Drawing would only be slow.
