@@ -27,7 +27,7 @@ _BOTTOM_SIDE = 4
 _GENERATOR_WIDTHS = (32, 48, 64, 96)  # The last width repeats where more are needed.
 _ENHANCER_WIDTHS = (32, 16)
 # On a large grid the generator starts an octave lower, and leaves that octave to the enhancers.
-_LARGE_SIDE, _LOWERED_WIDTHS, _LOWERED_STRIDE = 128, (48, 64), 4
+_LOWERED_WIDTHS, _LOWERED_STRIDE = (48, 64), 4
 _LIVE_FIELDS, _LIVE_MAPS = 8, 12  # Copies of the targets, and of each level's features, in a pass.
 
 
@@ -113,7 +113,7 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
 
 
 def _is_lowered(shape: Shape) -> bool:
-    return shape.revision > 1 and shape.levels > 1 and min(shape.grid) >= _LARGE_SIDE
+    return shape.levels > 1 and min(shape.grid) >= shape.architecture.large_side
 
 
 def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
@@ -155,7 +155,8 @@ class AMRNet(CoarseToFine):
         )
 
         # For the same arithmetic, a block in the generator gains more than reach in an enhancer.
-        deep = shape.revision > 2 and _is_lowered(shape)
+        deep = shape.architecture.deep_generator and _is_lowered(shape)
+        pointwise = shape.architecture.pointwise_enhancers
         self.generator = GlobalGenerator(shape, strides[0], generator_widths, deep=deep)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(
@@ -166,7 +167,7 @@ class AMRNet(CoarseToFine):
                 widths[n],
                 strides[n - 1] // strides[n],
                 # Its parent has already mixed neighbours on this grid of features.
-                pointwise=shape.revision > 1 and n > 1 and strides[n] == strides[n - 1],
+                pointwise=pointwise and n > 1 and strides[n] == strides[n - 1],
                 short=deep,
             )
             for n in range(1, levels)

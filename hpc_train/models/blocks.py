@@ -15,7 +15,7 @@ class Convolutions:
 
     dim: int
     padding_mode: PaddingMode
-    revision: int = 3
+    residual_kind: "type[Residual]"
 
     def local(
         self, inputs: int, outputs: int, stride: int = 1, size: int = 3
@@ -31,8 +31,7 @@ class Convolutions:
         return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
 
     def residual(self, width: int, dropout: float = 0.0, *, short: bool = False) -> "Residual":
-        kind = {1: _FirstResidual, 2: _SecondResidual}.get(self.revision, Residual)
-        return kind(self, width, dropout, short=short)
+        return self.residual_kind(self, width, dropout, short=short)
 
     def spread(self, inputs: int, outputs: int, factor: int) -> "Spread":
         return Spread(self.gather(inputs, outputs * factor**self.dim), factor)
@@ -93,21 +92,14 @@ class Residual(nn.Module):
         return hidden
 
 
-class _SecondResidual(Residual):
-    """That of `network_revision` 2."""
+@dataclass(frozen=True)
+class Architecture:
+    """The design choices of the `fast` networks."""
 
-    def _hidden(self, features: Tensor) -> Tensor:
-        hidden = functional.silu(self.first(features))
-        return torch.addcmul(hidden, hidden, functional.hardtanh(self.gate(features), -2, 2))
-
-
-class _FirstResidual(Residual):
-    """That of `network_revision` 1."""
-
-    def _hidden(self, features: Tensor) -> Tensor:
-        bounded = features * torch.rsqrt(1 + features.square().mean(1, keepdim=True))
-        hidden: Tensor = functional.gelu(self.first(features)) * (1 + self.gate(bounded))
-        return hidden
+    residual: type[Residual] = Residual
+    large_side: float = 128  # A grid counts as large from this many cells per side.
+    deep_generator: bool = True  # On large grids: one more generator block, and short enhancers.
+    pointwise_enhancers: bool = True  # Whether an enhancer that adds no resolution has no block.
 
 
 class Attention(nn.Module):

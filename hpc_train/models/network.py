@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.config.options import PaddingMode
-from hpc_train.models.blocks import Convolutions, channels_last
+from hpc_train.models.blocks import Architecture, Convolutions, channels_last
+from hpc_train.models.legacy import OLD_REVISIONS
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,12 @@ class Shape:
     revision: int = 3
 
     @property
+    def architecture(self) -> Architecture:
+        return OLD_REVISIONS.get(self.revision, Architecture())
+
+    @property
     def make(self) -> Convolutions:
-        return Convolutions(len(self.grid), self.padding_mode, self.revision)
+        return Convolutions(len(self.grid), self.padding_mode, self.architecture.residual)
 
     def cell(self, level: int) -> int:
         """A level's cell, in cells of the finest grid."""
