@@ -105,5 +105,7 @@ def _architectures(accepted: set[int], version: str) -> list[int]:
             )
         # Horovod adds PTX for the highest one, which the driver compiles for any newer GPU.
         return sorted({max(a for a in accepted if a <= gpu) for gpu in present})
-    supported = re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags() or "")
+    # The public function answers only where a GPU is present, in older versions of torch.
+    arch_flags = getattr(torch._C, "_cuda_getArchFlags", torch.cuda.get_arch_list)
+    supported = re.findall(r"sm_(\d+)", str(arch_flags()))
     return sorted(accepted & set(map(int, supported)) or accepted)

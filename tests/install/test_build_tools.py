@@ -145,6 +145,9 @@ def test_the_environment_forgets_the_library_of_an_mpi_that_is_no_longer_in_use(
 def test_only_architectures_that_nvcc_accepts_are_built(toolkit, monkeypatch):
     toolkit("13.1")
     assert cuda.find_cuda().architectures == "75,90,100"
+    monkeypatch.delattr(torch._C, "_cuda_getArchFlags")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90", "compute_100"])
+    assert cuda.find_cuda().architectures == "80,90"
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_capability", [(8, 0), (12, 0)].__getitem__)
     assert cuda.find_cuda().architectures == "80,100"

@@ -1,16 +1,23 @@
-"""torch's fused Adam kernel without torch's optimiser class, which takes seconds to import."""
+"""Adam and AdamW without `torch.optim.Optimizer`, which takes seconds to import torch's compiler.
+
+Only this module calls torch's private fused Adam kernels. Where torch lacks them, it uses the
+public functions, which take the same steps but sort the tensors by device and type on every call.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+_KERNELS = ("_fused_adam_", "_fused_adamw_", "_foreach_add_", "_foreach_sub_")
+_HAS_KERNELS = all(hasattr(torch, name) for name in _KERNELS)
 
 
 class FusedAdam:
-    """It takes the same steps as `torch.optim.AdamW` or `Adam`, and stores the same state."""
+    """Takes the same steps as `torch.optim.AdamW` or `Adam`, and stores the same state."""
 
     def __init__(
         self,
@@ -27,37 +34,34 @@ class FusedAdam:
         self._state = {
             p: {
                 "step": p.new_zeros((), dtype=torch.float32),
-                **{name: torch.zeros_like(p) for name in _MOMENTS},
+                "exp_avg": torch.zeros_like(p),
+                "exp_avg_sq": torch.zeros_like(p),
             }
             for p in self._parameters
         }
 
     @torch.no_grad()
     def step(self, skip: Tensor | None = None) -> None:
-        """Where `skip` is 1, nothing changes."""
-        kernel = torch._fused_adamw_ if self._decoupled else torch._fused_adam_
-        for group in (own for own in self.param_groups if own["params"]):
-            states = [self._state[parameter] for parameter in group["params"]]
-            steps = [state["step"] for state in states]
-            torch._foreach_add_(steps, 1)
-            kernel(
-                group["params"],
-                [parameter.grad for parameter in group["params"]],
-                [state["exp_avg"] for state in states],
-                [state["exp_avg_sq"] for state in states],
-                [],
-                steps,
-                lr=group["lr"],
-                beta1=group["betas"][0],
-                beta2=group["betas"][1],
-                weight_decay=group["weight_decay"],
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-                found_inf=skip,
-            )
-            if skip is not None:
-                torch._foreach_sub_(steps, [skip] * len(steps))
+        """Update the weights. If the scalar `skip` is 1, nothing changes."""
+        for group in self.param_groups:
+            if group["params"]:
+                self._step_group(group, skip)
+
+    def _step_group(self, group: dict[str, Any], skip: Tensor | None) -> None:
+        weights, (beta1, beta2) = group["params"], group["betas"]
+        means, squares, steps = (
+            [self._state[p][name] for p in weights] for name in ("exp_avg", "exp_avg_sq", "step")
+        )
+        tensors: Any = (weights, [p.grad for p in weights], means, squares, [], steps)
+        settings = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
+        settings.update(beta1=beta1, beta2=beta2, amsgrad=False, maximize=False, found_inf=skip)
+        if not _HAS_KERNELS:
+            (adamw if self._decoupled else adam)(*tensors, **settings | {"fused": True})
+            return
+        torch._foreach_add_(steps, 1)
+        (torch._fused_adamw_ if self._decoupled else torch._fused_adam_)(*tensors, **settings)
+        if skip is not None:
+            torch._foreach_sub_(steps, [skip] * len(steps))
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {n: dict(self._state[p]) for n, p in enumerate(self._parameters)}}

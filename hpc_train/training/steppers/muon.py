@@ -99,11 +99,11 @@ class Muon:
         if not self._weights:
             return
         applies = self._one if skip is None else 1 - skip
-        torch._foreach_copy_(self._directions, [p.grad for p in self._weights])  # type: ignore[misc]
+        _apply_to_each("copy_", self._directions, [p.grad for p in self._weights])
         self._momentum.lerp_(self._direction, applies * (1 - self._beta))
         self._direction.lerp_(self._momentum, self._beta)
         for group, weights in self._decaying:
-            torch._foreach_mul_(weights, 1 - applies * (group["lr"] * self._decay))
+            _apply_to_each("mul_", weights, 1 - applies * (group["lr"] * self._decay))
         for is_mine, matrices, roots in self._batches:
             if is_mine:
                 for matrix, gram in zip(matrices, roots, strict=True):
@@ -144,6 +144,15 @@ def inverse_roots(grams: Tensor, steps: int) -> Tensor:
             rest = factor @ rest @ factor
     assert root is not None
     return root * torch.rsqrt(trace * size)
+
+
+def _apply_to_each(method: str, tensors: list[Tensor], operand: Tensor | list[Any]) -> None:
+    """Call an in-place method on all tensors: in one private torch kernel, if there is one."""
+    if kernel := getattr(torch, f"_foreach_{method}", None):
+        kernel(tensors, operand)
+        return
+    for number, tensor in enumerate(tensors):
+        getattr(tensor, method)(operand[number] if isinstance(operand, list) else operand)
 
 
 def _owners(costs: list[int], ranks: int) -> list[int]:
