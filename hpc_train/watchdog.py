@@ -1,4 +1,8 @@
-"""Noticing that this rank has stopped making progress."""
+"""The stall guard: a thread that reports when this rank has stopped making progress.
+
+A module that sets `WAITS_FOR_RANKS = True` declares that its functions block on other ranks. A
+stall inside such a function is blamed on another rank.
+"""
 
 import sys
 import threading
@@ -8,15 +12,15 @@ from contextlib import contextmanager
 
 from hpc_train.errors import PeerLostError, RunError
 
-_TICK = 0.5
-# A rank that only waits for others holds on a little, so that the stalled one speaks first.
-_COURTESY = 5.0
+_TICK_SECONDS = 0.5
+# A rank that only waits for others reports this much later, so that the stalled rank reports first.
+_GRACE_SECONDS = 5.0
 
 _pulses = 0
 
 
 def pulse() -> None:
-    """Note that a batch, a shot or a save is done."""
+    """Report progress to the stall guard, such as a finished batch, shot or save."""
     global _pulses
     _pulses += 1
 
@@ -42,19 +46,19 @@ def _watch(
     thread: int, seconds: float, done: threading.Event, on_stall: Callable[[RunError], object]
 ) -> None:
     seen, silent = _pulses, 0.0
-    # Ticks are counted, not read off a clock, so that time spent suspended is no stall.
-    while not done.wait(_TICK):
-        seen, silent = _pulses, silent + _TICK if seen == _pulses else 0.0
+    advice = "If so long a pause is normal here, raise --stall_timeout."
+    # Counting ticks, and not reading a clock, keeps a suspended job from looking stalled.
+    while not done.wait(_TICK_SECONDS):
+        seen, silent = _pulses, silent + _TICK_SECONDS if seen == _pulses else 0.0
         if silent < seconds:
             continue
-        stack = traceback.extract_stack(sys._current_frames()[thread])
-        advice = "If so long a pause is normal here, raise --stall_timeout."
-        if not any(frame.filename.endswith("_backend.py") for frame in stack):
-            where = f"{stack[-1].filename}, line {stack[-1].lineno}, in {stack[-1].name}"
+        stack = list(traceback.walk_stack(sys._current_frames()[thread]))
+        if not any(frame.f_globals.get("WAITS_FOR_RANKS") for frame, _ in stack):
+            frame, line = stack[0]
+            where = f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
             on_stall(RunError(f"Stalled for {seconds:g} s at {where}. {advice}"))
             return
-        if silent >= seconds + _COURTESY:
-            on_stall(
-                PeerLostError(f"Another rank is dead or has stalled for {seconds:g} s. {advice}")
-            )
+        if silent >= seconds + _GRACE_SECONDS:
+            cause = f"Another rank is dead or has stalled for {seconds:g} s."
+            on_stall(PeerLostError(f"{cause} {advice}"))
             return

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hpc_train.distributed.communicator import Send
 
 T = TypeVar("T")
+WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
 
 def load_horovod() -> Any:

@@ -13,6 +13,7 @@ from hpc_train.distributed.horovod_backend import HorovodCommunicator, controlle
 from hpc_train.distributed.launch import Launch
 
 T = TypeVar("T")
+WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
 
 class _MpiMessages(Communicator):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hpc_train.distributed.communicator import Send
 
 T = TypeVar("T")
+WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
 _MEETING_TIME = timedelta(minutes=5)
 _NO_LIMIT = timedelta(days=1)  # `stall_timeout` is the limit that counts.
