@@ -1,6 +1,6 @@
 """Balancing the terms of a loss. Each aggregator's state is in its buffers and parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,27 +14,21 @@ _MOST_LOG_VARIANCE = 7.0
 
 
 class Aggregator(nn.Module):
-    """The plain sum. Others scale each term by a balance, which all ranks compute alike."""
+    """The plain sum. Subclasses scale each term by a `balance` that is the same on all ranks."""
 
     balance: Tensor
+    needs_gradients = False  # Whether `observe` needs each term's gradient.
 
     def __init__(self, terms: int) -> None:
         super().__init__()
         self.register_buffer("balance", torch.ones(terms))
 
     def forward(self, terms: Tensor) -> Tensor:
-        """From `(term, sample)` to the sum over both."""
+        """Sum `terms`, of the shape (term, sample), over both axes."""
         return (self.balance[:, None] * terms).sum()
 
-    def probe_size(self, shared: Sequence[nn.Parameter]) -> int:
-        return 0
-
-    def probe(self, terms: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
-        """What must be summed over the global batch, beside the losses."""
-        raise NotImplementedError
-
-    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
-        """Set the next step's balance from this one's mean terms, which saves a message."""
+    def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:
+        """Set the next step's balance from this step's mean terms, which saves an allreduce."""
 
     def factors(self) -> Tensor:
         return self.balance
@@ -51,7 +45,7 @@ class Uncertainty(Aggregator):
         # Where a term is absent, its s would fall without end.
         return (self.factors()[:, None] * terms + self.log_variance[:, None] * (terms != 0)).sum()
 
-    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+    def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:
         self.log_variance.data.clamp_(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
 
     def factors(self) -> Tensor:
@@ -78,26 +72,18 @@ class GradNorm(_FromFirstLosses):
     """Chen and others: steer each term's gradient norm, on the last shared weights, to the mean
     norm times the term's relative slowness to the power `alpha`."""
 
+    needs_gradients = True
+
     def __init__(self, terms: int, alpha: float = 1.5, lr: float = 0.025) -> None:
         super().__init__(terms)
         if alpha < 0 or lr <= 0:
             raise ValueError("alpha must not be negative, and lr must be positive")
         self._alpha, self._lr = alpha, lr
 
-    def probe_size(self, shared: Sequence[nn.Parameter]) -> int:
-        return len(self.balance) * sum(weight.numel() for weight in shared)
-
-    def probe(self, terms: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
-        gradients = (
-            torch.autograd.grad(term, shared, retain_graph=True, materialize_grads=True)
-            for term in terms.sum(1)
-        )
-        return torch.cat([part.flatten() for parts in gradients for part in parts])
-
-    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+    def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:
         if (sizes := self._sizes(losses)) is None:
             return
-        norms = probe.view(len(sizes), -1).norm(dim=1)
+        norms = gradients.view(len(sizes), -1).norm(dim=1)
         progress = (sizes + _TINY) / (self.first + _TINY)
         target = (self.balance * norms).mean() * (progress / progress.mean()) ** self._alpha
         slope = torch.sign(self.balance * norms - target) * norms
@@ -126,7 +112,7 @@ class ReLoBRaLo(_FromFirstLosses):
         self._seed, self._alpha, self._temperature, self._rho = seed, alpha, temperature, rho
         self.register_buffer("last", torch.zeros(terms))
 
-    def observe(self, losses: Tensor, probe: Tensor, step: int) -> None:
+    def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:
         if (sizes := self._sizes(losses)) is None:
             return
 

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from hpc_train import InputError, hinged_loss, monotonicity_loss
+from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.training.aggregators import make_aggregator
+from hpc_train.training.steppers.probe import TermGradients
 
 NOTHING = torch.zeros(0)
 
@@ -28,13 +30,14 @@ def test_gradnorm_takes_the_papers_step():
     aggregator = make_aggregator("gradnorm", {"alpha": 1, "lr": 0.1}, 2, 0)
     shared = torch.nn.Parameter(torch.ones(2))
     terms = torch.tensor([[3.0, 4.0], [0.0, 3.0]]) @ shared[:, None]
-    probe = aggregator.probe(terms, [shared])  # The norms are 5 and 3, and their mean is 4.
-    aggregator.observe(torch.tensor([7.0, 3.0]), probe, 0)
+    gradients = TermGradients(2, [shared], SerialCommunicator())
+    gradients.add(terms)  # The norms are 5 and 3, and their mean is 4.
+    aggregator.observe(torch.tensor([7.0, 3.0]), gradients.sums, 0)
     moved = torch.tensor([1 - 0.1 * 5 / 4, 1 + 0.1 * 3 / 4])
     first = 2 * moved / moved.sum()
     torch.testing.assert_close(aggregator.balance, first)
     # The second term has fallen to a quarter: its target is 0.4 of the mean, the first's 1.6.
-    aggregator.observe(torch.tensor([7.0, 0.75]), probe, 1)
+    aggregator.observe(torch.tensor([7.0, 0.75]), gradients.sums, 1)
     moved = first + torch.tensor([0.1 * 5 / 4, -0.1 * 3 / 4])
     torch.testing.assert_close(aggregator.balance, 2 * moved / moved.sum())
 

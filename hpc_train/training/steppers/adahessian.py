@@ -1,7 +1,7 @@
 """AdaHessian (Yao and others): Adam, with the Hessian's diagonal for the gradient's size."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,10 @@ class AdaHessian(torch.optim.Optimizer):
 
 
 class AdaHessianStepper(FirstOrderStepper):
-    """Hutchinson's estimate z * Hz. All ranks draw the same z, so their Hz add up to the global
-    batch's, in the gradient's allreduce."""
+    """Estimates the diagonal as z * Hz for a random z, after Hutchinson. All ranks draw the same
+    z, so the gradient's allreduce can also sum their Hz to that of the global batch."""
+
+    optimizer_class = AdaHessian
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
@@ -64,9 +66,6 @@ class AdaHessianStepper(FirstOrderStepper):
         self.diagonal, self._views = flat_like(self._parameters)
         assert isinstance(self._optimizer, AdaHessian)
         self._optimizer.diagonals = dict(zip(self._buckets.weights, self._views, strict=True))
-
-    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer]:
-        return AdaHessian
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
         random = np.random.RandomState([self._setting.seed, step, 3])

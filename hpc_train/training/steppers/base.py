@@ -3,8 +3,8 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 from hpc_train.training.steppers.buffers import ChangingBuffers
 from hpc_train.training.steppers.gradient import Gradient
-from hpc_train.training.steppers.probe import Probe
+from hpc_train.training.steppers.probe import TermGradients
 from hpc_train.training.steppers.statistics import RunningStatistics
 
 Score = Callable[[Batch], Outcome]
@@ -87,8 +87,9 @@ class Stepper(ABC):
         self._gradient = self._buckets.flat
         self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
         self._used: set[Tensor] = set()  # The parameters that this rank's first loss reached.
-        probes = self.learns_balance and self._aggregator.probe_size([*rates])
-        self._probe = Probe(self._aggregator, [*rates], self._comm) if probes else None
+        self._probe = None
+        if self.learns_balance and self._aggregator.needs_gradients:
+            self._probe = TermGradients(len(self._aggregator.balance), [*rates], self._comm)
         self._statistics = RunningStatistics(setting.model)
         self._buffers = ChangingBuffers(setting.model, self._comm)
         self._precision = setting.precision
@@ -137,13 +138,11 @@ class Stepper(ABC):
     def _measure(self, share: Share, score: Score, votes: Votes) -> Update:
         """Leave the gradient in place, and say whether it can be used."""
         message, running = self._sum_over_ranks(share, score, votes)
-        update = self._read(message.cpu(), share.global_samples)
         if self._loss_scale != 1:
             self._gradient /= self._loss_scale
             if self._probe:
                 self._probe.sums /= self._loss_scale
-        update.gradient_norm = self._norm()
-        update.applied = math.isfinite(update.gradient_norm + update.loss)
+        update = self._read(message.cpu(), share.global_samples, self._norm())
         if update.applied:
             self._statistics.accept(running)
         else:
@@ -160,27 +159,24 @@ class Stepper(ABC):
         message, running = self._sum_over_ranks(share, score, votes)
         gradient, samples = self._gradient, share.global_samples
         squares = gradient.dot(gradient).double()
-        spoilt = ~(squares + message[0]).isfinite()
+        skip = ~(squares + message[0]).isfinite()
         receive = download(torch.cat([message, squares[None]]))
-        self._statistics.accept_unless(spoilt, running)
+        self._statistics.accept(running, skip)
         if self._plan.clip_norm:
             factor = self._plan.clip_norm / squares.sqrt()
             gradient.mul_(factor.clamp(max=1).to(gradient.dtype))
-        gradient.masked_fill_(spoilt, 0)
+        gradient.masked_fill_(skip, 0)
 
         def read() -> Update:
             values = receive()
-            update = self._read(values[:-1], samples)
-            update.gradient_norm = math.sqrt(values[-1].item())
-            update.applied = math.isfinite(update.gradient_norm + update.loss)
-            return update
+            return self._read(values[:-1], samples, math.sqrt(values[-1].item()))
 
-        return spoilt.float(), read
+        return skip.float(), read
 
     def _sum_over_ranks(
         self, share: Share, score: Score, votes: Votes
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Beside the gradient: the message that `_read` takes, and the running statistics."""
+    ) -> tuple[Tensor, Tensor | None]:
+        """Sum the gradient. Return the summed message for `_read`, and the running statistics."""
         device = self._gradient.device
         meters = Meters(self._setting.metric_names, device)
         loss = meters.totals.new_zeros(1)
@@ -194,13 +190,15 @@ class Stepper(ABC):
             for batch in share.micro_batches:
                 loss += self._pass(batch, share, score, meters)
         self._clock.switch("allreduce")
-        cast = upload(torch.tensor(votes(), dtype=torch.float64), device)
+        own_votes = upload(torch.tensor(votes(), dtype=torch.float64), device)
         changes = [flag[None] for flag in self._buffers.changes()]
-        message = torch.cat([loss, meters.totals.flatten(), *changes, cast])
+        message = torch.cat([loss, meters.totals.flatten(), *changes, own_votes])
         running = self._statistics.weighted(share.own_samples / share.global_samples)
+        others = [] if running is None else [running]
         if self._probe:
             self._probe.agree()
-        self._reduce(message, [*running, self._probe.sums] if self._probe else running)
+            others.append(self._probe.sums)
+        self._reduce(message, others)
         self._clock.switch("optimizer")
         return message, running
 
@@ -216,28 +214,26 @@ class Stepper(ABC):
         total: Tensor = self._aggregator(outcome.terms)
         self._samples_left -= outcome.terms.shape[1]
         if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
-            with nullcontext() if self._used else self._noting_used():
+            with ExitStack() as hooks:
+                if not self._used:
+                    for weight in self._rates:
+                        hooks.enter_context(weight.register_hook(partial(self._note_used, weight)))
                 self._backward(total * (self._weight(share) * self._loss_scale))
         meters.add(outcome.metrics)
         return total.detach()
 
-    @contextmanager
-    def _noting_used(self) -> Iterator[None]:
-        def note(parameter: Tensor, gradient: Tensor) -> None:
-            self._used.add(parameter)
+    def _note_used(self, weight: Tensor, gradient: Tensor) -> None:
+        self._used.add(weight)
 
-        with ExitStack() as hooks:
-            for parameter in self._rates:
-                hooks.callback(parameter.register_hook(partial(note, parameter)).remove)
-            yield
-
-    def _read(self, message: Tensor, samples: int) -> Update:
+    def _read(self, message: Tensor, samples: int, norm: float) -> Update:
+        """Unpack the message: the loss, the metrics, a flag per changing buffer, and the votes."""
         meters = Meters(self._setting.metric_names)
         values, end = message.tolist(), 1 + meters.totals.numel()
         meters.totals = message[1:end].view_as(meters.totals)
         first_vote = end + len(self._buffers)
         self._buffers.share(values[end:first_vote])
-        return Update(values[0] / samples, meters, values[first_vote:])
+        loss = values[0] / samples
+        return Update(loss, meters, values[first_vote:], norm, applied=math.isfinite(norm + loss))
 
     def _weight(self, share: Share) -> float:
         return 1 / share.global_samples

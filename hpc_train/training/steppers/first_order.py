@@ -20,6 +20,8 @@ _FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # Of fp16's loss scale.
 
 
 class FirstOrderStepper(Stepper):
+    optimizer_class: type[torch.optim.Optimizer] | None = None  # None: the one that the plan names.
+
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
         groups: list[dict[str, Any]] = [
@@ -28,20 +30,17 @@ class FirstOrderStepper(Stepper):
         ]
         if self._balancing:
             groups.append({"params": self._balancing, "factor": 1.0, "weight_decay": 0.0})
-        self._optimizer = make_optimizer(groups, plan, self._optimizer_kind())
-        if (
-            isinstance(self._optimizer, Muon)
-            and type(self) is FirstOrderStepper
-            and self._comm.has_direct_sum
-            and self._gradient.is_cpu
-        ):
+        self._optimizer = make_optimizer(groups, plan, self.optimizer_class)
+        is_plain = type(self) is FirstOrderStepper  # Neither Adasum nor AdaHessian.
+        sums_quickly = self._comm.has_direct_sum and self._gradient.is_cpu
+        if isinstance(self._optimizer, Muon) and is_plain and sums_quickly:
             self._optimizer.divide_among(self._comm.size, self._comm.rank, self._sum_in_step)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
         # In any other case, the host needs a step's results to finish it or to start the next.
         self._defers = (
             setting.prompt_steps is not None
-            and type(self) is FirstOrderStepper
+            and is_plain
             and type(self._aggregator) is Aggregator
             and isinstance(self._optimizer, FusedAdam | Muon)
             and self._precision != "fp16"
@@ -51,9 +50,6 @@ class FirstOrderStepper(Stepper):
         self._clock.switch("allreduce")
         self._comm.sum_directly_(tensor)
         self._clock.switch("optimizer")
-
-    def _optimizer_kind(self) -> Callable[..., torch.optim.Optimizer] | None:
-        return None
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
         update = self._measure(share, score, votes)
