@@ -25,11 +25,10 @@ def say(text: str) -> None:
     """Show a line once for all ranks, and keep it for the log."""
     if detect_launch().rank:
         return
-    if screen := terminal():
-        with suppress(OSError):
+    with suppress(OSError):  # A closed pipe is no reason to lose a run.
+        if screen := terminal():
             screen.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    else:
-        with suppress(OSError):  # A closed pipe is no reason to lose a run.
+        else:
             print(text, flush=True)
     note(text)
 

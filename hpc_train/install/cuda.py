@@ -10,12 +10,7 @@ from pathlib import Path
 import torch
 
 from hpc_train.errors import InputError
-from hpc_train.install.build_tools import (
-    ProgramError,
-    compile_and_run,
-    compiler_variables,
-    output_of,
-)
+from hpc_train.install import build_tools
 
 _USUAL_FOLDER = Path("/usr/local")
 
@@ -37,10 +32,10 @@ def find_cuda() -> Cuda:
     home, version = _toolkit(str(torch.version.cuda))
     nvcc = str(home / "bin/nvcc")
     try:
-        host_compiler = shlex.split(compiler_variables()["CXX"])[0]
-        compile_and_run([nvcc, "-ccbin", host_compiler], "int main() {}\n", ".cu")
-        accepted = re.findall(r"compute_(\d+)\b", output_of([nvcc, "--list-gpu-arch"]))
-    except ProgramError as error:
+        host_compiler = shlex.split(build_tools.compiler_variables()["CXX"])[0]
+        build_tools.compile_and_run([nvcc, "-ccbin", host_compiler], "int main() {}\n", ".cu")
+        accepted = re.findall(r"compute_(\d+)\b", build_tools.output_of([nvcc, "--list-gpu-arch"]))
+    except build_tools.ProgramError as error:
         raise NoCudaError(
             f"{nvcc} cannot build a program ({error}). "
             f"Load a compiler that CUDA {version} supports."
@@ -82,9 +77,10 @@ def _version(home: Path) -> str | None:
     if not (home / "include/cuda_runtime.h").exists():
         return None
     try:
-        release = re.search(r"release (\d+\.\d+)", output_of([str(home / "bin/nvcc"), "--version"]))
-    except ProgramError:
+        banner = build_tools.output_of([str(home / "bin/nvcc"), "--version"])
+    except build_tools.ProgramError:
         return None
+    release = re.search(r"release (\d+\.\d+)", banner)
     return release[1] if release else None
 
 

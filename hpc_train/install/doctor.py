@@ -35,6 +35,7 @@ def examine() -> Iterator[Finding]:
     if any(finding.is_fault for finding in libraries):
         return
     yield _devices()
+    yield _mpi()
     yield from _ranks()
     yield _slurm()
 
@@ -77,9 +78,8 @@ def _ranks() -> Iterator[Finding]:
     import torch
 
     from hpc_train.distributed.horovod_backend import controllers
+    from hpc_train.distributed.selftest import allreduce_once
     from hpc_train.install import horovod, wheel
-
-    yield _mpi()
 
     built: list[str] = []
     if (version := wheel.installed_version()) is None:
@@ -104,7 +104,7 @@ def _ranks() -> Iterator[Finding]:
         f"available: {', '.join(['--ranks', *found])}",
     )
     if launch.kind != "none":
-        yield _allreduce(_among_these_ranks)
+        yield _allreduce(allreduce_once)
         return
     if "MPI" in built and "mpirun" in found:
         yield _allreduce(lambda: horovod.try_allreduce(with_mpi=True), "Horovod")
@@ -112,12 +112,6 @@ def _ranks() -> Iterator[Finding]:
         yield _allreduce(lambda: horovod.try_allreduce(with_mpi=False), "Horovod")
     if not built:
         yield _allreduce(horovod.try_without_horovod)
-
-
-def _among_these_ranks() -> str:
-    from hpc_train.distributed.selftest import allreduce_once
-
-    return allreduce_once()
 
 
 def _allreduce(trial: Callable[[], str], expected: str = "") -> Finding:

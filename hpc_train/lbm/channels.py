@@ -68,9 +68,8 @@ def cylinder_in_channel(cells_per_diameter: int) -> CylinderFlow:
     above = np.searchsorted(y, 0)
     u, _, p = simulation.fields()[:, above - 1 : above + 1].mean(axis=1)
     front, rear = np.flatnonzero(x < -radius)[-3:], np.flatnonzero(x > radius)[:3]
-    drop = Polynomial.fit(x[front], p[front], 2)(-radius) - Polynomial.fit(x[rear], p[rear], 2)(
-        radius
-    )
+    ahead, behind = (Polynomial.fit(x[cells], p[cells], 2) for cells in (front, rear))
+    drop = ahead(-radius) - behind(radius)
     end = np.flatnonzero(u < 0).max()
     length = np.interp(0, u[end : end + 2], x[end : end + 2]) - radius
     # Their cylinder is 0.1 across, in a mean flow of 0.2.

@@ -7,18 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from hpc_train.lbm.shapes import (
-    Box,
-    Circle,
-    Ellipse,
-    Ellipsoid,
-    Geometry,
-    Naca,
-    Polygon,
-    Prism,
-    Shape,
-    Sphere,
-)
+from hpc_train.lbm import shapes
 
 KINDS = ("circle", "ellipse", "box", "polygon", "naca")
 DEFAULT_KINDS = KINDS[:3]
@@ -32,16 +21,17 @@ MAX_ATTACK = math.radians(20)
 
 def random_obstacles(
     rng: Generator, kinds: Collection[str] = DEFAULT_KINDS, dim: int = 2
-) -> Geometry:
+) -> shapes.Geometry:
     """Draw one airfoil, or a cluster of the other kinds, near the middle of the domain."""
     if "naca" in kinds and rng.integers(len(kinds)) == 0:
-        return Geometry((_airfoil(rng, dim),))
+        return shapes.Geometry((_airfoil(rng, dim),))
     bluff = [kind for kind in KINDS if kind in kinds and kind != "naca"]
     draw = _plane_shape if dim == 2 else _solid_shape
-    return Geometry(tuple(draw(rng, bluff) for _ in range(rng.integers(1, MAX_OBSTACLES + 1))))
+    count = rng.integers(1, MAX_OBSTACLES + 1)
+    return shapes.Geometry(tuple(draw(rng, bluff) for _ in range(count)))
 
 
-def _plane_shape(rng: Generator, kinds: list[str]) -> Shape:
+def _plane_shape(rng: Generator, kinds: list[str]) -> shapes.Shape:
     # The order of these draws defines the sets that a seed stands for.
     x, y = rng.uniform(-MAX_OFFSET, MAX_OFFSET, 2).tolist()
     a, b = rng.uniform(*HALF_AXES[2], 2).tolist()
@@ -50,34 +40,35 @@ def _plane_shape(rng: Generator, kinds: list[str]) -> Shape:
     if kind == "polygon":
         return _polygon(rng, x, y, dim=2)
     if kind == "circle":
-        return Circle(x, y, a)
-    return (Ellipse if kind == "ellipse" else Box)(x, y, a, b, angle)
+        return shapes.Circle(x, y, a)
+    return (shapes.Ellipse if kind == "ellipse" else shapes.Box)(x, y, a, b, angle)
 
 
-def _solid_shape(rng: Generator, kinds: list[str]) -> Shape:
+def _solid_shape(rng: Generator, kinds: list[str]) -> shapes.Shape:
     centre = tuple(rng.uniform(-MAX_OFFSET, MAX_OFFSET, 3).tolist())
     a, b, c = rng.uniform(*HALF_AXES[3], 3).tolist()
     # A normal quaternion makes every orientation equally likely.
     turn = tuple(Rotation.from_quat(rng.normal(size=4)).as_rotvec().tolist())
     kind = kinds[rng.integers(len(kinds))]
     if kind == "circle":
-        return Sphere(centre, a)
+        return shapes.Sphere(centre, a)
     if kind == "ellipse":
-        return Ellipsoid(centre, turn, (a, b, c))
-    return Prism(centre, turn, Box(0, 0, a, b) if kind == "box" else _polygon(rng, 0, 0, dim=3), c)
+        return shapes.Ellipsoid(centre, turn, (a, b, c))
+    section = shapes.Box(0, 0, a, b) if kind == "box" else _polygon(rng, 0, 0, dim=3)
+    return shapes.Prism(centre, turn, section, c)
 
 
-def _polygon(rng: Generator, x: float, y: float, dim: int) -> Polygon:
+def _polygon(rng: Generator, x: float, y: float, dim: int) -> shapes.Polygon:
     """Corners in order round (x, y), so that no edges cross, and far enough out for no slivers."""
     corners = rng.integers(3, 9)
     turns = rng.uniform() + (np.arange(corners) + rng.uniform(-0.2, 0.2, corners)) / corners
     smallest, largest = HALF_AXES[dim]
     radii = rng.uniform(smallest + 0.1, largest + 0.1, corners)
     points = complex(x, y) + radii * np.exp(2j * math.pi * turns)
-    return Polygon(tuple(zip(points.real.tolist(), points.imag.tolist(), strict=True)))
+    return shapes.Polygon(tuple(zip(points.real.tolist(), points.imag.tolist(), strict=True)))
 
 
-def _airfoil(rng: Generator, dim: int) -> Shape:
+def _airfoil(rng: Generator, dim: int) -> shapes.Shape:
     centre = rng.uniform(-MAX_OFFSET, MAX_OFFSET, dim).tolist()
     form = {
         "chord": rng.uniform(1.0, 1.5),
@@ -87,5 +78,5 @@ def _airfoil(rng: Generator, dim: int) -> Shape:
         "attack": rng.uniform(-MAX_ATTACK, MAX_ATTACK),
     }
     if dim == 2:
-        return Naca(centre[0], centre[1], **form)
-    return Prism(tuple(centre), (0, 0, 0), Naca(0, 0, **form), rng.uniform(0.5, 1.0))
+        return shapes.Naca(centre[0], centre[1], **form)
+    return shapes.Prism(tuple(centre), (0, 0, 0), shapes.Naca(0, 0, **form), rng.uniform(0.5, 1.0))

@@ -7,18 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpc_train.lbm import domain
 from hpc_train.lbm.convergence import TOLERANCE, Diverged, NoSteadyFlow, settle
-from hpc_train.lbm.domain import (
-    MAX_CELL_REYNOLDS,
-    REFERENCE_LENGTH,
-    WIDTH,
-    Obstacles,
-    check_obstacles,
-    check_settings,
-    coarsest_grid,
-    sample_distance,
-    solved_grid,
-)
 from hpc_train.lbm.guess import stack_guess
 from hpc_train.lbm.lattice import Field, field_names
 from hpc_train.lbm.simulation import Simulation
@@ -29,7 +19,7 @@ COARSE_TOLERANCE = 4e-3
 # Once the flow's peak speed is known, the time step may grow to these limits, in cells a step.
 _FASTEST_INFLOW, _FASTEST_PEAK = 0.25, 0.42
 # The frontal size of a circle or a sphere of the reference diameter.
-REFERENCE_AREA = {2: REFERENCE_LENGTH, 3: math.pi * REFERENCE_LENGTH**2 / 4}
+REFERENCE_AREA = {2: domain.REFERENCE_LENGTH, 3: math.pi * domain.REFERENCE_LENGTH**2 / 4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +40,7 @@ class Flow:
 
 
 def solve(
-    geometry: Obstacles,
+    geometry: domain.Obstacles,
     cells: int,
     reynolds: float,
     tolerance: float = TOLERANCE,
@@ -64,20 +54,20 @@ def solve(
     The near outlet holds some wakes still that would shed in the open; `check_wake` finds those.
     `mixed` adds Anderson acceleration, which saves steps and takes up to 1 GiB more.
     """
-    check_settings(cells, reynolds, geometry.dim)
-    grids = [solved_grid(cells, reynolds, geometry.dim)]
-    while start is None and grids[0] // 2 >= coarsest_grid(reynolds, geometry.dim):
+    domain.check_settings(cells, reynolds, geometry.dim)
+    grids = [domain.solved_grid(cells, reynolds, geometry.dim)]
+    while start is None and grids[0] // 2 >= domain.coarsest_grid(reynolds, geometry.dim):
         grids.insert(0, grids[0] // 2)
 
-    wanted = sample_distance(geometry, cells)
-    fields = None if start is None else stack_guess(start, wanted > 0, REFERENCE_LENGTH / reynolds)
+    wanted, viscosity = domain.sample_distance(geometry, cells), domain.REFERENCE_LENGTH / reynolds
+    fields = None if start is None else stack_guess(start, wanted > 0, viscosity)
     for grid in grids:
-        sdf = wanted if grid == cells else sample_distance(geometry, grid)
-        check_obstacles(sdf)
+        sdf = wanted if grid == cells else domain.sample_distance(geometry, grid)
+        domain.check_obstacles(sdf)
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
         guess = None if fields is None else _resample(fields, grid)
         # The steady state depends a little on the time step, so a start takes a cold solve's.
-        is_coarsest = grid // 2 < coarsest_grid(reynolds, geometry.dim)
+        is_coarsest = grid // 2 < domain.coarsest_grid(reynolds, geometry.dim)
         speed = SAFE_SPEED if guess is None or is_coarsest else _inflow_speed(guess, reynolds)
         simulation, residual = settle_grid(sdf, reynolds, guess, target, speed, mixed=mixed)
         fields = simulation.filled_fields()
@@ -99,7 +89,7 @@ def settle_grid(
     mixed: bool = False,
 ) -> tuple[Simulation, float]:
     """Return the settled simulation and its residual. The grid spans the domain's width."""
-    units = Units.choose(WIDTH / len(sdf), REFERENCE_LENGTH / reynolds, speed)
+    units = Units.choose(domain.WIDTH / len(sdf), domain.REFERENCE_LENGTH / reynolds, speed)
     simulation = Simulation(sdf, units, start)
     try:
         return simulation, settle(simulation, tolerance, damped, mixed)
@@ -114,8 +104,8 @@ def settle_grid(
 
 def _inflow_speed(fields: Field, reynolds: float) -> float:
     """Return the inflow speed in cells a step, for a flow that is known to be like `fields`."""
-    cell_reynolds = reynolds * WIDTH / REFERENCE_LENGTH / fields.shape[-1]
-    if cell_reynolds > MAX_CELL_REYNOLDS / 3:  # A coarser grid has no stability to spare.
+    cell_reynolds = reynolds * domain.WIDTH / domain.REFERENCE_LENGTH / fields.shape[-1]
+    if cell_reynolds > domain.MAX_CELL_REYNOLDS / 3:  # A coarser grid has no stability to spare.
         return SAFE_SPEED
     peak = max(1.0, float(np.linalg.norm(fields[:-1], axis=0).max()))
     return max(SAFE_SPEED, min(_FASTEST_INFLOW, _FASTEST_PEAK / peak))

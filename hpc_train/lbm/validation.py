@@ -6,13 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpc_train.lbm.channels import (
-    TOLERANCE,
-    WALL_GAP,
-    ChannelFlow,
-    cylinder_in_channel,
-    straight_channel,
-)
+from hpc_train.lbm import channels
 from hpc_train.lbm.convergence import NoSteadyFlow
 from hpc_train.lbm.domain import REFERENCE_LENGTH
 from hpc_train.lbm.drawing import random_obstacles
@@ -45,7 +39,8 @@ class Check:
 
 def cylinder(quick: bool) -> Iterator[Check]:
     cells = 20 if quick else 40
-    flow, case = cylinder_in_channel(cells), f"Schaefer-Turek 2D-1, {cells} cells a diameter"
+    flow = channels.cylinder_in_channel(cells)
+    case = f"Schaefer-Turek 2D-1, {cells} cells a diameter"
     yield Check(case, "Drag coefficient", flow.drag, 5.5795, 0.01)
     yield Check(case, "Lift coefficient", flow.lift, 0.010619, 0.15)
     yield Check(case, "Pressure drop", flow.pressure_drop, 0.11752, 0.02)
@@ -63,11 +58,11 @@ def duct(quick: bool) -> Iterator[Check]:
 
 def wall_position(quick: bool) -> Iterator[Check]:
     cells = 8 if quick else 16
-    flows = [straight_channel(cells, speed=SAFE_SPEED / slower) for slower in (1, 5, 25)]
+    flows = [channels.straight_channel(cells, speed=SAFE_SPEED / slower) for slower in (1, 5, 25)]
     thick, thin = flows[0].lattice_viscosity, flows[-1].lattice_viscosity
     case = f"Poiseuille, {cells} cells, lattice viscosity {thin:.2g} to {thick:.2g}"
-    gaps = np.array([flow.wall_gap for flow in flows])
-    yield Check(case, "Wall's distance from the first cell", gaps.mean(), WALL_GAP, 0.8 / cells)
+    gaps, exact = np.array([flow.wall_gap for flow in flows]), channels.WALL_GAP
+    yield Check(case, "Wall's distance from the first cell", gaps.mean(), exact, 0.8 / cells)
     yield Check(case, "Its spread, in cells", np.ptp(gaps), 0, 1e-3)
 
 
@@ -76,7 +71,7 @@ def mass(quick: bool) -> Iterator[Check]:
     drawn = [random_obstacles(np.random.default_rng(seed)) for seed in range(count)]
     plate = [Geometry((Box(0, 0, 0.1, 1.4),))]
     for name, geometries in (f"{count} random geometries", drawn), ("Plate across 70%", plate):
-        flows = [solve(geometry, cells, 20, TOLERANCE) for geometry in geometries]
+        flows = [solve(geometry, cells, 20, channels.TOLERANCE) for geometry in geometries]
         leak = max(abs(float(flow.fields["u"][:, -1].mean()) - 1) for flow in flows)
         yield Check(f"{name}, {cells} cells, Re 20", "Mass lost or gained", leak, 0, 2e-4)
 
@@ -99,12 +94,12 @@ CASES = (cylinder, poiseuille, wall_position, mass, duct, shedding)
 
 
 def _channel(name: str, dim: int, cells: int) -> Iterator[Check]:
-    coarse, fine = straight_channel(cells // 2, dim), straight_channel(cells, dim)
+    coarse, fine = channels.straight_channel(cells // 2, dim), channels.straight_channel(cells, dim)
     case, limit = f"{name}, {cells} cells", (fine.spacing * dim) ** 2 / 2
     yield Check(case, "Velocity error (L2)", fine.velocity_error, 0, limit)
     yield Check(case, "Pressure gradient error", fine.gradient_error, 0, limit)
     yield Check(case, f"Order of convergence, from {cells // 2}", _order(coarse, fine), 2, 0.1)
 
 
-def _order(coarse: ChannelFlow, fine: ChannelFlow) -> float:
+def _order(coarse: channels.ChannelFlow, fine: channels.ChannelFlow) -> float:
     return math.log(coarse.velocity_error / fine.velocity_error, coarse.spacing / fine.spacing)

@@ -9,16 +9,8 @@ import math
 import numpy as np
 from scipy import ndimage
 
+from hpc_train.lbm import domain
 from hpc_train.lbm.convergence import Diverged, NoSteadyFlow
-from hpc_train.lbm.domain import (
-    REFERENCE_LENGTH,
-    WIDTH,
-    Obstacles,
-    cell_centres,
-    check_obstacles,
-    coarsest_grid,
-    sample_distance,
-)
 from hpc_train.lbm.lattice import Field
 from hpc_train.lbm.solver import settle_grid
 
@@ -31,14 +23,14 @@ CALM = 3e-3
 KICK = 0.5
 
 
-def check_wake(geometry: Obstacles, reynolds: float, length: int = OPEN_LENGTH) -> None:
+def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_LENGTH) -> None:
     """Raise NoSteadyFlow unless a sideways push dies away, undamped and in `length` widths."""
-    cells = coarsest_grid(reynolds, geometry.dim)
-    sdf = sample_distance(geometry, cells)
-    check_obstacles(sdf)
+    cells = domain.coarsest_grid(reynolds, geometry.dim)
+    sdf = domain.sample_distance(geometry, cells)
+    domain.check_obstacles(sdf)
     sdf = _thickened(sdf)
     size = frontal_size(sdf)
-    if reynolds * size / REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
+    if reynolds * size / domain.REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
         return
     sdf = np.pad(sdf, [(0, 0)] * (sdf.ndim - 1) + [(0, (length - 1) * cells)], mode="edge")
     try:
@@ -54,7 +46,7 @@ def check_wake(geometry: Obstacles, reynolds: float, length: int = OPEN_LENGTH) 
 
 def frontal_size(sdf: Field) -> float:
     """The obstacles' span across the flow; in 3-D, that of a disc as big as their shadow."""
-    shadow, spacing = np.flatnonzero((sdf <= 0).any(axis=-1)), WIDTH / len(sdf)
+    shadow, spacing = np.flatnonzero((sdf <= 0).any(axis=-1)), domain.WIDTH / len(sdf)
     if sdf.ndim == 3:
         return 2 * spacing * math.sqrt(len(shadow) / math.pi)
     return spacing * float(np.ptp(shadow) + 1) if len(shadow) else 0.0
@@ -62,14 +54,14 @@ def frontal_size(sdf: Field) -> float:
 
 def _thickened(sdf: Field) -> Field:
     """Widen walls that would slip between the cell centres of the trial's coarse grid."""
-    half_cell = WIDTH / len(sdf) / 2
+    half_cell = domain.WIDTH / len(sdf) / 2
     unseen = (sdf <= half_cell) & ~ndimage.maximum_filter(sdf <= 0, 3)
     return np.where(ndimage.maximum_filter(unseen, 5), sdf - half_cell, sdf)
 
 
 def _pushed_flow(sdf: Field, size: float) -> Field:
     """The inflow, with a cross-flow behind the obstacles. It is free of divergence."""
-    x = cell_centres(len(sdf), sdf.shape[-1])
+    x = domain.cell_centres(len(sdf), sdf.shape[-1])
     rear = x[np.nonzero(sdf <= 0)[-1].max()]
     start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
     start[0] = 1

@@ -11,14 +11,7 @@ from typing import cast
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.models.blocks import (
-    Attention,
-    Convolutions,
-    crop,
-    mark_output,
-    random_waves,
-    start_at_zero,
-)
+from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, start_at_zero
 from hpc_train.models.network import CoarseToFine, Shape, padded
 from hpc_train.models.patchwise import run_patchwise
 
@@ -77,28 +70,20 @@ class GlobalGenerator(nn.Module):
 
 
 class LocalEnhancer(nn.Module):
-    """Adds a window of the inputs to the matching window of its parent's features."""
+    """Refines a window of the parent level's features with the matching window of the inputs."""
 
     def __init__(
-        self,
-        make: Convolutions,
-        inputs: int,
-        stride: int,
-        parent: int,
-        width: int,
-        zoom: int,
-        *,
-        pointwise: bool,
-        short: bool,
+        self, shape: Shape, level: int, strides: list[int], widths: list[int], *, short: bool
     ) -> None:
         super().__init__()
-        self.stem = make.gather(inputs, width, stride)
-        self.inherit = make.spread(parent, width, zoom)
-        residual = None if pointwise else make.residual(width, short=short)
+        self.width, self.zoom = widths[level], strides[level - 1] // strides[level]
+        self.stem = shape.make.gather(shape.inputs, self.width, strides[level])
+        self.inherit = shape.make.spread(widths[level - 1], self.width, self.zoom)
+        # Without a zoom, the parent enhancer has already mixed neighbours on this grid of features.
+        pointwise = shape.architecture.pointwise_enhancers and level > 1 and self.zoom == 1
+        residual = None if pointwise else shape.make.residual(self.width, short=short)
         self.block = residual or nn.SiLU()
         self.reach = residual.reach if residual else 0
-        self.zoom = zoom
-        self.width = width
 
     def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
         features: Tensor = self.block(self.stem(inputs) + self.inherit(parent))
@@ -123,11 +108,8 @@ def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], li
         strides = [max(stride, 2 * _LOWERED_STRIDE)]
         for cell in cells[1:]:
             strides.append(max(cell, _LOWERED_STRIDE, strides[-1] // 2))
-        return (
-            strides,
-            _LOWERED_WIDTHS,
-            [_LOWERED_WIDTHS[0], *[_ENHANCER_WIDTHS[0]] * (len(cells) - 1)],
-        )
+        widths = [_LOWERED_WIDTHS[0], *[_ENHANCER_WIDTHS[0]] * (len(cells) - 1)]
+        return strides, _LOWERED_WIDTHS, widths
     strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
     widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * len(cells)]
     return strides, _GENERATOR_WIDTHS, widths[: len(cells)]
@@ -140,37 +122,23 @@ class AMRNet(CoarseToFine):
 
     def __init__(self, shape: Shape, chunk_bytes: float) -> None:
         super().__init__()
-        make, inputs, outputs, levels = shape.make, shape.inputs, shape.outputs, shape.levels
+        make, outputs, levels = shape.make, shape.outputs, shape.levels
         self.levels, self.chunk_bytes = range(levels), chunk_bytes
         # Sizes in cells of the finest grid: of a level's cell, and of the cell of its features.
         cells = [shape.cell(level) for level in self.levels]
         strides, generator_widths, widths = _sizes(shape, cells)
         self._grids = [shape.level_grid(level) for level in self.levels]
         self._grid = shape.rounded(strides[0])
-        values = sum(
-            w / stride ** len(shape.grid) for w, stride in zip(widths, strides, strict=True)
-        )
-        self._sample_bytes = (
-            4 * math.prod(shape.grid) * (_LIVE_MAPS * values + _LIVE_FIELDS * outputs)
-        )
+        dim = len(shape.grid)
+        features = sum(width / stride**dim for width, stride in zip(widths, strides, strict=True))
+        values_per_cell = _LIVE_MAPS * features + _LIVE_FIELDS * outputs
+        self._sample_bytes = 4 * math.prod(shape.grid) * values_per_cell
 
-        # For the same arithmetic, a block in the generator gains more than reach in an enhancer.
+        # At equal cost, another generator block helps more than a wider reach in the enhancers.
         deep = shape.architecture.deep_generator and _is_lowered(shape)
-        pointwise = shape.architecture.pointwise_enhancers
         self.generator = GlobalGenerator(shape, strides[0], generator_widths, deep=deep)
         self.enhancers = nn.ModuleList(
-            LocalEnhancer(
-                make,
-                inputs,
-                strides[n],
-                widths[n - 1],
-                widths[n],
-                strides[n - 1] // strides[n],
-                # Its parent has already mixed neighbours on this grid of features.
-                pointwise=pointwise and n > 1 and strides[n] == strides[n - 1],
-                short=deep,
-            )
-            for n in range(1, levels)
+            LocalEnhancer(shape, level, strides, widths, short=deep) for level in range(1, levels)
         )
         self.heads = nn.ModuleList(
             make.spread(width, outputs, own // cell)

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,14 +18,15 @@ class PhaseClock:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.tracing = False  # Whether phases are also named ranges, for a profiler.
-        self._range: tuple[Any, int | None] | None = None
+        self._profiler_range = ExitStack()
         self._marks: deque[tuple[str | None, Any]] = deque()
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def switch(self, phase: str | None) -> None:
         """End the current phase and begin `phase`. Time under None is not booked."""
-        if self.tracing or self._range:
-            self._name_range(phase if self.tracing else None)
+        self._profiler_range.close()
+        if self.tracing and phase is not None:
+            self._open_profiler_range(phase)
         if self.device.type == "cuda":
             event = torch.cuda.Event(enable_timing=True)
             event.record(torch.cuda.current_stream(self.device))
@@ -53,17 +54,12 @@ class PhaseClock:
         self._marks.clear()
         self._seconds = defaultdict(float, seconds or {})
 
-    def _name_range(self, phase: str | None) -> None:
-        if self._range:
-            recorded, nvtx = self._range
-            recorded.__exit__(None, None, None)
-            if nvtx is not None:
-                torch.cuda.nvtx.range_end(nvtx)
-        self._range = None
-        if phase is not None:
+    def _open_profiler_range(self, phase: str) -> None:
+        if self.device.type == "cuda":
             # Unlike pushed ranges, these may end on the thread that runs the backward pass.
-            nvtx = torch.cuda.nvtx.range_start(phase) if self.device.type == "cuda" else None
-            self._range = torch.profiler.record_function(phase).__enter__(), nvtx
+            nvtx = torch.cuda.nvtx
+            self._profiler_range.callback(nvtx.range_end, nvtx.range_start(phase))
+        self._profiler_range.enter_context(torch.profiler.record_function(phase))
 
     def _book(self) -> None:
         on_cuda = self.device.type == "cuda"

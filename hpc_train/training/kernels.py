@@ -1,8 +1,8 @@
-"""Which of a GPU's kernels the training passes may use."""
+"""Which GPU kernels the training passes may use: TF32 ones, or only deterministic ones."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -19,26 +19,22 @@ class Kernels:
 
     @contextmanager
     def chosen(self) -> Iterator[None]:
-        """For forward and backward passes alone: optimisers and scores need true float32.
+        """Apply the choice to forward and backward passes. Optimisers and scores need true float32.
 
-        torch's switches hold for the process, and so for the thread that runs the backward pass.
+        torch's switches are global, so they also apply to the thread that runs the backward pass.
         """
-        before = cudnn.benchmark, cudnn.deterministic
         already = torch.are_deterministic_algorithms_enabled()
         exact = self.deterministic or already
-        cudnn.benchmark, cudnn.deterministic = not exact, exact
-        if exact and not already:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            # Interpolation and padding, too, add up their gradients in any order otherwise.
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            with (
-                float32_precision(torch.device("cuda"), tf32=self.tf32),
-                # The fused attention's backward pass would only warn that it is not exact.
-                sdpa_kernel(SDPBackend.MATH) if exact else nullcontext(),
-            ):
-                yield
-        finally:
-            cudnn.benchmark, cudnn.deterministic = before
+        with ExitStack() as stack:
+            for switch, value in (("benchmark", not exact), ("deterministic", exact)):
+                stack.callback(setattr, cudnn, switch, getattr(cudnn, switch))
+                setattr(cudnn, switch, value)
             if exact and not already:
-                torch.use_deterministic_algorithms(False)
+                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+                # Otherwise interpolation and padding also add up their gradients in any order.
+                torch.use_deterministic_algorithms(True, warn_only=True)
+                stack.callback(torch.use_deterministic_algorithms, False)
+            if exact:  # Fused attention would only warn that its backward pass is not repeatable.
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            stack.enter_context(float32_precision(torch.device("cuda"), tf32=self.tf32))
+            yield

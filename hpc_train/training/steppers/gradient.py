@@ -64,11 +64,8 @@ class Gradient:
         for parameter, view in zip(reversed(parameters), reversed(self.views), strict=True):
             members.add(parameter)
             start = int(view.storage_offset())
-            if (
-                start
-                and (end - start) * view.element_size() >= BUCKET_BYTES
-                and self._comm.size > 1
-            ):
+            is_full = (end - start) * view.element_size() >= BUCKET_BYTES
+            if is_full and start > 0 and self._comm.size > 1:
                 buckets.append((self.flat[start:end], members))
                 members, end = set(), start
         return [*buckets, (self.flat[:end], members)]

@@ -56,10 +56,7 @@ class Muon:
         every: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
         self._weights = _hidden_matrices(every)
         taken = set(self._weights)
-        others = [
-            {"params": [p for p in group["params"] if p not in taken]}
-            for group in self.param_groups
-        ]
+        others = [{"params": [p for p in g["params"] if p not in taken]} for g in self.param_groups]
         self._adam = FusedAdam(others, decoupled=True, betas=betas, weight_decay=0.0)
         self._direction, self._directions = flat_like(self._weights or [every[0].new_empty(0)])
         self._momentum = torch.zeros_like(self._direction)
