@@ -15,17 +15,18 @@ from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, 
 from hpc_train.models.network import CoarseToFine, Shape, padded
 from hpc_train.models.patchwise import run_patchwise
 
-_TRUNK_CELLS = 64**2  # The generator's features are coarsened until they have no more cells.
-_BOTTOM_SIDE = 4
+_TRUNK_CELLS = 64**2  # The generator's stride doubles until its features have at most these cells.
+_BOTTOM_SIDE = 4  # The generator halves its grid until the shortest side has about these cells.
 _GENERATOR_WIDTHS = (32, 48, 64, 96)  # The last width repeats where more are needed.
 _ENHANCER_WIDTHS = (32, 16)
-# On a large grid the generator starts an octave lower, and leaves that octave to the enhancers.
-_LOWERED_WIDTHS, _LOWERED_STRIDE = (48, 64), 4
-_LIVE_FIELDS, _LIVE_MAPS = 8, 12  # Copies of the targets, and of each level's features, in a pass.
+# On a large grid the generator starts at half the resolution, and the enhancers make up for that.
+_LARGE_GRID_WIDTHS, _LARGE_GRID_STRIDE = (48, 64), 4
+# To estimate a pass's memory: it holds this many copies of the targets and of a level's features.
+_LIVE_FIELDS, _LIVE_MAPS = 8, 12
 
 
 class GlobalGenerator(nn.Module):
-    """A U-Net over the whole domain. It sees the finest inputs, `stride` cells at a time."""
+    """A U-Net over the whole domain. Its first layer coarsens the finest inputs by `stride`."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class GlobalGenerator(nn.Module):
         widths = (*widths, *[widths[-1]] * depth)[: depth + 1]
         steps = list(itertools.pairwise(widths))
         self.stem = make.gather(inputs, widths[0], stride)
-        # Convolutions alone cannot tell the inlet from the outlet, nor how far either is.
+        # A learnt position embedding: convolutions cannot tell where the inlet and the outlet are.
         self.position = nn.Parameter(random_waves(widths[0], grid))
         self.entry = make.residual(widths[0]) if deep else nn.Identity()
         self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
@@ -97,26 +98,26 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
     return stride
 
 
-def _is_lowered(shape: Shape) -> bool:
+def _is_large(shape: Shape) -> bool:
     return shape.levels > 1 and min(shape.grid) >= shape.architecture.large_side
 
 
 def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
     """The stride of each level's features, the generator's widths, and each level's width."""
     stride = trunk_stride(shape.grid, cells[0])
-    if _is_lowered(shape):
-        strides = [max(stride, 2 * _LOWERED_STRIDE)]
+    if _is_large(shape):
+        strides = [max(stride, 2 * _LARGE_GRID_STRIDE)]
         for cell in cells[1:]:
-            strides.append(max(cell, _LOWERED_STRIDE, strides[-1] // 2))
-        widths = [_LOWERED_WIDTHS[0], *[_ENHANCER_WIDTHS[0]] * (len(cells) - 1)]
-        return strides, _LOWERED_WIDTHS, widths
+            strides.append(max(cell, _LARGE_GRID_STRIDE, strides[-1] // 2))
+        widths = [_LARGE_GRID_WIDTHS[0], *[_ENHANCER_WIDTHS[0]] * (len(cells) - 1)]
+        return strides, _LARGE_GRID_WIDTHS, widths
     strides = [min(stride, 2 * cell * stride // cells[0]) for cell in cells]
     widths = [_GENERATOR_WIDTHS[0], *_ENHANCER_WIDTHS, *_ENHANCER_WIDTHS[-1:] * len(cells)]
     return strides, _GENERATOR_WIDTHS, widths[: len(cells)]
 
 
 class AMRNet(CoarseToFine):
-    """With an infinite `chunk_bytes` its levels run on whole grids, and it is Pix2PixHD."""
+    """With an infinite `chunk_bytes`, each level runs on its whole grid, which gives Pix2PixHD."""
 
     generator: GlobalGenerator
 
@@ -124,7 +125,7 @@ class AMRNet(CoarseToFine):
         super().__init__()
         make, outputs, levels = shape.make, shape.outputs, shape.levels
         self.levels, self.chunk_bytes = range(levels), chunk_bytes
-        # Sizes in cells of the finest grid: of a level's cell, and of the cell of its features.
+        # Each level's cell size and feature stride are both counted in cells of the finest grid.
         cells = [shape.cell(level) for level in self.levels]
         strides, generator_widths, widths = _sizes(shape, cells)
         self._grids = [shape.level_grid(level) for level in self.levels]
@@ -135,7 +136,7 @@ class AMRNet(CoarseToFine):
         self._sample_bytes = 4 * math.prod(shape.grid) * values_per_cell
 
         # At equal cost, another generator block helps more than a wider reach in the enhancers.
-        deep = shape.architecture.deep_generator and _is_lowered(shape)
+        deep = shape.architecture.deep_generator and _is_large(shape)
         self.generator = GlobalGenerator(shape, strides[0], generator_widths, deep=deep)
         self.enhancers = nn.ModuleList(
             LocalEnhancer(shape, level, strides, widths, short=deep) for level in range(1, levels)
@@ -149,7 +150,7 @@ class AMRNet(CoarseToFine):
         self._store_channels_last(shape)
 
     def largest_pass(self) -> int | None:
-        """Fewer samples at once cost no arithmetic, where smaller chunks are computed twice."""
+        """Fewer samples per pass save memory at no cost, whereas chunks must be computed twice."""
         fitting = self.chunk_bytes / self._sample_bytes
         return max(1, int(fitting)) if math.isfinite(fitting) else None
 

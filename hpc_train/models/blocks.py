@@ -11,7 +11,7 @@ from hpc_train.config.options import PaddingMode
 
 @dataclass(frozen=True)
 class Convolutions:
-    """Makes the convolutions of one network."""
+    """A factory for the layers of one network, in its dimension and with its padding."""
 
     dim: int
     padding_mode: PaddingMode
@@ -27,7 +27,7 @@ class Convolutions:
         return (nn.BatchNorm2d if self.dim == 2 else nn.BatchNorm3d)(width)
 
     def gather(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
-        """One output cell from each block of `factor` cells a side."""
+        """A strided convolution that maps each block of `factor` cells per side to one cell."""
         return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
 
     def residual(self, width: int, dropout: float = 0.0, *, short: bool = False) -> "Residual":
@@ -38,13 +38,13 @@ class Convolutions:
 
 
 class Spread(nn.Module):
-    """Turns each cell into a block of `factor` cells a side: a pixel shuffle, for any dimension."""
+    """A pixel shuffle in 2-D or 3-D: each cell becomes a block of `factor` cells per side."""
 
     def __init__(self, mix: nn.Conv2d | nn.Conv3d, factor: int) -> None:
         super().__init__()
         self.mix = mix
         self.factor = factor
-        # All cells of a block start alike, or the first outputs would be a checkerboard.
+        # All cells of a block start with the same weights, which avoids checkerboard artefacts.
         copies = factor ** (mix.weight.dim() - 2)
         with torch.no_grad():
             for parameter in mix.parameters():
@@ -57,7 +57,7 @@ class Spread(nn.Module):
             return mixed
         batch, _, *grid = mixed.shape
         dim = len(grid)
-        # With channels last, this is one copy of contiguous runs.
+        # In the channels-last layout, this takes a single copy of contiguous memory.
         blocks: Tensor = mixed.movedim(1, -1).unflatten(-1, (*[self.factor] * dim, -1))
         order = [axis for d in range(1, dim + 1) for axis in (d, dim + d)]
         fine = [cells * self.factor for cells in grid]
@@ -65,14 +65,14 @@ class Spread(nn.Module):
 
 
 class Residual(nn.Module):
-    """Two convolutions and a gate beside a skip. It starts as the identity.
+    """A gated residual block of two convolutions. It starts as the identity.
 
-    In a `short` one, the second convolution works cell by cell.
+    If it is `short`, the second convolution has the kernel size 1.
     """
 
     def __init__(self, make: Convolutions, width: int, dropout: float, *, short: bool) -> None:
         super().__init__()
-        self.reach = 1 if short else 2  # Cells.
+        self.reach = 1 if short else 2  # The radius of the receptive field, in cells.
         self.first = make.local(width, width)
         self.gate = make.gather(width, width)
         self.second = (make.gather if short else make.local)(width, width)
@@ -84,10 +84,10 @@ class Residual(nn.Module):
         return features + change
 
     def _hidden(self, features: Tensor) -> Tensor:
-        # Products of unbounded features diverge. Each cell has its own norm, so patches agree.
+        # Products of unbounded features diverge. A norm per cell does not depend on the patch.
         cells = features.movedim(1, -1)
         normed = functional.layer_norm(cells, cells.shape[-1:]).movedim(-1, 1)
-        # An activation behind the wide kernel would die: Muon's steps push its inputs below zero.
+        # An activation after `first` would die, since Muon's steps push its inputs below zero.
         hidden: Tensor = self.first(normed) * functional.silu(self.gate(normed))
         return hidden
 
@@ -103,7 +103,7 @@ class Architecture:
 
 
 class Attention(nn.Module):
-    """Lets every cell see every other one, as pressure does. It starts as the identity."""
+    """Self-attention, which couples all cells as the pressure does. It starts as the identity."""
 
     _HEADS = 4
 
@@ -123,7 +123,7 @@ class Attention(nn.Module):
 
 
 def random_waves(channels: int, grid: tuple[int, ...]) -> Tensor:
-    """One smooth plane wave per channel, as the start of a learnt position map."""
+    """One smooth plane wave per channel, to initialise a learnt position embedding."""
     axes = torch.meshgrid(*(torch.linspace(-1, 1, cells) for cells in grid), indexing="ij")
     phase = torch.stack(axes, -1) @ (2 * torch.randn(len(grid), channels))
     return 0.5 * torch.sin(phase + 2 * torch.pi * torch.rand(channels)).movedim(-1, 0)[None]
@@ -146,7 +146,7 @@ def start_at_zero(module: nn.Module) -> None:
 
 
 def mark_output(module: nn.Module) -> None:
-    """An output layer's steps must follow the size of its gradient, which Muon's do not."""
+    """Keep Muon off an output layer, whose steps must follow the size of its gradient."""
     for parameter in module.parameters():
         parameter.is_output = True  # type: ignore[attr-defined]
 
@@ -159,7 +159,7 @@ def crop(field: Tensor, grid: tuple[int, ...]) -> Tensor:
     """The first `grid` cells of the trailing axes."""
     if field.shape[2:] == grid:
         return field
-    return field[(slice(None),) * 2 + tuple(slice(cells) for cells in grid)]
+    return field[:, :, *[slice(cells) for cells in grid]]
 
 
 def channels_last(dim: int) -> torch.memory_format:

@@ -1,4 +1,4 @@
-"""A layer's output as one vector of fixed length, read through hooks."""
+"""Reading a layer's output as a latent vector of fixed length, for `embed`."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,14 +14,14 @@ from hpc_train.errors import InputError, suggest
 from hpc_train.models.network import CoarseToFine, Network
 
 MAX_FEATURES = 8192
-_BINS = 4  # A side. A mean over the whole domain would forget where the obstacles are.
+_BINS = 4  # Pooling bins per side. One mean over the domain would lose the obstacles' positions.
 
 
 def choose_layer(network: Network, wanted: str | None, dim: int, run: Callable[[], object]) -> str:
     """The name of the layer to read. `run` passes one sample through the network."""
     layers = network.layers()
     shapes: dict[str, torch.Size] = {}
-    with _listening(layers, lambda name, output: shapes.update({name: output.shape})):
+    with _forward_hooks(layers, lambda name, output: shapes.update({name: output.shape})):
         run()
     if not shapes:
         raise InputError(
@@ -54,10 +54,12 @@ def tapped(network: Network, layer: str, dim: int) -> Iterator[Callable[[], Tens
     module = network.layers()[layer]
     with ExitStack() as stack:
         if isinstance(network, CoarseToFine) and module in set(network.enhancers.modules()):
-            # In chunks, it would give overlapping windows that depend on the chunk size.
+            # Run in chunks, an enhancer would give overlapping windows that depend on their size.
             stack.callback(setattr, network, "chunk_bytes", network.chunk_bytes)
             network.chunk_bytes = math.inf
-        keep = _listening({layer: module}, lambda name, out: last.update({name: _vector(out, dim)}))
+        keep = _forward_hooks(
+            {layer: module}, lambda name, out: last.update({name: _vector(out, dim)})
+        )
         stack.enter_context(keep)
         yield take
 
@@ -65,7 +67,7 @@ def tapped(network: Network, layer: str, dim: int) -> Iterator[Callable[[], Tens
 def _vector(output: Tensor, dim: int) -> Tensor:
     values = output.to(torch.float32, copy=True)  # The next layer may work in place.
     if values.dim() == dim + 2:
-        maps = values.shape[0] * values.shape[1]  # Patches, where it has them, and channels.
+        maps = values.shape[0] * values.shape[1]  # The batch axis holds the patches, if any.
         pool = functional.adaptive_avg_pool2d if dim == 2 else functional.adaptive_avg_pool3d
         for most in range(_BINS, 0, -1):
             bins: Any = tuple(min(most, side) for side in values.shape[2:])
@@ -80,7 +82,7 @@ def _vector(output: Tensor, dim: int) -> Tensor:
 def _coarsest(shapes: Mapping[str, torch.Size], dim: int) -> str:
     """The middle one of the feature maps with the fewest cells, or of the smallest outputs."""
     cells = {name: math.prod(s[2:]) for name, s in shapes.items() if len(s) == dim + 2}
-    # A map of one cell is mostly a gate beside the main path.
+    # A feature map of one cell is usually a gate, as in squeeze-and-excitation, not the main path.
     sizes = {name: count for name, count in cells.items() if count > 1}
     sizes = sizes or {name: shape.numel() for name, shape in shapes.items()}
     least = min(sizes.values())
@@ -89,17 +91,17 @@ def _coarsest(shapes: Mapping[str, torch.Size], dim: int) -> str:
 
 
 @contextmanager
-def _listening(
-    layers: Mapping[str, nn.Module], hear: Callable[[str, Tensor], None]
+def _forward_hooks(
+    layers: Mapping[str, nn.Module], on_output: Callable[[str, Tensor], None]
 ) -> Iterator[None]:
     def hook(name: str, module: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, tuple | list) and output:  # As attention and recurrent layers give.
+        if isinstance(output, tuple | list) and output:  # From attention or recurrent layers.
             output = output[0]
         if isinstance(output, Tensor) and output.numel():
-            hear(name, output.abs() if output.is_complex() else output)
+            on_output(name, output.abs() if output.is_complex() else output)
 
     with ExitStack() as stack:
         for name, module in layers.items():
-            if not isinstance(module, torch.jit.ScriptModule):  # Those take no hooks.
+            if not isinstance(module, torch.jit.ScriptModule):  # TorchScript allows no hooks.
                 stack.enter_context(module.register_forward_hook(partial(hook, name)))
         yield

@@ -1,5 +1,6 @@
-"""What the flow task needs of any network."""
+"""The interface between the flow task and any network."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from hpc_train.models.legacy import OLD_REVISIONS
 
 @dataclass(frozen=True)
 class Shape:
-    """All that a network is built from."""
+    """The channel counts, grid and settings that a network is built from."""
 
     inputs: int
     outputs: int
@@ -33,18 +34,19 @@ class Shape:
         return Convolutions(len(self.grid), self.padding_mode, self.architecture.residual)
 
     def cell(self, level: int) -> int:
-        """A level's cell, in cells of the finest grid."""
+        """The side of a level's cell, in cells of the finest grid."""
         return 1 << (self.levels - 1 - level)
 
     def level_grid(self, level: int) -> tuple[int, ...]:
-        return tuple(-(-side // self.cell(level)) for side in self.grid)
+        return tuple(math.ceil(side / self.cell(level)) for side in self.grid)
 
     def rounded(self, multiple: int, least: int = 0) -> tuple[int, ...]:
+        """The grid, with each side rounded up to a `multiple` and to `least` cells or more."""
         return tuple(max(least, side + -side % multiple) for side in self.grid)
 
 
 class Network(nn.Module, ABC):
-    levels: Sequence[int]  # Those that it predicts, ascending and with the finest.
+    levels: Sequence[int]  # The levels that it predicts, from coarse to the finest.
     bounded = False  # Whether its outputs lie in (-1, 1).
 
     @abstractmethod
@@ -53,11 +55,11 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def blocks(self) -> dict[str, list[nn.Parameter]]:
-        """What a stage can train or freeze, from the input's end to the output's."""
+        """The groups of weights that a stage can train or freeze, from input to output."""
 
     @abstractmethod
     def compilable(self) -> list[nn.Module]:
-        """The parts that are called as modules, and hold the arithmetic."""
+        """The submodules that do most of the arithmetic, for `torch.compile`."""
 
     def largest_pass(self) -> int | None:
         """How many samples fit the memory limit at once, where the network has one."""
@@ -68,7 +70,7 @@ class Network(nn.Module, ABC):
         return None
 
     def layers(self) -> dict[str, nn.Module]:
-        """Its modules, by the names that its author gave them."""
+        """All submodules, by their dotted names."""
         return {name: module for name, module in self.named_modules() if name}
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -96,7 +98,7 @@ class CoarseToFine(Network):
 
 
 def padded(inputs: Tensor, grid: Sequence[int]) -> Tensor:
-    """Extended to `grid` at the far ends, and with channels last."""
+    """Pad the end of each axis up to `grid`, and convert to the channels-last layout."""
     extra = [n for have, want in zip(inputs.shape[2:], grid, strict=True) for n in (want - have, 0)]
     if any(extra):
         inputs = functional.pad(inputs, extra[::-1], mode="replicate")

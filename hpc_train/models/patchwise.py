@@ -14,9 +14,9 @@ _LIVE_TENSORS = 12  # Feature maps that an enhancer holds at once while it train
 def run_patchwise(
     enhancer: Any, inputs: Tensor, parent: Tensor, patches: int, chunk_bytes: float
 ) -> Tensor:
-    """The enhancer's features for a level of `patches` patches a side.
+    """The enhancer's features for a level with `patches` patches per side.
 
-    A chunk is a square of neighbouring patches with a halo as wide as the enhancer's reach. So
+    A chunk is a square of neighbouring patches with a halo as wide as the receptive field. So
     patches meet without seams, and the result does not depend on the chunk size. With several
     chunks, each is recomputed for the backward pass, and only one is in memory at a time.
     """
@@ -31,7 +31,7 @@ def run_patchwise(
         return features
 
     stride = inputs.shape[-1] // grid[-1]
-    halo = -(-enhancer.reach // zoom)
+    halo = math.ceil(enhancer.reach / zoom)
 
     def run(spans: tuple[tuple[int, int], ...]) -> Tensor:
         windows = [(max(0, start - halo), stop + halo) for start, stop in spans]
@@ -52,4 +52,4 @@ def run_patchwise(
 
 
 def _window(field: Tensor, spans: list[tuple[int, int]], scale: int) -> Tensor:
-    return field[(slice(None),) * 2 + tuple(slice(a * scale, b * scale) for a, b in spans)]
+    return field[:, :, *[slice(start * scale, stop * scale) for start, stop in spans]]

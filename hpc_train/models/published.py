@@ -1,4 +1,4 @@
-"""The `paper` preset's parts, with batch normalisation and ReLU.
+"""The networks of the `paper` preset, with batch normalisation and ReLU.
 
 The sizes are those of Asahi and others, IEEE Cluster 2021.
 """
@@ -18,14 +18,14 @@ _GENERATOR_WIDTH, _NARROWEST = 64, 16
 _HALVINGS = 3
 
 
-def _unit(
+def _conv_bn_relu(
     make: Convolutions, inputs: int, outputs: int, size: int = 3, stride: int = 1
 ) -> nn.Module:
     return nn.Sequential(make.local(inputs, outputs, stride, size), make.norm(outputs), nn.ReLU())
 
 
-def _doubling(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Upsample(scale_factor=2), _unit(make, inputs, outputs))
+def _upsample(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Upsample(scale_factor=2), _conv_bn_relu(make, inputs, outputs))
 
 
 def _head(make: Convolutions, width: int, outputs: int, size: int) -> nn.Module:
@@ -37,7 +37,7 @@ class _Residual(nn.Module):
     def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.change = nn.Sequential(
-            _unit(make, width, width),
+            _conv_bn_relu(make, width, width),
             nn.Dropout(dropout),
             make.local(width, width),
             make.norm(width),
@@ -49,14 +49,16 @@ class _Residual(nn.Module):
 
 class _Enhancer(nn.Module):
     zoom = 2
-    reach = 18  # Cells: 4 on the way down, 12 in the residual blocks, 2 on the way up.
+    reach = 18  # The receptive field's radius in cells: 4 in `down`, and 12 + 2 in `up`.
 
     def __init__(self, make: Convolutions, inputs: int, parent: int, width: int) -> None:
         super().__init__()
         self.width = width
-        self.down = nn.Sequential(_unit(make, inputs, width, 7), _unit(make, width, parent, 3, 2))
+        self.down = nn.Sequential(
+            _conv_bn_relu(make, inputs, width, 7), _conv_bn_relu(make, width, parent, 3, 2)
+        )
         blocks = (_Residual(make, parent) for _ in range(3))
-        self.up = nn.Sequential(*blocks, _doubling(make, parent, width))
+        self.up = nn.Sequential(*blocks, _upsample(make, parent, width))
 
     def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
         features: Tensor = self.up(self.down(inputs) + parent)
@@ -77,10 +79,10 @@ class PublishedCoarseToFine(CoarseToFine):
         self._grid = shape.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
         steps = list(itertools.pairwise(_GENERATOR_WIDTH << n for n in range(_HALVINGS + 1)))
         self.generator = nn.Sequential(
-            _unit(make, shape.inputs, _GENERATOR_WIDTH, 7),
-            *(_unit(make, fine, coarse, stride=2) for fine, coarse in steps),
+            _conv_bn_relu(make, shape.inputs, _GENERATOR_WIDTH, 7),
+            *(_conv_bn_relu(make, fine, coarse, stride=2) for fine, coarse in steps),
             *(_Residual(make, steps[-1][1], shape.dropout) for _ in range(9)),
-            *(_doubling(make, coarse, fine) for fine, coarse in reversed(steps)),
+            *(_upsample(make, coarse, fine) for fine, coarse in reversed(steps)),
         )
         widths = [max(_NARROWEST, _GENERATOR_WIDTH >> level) for level in self.levels]
         self.enhancers = nn.ModuleList(
@@ -103,14 +105,16 @@ class PublishedCoarseToFine(CoarseToFine):
 
 
 class PublishedUNet(nn.Module):
-    """It keeps its depth on a small grid, and stops halving at 2 cells a side."""
+    """A U-Net that keeps its depth on a small grid, but stops halving at 2 cells per side."""
 
     def __init__(self, shape: Shape, width: int, depth: int) -> None:
         super().__init__()
         make = shape.make
 
         def pair(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(_unit(make, inputs, outputs), _unit(make, outputs, outputs))
+            return nn.Sequential(
+                _conv_bn_relu(make, inputs, outputs), _conv_bn_relu(make, outputs, outputs)
+            )
 
         widths = [width << level for level in range(depth - 1)]
         rising = list(itertools.pairwise([shape.inputs, *widths]))
@@ -129,8 +133,8 @@ class PublishedUNet(nn.Module):
         features = self.bottom(features)
         smooth = "bilinear" if features.dim() == 4 else "trilinear"
         for decode, skip in zip(self.decode[::-1], skips[::-1], strict=True):
-            risen = functional.interpolate(features, skip.shape[2:], mode=smooth)
-            features = decode(torch.cat([skip, risen], 1))
+            upsampled = functional.interpolate(features, skip.shape[2:], mode=smooth)
+            features = decode(torch.cat([skip, upsampled], 1))
         prediction: Tensor = self.head(features)
         return prediction
 

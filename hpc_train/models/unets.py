@@ -1,4 +1,4 @@
-"""A U-Net on the whole finest grid, and one for each level's patches."""
+"""UNet, which runs on the whole finest grid, and Patched_UNet, which runs on separate patches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -49,8 +49,10 @@ class UNet(Network):
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         decoder = parameters_of(*self.net.decoder())
-        taken = set(decoder) - set(self.net.head.parameters())  # A zero head passes no gradient.
-        return {"encoder": [p for p in self.parameters() if p not in taken], "decoder": decoder}
+        # The head trains with the encoder too, since it starts at zero and would block gradients.
+        decoder_only = set(decoder) - set(self.net.head.parameters())
+        encoder = [p for p in self.parameters() if p not in decoder_only]
+        return {"encoder": encoder, "decoder": decoder}
 
     def compilable(self) -> list[nn.Module]:
         return [self.net]
@@ -60,7 +62,7 @@ class UNet(Network):
 
 
 class PatchedUNet(Network):
-    """No patch sees its neighbours or its parent, so their predictions meet in seams."""
+    """One U-Net per level. No patch sees its neighbours or its parent, so seams show."""
 
     def __init__(self, shape: Shape, *, published: bool) -> None:
         super().__init__()
@@ -91,7 +93,7 @@ class PatchedUNet(Network):
 
 
 def _as_patches(fields: Tensor, count: int) -> Tensor:
-    """`count` patches a side, each a sample of its own."""
+    """Cut the fields into `count` patches per side, and stack those along the batch axis."""
     batch, channels, *grid = fields.shape
     split = fields.reshape(batch, channels, *(n for side in grid for n in (count, side // count)))
     which, within = range(2, split.dim(), 2), range(3, split.dim(), 2)
