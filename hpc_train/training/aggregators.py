@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hpc_train import plugins
 
 _TINY = 1e-12
-_MOST_LOG_VARIANCE = 7.0
+_MAX_LOG_VARIANCE = 7.0
 
 
 class Aggregator(nn.Module):
@@ -42,11 +42,11 @@ class Uncertainty(Aggregator):
         self.log_variance = nn.Parameter(torch.zeros(terms))
 
     def forward(self, terms: Tensor) -> Tensor:
-        # Where a term is absent, its s would fall without end.
+        # Samples that lack a term add no s, or it would fall without bound.
         return (self.factors()[:, None] * terms + self.log_variance[:, None] * (terms != 0)).sum()
 
     def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:
-        self.log_variance.data.clamp_(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
+        self.log_variance.data.clamp_(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
 
     def factors(self) -> Tensor:
         return torch.exp(-self.log_variance)
@@ -60,7 +60,7 @@ class _FromFirstLosses(Aggregator):
         self.register_buffer("first", torch.zeros(terms))
 
     def _sizes(self, losses: Tensor) -> Tensor | None:
-        """None while a term has no sample. One that starts at 0 gets its first value later."""
+        """The terms' sizes, or None if one has no sample. Each first nonzero size is kept."""
         if not losses.isfinite().all():
             return None
         sizes = losses.abs().to(self.first)
@@ -93,8 +93,8 @@ class GradNorm(_FromFirstLosses):
 
 
 class ReLoBRaLo(_FromFirstLosses):
-    """Bischof and Kraus: a softmax of each term's progress since the last step, or now and then
-    since the first, under a running mean."""
+    """Bischof and Kraus: the balance is a running mean of a softmax over each term's progress
+    since the last step. With the probability 1 - `rho`, it looks back to the first step."""
 
     last: Tensor
 

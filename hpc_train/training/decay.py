@@ -10,11 +10,11 @@ from hpc_train import plugins
 
 @dataclass(frozen=True)
 class Progress:
-    """Of the stage."""
+    """How far the current stage has come."""
 
-    fraction: float  # Of what follows the warm-up.
+    fraction: float  # The share of the stage after the warm-up that is done.
     epochs: int
-    cuts: int  # Those that a plateau has caused.
+    cuts: int  # How often a plateau has lowered the learning rate.
 
 
 Factor = Callable[[Progress], float]
@@ -23,12 +23,12 @@ Factor = Callable[[Progress], float]
 @dataclass(frozen=True)
 class Plateau:
     factor: float = 0.5
-    patience: int = 3  # Validations without progress that are tolerated.
-    threshold: float = 1e-4  # The least relative progress.
+    patience: int = 3  # How many validations without progress are tolerated.
+    threshold: float = 1e-4  # The least relative improvement that counts as progress.
     min_factor: float = 0.0
 
     def __post_init__(self) -> None:
-        _require_shares(factor=self.factor, threshold=self.threshold, min_factor=self.min_factor)
+        _require_fractions(factor=self.factor, threshold=self.threshold, min_factor=self.min_factor)
         if self.patience < 0:
             raise ValueError("patience must not be negative")
 
@@ -41,17 +41,17 @@ def _constant() -> Factor:
 
 
 def _linear(end_factor: float = 0.0) -> Factor:
-    _require_shares(end_factor=end_factor)
+    _require_fractions(end_factor=end_factor)
     return lambda at: 1 - (1 - end_factor) * at.fraction
 
 
 def _cosine(end_factor: float = 0.0) -> Factor:
-    _require_shares(end_factor=end_factor)
+    _require_fractions(end_factor=end_factor)
     return lambda at: end_factor + (1 - end_factor) * (1 + math.cos(math.pi * at.fraction)) / 2
 
 
 def _step(step_size: int | None = None, gamma: float = 0.3) -> Factor:
-    _require_shares(gamma=gamma)
+    _require_fractions(gamma=gamma)
     if step_size is None:
         return lambda at: gamma ** min(3, int(4 * at.fraction))
     if step_size < 1:
@@ -60,9 +60,9 @@ def _step(step_size: int | None = None, gamma: float = 0.3) -> Factor:
 
 
 def _multistep(milestones: Sequence[int] | int | None = None, gamma: float = 0.1) -> Factor:
-    _require_shares(gamma=gamma)
+    _require_fractions(gamma=gamma)
     if milestones is None:
-        return lambda at: gamma ** ((at.fraction >= 0.6) + (at.fraction >= 0.85))
+        return lambda at: gamma ** sum(at.fraction >= point for point in (0.6, 0.85))
     epochs = list(milestones) if isinstance(milestones, Sequence) else [milestones]
     if not all(isinstance(epoch, int) and epoch > 0 for epoch in epochs):
         raise ValueError("milestones are whole numbers of epochs, as in [8, 12]")
@@ -72,11 +72,11 @@ def _multistep(milestones: Sequence[int] | int | None = None, gamma: float = 0.1
 def _exponential(gamma: float | None = None) -> Factor:
     if gamma is None:
         return lambda at: math.pow(0.01, at.fraction)
-    _require_shares(gamma=gamma)
+    _require_fractions(gamma=gamma)
     return lambda at: gamma**at.epochs
 
 
-def _require_shares(**values: Any) -> None:
+def _require_fractions(**values: Any) -> None:
     for name, value in values.items():
         if not isinstance(value, int | float) or not 0 <= value <= 1:
             raise ValueError(f"{name} must be a number from 0 to 1")

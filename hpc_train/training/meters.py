@@ -1,4 +1,4 @@
-"""Means over samples that are the same on any number of ranks."""
+"""Averaging metrics over samples, with the same result on any number of ranks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

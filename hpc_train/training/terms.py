@@ -1,4 +1,4 @@
-"""Loss terms that any task can use. Each takes and gives one value a sample."""
+"""Loss terms that any task can use. Each takes and gives one value per sample."""
 
 import torch
 from torch import Tensor
@@ -10,5 +10,5 @@ def hinged_loss(distance: Tensor, predicted_cost: Tensor, label_cost: Tensor) ->
 
 
 def monotonicity_loss(lower: Tensor, higher: Tensor) -> Tensor:
-    """By how much a quantity falls from `lower` to `higher`, where it should not."""
+    """The penalty for a quantity that should rise from `lower` to `higher`: how far it falls."""
     return (lower - higher).relu()

@@ -1,4 +1,4 @@
-"""A model's weights and buffers: those that a checkpoint holds, and sharing them among ranks."""
+"""Storing a model's weights and buffers in a checkpoint, and broadcasting them to all ranks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from hpc_train.distributed.communicator import Communicator
 
 
 def stored_weights(model: nn.Module) -> dict[str, Any]:
-    """The model's `state_dict`, without the notes that some libraries add to it.
+    """The model's `state_dict`, without the metadata that some libraries add to it.
 
     neuraloperator adds its constructor's arguments, functions included. torch could neither read
     those from a checkpoint, nor load them into a model that holds such a network.

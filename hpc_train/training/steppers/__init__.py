@@ -1,4 +1,4 @@
-"""One update of the weights, the same on every rank, by each kind of optimiser."""
+"""Steppers: each takes one training step with its kind of optimiser, identically on all ranks."""
 
 from hpc_train.training.steppers.adahessian import AdaHessianStepper
 from hpc_train.training.steppers.base import Setting, Stepper, Update

@@ -1,4 +1,4 @@
-"""AdaHessian (Yao and others): Adam, with the Hessian's diagonal for the gradient's size."""
+"""AdaHessian (Yao and others): Adam that divides by the Hessian's diagonal."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -89,8 +89,9 @@ class AdaHessianStepper(FirstOrderStepper):
 
     def _reduce(self, message: Tensor, others: list[Tensor]) -> None:
         super()._reduce(message, [*others, self.diagonal])
+        # A learnt balance has the curvature 1 at its optimum, but none where its term is 0.
         for view in self._views[len(self._rates) :]:
-            view.fill_(1)  # A balance's curvature at its optimum; at a term of 0 it has none.
+            view.fill_(1)
 
     def _norm(self) -> float:
         return super()._norm() if self.diagonal.isfinite().all() else math.nan

@@ -1,4 +1,4 @@
-"""The gradient of the global batch's mean loss, summed over the ranks."""
+"""The base of all steppers, which computes the gradient of the global batch's mean loss."""
 
 import math
 import sys
@@ -28,15 +28,15 @@ from hpc_train.training.steppers.probe import TermGradients
 from hpc_train.training.steppers.statistics import RunningStatistics
 
 Score = Callable[[Batch], Outcome]
-Votes = Callable[[], list[float]]
+Votes = Callable[[], list[float]]  # A rank's requests to stop or save, summed with the gradient.
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_IDLE = 1e-12
+_ZERO_GRADIENT = 1e-12
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What all stages' steppers share."""
+    """The parts and settings that the steppers of all stages share."""
 
     model: nn.Module
     aggregator: Aggregator
@@ -48,8 +48,8 @@ class Setting:
     fp16_allreduce: bool = False
     predivide: float = 1.0
     seed: int = 0
-    kernels: Kernels | None = None  # On a GPU.
-    prompt_steps: Container[Position] | None = None  # Results of the others may be read late.
+    kernels: Kernels | None = None  # None on a CPU.
+    prompt_steps: Container[Position] | None = None  # Steps whose results must not be read late.
 
 
 @dataclass
@@ -63,10 +63,10 @@ class Update:
 
 
 class Stepper(ABC):
-    """It sums the gradient itself, since Horovod's DistributedOptimizer refuses channels-last
-    weights, complex weights and closures."""
+    """Sums the gradient over the ranks itself, since Horovod's DistributedOptimizer refuses
+    channels-last weights, complex weights and closures."""
 
-    learns_balance = True
+    learns_balance = True  # Whether the aggregator may rebalance the loss terms.
     compresses = True  # Whether fp16_allreduce and the predivide factor apply to the gradient.
     allows_tf32 = True
 
@@ -87,9 +87,10 @@ class Stepper(ABC):
         self._gradient = self._buckets.flat
         self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
         self._used: set[Tensor] = set()  # The parameters that this rank's first loss reached.
-        self._probe = None
+        self._term_gradients = None
         if self.learns_balance and self._aggregator.needs_gradients:
-            self._probe = TermGradients(len(self._aggregator.balance), [*rates], self._comm)
+            terms = len(self._aggregator.balance)
+            self._term_gradients = TermGradients(terms, [*rates], self._comm)
         self._statistics = RunningStatistics(setting.model)
         self._buffers = ChangingBuffers(setting.model, self._comm)
         self._precision = setting.precision
@@ -100,12 +101,12 @@ class Stepper(ABC):
 
     @abstractmethod
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
-        """Metrics and `votes` are summed over the ranks along with the gradient."""
+        """Take one step. Metrics and `votes` are summed over the ranks along with the gradient."""
 
     def launch(
         self, share: Share, score: Score, votes: Votes, rate: float, step: int
     ) -> Callable[[], Update]:
-        """Start a step. The result gives its `Update`, also after the next step's launch."""
+        """Start a step. Return a function that reads its result, even after the next launch."""
         update = self.step(share, score, votes, rate, step)
         return lambda: update
 
@@ -115,14 +116,14 @@ class Stepper(ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """Every rank must call this; the result counts on rank 0."""
+        """Every rank must call this, but only rank 0's result is complete."""
 
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
     def idle_share(self) -> float:
-        """Of the weights that the loss uses, in tensors whose last gradient was zero."""
-        idle = self._gradient_sizes().cpu() < _IDLE
+        """The fraction of the used weights that lie in tensors whose last gradient was zero."""
+        idle = self._gradient_sizes().cpu() < _ZERO_GRADIENT
         sizes = torch.tensor([parameter.numel() for parameter in self._rates])
         if 2 * sizes[idle].sum() > sizes.sum():  # Only then do unused weights matter.
             users = torch.tensor([float(p in self._used) for p in self._rates])
@@ -135,13 +136,13 @@ class Stepper(ABC):
         views = self._buckets.views[: len(self._rates)]
         return torch.stack([view.abs().max() if view.numel() else view.sum() for view in views])
 
-    def _measure(self, share: Share, score: Score, votes: Votes) -> Update:
-        """Leave the gradient in place, and say whether it can be used."""
+    def _compute_gradient(self, share: Share, score: Score, votes: Votes) -> Update:
+        """Compute the summed gradient. `applied` in the result says whether it is usable."""
         message, running = self._sum_over_ranks(share, score, votes)
         if self._loss_scale != 1:
             self._gradient /= self._loss_scale
-            if self._probe:
-                self._probe.sums /= self._loss_scale
+            if self._term_gradients:
+                self._term_gradients.sums /= self._loss_scale
         update = self._read(message.cpu(), share.global_samples, self._norm())
         if update.applied:
             self._statistics.accept(running)
@@ -149,12 +150,12 @@ class Stepper(ABC):
             self._statistics.restore()
         return update
 
-    def _measure_on_device(
+    def _compute_gradient_on_device(
         self, share: Share, score: Score, votes: Votes
     ) -> tuple[Tensor, Callable[[], Update]]:
-        """`_measure` and `_clip`, with no value read on the host.
+        """Like `_compute_gradient` and then `_clip`, but the host does not wait for the device.
 
-        The tensor is 1 if the update must be skipped; the gradient is then zero.
+        The returned tensor is 1 if the update must be skipped, and the gradient is then zero.
         """
         message, running = self._sum_over_ranks(share, score, votes)
         gradient, samples = self._gradient, share.global_samples
@@ -181,44 +182,44 @@ class Stepper(ABC):
         meters = Meters(self._setting.metric_names, device)
         loss = meters.totals.new_zeros(1)
         self._gradient.zero_()
-        if self._probe:
-            self._probe.sums.zero_()
+        if self._term_gradients:
+            self._term_gradients.sums.zero_()
         self._statistics.remember()
         self._buffers.remember()
         self._samples_left = share.own_samples
         with self._kernels.chosen() if self._kernels else nullcontext():
             for batch in share.micro_batches:
-                loss += self._pass(batch, share, score, meters)
+                loss += self._forward_backward(batch, share, score, meters)
         self._clock.switch("allreduce")
         own_votes = upload(torch.tensor(votes(), dtype=torch.float64), device)
         changes = [flag[None] for flag in self._buffers.changes()]
         message = torch.cat([loss, meters.totals.flatten(), *changes, own_votes])
         running = self._statistics.weighted(share.own_samples / share.global_samples)
         others = [] if running is None else [running]
-        if self._probe:
-            self._probe.agree()
-            others.append(self._probe.sums)
+        if self._term_gradients:
+            self._term_gradients.agree()
+            others.append(self._term_gradients.sums)
         self._reduce(message, others)
         self._clock.switch("optimizer")
         return message, running
 
-    def _pass(self, batch: Batch, share: Share, score: Score, meters: Meters) -> Tensor:
-        """Forward and backward. The result is the sum of the samples' losses."""
+    def _forward_backward(self, batch: Batch, share: Share, score: Score, meters: Meters) -> Tensor:
+        """Add one micro-batch to the gradient, and return the sum of its samples' losses."""
         if "torch._inductor.cudagraph_trees" in sys.modules:  # Importing it would take seconds.
-            torch.compiler.cudagraph_mark_step_begin()  # The last pass's outputs may go.
+            torch.compiler.cudagraph_mark_step_begin()  # The last outputs may be overwritten.
         half = _HALF.get(self._precision)
         with torch.autocast(self._gradient.device.type, half) if half else nullcontext():
             outcome = score(batch)
-        if self._probe:
-            self._probe.add(outcome.terms * (self._loss_scale / share.global_samples))
+        if self._term_gradients:
+            self._term_gradients.add(outcome.terms * (self._loss_scale / share.global_samples))
         total: Tensor = self._aggregator(outcome.terms)
         self._samples_left -= outcome.terms.shape[1]
-        if total.requires_grad:  # No term of this batch need depend on the stage's blocks.
+        if total.requires_grad:  # A batch's terms may all be independent of the trained blocks.
             with ExitStack() as hooks:
                 if not self._used:
                     for weight in self._rates:
                         hooks.enter_context(weight.register_hook(partial(self._note_used, weight)))
-                self._backward(total * (self._weight(share) * self._loss_scale))
+                self._backward(total * (self._sample_weight(share) * self._loss_scale))
         meters.add(outcome.metrics)
         return total.detach()
 
@@ -235,7 +236,7 @@ class Stepper(ABC):
         loss = values[0] / samples
         return Update(loss, meters, values[first_vote:], norm, applied=math.isfinite(norm + loss))
 
-    def _weight(self, share: Share) -> float:
+    def _sample_weight(self, share: Share) -> float:
         return 1 / share.global_samples
 
     def _backward(self, loss: Tensor) -> None:
@@ -255,4 +256,5 @@ class Stepper(ABC):
         if type(self._aggregator) is Aggregator:
             return
         losses = update.meters.mean_of(self._setting.term_names)
-        self._aggregator.observe(losses, self._probe.sums if self._probe else losses[:0], step)
+        gradients = self._term_gradients.sums if self._term_gradients else losses[:0]
+        self._aggregator.observe(losses, gradients, step)

@@ -25,7 +25,7 @@ class ChangingBuffers:
     def __init__(self, model: nn.Module, comm: Communicator) -> None:
         self._comm = comm
         stored = model.state_dict().keys() if comm.size > 1 else set()
-        # By place, since a network may assign a new tensor instead of changing the old one.
+        # Buffers are looked up by name, since a network may replace one with a new tensor.
         self._places = [
             (layer, name)
             for path, layer in model.named_modules()
@@ -45,12 +45,12 @@ class ChangingBuffers:
         return bool(self._places) and self._have_changed is not False
 
     def remember(self) -> None:
-        """Before an update's passes."""
+        """Call before a step's forward passes."""
         if self._before is None:
             self._before = [buffer.clone() for buffer in self._current()]
 
     def changes(self) -> list[Tensor]:
-        """After the passes: one flag for each buffer, on its device."""
+        """One flag per buffer, on its device: whether the passes have changed it."""
         pairs = zip(self._current(), self._before or (), strict=True)
         return [
             (now != old).any() if now.shape == old.shape else old.new_ones((), dtype=torch.bool)
@@ -58,7 +58,7 @@ class ChangingBuffers:
         ]
 
     def share(self, flags: Sequence[float]) -> None:
-        """`flags` are the sums of all ranks' `changes`."""
+        """Broadcast the buffers that any rank has changed. `flags` is the sum of `changes`."""
         changed = [buffer for buffer, flag in zip(self._current(), flags, strict=True) if flag]
         self._have_changed = bool(self._have_changed or changed)
         if not changed:

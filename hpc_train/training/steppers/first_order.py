@@ -16,7 +16,7 @@ from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Vo
 from hpc_train.training.steppers.muon import Muon
 from hpc_train.training.steppers.optimizers import make_optimizer
 
-_FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # Of fp16's loss scale.
+_FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # fp16's loss scale doubles after so many good steps.
 
 
 class FirstOrderStepper(Stepper):
@@ -37,7 +37,7 @@ class FirstOrderStepper(Stepper):
             self._optimizer.divide_among(self._comm.size, self._comm.rank, self._sum_in_step)
         self._loss_scale = _FIRST_SCALE if self._precision == "fp16" else 1.0
         self._steps_at_scale = 0
-        # In any other case, the host needs a step's results to finish it or to start the next.
+        # Results can be read late only if the host needs none to finish a step or start the next.
         self._defers = (
             setting.prompt_steps is not None
             and is_plain
@@ -52,7 +52,7 @@ class FirstOrderStepper(Stepper):
         self._clock.switch("optimizer")
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
-        update = self._measure(share, score, votes)
+        update = self._compute_gradient(share, score, votes)
         if update.applied:
             self._set_rate(rate)
             self._apply(share, update)
@@ -68,7 +68,7 @@ class FirstOrderStepper(Stepper):
         if not self._defers:
             return super().launch(share, score, votes, rate, step)
         assert isinstance(self._optimizer, FusedAdam | Muon)
-        skip, read = self._measure_on_device(share, score, votes)
+        skip, read = self._compute_gradient_on_device(share, score, votes)
         self._set_rate(rate)
         self._optimizer.step(skip)
         self._clock.switch(None)
@@ -88,8 +88,8 @@ class FirstOrderStepper(Stepper):
         self._optimizer.step()
 
     def _rescale(self, update: Update) -> None:
-        """From the reduced gradient, so the scale is the same on all ranks."""
-        self._steps_at_scale = (self._steps_at_scale + 1) * update.applied
+        """Adapt fp16's loss scale. It follows the summed gradient, so all ranks agree on it."""
+        self._steps_at_scale = self._steps_at_scale + 1 if update.applied else 0
         if not update.applied and math.isfinite(update.loss) and self._loss_scale > 1:
             self._loss_scale /= 2
             update.overflowed = True
@@ -110,9 +110,9 @@ class FirstOrderStepper(Stepper):
 
 
 class AdasumStepper(FirstOrderStepper):
-    """Each rank steps on its own share, and Adasum merges the changes, tensor by tensor."""
+    """Each rank steps on its own samples, and Adasum merges the changes, tensor by tensor."""
 
-    def _weight(self, share: Share) -> float:
+    def _sample_weight(self, share: Share) -> float:
         return 1 / max(1, share.own_samples)
 
     def _backward(self, loss: Tensor) -> None:

@@ -41,7 +41,7 @@ class Gradient:
                 "out, or unset HPC_TRAIN_BACKEND."
             )
         self._comm, self._half = comm, half
-        # As in Horovod, what travels is then a rank's mean gradient over the predivide factor.
+        # As in Horovod, a rank then sends its mean gradient divided by the predivide factor.
         self._factor = comm.size / predivide if half or predivide != 1 else None
         for parameter in parameters:
             if parameter.stride() != torch.empty_like(parameter).stride():
@@ -54,10 +54,10 @@ class Gradient:
                 parameter.grad, weight = torch.view_as_complex(view), as_real(parameter.detach())
             weight.grad = view
             self.weights.append(weight)
-        self._buckets = self._divide(parameters)
-        self._under_way: list[Callable[[], None]] = []
+        self._buckets = self._make_buckets(parameters)
+        self._in_flight: list[Callable[[], None]] = []
 
-    def _divide(self, parameters: Sequence[nn.Parameter]) -> list[tuple[Tensor, set[Tensor]]]:
+    def _make_buckets(self, parameters: Sequence[nn.Parameter]) -> list[tuple[Tensor, set[Tensor]]]:
         """Slices of `flat` with their parameters. The last layers come first, as in backward."""
         buckets, end = [], len(self.flat)
         members: set[Tensor] = set()
@@ -73,17 +73,17 @@ class Gradient:
     def backward(self, loss: Tensor, *, is_last: bool) -> None:
         """In an update's last pass, each bucket is sent as soon as it is complete.
 
-        Ranks need not agree on that, since `sum_` sends the remaining buckets in the same order.
+        Ranks may differ in what they send early, since `sum_` sends the rest in the same order.
         """
-        assert not self._under_way, "A pass must not add to a bucket that has been sent."
+        assert not self._in_flight, "A pass must not add to a bucket that has been sent."
         # The last bucket travels with the step's other messages.
         early = self._buckets[:-1] if is_last else []
-        reached, is_transparent = trace(loss) if early else (set(), False)
-        waiting = [members & reached for _, members in early] if is_transparent else []
+        reached, is_complete = trace(loss) if early else (set(), False)
+        waiting = [members & reached for _, members in early] if is_complete else []
 
         def on_gradient(number: int, parameter: Tensor) -> None:
             waiting[number].remove(parameter)
-            while len(self._under_way) < len(waiting) and not waiting[len(self._under_way)]:
+            while len(self._in_flight) < len(waiting) and not waiting[len(self._in_flight)]:
                 self._send_next()
 
         with ExitStack() as hooks:
@@ -95,25 +95,25 @@ class Gradient:
 
     def sum_(self, *others: Tensor) -> None:
         """Complete the gradient's sum over the ranks, and sum `others` along with it."""
-        while len(self._under_way) < len(self._buckets) - 1:
+        while len(self._in_flight) < len(self._buckets) - 1:
             self._send_next()
         last = self._buckets[-1][0]
         packed = self._pack(last)
         self._comm.sum_(packed, *others)
         self._unpack(packed, last)
-        while self._under_way:
-            self._under_way.pop(0)()
+        while self._in_flight:
+            self._in_flight.pop(0)()
 
     def _send_next(self) -> None:
-        bucket = self._buckets[len(self._under_way)][0]
+        bucket = self._buckets[len(self._in_flight)][0]
         packed = self._pack(bucket)
-        wait = self._comm.start_sum_(packed, f"bucket{len(self._under_way)}")
+        wait = self._comm.start_sum_(packed, f"bucket{len(self._in_flight)}")
 
         def finish() -> None:
             wait()
             self._unpack(packed, bucket)
 
-        self._under_way.append(finish)
+        self._in_flight.append(finish)
 
     def _pack(self, bucket: Tensor) -> Tensor:
         if self._factor is None:
@@ -131,7 +131,7 @@ def trace(loss: Tensor) -> tuple[set[Tensor], bool]:
     A custom autograd function may run a backward pass of its own, as reentrant checkpointing does.
     It can then add to any gradient at any time, also after that gradient seemed complete.
     """
-    reached, is_transparent = set(), True
+    reached, is_complete = set(), True
     seen: set[Any] = {None}
     nodes: list[Any] = [loss.grad_fn]
     while nodes:
@@ -139,8 +139,8 @@ def trace(loss: Tensor) -> tuple[set[Tensor], bool]:
             continue
         seen.add(node)
         if isinstance(node, BackwardCFunction):
-            is_transparent = False
+            is_complete = False
         elif hasattr(node, "variable"):
             reached.add(node.variable)
         nodes += [following for following, _ in node.next_functions]
-    return reached, is_transparent
+    return reached, is_complete

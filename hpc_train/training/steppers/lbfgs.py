@@ -1,7 +1,7 @@
 """L-BFGS on mini-batches. Each loss and gradient is the global batch's, so all ranks step alike.
 
-torch's own would take its curvature from gradients of two different batches, and refuses
-channels-last weights. Here both ends of each pair come from one batch.
+`torch.optim.LBFGS` would estimate the curvature from the gradients of two different batches, and
+refuses channels-last weights. Here, both gradients of a curvature pair come from one batch.
 """
 
 from collections import deque
@@ -18,13 +18,13 @@ from hpc_train.training.plan import StagePlan
 from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
 from hpc_train.training.steppers.flat import flat_like
 
-_ENOUGH_DECREASE = 1e-4
+_ARMIJO = 1e-4  # The line search accepts this fraction of the decrease that the slope predicts.
 _TRIALS = 8
 
 
 class LbfgsStepper(Stepper):
-    learns_balance = False  # A line search needs a loss that stays,
-    allows_tf32 = compresses = False  # and its last digits.
+    # A line search needs a loss whose definition stays fixed and whose last digits are right.
+    learns_balance = allows_tf32 = compresses = False
 
     def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
         super().__init__(rates, plan, setting)
@@ -41,13 +41,13 @@ class LbfgsStepper(Stepper):
         self._iterations, self._decay = max_iter, weight_decay
 
     def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
-        share = replace(share, micro_batches=list(share.micro_batches))  # For several passes.
+        share = replace(share, micro_batches=list(share.micro_batches))  # They are read repeatedly.
         devices = [self._weights.device] if self._weights.is_cuda else []
 
         def measure_at(weights: Tensor) -> tuple[Update, float]:
             self._assign(weights)
             with torch.random.fork_rng(devices):  # Dropout must not change within a search.
-                found = self._measure(share, score, votes)
+                found = self._compute_gradient(share, score, votes)
             self._gradient.add_(weights, alpha=self._decay)
             return found, found.loss + self._decay / 2 * float(weights.dot(weights))
 
@@ -56,14 +56,19 @@ class LbfgsStepper(Stepper):
                 view.copy_(weight)
         here = self._weights.clone()
         update, loss = measure_at(here)
-        for _ in range(self._iterations if update.applied else 0):
+        for _ in range(self._iterations):
+            if not update.applied:
+                break
             gradient = self._gradient.clone()
             direction = self._direction(gradient)
             slope, length = float(gradient.dot(direction)), rate
-            for _ in range(_TRIALS if slope < 0 else 0):
+            if not slope < 0:  # The direction does not descend.
+                self._pairs.clear()
+                break
+            for _ in range(_TRIALS):
                 trial, new_loss = measure_at(here + length * direction)
                 update.votes = trial.votes
-                if trial.applied and new_loss <= loss + _ENOUGH_DECREASE * length * slope:
+                if trial.applied and new_loss <= loss + _ARMIJO * length * slope:
                     break
                 length *= 0.3
             else:

@@ -14,12 +14,12 @@ from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.flat import flat_like
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-_MOST_STEPS = 6  # Rounding in the Gram matrix grows twelvefold with each.
+_MAX_NS_STEPS = 6  # Rounding errors in the Gram matrix grow twelvefold with each iteration.
 
 
 @dataclass(frozen=True)
 class _Matrix:
-    """Both views have their short side first."""
+    """A weight and its update direction as 2-D views, each with its short side first."""
 
     weight: Tensor
     direction: Tensor
@@ -32,9 +32,9 @@ class _Matrix:
 
 
 class Muon:
-    """Biases, position maps and output layers take Adam's steps at `lr`, without decay.
+    """Biases, position embeddings and output layers take Adam's steps at `lr`, without decay.
 
-    torch's own takes 2-D weights only, and iterates in bf16, which most CPUs emulate.
+    `torch.optim.Muon` takes 2-D weights only, and iterates in bf16, which most CPUs emulate.
     """
 
     def __init__(
@@ -49,8 +49,8 @@ class Muon:
             raise ValueError("betas must be two numbers from 0 to below 1")
         if matrix_gain <= 0 or weight_decay < 0:
             raise ValueError("matrix_gain must be above 0, and weight_decay 0 or more")
-        if ns_steps not in range(1, _MOST_STEPS + 1):
-            raise ValueError(f"ns_steps must be 1 to {_MOST_STEPS}")
+        if ns_steps not in range(1, _MAX_NS_STEPS + 1):
+            raise ValueError(f"ns_steps must be 1 to {_MAX_NS_STEPS}")
         self.param_groups = list(params)
         self._beta, self._decay, self._steps = betas[0], weight_decay, int(ns_steps)
         every: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
@@ -75,7 +75,7 @@ class Muon:
         self.divide_among(1, 0, lambda _: None)
 
     def divide_among(self, ranks: int, rank: int, sum_: Callable[[Tensor], None]) -> None:
-        """Each rank then finds the roots of some matrices. All must have the same gradient."""
+        """Split the Newton-Schulz work among the ranks, which must all have the same gradient."""
         costs = [m.side**2 * (m.weight.shape[1] + 4 * self._steps * m.side) for m in self._matrices]
         batches = defaultdict(list)
         for matrix, owner in zip(self._matrices, _owners(costs, ranks), strict=True):
@@ -89,7 +89,7 @@ class Muon:
 
     @torch.no_grad()
     def step(self, skip: Tensor | None = None) -> None:
-        """Where `skip` is 1, nothing changes."""
+        """Update the weights. If the scalar `skip` is 1, nothing changes."""
         for own, group in zip(self._adam.param_groups, self.param_groups, strict=True):
             own["lr"] = group["lr"]
         self._adam.step(skip)
@@ -128,7 +128,7 @@ def inverse_roots(grams: Tensor, steps: int) -> Tensor:
     This is the Newton-Schulz iteration, on the small square matrix in place of the long X.
     """
     a, b, c = _NEWTON_SCHULZ
-    # In two stages, since the squares of a small gradient's Gram matrix would underflow.
+    # Normalise in two steps, since squaring a small gradient's Gram matrix would underflow.
     trace = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
     rest = grams / trace
     size = torch.linalg.matrix_norm(rest, keepdim=True).clamp(min=1e-6)
@@ -153,7 +153,7 @@ def _apply_to_each(method: str, tensors: list[Tensor], operand: Tensor | list[An
 
 
 def _owners(costs: list[int], ranks: int) -> list[int]:
-    """The dearest first, each to the rank that has least so far."""
+    """Assign each matrix, the costliest first, to the rank with the least work so far."""
     loads, owners = [0] * min(ranks, len(costs)), [0] * len(costs)
     for index in sorted(range(len(costs)), key=lambda n: -costs[n]):
         owners[index] = loads.index(min(loads))
@@ -162,7 +162,7 @@ def _owners(costs: list[int], ranks: int) -> list[int]:
 
 
 def _hidden_matrices(parameters: list[Tensor]) -> list[Tensor]:
-    """In a network that marks no output layer, the last matrix counts as one."""
+    """The weights that Muon updates. If no output layer is marked, the last matrix is left out."""
     matrices = [
         p
         for p in parameters

@@ -24,10 +24,10 @@ _KINDS: dict[str, Callable[..., Optimizer]] = {
 def make_optimizer(
     groups: list[dict[str, Any]], plan: StagePlan, kind: Callable[..., Optimizer] | None = None
 ) -> Optimizer:
-    """`kind` is for an optimiser that needs a stepper of its own."""
+    """Build the plan's optimiser, or one of the class `kind` if the stepper brings its own."""
     name, arguments = plan.optimizer, plan.arguments
     betas, decay = arguments.get("betas"), arguments.get("weight_decay")
-    # Whatever optimizer_args add is left to torch, which checks it.
+    # With any further optimizer_args, torch's own class is used, which checks them.
     usual = len(arguments) == 2 and isinstance(betas, tuple) and isinstance(decay, float)
     if name.startswith("adam") and usual and arguments["weight_decay"] >= 0:
         return FusedAdam(groups, decoupled=name == "adamw", **arguments)
