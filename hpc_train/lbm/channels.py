@@ -1,4 +1,4 @@
-"""Flows between walls whose answers are known, run through the generator's own `Simulation`.
+"""Channel flows with known solutions, run through the same `Simulation` that generates data sets.
 
 As in the generator, the mean inflow is 1. Positions count from the grid's corner, and a layer of
 solid cells lines each wall.
@@ -17,8 +17,8 @@ from hpc_train.lbm.units import SAFE_SPEED, Units
 
 # Tighter than the generator's, so that a check measures the method and not where it stopped.
 TOLERANCE = 2e-5
-# How far the walls of a straight channel lie beyond its outermost cell centres, in cells. It is
-# not the half at which plain bounce-back would do.
+# How far a straight channel's walls lie beyond its outermost cell centres, in cells. It is not 0.5,
+# where plain bounce-back would be accurate too.
 WALL_GAP = 0.8
 _CHANNEL_VISCOSITY = 0.2
 _DUCT_TERMS = np.arange(1, 200, 2)
@@ -37,12 +37,9 @@ class CylinderFlow:
 @dataclass(frozen=True)
 class ChannelFlow:
     spacing: float
-    velocity_error: float
-    """Relative L2, over the middle section."""
-    gradient_error: float
-    """Relative, of the pressure gradient there."""
-    wall_gap: float
-    """In 2-D, where the parabola through the section's velocities is 0, as `WALL_GAP` counts."""
+    velocity_error: float  # The relative L2 error over the middle section.
+    gradient_error: float  # The relative error of the pressure gradient there.
+    wall_gap: float  # In 2-D, the measured `WALL_GAP`: where a fitted parabola reaches zero.
     lattice_viscosity: float
 
 
@@ -50,7 +47,7 @@ def cylinder_in_channel(cells_per_diameter: int) -> CylinderFlow:
     """Schäfer and Turek's case 2D-1. A multiple of 10 cells fits the channel's height."""
     diameter = REFERENCE_LENGTH
     h, height, radius = diameter / cells_per_diameter, 4.1 * diameter, diameter / 2
-    # From the cylinder's centre.
+    # The coordinates count from the cylinder's centre.
     x = (np.arange(22 * cells_per_diameter) + 0.5) * h - 2 * diameter
     y = (np.arange(round(height / h) + 2) - 0.5) * h - 2 * diameter
     floor = (y + 2 * diameter)[:, None]
@@ -79,7 +76,7 @@ def cylinder_in_channel(cells_per_diameter: int) -> CylinderFlow:
 def straight_channel(cells: int, dim: int = 2, speed: float = SAFE_SPEED) -> ChannelFlow:
     """Flow between two plates, or in 3-D along a square duct, of width 1 and at Re 5.
 
-    The section is two widths from the inlet, so its profile is the solver's own.
+    The section is two widths from the inlet, so the solver has developed its profile.
     """
     h = 1 / (cells - 1 + 2 * WALL_GAP)
     floor = (1.5 - WALL_GAP) * h

@@ -1,4 +1,4 @@
-"""The decision that a flow has settled, or never will."""
+"""Running a simulation until it converges to a steady flow, or turns out to be unsteady."""
 
 import math
 
@@ -9,7 +9,7 @@ from hpc_train.lbm.mixing import Mixer
 from hpc_train.lbm.simulation import Simulation
 
 TOLERANCE = 1e-4
-# Times are physical: the inflow crosses the domain in 4.
+# In physical time, in which the inflow takes 4 units to cross the domain.
 CHECK_INTERVAL = 0.5
 # A window outlasts a period of shedding, so its peak residual does not depend on the phase.
 WINDOW_CHECKS = 16
@@ -30,10 +30,10 @@ def settle(
 ) -> float:
     """Advance until the flow is steady, and return the last residual.
 
-    The residual is the relative change of the velocity or the pressure, whichever is larger, in
-    a unit of time. The loop ends: it goes on only while the residual falls geometrically.
-    If `mixed`, it jumps ahead after each residual that is too large. So the two residuals that end
-    it are still those of an unbroken march.
+    The residual is the relative change per unit time of the velocity or the pressure, whichever is
+    larger. The loop always ends, since it goes on only while the residual falls geometrically.
+    If `mixed`, Anderson acceleration follows each residual that is too large. The two small
+    residuals that end the loop thus still come from plain time steps.
     """
     residuals: list[float] = []
     # Overflow is reported below, and is harmless inside solids.
@@ -44,7 +44,7 @@ def settle(
             if is_unsteady(residuals):
                 raise NoSteadyFlow(
                     f"The flow stayed unsteady: after {simulation.steps} steps it still changes by "
-                    f"{residuals[-1]:.1e} in a unit of time and is not settling. It probably sheds "
+                    f"{residuals[-1]:.1e} per unit time and is not settling. It probably sheds "
                     "vortices; lower the Reynolds number or use smaller obstacles."
                 )
             before, steps = fields, simulation.steps
@@ -70,7 +70,7 @@ def is_steady(residuals: list[float], tolerance: float) -> bool:
 
 
 def is_unsteady(residuals: list[float]) -> bool:
-    """Tell whether the residual has stopped falling, from one window to the next but one."""
+    """Tell whether the residual has stopped falling, between the last window and the third last."""
     if len(residuals) < 3 * WINDOW_CHECKS:
         return False
     earlier = max(residuals[-3 * WINDOW_CHECKS : -2 * WINDOW_CHECKS])

@@ -23,7 +23,7 @@ MAX_CELL_REYNOLDS = 4.0
 
 
 class Obstacles(Protocol):
-    """All that the solver needs of a geometry."""
+    """The interface that the solver needs of a geometry."""
 
     @property
     def dim(self) -> int: ...
@@ -40,11 +40,11 @@ def check_settings(cells: int, reynolds: float, dim: int = 2) -> None:
         raise ValueError(f"The number of cells is {cells!r}; give a whole number.")
     if cells < MIN_CELLS:
         raise ValueError(
-            f"A grid of {cells} cells a side cannot show an obstacle; use at least {MIN_CELLS}."
+            f"A grid of {cells} cells per side cannot show an obstacle; use at least {MIN_CELLS}."
         )
     if cells > MAX_CELLS[dim]:
         raise ValueError(
-            f"A {dim}-D grid of {cells} cells a side is too slow for one core; use at most "
+            f"A {dim}-D grid of {cells} cells per side is too slow for one core; use at most "
             f"{MAX_CELLS[dim]}."
         )
     if not MIN_REYNOLDS <= reynolds <= MAX_REYNOLDS[dim]:
@@ -56,7 +56,7 @@ def check_settings(cells: int, reynolds: float, dim: int = 2) -> None:
 
 
 def coarsest_grid(reynolds: float, dim: int) -> int:
-    """Return the fewest cells a side that give a stable and meaningful flow."""
+    """Return the fewest cells per side that give a stable and meaningful flow."""
     stable = math.ceil(reynolds * WIDTH / REFERENCE_LENGTH / MAX_CELL_REYNOLDS)
     return max(MIN_SOLVED_CELLS[dim], stable)
 

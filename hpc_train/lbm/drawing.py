@@ -32,7 +32,7 @@ def random_obstacles(
 
 
 def _plane_shape(rng: Generator, kinds: list[str]) -> shapes.Shape:
-    # The order of these draws defines the sets that a seed stands for.
+    # Reordering these draws would change the data set that each seed gives.
     x, y = rng.uniform(-MAX_OFFSET, MAX_OFFSET, 2).tolist()
     a, b = rng.uniform(*HALF_AXES[2], 2).tolist()
     angle = rng.uniform(0, math.pi)
@@ -59,7 +59,7 @@ def _solid_shape(rng: Generator, kinds: list[str]) -> shapes.Shape:
 
 
 def _polygon(rng: Generator, x: float, y: float, dim: int) -> shapes.Polygon:
-    """Corners in order round (x, y), so that no edges cross, and far enough out for no slivers."""
+    """The corners go round (x, y), so no edges cross, and lie far enough out to avoid slivers."""
     corners = rng.integers(3, 9)
     turns = rng.uniform() + (np.arange(corners) + rng.uniform(-0.2, 0.2, corners)) / corners
     smallest, largest = HALF_AXES[dim]

@@ -1,4 +1,4 @@
-"""Making a start for the solver from a guess at the flow, such as a network's prediction."""
+"""The solver's initial condition from a guess at the flow, such as a network's prediction."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from hpc_train.lbm.links import Mask
 from hpc_train.lbm.simulation import nearest_cells
 
 _PRESSURE_ITERATIONS = 30
-# What a face at or in a solid counts for, so that every cell has a pressure.
+# The least-squares weight of a face at or in a solid. Above 0, it gives every cell a pressure.
 _SOLID_WEIGHT = 1e-3
 
 
@@ -33,7 +33,7 @@ def stack_guess(guess: Mapping[str, ArrayLike], fluid: Mask, viscosity: float) -
     if "p" not in guess:
         # Without its pressure, even the exact velocity is no better a start than the inflow.
         fields[-1] = pressure_of(fields[:-1], fluid, viscosity)
-    # The outlet holds the pressure near 0, and any other level would leave as a wave.
+    # The outlet holds the pressure near 0, and any other level would cause a sound wave.
     fields[-1] = fields[-1][nearest_cells(fluid)] - fields[-1][..., -1].mean()
     return fields
 
@@ -46,8 +46,8 @@ def pressure_of(velocity: Field, fluid: Mask, viscosity: float) -> Points:
     trusted = ndimage.binary_erosion(fluid, border_value=1)
     weights, rises = [], []
     for axis, part in enumerate(by_axis):
-        carried = (by_axis * np.gradient(part, h)).sum(axis=0)
-        force = viscosity * ndimage.laplace(part, mode="nearest") / h**2 - carried
+        advection = (by_axis * np.gradient(part, h)).sum(axis=0)
+        force = viscosity * ndimage.laplace(part, mode="nearest") / h**2 - advection
         both = np.delete(trusted, 0, axis) & np.delete(trusted, -1, axis)
         weights.append(np.where(both, 1, _SOLID_WEIGHT))
         rises.append(both * h * (np.delete(force, 0, axis) + np.delete(force, -1, axis)) / 2)

@@ -1,9 +1,9 @@
 """The compiled time step: boundaries, streaming and two-relaxation-time collision.
 
-Streaming moves no data. Each direction's populations lie on one tape, and a step slides the
-place `at` which that direction's grid begins. Collision then works in place, which halves the
+Streaming moves no data. All populations lie in one long array, the `tape`, and a step only shifts
+the offset `at` where each direction's grid begins. Collision then works in place, which halves the
 memory traffic. Solid and ghost cells collide like any other, so that the grid is one branch-free
-loop; the boundaries overwrite all that the fluid takes from those cells.
+loop. The boundary conditions overwrite every population that the fluid takes from those cells.
 """
 
 from collections.abc import Sequence
@@ -18,14 +18,12 @@ from numpy.typing import NDArray
 from hpc_train.lbm.jit import compiled
 from hpc_train.lbm.lanes import WIDTH, Lanes
 from hpc_train.lbm.lattice import LATTICES, SOUND_SPEED, Field, Lattice
-from hpc_train.lbm.links import Edges, Walls
+from hpc_train.lbm.links import EdgeLinks, WallLinks
 
 Offsets = NDArray[np.uint64]
 
-# The share of the density's departure from its running mean that each damping removes.
-DAMPING = 0.5
-# The weight of the newest density in that mean.
-MEAN_WEIGHT = 0.5
+DAMPING = 0.5  # The share of the density's departure from its running mean that a damping removes.
+MEAN_WEIGHT = 0.5  # The weight of the newest density in that mean.
 
 
 def new_tape(cells: int, shifts: Sequence[int], steps: int) -> tuple[Field, NDArray[np.int64]]:
@@ -43,8 +41,8 @@ def march(
     shifts: tuple[int, ...],
     steps: int,
     rates: tuple[np.float32, np.float32],
-    edges: Edges,
-    walls: Walls,
+    edges: EdgeLinks,
+    walls: WallLinks,
 ) -> None:
     """Take two or more steps from `f`, on (direction, cell), and leave the mean of the last two.
 
@@ -59,11 +57,13 @@ def march(
     blocks = (f.shape[1] - 2 * first + WIDTH - 1) // WIDTH
     for step in range(1, steps + 1):
         _fill_edges(tape, at, edges)
-        _reflect(tape, at, walls)
+        _bounce_back(tape, at, walls)
         for i in range(len(at)):
             at[i] = starts[i] - step * shifts[i]
         _sweep(tape, at, shifts, first, blocks, rates[0], rates[1])  # type: ignore[call-arg]
-        for i in range(len(at) if step >= steps - 1 else 0):
+        if step < steps - 1:
+            continue
+        for i in range(len(at)):
             grid, row = tape[starts[i] - step * shifts[i] :], f[i]
             if step < steps:
                 _copy(grid, row, len(row))
@@ -76,7 +76,7 @@ def march(
 def damp_sound(f: Field, weights: Field, mean_density: Field) -> None:
     """Relax the density to its running mean. A steady state passes through unchanged.
 
-    Sound that runs between the periodic sides never meets the outlet, and viscosity is slow.
+    Sound between the periodic sides never reaches the outlet, and viscosity damps it slowly.
     """
     sound = np.empty(len(mean_density), np.float32)
     for k in range(len(sound)):
@@ -99,7 +99,7 @@ def _copy(source: Field, target: Field, count: int) -> None:
 
 
 @register_jitable(error_model="numpy")
-def _fill_edges(tape: Field, at: Offsets, edges: Edges) -> None:
+def _fill_edges(tape: Field, at: Offsets, edges: EdgeLinks) -> None:
     """Put the populations that stream in next into the ghost cells."""
     sides, inlet, outlet, last = edges.sides, edges.inlet, edges.outlet, edges.last_cells
     for k in range(len(sides)):
@@ -127,7 +127,7 @@ def _fill_edges(tape: Field, at: Offsets, edges: Edges) -> None:
 
 
 @register_jitable(error_model="numpy")
-def _reflect(tape: Field, at: Offsets, walls: Walls) -> None:
+def _bounce_back(tape: Field, at: Offsets, walls: WallLinks) -> None:
     """Put the reflected populations into the solid cells, from where they stream to the fluid."""
     links = walls.links
     for body in range(len(walls.bounds) - 1):
@@ -139,9 +139,9 @@ def _reflect(tape: Field, at: Offsets, walls: Walls) -> None:
             walls.shares[k] = abs(extra)
             gained += extra
             moved += abs(extra)
-        # Interpolation makes or loses mass. Settling that link by link would cost an order of
-        # accuracy, since most of it is flow along the wall; each body's total is a true error.
-        # Each link repays in proportion to what it moved, which leaves still corners still.
+        # Interpolation does not conserve mass. Correcting each link would cost an order of
+        # accuracy, since most of it is flow along the wall; only a body's total is a true error.
+        # Each link is corrected in proportion to what it moved, so fluid at rest stays at rest.
         for k in range(walls.bounds[body], walls.bounds[body + 1]):
             tape[at[links[k, 1]] + links[k, 3]] -= walls.shares[k] * (gained / moved)
 
@@ -169,7 +169,7 @@ def _collide(lattice: Lattice, f: Sequence[Lanes], even: Lanes, odd: Lanes) -> l
 
 
 def _total(terms: Sequence[Lanes]) -> Lanes:
-    """Add by halves, so that the additions need not wait for each other."""
+    """Pairwise summation, so that the additions need not wait for each other."""
     middle = len(terms) // 2
     return _total(terms[:middle]) + _total(terms[middle:]) if middle else terms[0]
 

@@ -1,4 +1,4 @@
-"""Arithmetic on several cells at once, written in Python and emitted as vector instructions.
+"""SIMD arithmetic on several cells at once, written in Python and emitted as LLVM instructions.
 
 LLVM vectorises a plain loop only if it can cheaply prove that the arrays do not overlap, and gives
 up on the 19 arrays of a 3-D lattice.
@@ -11,7 +11,7 @@ from llvmlite import ir  # type: ignore[import-untyped]
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-# A product and a sum may fuse. Nothing is reordered, so no result depends on the vector width.
+# Allow fused multiply-adds. Nothing is reordered, so no result depends on the vector width.
 _FLAGS = ("contract",)
 
 

@@ -1,4 +1,4 @@
-"""The links along which populations enter the fluid from outside it.
+"""Boundary conditions, as the lattice links along which populations enter the fluid.
 
 Cells are numbered on the grid with one layer of ghost cells. The inlet is at the start of x, the
 outlet at its end, and the other sides are periodic.
@@ -17,38 +17,28 @@ Indices = NDArray[np.uint32]
 Mask = NDArray[np.bool_]
 
 
-class Edges(NamedTuple):
-    sides: Indices
-    """Rows of (direction, ghost cell, the cell that it stands for)."""
-    inlet: Indices
-    """Rows of (direction, ghost cell, opposite direction, fluid cell)."""
-    push: Field
-    """What the inlet adds to each, as bounce-back from a moving wall."""
+class EdgeLinks(NamedTuple):
+    sides: Indices  # Rows of (direction, ghost cell, its periodic image).
+    inlet: Indices  # Rows of (direction, ghost cell, opposite direction, fluid cell).
+    push: Field  # What the inlet adds to each of those, as bounce-back from a moving wall.
     inflow: float
-    outlet: Indices
-    """Rows of (direction, ghost cell, the place of its upstream neighbour in `last_cells`)."""
+    outlet: Indices  # Rows of (direction, ghost cell, its upstream neighbour in `last_cells`).
     last_cells: Indices
-    last_density: Field
-    """Room for the kernel's use."""
-    downstream: Field
-    """Each direction's x component."""
+    last_density: Field  # Scratch space for the kernel.
+    downstream: Field  # Each direction's x component.
     weights: Field
 
 
-class Walls(NamedTuple):
+class WallLinks(NamedTuple):
     """No-slip walls, by the central linear interpolation of Ginzburg and d'Humieres.
 
     Unlike Bouzidi's rule, it puts the wall at the same place at every viscosity.
     """
 
-    links: Indices
-    """Rows of (direction into the wall, its opposite, fluid cell, solid cell, the cell behind)."""
-    slopes: Field
-    """The weight of the interpolation, which is 0 for a wall halfway along the link."""
-    shares: Field
-    """Room for the kernel's use."""
-    bounds: NDArray[np.uint64]
-    """Body k has the rows from `bounds[k]` to `bounds[k + 1]`."""
+    links: Indices  # Rows of (direction into the wall, opposite, fluid, solid, next fluid cell).
+    slopes: Field  # The interpolation's weight, which is 0 for a wall halfway along the link.
+    shares: Field  # Scratch space for the kernel.
+    bounds: NDArray[np.uint64]  # Body k has the rows from `bounds[k]` to `bounds[k + 1]`.
 
 
 def open_fluid(sdf: Field) -> Mask:
@@ -70,7 +60,7 @@ def with_ghosts(field: NDArray[Any]) -> NDArray[Any]:
     return np.pad(wrapped, [(0, 0)] * len(sides) + [(1, 1)], mode="edge")
 
 
-def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]]) -> Edges:
+def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]]) -> EdgeLinks:
     """`inflow` gives the speed at (y[, z]), counted in cells from the grid's corner."""
     ghost = np.pad(np.zeros_like(fluid), 1, constant_values=True)
     shape, inner, wet = ghost.shape, np.pad(fluid, 1), with_ghosts(fluid).ravel()
@@ -92,7 +82,7 @@ def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]
         )
         push.append(6 * lattice.weights[i] * inflow(*(index - 0.5 + c / 2 for index, c in across)))
     pushes = np.concatenate(push).astype(np.float32)
-    return Edges(
+    return EdgeLinks(
         np.concatenate(sides),
         np.concatenate(inlet),
         pushes,
@@ -105,7 +95,7 @@ def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]
     )
 
 
-def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> Walls:
+def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> WallLinks:
     """Place a wall on each link from fluid to solid, where the distance changes sign."""
     solid, distance = ~with_ghosts(fluid), with_ghosts(sdf).ravel()
     bodies, count = ndimage.label(solid, np.ones((3,) * sdf.ndim))
@@ -114,7 +104,7 @@ def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> Walls:
     for i, shift in enumerate(lattice.shifts(solid.shape)):
         cell = inner[blocked[inner + shift]]
         here, there = distance[cell], distance[cell + shift]
-        # A pocket has a positive distance: its wall is halfway.
+        # An enclosed pocket counts as solid but has a positive distance, so its wall is halfway.
         q = here / (here + np.where(there > 0, here, -there))
         # A gap one cell wide has no second cell to interpolate from.
         narrow = blocked[cell - shift]
@@ -124,7 +114,7 @@ def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> Walls:
     links = np.concatenate(rows)
     body = bodies.ravel()[links[:, 3]] - 1
     order = np.argsort(body, kind="stable")
-    return Walls(
+    return WallLinks(
         links[order],
         np.concatenate(slopes)[order].astype(np.float32),
         np.zeros(len(links), np.float32),

@@ -5,17 +5,17 @@ import numpy as np
 from hpc_train.lbm.lattice import Field
 
 _DEPTH = 24
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 _RIDGE = 1e-5
 
 
 class Mixer:
-    """Near the steady state the march is linear, so a blend of states changes as that blend of
-    their changes does. It finds the blend that changes least, which cancels the slow swings."""
+    """Near the steady state a time step is linear, so the change of a blend of states is the blend
+    of their changes. The blend that changes least cancels the slow oscillations."""
 
     def __init__(self, state: Field, fields: Field) -> None:
-        depth = int(np.clip(_MOST_BYTES // (state.nbytes + fields.nbytes), 1, _DEPTH))
-        # Departures from the first state keep float32's digits through large weights.
+        depth = int(np.clip(_MAX_BYTES // (state.nbytes + fields.nbytes), 1, _DEPTH))
+        # Storing differences from the first state keeps float32 accurate under large weights.
         self._base = state.copy()
         self._states = np.empty((depth, state.size), np.float32)
         self._changes = np.empty((depth, fields.size), np.float32)
@@ -23,7 +23,7 @@ class Mixer:
         self._count = 0
 
     def mix(self, state: Field, before: Field, after: Field) -> Field:
-        """Return a better state than `state`, which the march from `before` to `after` ended in."""
+        """Improve `state`, which was reached as the fields went from `before` to `after`."""
         row, depth = self._count % len(self._states), len(self._states)
         self._count += 1
         known = min(self._count, depth)

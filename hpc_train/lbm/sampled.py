@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 
 from hpc_train.lbm.domain import WIDTH, Points
 
-# A distance has the slope 1. Sampled on a grid, it comes this near in all but a few cells.
+# A true distance has the slope 1. On a grid, nearly all cells are within this tolerance of that.
 _SLOPE_TOLERANCE = 0.15
-# Further from a wall than this many cells, its crossing points stand in for it well.
+# Beyond this many cells from a wall, the distance to its crossing points is accurate enough.
 _NEAR_CELLS = 2
 
 
@@ -34,8 +34,8 @@ class SampledGeometry:
         self.dim = values.ndim
         self._origin = np.array([axis[0] for axis in coordinates], np.float64)
         self._steps = np.array([(axis[-1] - axis[0]) / (len(axis) - 1) for axis in coordinates])
+        # Rows of ([z,] y, x), where the wall crosses the lines between cell centres.
         self.wall = self._origin + self._steps * _crossings(values)
-        """Rows of ([z,] y, x), where the wall crosses the lines between cell centres."""
         slope = np.linalg.norm(np.gradient(values, *self._steps), axis=0)
         fluid = values > 0
         unit = np.median(slope[fluid & ndimage.binary_dilation(~fluid)]) or 1.0

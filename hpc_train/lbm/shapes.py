@@ -91,8 +91,8 @@ class Polygon(Shape):
 class Naca(Shape):
     """A four-digit airfoil with the middle of its chord at (x, y), nose up by `attack` radians.
 
-    `camber`, its place `crest` and `thickness` are fractions of the chord: 0.02, 0.4 and 0.12 give
-    the NACA 2412.
+    `camber`, its position `crest` and `thickness` are fractions of the chord: 0.02, 0.4 and 0.12
+    give the NACA 2412.
     """
 
     x: float
@@ -121,7 +121,7 @@ class Naca(Shape):
 
 @dataclass(frozen=True)
 class _Solid(Shape):
-    """A 3-D shape, turned about its `centre` by the rotation vector `turn`."""
+    """A 3-D shape, rotated about its `centre` by the rotation vector `turn`."""
 
     dim: ClassVar[int] = 3
     centre: Triple
@@ -153,7 +153,7 @@ class Ellipsoid(_Solid):
 
 @dataclass(frozen=True)
 class Prism(_Solid):
-    """A 2-D `section` drawn out along its own z, to `half_length` on either side."""
+    """A 2-D `section` extruded along its own z, to `half_length` on either side."""
 
     section: Shape
     half_length: float

@@ -12,7 +12,7 @@ from hpc_train.lbm.lattice import LATTICES, Field
 from hpc_train.lbm.links import edge_links, open_fluid, wall_links, with_ghosts
 from hpc_train.lbm.units import Units
 
-# Sound crosses the grid in 1.7 steps a cell; this samples its slowest waves 3.5 times a period.
+# Sound takes 1.7 steps per cell. This samples its slowest waves 3.5 times per period.
 DAMPING_STEPS_PER_CELL = 0.5
 
 
@@ -21,7 +21,7 @@ def uniform_inflow(*across: Points) -> Points:
 
 
 class Simulation:
-    """Populations that march towards a steady state."""
+    """The lattice populations of one grid, advanced in time towards a steady state."""
 
     def __init__(
         self,
@@ -53,22 +53,22 @@ class Simulation:
         self._shape = state.shape[1:]
         self._f = lattice.equilibrium(state).reshape(len(lattice.weights), -1)
         self._mean_density = state[-1].flatten()
-        self._burst = max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
+        self._block_steps = max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
         self._shifts = lattice.shifts(self._shape)
-        self._tape = new_tape(self._f.shape[1], self._shifts, self._burst)
+        self._tape = new_tape(self._f.shape[1], self._shifts, self._block_steps)
 
     def advance(self, duration: float, damped: bool = True) -> None:
-        """Run for about `duration` in physical time. Damped, the path is not time-accurate."""
+        """Run for about `duration` in physical time. If `damped`, it is not time-accurate."""
         rates, links = self.units.relaxation_rates, (self._edges, self._walls)
-        for _ in range(max(1, round(duration / self.units.time_step / self._burst))):
-            march(self._f, *self._tape, self._shifts, self._burst, rates, *links)
+        for _ in range(max(1, round(duration / self.units.time_step / self._block_steps))):
+            march(self._f, *self._tape, self._shifts, self._block_steps, rates, *links)
             if damped:
                 damp_sound(self._f, self._edges.weights, self._mean_density)
-            self.steps += self._burst
+            self.steps += self._block_steps
 
     @property
     def state(self) -> Field:
-        """A copy of all that the next steps depend on."""
+        """A copy of the populations and the mean density, which determine the next steps."""
         return np.vstack([self._f, self._mean_density])
 
     @state.setter
@@ -99,7 +99,7 @@ class Simulation:
     def forces(self) -> Points:
         """Return the force on each connected solid, on (body, axis), in physical units.
 
-        It is the momentum that the links exchange, so it is whole only for a body that the fluid
+        This is the momentum exchange method, so it is complete only for a body that the fluid
         surrounds. Bodies are in the order of their first cells.
         """
         f, walls = self._f, self._walls

@@ -14,9 +14,9 @@ from hpc_train.lbm.lattice import Field, field_names
 from hpc_train.lbm.simulation import Simulation
 from hpc_train.lbm.units import SAFE_SPEED, Units
 
-# A coarse solution is only a start, and differs from the next grid's by far more than this.
+# A coarse solution is only an initial guess, and differs from the next grid's by much more.
 COARSE_TOLERANCE = 4e-3
-# Once the flow's peak speed is known, the time step may grow to these limits, in cells a step.
+# Once the flow's peak speed is known, the time step may grow to these limits, in cells per step.
 _FASTEST_INFLOW, _FASTEST_PEAK = 0.25, 0.42
 # The frontal size of a circle or a sphere of the reference diameter.
 REFERENCE_AREA = {2: domain.REFERENCE_LENGTH, 3: math.pi * domain.REFERENCE_LENGTH**2 / 4}
@@ -27,16 +27,11 @@ class Flow:
     """A steady flow in physical units, on ([z,] y, x). Where `sdf <= 0`, all fields are 0."""
 
     sdf: Field
-    fields: dict[str, Field]
-    """u, v, in 3-D w, and the kinematic pressure p, which averages 0 over the outlet."""
-    steps: int
-    """The steps taken on the finest grid."""
-    residual: float
-    """The relative change in a unit of time, when the run ended."""
-    drag: float
-    """Twice the force along x on all obstacles, over `REFERENCE_AREA`."""
-    lift: float
-    """The same along y."""
+    fields: dict[str, Field]  # u, v[, w] and kinematic pressure p, which averages 0 at the outlet.
+    steps: int  # The time steps taken on the finest grid.
+    residual: float  # The relative change per unit time at the end.
+    drag: float  # Twice the force along x on all obstacles, divided by `REFERENCE_AREA`.
+    lift: float  # The same along y.
 
 
 def solve(
@@ -47,11 +42,11 @@ def solve(
     start: Mapping[str, ArrayLike] | None = None,
     mixed: bool = False,
 ) -> Flow:
-    """Return the steady flow on `cells` a side, or raise NoSteadyFlow.
+    """Return the steady flow on `cells` per side, or raise NoSteadyFlow.
 
     `start` is a guess like `Flow.fields`, in which p is optional. It takes the place of the coarser
     grids. A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
-    The near outlet holds some wakes still that would shed in the open; `check_wake` finds those.
+    The nearby outlet steadies some wakes that would shed in open flow; `check_wake` finds those.
     `mixed` adds Anderson acceleration, which saves steps and takes up to 1 GiB more.
     """
     domain.check_settings(cells, reynolds, geometry.dim)
@@ -66,7 +61,7 @@ def solve(
         domain.check_obstacles(sdf)
         target = tolerance if grid == grids[-1] else COARSE_TOLERANCE
         guess = None if fields is None else _resample(fields, grid)
-        # The steady state depends a little on the time step, so a start takes a cold solve's.
+        # The steady state depends a little on the time step, so `start` must not change that step.
         is_coarsest = grid // 2 < domain.coarsest_grid(reynolds, geometry.dim)
         speed = SAFE_SPEED if guess is None or is_coarsest else _inflow_speed(guess, reynolds)
         simulation, residual = settle_grid(sdf, reynolds, guess, target, speed, mixed=mixed)
@@ -103,7 +98,7 @@ def settle_grid(
 
 
 def _inflow_speed(fields: Field, reynolds: float) -> float:
-    """Return the inflow speed in cells a step, for a flow that is known to be like `fields`."""
+    """Return the inflow speed in cells per step, for a flow that is known to be like `fields`."""
     cell_reynolds = reynolds * domain.WIDTH / domain.REFERENCE_LENGTH / fields.shape[-1]
     if cell_reynolds > domain.MAX_CELL_REYNOLDS / 3:  # A coarser grid has no stability to spare.
         return SAFE_SPEED
@@ -112,7 +107,7 @@ def _inflow_speed(fields: Field, reynolds: float) -> float:
 
 
 def _resample(fields: Field, cells: int) -> Field:
-    """Bring a stack to `cells` a side, by block means where they fit and else linearly."""
+    """Bring a stack to `cells` per side, by block means if they fit, or else linearly."""
     given = fields.shape[-1]
     if given % cells == 0:
         blocks = fields.reshape(-1, *(cells, given // cells) * (fields.ndim - 1))

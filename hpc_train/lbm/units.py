@@ -10,8 +10,8 @@ from hpc_train.lbm.lattice import SOUND_SPEED, Field
 SAFE_SPEED = 0.125
 # Beyond this, the populations take many steps to relax.
 MAX_VISCOSITY = 0.5
-# At this product of the two relaxation times, less a half each, the scheme is most stable. While
-# it is fixed, the steady equations in the bulk do not depend on the time step.
+# TRT's magic parameter, (tau_even - 1/2) (tau_odd - 1/2), at its most stable value. While it is
+# fixed, the steady equations in the bulk do not depend on the time step.
 MAGIC = 0.25
 
 
@@ -25,7 +25,7 @@ class Units:
 
     @classmethod
     def choose(cls, spacing: float, viscosity: float, speed: float = SAFE_SPEED) -> "Units":
-        """Take the longest time step that keeps the inflow within `speed` cells a step."""
+        """Take the longest time step that keeps the inflow within `speed` cells per step."""
         cell_reynolds = spacing / viscosity
         speed = min(speed, MAX_VISCOSITY * cell_reynolds)
         return cls(spacing, speed, speed / cell_reynolds)

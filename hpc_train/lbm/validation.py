@@ -1,4 +1,4 @@
-"""The solver against published and exact values."""
+"""Checking the solver against published and exact values, for `validate-solver`."""
 
 import math
 from collections.abc import Iterator
@@ -25,8 +25,7 @@ class Check:
     quantity: str
     value: float
     reference: float
-    tolerance: float
-    """On the error, which is relative unless the reference is 0."""
+    tolerance: float  # The largest error that passes. It is relative unless the reference is 0.
 
     @property
     def error(self) -> float:
@@ -40,7 +39,7 @@ class Check:
 def cylinder(quick: bool) -> Iterator[Check]:
     cells = 20 if quick else 40
     flow = channels.cylinder_in_channel(cells)
-    case = f"Schaefer-Turek 2D-1, {cells} cells a diameter"
+    case = f"Schaefer-Turek 2D-1, {cells} cells per diameter"
     yield Check(case, "Drag coefficient", flow.drag, 5.5795, 0.01)
     yield Check(case, "Lift coefficient", flow.lift, 0.010619, 0.15)
     yield Check(case, "Pressure drop", flow.pressure_drop, 0.11752, 0.02)

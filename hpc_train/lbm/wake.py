@@ -1,7 +1,7 @@
-"""Whether a wake would shed vortices, were the outlet far away.
+"""Checking whether a wake would shed vortices if the outlet were far away.
 
 The solver cannot tell. Its outlet cuts the wake short, its damping is artificial, and a symmetric
-flow has nothing to tip it over, so it settles well past the onset of shedding.
+flow has no disturbance to grow, so it converges well past the onset of shedding.
 """
 
 import math
@@ -18,9 +18,9 @@ from hpc_train.lbm.solver import settle_grid
 SAFE_REYNOLDS = {2: 28.0, 3: 100.0}
 # A domain of this many widths leaves a wake room to shed.
 OPEN_LENGTH = 3
-# Far under both the disturbance and the swing of a shedding wake.
-CALM = 3e-3
-KICK = 0.5
+# This residual is far below both the initial disturbance and the oscillation of a shedding wake.
+STEADY_RESIDUAL = 3e-3
+CROSS_FLOW = 0.5  # The peak speed of the disturbance.
 
 
 def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_LENGTH) -> None:
@@ -34,7 +34,7 @@ def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_L
         return
     sdf = np.pad(sdf, [(0, 0)] * (sdf.ndim - 1) + [(0, (length - 1) * cells)], mode="edge")
     try:
-        settle_grid(sdf, reynolds, _pushed_flow(sdf, size), CALM, damped=False)
+        settle_grid(sdf, reynolds, _pushed_flow(sdf, size), STEADY_RESIDUAL, damped=False)
     except Diverged:
         raise
     except NoSteadyFlow:
@@ -65,5 +65,5 @@ def _pushed_flow(sdf: Field, size: float) -> Field:
     rear = x[np.nonzero(sdf <= 0)[-1].max()]
     start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
     start[0] = 1
-    start[1:-1] = KICK * np.exp(-np.square(2 * (x - rear) / size - 2))
+    start[1:-1] = CROSS_FLOW * np.exp(-np.square(2 * (x - rear) / size - 2))
     return start
