@@ -1,4 +1,4 @@
-"""What a run says: rank 0's lines and progress bars, for a terminal or a log."""
+"""Console output: rank 0's messages and progress bars, for a terminal or a log file."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from hpc_train.distributed.ancestors import launchers
 from hpc_train.distributed.launch import detect_launch
 
-_PLAIN_INTERVAL = 20.0
+_PLAIN_INTERVAL = 20.0  # Seconds between two progress lines where there is no terminal.
 
 _log: Path | None = None
 _unlogged: list[str] = []
@@ -34,7 +34,7 @@ def say(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """Write a line to the log alone. Lines from before the log was named wait for it."""
+    """Write a line only to the log file. Lines are buffered until `log_to` names that file."""
     _unlogged.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
     if _log is not None:
         with suppress(OSError), _log.open("a", encoding="utf-8") as file:
@@ -83,7 +83,7 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         redirect_stdout=False,
         redirect_stderr=False,
     ) as bar:
-        screen.show_cursor()  # A killed rank could not bring it back.
+        screen.show_cursor()  # A killed rank could not restore a hidden cursor.
         task = bar.add_task("", total=1)
         yield lambda fraction, detail: bar.update(task, completed=fraction, description=detail)
 
@@ -98,7 +98,7 @@ def terminal() -> Console | None:
 
 def _launcher_terminal() -> TextIO | None:
     # mpirun gives a rank a pseudo-terminal even when it writes to a file itself, and horovodrun
-    # tags every line, so the launcher's own output is what counts and what is drawn on.
+    # tags every line, so the bar is drawn on the launcher's own output, if that is a terminal.
     with suppress(IndexError, OSError):
         target = os.readlink(f"/proc/{launchers()[0].pid}/fd/1")
         if target.startswith(("/dev/pts/", "/dev/tty")):

@@ -24,10 +24,10 @@ def float32_precision(device: torch.device, *, tf32: bool = False) -> Iterator[N
     """
     with ExitStack() as stack:
         if device.type == "cuda":
-            _set_products(stack, "high" if tf32 else "highest")
+            _set_matmul(stack, "high" if tf32 else "highest")
             _set_cudnn(stack, tf32)
         elif _cpu_may_round():
-            _set_products(stack, "highest")
+            _set_matmul(stack, "highest")
             _set_each(stack, _operations("mkldnn", "conv", "rnn"), "ieee")
         yield
 
@@ -40,7 +40,7 @@ def _cpu_may_round() -> bool:
     return any(operation.fp32_precision in ("tf32", "bf16") for operation in operations)
 
 
-def _set_products(stack: ExitStack, precision: str) -> None:
+def _set_matmul(stack: ExitStack, precision: str) -> None:
     # With these at "ieee", the older switch can be read whatever its value.
     _set_each(stack, _operations("cuda", "matmul") + _operations("mkldnn", "matmul"), "ieee")
     stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
@@ -52,7 +52,7 @@ def _set_cudnn(stack: ExitStack, tf32: bool) -> None:
     _set_each(stack, operations, "tf32")
     try:
         allowed = _backends.cudnn.allow_tf32
-    except RuntimeError:  # It disagrees with "tf32".
+    except RuntimeError:  # The older switch disagrees with "tf32", so it is off.
         allowed = False
     stack.callback(setattr, _backends.cudnn, "allow_tf32", allowed)
     _backends.cudnn.allow_tf32 = tf32

@@ -17,7 +17,7 @@ from hpc_train.slurm_job import current_job
 BY_COMMAND = "hpc-train stop"
 WALL_TIME = "max_wall_time"
 JOB_TIME = "the Slurm job's time limit"
-_LOOK_INTERVAL = 0.25  # Seconds between two looks at the files.
+_POLL_SECONDS = 0.25  # Seconds between two checks for a stop request.
 
 _signal: str | None = None
 _for_good = False
@@ -29,6 +29,7 @@ class StoppedEarly(SystemExit):
 
 
 def catch_signals(*, for_good: bool = False) -> None:
+    """Turn signals into stop requests until `release_signals`, or with `for_good` until exit."""
     global _for_good
     _for_good |= for_good
     if not _replaced and threading.current_thread() is threading.main_thread():
@@ -55,7 +56,9 @@ def _note_signal(number: int, frame: FrameType | None) -> None:
     if number == signal.SIGINT:
         if earlier is not None:
             raise KeyboardInterrupt
-        with suppress(OSError):  # Not print, which the handler may have interrupted.
+        with suppress(
+            OSError
+        ):  # The signal may have interrupted a print, so that is not safe here.
             os.write(2, mailbox.CTRL_C_NOTICE)
 
 
@@ -73,24 +76,24 @@ def is_asked_to_stop(path: Path, *names: str | None) -> bool:
 
 
 class StopRequests:
-    """Any rank may get a signal. Rank 0, which holds the lock `token`, also looks for the rest."""
+    """Any rank may get a signal. Only rank 0, which has the lock's `token`, polls the files."""
 
     def __init__(self, stop_file: Path, token: str | None) -> None:
         self._stop_file = stop_file
         self._token = token
         self._launchers = ancestors.launchers() if token else []
-        self._next_look = 0.0
+        self._next_poll = 0.0
         self._found: str | None = None
 
     def reason(self) -> str | None:
-        if self._token and not self._found and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + _LOOK_INTERVAL
-            self._found = self._look()
+        if self._token and not self._found and time.monotonic() >= self._next_poll:
+            self._next_poll = time.monotonic() + _POLL_SECONDS
+            self._found = self._poll()
         return self._found or _signal
 
-    def _look(self) -> str | None:
+    def _poll(self) -> str | None:
         if is_asked_to_stop(self._stop_file, self._token, current_job()):
             return BY_COMMAND
         if not all(map(ancestors.is_alive, self._launchers)):
-            return "the launcher has ended"  # horovodrun dies of a signal, and leaves its ranks.
+            return "the launcher has ended"  # A signal kills horovodrun but not its ranks.
         return mailbox.read("stop")

@@ -1,1 +1,1 @@
-"""Ranks and their collectives. Horovod, MPI and torch.distributed are imported here alone."""
+"""Ranks and their collectives. Horovod, MPI and torch.distributed are imported only here."""

@@ -11,14 +11,14 @@ from hpc_train.slurm_job import current_cluster, current_job
 
 
 class DeadlineUnknownError(Exception):
-    """The job may have a time limit, but Slurm did not tell it. The message says why."""
+    """The job may have a time limit, but Slurm did not report it. The message says why."""
 
 
 def job_seconds_left() -> float | None:
     """None outside a job, and in a job without a limit."""
     if not (job := current_job()):
         return None
-    # Set from Slurm 23.02 on. A job without a limit gets an end that is a year away.
+    # Slurm sets this from 23.02 on. For a job without a limit, it is a year away.
     if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
         return int(end) - time.time()
     try:

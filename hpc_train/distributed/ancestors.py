@@ -13,7 +13,7 @@ PARENT_VARIABLE = "HPC_TRAIN_PARENT"
 
 
 def launchers() -> list[psutil.Process]:
-    """Those on this host, outermost first."""
+    """The mpirun and horovodrun processes above this one on its host, outermost first."""
     found = []
     with suppress(psutil.Error):
         for parent in reversed(psutil.Process().parents()):
@@ -34,7 +34,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def die_with_parent() -> None:
-    """Ranks of `--ranks` are out of reach of its process group, and must not outlive a kill."""
+    """Exit when the `--ranks` launcher dies. A kill of its process group misses the ranks."""
     if (pid := os.environ.pop(PARENT_VARIABLE, None)) is None:
         return
 

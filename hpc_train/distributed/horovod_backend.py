@@ -1,4 +1,4 @@
-"""Collectives through Horovod. By itself, this serves launches with its Gloo controller."""
+"""Collectives through Horovod. Without the MPI subclass, this uses Horovod's Gloo controller."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on anoth
 
 
 def load_horovod() -> Any:
-    """`horovod.torch`, proven to have its compiled part."""
+    """Import `horovod.torch`, and check that it has its compiled extension."""
     if util.find_spec("horovod") is None:
         raise BackendUnavailableError("Horovod is not installed")
     try:
@@ -45,7 +45,7 @@ def controllers() -> list[str]:
 
 
 class HorovodCommunicator(Communicator):
-    """Horovod's own allreduce and broadcast; objects travel by its helpers."""
+    """Uses Horovod's allreduce and broadcast for tensors, and its helpers for Python objects."""
 
     name = "Horovod (Gloo)"
     carrier = "Horovod"
@@ -60,7 +60,7 @@ class HorovodCommunicator(Communicator):
             # The GPU's stream then waits for an allreduce, and the host goes on.
             os.environ.setdefault("HOROVOD_ENABLE_ASYNC_COMPLETION", "1")
         else:
-            # Horovod's thread wakes each cycle, on a core that computes. In the build that
+            # Horovod's thread wakes each cycle and takes time from training. In the build that
             # `install-horovod` makes, it can sleep until there is a message instead.
             os.environ.setdefault("HPC_TRAIN_HOROVOD_IDLE_MS", "500")
             os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")  # For any other build.
@@ -83,12 +83,12 @@ class HorovodCommunicator(Communicator):
         self._begin(tensors, send)()
 
     def allgather(self, value: T) -> list[T]:
-        with self._peers():
-            # Unnamed, a message is named after its type, and ranks that differ in it would hang.
+        with self._detecting_lost_ranks():
+            # By default the message is named after the value's type, and ranks that differ hang.
             return list(self._hvd.allgather_object(value, name="allgather"))
 
     def broadcast(self, value: T) -> T:
-        with self._peers():
+        with self._detecting_lost_ranks():
             shared: T = self._hvd.broadcast_object(value, name="broadcast")
         return shared
 
@@ -107,20 +107,20 @@ class HorovodCommunicator(Communicator):
         def send(number: int, tensor: Tensor) -> Callable[[], None]:
             # A name that recurs lets Horovod skip negotiating that message again.
             name = f"{label}.{number}.{tensor.dtype}.{tensor.numel()}"
-            with self._peers():
+            with self._detecting_lost_ranks():
                 return partial(self._wait, collective(tensor, name=name, **options), polls)
 
         return send
 
     def _wait(self, handle: int, polls: bool) -> None:
-        with self._peers():
+        with self._detecting_lost_ranks():
             # Signal handlers would not run while `synchronize` waits.
             while polls and not self._hvd.poll(handle):
                 os.sched_yield()
             self._hvd.synchronize(handle)
 
     @contextlib.contextmanager
-    def _peers(self) -> Iterator[None]:
+    def _detecting_lost_ranks(self) -> Iterator[None]:
         from horovod.common.exceptions import HorovodInternalError
 
         try:

@@ -1,4 +1,4 @@
-"""What the launcher says about this process, read from the environment."""
+"""Detecting the launcher, and this process's rank, from environment variables."""
 
 import os
 from collections.abc import Mapping
@@ -40,13 +40,13 @@ class Launch:
 
 
 def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
-    # sbatch sets SLURM_PROCID and SLURM_NTASKS for the script itself; only a step has this size.
+    # sbatch sets SLURM_PROCID and SLURM_NTASKS for the script itself; only a step sets its size.
     in_step = "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment
     for kind, rank, size, local_size in _VARIABLES:
         if rank not in environment or size not in environment:
             continue
         if rank == "PMI_RANK" and in_step and local_size not in environment:
-            continue  # From srun, not MPICH's mpirun, and perhaps left over from an outer step.
+            continue  # srun set it, not MPICH's mpirun, and it may be left from an outer step.
         one_host = environment[size] in ("1", environment.get(local_size))
         if local_size not in environment:
             one_host |= environment.get("SLURM_STEP_NUM_NODES") == "1"

@@ -17,12 +17,12 @@ WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on anoth
 
 
 class _MpiMessages(Communicator):
-    """Flags, Python objects and small sums go straight to MPI, without waiting for a thread."""
+    """Flags, Python objects and small sums go straight to MPI, bypassing Horovod's thread."""
 
     has_direct_sum = True
 
     def _join(self, launch: Launch) -> None:
-        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Or waiting threads spin.
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Avoids busy waiting.
         if launch.one_host:  # Copying through shared memory is faster than through the kernel.
             os.environ.setdefault("OMPI_MCA_btl_vader_single_copy_mechanism", "none")  # Open MPI 4
             os.environ.setdefault("OMPI_MCA_smsc", "^cma")  # Open MPI 5
@@ -36,7 +36,7 @@ class _MpiMessages(Communicator):
         self._allreduce(tensor)
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
-        leaders = self._among_leaders  # All ranks take part in making it.
+        leaders = self._leader_group  # All ranks must take part in creating the group.
         if not self.local_rank:
             leaders.Allreduce(self._mpi.IN_PLACE, tensor.numpy())
 
@@ -62,7 +62,7 @@ class _MpiMessages(Communicator):
         self._world.Allreduce(self._mpi.IN_PLACE, tensor.detach().numpy())
 
     @cached_property
-    def _among_leaders(self) -> Any:
+    def _leader_group(self) -> Any:
         return self._world.Split(self._mpi.UNDEFINED if self.local_rank else 0, self.rank)
 
     def _abort_peers(self, status: int) -> None:
@@ -90,13 +90,13 @@ class HorovodMpiCommunicator(_MpiMessages, HorovodCommunicator):
         if not tensors[0].is_cpu:
             super().sum_(*tensors)
             return
-        # Once all ranks are here the wait is short, and Horovod's own is quicker than polling.
+        # Once all ranks are here the wait is short, and blocking is quicker than polling.
         self.barrier()
         send = self._sender("sum", self._hvd.allreduce_async_, polls=False, op=self._hvd.Sum)
         self._begin(tensors, send)()
 
     def adasum_(self, *tensors: Tensor) -> None:
-        # On GPU tensors, Horovod takes a plain mean within each node, so these go by the host.
+        # On GPU tensors, Horovod takes a plain mean within each node, so these go through the CPU.
         send = self._sender("adasum", self._hvd.allreduce_async_, op=self._hvd.Adasum)
         self._begin(tensors, send, on_host=True)()
 
@@ -113,17 +113,19 @@ class MpiCommunicator(_MpiMessages):
         self._join(launch)
 
     def sum_(self, *tensors: Tensor) -> None:
-        self._in_turn(tensors, self._allreduce)
+        self._run_blocking(tensors, self._allreduce)
 
     def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
-        self._in_turn(tensors, lambda tensor: self._world.Bcast(tensor.numpy(), root))
+        self._run_blocking(tensors, lambda tensor: self._world.Bcast(tensor.numpy(), root))
 
-    def _in_turn(self, tensors: Sequence[Tensor], collective: Callable[[Tensor], None]) -> None:
+    def _run_blocking(
+        self, tensors: Sequence[Tensor], collective: Callable[[Tensor], None]
+    ) -> None:
         self.barrier()
         self._begin(tensors, lambda _, tensor: partial(collective, tensor))()
 
 
 def _wait(request: Any) -> None:
-    """Signal handlers do not run inside a blocking call, so late ranks are awaited here."""
+    """Wait for late ranks by polling, since signal handlers do not run inside a blocking call."""
     while not request.Test():
         os.sched_yield()

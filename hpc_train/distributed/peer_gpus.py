@@ -25,13 +25,13 @@ def avoid_nccl_where_it_fails(device: torch.device, comm: Communicator) -> None:
     gpus = comm.allgather(_uuid(device.index))
     own_host = comm.hosts[comm.rank]
     neighbours = [gpu for gpu, host in zip(gpus, comm.hosts, strict=True) if host == own_host]
-    if reason := comm.first(_obstacle(neighbours)):
+    if reason := comm.first(_why_not_nccl(neighbours)):
         comm.via_host = True
         if comm.is_root:
             print(f"Warning: {reason}", flush=True)
 
 
-def _obstacle(gpus: list[str]) -> str | None:
+def _why_not_nccl(gpus: list[str]) -> str | None:
     """Why this rank cannot use NCCL with `gpus`, which are those of its host's ranks."""
     if len(set(gpus)) < len(gpus):
         return _SHARED
@@ -49,7 +49,7 @@ def _uuid(index: int) -> str:
 
 
 def _listed_gpus() -> str:
-    """Empty where nvidia-smi does not answer. The way through host memory works in any case."""
+    """nvidia-smi's list, or "" if it fails. That selects host memory, which always works."""
     try:
         return subprocess.check_output(
             ["nvidia-smi", "-L"], text=True, stderr=subprocess.DEVNULL, timeout=_LISTING_SECONDS

@@ -41,12 +41,13 @@ def _share_cores(comm: Communicator) -> None:
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(thread.id, sorted(mine[1])[first : first + each])
     if "OMP_NUM_THREADS" not in os.environ and comm.size > 1:
-        # torch's own default counts physical cores, which is the better limit where it is lower.
-        torch.set_num_threads(max(1, min(torch.get_num_threads(), len(mine[1])) // sharers))
+        # torch's default counts physical cores, which is the better limit if it is lower.
+        cores = min(torch.get_num_threads(), len(mine[1]))
+        torch.set_num_threads(max(1, cores // sharers))
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each step's activations back to the kernel, and fault them in again."""
+    """Keep glibc from returning each step's activations to the OS, which causes page faults."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)

@@ -1,4 +1,4 @@
-"""Run on each rank to prove an installation: allreduces, checked against the known sums."""
+"""An installation's self-test: each rank runs allreduces and checks them against known sums."""
 
 import torch
 

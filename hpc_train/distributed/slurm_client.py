@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hpc_train.errors import InputError
 
-# These would hide or spare jobs, change how times are written, or redirect to another cluster.
+# These variables would filter jobs, change the time format, or redirect to another cluster.
 _PREFERENCES = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
 
 _settings: dict[str, str] = {}
@@ -48,7 +48,7 @@ def complaint(done: subprocess.CompletedProcess[str]) -> str:
 
 
 def setting(name: str) -> str:
-    """A value of this machine's slurm.conf, or nothing while its controller does not answer."""
+    """A value of this machine's slurm.conf, or "" if its controller does not answer."""
     if not _settings:
         output = call(["scontrol", "show", "config"]).stdout
         _settings.update(re.findall(r"^(\w+) += (\S+)", output, re.MULTILINE))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-# Slurm titles a task's parent after the step, and runs a copy of the batch script by a fixed name.
+# The title of a task's parent process names the step, and the batch script has a fixed file name.
 _STEP_TITLE = re.compile(r"slurmstepd: \[\d+\.(\w+)")
 _BATCH_SCRIPT = re.compile(r"/job\d+/slurm_script\b")
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
-_MEETING_TIME = timedelta(minutes=5)
+_RENDEZVOUS_TIMEOUT = timedelta(minutes=5)
 _NO_LIMIT = timedelta(days=1)  # `stall_timeout` is the limit that counts.
 _LOOPBACK = "127.0.0.1"
 
@@ -41,7 +41,7 @@ class TorchCommunicator(Communicator):
         with_nccl = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if with_nccl else "gloo",
-            store=None if given else _meet(launch),
+            store=None if given else _rendezvous(launch),
             rank=launch.rank,
             world_size=launch.size,
             timeout=_NO_LIMIT,
@@ -54,13 +54,13 @@ class TorchCommunicator(Communicator):
         return self._begin([tensor], _sender(dist.all_reduce))
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
-        with _peers():
-            group = self._among_leaders  # All ranks take part in making it.
+        with _detecting_lost_ranks():
+            group = self._leader_group  # All ranks must take part in creating the group.
             if not self.local_rank:
                 dist.all_reduce(tensor, group=group)
 
     @cached_property
-    def _among_leaders(self) -> Any:
+    def _leader_group(self) -> Any:
         return dist.new_group(self.leaders, _NO_LIMIT, "gloo")
 
     def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
@@ -68,19 +68,19 @@ class TorchCommunicator(Communicator):
 
     def allgather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
-        with _peers():
+        with _detecting_lost_ranks():
             dist.all_gather_object(values, value)
         return values
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size if self.is_root else []
-        with _peers():
+        with _detecting_lost_ranks():
             dist.gather_object(value, values or None, dst=0)
         return values
 
     def broadcast(self, value: T) -> T:
         box = [value]
-        with _peers():
+        with _detecting_lost_ranks():
             dist.broadcast_object_list(box, src=0)
         return box[0]
 
@@ -89,17 +89,17 @@ class TorchCommunicator(Communicator):
 
 
 def _sender(collective: Callable[..., Any], **options: int) -> "Send":
-    @_peers()
+    @_detecting_lost_ranks()
     def send(number: int, tensor: Tensor) -> Callable[[], object]:
         # Under NCCL it is the current stream that waits, not the host.
         wait: Callable[[], object] = collective(tensor, async_op=True, **options).wait
-        return _peers()(wait)
+        return _detecting_lost_ranks()(wait)
 
     return send
 
 
 @contextlib.contextmanager
-def _peers() -> Iterator[None]:
+def _detecting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -108,7 +108,7 @@ def _peers() -> Iterator[None]:
         raise PeerLostError(f"Lost contact with another rank: {error}") from error
 
 
-def _meet(launch: Launch) -> Any:
+def _rendezvous(launch: Launch) -> Any:
     """The store on rank 0 through which the ranks find each other."""
     world = None
     if launch.kind == "mpi":
@@ -126,14 +126,14 @@ def _meet(launch: Launch) -> Any:
         port,
         launch.size,
         is_master=launch.rank == 0,
-        timeout=_MEETING_TIME,
+        timeout=_RENDEZVOUS_TIMEOUT,
         master_listen_fd=listener,
         use_libuv=False,  # In torch 2.6, the libuv server does not take a listening socket.
     )
 
 
 def _address_from_job(launch: Launch) -> tuple[str, int]:
-    """An address that every rank can work out alone."""
+    """An address that every rank can compute without communicating."""
     if launch.kind == "local":
         return _LOOPBACK, int(os.environ["HPC_TRAIN_PORT"])
     names = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "HOROVOD_GLOO_RENDEZVOUS_PORT")

@@ -1,4 +1,4 @@
-"""The tools that Horovod's build needs, each proven by compiling and running a small program.
+"""The tools that Horovod's build needs, each checked by compiling and running a small program.
 
 Finding a command proves little: a distribution can ship `mpicxx` without `mpi.h`. Run as a module,
 this prints the first tool that does not work, for slurm/install-build-tools.sh to install.
@@ -65,14 +65,13 @@ class MissingToolError(InputError):
 
 
 class ProgramError(Exception):
-    """A compiler or its program failed. The message is the most telling line of its output."""
+    """A compiler or its program failed. The message is the most informative line of its output."""
 
 
 @dataclass(frozen=True)
 class Mpi:
     version: str
-    library: Path | None
-    """The shared library that its programs load, if it has one."""
+    library: Path | None  # The shared library that its programs load, if it has one.
     c_wrapper: str
     cxx_wrapper: str
 

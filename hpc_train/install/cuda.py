@@ -50,7 +50,7 @@ def find_cuda() -> Cuda:
 
 
 def _toolkit(wanted: str) -> tuple[Path, str]:
-    """The folder and version of a toolkit. As for torch's extensions, its major version counts."""
+    """The folder and version of a toolkit. As in torch, only the major version must match."""
     major = wanted.partition(".")[0]
     found = {home: version for home in _candidates(wanted) if (version := _version(home))}
     for home, version in found.items():
@@ -85,7 +85,7 @@ def _version(home: Path) -> str | None:
 
 
 def _architectures(accepted: set[int], version: str) -> list[int]:
-    """Those of this machine's GPUs or, on a login node that has none, all that torch supports."""
+    """The architectures of this machine's GPUs or, without a GPU, all that torch supports."""
     offer = f"CUDA {version} compiles for {', '.join(map(str, sorted(accepted)))}"
     if listed := os.environ.get("HOROVOD_BUILD_CUDA_CC_LIST"):
         chosen = {word.strip() for word in listed.split(",")}

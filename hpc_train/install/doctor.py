@@ -1,4 +1,4 @@
-"""Looking an installation over. Something optional that is absent is a note, not a fault."""
+"""The checks of `hpc-train doctor`. A missing optional part is a note, not a fault."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The changes that Horovod's source needs for today's torch, compilers and MPI libraries."""
+"""The patches that Horovod's source needs for today's torch, compilers and MPI libraries."""
 
 Edit = tuple[str, str, str]  # A file's name, a text in it, and the text that replaces it.
 
@@ -40,10 +40,10 @@ def source_edits(cxx_standard: int, cmake_arguments: list[str], *, with_cuda: bo
         ("CMakeLists.txt", "_FLAGS} -std=c++11", "_FLAGS} -std=c++17"),
         ("horovod/torch/CMakeLists.txt", "CXX_STANDARD 14", f"CXX_STANDARD {cxx_standard}"),
         ("third_party/gloo/CMakeLists.txt", "-std=c++11 -fPIC", "-std=c++17 -fPIC"),
-        # From gcc 13 on, other headers no longer bring these in.
+        # From gcc 13 on, other headers no longer include these.
         ("horovod/common/common.h", "#include <string>", "#include <stdexcept>\n#include <string>"),
         ("horovod/common/group_table.h", "#include <queue>", "#include <queue>\n#include <string>"),
-        # gcc 15 no longer brings in the fixed-width integers, which Gloo uses throughout.
+        # gcc 15 no longer includes the fixed-width integers, which Gloo uses throughout.
         ("CMakeLists.txt", "-ftree-vectorize", "-ftree-vectorize -include cstdint"),
         # From gcc 14 on, assigning to this constant is an error even in a template that is unused.
         (

@@ -1,4 +1,4 @@
-"""`install-horovod`, step by step."""
+"""The steps of `hpc-train install-horovod`: check the tools, build, install and test."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
         )
     say(f"An allreduce works: {verdict}.")
     if with_mpi and not shutil.which("mpirun"):
-        say("MPI is untried, for lack of mpirun. Try it with `srun -n 2 hpc-train doctor`.")
+        say("MPI was not tested, as there is no mpirun. Test it with `srun -n 2 hpc-train doctor`.")
 
 
 def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
@@ -54,7 +54,7 @@ def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
 
 
 def try_allreduce(*, with_mpi: bool) -> str:
-    """On two local ranks, with Horovod's MPI or its Gloo controller."""
+    """Run the self-test on two local ranks, with Horovod's MPI or Gloo controller."""
     if with_mpi and shutil.which("mpirun"):
         return run_selftest([*mpirun_command(2), *_SELFTEST])
     launcher = [sys.executable, "-m", "horovod.runner.launch", "--gloo", "-np", "2"]
@@ -70,7 +70,7 @@ def try_without_horovod() -> str:
 
 
 def run_selftest(command: list[str], **variables: str) -> str:
-    """What the ranks say of themselves, or a RunError with the end of their output."""
+    """Return the self-test's verdict, or raise a RunError with the end of its output."""
     with subprocess.Popen(
         command,
         env=os.environ | variables,

@@ -52,7 +52,7 @@ def fetch(cache: Path) -> Path:
 
 def verify(archive: Path) -> None:
     if not archive.is_file():
-        raise InputError(f"--source: {archive} is not a file. It is {ARCHIVE} that is needed.")
+        raise InputError(f"--source: {archive} is not a file. Give the path of {ARCHIVE}.")
     if (found := _digest(archive)) != SHA256:
         raise InputError(
             f"{archive} is not the published {ARCHIVE}: its SHA-256 hash is {found}, not "

@@ -28,7 +28,7 @@ class Toolchain:
 
     @property
     def key(self) -> str:
-        """Names the builds that can stand in for each other."""
+        """The cache key of a build. Builds with the same key are interchangeable."""
         machine = (sysconfig.get_config_var("SOABI"), platform.libc_ver(), _vector_flags())
         facts = (self.torch, self.compiler, str(self.mpi), self.cuda, self.edits(), *machine)
         # The letter keeps an all-digit hash from being normalised as a version number.
@@ -38,7 +38,7 @@ class Toolchain:
         return source_edits(self.cxx_standard, self._cmake_arguments(), with_cuda=bool(self.cuda))
 
     def _cmake_arguments(self) -> list[str]:
-        """Left to search by itself, CMake can take another MPI than the one that was checked."""
+        """Left to search by itself, CMake can find a different MPI from the checked one."""
         if self.mpi is None:
             return []
         return [

@@ -47,7 +47,7 @@ def _peak_resident() -> int:
 
 
 def available_bytes() -> int:
-    """What this host can still give, within the limit of the job's control group."""
+    """The memory that is still available on this host, within the job's cgroup limit."""
     return min([int(psutil.virtual_memory().available), *cgroup_limits()])
 
 

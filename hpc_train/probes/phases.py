@@ -10,9 +10,9 @@ import torch
 
 
 class PhaseClock:
-    """Books each moment to one phase, so phases never overlap.
+    """Adds up the time spent in each phase. Phases never overlap.
 
-    On CUDA the marks are events in the stream, read once they have passed: no step waits for them.
+    On CUDA it records events in the stream and reads them once they are done, so no step waits.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -23,7 +23,7 @@ class PhaseClock:
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def switch(self, phase: str | None) -> None:
-        """End the current phase and begin `phase`. Time under None is not booked."""
+        """End the current phase and begin `phase`. Time under None is not counted."""
         self._profiler_range.close()
         if self.tracing and phase is not None:
             self._open_profiler_range(phase)
@@ -33,7 +33,7 @@ class PhaseClock:
             self._marks.append((phase, event))
         else:
             self._marks.append((phase, time.perf_counter()))
-        self._book()
+        self._add_finished_phases()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -47,7 +47,7 @@ class PhaseClock:
         """Seconds per phase since the last `reset`."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-            self._book()
+            self._add_finished_phases()
         return dict(self._seconds)
 
     def reset(self, seconds: dict[str, float] | None = None) -> None:
@@ -61,7 +61,7 @@ class PhaseClock:
             self._profiler_range.callback(nvtx.range_end, nvtx.range_start(phase))
         self._profiler_range.enter_context(torch.profiler.record_function(phase))
 
-    def _book(self) -> None:
+    def _add_finished_phases(self) -> None:
         on_cuda = self.device.type == "cuda"
         while len(self._marks) > 1 and (not on_cuda or self._marks[1][1].query()):
             (phase, start), (_, end) = self._marks.popleft(), self._marks[0]
