@@ -43,8 +43,7 @@ def add_variable(
     for dimension, size in zip(dimensions, values.shape, strict=True):
         if dimension not in file.dimensions:
             file.createDimension(dimension, size)
-    variable = file.createVariable(
-        name, str if values.dtype == object else values.dtype, dimensions
-    )
+    kind = str if values.dtype == object else values.dtype
+    variable = file.createVariable(name, kind, dimensions)
     variable.setncatts(attributes)
     variable[...] = values

@@ -113,14 +113,12 @@ class MpiCommunicator(_MpiMessages):
         self._join(launch)
 
     def sum_(self, *tensors: Tensor) -> None:
-        self._run_blocking(tensors, self._allreduce)
+        self._blocking(tensors, self._allreduce)
 
     def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None:
-        self._run_blocking(tensors, lambda tensor: self._world.Bcast(tensor.numpy(), root))
+        self._blocking(tensors, lambda tensor: self._world.Bcast(tensor.numpy(), root))
 
-    def _run_blocking(
-        self, tensors: Sequence[Tensor], collective: Callable[[Tensor], None]
-    ) -> None:
+    def _blocking(self, tensors: Sequence[Tensor], collective: Callable[[Tensor], None]) -> None:
         self.barrier()
         self._begin(tensors, lambda _, tensor: partial(collective, tensor))()
 

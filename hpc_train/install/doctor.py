@@ -11,8 +11,8 @@ from importlib import import_module, metadata
 
 from hpc_train.distributed.communicator import BackendUnavailableError
 from hpc_train.distributed.launch import detect_launch, usable_cores
-from hpc_train.distributed.slurm_client import setting
-from hpc_train.errors import RunError
+from hpc_train.distributed.slurm_client import call, setting
+from hpc_train.errors import InputError, RunError
 from hpc_train.install import build_tools
 from hpc_train.version import __version__
 
@@ -129,12 +129,10 @@ def _slurm() -> Finding:
     if not shutil.which("sbatch"):
         return Finding("Slurm", "not found")
     try:
-        version, ping, plugins = (
-            subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
-            for command in (["sbatch", "--version"], ["scontrol", "ping"], ["srun", "--mpi=list"])
-        )
+        commands = (["sbatch", "--version"], ["scontrol", "ping"], ["srun", "--mpi=list"])
+        version, ping, plugins = (call(command, os.environ, timeout=20) for command in commands)
         answers = ping.returncode == 0 and "UP" in ping.stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except (InputError, OSError, subprocess.TimeoutExpired):
         answers = False
     if not answers:
         remedy = "Check SLURM_CONF and `scontrol ping`, or use a login node."

@@ -25,7 +25,7 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
         f"Horovod {source.VERSION} for torch {tools.torch}, {tools.mpi or 'no MPI'}"
         f"{f', NCCL with CUDA {tools.cuda.version}' if tools.cuda else ''}."
     )
-    if wheel.is_installed(tools) and not rebuild:
+    if wheel.installed_version() == f"{source.VERSION}+{tools.key}" and not rebuild:
         say("That build is installed already.")
     else:
         built = None if rebuild else wheel.cached(tools)

@@ -31,10 +31,6 @@ def installed_version() -> str | None:
         return None
 
 
-def is_installed(toolchain: Toolchain) -> bool:
-    return installed_version() == f"{source.VERSION}+{toolchain.key}"
-
-
 def build(archive: Path, toolchain: Toolchain, on_percent: Callable[[int], None]) -> Path:
     """Compile the archive and return the wheel's place in the cache."""
     log = cache_folder() / f"build-{toolchain.key}.log"

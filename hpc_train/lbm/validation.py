@@ -97,8 +97,5 @@ def _channel(name: str, dim: int, cells: int) -> Iterator[Check]:
     case, limit = f"{name}, {cells} cells", (fine.spacing * dim) ** 2 / 2
     yield Check(case, "Velocity error (L2)", fine.velocity_error, 0, limit)
     yield Check(case, "Pressure gradient error", fine.gradient_error, 0, limit)
-    yield Check(case, f"Order of convergence, from {cells // 2}", _order(coarse, fine), 2, 0.1)
-
-
-def _order(coarse: channels.ChannelFlow, fine: channels.ChannelFlow) -> float:
-    return math.log(coarse.velocity_error / fine.velocity_error, coarse.spacing / fine.spacing)
+    order = math.log(coarse.velocity_error / fine.velocity_error, coarse.spacing / fine.spacing)
+    yield Check(case, f"Order of convergence, from {cells // 2}", order, 2, 0.1)

@@ -51,16 +51,16 @@ def tapped(network: Network, layer: str, dim: int) -> Iterator[Callable[[], Tens
             raise InputError(f"The network skips {layer} for some samples. Choose another --layer.")
         return last.pop(layer)
 
+    def keep(name: str, output: Tensor) -> None:
+        last[name] = _vector(output, dim)
+
     module = network.layers()[layer]
     with ExitStack() as stack:
         if isinstance(network, CoarseToFine) and module in set(network.enhancers.modules()):
             # Run in chunks, an enhancer would give overlapping windows that depend on their size.
             stack.callback(setattr, network, "chunk_bytes", network.chunk_bytes)
             network.chunk_bytes = math.inf
-        keep = _forward_hooks(
-            {layer: module}, lambda name, out: last.update({name: _vector(out, dim)})
-        )
-        stack.enter_context(keep)
+        stack.enter_context(_forward_hooks({layer: module}, keep))
         yield take
 
 

@@ -18,14 +18,14 @@ _GENERATOR_WIDTH, _NARROWEST = 64, 16
 _HALVINGS = 3
 
 
-def _conv_bn_relu(
+def _conv_block(
     make: Convolutions, inputs: int, outputs: int, size: int = 3, stride: int = 1
 ) -> nn.Module:
     return nn.Sequential(make.local(inputs, outputs, stride, size), make.norm(outputs), nn.ReLU())
 
 
 def _upsample(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Upsample(scale_factor=2), _conv_bn_relu(make, inputs, outputs))
+    return nn.Sequential(nn.Upsample(scale_factor=2), _conv_block(make, inputs, outputs))
 
 
 def _head(make: Convolutions, width: int, outputs: int, size: int) -> nn.Module:
@@ -37,7 +37,7 @@ class _Residual(nn.Module):
     def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.change = nn.Sequential(
-            _conv_bn_relu(make, width, width),
+            _conv_block(make, width, width),
             nn.Dropout(dropout),
             make.local(width, width),
             make.norm(width),
@@ -54,9 +54,8 @@ class _Enhancer(nn.Module):
     def __init__(self, make: Convolutions, inputs: int, parent: int, width: int) -> None:
         super().__init__()
         self.width = width
-        self.down = nn.Sequential(
-            _conv_bn_relu(make, inputs, width, 7), _conv_bn_relu(make, width, parent, 3, 2)
-        )
+        stem = _conv_block(make, inputs, width, size=7)
+        self.down = nn.Sequential(stem, _conv_block(make, width, parent, stride=2))
         blocks = (_Residual(make, parent) for _ in range(3))
         self.up = nn.Sequential(*blocks, _upsample(make, parent, width))
 
@@ -79,8 +78,8 @@ class PublishedCoarseToFine(CoarseToFine):
         self._grid = shape.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
         steps = list(itertools.pairwise(_GENERATOR_WIDTH << n for n in range(_HALVINGS + 1)))
         self.generator = nn.Sequential(
-            _conv_bn_relu(make, shape.inputs, _GENERATOR_WIDTH, 7),
-            *(_conv_bn_relu(make, fine, coarse, stride=2) for fine, coarse in steps),
+            _conv_block(make, shape.inputs, _GENERATOR_WIDTH, 7),
+            *(_conv_block(make, fine, coarse, stride=2) for fine, coarse in steps),
             *(_Residual(make, steps[-1][1], shape.dropout) for _ in range(9)),
             *(_upsample(make, coarse, fine) for fine, coarse in reversed(steps)),
         )
@@ -112,9 +111,8 @@ class PublishedUNet(nn.Module):
         make = shape.make
 
         def pair(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(
-                _conv_bn_relu(make, inputs, outputs), _conv_bn_relu(make, outputs, outputs)
-            )
+            first = _conv_block(make, inputs, outputs)
+            return nn.Sequential(first, _conv_block(make, outputs, outputs))
 
         widths = [width << level for level in range(depth - 1)]
         rising = list(itertools.pairwise([shape.inputs, *widths]))

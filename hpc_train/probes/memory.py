@@ -2,6 +2,7 @@
 
 import resource
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -56,17 +57,16 @@ def cgroup_limits(
 ) -> list[int]:
     """The memory limits of this process's group and its parents; Slurm sets them on the job."""
     limits = []
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if not controllers:  # cgroup v2
+            base, name = mount, "memory.max"
+        elif "memory" in controllers.split(","):  # cgroup v1
+            base, name = mount / "memory", "memory.limit_in_bytes"
+        else:
             continue
-        base, name = (
-            (mount / "memory", "memory.limit_in_bytes") if controllers else (mount, "memory.max")
-        )
         relative = Path(group.lstrip("/"))
         for folder in (relative, *relative.parents):
-            try:
+            with suppress(OSError, ValueError):  # It is not mounted here, or the limit is "max".
                 limits.append(int((base / folder / name).read_text()))
-            except (OSError, ValueError):  # Not mounted here, or "max".
-                continue
     return limits

@@ -30,15 +30,10 @@ class FusedAdam:
         shared: dict[str, Any] = {"betas": betas, "weight_decay": weight_decay}
         self.param_groups = [shared | own for own in groups]
         self._decoupled = decoupled
-        self._parameters: list[Tensor] = [p for own in self.param_groups for p in own["params"]]
-        self._state = {
-            p: {
-                "step": p.new_zeros((), dtype=torch.float32),
-                "exp_avg": torch.zeros_like(p),
-                "exp_avg_sq": torch.zeros_like(p),
-            }
-            for p in self._parameters
-        }
+        self._state: dict[Tensor, dict[str, Tensor]] = {}  # In the order of the groups.
+        for weight in (weight for group in self.param_groups for weight in group["params"]):
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self._state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
 
     @torch.no_grad()
     def step(self, skip: Tensor | None = None) -> None:
@@ -64,9 +59,10 @@ class FusedAdam:
             torch._foreach_sub_(steps, [skip] * len(steps))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": {n: dict(self._state[p]) for n, p in enumerate(self._parameters)}}
+        return {"state": {number: dict(own) for number, own in enumerate(self._state.values())}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = list(self._state.values())
         for number, saved in state["state"].items():
-            for name, tensor in self._state[self._parameters[number]].items():
+            for name, tensor in own[number].items():
                 tensor.copy_(saved[name])

@@ -55,7 +55,8 @@ class Gradient:
             weight.grad = view
             self.weights.append(weight)
         self._buckets = self._make_buckets(parameters)
-        self._in_flight: list[Callable[[], None]] = []
+        # For each bucket that was sent: the function that waits, the sent tensor and the bucket.
+        self._in_flight: list[tuple[Callable[[], None], Tensor, Tensor]] = []
 
     def _make_buckets(self, parameters: Sequence[nn.Parameter]) -> list[tuple[Tensor, set[Tensor]]]:
         """Slices of `flat` with their parameters. The last layers come first, as in backward."""
@@ -90,7 +91,7 @@ class Gradient:
             for number, members in enumerate(waiting):
                 for parameter in members:
                     hook = partial(on_gradient, number)
-                    hooks.callback(parameter.register_post_accumulate_grad_hook(hook).remove)
+                    hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))
             loss.backward()
 
     def sum_(self, *others: Tensor) -> None:
@@ -102,18 +103,15 @@ class Gradient:
         self._comm.sum_(packed, *others)
         self._unpack(packed, last)
         while self._in_flight:
-            self._in_flight.pop(0)()
+            wait, packed, bucket = self._in_flight.pop(0)
+            wait()
+            self._unpack(packed, bucket)
 
     def _send_next(self) -> None:
         bucket = self._buckets[len(self._in_flight)][0]
         packed = self._pack(bucket)
         wait = self._comm.start_sum_(packed, f"bucket{len(self._in_flight)}")
-
-        def finish() -> None:
-            wait()
-            self._unpack(packed, bucket)
-
-        self._in_flight.append(finish)
+        self._in_flight.append((wait, packed, bucket))
 
     def _pack(self, bucket: Tensor) -> Tensor:
         if self._factor is None:
