@@ -51,7 +51,8 @@ class FusedAdam:
         settings = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
         settings.update(beta1=beta1, beta2=beta2, amsgrad=False, maximize=False, found_inf=skip)
         if not _HAS_KERNELS:
-            (adamw if self._decoupled else adam)(*tensors, **settings | {"fused": True})
+            settings["fused"] = True
+            (adamw if self._decoupled else adam)(*tensors, **settings)
             return
         torch._foreach_add_(steps, 1)
         (torch._fused_adamw_ if self._decoupled else torch._fused_adam_)(*tensors, **settings)
