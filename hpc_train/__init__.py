@@ -1,6 +1,6 @@
 """Train flow surrogates on a cluster. The names in `__all__` are the whole public interface."""
 
-from hpc_train import search_path
+from hpc_train.config import search_path
 
 search_path.protect_program()  # Before any other import.
 
@@ -9,20 +9,20 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hpc_train.errors import InputError, RunError
-from hpc_train.version import __version__
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.version import __version__
 
 if TYPE_CHECKING:
     from hpc_train import plots
     from hpc_train.probes.memory import MeasureMemory
     from hpc_train.probes.timer import Timer
-    from hpc_train.results.history import load_results
-    from hpc_train.results.predictions import load_predictions
+    from hpc_train.runfiles.history import load_results
+    from hpc_train.runfiles.predictions import load_predictions
     from hpc_train.runs.factory import get_trainer
-    from hpc_train.runs.surrogate import load_surrogate
+    from hpc_train.serving.surrogate import load_surrogate
     from hpc_train.training.hooks import Hook, Monitor
+    from hpc_train.training.loss_terms import hinged_loss, monotonicity_loss
     from hpc_train.training.task import Scores, Task
-    from hpc_train.training.terms import hinged_loss, monotonicity_loss
 
 __all__ = [
     "Hook",
@@ -53,14 +53,14 @@ _HOMES = {
     "Monitor": "training.hooks",
     "Scores": "training.task",
     "Task": "training.task",
-    "hinged_loss": "training.terms",
-    "monotonicity_loss": "training.terms",
+    "hinged_loss": "training.loss_terms",
+    "monotonicity_loss": "training.loss_terms",
     "MeasureMemory": "probes.memory",
     "Timer": "probes.timer",
     "get_trainer": "runs.factory",
-    "load_predictions": "results.predictions",
-    "load_results": "results.history",
-    "load_surrogate": "runs.surrogate",
+    "load_predictions": "runfiles.predictions",
+    "load_results": "runfiles.history",
+    "load_surrogate": "serving.surrogate",
 }
 
 

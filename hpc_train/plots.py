@@ -12,9 +12,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hpc_train.analysis import curves, errors, flows, timing
-from hpc_train.analysis.run import Run
-from hpc_train.analysis.style import house_style
+from hpc_train.problems.steady.report import error_plots as errors
+from hpc_train.problems.steady.report import flow_plots as flows
+from hpc_train.report import curves, timing
+from hpc_train.report.run import Run
+from hpc_train.report.style import house_style
 
 __all__ = ["error_distribution", "fields", "losses", "profiles", "seams", "spectrum", "times"]
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import settings
 
 from hpc_train.distributed.communicator import SerialCommunicator
-from hpc_train.flow.generate import Recipe, generate
+from hpc_train.generation.generate import Recipe, generate
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

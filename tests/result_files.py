@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
-from hpc_train.frame import unlocated
-from hpc_train.paths import InferencePaths, RunPaths
-from hpc_train.results.history import write_rows
-from hpc_train.results.predictions import Schema, prediction_file
-from hpc_train.results.status import write_status
+from hpc_train.geometry.coordinates import unlocated
+from hpc_train.runfiles.history import write_rows
+from hpc_train.runfiles.paths import InferencePaths, RunPaths
+from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.status import write_status
 
 
 def write_run(root, ranks=1, epochs=8, row=lambda rank, epoch: {}, pace=10.0, **options):

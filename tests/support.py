@@ -20,9 +20,9 @@ import yaml
 
 from hpc_train import get_trainer, load_results
 from hpc_train.cli.main import program
-from hpc_train.config.options import parse_options
-from hpc_train.data.reader import read_shot
-from hpc_train.data.survey import survey
+from hpc_train.datasets.detect_layout import survey
+from hpc_train.datasets.reader import read_shot
+from hpc_train.runs.options import parse_options
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from hpc_train.cli.options import model_options, option, read_job
-from hpc_train.config.options import Options
-from hpc_train.paths import RunPaths
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runs.options import Options
 from hpc_train.studies.study import Study, is_study
 
 _PATH = click.Path(path_type=Path)
@@ -25,8 +25,8 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 
     JOB is a YAML file of training options, with the resources in its `slurm` section.
     """
-    from hpc_train.console import say
-    from hpc_train.scheduler import follow, script, settings, submission
+    from hpc_train.distributed.console import say
+    from hpc_train.slurm import follow, script, settings, submission
 
     options, sections = read_job(job, flags, ignore_ranks=False)
     profile = settings.read_site(site and site.expanduser())
@@ -50,7 +50,7 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 @click.argument("run", type=_PATH)
 def status(run: Path) -> None:
     """Show how a run or a study stands, in the queue and in training."""
-    from hpc_train.scheduler.control import overview
+    from hpc_train.slurm.control import overview
 
     if is_study(root := _paths(run).root):
         from hpc_train.studies.commands import show_status
@@ -66,7 +66,7 @@ def status(run: Path) -> None:
 @option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for it.")
 def stop(run: Path, timeout: float) -> None:
     """Save and stop a run or a study, and keep it from being requeued."""
-    from hpc_train.scheduler import control
+    from hpc_train.slurm import control
     from hpc_train.studies import control as study_control
 
     if is_study(root := _paths(run).root):
@@ -85,7 +85,7 @@ def requeue(
     run: Path, arguments: tuple[str, ...], launcher_status: int, max_requeues: int, chain: bool
 ) -> int:
     """End a batch script: queue it again if its run is unfinished."""
-    from hpc_train.scheduler.requeue import conclude
+    from hpc_train.slurm.requeue import conclude
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm may be ending the job around us.
     return conclude(_paths(run), launcher_status, max_requeues, arguments, chain=chain)
@@ -98,7 +98,7 @@ def requeue(
 @click.pass_obj
 def srun(typed: list[str], words: tuple[str, ...]) -> None:
     """Start a batch script's ranks with srun, and the MPI plugin that works in this job."""
-    from hpc_train.scheduler.srun import become_srun
+    from hpc_train.slurm.srun import become_srun
 
     become_srun(typed[1:])  # `words` lacks the `--` between srun's flags and the command.
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hpc_train.cli.options import model_options, option
-from hpc_train.config.options import parse_options
 from hpc_train.distributed.launch import detect_launch, usable_cores
-from hpc_train.errors import InputError
+from hpc_train.runs.options import parse_options
+from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
-    from hpc_train.data.shot_file import Shot
-    from hpc_train.data.survey import Survey
+    from hpc_train.datasets.detect_layout import Survey
+    from hpc_train.datasets.shot_file import Shot
 
 _READING = ("inputs", "targets", "rename", "fluid_side", "dim")
 _unlabelled = option("--unlabelled", is_flag=True, help="Training shots may have geometry alone.")
@@ -48,10 +48,10 @@ plot_option = option(
 @plot_option
 def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> None:
     """Read every shot in DATA, describe the set, and name each bad file."""
-    from hpc_train.console import say
-    from hpc_train.data import check as checking
-    from hpc_train.data.description import describe, notes
-    from hpc_train.data.survey import UnreadableSetError
+    from hpc_train.datasets import check as checking
+    from hpc_train.datasets.description import describe, notes
+    from hpc_train.datasets.detect_layout import UnreadableSetError
+    from hpc_train.distributed.console import say
 
     try:
         found = _survey(data, flags)
@@ -82,8 +82,8 @@ def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> N
 @_unlabelled
 def pack(data: Path, packed: Path, file_size: float, **flags: Any) -> None:
     """Copy the shots in DATA into a few large files in the new folder PACKED."""
-    from hpc_train.console import say
-    from hpc_train.data import pack as packing
+    from hpc_train.datasets import pack as packing
+    from hpc_train.distributed.console import say
 
     if not file_size > 0:
         raise InputError("--file_size must be a number.")
@@ -101,7 +101,7 @@ def plot_set(folder: Path, picture: Path, notes: Sequence[str] = ()) -> None:
 
 def _with_offsets(found: "Survey") -> "Survey":
     """As in a new run, so that float32 keeps the variation of a field such as absolute pressure."""
-    from hpc_train.data.offsets import with_offsets
+    from hpc_train.datasets.offsets import with_offsets
 
     return replace(found, layout=with_offsets(found.layout, found.all_shots))
 
@@ -109,9 +109,9 @@ def _with_offsets(found: "Survey") -> "Survey":
 def _draw(
     found: "Survey", picture: Path, notes: Sequence[str], first: Sequence["Shot"] = ()
 ) -> None:
-    from hpc_train.atomic import make_folder
-    from hpc_train.console import say
-    from hpc_train.flow.set_picture import draw_set
+    from hpc_train.distributed.console import say
+    from hpc_train.problems.steady.set_picture import draw_set
+    from hpc_train.util.atomic import make_folder
 
     make_folder(picture.parent)
     draw_set(picture, found, notes, first)
@@ -119,7 +119,7 @@ def _draw(
 
 
 def _survey(data: Path, flags: dict[str, Any]) -> "Survey":
-    from hpc_train.data.survey import survey
+    from hpc_train.datasets.detect_layout import survey
 
     if detect_launch().size > 1:
         raise InputError("This command is one process. Start it without a launcher.")

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from hpc_train.cli.options import option
-from hpc_train.console import say
+from hpc_train.distributed.console import say
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.distributed.spawn import run_ranks
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 
 
 @click.command(context_settings={"show_default": True})
@@ -46,7 +46,7 @@ def demo(folder: Path, flows: int, seconds: int) -> int:
         if status := run_ranks(["-m", "hpc_train", *words], ranks):
             return status
 
-    from hpc_train.analysis.report import write_report
+    from hpc_train.report.writing import write_report
 
     page = folder / "report.html"
     say(f"\n$ hpc-train {shlex.join(['report', str(run), '--out', str(page)])}")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from hpc_train.cli.options import CommandWithSplits, model_options, option, parse_splits
-from hpc_train.config.options import parse_options
-from hpc_train.errors import InputError
-from hpc_train.extras import require
+from hpc_train.runs.options import parse_options
+from hpc_train.util.errors import InputError
+from hpc_train.util.extras import require
 
 
 @click.command(cls=CommandWithSplits)
@@ -50,8 +50,8 @@ def embed(
         raise InputError(f"--perplexity must be a number from 1 up, and is {perplexity:g}.")
     require("embed", "embed", "sklearn")
 
-    from hpc_train.runs.embed import embed_run
     from hpc_train.runs.trained import load_trained
+    from hpc_train.serving.embed import embed_run
 
     changes = {"data_dir": flags["data_dir"], "trust_code": options.trust_code}
     embed_run(

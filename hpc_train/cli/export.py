@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from hpc_train.cli.options import model_options, option
-from hpc_train.config.options import parse_options
-from hpc_train.errors import InputError
-from hpc_train.extras import require
-from hpc_train.results.ensemble import Ensemble
+from hpc_train.runfiles.ensemble import Ensemble
+from hpc_train.runs.options import parse_options
 from hpc_train.studies.study import Study, is_study
+from hpc_train.util.errors import InputError
+from hpc_train.util.extras import require
 
 
 @click.command()
@@ -41,6 +41,6 @@ def export(run: Path, out: Path, **flags: Any) -> None:
             raise InputError(f"{run} holds a {kind} study. Name one of its members.")
         Ensemble.read(run)  # Refuses one that is not calibrated yet.
 
-    from hpc_train.runs.export import export_run
+    from hpc_train.serving.export import export_run
 
     export_run(run, out, options.load_nth_state_file, options.trust_code)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from hpc_train.cli.options import launch_if_asked, option
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 
 _COUNT = click.IntRange(min=0)
 _DEFAULT_COUNTS = {"train": 512, "validation": 64, "test": 64}
@@ -68,8 +68,8 @@ def generate(
     launch_if_asked(ranks)
 
     from hpc_train.distributed.world import connect
-    from hpc_train.flow import generate as flows
-    from hpc_train.lbm import DEFAULT_KINDS
+    from hpc_train.generation import generate as flows
+    from hpc_train.solvers.lbm import DEFAULT_KINDS
 
     asked = {"train": train, "validation": val, "test": test}
     counts = {split: count for split, count in asked.items() if count is not None}

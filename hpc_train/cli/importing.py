@@ -42,9 +42,9 @@ def import_(
     source: Path, data: Path, format_name: str, plot: Path | None, **options: str | None
 ) -> None:
     """Convert SOURCE, a file or a folder, into a new data set."""
-    from hpc_train.console import say
-    from hpc_train.data.importers import convert
+    from hpc_train.distributed.console import say
     from hpc_train.distributed.world import connect
+    from hpc_train.importers import convert
 
     given = {name: value for name, value in options.items() if value is not None}
 

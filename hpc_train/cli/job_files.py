@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hpc_train.config import trust
 from hpc_train.config.jobfile import read_yaml
+from hpc_train.config.search_path import runs_around
 from hpc_train.config.variables import with_expanded_paths
-from hpc_train.console import say
-from hpc_train.errors import InputError
-from hpc_train.search_path import runs_around
+from hpc_train.distributed.console import say
+from hpc_train.runs import trust
+from hpc_train.util.errors import InputError
 
 # This program writes these into a run or a study, with every path in its final form.
 _WRITTEN = ("config.yaml", "slurm/job.yaml", "best.yaml")

@@ -20,10 +20,10 @@ from hpc_train.cli import (
     training,
     validation,
 )
-from hpc_train.config import trust
 from hpc_train.distributed.ancestors import die_with_parent
-from hpc_train.errors import InputError, RunError, suggest
-from hpc_train.version import __version__
+from hpc_train.runs import trust
+from hpc_train.util.errors import InputError, RunError, suggest
+from hpc_train.util.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -10,12 +10,12 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import click
 
 from hpc_train.cli.job_files import read_job_file
-from hpc_train.config import trust
-from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
-from hpc_train.errors import InputError
-from hpc_train.paths import SPLITS
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runs import trust
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.util.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

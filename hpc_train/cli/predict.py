@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from hpc_train.cli.options import model_options, option
-from hpc_train.config.options import parse_options
-from hpc_train.errors import InputError
+from hpc_train.runs.options import parse_options
+from hpc_train.util.errors import InputError
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 
@@ -68,8 +68,8 @@ def predict(
         if len(middle) not in (2, 3):
             raise InputError(f"--position is X,Y or X,Y,Z, and not '{position}'.")
 
-    from hpc_train.flow.canvas import Pose
-    from hpc_train.runs.predict import predict as predict_flows
+    from hpc_train.geometry.canvas import Pose
+    from hpc_train.serving.predict import predict as predict_flows
 
     predict_flows(
         run,

@@ -24,7 +24,7 @@ def report(
     """
     if detect_launch().rank:
         return
-    from hpc_train.analysis.report import write_report
+    from hpc_train.report.writing import write_report
 
     out, figures, scores = (path and path.expanduser() for path in (out, figures, scores))
     write_report([run.expanduser() for run in runs], out, figures, scores)

@@ -10,7 +10,7 @@ from hpc_train.cli.options import option
 @click.command()
 def doctor() -> int:
     """Check the installation, and name the remedy for each fault."""
-    from hpc_train.console import say
+    from hpc_train.distributed.console import say
     from hpc_train.install.doctor import examine
 
     faults = 0

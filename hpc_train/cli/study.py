@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from hpc_train.cli.options import importing_torch, model_options, option, read_job
-from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
-from hpc_train.errors import InputError
-from hpc_train.stopping import catch_signals
+from hpc_train.distributed.stop_signals import catch_signals
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.studies.study import OPTIONS_VARIABLE, Kind, Study, is_study
+from hpc_train.util.errors import InputError
 
 _PATH = click.Path(path_type=Path)
 _NOT_FOR_MEMBERS = (
@@ -100,7 +100,7 @@ def _start(
     new_splits: bool | None = None,
     **flags: Any,
 ) -> int:
-    from hpc_train.scheduler import settings
+    from hpc_train.slurm import settings
     from hpc_train.studies import commands
     from hpc_train.studies.request import Request
 

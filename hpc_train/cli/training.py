@@ -15,11 +15,11 @@ from hpc_train.cli.options import (
     parse_splits,
     read_job,
 )
-from hpc_train.config import trust
-from hpc_train.config.options import Options, parse_options
 from hpc_train.distributed.launch import detect_launch
-from hpc_train.paths import RunPaths
-from hpc_train.stopping import catch_signals
+from hpc_train.distributed.stop_signals import catch_signals
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runs import trust
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.studies.study import is_study
 
 _INFER_OPTIONS = (

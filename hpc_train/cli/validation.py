@@ -3,8 +3,8 @@
 import click
 
 from hpc_train.cli.options import option
-from hpc_train.console import say
-from hpc_train.errors import RunError
+from hpc_train.distributed.console import say
+from hpc_train.util.errors import RunError
 
 
 @click.command("validate-solver")
@@ -14,7 +14,7 @@ def validate_solver(quick: bool) -> None:
 
     Prints a Markdown table, and exits with 1 if a tolerance is missed.
     """
-    from hpc_train.lbm import validation
+    from hpc_train.solvers.lbm import validation
 
     say("| Case | Quantity | Result | Reference | Error | Tolerance | Verdict |")
     say("|---" * 7 + "|")

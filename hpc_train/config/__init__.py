@@ -1,1 +1,1 @@
-"""The training options: their types, their defaults, and the job files that hold them."""
+"""Options and their types, the job files that hold them, and the user's classes that they name."""

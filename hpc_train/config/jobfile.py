@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import yaml
 
-from hpc_train.atomic import check_format, write_atomic
-from hpc_train.errors import InputError
-from hpc_train.text import decode
-from hpc_train.version import FORMAT_VERSION
+from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.text import decode
+from hpc_train.util.version import FORMAT_VERSION
 
 MAX_BYTES = 1_000_000
 

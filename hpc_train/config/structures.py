@@ -20,7 +20,7 @@ from hpc_train.config.values import (
     absolute_path,
     parse_seconds,
 )
-from hpc_train.errors import suggest
+from hpc_train.util.errors import suggest
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 

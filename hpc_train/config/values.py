@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from hpc_train.errors import suggest
+from hpc_train.util.errors import suggest
 
 MODEL_NAMES = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD")
 PLUGIN = r"[^\W\d]\w*(\.\w+)*:\w+"

@@ -7,7 +7,7 @@ from string import Template
 from typing import Any
 
 from hpc_train.config.structures import split_items
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 
 # `stage_to` is not among them, since its variables have their values on the node.
 _PATHS = ("data_dir", "run_dir", "inferencer", "state_file_dir", "init_from")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from hpc_train.errors import InputError, SharedInputError
+from hpc_train.util.errors import InputError, SharedInputError
 
 if TYPE_CHECKING:  # Reporting a bad option must not wait for torch.
     from torch import Tensor

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hpc_train.distributed.communicator import BackendUnavailableError, Communicator
 from hpc_train.distributed.launch import Launch
-from hpc_train.errors import PeerLostError
+from hpc_train.util.errors import PeerLostError
 
 if TYPE_CHECKING:
     from hpc_train.distributed.communicator import Send

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.watchdog import pulse
+from hpc_train.util.stall_guard import report_progress
 
 _WORD = 8
 _MESSAGE_BYTES = 2**26
@@ -45,7 +45,7 @@ class HostMemory:
         for words in torch.from_numpy(self.bytes.view(np.int64)).split(_MESSAGE_BYTES // _WORD):
             add(words)
             comm.barrier()  # Those who sit out must see progress too, or they report a stall.
-            pulse()
+            report_progress()
 
 
 def _map_on_host(size: int, comm: Communicator) -> mmap.mmap | None:

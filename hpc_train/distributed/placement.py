@@ -10,8 +10,8 @@ import torch
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
-from hpc_train.distributed.peer_gpus import avoid_nccl_where_it_fails
-from hpc_train.errors import InputError
+from hpc_train.distributed.nccl_check import avoid_nccl_where_it_fails
+from hpc_train.util.errors import InputError
 
 
 def claim_device(name: str, comm: Communicator) -> torch.device:

@@ -4,7 +4,7 @@ import torch
 
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
-from hpc_train.errors import RunError
+from hpc_train.util.errors import RunError
 
 
 def allreduce_once() -> str:

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 
 # These variables would filter jobs, change the time format, or redirect to another cluster.
 _PREFERENCES = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
@@ -42,7 +42,7 @@ def call(
         ) from None
 
 
-def complaint(done: subprocess.CompletedProcess[str]) -> str:
+def error_text(done: subprocess.CompletedProcess[str]) -> str:
     """A command's error output, on one line."""
     return " ".join(done.stderr.split())
 

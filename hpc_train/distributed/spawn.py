@@ -19,7 +19,7 @@ import psutil
 
 from hpc_train.distributed import mailbox
 from hpc_train.distributed.ancestors import PARENT_VARIABLE
-from hpc_train.errors import RunError
+from hpc_train.util.errors import RunError
 
 _GRACE_SECONDS = 5
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
 from hpc_train.distributed.launch import Launch
-from hpc_train.errors import InputError, PeerLostError
+from hpc_train.util.errors import InputError, PeerLostError
 
 if TYPE_CHECKING:
     from hpc_train.distributed.communicator import Send

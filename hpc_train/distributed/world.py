@@ -11,7 +11,6 @@ from contextlib import suppress
 from types import TracebackType
 from typing import NoReturn
 
-from hpc_train import shortage
 from hpc_train.distributed import mailbox
 from hpc_train.distributed.communicator import (
     BackendUnavailableError,
@@ -19,7 +18,8 @@ from hpc_train.distributed.communicator import (
     SerialCommunicator,
 )
 from hpc_train.distributed.launch import Launch, detect_launch
-from hpc_train.errors import InputError, PeerLostError, RunError, SharedInputError
+from hpc_train.util import out_of_resources
+from hpc_train.util.errors import InputError, PeerLostError, RunError, SharedInputError
 
 _BACKENDS = ("horovod", "mpi4py", "torch")
 _world: Communicator | None = None
@@ -77,7 +77,7 @@ def abort(error: BaseException, options: Collection[str] | None = None) -> NoRet
 def _report(error: BaseException, where: str, options: Collection[str] | None) -> None:
     if isinstance(error, InputError):
         mailbox.post("refused", str(error))
-    if line := shortage.explain(error, options):
+    if line := out_of_resources.explain(error, options):
         text = f"Error{where}: {line}\n"
     elif isinstance(error, InputError | RunError):
         text = f"Error{where}: {error}\n"

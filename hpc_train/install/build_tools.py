@@ -18,7 +18,7 @@ from importlib import util
 from pathlib import Path
 from typing import Literal
 
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 
 Tool = Literal["compiler", "python-headers", "mpi", "cmake"]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from hpc_train.errors import InputError
 from hpc_train.install import build_tools
+from hpc_train.util.errors import InputError
 
 _USUAL_FOLDER = Path("/usr/local")
 

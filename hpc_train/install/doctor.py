@@ -12,9 +12,9 @@ from importlib import import_module, metadata
 from hpc_train.distributed.communicator import BackendUnavailableError
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.distributed.slurm_client import call, setting
-from hpc_train.errors import InputError, RunError
 from hpc_train.install import build_tools
-from hpc_train.version import __version__
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.version import __version__
 
 _LIBRARIES = ("torch", "numpy", "h5py", "netCDF4", "xarray", "mpi4py", "numba")
 _REBUILD = "Run `hpc-train install-horovod` with the MPI module loaded that your jobs use."

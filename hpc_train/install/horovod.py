@@ -7,11 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-from hpc_train.atomic import make_folder
-from hpc_train.console import clock_text, progress, say
+from hpc_train.distributed.console import format_duration, progress, say
 from hpc_train.distributed.spawn import mpirun_command
-from hpc_train.errors import RunError
 from hpc_train.install import build_tools, source, toolchain, wheel
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import RunError
 
 _TRIAL_SECONDS = 120
 _SELFTEST = [sys.executable, "-m", "hpc_train.distributed.selftest"]
@@ -49,7 +49,7 @@ def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
     began = time.monotonic()
     with progress("Compiling Horovod") as show:
         return wheel.build(
-            archive, tools, lambda done: show(done / 100, clock_text(time.monotonic() - began))
+            archive, tools, lambda done: show(done / 100, format_duration(time.monotonic() - began))
         )
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import HTTPBasicAuthHandler, HTTPPasswordMgrWithPriorAuth, build_opener
 
-from hpc_train.atomic import write_atomic
-from hpc_train.errors import InputError, RunError
-from hpc_train.install.edits import Edit
+from hpc_train.install.patches import Edit
+from hpc_train.util.atomic import write_atomic
+from hpc_train.util.errors import InputError, RunError
 
 VERSION = "0.28.1"
 ARCHIVE = f"horovod-{VERSION}.tar.gz"

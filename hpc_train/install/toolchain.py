@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 
-from hpc_train.console import say
-from hpc_train.errors import InputError
+from hpc_train.distributed.console import say
 from hpc_train.install import build_tools
 from hpc_train.install.build_tools import MissingToolError, Mpi
 from hpc_train.install.cuda import Cuda, NoCudaError, find_cuda
-from hpc_train.install.edits import Edit, source_edits
+from hpc_train.install.patches import Edit, source_edits
+from hpc_train.util.errors import InputError
 
 
 @dataclass(frozen=True)

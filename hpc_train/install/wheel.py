@@ -10,10 +10,10 @@ from collections.abc import Callable
 from importlib import metadata, util
 from pathlib import Path
 
-from hpc_train.atomic import atomic_path
-from hpc_train.errors import RunError
 from hpc_train.install import source
 from hpc_train.install.toolchain import Toolchain
+from hpc_train.util.atomic import atomic_path
+from hpc_train.util.errors import RunError
 
 
 def cache_folder() -> Path:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, start_at_zero
-from hpc_train.models.network import CoarseToFine, Shape, padded
+from hpc_train.models.network import CoarseToFine, NetworkSpec, padded
 from hpc_train.models.patchwise import run_patchwise
 
 _TRUNK_CELLS = 64**2  # The generator's stride doubles until its features have at most these cells.
@@ -30,7 +30,7 @@ class GlobalGenerator(nn.Module):
 
     def __init__(
         self,
-        shape: Shape,
+        shape: NetworkSpec,
         stride: int,
         widths: Sequence[int] = _GENERATOR_WIDTHS,
         *,
@@ -74,7 +74,7 @@ class LocalEnhancer(nn.Module):
     """Refines a window of the parent level's features with the matching window of the inputs."""
 
     def __init__(
-        self, shape: Shape, level: int, strides: list[int], widths: list[int], *, short: bool
+        self, shape: NetworkSpec, level: int, strides: list[int], widths: list[int], *, short: bool
     ) -> None:
         super().__init__()
         self.width, self.zoom = widths[level], strides[level - 1] // strides[level]
@@ -98,11 +98,11 @@ def trunk_stride(grid: tuple[int, ...], least: int) -> int:
     return stride
 
 
-def _is_large(shape: Shape) -> bool:
+def _is_large(shape: NetworkSpec) -> bool:
     return shape.levels > 1 and min(shape.grid) >= shape.architecture.large_side
 
 
-def _sizes(shape: Shape, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
+def _sizes(shape: NetworkSpec, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
     """The stride of each level's features, the generator's widths, and each level's width."""
     stride = trunk_stride(shape.grid, cells[0])
     if _is_large(shape):
@@ -121,7 +121,7 @@ class AMRNet(CoarseToFine):
 
     generator: GlobalGenerator
 
-    def __init__(self, shape: Shape, chunk_bytes: float) -> None:
+    def __init__(self, shape: NetworkSpec, chunk_bytes: float) -> None:
         super().__init__()
         make, outputs, levels = shape.make, shape.outputs, shape.levels
         self.levels, self.chunk_bytes = range(levels), chunk_bytes

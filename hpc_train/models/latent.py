@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.errors import InputError, suggest
 from hpc_train.models.network import CoarseToFine, Network
+from hpc_train.util.errors import InputError, suggest
 
 MAX_FEATURES = 8192
 _BINS = 4  # Pooling bins per side. One mean over the domain would lose the obstacles' positions.
@@ -42,7 +42,7 @@ def choose_layer(network: Network, wanted: str | None, dim: int, run: Callable[[
 
 
 @contextmanager
-def tapped(network: Network, layer: str, dim: int) -> Iterator[Callable[[], Tensor]]:
+def reading_latents(network: Network, layer: str, dim: int) -> Iterator[Callable[[], Tensor]]:
     """Yield a function that gives the last pass's vector. A pass must be of one sample."""
     last: dict[str, Tensor] = {}
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.config.options import PaddingMode
 from hpc_train.models.blocks import Architecture, Convolutions, channels_last
 from hpc_train.models.legacy import OLD_REVISIONS
+from hpc_train.runs.options import PaddingMode
 
 
 @dataclass(frozen=True)
-class Shape:
+class NetworkSpec:
     """The channel counts, grid and settings that a network is built from."""
 
     inputs: int
@@ -77,7 +77,7 @@ class Network(nn.Module, ABC):
         *_, finest = self.by_level(inputs)
         return finest
 
-    def _store_channels_last(self, shape: Shape) -> None:
+    def _store_channels_last(self, shape: NetworkSpec) -> None:
         self.to(memory_format=channels_last(len(shape.grid)))  # type: ignore[call-overload]
 
 

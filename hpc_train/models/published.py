@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.models.blocks import Convolutions, crop, mark_output
-from hpc_train.models.network import CoarseToFine, Shape, padded, pooled
+from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, pooled
 from hpc_train.models.patchwise import run_patchwise
 
 _GENERATOR_WIDTH, _NARROWEST = 64, 16
@@ -70,7 +70,7 @@ class PublishedCoarseToFine(CoarseToFine):
     bounded = True
     generator: nn.Sequential
 
-    def __init__(self, shape: Shape, chunk_bytes: float) -> None:
+    def __init__(self, shape: NetworkSpec, chunk_bytes: float) -> None:
         super().__init__()
         make, self._shape, self.chunk_bytes = shape.make, shape, chunk_bytes
         self.levels = range(shape.levels)
@@ -106,7 +106,7 @@ class PublishedCoarseToFine(CoarseToFine):
 class PublishedUNet(nn.Module):
     """A U-Net that keeps its depth on a small grid, but stops halving at 2 cells per side."""
 
-    def __init__(self, shape: Shape, width: int, depth: int) -> None:
+    def __init__(self, shape: NetworkSpec, width: int, depth: int) -> None:
         super().__init__()
         make = shape.make
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from hpc_train.models.amr_net import GlobalGenerator, trunk_stride
 from hpc_train.models.blocks import crop, mark_output, start_at_zero
-from hpc_train.models.network import Network, Shape, padded, parameters_of, pooled
+from hpc_train.models.network import Network, NetworkSpec, padded, parameters_of, pooled
 from hpc_train.models.published import PublishedUNet
 
 _STEM_STRIDE = 4
@@ -17,7 +17,7 @@ _STEM_STRIDE = 4
 class CompactUNet(nn.Module):
     """A strided stem and a pixel-shuffle head keep nearly all arithmetic on a coarse grid."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: NetworkSpec) -> None:
         super().__init__()
         stride = trunk_stride(shape.grid, max(1, min(_STEM_STRIDE, min(shape.grid) // 8)))
         self._grid = shape.rounded(stride)
@@ -38,7 +38,7 @@ class CompactUNet(nn.Module):
 
 
 class UNet(Network):
-    def __init__(self, shape: Shape, *, published: bool) -> None:
+    def __init__(self, shape: NetworkSpec, *, published: bool) -> None:
         super().__init__()
         self.levels, self.bounded = [shape.levels - 1], published
         self.net = PublishedUNet(shape, width=8, depth=8) if published else CompactUNet(shape)
@@ -64,7 +64,7 @@ class UNet(Network):
 class PatchedUNet(Network):
     """One U-Net per level. No patch sees its neighbours or its parent, so seams show."""
 
-    def __init__(self, shape: Shape, *, published: bool) -> None:
+    def __init__(self, shape: NetworkSpec, *, published: bool) -> None:
         super().__init__()
         self._shape, self.levels, self.bounded = shape, range(shape.levels), published
         patch = replace(shape, grid=tuple(max(2, side) for side in shape.level_grid(0)))

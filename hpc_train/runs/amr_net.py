@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hpc_train import plugins
-from hpc_train.config.options import Options
+from hpc_train.config import plugins
+from hpc_train.runs.options import Options
 
 
 def is_published_style(given: Options) -> bool:

@@ -1,15 +1,15 @@
 """What a run says of itself before its first step."""
 
-from hpc_train.config.options import Options
-from hpc_train.console import say
-from hpc_train.flow.task import FlowTask
-from hpc_train.paths import RunPaths
-from hpc_train.quantities import quantities
-from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
+from hpc_train.distributed.console import say
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
 from hpc_train.training.stages import Stages
+from hpc_train.util.quantities import quantities
 
 _MOST_BLOCKS = 12
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hpc_train.config.options import Options
+from hpc_train.runs.options import Options
 from hpc_train.training.task import Task
 
 # Each batch size, chunk shape, level and stage may need a compiled form of its own. After 8 of

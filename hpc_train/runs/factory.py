@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpc_train.config import trust
-from hpc_train.config.options import Options, parse_options
+from hpc_train.config.search_path import runs_around
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
-from hpc_train.errors import InputError
-from hpc_train.paths import RunPaths, default_run_dir
+from hpc_train.runfiles.paths import RunPaths, default_run_dir
+from hpc_train.runs import trust
 from hpc_train.runs.amr_net import is_published_style
 from hpc_train.runs.infer import InferenceRun, Request
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.train import build_parts
-from hpc_train.search_path import runs_around
 from hpc_train.training.hooks import Hook
 from hpc_train.training.trainer import _BaseTrainer
+from hpc_train.util.errors import InputError
 
 
 def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:

@@ -12,38 +12,38 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from hpc_train import console
-from hpc_train.atomic import make_folder
-from hpc_train.config.options import Options
-from hpc_train.config.resume import for_inference
-from hpc_train.data.framing import read_frame
-from hpc_train.data.layout import Layout
-from hpc_train.data.scan import checksums, fits_in_memory, scan
-from hpc_train.data.shot_file import Shot
-from hpc_train.data.sides import warn_of_guessed_side
-from hpc_train.data.statistics import Statistics, combine
-from hpc_train.data.summary import read_all
+from hpc_train.datasets.fluid_side import warn_of_guessed_side
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.load import checksums, fits_in_memory, scan
+from hpc_train.datasets.read_coordinates import read_frame
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.statistics import Statistics, combine
+from hpc_train.datasets.summary import read_all
+from hpc_train.distributed import console
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
-from hpc_train.errors import InputError
-from hpc_train.float32 import float32_precision
-from hpc_train.flow.surrogate import Surrogate
-from hpc_train.flow.task import FlowTask
-from hpc_train.inference.scoring import Scorer
-from hpc_train.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.quantities import quantities
-from hpc_train.results.history import write_rows
-from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE
+from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.scoring import Scorer
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.runfiles.history import write_rows
+from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
+from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runs import shared
-from hpc_train.runs.dataset import choose_shots, warn_of_trained_shots
+from hpc_train.runs.options import Options
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
-from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.runs.resume import for_inference
+from hpc_train.training.checkpoint_files import CheckpointFolder
 from hpc_train.training.evaluation import evaluate
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import epoch_of
-from hpc_train.watchdog import watching
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
+from hpc_train.util.float32 import float32_precision
+from hpc_train.util.quantities import quantities
+from hpc_train.util.stall_guard import stall_guard
 
 S = TypeVar("S", bound=Sized)
 _MOST_SHOTS, _MOST_BYTES = 256, 2**30  # That are read to complete an older checkpoint.
@@ -79,7 +79,7 @@ class InferenceRun:
 
     def prepare(self) -> None:
         """Load the checkpoint and check the data. Nothing is written."""
-        with watching(shared.stall_seconds(self._options, self._comm, starting=True), abort):
+        with stall_guard(shared.stall_seconds(self._options, self._comm, starting=True), abort):
             self._prepare()
 
     def run(self) -> dict[str, float]:
@@ -87,7 +87,7 @@ class InferenceRun:
             self.prepare()
         self._prepared = False  # Training may have found better weights by the next call.
         stall_seconds = shared.stall_seconds(self._options, self._comm)
-        with watching(stall_seconds, abort), float32_precision(self._device):
+        with stall_guard(stall_seconds, abort), float32_precision(self._device):
             return self._run()
 
     def _prepare(self) -> None:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hpc_train.config.defaults import optimizer_defaults
-from hpc_train.config.options import Options
 from hpc_train.config.structures import Stage
-from hpc_train.errors import InputError, suggest
-from hpc_train.training.decay import make_decay
+from hpc_train.runs.defaults import optimizer_defaults
+from hpc_train.runs.options import Options
+from hpc_train.training.lr_decay import make_decay
 from hpc_train.training.plan import StagePlan
+from hpc_train.util.errors import InputError, suggest
 
 BUDGET_ORDER = ("n_epochs", "max_steps", "time_budget")
 _LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.

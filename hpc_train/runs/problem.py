@@ -11,28 +11,28 @@ from typing import Any
 import torch
 from torch import nn
 
-from hpc_train import plugins
-from hpc_train.config.options import Options
-from hpc_train.data.field_inputs import find_field_rules
-from hpc_train.data.framing import read_frame
-from hpc_train.data.layout import Layout, grid_text
-from hpc_train.data.offsets import with_offsets
-from hpc_train.data.scan import checksums, fits_in_memory, scan
-from hpc_train.data.staging import stage
-from hpc_train.data.statistics import Statistics
-from hpc_train.data.summary import is_labelled
+from hpc_train.config import plugins
+from hpc_train.datasets.field_inputs import find_field_rules
+from hpc_train.datasets.layout import Layout, grid_text
+from hpc_train.datasets.load import checksums, fits_in_memory, scan
+from hpc_train.datasets.offsets import with_offsets
+from hpc_train.datasets.read_coordinates import read_frame
+from hpc_train.datasets.staging import stage
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.datasets.summary import is_labelled
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import InputError
-from hpc_train.flow.label_free import Scales
-from hpc_train.flow.mirror import Mirror
-from hpc_train.flow.surrogate import Surrogate
-from hpc_train.flow.task import FlowTask
-from hpc_train.inference.baseline import BASELINE, Baseline
-from hpc_train.paths import SPLITS
-from hpc_train.runs.dataset import open_for_training, refuse_changed_data
-from hpc_train.runs.targets import review_targets
+from hpc_train.problems.steady.baseline import BASELINE, Baseline
+from hpc_train.problems.steady.dataset import open_for_training, refuse_changed_data
+from hpc_train.problems.steady.label_free import Scales
+from hpc_train.problems.steady.mirror import Mirror
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.targets import review_targets
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runs.options import Options
 from hpc_train.training.meters import Meters
 from hpc_train.training.task import Task
+from hpc_train.util.errors import InputError
 
 _CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
 

@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from hpc_train.atomic import make_folder, remove_leftovers
 from hpc_train.config.jobfile import write_yaml
-from hpc_train.config.options import Options
-from hpc_train.config.resume import storable
-from hpc_train.console import say
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import InputError
-from hpc_train.paths import RunPaths
-from hpc_train.results.history import absorb_journal
-from hpc_train.results.journal import Journal
-from hpc_train.results.status import amend_status, read_status
-from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.history import absorb_journal
+from hpc_train.runfiles.journal import Journal
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.status import amend_status, read_status
+from hpc_train.runs.options import Options
+from hpc_train.runs.resume import storable
+from hpc_train.training.checkpoint_files import CheckpointFolder
 from hpc_train.training.position import Position
-from hpc_train.watchdog import pulse
+from hpc_train.util.atomic import make_folder, remove_leftovers
+from hpc_train.util.errors import InputError
+from hpc_train.util.stall_guard import report_progress
 
 
 def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, bytes] | None:
@@ -78,7 +78,7 @@ def complete_result_files(paths: RunPaths, at: Position, comm: Communicator) -> 
     with comm.checking():
         for path in behind[comm.rank :: comm.size]:
             absorb_journal(path, before_epoch=at.epoch)
-            pulse()
+            report_progress()
 
 
 def report_done(paths: RunPaths, at: Position, limit: str | None, ended_by: str | None) -> None:

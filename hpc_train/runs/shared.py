@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
-from hpc_train.config.options import Options
-from hpc_train.data.loader import Loader
+from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
-from hpc_train.netcdf import Attribute
+from hpc_train.runs.options import Options
 from hpc_train.runs.problem import Problem
-from hpc_train.slurm_job import current_job
-from hpc_train.training.checkpoints import decode
+from hpc_train.training.checkpoint_files import decode
 from hpc_train.training.task import Task, for_split
-from hpc_train.version import __version__
+from hpc_train.util.netcdf import Attribute
+from hpc_train.util.slurm_job import current_job
+from hpc_train.util.version import __version__
 
 _MESSAGE_BYTES = 2**29  # Messages end at 2 GiB, and the published networks' checkpoints do not.
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")

@@ -7,32 +7,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpc_train import console, plugins
-from hpc_train.config import trust
-from hpc_train.config.defaults import with_defaults
-from hpc_train.config.options import Options, parse_options
-from hpc_train.config.resume import for_training, refuse_smaller_budget, storable
+from hpc_train.config import plugins
 from hpc_train.config.structures import Interval
-from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
-from hpc_train.data.loader import Loader
+from hpc_train.datasets.loader import Loader
+from hpc_train.distributed import console
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
-from hpc_train.errors import InputError
-from hpc_train.hooks.chain import ChainLog
-from hpc_train.hooks.deadline import Deadline
-from hpc_train.hooks.intervals import SaveInterval
-from hpc_train.hooks.records import ResultFile, StatusFile
-from hpc_train.hooks.reporter import Reporter
-from hpc_train.paths import SPLITS, RunPaths
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.runs import amr_net, shared
+from hpc_train.problems.steady.dataset import refuse_changed_data
+from hpc_train.runfiles.paths import SPLITS, RunPaths
+from hpc_train.runs import amr_net, shared, trust
 from hpc_train.runs.announcement import announce
+from hpc_train.runs.callbacks import Observers, make_observers
 from hpc_train.runs.compilation import compile_network
-from hpc_train.runs.dataset import refuse_changed_data
-from hpc_train.runs.observers import Observers, make_observers
+from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.init_from import load_weights
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
 from hpc_train.runs.problem import Problem, flow_problem, users_problem
+from hpc_train.runs.resume import for_training, refuse_smaller_budget, storable
+from hpc_train.runs.run_folder import RunFolderLock
 from hpc_train.runs.segments import (
     complete_result_files,
     enter_segment,
@@ -40,16 +35,20 @@ from hpc_train.runs.segments import (
     open_folder,
     report_done,
 )
-from hpc_train.runs.tenancy import Tenancy
-from hpc_train.runs.transfer import load_weights
+from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
 from hpc_train.training.aggregators import Aggregator, make_aggregator
 from hpc_train.training.best_weights import BestWeights
-from hpc_train.training.checkpoints import CheckpointFolder, Stateful
+from hpc_train.training.callbacks.amr_net_logs import ChainLog
+from hpc_train.training.callbacks.deadline import Deadline
+from hpc_train.training.callbacks.progress import Reporter
+from hpc_train.training.callbacks.result_files import ResultFile, StatusFile
+from hpc_train.training.callbacks.save_interval import SaveInterval
+from hpc_train.training.checkpoint_files import CheckpointFolder, Stateful
 from hpc_train.training.deferral import PromptSteps, may_defer
 from hpc_train.training.evaluation import Evaluator
-from hpc_train.training.held import HeldCheckpoints
+from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import Hook
-from hpc_train.training.kernels import Kernels
+from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.meters import Meters
 from hpc_train.training.notifier import Notifier
 from hpc_train.training.objective import Objective
@@ -58,13 +57,14 @@ from hpc_train.training.position import Position
 from hpc_train.training.saving import SavePolicy, Saver
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
-from hpc_train.training.steppers import Setting
+from hpc_train.training.steppers import StepperSettings
 from hpc_train.training.stop_rules import StopRules
 from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.task import for_split
 from hpc_train.training.updates import Updater
 from hpc_train.training.weights import ModelState, stored_weights
-from hpc_train.watchdog import watching
+from hpc_train.util.errors import InputError
+from hpc_train.util.stall_guard import stall_guard
 
 # Without a budget, a run takes enough epochs for this many updates, within these bounds.
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 3000, (30, 500)
@@ -82,10 +82,10 @@ def build_parts(
     """Nothing is written before every check has passed, nor for a run that is done already."""
     console.log_to(None)
     CheckpointFolder(paths.checkpoints).write_held()  # As when a notebook's cell is run again.
-    tenancy, parts = Tenancy(paths, comm), None
+    tenancy, parts = RunFolderLock(paths, comm), None
     try:
         tenancy.enter()
-        with watching(shared.stall_seconds(options, comm, starting=True), abort):
+        with stall_guard(shared.stall_seconds(options, comm, starting=True), abort):
             parts = _Start(options, paths, tenancy, comm, device).build(hooks, published_style)
     finally:
         if parts is None:
@@ -98,7 +98,7 @@ class _Start:
         self,
         options: Options,
         paths: RunPaths,
-        tenancy: Tenancy,
+        tenancy: RunFolderLock,
         comm: Communicator,
         device: torch.device,
     ) -> None:
@@ -270,7 +270,7 @@ class _Start:
 
         reinits = 0 if options.init_from else options.max_reinits
         prompt = PromptSteps(reinits > 0, options.checkpoint_every_steps, options.profile)
-        setting = Setting(
+        setting = StepperSettings(
             task.model,
             aggregator,
             self._comm,
@@ -281,7 +281,9 @@ class _Start:
             options.fp16_allreduce,
             options.gradient_predivide_factor,
             options.seed,
-            Kernels(options.tf32, options.deterministic) if self._device.type == "cuda" else None,
+            KernelChoice(options.tf32, options.deterministic)
+            if self._device.type == "cuda"
+            else None,
             prompt if defer else None,
         )
         return Stages(

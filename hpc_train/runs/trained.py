@@ -6,19 +6,19 @@ from typing import Any
 
 import torch
 
-from hpc_train.config.options import Options, parse_options
-from hpc_train.config.resume import for_inference
-from hpc_train.data.layout import Layout
-from hpc_train.data.sides import warn_of_guessed_side
-from hpc_train.data.statistics import Statistics
+from hpc_train.datasets.fluid_side import warn_of_guessed_side
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
-from hpc_train.errors import InputError
-from hpc_train.flow.surrogate import Surrogate
-from hpc_train.frame import Frame, unlocated
-from hpc_train.paths import RunPaths
-from hpc_train.training.checkpoints import CheckpointFolder, decode
+from hpc_train.geometry.coordinates import Frame, unlocated
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.resume import for_inference
+from hpc_train.training.checkpoint_files import CheckpointFolder, decode
 from hpc_train.training.position import epoch_of
+from hpc_train.util.errors import InputError
 
 _FACTS = ("config", "layout", "shots", "position", "statistics", "frame", "lineage")
 

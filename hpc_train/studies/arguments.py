@@ -2,16 +2,16 @@
 
 from torch import nn
 
-from hpc_train import plugins
-from hpc_train.config import trust
-from hpc_train.config.options import Options
+from hpc_train.config import plugins
 from hpc_train.distributed.communicator import SerialCommunicator
-from hpc_train.flow.label_free import LossArguments
-from hpc_train.flow.task import loss_weights
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.problems.steady.label_free import LossArguments
+from hpc_train.problems.steady.task import loss_weights
+from hpc_train.runs import trust
+from hpc_train.runs.options import Options
 from hpc_train.runs.plans import make_plans
 from hpc_train.training.aggregators import make_aggregator
-from hpc_train.training.steppers import Setting, stepper_kind
+from hpc_train.training.steppers import StepperSettings, stepper_kind
 
 
 def check_arguments(options: Options) -> None:
@@ -29,7 +29,7 @@ def check_arguments(options: Options) -> None:
         make_plans(options.model_copy(update={"stages": None}), ["all"]),
     )
     clock = PhaseClock(model.weight.device)
-    setting = Setting(model, aggregator, SerialCommunicator(), clock, (), ())
+    setting = StepperSettings(model, aggregator, SerialCommunicator(), clock, (), ())
     stepper_kind(plan.optimizer, adasum=False)(
         dict.fromkeys(model.parameters(), 1.0), plan, setting
     )

@@ -7,23 +7,23 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
-from hpc_train import stopping
-from hpc_train.atomic import make_folder, write_atomic
-from hpc_train.config.options import parse_options
-from hpc_train.console import say
-from hpc_train.distributed import mailbox
-from hpc_train.errors import InputError, RunError
-from hpc_train.paths import RunPaths
-from hpc_train.scheduler import script, slurm
-from hpc_train.scheduler.record import Record, progress
-from hpc_train.scheduler.sbatch import sbatch
-from hpc_train.scheduler.settings import Resources, Site
-from hpc_train.scheduler.submission import make_plan
-from hpc_train.slurm_job import current_cluster
+from hpc_train.distributed import mailbox, stop_signals
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runs.options import parse_options
+from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import script
+from hpc_train.slurm.record import Record, progress
+from hpc_train.slurm.sbatch import sbatch
+from hpc_train.slurm.settings import Resources, Site
+from hpc_train.slurm.submission import make_plan
 from hpc_train.studies import worker
 from hpc_train.studies.control import live_jobs, member_jobs
 from hpc_train.studies.member import DONE, Member, members
 from hpc_train.studies.study import Study
+from hpc_train.util.atomic import make_folder, write_atomic
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.slurm_job import current_cluster
 
 # A search learns from the trials that have ended, so it must not start all at once.
 _AT_A_TIME = {"search": 4}
@@ -93,7 +93,7 @@ def run_task(member: Member, launcher: Sequence[str]) -> int:
     """Inside the member's job. The script then decides, as for any run, whether to requeue."""
 
     def is_stopping() -> object:
-        return stopping.signalled() or mailbox.read("stop")
+        return stop_signals.signalled() or mailbox.read("stop")
 
     def launch(member: Member) -> Generator[None, None, worker.Ending]:
         command = [*launcher, sys.executable, *worker.command_of(member)]

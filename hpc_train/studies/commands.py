@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from hpc_train import stopping
-from hpc_train.console import say
-from hpc_train.errors import InputError, RunError
-from hpc_train.paths import RunPaths
-from hpc_train.scheduler import slurm
-from hpc_train.scheduler.record import Record
-from hpc_train.scheduler.settings import Resources, Site
-from hpc_train.scheduler.submission import announce
+from hpc_train.distributed import stop_signals
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.slurm import queue as slurm
+from hpc_train.slurm.record import Record
+from hpc_train.slurm.settings import Resources, Site
+from hpc_train.slurm.submission import announce
 from hpc_train.studies import array
 from hpc_train.studies.conclusion import conclude, say_files
 from hpc_train.studies.control import ask_for_jobs
@@ -20,6 +19,7 @@ from hpc_train.studies.slots import make_slots
 from hpc_train.studies.study import Study, is_study
 from hpc_train.studies.summary import Summary, gather
 from hpc_train.studies.terminal import summary_text
+from hpc_train.util.errors import InputError, RunError
 
 
 def run_here(request: Request, parallel: int | None, threads: int, *, dry_run: bool) -> int:
@@ -32,11 +32,11 @@ def run_here(request: Request, parallel: int | None, threads: int, *, dry_run: b
     done = sum(member.state() in DONE for member in members(study))
     say(f"Study: {study.root}, {study.kind}; members: {study.size}, done: {done}.")
     say(slots.description)
-    stopping.catch_signals()
+    stop_signals.catch_signals()
     try:
         reason = LocalStudy(study, slots).run()
     finally:
-        stopping.release_signals()
+        stop_signals.release_signals()
     if reason:
         say(f"Stopped ({reason}).")
     return summarise(study)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
-from hpc_train.config.resume import PER_START
-from hpc_train.console import say
-from hpc_train.netcdf import Attribute, add_variable, new_netcdf
-from hpc_train.results.headline import REL_L2, explanations
-from hpc_train.results.names import attributes_of
-from hpc_train.results.predictions import Predictions
-from hpc_train.results.tables import write_csv
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.headline import REL_L2, explanations
+from hpc_train.runfiles.names import attributes_of
+from hpc_train.runfiles.predictions import Predictions
+from hpc_train.runs.resume import PER_START
 from hpc_train.studies.ensemble import calibrate
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.study import Study
 from hpc_train.studies.summary import STATISTICS, Row, Summary, gather, statistics_of
+from hpc_train.util.csv_files import write_csv
+from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 
 def conclude(study: Study) -> Summary:

@@ -3,16 +3,16 @@
 import secrets
 import time
 
-from hpc_train import stopping
-from hpc_train.atomic import write_atomic
-from hpc_train.console import say
-from hpc_train.errors import InputError, RunError
-from hpc_train.lock import is_held, read_holder
-from hpc_train.paths import RunPaths
-from hpc_train.scheduler import slurm
-from hpc_train.scheduler.record import Record
+from hpc_train.distributed import stop_signals
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.slurm import queue as slurm
+from hpc_train.slurm.record import Record
 from hpc_train.studies.member import members
 from hpc_train.studies.study import Study
+from hpc_train.util.atomic import write_atomic
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.lock import is_held, read_holder
 
 
 def stop_token(study: Study) -> bytes:
@@ -78,6 +78,6 @@ def stop(study: Study, patience: float) -> None:
             )
             job = jobs[member.name] if jobs.get(member.name) in queued else ""
             if token or (job and queued[job].state != "PENDING"):
-                stopping.ask_to_stop(member.paths.stop, [name for name in (token, job) if name])
+                stop_signals.ask_to_stop(member.paths.stop, [name for name in (token, job) if name])
         asked = True
         time.sleep(1 if queued else 0.2)

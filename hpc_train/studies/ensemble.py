@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_train.atomic import make_folder
-from hpc_train.data.layout import SDF
-from hpc_train.errors import InputError
-from hpc_train.netcdf import Attribute
-from hpc_train.paths import InferencePaths, RunPaths
-from hpc_train.quantities import relative_errors
-from hpc_train.results.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
-from hpc_train.results.headline import REL_L2, rel_l2_errors
-from hpc_train.results.history import read_rows, write_rows
-from hpc_train.results.names import HEADLINE, HEADLINE_BASELINE, error_names
-from hpc_train.results.predictions import Predictions, Schema, prediction_file
-from hpc_train.results.status import best_weights
+from hpc_train.datasets.layout import SDF
+from hpc_train.runfiles.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
+from hpc_train.runfiles.headline import REL_L2, rel_l2_errors
+from hpc_train.runfiles.history import read_rows, write_rows
+from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE, error_names
+from hpc_train.runfiles.paths import InferencePaths, RunPaths
+from hpc_train.runfiles.predictions import Predictions, Schema, prediction_file
+from hpc_train.runfiles.status import best_weights
 from hpc_train.studies.member import Member, has_predictions
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
+from hpc_train.util.netcdf import Attribute
+from hpc_train.util.quantities import relative_errors
 
 Array = NDArray[Any]
 # Bins of |error| / spread, a fifth of a per cent wide: no split need fit in memory for a quantile.

@@ -5,19 +5,19 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from hpc_train import console
-from hpc_train.atomic import make_folder
-from hpc_train.config.options import Options
+from hpc_train.distributed import console
 from hpc_train.distributed.world import connect
-from hpc_train.errors import InputError
-from hpc_train.paths import SPLITS, InferencePaths, RunPaths
-from hpc_train.results.ensemble import Ensemble
-from hpc_train.results.headline import of_quantities
-from hpc_train.results.names import HEADLINE
+from hpc_train.runfiles.ensemble import Ensemble
+from hpc_train.runfiles.headline import of_quantities
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runs.factory import build_trainer
 from hpc_train.runs.infer import Request
+from hpc_train.runs.options import Options
 from hpc_train.studies.ensemble import combine
 from hpc_train.studies.study import Study
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
 
 
 def infer_ensemble(root: Path, options: Options, request: Request) -> None:

@@ -10,9 +10,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from hpc_train import stopping
-from hpc_train.console import clock_text, progress, say, terminal
-from hpc_train.distributed import mailbox
+from hpc_train.distributed import mailbox, stop_signals
+from hpc_train.distributed.console import format_duration, progress, say, terminal
 from hpc_train.distributed.spawn import end_ranks, start_ranks
 from hpc_train.studies import worker
 from hpc_train.studies.control import stop_token
@@ -61,8 +60,8 @@ class LocalStudy:
 
     def _stop_reason(self) -> str | None:
         if stop_token(self._study) != self._earlier_request:
-            self._reason = self._reason or stopping.BY_COMMAND
-        self._reason = self._reason or stopping.signalled()
+            self._reason = self._reason or stop_signals.BY_COMMAND
+        self._reason = self._reason or stop_signals.signalled()
         return self._reason
 
     def _take_members(self, environment: dict[str, str]) -> Generator[None, None, None]:
@@ -109,9 +108,9 @@ class LocalStudy:
             say(f"{member.name} failed: {member.notes().cause}")
         else:
             figure = "" if score is None else f"; validation {score:.4g}"
-            say(f"{member.name} {state} after {clock_text(status.get('seconds', 0))}{figure}.")
-        if state == "stopped" and status.get("reason") == stopping.JOB_TIME:
-            self._reason = stopping.JOB_TIME
+            say(f"{member.name} {state} after {format_duration(status.get('seconds', 0))}{figure}.")
+        if state == "stopped" and status.get("reason") == stop_signals.JOB_TIME:
+            self._reason = stop_signals.JOB_TIME
         # Members that differ only in their seed or their fold would all be refused alike.
         if exit_status == 2 and not (self._study.kind == "search" or self._study.models):
             self._hopeless = not any(other.has_trained() for other in members(self._study))

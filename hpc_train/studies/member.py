@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from hpc_train.atomic import read_json, write_atomic
-from hpc_train.errors import InputError
-from hpc_train.lock import is_held
-from hpc_train.paths import InferencePaths, RunPaths
-from hpc_train.results.predictions import Predictions
-from hpc_train.results.status import best_weights, read_status
+from hpc_train.runfiles.paths import InferencePaths, RunPaths
+from hpc_train.runfiles.predictions import Predictions
+from hpc_train.runfiles.status import best_weights, read_status
 from hpc_train.studies.space import with_values
 from hpc_train.studies.study import Study
-from hpc_train.version import FORMAT_VERSION
+from hpc_train.util.atomic import read_json, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.lock import is_held
+from hpc_train.util.version import FORMAT_VERSION
 
 State = Literal["waiting", "running", "stopped", "finished", "pruned", "failed"]
 DONE = ("finished", "pruned")

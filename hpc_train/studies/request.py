@@ -8,25 +8,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpc_train.atomic import make_folder, refuse_backslash
-from hpc_train.config import trust
-from hpc_train.config.defaults import LABEL_FREE, with_defaults
-from hpc_train.config.options import parse_options
-from hpc_train.config.resume import FREE, PER_START
-from hpc_train.config.unused import refuse_keeping_the_worst, unused_warnings
-from hpc_train.console import say
-from hpc_train.data.layout import Layout
-from hpc_train.data.reader import read_shot
-from hpc_train.data.summary import checksum
-from hpc_train.data.survey import require_training_shots, survey
-from hpc_train.errors import InputError
-from hpc_train.extras import require
-from hpc_train.lock import RunLock
-from hpc_train.results.ensemble import FILE_NAME
+from hpc_train.datasets.detect_layout import require_training_shots, survey
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.reader import read_shot
+from hpc_train.datasets.summary import checksum
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.ensemble import FILE_NAME
+from hpc_train.runs import trust
+from hpc_train.runs.defaults import LABEL_FREE, with_defaults
+from hpc_train.runs.options import parse_options
+from hpc_train.runs.resume import FREE, PER_START
+from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
 from hpc_train.studies.control import live_jobs
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.space import Space, default_space, parse_space, with_values
 from hpc_train.studies.study import MOST_MEMBERS, Kind, Study, is_study
+from hpc_train.util.atomic import make_folder, refuse_backslash
+from hpc_train.util.errors import InputError
+from hpc_train.util.extras import require
+from hpc_train.util.lock import RunLock
 
 _SIZES = {
     "cv": ("folds", 5),
@@ -198,7 +198,7 @@ def _trained_layout(study: Study) -> Layout | None:
     member = next((member for member in members(study) if member.has_trained()), None)
     if member is None or study.options["score_revision"] > 1 or study.options.get("task"):
         return None
-    from hpc_train.training.checkpoints import CheckpointFolder, decode  # It imports torch.
+    from hpc_train.training.checkpoint_files import CheckpointFolder, decode  # It imports torch.
 
     newest = CheckpointFolder(member.paths.checkpoints).newest()
     return Layout(**decode(*newest)["layout"]) if newest else None

@@ -20,13 +20,13 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from hpc_train.config.defaults import with_defaults
-from hpc_train.config.options import parse_options
-from hpc_train.errors import InputError
+from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.options import parse_options
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.pruning import FIRST_TENTH, TRIALS_BEFORE_PRUNING
 from hpc_train.studies.space import Space, value_of, with_values
 from hpc_train.studies.study import Study
+from hpc_train.util.errors import InputError
 
 _RANDOM_TRIALS = 6  # Before TPE has enough to go on.
 _DRAWS_BY_TPE, _MOST_DRAWS = 5, 200

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from hpc_train.config.options import Options, parse_options
-from hpc_train.config.resume import PER_START
-from hpc_train.errors import InputError, suggest
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.resume import PER_START
+from hpc_train.util.errors import InputError, suggest
 
 Space = dict[str, dict[str, Any]]  # By name: `choices`, or `low`, `high`, `log` and `step`.
 

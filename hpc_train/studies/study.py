@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from hpc_train.atomic import read_json, write_atomic
-from hpc_train.errors import InputError
-from hpc_train.paths import RunPaths
-from hpc_train.version import FORMAT_VERSION
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.util.atomic import read_json, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.version import FORMAT_VERSION
 
 Kind = Literal["cv", "repeat", "ensemble", "search"]
 # A local member takes the options of the command that starts it: another may have other devices.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from hpc_train.paths import SPLITS
-from hpc_train.results.ensemble import Ensemble, is_ensemble
-from hpc_train.results.headline import REL_L2, rel_l2_misleads, targets_in
-from hpc_train.results.names import HEADLINE
-from hpc_train.results.status import best_weights
-from hpc_train.scheduler.record import Record
+from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
+from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.status import best_weights
+from hpc_train.slurm.record import Record
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.study import Study
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hpc_train.results.headline import REL_L2, REL_L2_CAVEAT
+from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT
 from hpc_train.studies.summary import Row, Summary
 
 _HIDDEN = ("fold", "epochs_done", "failures", "cause")

@@ -1,18 +1,18 @@
 """What each rank of a member runs: its training, then its predictions."""
 
-from hpc_train.config.options import parse_options
 from hpc_train.distributed.world import connect
-from hpc_train.errors import InputError
-from hpc_train.paths import SPLITS
-from hpc_train.results.history import read_rows
-from hpc_train.results.predictions import Predictions
-from hpc_train.results.status import best_weights
+from hpc_train.runfiles.history import read_rows
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.predictions import Predictions
+from hpc_train.runfiles.status import best_weights
 from hpc_train.runs.factory import build_trainer
+from hpc_train.runs.options import parse_options
 from hpc_train.studies import pruning
 from hpc_train.studies.member import Member, members
 from hpc_train.training.hooks import Hook, Observation, View
 from hpc_train.training.position import Position
 from hpc_train.training.task import for_split
+from hpc_train.util.errors import InputError
 
 _CHOOSE_DATA = {"inputs", "rename", "fluid_side", "max_labelled", "task_args"}
 

@@ -7,13 +7,12 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
-from hpc_train import shortage
-from hpc_train.atomic import make_folder
-from hpc_train.console import say
-from hpc_train.errors import InputError
-from hpc_train.lock import RunLock
-from hpc_train.results.status import amend_status
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.status import amend_status
 from hpc_train.studies.member import DONE, Member
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
+from hpc_train.util.lock import RunLock
 
 _SIGNAL_SECONDS = 1.0  # A signal that ends a whole job may reach the ranks before it reaches us.
 

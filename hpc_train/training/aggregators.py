@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpc_train import plugins
+from hpc_train.config import plugins
 
 _TINY = 1e-12
 _MAX_LOG_VARIANCE = 7.0

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hpc_train.errors import RunError
 from hpc_train.training.position import Position
+from hpc_train.util.errors import RunError
 
 DIVERGED = "Training has diverged: start another run with a lower lr."
 

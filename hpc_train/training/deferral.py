@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import InputError
 from hpc_train.training.position import Position
 from hpc_train.training.stages import EARLY_STEPS
+from hpc_train.util.errors import InputError
 
 _VARIABLE = "HPC_TRAIN_DEFER"
 

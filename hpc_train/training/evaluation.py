@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from hpc_train.config.structures import Interval
-from hpc_train.data.loader import Loader
+from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.hooks import Observation, View

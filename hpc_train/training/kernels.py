@@ -9,11 +9,11 @@ import torch
 from torch.backends import cudnn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hpc_train.float32 import float32_precision
+from hpc_train.util.float32 import float32_precision
 
 
 @dataclass(frozen=True)
-class Kernels:
+class KernelChoice:
     tf32: bool
     deterministic: bool
 

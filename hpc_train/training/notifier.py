@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hpc_train.training.held import HeldCheckpoints
+from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stop_rules import StopRules
 from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.task import Task
-from hpc_train.watchdog import pulse
+from hpc_train.util.stall_guard import report_progress
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Notifier:
         self._costs: defaultdict[str, float] = defaultdict(float)
 
     def notify(self, event: str, *details: Any) -> None:
-        pulse()
+        report_progress()
         view = self.view()
         with self.costing("hooks"):
             for hook in self.hooks:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hpc_train.data.loader import Batch
-from hpc_train.errors import InputError, suggest
-from hpc_train.float32 import float32_precision
+from hpc_train.datasets.loader import Batch
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.task import Scores, Task
+from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.float32 import float32_precision
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from hpc_train.data.loader import Loader
+from hpc_train.datasets.loader import Loader
 from hpc_train.training.best_weights import BestWeights
 from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.meters import Meters

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpc_train.training.decay import Factor
+from hpc_train.training.lr_decay import Factor
 
 
 @dataclass(frozen=True)

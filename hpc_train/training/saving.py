@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.checkpoints import KEEP_LAST, Stateful
-from hpc_train.training.held import HeldCheckpoints
+from hpc_train.training.checkpoint_files import KEEP_LAST, Stateful
+from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, View
 from hpc_train.training.notifier import Notifier
 from hpc_train.training.position import Position

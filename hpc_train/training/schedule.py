@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpc_train.training.decay import Plateau, Progress
+from hpc_train.training.lr_decay import Plateau, StageProgress
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 
@@ -121,7 +121,7 @@ class Schedule:
         stage, (start, end) = self._stages[at.stage], self._span(at)
         if end < stage.warmup:
             return stage.rate * end / stage.warmup
-        progress = Progress(
+        progress = StageProgress(
             max(0.0, (start - stage.warmup) / (1 - stage.warmup)),
             int(self._clocks(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
             // self.batches_per_epoch,

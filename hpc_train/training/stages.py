@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hpc_train.console import say
-from hpc_train.errors import InputError, RunError
+from hpc_train.distributed.console import say
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
-from hpc_train.training.steppers import Setting, Stepper, stepper_kind
+from hpc_train.training.steppers import Stepper, StepperSettings, stepper_kind
 from hpc_train.training.task import Task
+from hpc_train.util.errors import InputError, RunError
 
 # A start has collapsed if, early on, this share of the weights gets no gradient for some steps.
 _IDLE_SHARE, _IDLE_STEPS, EARLY_STEPS = 0.9, 5, 30
@@ -22,7 +22,7 @@ class Stages:
         self,
         task: Task,
         plans: Sequence[StagePlan],
-        setting: Setting,
+        setting: StepperSettings,
         *,
         adasum: bool,
         fresh_weights: Callable[[int], Mapping[str, Tensor]],

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from hpc_train.data.loader import Batch, Samples
+from hpc_train.datasets.loader import Batch, Samples
 from hpc_train.models.blocks import child_blocks
 
 

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
-from hpc_train.errors import InputError, RunError
-from hpc_train.float32 import float32_precision
 from hpc_train.training.hooks import Observation
 from hpc_train.training.parts import Parts
-from hpc_train.watchdog import watching
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.float32 import float32_precision
+from hpc_train.util.stall_guard import stall_guard
 
 
 class Inference(Protocol):
@@ -49,7 +49,7 @@ class _BaseTrainer:
             return
         self._state = "open"
         if parts := self._parts:
-            parts.updater.share_weights()
+            parts.updater.broadcast_weights()
             parts.sync.start_clock()
             parts.saver.checkpoints.open()
             with self._guarded(parts):
@@ -166,7 +166,7 @@ class _BaseTrainer:
 
         try:
             # The precision is for the optimiser and the scores. Training's passes set their own.
-            with watching(parts.stall_seconds, on_stall), float32_precision(parts.device):
+            with stall_guard(parts.stall_seconds, on_stall), float32_precision(parts.device):
                 yield
         except BaseException as error:
             self._fail(parts, error, with_results=True)

@@ -7,10 +7,9 @@ from itertools import islice
 import numpy as np
 import torch
 
-from hpc_train.console import say
-from hpc_train.data.loader import Batch, Loader, Share
+from hpc_train.datasets.loader import Batch, Loader, Share
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import RunError
+from hpc_train.distributed.console import say
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.best_weights import DIVERGED
@@ -22,10 +21,11 @@ from hpc_train.training.objective import Objective, Outcome
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
-from hpc_train.training.steppers import Update
+from hpc_train.training.steppers import StepResult
 from hpc_train.training.stop_rules import StopRules
 from hpc_train.training.sync import StopAndSaveSync
-from hpc_train.training.weights import share_weights
+from hpc_train.training.weights import broadcast_weights
+from hpc_train.util.errors import RunError
 
 MOST_SKIPPED = 10
 
@@ -49,7 +49,7 @@ class Updater:
     notifier: Notifier
     seed: int
     # The call that reads the last step's results, and that step's sample count.
-    _unread: tuple[Callable[[], Update], int] | None = field(default=None, init=False)
+    _unread: tuple[Callable[[], StepResult], int] | None = field(default=None, init=False)
     _pass: Iterator[Share] | None = field(default=None, init=False)
 
     def update(self) -> None:
@@ -94,12 +94,12 @@ class Updater:
             self.meters.totals.zero_()
             # Different CPUs round matrix products differently, so the ranks' weights would drift.
             if len(set(self.comm.hosts)) > 1:
-                self.share_weights()
+                self.broadcast_weights()
             self.clock.reset()
         return record
 
-    def share_weights(self) -> None:
-        share_weights(self.objective.task.model, self.comm)
+    def broadcast_weights(self) -> None:
+        broadcast_weights(self.objective.task.model, self.comm)
 
     def _another_step_follows(self) -> bool:
         """Whether nothing comes between this step and the next, so that no other part needs it."""
@@ -125,7 +125,7 @@ class Updater:
         else:
             self._note_skipped()
         if update.applied and self.stages.restart_if_collapsed(at):
-            self.share_weights()
+            self.broadcast_weights()
             self.schedule.begin_stage(at)
         self.notifier.step_done(update.loss, samples)
 

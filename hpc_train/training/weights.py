@@ -22,7 +22,7 @@ def stored_weights(model: nn.Module) -> dict[str, Any]:
     return state
 
 
-def share_weights(model: nn.Module, comm: Communicator) -> None:
+def broadcast_weights(model: nn.Module, comm: Communicator) -> None:
     """Give all ranks the weights and buffers of rank 0."""
     tensors = filter(torch.is_tensor, model.state_dict().values())
     comm.broadcast_([tensor for tensor in tensors if tensor.layout == torch.strided])

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hpc_train.config.options import parse_options
-from hpc_train.data.shots import Shots
-from hpc_train.data.survey import survey
+from hpc_train.datasets.detect_layout import survey
+from hpc_train.datasets.shots import Shots
+from hpc_train.runs.options import parse_options
 
 COUNTS, SIDE, MOST_RATIO = (100, 1000), 128, 15
 ORDERS = {"first": ("sample", "y", "x"), "last": ("y", "x", "sample")}

@@ -15,7 +15,7 @@ import torch
 
 from hpc_train import Hook, get_trainer
 from hpc_train.distributed.world import connect
-from hpc_train.training.steppers.gradient import Gradient
+from hpc_train.training.steppers.gradient import FlatGradient
 
 WARM_UP = 2
 comm = connect()
@@ -29,9 +29,9 @@ class Alternate(Hook):
     def __init__(self, steps: int) -> None:
         self._steps, self._early, self._began = steps, False, 0.0
         self._sent: list[tuple[float, int]] = []
-        backward, start_sum = Gradient.backward, comm.start_sum_
+        backward, start_sum = FlatGradient.backward, comm.start_sum_
 
-        def switched(gradient: Gradient, loss: torch.Tensor, *, is_last: bool) -> None:
+        def switched(gradient: FlatGradient, loss: torch.Tensor, *, is_last: bool) -> None:
             backward(gradient, loss, is_last=is_last and self._early)
             self._backward_ended = time.perf_counter()
 
@@ -39,7 +39,7 @@ class Alternate(Hook):
             self._sent.append((time.perf_counter(), tensor.nbytes))
             return start_sum(tensor, label)
 
-        Gradient.backward, comm.start_sum_ = switched, noted
+        FlatGradient.backward, comm.start_sum_ = switched, noted
 
     def on_step(self, view, loss) -> None:
         if view.position.step > WARM_UP:

@@ -15,13 +15,13 @@ import torch
 from projection_model import Link, relative_times, slowest, step_seconds
 
 from hpc_train import load_results
-from hpc_train.config.defaults import with_defaults
-from hpc_train.config.options import parse_options
-from hpc_train.data.layout import Layout
-from hpc_train.data.statistics import Statistics
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.launch import usable_cores
 from hpc_train.distributed.spawn import run_ranks
-from hpc_train.flow.surrogate import Surrogate
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.options import parse_options
 
 RANKS = (1, 2, 4, 16, 64, 256, 1024)
 SIZES = (8, 2**19, 2**23)

@@ -19,10 +19,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from hpc_train.config.options import parse_options
-from hpc_train.data.reader import Reader
-from hpc_train.data.survey import survey
-from hpc_train.data.writer import write_plain
+from hpc_train.datasets.detect_layout import survey
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.writer import write_plain
+from hpc_train.runs.options import parse_options
 
 PROGRAM = [sys.executable, "-m", "hpc_train"]
 

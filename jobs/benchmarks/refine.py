@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from hpc_train import lbm
-from hpc_train.inference.refinement import refine
-from hpc_train.lbm.convergence import TOLERANCE, relative_difference
-from hpc_train.lbm.domain import sample_distance
-from hpc_train.lbm.solver import settle_grid
-from hpc_train.runs.surrogate import TrainedSurrogate, load_members
+from hpc_train.geometry.domain import sample_distance
+from hpc_train.problems.steady.predict.refinement import refine
+from hpc_train.serving.surrogate import TrainedSurrogate, load_members
+from hpc_train.solvers import lbm
+from hpc_train.solvers.lbm.convergence import TOLERANCE, relative_difference
+from hpc_train.solvers.lbm.solver import solve_on_grid
 
 FIRST_TEST_SHOT = 900_000
 
@@ -37,7 +37,7 @@ def solvers(geometry, sdf, reynolds, surrogate):
         return {name: found[name] for name in surrogate.targets}
 
     def from_inflow():
-        simulation, _ = settle_grid(sdf, reynolds, None, TOLERANCE)
+        simulation, _ = solve_on_grid(sdf, reynolds, None, TOLERANCE)
         return simulation.fields(), simulation.steps
 
     def refined():

@@ -20,11 +20,11 @@ from functools import partial
 
 import numpy as np
 
-from hpc_train import lbm
-from hpc_train.lbm.convergence import TOLERANCE, settle
-from hpc_train.lbm.domain import REFERENCE_LENGTH, WIDTH, sample_distance
-from hpc_train.lbm.simulation import Simulation
-from hpc_train.lbm.units import Units
+from hpc_train.geometry.domain import REFERENCE_LENGTH, WIDTH, sample_distance
+from hpc_train.solvers import lbm
+from hpc_train.solvers.lbm.convergence import TOLERANCE, run_to_steady_state
+from hpc_train.solvers.lbm.simulation import Simulation
+from hpc_train.solvers.lbm.units import Units
 
 REPEATS = 3
 # Within a repeat the sides take this many short turns, so that both meet the same machine.
@@ -110,7 +110,7 @@ def flows() -> None:
     def peer_run(flow: lbm.Flow, outlet: str, speed: float) -> tuple[float, Peer]:
         peer = Peer(flow.sdf, units(128, speed), build, outlet)
         try:
-            return seconds(partial(settle, peer, TOLERANCE)), peer
+            return seconds(partial(run_to_steady_state, peer, TOLERANCE)), peer
         except lbm.NoSteadyFlow:
             return np.inf, peer
 

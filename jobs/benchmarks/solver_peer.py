@@ -7,9 +7,9 @@ import pystencils
 from lbmpy import LBMConfig, LBMOptimisation, LBStencil, Method, Stencil, boundaries
 from lbmpy.lbstep import LatticeBoltzmannStep
 
-from hpc_train.lbm.lattice import Field
-from hpc_train.lbm.links import open_fluid
-from hpc_train.lbm.units import Units
+from hpc_train.solvers.lbm.boundaries import open_fluid
+from hpc_train.solvers.lbm.lattice import Field
+from hpc_train.solvers.lbm.units import Units
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import torch
 from torch.nn.functional import interpolate
 
-from hpc_train.data.layout import Layout
+from hpc_train.datasets.layout import Layout
 from jobs.benchmarks.suite.published import patches, predict_patch
 
 

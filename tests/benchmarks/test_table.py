@@ -1,6 +1,6 @@
 import pytest
 
-from hpc_train.errors import InputError
+from hpc_train.util.errors import InputError
 from jobs.benchmarks.suite.plot import draw
 from jobs.benchmarks.suite.record import Record
 from jobs.benchmarks.suite.table import markdown

@@ -12,11 +12,12 @@ import pytest
 import torch
 from support import PROGRAM, command, infer, plain_set, run, snapshot, status, train
 
-from hpc_train import InputError, RunError, atomic, shortage
+from hpc_train import InputError, RunError
 from hpc_train.cli import training
 from hpc_train.cli.main import main
 from hpc_train.distributed.spawn import run_ranks
 from hpc_train.training.objective import Objective
+from hpc_train.util import atomic, out_of_resources
 
 SMALL = {"model_name": "toys:Normalised", "run_dir": "run"}
 VAST = 2**60  # More than any address space, so the request fails without taking any memory.
@@ -63,7 +64,7 @@ def test_a_run_that_runs_out_of_memory_says_so_and_resumes(tmp_path, monkeypatch
 
 
 def test_each_command_names_its_own_options(monkeypatch, last_words):
-    monkeypatch.setattr("hpc_train.data.importers.convert", lambda *_, **__: bytearray(VAST))
+    monkeypatch.setattr("hpc_train.importers.convert", lambda *_, **__: bytearray(VAST))
     line = last_words("import", ".", "data", "--format", "vtk")
     assert "Out of memory" in line and "--grid" in line and "--batch_size" not in line
 
@@ -97,9 +98,9 @@ def test_each_command_names_its_own_options(monkeypatch, last_words):
 def test_each_librarys_words_are_recognised(fail, cause):
     with pytest.raises((MemoryError, OSError, RuntimeError)) as caught:
         fail()
-    line = shortage.explain(caught.value)
+    line = out_of_resources.explain(caught.value)
     assert line.startswith(cause) and "\n" not in line and "Try " in line
-    assert shortage.explain(RunError(line)) is None
+    assert out_of_resources.explain(RunError(line)) is None
 
 
 def test_a_full_dev_shm_is_not_taken_for_a_full_disk():
@@ -110,18 +111,18 @@ def test_a_full_dev_shm_is_not_taken_for_a_full_disk():
     scope = {"__name__": "multiprocessing.synchronize", "os": os, "errno": errno}
     with pytest.raises(OSError, match="No space") as caught:
         FunctionType(create_semaphore.__code__, scope)()
-    assert shortage.explain(caught.value).startswith("Out of shared memory")
+    assert out_of_resources.explain(caught.value).startswith("Out of shared memory")
 
 
 def test_other_errors_are_left_alone():
     for error in (RuntimeError("shape mismatch"), OSError(errno.EACCES, "Permission denied")):
-        assert shortage.explain(error) is None
+        assert out_of_resources.explain(error) is None
 
 
 def test_a_killed_rank_points_to_memory():
     with pytest.raises(RunError) as caught:
         run_ranks(["-c", f"import os; os.kill(os.getpid(), {signal.SIGKILL:d})"], 1)
-    assert "most likely because memory ran out" in shortage.explain(caught.value)
+    assert "most likely because memory ran out" in out_of_resources.explain(caught.value)
 
 
 @pytest.mark.parametrize("error", [PermissionError(13, "denied"), RuntimeError("write failed")])

@@ -5,7 +5,7 @@ from support import ROOT
 
 from hpc_train import InputError
 from hpc_train.config.jobfile import read_yaml
-from hpc_train.config.options import Options, parse_options
+from hpc_train.runs.options import Options, parse_options
 
 
 def load(content):

@@ -8,7 +8,7 @@ pytestmark = needs_horovod
 FAILING = """
 import sys
 from hpc_train import get_trainer
-from hpc_train.flow.task import FlowTask
+from hpc_train.problems.steady.task import FlowTask
 
 trainer = get_trainer("AMR_Net")(data_dir=sys.argv[1], run_dir="run", n_epochs=10**6)
 trainer.step(0)

@@ -220,11 +220,11 @@ def test_complex_weights_take_the_steps_of_torchs_adamw():
 
     from hpc_train.distributed.communicator import SerialCommunicator
     from hpc_train.training.steppers.adam import FusedAdam
-    from hpc_train.training.steppers.gradient import Gradient
+    from hpc_train.training.steppers.gradient import FlatGradient
 
     ours, theirs, inputs = Spectral(2, 2), Spectral(2, 2), torch.randn(3, 2, 8, 8)
     theirs.load_state_dict(ours.state_dict())
-    gradient = Gradient(list(ours.parameters()), SerialCommunicator())
+    gradient = FlatGradient(list(ours.parameters()), SerialCommunicator())
     settings = {"betas": (0.9, 0.99), "weight_decay": 0.1}
     own = FusedAdam([{"params": gradient.weights, "lr": 0.1}], decoupled=True, **settings)
     reference = torch.optim.AdamW(theirs.parameters(), lr=0.1, **settings)

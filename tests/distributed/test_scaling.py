@@ -11,7 +11,7 @@ COUNTING = """
 import json, os, sys, torch
 from collections import Counter
 from hpc_train import get_trainer
-from hpc_train.data.reader import Reader
+from hpc_train.datasets.reader import Reader
 from hpc_train.distributed.world import connect
 from hpc_train.training.steppers import muon as orthogonal
 from hpc_train.training.steppers.muon import Muon

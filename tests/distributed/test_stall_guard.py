@@ -3,11 +3,11 @@ import queue
 
 import pytest
 
-from hpc_train import watchdog
 from hpc_train.distributed.horovod_backend import HorovodCommunicator
 from hpc_train.distributed.mpi_backend import MpiCommunicator
 from hpc_train.distributed.torch_backend import TorchCommunicator
-from hpc_train.errors import PeerLostError
+from hpc_train.util import stall_guard as watchdog
+from hpc_train.util.errors import PeerLostError
 
 
 @pytest.mark.parametrize("backend", [None, HorovodCommunicator, MpiCommunicator, TorchCommunicator])

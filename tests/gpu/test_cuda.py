@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import assert_same_run, cli, flags, infer, needs_gpu, scores, status, train
 
-from hpc_train.data.transfers import Conveyor, download, upload
+from hpc_train.datasets.device_prefetch import Conveyor, download, upload
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.steppers.muon import Muon
 from hpc_train.training.updates import Updater

@@ -10,7 +10,7 @@ from support import infer, train
 from torch import backends
 
 from hpc_train import load_surrogate
-from hpc_train.float32 import float32_precision
+from hpc_train.util.float32 import float32_precision
 
 GPU, CPU = torch.device("cuda"), torch.device("cpu")
 IS_CURRENT = hasattr(backends, "fp32_precision")

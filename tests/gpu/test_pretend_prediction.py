@@ -10,8 +10,8 @@ from gpu.pretend import PretendGpu, environment
 from support import ENVIRONMENT, cli, command, infer, job_file, status, table, train
 
 from hpc_train import InputError, load_surrogate
-from hpc_train.results.ensemble import Ensemble
-from hpc_train.results.status import best_weights
+from hpc_train.runfiles.ensemble import Ensemble
+from hpc_train.runfiles.status import best_weights
 
 SHOT = "test/shot900000.h5"
 

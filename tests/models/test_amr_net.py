@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from hpc_train.models.amr_net import AMRNet
-from hpc_train.models.network import Shape
+from hpc_train.models.network import NetworkSpec
 
 
 def network(grid, levels, **settings):
     torch.manual_seed(0)
-    model = AMRNet(Shape(2, 3, grid, levels, **settings), 2.5e8).double()
+    model = AMRNet(NetworkSpec(2, 3, grid, levels, **settings), 2.5e8).double()
     for parameter in model.parameters():  # Much starts at zero, which would hide any fault.
         parameter.data += 0.03 * torch.randn_like(parameter)
     return model
@@ -57,7 +57,7 @@ def test_chunks_keep_less_for_the_backward_pass():
         assert output.requires_grad
         return sum(sizes.values())
 
-    small, large = (kept(AMRNet(Shape(2, 2, (128, 128), 3), limit)) for limit in (1, 1e9))
+    small, large = (kept(AMRNet(NetworkSpec(2, 2, (128, 128), 3), limit)) for limit in (1, 1e9))
     assert small < large - 2e6
 
 
@@ -72,7 +72,7 @@ def test_a_corner_of_the_input_reaches_the_far_corner():
     ("revision", "square"), [(1, 0.010530683), (2, 0.005496251), (3, 0.005204335)]
 )
 def test_a_revision_computes_what_its_checkpoints_were_trained_for(revision, square):
-    model = AMRNet(Shape(2, 2, (128, 128), 3, revision=revision), 1e9).double()
+    model = AMRNet(NetworkSpec(2, 2, (128, 128), 3, revision=revision), 1e9).double()
     for number, parameter in enumerate(model.parameters()):
         phases = number + torch.arange(parameter.numel(), dtype=torch.double) ** 2
         parameter.data = 0.05 * torch.sin(phases).view(parameter.shape)

@@ -13,10 +13,10 @@ import click
 
 import hpc_train
 from hpc_train.cli.main import program
-from hpc_train.config.options import Options
 from hpc_train.config.structures import Stage
-from hpc_train.runs.surrogate import TrainedSurrogate
-from hpc_train.scheduler.settings import Generation, Resources, Site
+from hpc_train.runs.options import Options
+from hpc_train.serving.surrogate import TrainedSurrogate
+from hpc_train.slurm.settings import Generation, Resources, Site
 from hpc_train.training.hooks import EpochRecord, Observation, View
 from hpc_train.training.position import Position
 from hpc_train.training.trainer import _BaseTrainer

@@ -49,7 +49,7 @@ def test_no_public_name_argument_or_flag_is_gone():
 
 def test_a_broken_promise_is_noticed(monkeypatch):
     from hpc_train.cli.training import infer
-    from hpc_train.results import predictions
+    from hpc_train.runfiles import predictions
 
     monkeypatch.setattr(infer, "params", [p for p in infer.params if p.name != "all_levels"])
     monkeypatch.delattr(hpc_train.Timer, "elapsed_ms")

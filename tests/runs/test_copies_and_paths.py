@@ -11,16 +11,17 @@ import pytest
 import yaml
 from support import STARTED, command, job_file, plain_set, snapshot, status, train
 
-from hpc_train import InputError, lock
+from hpc_train import InputError
 from hpc_train.cli import training
 from hpc_train.cli.options import read_job
-from hpc_train.paths import RunPaths
-from hpc_train.scheduler.record import Record
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.slurm.record import Record
+from hpc_train.util import lock
 
 SMALL = {"model_name": "toys:Normalised", "max_steps": 1}
 HOLDER = """
 import sys, pathlib
-from hpc_train import lock
+from hpc_train.util import lock
 lock.BEAT_SECONDS = 0.02
 lock.RunLock(pathlib.Path("a/run.lock")).acquire()
 print(flush=True)
@@ -53,7 +54,7 @@ def live(monkeypatch):
     """The folder `a`, whose lock another process holds."""
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.3)
     Path("a").mkdir()
-    root = Path(lock.__file__).parents[1]
+    root = Path(lock.__file__).parents[2]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = os.environ | {"PYTHONPATH": str(root)}
     with subprocess.Popen([sys.executable, "-c", HOLDER], env=environment, **pipes) as holder:

@@ -19,7 +19,7 @@ from support import (
 )
 
 from hpc_train import InputError, get_trainer, load_results
-from hpc_train.data.grids import join_patches
+from hpc_train.geometry.grids import join_patches
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support import ROOT, infer, needs_gpu, status, train, weights
 from hpc_train import InputError, load_results
 from hpc_train.cli.options import read_job
 from hpc_train.config.jobfile import read_yaml
-from hpc_train.config.options import parse_options
+from hpc_train.runs.options import parse_options
 
 JOBS = {path.stem: path for path in [*ROOT.glob("jobs/*.yaml"), *ROOT.glob("jobs/examples/*.yaml")]}
 SHRUNK = {
@@ -47,7 +47,7 @@ def test_a_job_file_runs(tiny, name):
 
 
 def test_the_paper_preset_restores_the_published_defaults():
-    from hpc_train.config.defaults import with_defaults
+    from hpc_train.runs.defaults import with_defaults
     from hpc_train.runs.plans import make_plans
 
     options = with_defaults(parse_options({"preset": "paper"}), ranks=4)
@@ -164,7 +164,7 @@ def test_a_compiled_network_follows_a_changing_loss_as_the_plain_one_does(tiny, 
 
 
 def test_a_stage_with_adamw_keeps_the_rate_of_a_run_with_muon():
-    from hpc_train.config.defaults import with_defaults
+    from hpc_train.runs.defaults import with_defaults
     from hpc_train.runs.plans import make_plans
 
     job = {"lr": 1e-4, "weight_decay": 0, "stages": [{"optimizer": "adamw"}, {}], "max_steps": 4}

@@ -61,7 +61,7 @@ def test_half_precision_messages_change_little(tiny, reference, tmp_path):
 RECORDING = """
 import json, sys
 from hpc_train import get_trainer
-from hpc_train.flow.task import FlowTask
+from hpc_train.problems.steady.task import FlowTask
 
 seen, augment = [], FlowTask.augment
 

@@ -8,9 +8,9 @@ import xarray as xr
 from support import assert_same_run, infer, snapshot, status, train
 
 from hpc_train import InputError, get_trainer, load_results
-from hpc_train.data import scan
-from hpc_train.flow.task import FlowTask
-from hpc_train.training.checkpoints import CheckpointFolder
+from hpc_train.datasets import load as scan
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.training.checkpoint_files import CheckpointFolder
 
 SETTINGS = {"n_epochs": 4, "dropout": 0.2, "checkpoint_every_steps": 3}
 

@@ -21,8 +21,8 @@ from support import (
 )
 
 from hpc_train import get_trainer, load_results
-from hpc_train.hooks import records
-from hpc_train.hooks.curves import Curves
+from hpc_train.training.callbacks import result_files as records
+from hpc_train.training.callbacks.curves import Curves
 from hpc_train.training.sync import StopAndSaveSync
 
 # An epoch is 3 steps. The best ones are 0, 1, 2, 5 and 8, and those kept for good 3, 7 and 11.
@@ -201,7 +201,7 @@ def test_a_script_gets_current_answers_between_its_steps(step_takes, written):
 
 
 def test_checkpoints_to_keep_do_not_fill_the_memory(step_takes, monkeypatch):
-    monkeypatch.setattr("hpc_train.training.held.MOST_BYTES", 1)
+    monkeypatch.setattr("hpc_train.training.held_checkpoints.MOST_BYTES", 1)
     trainer = get_trainer()(**SCRIPTED)
     for epoch in range(5):
         trainer.step(epoch)

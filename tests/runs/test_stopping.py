@@ -27,7 +27,8 @@ from support import (
     wait_for_training,
 )
 
-from hpc_train import InputError, RunError, get_trainer, lock
+from hpc_train import InputError, RunError, get_trainer
+from hpc_train.util import lock
 
 # At a constant rate, a run can be compared with one of any other length.
 ENDLESS = {
@@ -133,7 +134,7 @@ def test_a_dead_or_frozen_rank_ends_the_job(tiny, tmp_path, name, fate, message)
 STALLING = """
 import sys, time
 from hpc_train import get_trainer
-from hpc_train.flow.task import FlowTask
+from hpc_train.problems.steady.task import FlowTask
 
 def hanging_read(*_):
     time.sleep(999)

@@ -25,9 +25,9 @@ from support import (
 )
 
 from hpc_train import InputError, RunError, get_trainer, load_results
-from hpc_train.data import scan
-from hpc_train.data.reader import Reader
-from hpc_train.flow.task import FlowTask
+from hpc_train.datasets import load as scan
+from hpc_train.datasets.reader import Reader
+from hpc_train.problems.steady.task import FlowTask
 
 EXAMPLE = """
 from hpc_train import get_trainer, load_results

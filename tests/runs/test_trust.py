@@ -11,9 +11,10 @@ import torch
 import yaml
 from support import BIN, ENVIRONMENT, cli, command, job_file, plain_set, run, status, train
 
-from hpc_train import InputError, load_surrogate, search_path
+from hpc_train import InputError, load_surrogate
 from hpc_train.cli import training
-from hpc_train.config import trust
+from hpc_train.config import search_path
+from hpc_train.runs import trust
 from hpc_train.studies import commands
 
 CODE = """
@@ -134,7 +135,11 @@ def test_no_use_of_a_run_imports_from_it(received, write_code, marks, monkeypatc
         {"monitors": [{"name": "mine:Other"}]},
         {"hooks": [{"name": "os:mkdir", "path": "marks/called"}]},
         {"hooks": [{"name": "pack.__main__:Net"}]},
-        {"hooks": [{"name": "hpc_train.hooks.events:EventLog", "path": "marks/called"}]},
+        {
+            "hooks": [
+                {"name": "hpc_train.training.callbacks.events:EventLog", "path": "marks/called"}
+            ]
+        },
     ],
 )
 def test_every_stored_name_must_be_a_class_of_its_base(received, write_code, marks, stored):

@@ -29,8 +29,8 @@ from support import (
     wait_for,
 )
 
-from hpc_train.data.resplit import holding_out, redrawn
-from hpc_train.data.shot_file import Shot
+from hpc_train.datasets.resplit import holding_out, redrawn
+from hpc_train.datasets.shot_file import Shot
 
 
 def names(shots):

@@ -8,9 +8,9 @@ import pytest
 from support import command, job_file, plain_set, snapshot, surveyed, table, train
 
 from hpc_train import InputError, RunError
-from hpc_train.results.tables import write_csv
 from hpc_train.studies.slots import make_slots
 from hpc_train.studies.study import Study
+from hpc_train.util.csv_files import write_csv
 
 
 @pytest.mark.parametrize(

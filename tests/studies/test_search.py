@@ -17,7 +17,7 @@ from support import (
     wait_for,
 )
 
-from hpc_train.results.status import write_status
+from hpc_train.runfiles.status import write_status
 from hpc_train.studies import pruning
 from hpc_train.studies.conclusion import conclude
 from hpc_train.studies.member import members

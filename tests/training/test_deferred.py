@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hpc_train import Hook, Scores, Task
 from hpc_train.distributed.communicator import SerialCommunicator
-from hpc_train.errors import InputError, RunError
 from hpc_train.training.deferral import may_defer
-from hpc_train.training.kernels import Kernels
+from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.steppers.first_order import FirstOrderStepper
+from hpc_train.util.errors import InputError, RunError
 
 HERE = __name__
 CPU = torch.device("cpu")
@@ -179,6 +179,6 @@ def test_the_choice_of_kernels_ends_with_the_passes(monkeypatch, exact):
 
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before = switches()
-    with Kernels(tf32=True, deterministic=exact).chosen():
+    with KernelChoice(tf32=True, deterministic=exact).chosen():
         assert switches() == (True, True, not exact, exact, exact)
     assert switches() == before

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hpc_train import InputError
-from hpc_train.training.decay import make_decay
+from hpc_train.training.lr_decay import make_decay
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from hpc_train.data.loader import Share
+from hpc_train.datasets.loader import Share
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers import Setting
+from hpc_train.training.steppers import StepperSettings
 from hpc_train.training.steppers.adahessian import AdaHessianStepper
 from hpc_train.training.steppers.first_order import AdasumStepper
 from hpc_train.training.steppers.first_order import FirstOrderStepper as Stepper
@@ -23,7 +23,7 @@ class Counting(SerialCommunicator):
 
 def stepper_for(model, kind, plan=None, comm=None, **settings):
     clock = PhaseClock(torch.device("cpu"))
-    setting = Setting(
+    setting = StepperSettings(
         model, Aggregator(1), comm or Counting(), clock, ["first"], ["first"], **settings
     )
     return kind(dict.fromkeys(model.parameters(), 1.0), StagePlan(1.0, None, **plan or {}), setting)

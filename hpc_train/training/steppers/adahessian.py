@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hpc_train.data.loader import Share
+from hpc_train.datasets.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Setting, Update, Votes
+from hpc_train.training.steppers.base import Score, StepperSettings, StepResult, Votes
 from hpc_train.training.steppers.first_order import FirstOrderStepper
 from hpc_train.training.steppers.flat import as_real, flat_like
 
@@ -60,14 +60,16 @@ class AdaHessianStepper(FirstOrderStepper):
 
     optimizer_class = AdaHessian
 
-    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+    def __init__(
+        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
+    ):
         super().__init__(rates, plan, setting)
         self._signs, self._sign_views = flat_like(self._parameters)
         self.diagonal, self._views = flat_like(self._parameters)
         assert isinstance(self._optimizer, AdaHessian)
         self._optimizer.diagonals = dict(zip(self._buckets.weights, self._views, strict=True))
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
         random = np.random.RandomState([self._setting.seed, step, 3])
         self._signs.copy_(torch.from_numpy(2 * random.randint(2, size=len(self._signs)) - 1))
         self.diagonal.zero_()

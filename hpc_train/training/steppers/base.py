@@ -12,20 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hpc_train.data.loader import Batch, Share
-from hpc_train.data.transfers import download, upload
+from hpc_train.datasets.device_prefetch import download, upload
+from hpc_train.datasets.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
-from hpc_train.training.kernels import Kernels
+from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
+from hpc_train.training.steppers.batch_norm import RunningStatistics
 from hpc_train.training.steppers.buffers import ChangingBuffers
-from hpc_train.training.steppers.gradient import Gradient
-from hpc_train.training.steppers.probe import TermGradients
-from hpc_train.training.steppers.statistics import RunningStatistics
+from hpc_train.training.steppers.gradient import FlatGradient
+from hpc_train.training.steppers.term_gradients import TermGradients
 
 Score = Callable[[Batch], Outcome]
 Votes = Callable[[], list[float]]  # A rank's requests to stop or save, summed with the gradient.
@@ -35,7 +35,7 @@ _ZERO_GRADIENT = 1e-12
 
 
 @dataclass(frozen=True)
-class Setting:
+class StepperSettings:
     """The parts and settings that the steppers of all stages share."""
 
     model: nn.Module
@@ -48,12 +48,12 @@ class Setting:
     fp16_allreduce: bool = False
     predivide: float = 1.0
     seed: int = 0
-    kernels: Kernels | None = None  # None on a CPU.
+    kernels: KernelChoice | None = None  # None on a CPU.
     prompt_steps: Container[Position] | None = None  # Steps whose results must not be read late.
 
 
 @dataclass
-class Update:
+class StepResult:
     loss: float
     meters: Meters
     votes: list[float]
@@ -70,7 +70,9 @@ class Stepper(ABC):
     compresses = True  # Whether fp16_allreduce and the predivide factor apply to the gradient.
     allows_tf32 = True
 
-    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+    def __init__(
+        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
+    ):
         """`rates` has the trainable weights, and their factors on the learning rate."""
         self._plan, self._setting = plan, setting
         self._comm, self._clock, self._aggregator = setting.comm, setting.clock, setting.aggregator
@@ -78,7 +80,7 @@ class Stepper(ABC):
         self._aggregator.requires_grad_(self.learns_balance)
         self._balancing = list(self._aggregator.parameters()) if self.learns_balance else []
         self._parameters = [*rates, *self._balancing]
-        self._buckets = Gradient(
+        self._buckets = FlatGradient(
             self._parameters,
             self._comm,
             half=setting.fp16_allreduce and self.compresses,
@@ -100,12 +102,12 @@ class Stepper(ABC):
             self._kernels = replace(self._kernels, tf32=False)
 
     @abstractmethod
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
         """Take one step. Metrics and `votes` are summed over the ranks along with the gradient."""
 
     def launch(
         self, share: Share, score: Score, votes: Votes, rate: float, step: int
-    ) -> Callable[[], Update]:
+    ) -> Callable[[], StepResult]:
         """Start a step. Return a function that reads its result, even after the next launch."""
         update = self.step(share, score, votes, rate, step)
         return lambda: update
@@ -136,7 +138,7 @@ class Stepper(ABC):
         views = self._buckets.views[: len(self._rates)]
         return torch.stack([view.abs().max() if view.numel() else view.sum() for view in views])
 
-    def _compute_gradient(self, share: Share, score: Score, votes: Votes) -> Update:
+    def _compute_gradient(self, share: Share, score: Score, votes: Votes) -> StepResult:
         """Compute the summed gradient. `applied` in the result says whether it is usable."""
         message, running = self._sum_over_ranks(share, score, votes)
         if self._loss_scale != 1:
@@ -152,7 +154,7 @@ class Stepper(ABC):
 
     def _compute_gradient_on_device(
         self, share: Share, score: Score, votes: Votes
-    ) -> tuple[Tensor, Callable[[], Update]]:
+    ) -> tuple[Tensor, Callable[[], StepResult]]:
         """Like `_compute_gradient` and then `_clip`, but the host does not wait for the device.
 
         The returned tensor is 1 if the update must be skipped, and the gradient is then zero.
@@ -168,7 +170,7 @@ class Stepper(ABC):
             gradient.mul_(factor.clamp(max=1).to(gradient.dtype))
         gradient.masked_fill_(skip, 0)
 
-        def read() -> Update:
+        def read() -> StepResult:
             values = receive()
             return self._read(values[:-1], samples, math.sqrt(values[-1].item()))
 
@@ -226,7 +228,7 @@ class Stepper(ABC):
     def _note_used(self, weight: Tensor, gradient: Tensor) -> None:
         self._used.add(weight)
 
-    def _read(self, message: Tensor, samples: int, norm: float) -> Update:
+    def _read(self, message: Tensor, samples: int, norm: float) -> StepResult:
         """Unpack the message: the loss, the metrics, a flag per changing buffer, and the votes."""
         meters = Meters(self._setting.metric_names)
         values, end = message.tolist(), 1 + meters.totals.numel()
@@ -234,7 +236,9 @@ class Stepper(ABC):
         first_vote = end + len(self._buffers)
         self._buffers.share(values[end:first_vote])
         loss = values[0] / samples
-        return Update(loss, meters, values[first_vote:], norm, applied=math.isfinite(norm + loss))
+        return StepResult(
+            loss, meters, values[first_vote:], norm, applied=math.isfinite(norm + loss)
+        )
 
     def _sample_weight(self, share: Share) -> float:
         return 1 / share.global_samples
@@ -252,7 +256,7 @@ class Stepper(ABC):
         if 0 < self._plan.clip_norm < norm:
             self._gradient.mul_(self._plan.clip_norm / norm)
 
-    def _rebalance(self, update: Update, step: int) -> None:
+    def _rebalance(self, update: StepResult, step: int) -> None:
         if type(self._aggregator) is Aggregator:
             return
         losses = update.meters.mean_of(self._setting.term_names)

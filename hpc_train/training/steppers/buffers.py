@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.training.steppers.statistics import COUNT, MEANS
+from hpc_train.training.steppers.batch_norm import COUNT, MEANS
 
 # RunningStatistics averages these layers' statistics.
 _TORCH_NORMS = (

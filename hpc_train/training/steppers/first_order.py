@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hpc_train.data.loader import Share
+from hpc_train.datasets.loader import Share
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 from hpc_train.training.steppers.adam import FusedAdam
-from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.base import Score, Stepper, StepperSettings, StepResult, Votes
 from hpc_train.training.steppers.muon import Muon
 from hpc_train.training.steppers.optimizers import make_optimizer
 
@@ -22,7 +22,9 @@ _FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # fp16's loss scale doubles after so m
 class FirstOrderStepper(Stepper):
     optimizer_class: type[torch.optim.Optimizer] | None = None  # None: the one that the plan names.
 
-    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+    def __init__(
+        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
+    ):
         super().__init__(rates, plan, setting)
         groups: list[dict[str, Any]] = [
             {"params": [self._real[p] for p in rates if rates[p] == factor], "factor": factor}
@@ -51,7 +53,7 @@ class FirstOrderStepper(Stepper):
         self._comm.sum_directly_(tensor)
         self._clock.switch("optimizer")
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
         update = self._compute_gradient(share, score, votes)
         if update.applied:
             self._set_rate(rate)
@@ -64,7 +66,7 @@ class FirstOrderStepper(Stepper):
 
     def launch(
         self, share: Share, score: Score, votes: Votes, rate: float, step: int
-    ) -> Callable[[], Update]:
+    ) -> Callable[[], StepResult]:
         if not self._defers:
             return super().launch(share, score, votes, rate, step)
         assert isinstance(self._optimizer, FusedAdam | Muon)
@@ -83,11 +85,11 @@ class FirstOrderStepper(Stepper):
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group["factor"]
 
-    def _apply(self, share: Share, update: Update) -> None:
+    def _apply(self, share: Share, update: StepResult) -> None:
         self._clip(update.gradient_norm)
         self._optimizer.step()
 
-    def _rescale(self, update: Update) -> None:
+    def _rescale(self, update: StepResult) -> None:
         """Adapt fp16's loss scale. It follows the summed gradient, so all ranks agree on it."""
         self._steps_at_scale = self._steps_at_scale + 1 if update.applied else 0
         if not update.applied and math.isfinite(update.loss) and self._loss_scale > 1:
@@ -133,7 +135,7 @@ class AdasumStepper(FirstOrderStepper):
         return peaks
 
     @torch.no_grad()
-    def _apply(self, share: Share, update: Update) -> None:
+    def _apply(self, share: Share, update: StepResult) -> None:
         weights = [weight for weight in self._buckets.weights if weight.numel()]
         before = [weight.clone() for weight in weights]
         if share.own_samples:

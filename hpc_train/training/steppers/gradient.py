@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.errors import InputError
 from hpc_train.training.steppers.flat import as_real, flat_like
+from hpc_train.util.errors import InputError
 
 BUCKET_BYTES = 2**24
 
 
-class Gradient:
+class FlatGradient:
     """The `grad` of every parameter is a view of `flat`.
 
     `weights` are the parameters as real tensors, with `grad` set, for the optimisers to update.

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hpc_train import plugins
-from hpc_train.data.loader import Share
+from hpc_train.config import plugins
+from hpc_train.datasets.loader import Share
 from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Setting, Stepper, Update, Votes
+from hpc_train.training.steppers.base import Score, Stepper, StepperSettings, StepResult, Votes
 from hpc_train.training.steppers.flat import flat_like
 
 _ARMIJO = 1e-4  # The line search accepts this fraction of the decrease that the slope predicts.
@@ -26,7 +26,9 @@ class LbfgsStepper(Stepper):
     # A line search needs a loss whose definition stays fixed and whose last digits are right.
     learns_balance = allows_tf32 = compresses = False
 
-    def __init__(self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: Setting):
+    def __init__(
+        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
+    ):
         super().__init__(rates, plan, setting)
         self._precision = "fp32"
         self._weights, self._views = flat_like(self._parameters)
@@ -40,11 +42,11 @@ class LbfgsStepper(Stepper):
         self._pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=history_size)
         self._iterations, self._decay = max_iter, weight_decay
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> Update:
+    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
         share = replace(share, micro_batches=list(share.micro_batches))  # They are read repeatedly.
         devices = [self._weights.device] if self._weights.is_cuda else []
 
-        def measure_at(weights: Tensor) -> tuple[Update, float]:
+        def measure_at(weights: Tensor) -> tuple[StepResult, float]:
             self._assign(weights)
             with torch.random.fork_rng(devices):  # Dropout must not change within a search.
                 found = self._compute_gradient(share, score, votes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from hpc_train import plugins
+from hpc_train.config import plugins
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.steppers.adam import FusedAdam
 from hpc_train.training.steppers.muon import Muon

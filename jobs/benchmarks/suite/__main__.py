@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from hpc_train.atomic import write_atomic
-from hpc_train.errors import InputError, RunError
+from hpc_train.util.atomic import write_atomic
+from hpc_train.util.errors import InputError, RunError
 from jobs.benchmarks.suite import accuracy, costs, latency, sets, throughput
 from jobs.benchmarks.suite.plot import draw
 from jobs.benchmarks.suite.record import Record

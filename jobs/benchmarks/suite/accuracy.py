@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from hpc_train.paths import RunPaths
+from hpc_train.runfiles.paths import RunPaths
 from jobs.benchmarks.suite.record import Record, Values
 from jobs.benchmarks.suite.setting import PROGRAM, Job, Setting
 

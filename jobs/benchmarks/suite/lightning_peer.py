@@ -13,7 +13,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from hpc_train.data.loader import Batch
+from hpc_train.datasets.loader import Batch
 from hpc_train.training.task import for_split
 from jobs.benchmarks.suite.worker import Worker, set_rate
 

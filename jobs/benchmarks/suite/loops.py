@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hpc_train.data.loader import Batch
-from hpc_train.flow.scores import Comparison
-from hpc_train.flow.task import _COARSE_WEIGHT, FlowTask
+from hpc_train.datasets.loader import Batch
+from hpc_train.problems.steady.scores import Comparison
+from hpc_train.problems.steady.task import _COARSE_WEIGHT, FlowTask
 from jobs.benchmarks.suite.worker import Worker, set_rate
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from hpc_train import lbm
-from hpc_train.inference.export_formats import FORMATS
-from hpc_train.runs.surrogate import load_surrogate
+from hpc_train.serving.export.formats import FORMATS
+from hpc_train.serving.surrogate import load_surrogate
+from hpc_train.solvers import lbm
 from jobs.benchmarks.suite.turns import in_turns, keep_to_one_core
 from jobs.benchmarks.suite.worker import Worker
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hpc_train.data.loader import Batch
-from hpc_train.flow.scores import Comparison
-from hpc_train.flow.surrogate import Surrogate
+from hpc_train.datasets.loader import Batch
 from hpc_train.models.network import padded, pooled
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.scores import Comparison
 from jobs.benchmarks.suite.loops import bare_loss, update
 from jobs.benchmarks.suite.turns import in_turns, keep_to_one_core
 from jobs.benchmarks.suite.worker import Worker

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hpc_train.atomic import check_format, write_atomic
-from hpc_train.errors import InputError
-from hpc_train.version import FORMAT_VERSION
+from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.version import FORMAT_VERSION
 
 Values = dict[str, Any]
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from scipy import ndimage
 
-from hpc_train import lbm
-from hpc_train.config.options import parse_options
-from hpc_train.data.reader import read_shot
-from hpc_train.data.survey import Survey, survey
-from hpc_train.data.writer import write_patched
-from hpc_train.errors import InputError
+from hpc_train.datasets.detect_layout import Survey, survey
+from hpc_train.datasets.reader import read_shot
+from hpc_train.datasets.writer import write_patched
+from hpc_train.runs.options import parse_options
+from hpc_train.solvers import lbm
+from hpc_train.util.errors import InputError
 from jobs.benchmarks.suite.setting import PROGRAM, Job, Setting
 
 

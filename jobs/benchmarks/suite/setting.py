@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psutil
 
-from hpc_train.errors import RunError
+from hpc_train.util.errors import RunError
 from jobs.benchmarks.suite.record import Record, Values
 
 ROOT = Path(__file__).parents[3]

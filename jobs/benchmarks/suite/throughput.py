@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from hpc_train import load_results
-from hpc_train.config.defaults import with_defaults
-from hpc_train.config.options import parse_options
-from hpc_train.errors import RunError
+from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.options import parse_options
+from hpc_train.util.errors import RunError
 from jobs.benchmarks.suite import sets
 from jobs.benchmarks.suite.record import Record, Values
 from jobs.benchmarks.suite.setting import Job, Setting

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from hpc_train.config.defaults import with_defaults
-from hpc_train.config.options import parse_options
-from hpc_train.data.loader import Batch
-from hpc_train.data.sampler import ShardSampler
+from hpc_train.datasets.loader import Batch
+from hpc_train.datasets.sampler import ShardSampler
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
-from hpc_train.flow.task import FlowTask
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans
 from hpc_train.runs.problem import flow_problem
 from hpc_train.training.steppers.optimizers import make_optimizer

@@ -1,0 +1,296 @@
+"""What each axis of a stored field is, and how to bring the field onto ascending (z, y, x)."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from hpc_train.datasets.files import Fault, File, Variable
+from hpc_train.datasets.find_coordinates import (
+    Line,
+    is_monotonic,
+    line_of,
+    plain_axis,
+    stated_axis,
+)
+from hpc_train.geometry.grids import AXES, Array, axis_names
+
+SAMPLE, TIME = "sample", "time"
+# Each pattern is tried on each word of a name, such as `cell_x`, `xCell` or `Time (s)`.
+_ROLES = {
+    r"[in]?([xyz])(?:[cdis0-9]|axis|cells?|coord\w*|dim|grid|pos)?|(?:dim|grid)([xyz])": r"\1\2",
+    r"lon(gitude)?|col(umn)?s?|width": "x",
+    r"lat(itude)?|rows?": "y",
+    r"n?t|n?(time|timestep|step|frame|iter|iteration)s?": TIME,
+    r"n?(sample|shot|snapshot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
+}
+_GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
+_SHORT = 3  # Letters. Such a name may be a symbol for anything.
+_CLOCKS = ("t", "time", "times", "Time", "iteration")
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Of one variable. Axes are counted as they are stored."""
+
+    order: tuple[int, ...]  # The axes in space, as they are wanted.
+    shape: tuple[int, ...]  # Their lengths.
+    sample_axis: int | None
+    samples: int
+    descending: tuple[int, ...] = ()  # Positions in `order`.
+    spacing: tuple[float, ...] | None = None
+    origin: tuple[float, ...] | None = None  # The lowest coordinates.
+    unlocated: tuple[int, ...] = ()  # The axes in space whose cells no coordinate places.
+    is_order_stated: bool = True  # False where the axes are only assumed to be (z, y, x).
+
+    def apply(self, values: Array) -> Array:
+        """`values` has a length of 1 on all other axes."""
+        others = [axis for axis in range(values.ndim) if axis not in self.order]
+        values = values.transpose([*others, *self.order]).reshape(self.shape)
+        return np.flip(values, self.descending) if self.descending else values
+
+
+_OF_PATCHES: dict[object, Arrangement] = {}
+
+
+@lru_cache(maxsize=256)
+def role_of(name: str) -> str | None:
+    plain = re.sub(r"\(.*\)|\[.*\]|_lv\d+$", "", name.rpartition("/")[2])
+    words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).lower())
+    matches = ((re.fullmatch(pattern, w), role) for pattern, role in _ROLES.items() for w in words)
+    role = next((match.expand(role) for match, role in matches if match), None)
+    return f"patch_{role}" if role and "patch" in words else role
+
+
+class Axes:
+    """Of one open file. Its coordinates are read once."""
+
+    def __init__(
+        self, file: File, fields: Iterable[str], rename: Mapping[str, str], revision: int
+    ) -> None:
+        """`fields` are those wanted, and `revision` is `Layout.reading_revision`."""
+        self._file = file
+        self._knows_any_name = revision > 1
+        self._rename = rename if self._knows_any_name else {}
+        self._taken = {name.lower() for name in (*fields, *rename)}
+        self._steps: dict[str, Line] = {}
+        self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
+
+    def is_coordinate(self, name: str) -> bool:
+        """Whether this array has served as one."""
+        return name in self._steps
+
+    def long_axes(self, variable: Variable) -> dict[int, str | None]:
+        """The role, where names tell it, of each axis that is longer than 1."""
+        if 0 in variable.shape:
+            raise Fault(f"{variable.name} is empty")
+        names = variable.axis_names()
+        roles = {
+            axis: role_of(name) or self._declared_role(name)
+            for axis, name in enumerate(names)
+            if variable.shape[axis] > 1
+        }
+        if None in roles.values():
+            self._place_coordinates(variable, roles)
+        for axis, role in roles.items():
+            if role == TIME:
+                raise Fault(
+                    f"{variable.name} holds {variable.shape[axis]} time steps on the axis "
+                    f"'{names[axis] or axis}', and a shot is one steady flow. Keep one step, or "
+                    "call the axis 'sample' if each is a flow of its own"
+                )
+        # MATLAB stores its first index last.
+        return dict(reversed(roles.items())) if variable.attribute("MATLAB_class") else roles
+
+    def check_uniform(self, variable: Variable) -> None:
+        """Refuses a stretched coordinate, also of patches."""
+        self._named_lines(variable, self.long_axes(variable))
+
+    def arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
+        if not patched:
+            return self._arrange(variable, dim, patched=False)
+        # Patches have no coordinates to read, so all files of a set give the same answer.
+        key = variable.shape, variable.axis_names(), dim, variable.attribute("MATLAB_class")
+        if key not in _OF_PATCHES:
+            _OF_PATCHES[key] = self._arrange(variable, dim, patched=True)
+        return _OF_PATCHES[key]
+
+    def _arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
+        wanted = list(axis_names(dim))
+        roles = self.long_axes(variable)
+        if patched:
+            wanted = [f"patch_{axis}" for axis in wanted] + wanted
+            if len(roles) <= dim + 1:  # Level 0 is one patch.
+                wanted = wanted[dim:]
+        sample_axis = next((axis for axis, role in roles.items() if role == SAMPLE), None)
+        if sample_axis is None and len(roles) == len(wanted) + 1:
+            # An axis with a name of its own, such as `component`, must lead to count samples.
+            leading, names = next(iter(roles)), variable.axis_names()
+            free = (a for a, role in roles.items() if not role and (a == leading or not names[a]))
+            sample_axis = next(free, None)
+        roles.pop(-1 if sample_axis is None else sample_axis, None)
+        if len(roles) != len(wanted):
+            raise Fault(
+                f"{variable.name} has the shape {variable.shape}, but must be on "
+                f"({', '.join(wanted)})"
+            )
+        steps = {} if patched else self._locate(variable, roles, wanted)
+        order = _ordered(variable, roles, wanted)
+        known = [steps[axis] for axis in order if axis in steps]
+        return Arrangement(
+            order,
+            tuple(variable.shape[axis] for axis in order),
+            sample_axis,
+            1 if sample_axis is None else variable.shape[sample_axis],
+            tuple(
+                place for place, axis in enumerate(order) if axis in steps and steps[axis].step < 0
+            ),
+            tuple(abs(line.step) for line in known) if len(known) == dim else None,
+            tuple(line.low for line in known) if len(known) == dim else None,
+            tuple(axis for axis in order if axis not in steps or steps[axis].counts_cells),
+            list(roles.values()).count(None) < 2,
+        )
+
+    def _declared_role(self, name: str) -> str | None:
+        coordinate = self._file.variable(name) if name else None
+        declared = str(coordinate and coordinate.attribute("axis")).lower()
+        return {"t": TIME}.get(declared, declared if declared in AXES else None)
+
+    def _named_lines(self, variable: Variable, roles: dict[int, str | None]) -> dict[int, Line]:
+        names, lines = variable.axis_names(), {}
+        for axis in (axis for axis, role in roles.items() if role != SAMPLE):
+            coordinate = self._file.variable(names[axis]) if names[axis] else None
+            fits = coordinate and coordinate.shape == (variable.shape[axis],)
+            if coordinate and fits and coordinate.dtype.kind in "fiu":
+                lines[axis] = self._step(coordinate)
+        return lines
+
+    def _locate(
+        self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
+    ) -> dict[int, Line]:
+        """The coordinate of each axis that has one."""
+        lines = self._named_lines(variable, roles)
+        if len(lines) < len(roles):
+            order = _ordered(variable, roles, wanted)
+            loose = self._loose_coordinates(variable)
+            if self._knows_any_name:
+                named = [role for role in roles.values() if role]
+                wanted = _plane(named if len(named) == len(roles) else list(loose), wanted)
+            for role, coordinate in loose.items():
+                if role in wanted and (axis := order[wanted.index(role)]) not in lines:
+                    line = self._step(coordinate)
+                    faces = coordinate.shape[line.along] == variable.shape[axis] + 1
+                    lines[axis] = line._replace(low=line.low + faces * abs(line.step) / 2)
+        return lines
+
+    def _place_coordinates(self, variable: Variable, roles: dict[int, str | None]) -> None:
+        """Fill in the roles that arrays such as `x` or `time` tell."""
+        names, shape = variable.axis_names(), variable.shape
+        for role, coordinate in self._loose_coordinates(variable).items():
+            long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
+            if len(long) > 1:  # A mesh grid lies on the last axes.
+                fitting = [sorted(roles)[long.index(self._step(coordinate).along) - len(long)]]
+            else:
+                own, length = coordinate.axis_names()[long[0]], coordinate.shape[long[0]]
+                fitting = [axis for axis in roles if own and names[axis] == own]
+                for cells in (length, length - 1):  # Centres, or faces.
+                    fitting = fitting or [axis for axis in roles if shape[axis] == cells]
+            if len(fitting) == 1 and roles[fitting[0]] is None and role not in roles.values():
+                roles[fitting[0]] = role
+        spare = next((axis for axis, role in roles.items() if role is None), None)
+        if spare is not None and len(roles) > 2:
+            clocks = filter(None, map(self._file.variable, _CLOCKS))
+            if any(math.prod(clock.shape) == shape[spare] for clock in clocks):
+                roles[spare] = TIME
+
+    def _loose_coordinates(self, variable: Variable) -> dict[str, Variable]:
+        """Arrays such as `x` or `X` that fit the grid, beside the variable or in a grid's group."""
+        key = variable.name.rpartition("/")[0], variable.shape
+        if key not in self._loose:
+            self._loose[key] = self._find_loose(key[0], [n for n in variable.shape if n > 1])
+        return self._loose[key]
+
+    def _find_loose(self, group: str, lengths: list[int]) -> dict[str, Variable]:
+        nested = bool(group) or any(name.lower() in _GRID_GROUPS for name in self._file.names())
+        names = {}
+        for name in self._file.names(nested=nested):
+            place, _, plain = name.rpartition("/")
+            if place in ("", group) or place.lower() in _GRID_GROUPS or name in self._rename:
+                names[name] = self._rename.get(name, plain)
+        found: dict[str, Variable] = {}
+        for name, plain in names.items():
+            if (axis := plain_axis(plain)) and (array := self._fitting(name, lengths)):
+                found.setdefault(axis, array)
+        if not self._knows_any_name or len(found) >= len(lengths):
+            return found
+        doubtful = set()
+        for name, plain in names.items():
+            if {name.lower(), plain.lower()} & self._taken:
+                continue
+            if (array := self._fitting(name, lengths)) and (axis := stated_axis(plain, array)):
+                # One number a sample, such as a body's `x_center`, lies on the leading axis.
+                is_line = math.prod(array.shape) == max(array.shape)
+                own = lengths[1:] if is_line and axis != "z" and len(lengths) > 2 else lengths
+                if axis not in found and _fits(array, own) and _may_place_cells(array, plain):
+                    found[axis] = array
+                    if is_line and len(lengths) > 2 and max(array.shape) == lengths[0]:
+                        doubtful.add(axis)
+        # With as many samples as cells, only a z beside it shows that such a line is a coordinate.
+        return {a: array for a, array in found.items() if a not in doubtful or "z" in found}
+
+    def _fitting(self, name: str, lengths: list[int]) -> Variable | None:
+        try:
+            variable = self._file.variable(name)
+        except KeyError:  # A link to nothing.
+            return None
+        return (
+            variable
+            if variable and variable.dtype.kind in "fiu" and _fits(variable, lengths)
+            else None
+        )
+
+    def _step(self, coordinate: Variable) -> Line:
+        if coordinate.name not in self._steps:
+            self._steps[coordinate.name] = line_of(coordinate)
+        return self._steps[coordinate.name]
+
+
+def _fits(coordinate: Variable, lengths: list[int]) -> bool:
+    """Whether it has the shape of an axis's centres or faces, or of a mesh grid."""
+    sides = [side for side in coordinate.shape if side > 1]
+    if len(sides) == 1:
+        return sides[0] in lengths or sides[0] - 1 in lengths
+    return len(sides) > 1 and sides == lengths[-len(sides) :]
+
+
+def _may_place_cells(array: Variable, name: str) -> bool:
+    """Otherwise it holds other places, such as those of probes, or a field such as `Yf`."""
+    values = array.values(dtype=np.float64).squeeze()
+    if values.ndim > 1 and len(name) > _SHORT:  # A curved grid's `grid_x` may rise and fall.
+        return bool(np.ptp(values) > 0)
+    return any(is_monotonic(values, axis) for axis in range(values.ndim))
+
+
+def _plane(named: list[str], wanted: list[str]) -> list[str]:
+    """A 2-D field may be a slice through 3-D, on (z, x) or (z, y)."""
+    is_slice = len(wanted) == 2 and sorted(named) in (["x", "z"], ["y", "z"])
+    return sorted(named, reverse=True) if is_slice else wanted
+
+
+def _ordered(
+    variable: Variable, roles: dict[int, str | None], wanted: list[str]
+) -> tuple[int, ...]:
+    """Named axes go to their places, and the others fill the rest in their own order."""
+    named = [role for role in roles.values() if role]
+    wanted = _plane(named, wanted)
+    if len(set(named)) < len(named) or not set(named) <= set(wanted):
+        raise Fault(
+            f"{variable.name} is on ({', '.join(n or '?' for n in variable.axis_names())}), but "
+            f"must be on ({', '.join(wanted)})"
+        )
+    places = {role: axis for axis, role in roles.items()}
+    unnamed = (axis for axis, role in roles.items() if role is None)
+    return tuple(places[role] if role in places else next(unnamed) for role in wanted)

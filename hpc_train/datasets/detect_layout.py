@@ -1,0 +1,314 @@
+"""From a folder and the user's options to a set's shots and their layout."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpc_train.datasets.dimension import dimension_of
+from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.find_files import (
+    SPLIT_FOLDERS,
+    find_files,
+    manifest_options,
+    split_by_ratio,
+)
+from hpc_train.datasets.fluid_side import with_fluid_side, with_side_for_prediction
+from hpc_train.datasets.layout import SDF, Layout, derived_levels
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.reading_warnings import doubts_of_reading, idle_options
+from hpc_train.datasets.resplit import (
+    Splits,
+    holding_out,
+    in_file_order,
+    redrawn,
+    with_distinct_names,
+)
+from hpc_train.datasets.shot_file import READING_REVISION, Shot, ShotFile
+from hpc_train.datasets.unused_variables import doubt_of_spacing
+from hpc_train.datasets.walls import SIDES
+from hpc_train.distributed.console import say
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.util.errors import InputError
+
+_VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.
+
+
+class UnreadableSetError(InputError):
+    """No file gives a layout. The message is the first file's."""
+
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__(faults[0])
+        self.faults = faults
+
+
+@dataclass(frozen=True)
+class Survey:
+    options: Options  # With the set's own, and `dim`, filled in.
+    layout: Layout
+    shots: dict[str, list[Shot]]  # Of each split that has any.
+    by_ratio: bool
+    warnings: tuple[str, ...] = ()  # They have been shown.
+
+    @property
+    def all_shots(self) -> list[Shot]:
+        return [shot for shots in self.shots.values() for shot in shots]
+
+
+def survey(
+    options: Options,
+    *,
+    unlabelled: bool = False,
+    regroup: Callable[[Splits, Layout], Splits] | None = None,
+    trained: Layout | None = None,
+    is_other_data: bool = False,
+) -> Survey:
+    """Reads a few files. The faults of the others show when they are read.
+
+    With `unlabelled`, training shots may have geometry alone. `regroup` may amend splits that were
+    drawn, by ratio or from a seed. A stored run gives its layout as `trained`, so that the shots
+    are read as it read them; the sides of other data than its own are judged anew.
+    """
+    files = shot_files(options.data_dir)
+    paths = [path for split in files.values() for path in split]
+    asked, options = options, _with_fields(options)
+    layout = replace(_usual_layout(paths, options, trained), unlabelled=unlabelled)
+    shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
+    every = [shot for split in shots.values() for shot in split]
+    by_ratio = "" in shots
+    layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
+    warnings += [] if trained else idle_options(asked, layout, paths, by_ratio=by_ratio)
+    warnings += doubts_of_reading(layout, every)
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    if by_ratio or is_resplit(options):
+        shots = _divided(shots, layout, options)
+        if regroup and options.folds is None:
+            shots = regroup(shots, layout)
+    if "train" in shots:
+        shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
+    options = parse_options(options.given() | {"dim": layout.dim})
+    return Survey(options, layout, shots, by_ratio, tuple(warnings))
+
+
+def shot_files(folder: Path) -> dict[str, list[Path]]:
+    """By split. A folder without any is refused."""
+    files = find_files(folder)
+    if not any(files.values()):
+        raise InputError(
+            f"{folder} holds no shots. They are .h5, .hdf5, .nc or .mat files in its train, val "
+            "and test folders or, in a set without those, in the folder itself."
+        )
+    return files
+
+
+def is_resplit(options: Options) -> bool:
+    return options.split_seed is not None or options.folds is not None
+
+
+def _divided(shots: Splits, layout: Layout, options: Options) -> Splits:
+    """Shots without a flow cannot be scored, so they stay in the training split."""
+    shots = with_distinct_names(shots)
+    alone = set()
+    if layout.unlabelled:
+        alone = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
+    shots = {split: [shot for shot in own if shot not in alone] for split, own in shots.items()}
+    if "" in shots:
+        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+    if options.split_seed is not None:
+        shots = redrawn(shots, options.split_seed)
+    if options.folds is not None:
+        shots = holding_out(shots, options.fold or 0, options.folds)
+    return in_file_order(shots | {"train": [*shots.get("train", ()), *alone]})
+
+
+def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
+    found = set()
+    with closing(Reader(layout)) as reader:
+        for shot in shots:
+            with suppress(InputError), reader.opened(shot) as file:
+                found |= (
+                    set() if reader.holds_flow(file, replace(shot, flow="optional")) else {shot}
+                )
+    return found
+
+
+def _for_training(shots: list[Shot], layout: Layout, most: int | None) -> list[Shot]:
+    """Beyond the first `most` flows, shots give their geometry alone, if that is of use."""
+    if not layout.unlabelled:
+        return shots[:most]
+    alone = _without_flow(shots, layout) if most else set()
+    ignored = set([shot for shot in shots if shot not in alone][most:] if most else ())
+    return [replace(shot, flow="ignored" if shot in ignored else "optional") for shot in shots]
+
+
+def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
+    """The shots in a file or a folder, with or without their flow, for a model of `trained`."""
+    paths = (
+        [source] if source.is_file() else [p for own in find_files(source).values() for p in own]
+    )
+    if not paths:
+        raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
+    with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
+        levels = max(map(file.levels, trained.given))
+    side = _recorded_side(source)
+    layout = replace(
+        trained,
+        patched=bool(levels),
+        levels=levels or 1,
+        fluid_side=side or 1,
+        side_is_given=bool(side),
+    )
+    shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
+    layout = with_side_for_prediction(layout, shots, trained)
+    for doubt in doubts_of_reading(layout, shots):
+        say(f"Warning: {doubt}")
+    return layout, shots
+
+
+def _recorded_side(source: Path) -> int:
+    """The `fluid_side` in the dataset.yaml of the set that a file or a folder is in, or 0."""
+    folder = source.parent if source.is_file() else source
+    is_split = any(folder.name.lower() in names for names in SPLIT_FOLDERS.values())
+    recorded = manifest_options(folder) or (manifest_options(folder.parent) if is_split else {})
+    return SIDES.get(recorded.get("fluid_side", ""), 0)
+
+
+def require_training_shots(found: Survey) -> None:
+    folder = found.options.data_dir
+    if "train" in found.shots:
+        return
+    if found.by_ratio:
+        raise InputError(
+            f"{folder} has no training samples: validation and test take all "
+            f"{len(found.all_shots)}. Add shots, or set --validation_ratio or --test_ratio to 0."
+        )
+    raise InputError(f"{folder} has no training samples. They belong in its train folder.")
+
+
+def _with_fields(options: Options) -> Options:
+    defaults: dict[str, Any] = {"inputs": [SDF], "targets": ["u", "v"]}
+    values = defaults | manifest_options(options.data_dir) | options.given()
+    values["inputs"] = [SDF if name.upper() == SDF else name for name in values["inputs"]]
+    if "rename" in values:
+        values["rename"] = {k: SDF if v.upper() == SDF else v for k, v in values["rename"].items()}
+    if both := set(values["inputs"]) & set(values["targets"]):
+        raise InputError(f"{', '.join(sorted(both))} cannot be both an input and a target.")
+    return parse_options(values)
+
+
+@contextmanager
+def _opened(path: Path, options: Options, revision: int) -> Iterator[ShotFile]:
+    fields = (*(options.inputs or ()), *(options.targets or ()))
+    with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
+        yield file
+
+
+def _usual_layout(paths: Sequence[Path], options: Options, trained: Layout | None) -> Layout:
+    votes: Counter[Layout] = Counter()
+    revision = trained.reading_revision if trained else READING_REVISION
+    refusals, judged = [], False
+    for path in paths:
+        try:
+            with _opened(path, options, revision) as file:
+                layout, judged = _layout_of(file, options, trained, several=len(paths) > 3)
+            votes[replace(layout, reading_revision=revision)] += 1
+        except InputError as error:
+            refusals.append(str(error))
+        if votes.total() == _VOTERS or (votes and len(refusals) > _VOTERS):
+            break
+    if not votes:
+        raise UnreadableSetError(refusals)
+    layout = votes.most_common(1)[0][0]
+    if judged:
+        meaning = "one 3-D flow" if layout.dim == 3 else "many 2-D flows"
+        say(f"Fields on three axes without a z are read as {meaning}. --dim overrules that.")
+    return layout
+
+
+def _layout_of(
+    file: ShotFile, options: Options, trained: Layout | None, *, several: bool
+) -> tuple[Layout, bool]:
+    assert options.inputs and options.targets
+    levels = file.levels(options.targets[0])
+    finest = levels - 1 if levels else None
+    target = file.require(options.targets[0], finest)
+    dim, judged = dimension_of(file, target, patched=bool(levels))
+    # An unnamed leading axis is the user's to interpret.
+    if options.dim and (judged or (dim == 3 and not any(target.axis_names()[:1]) and not levels)):
+        dim, judged = options.dim, False
+    if dim is None and several and len(set(target.shape) - {1}) == 1:
+        dim = 3  # Many files, each a cube.
+    if dim is None:
+        raise Fault(
+            f"{target.name} has the shape {target.shape} and no axis names, so one axis may "
+            "be z or count samples. Pass --dim 3 for z, or --dim 2 for samples"
+        )
+    if options.dim not in (None, dim):
+        raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")
+    grid = file.grid(target, dim, patched=bool(levels))
+    if not levels and (trained is None or trained.reading_revision > 1):
+        doubt_of_spacing(file, target, dim)  # Refuses a stretched grid.
+    layout = Layout(
+        options.inputs,
+        options.targets,
+        grid,
+        levels or derived_levels(grid),
+        patched=bool(levels),
+        masked=_has_walls(file, options, finest, trained),
+        rename=tuple((options.rename or {}).items()),
+        fluid_side=SIDES.get(str(options.fluid_side), 1),
+        side_is_given=options.fluid_side in SIDES,
+        spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
+    )
+    return layout, judged
+
+
+def _has_walls(file: ShotFile, options: Options, level: int | None, trained: Layout | None) -> bool:
+    """A mask stands for a missing distance, unless the user wants it as a field of its own."""
+    assert options.inputs and options.targets
+    walls = file.walls(level, or_mask=True)
+    if walls is None or SDF in options.inputs or file.find(SDF, level):
+        return walls is not None
+    if trained:
+        return trained.masked
+    fields = [file.find(name, level) for name in (*options.inputs, *options.targets)]
+    return walls not in fields and len(walls.shape) > 1
+
+
+def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
+    """Opening each of many small files would be slow, so those like a known one are not."""
+    shots: list[Shot] = []
+    single_size = 0.0
+    with closing(Reader(layout)) as reader:
+        for path in paths:
+            found = [Shot(path, path.stem)]
+            with suppress(InputError, OSError):
+                if (size := path.stat().st_size) > single_size or size < single_size / 1.02:
+                    with reader.opened(found[0]) as file:
+                        found = _samples_in(file, path, layout)
+                    single_size = 1.01 * size if found == [Shot(path, path.stem)] else 0.0
+            shots += found
+    seen: dict[str, Shot] = {}
+    for shot in shots:
+        if seen.setdefault(shot.name, shot) is not shot:
+            raise InputError(f"{seen[shot.name]} and {shot} name the same shot. Keep one.")
+    return shots
+
+
+def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
+    level = layout.levels - 1 if layout.patched else None
+    target = file.find(layout.targets[0], level) or file.walls(level, or_mask=True)
+    target = target or file.require(layout.inputs[0], level)
+    count = file.arrangement(target, layout.dim, patched=layout.patched).samples
+    names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]
+    stored = file.file.variable("shot")
+    if stored and stored.shape == (count,) and stored.dtype.kind in "OS":
+        texts = [np.asarray(name).item() for name in stored.raw()]
+        texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts]
+        names = texts if all(texts) and len(set(texts)) == count else names
+    return [Shot(path, name, index, count) for index, name in enumerate(names)]

@@ -1,0 +1,105 @@
+"""What the readers of all file formats provide, and NetCDF's conventions for values."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from hpc_train.geometry.grids import Array
+
+Selection = tuple[int, int] | None  # An axis, and the one position to read along it.
+
+_DEFAULT_FILL = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
+UNWRITTEN = 9.9e36  # NetCDF's default fill value for floats is finite.
+
+
+class Fault(Exception):
+    """What is wrong with the open file."""
+
+
+class Variable(ABC):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    largest = UNWRITTEN  # A value of this size or more marks a gap.
+
+    @abstractmethod
+    def attribute(self, name: str) -> Any:
+        """Its first value or its text, or None."""
+
+    @abstractmethod
+    def axis_names(self) -> tuple[str, ...]:
+        """With "" for an axis that has no name."""
+
+    @abstractmethod
+    def raw(self, selection: Selection = None) -> Array:
+        """A selected axis keeps a length of 1."""
+
+    def own_fill(self) -> float | None:
+        """What its writer has chosen for unwritten cells, outside NetCDF's attributes."""
+        return None
+
+    def unwritten(self, selection: Selection) -> Array | None:
+        """Where the file has no storage, if anywhere."""
+        return None
+
+    def values(self, selection: Selection = None, dtype: type = np.float32) -> Array:
+        """Unpacked, with NaN for each value that is missing, unwritten or infinite."""
+        if self.dtype.kind not in "fiub":
+            raise Fault(f"{self.name} does not hold real numbers")
+        values = raw = self.raw(selection)
+        if raw.dtype.kind == "i" and str(self.attribute("_Unsigned")).lower() == "true":
+            values = raw.astype(f"u{raw.itemsize}")
+        scale, offset = self._number("scale_factor"), self._number("add_offset")
+        fills = [self._number("_FillValue"), self._number("missing_value"), self.own_fill()]
+        if scale is not None or offset is not None:
+            values = values * np.float64(1 if scale is None else scale) + np.float64(offset or 0)
+            if fills[0] is None:
+                fills[0] = _DEFAULT_FILL.get(raw.dtype.str[1:])
+        fills, gaps = [fill for fill in fills if fill is not None and not math.isnan(fill)], []
+        if fills or values.dtype != dtype:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = np.asarray(values, dtype)
+                gaps = [raw == (raw.dtype.type(f) if raw.dtype.kind == "f" else f) for f in fills]
+        if values.size and not -UNWRITTEN < values.min() <= values.max() < UNWRITTEN:
+            size = np.abs(values)
+            gaps.append((size >= self.largest) | ((size >= UNWRITTEN) & (size < 1e37)))
+        if (unwritten := self.unwritten(selection)) is not None:
+            gaps.append(unwritten)
+        for gap in gaps:
+            values = np.where(gap, dtype("nan"), values)
+        return values
+
+    def _number(self, attribute: str) -> float | None:
+        value = self.attribute(attribute)
+        try:
+            return None if value is None else float(value)
+        except (TypeError, ValueError):
+            raise Fault(f"the {attribute} of {self.name} is {value!r}, not a number") from None
+
+
+class File(ABC):
+    @abstractmethod
+    def variable(self, name: str) -> Variable | None: ...
+
+    @abstractmethod
+    def names(self, *, nested: bool = False) -> list[str]:
+        """The top level's entries, or the paths of the variables in all groups."""
+
+    @abstractmethod
+    def attribute(self, name: str) -> Any:
+        """Its first value or its text, or None."""
+
+    @abstractmethod
+    def attributes(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def first(value: Any) -> Any:
+    values = np.ravel(value)
+    if not values.size:
+        return None
+    return values[0].decode(errors="replace") if isinstance(values[0], bytes) else values[0]

@@ -1,0 +1,242 @@
+"""Reading single samples of an array whose chunks each hold parts of many samples.
+
+A chunk can only be decoded whole. So a slab, the samples that share their chunks, is decoded once
+into a temporary file that all processes on the host then read. The last process to end removes it.
+"""
+
+import atexit
+import errno
+import fcntl
+import hashlib
+import math
+import os
+import shutil
+import socket
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from itertools import product
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from hpc_train.datasets.files.base import Selection, Variable
+from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import Array
+from hpc_train.util.stall_guard import report_progress
+
+# So few samples in a chunk, or so small a slab, cost little to decode again for each sample.
+_FEW_SAMPLES, SMALL_SLAB = 4, 2**18
+_BLOCK_BYTES = 2**25  # What is decoded at a time, unless one chunk is larger.
+_STRETCH_BYTES = 2**16  # HDF5 reads this much at least of a contiguous array.
+_OPEN_SLABS = 64
+
+Block = tuple[slice, ...]
+
+_keeping = ContextVar("keeping", default=False)
+_open: dict[str, tuple[Path, BinaryIO]] = {}  # The last slab of each variable, by its name.
+_failed: set[str] = set()
+
+
+@contextmanager
+def keeping_slabs() -> Iterator[None]:
+    """For shuffled reads. Otherwise a slab is removed when its variable's next one is needed."""
+    token = _keeping.set(True)
+    try:
+        yield
+    finally:
+        _keeping.reset(token)
+
+
+class Identity(NamedTuple):
+    """Of a file as it is now."""
+
+    path: Path
+    status: tuple[int, ...]
+
+
+def identity_of(path: Path, status: os.stat_result) -> Identity:
+    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Identity(path.absolute(), facts)
+
+
+class ChunkedVariable(Variable):
+    """A variable whose samples are read in linear time, however it is stored."""
+
+    @abstractmethod
+    def block(self, block: Block) -> Array:
+        """Straight from the file."""
+
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    def chunk_shape(self, axis: int) -> tuple[int, ...]:
+        """What is fetched together. In a contiguous array, that is a stretch of its bytes."""
+        shape = self.shape
+        is_strided = math.prod(shape[:axis]) > 1
+        span = _STRETCH_BYTES // (self.dtype.itemsize * math.prod(shape[axis + 1 :]))
+        return (*[1] * axis, max(1, span) if is_strided else 1, *shape[axis + 1 :])
+
+    def raw(self, selection: Selection = None) -> Array:
+        if selection and (values := self._unpacked(*selection)) is not None:
+            return values
+        return self.block(self.selected(selection))
+
+    def selected(self, selection: Selection) -> Block:
+        block = [slice(0, side) for side in self.shape]
+        if selection:
+            block[selection[0]] = slice(selection[1], selection[1] + 1)
+        return tuple(block)
+
+    def _unpacked(self, axis: int, position: int) -> Array | None:
+        """None where the sample is to be read straight from the file."""
+        shape, chunk, itemsize = self.shape, self.chunk_shape(axis), self.dtype.itemsize
+        span = min(chunk[axis], shape[axis])
+        slab_bytes = span * itemsize * math.prod(shape) // shape[axis]
+        if span <= _FEW_SAMPLES or slab_bytes <= SMALL_SLAB or self.dtype.kind not in "fiub":
+            return None
+        first = position - position % span
+        key = ascii((self.identity(), self.name, axis, first))
+        if key in _failed:
+            return None
+        blocks = _blocks(shape, chunk, itemsize, axis, first)
+        try:
+            return _gather(_slab(self, key, blocks, axis), self, blocks, axis, position - first)
+        except OSError as error:
+            # Without a number, the error is a damaged chunk. Its own samples will report it.
+            _failed.add(key)
+            if error.errno:
+                _warn(str(error.strerror))
+            return None
+
+
+@cache
+def _warn(cause: str) -> None:
+    say(
+        f"Warning: a file's chunks span many samples, and cannot be unpacked in "
+        f"{tempfile.gettempdir()}: {cause}. Reading will be very slow. Set TMPDIR to a local disk "
+        "with room, or rewrite the set with `hpc-train pack`."
+    )
+
+
+@lru_cache(maxsize=_OPEN_SLABS)
+def _blocks(
+    shape: tuple[int, ...], chunk: tuple[int, ...], itemsize: int, axis: int, first: int
+) -> list[Block]:
+    """The parts of the slab that starts at `first`. Each consists of whole chunks."""
+    sides = list(map(min, chunk, shape))
+    for other in reversed(range(len(shape))):
+        if other != axis:
+            times = max(1, _BLOCK_BYTES // (itemsize * math.prod(sides)))
+            sides[other] = min(shape[other], times * sides[other])
+    starts = [range(0, length, side) for length, side in zip(shape, sides, strict=True)]
+    starts[axis] = range(first, first + 1)
+    return [
+        tuple(slice(at, min(at + side, n)) for at, side, n in zip(low, sides, shape, strict=True))
+        for low in product(*starts)
+    ]
+
+
+def _cells(block: Block) -> int:
+    return math.prod(part.stop - part.start for part in block)
+
+
+def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -> BinaryIO:
+    name = hashlib.sha256(key.encode()).hexdigest()[:32]
+    if variable.name in _open:
+        if _open[variable.name][0].name == name:
+            return _open[variable.name][1]
+        _release(variable.name)
+    if len(_open) >= _OPEN_SLABS:
+        _release(next(iter(_open)))
+    path = _folder(variable.identity().path.parent) / name
+    size = variable.dtype.itemsize * sum(map(_cells, blocks))
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(path.open("a+b"))
+        fcntl.flock(file, fcntl.LOCK_EX)  # Others wait for the one that decodes.
+        if os.fstat(file.fileno()).st_size != size:
+            on_failure.callback(path.unlink, missing_ok=True)
+            file.truncate(0)  # A process may have been killed while it wrote.
+            _fill(file, variable, blocks, axis, size)
+        fcntl.flock(file, fcntl.LOCK_UN)
+        on_failure.pop_all()
+    _open[variable.name] = path, file
+    return file
+
+
+def _release(variable: str) -> None:
+    path, file = _open.pop(variable)
+    file.close()
+    if not _keeping.get():
+        path.unlink(missing_ok=True)
+
+
+def _fill(
+    file: BinaryIO, variable: ChunkedVariable, blocks: list[Block], axis: int, size: int
+) -> None:
+    """Block after block, and within each, sample after sample."""
+    if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise OSError(errno.ENOSPC, "too little space is free")
+    for block in blocks:
+        for part in np.moveaxis(variable.block(block), axis, 0):
+            file.write(part.tobytes())
+        report_progress()
+    file.flush()
+
+
+def _gather(
+    slab: BinaryIO, variable: ChunkedVariable, blocks: list[Block], axis: int, row: int
+) -> Array:
+    shape, kind = variable.shape, variable.dtype
+    values = np.empty((*shape[:axis], 1, *shape[axis + 1 :]), kind)
+    start = 0
+    for block in blocks:
+        part = values[(*block[:axis], slice(None), *block[axis + 1 :])]
+        content = os.pread(slab.fileno(), part.nbytes, start + row * part.nbytes)
+        part[...] = np.frombuffer(content, kind).reshape(part.shape)
+        start += _cells(block) * kind.itemsize
+    return values
+
+
+@cache
+def _folder(source: Path) -> Path:
+    """For the slabs of one data folder. A process holds a shared lock on it until it ends."""
+    _remove_unused()
+    digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir(), _prefix() + digest)
+    while True:  # A process that ends may remove it before the lock is ours.
+        folder.mkdir(0o700, exist_ok=True)
+        with suppress(FileNotFoundError), ExitStack() as on_failure:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+            on_failure.callback(os.close, descriptor)
+            if os.fstat(descriptor).st_uid != os.getuid():
+                raise OSError(errno.EACCES, f"{folder.name} belongs to another user")
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                on_failure.pop_all()
+                atexit.register(_leave, descriptor)
+                return folder
+
+
+def _prefix() -> str:
+    return f"hpc_train-unpacked-{os.getuid()}-{socket.gethostname()}@"
+
+
+def _leave(descriptor: int) -> None:
+    os.close(descriptor)
+    _remove_unused()
+
+
+def _remove_unused() -> None:
+    """Also those that a killed job has left."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
+        with suppress(OSError), ExitStack() as stack:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                shutil.rmtree(folder)

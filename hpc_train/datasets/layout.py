@@ -1,0 +1,80 @@
+"""The shape that every shot of a data set must have, and that a model is built for."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpc_train.geometry.grids import Array
+
+SDF = "SDF"
+LABELLED = "labelled"  # In a sample of a set with unlabelled shots: whether it has a flow.
+_MOST_DERIVED_LEVELS = 3
+_SMALLEST_COARSE_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...]
+    grid: tuple[int, ...]  # Of the finest level, with the patches joined.
+    levels: int
+    patched: bool
+    masked: bool
+    rename: tuple[tuple[str, str], ...] = ()  # Stored name, field.
+    fluid_side: int = 1  # The stored distance's sign in the fluid, where a shot does not show it.
+    side_is_given: bool = False  # By the user, so that no shot overrules it.
+    unlabelled: bool = False  # Whether a shot may have geometry alone; its targets are then 0.
+    spacing: tuple[float, ...] | None = field(default=None, compare=False)  # By the coordinates.
+    # Field and value. The reader subtracts it before it rounds the field to float32.
+    offsets: tuple[tuple[str, float], ...] = ()
+    walls: str = field(default="", compare=False)  # Stored as a "distance" or a "mask", if known.
+    reading_revision: int = 1  # 2 knows coordinates under more names. A run keeps its own.
+
+    @property
+    def dim(self) -> int:
+        return len(self.grid)
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The fields that a prediction needs: the inputs, and the distance for the mask."""
+        return (*self.inputs, SDF) if self.masked and SDF not in self.inputs else self.inputs
+
+    def offset(self, name: str) -> float:
+        return dict(self.offsets).get(name, 0.0)
+
+    def restored(self, name: str, values: Array, fluid: Array | bool = True) -> Array:
+        """A field as the reader gives it, with its offset again; in float64 if it has one."""
+        offset = self.offset(name)
+        return np.where(fluid, values.astype(np.float64) + offset, 0) if offset else values
+
+    def level_grid(self, level: int) -> tuple[int, ...]:
+        return tuple(-(-cells // 2 ** (self.levels - 1 - level)) for cells in self.grid)
+
+    def sample_arrays(self) -> dict[str, tuple[tuple[int, ...], type]]:
+        """The shape and type of each array of a sample."""
+        arrays: dict[str, tuple[tuple[int, ...], type]] = {
+            "given": ((len(self.given), *self.grid), np.float32)
+        }
+        for level in range(self.levels):
+            grid = self.level_grid(level)
+            arrays[f"targets{level}"] = ((len(self.targets), *grid), np.float32)
+            arrays[f"fluid{level}"] = ((1, *grid), np.uint8)
+        return arrays | ({LABELLED: ((1,), np.uint8)} if self.unlabelled else {})
+
+    def sample_bytes(self) -> int:
+        arrays = self.sample_arrays().values()
+        return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in arrays)
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def derived_levels(grid: tuple[int, ...]) -> int:
+    """How many levels a plain grid is given."""
+    possible = (min(grid) // _SMALLEST_COARSE_SIDE).bit_length()
+    return max(1, min(_MOST_DERIVED_LEVELS, possible))
+
+
+def grid_text(grid: tuple[int, ...]) -> str:
+    return " x ".join(map(str, grid))

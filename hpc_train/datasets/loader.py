@@ -1,0 +1,170 @@
+"""Feeding one rank: its shares of the global batches, on its device."""
+
+import atexit
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from hpc_train.datasets.device_prefetch import Conveyor
+from hpc_train.datasets.processes import START_METHOD, starting_workers
+from hpc_train.datasets.sampler import ShardSampler
+from hpc_train.datasets.shared_batches import Packer, Parcel, forget
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.probes.phases import PhaseClock
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.stall_guard import report_progress
+
+Batch = dict[str, Tensor]
+Collate = Callable[[list[Any]], Batch]
+
+_AHEAD = 2  # Batches that a worker is asked for before the first of them is taken.
+
+
+class Samples(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Share:
+    """This rank's part of one global batch."""
+
+    micro_batches: Iterable[Batch]  # Fetched as they are used: take each once, and all in order.
+    own_samples: int
+    global_samples: int
+
+    @classmethod
+    def joined(cls, shares: Sequence["Share"]) -> "Share":
+        return cls(
+            chain.from_iterable([share.micro_batches for share in shares]),
+            sum(share.own_samples for share in shares),
+            sum(share.global_samples for share in shares),
+        )
+
+
+class Loader:
+    """One pool of workers serves all splits. With no workers, samples are fetched in line."""
+
+    def __init__(
+        self,
+        splits: Mapping[str, Samples],
+        collate: Collate,
+        comm: Communicator,
+        device: torch.device,
+        *,
+        batch_size: int,
+        global_batch: int,
+        seed: int,
+        workers: int,
+    ) -> None:
+        self.samples = {split: len(data) for split, data in splits.items()}
+        self._conveyor = Conveyor(device)
+        self._batch_size = batch_size
+        self._samplers = {
+            split: ShardSampler(
+                data, comm.size, comm.rank, global_batch, shuffle=split == "train", seed=seed
+            )
+            for split, data in splits.items()
+        }
+        self._plan: list[tuple[str, list[int]]] = []
+        self._loader = DataLoader(
+            _Batches(splits, collate),
+            batch_size=None,
+            sampler=self._plan,
+            num_workers=workers,
+            prefetch_factor=_AHEAD if workers else None,
+            persistent_workers=workers > 0,
+            multiprocessing_context=START_METHOD if workers else None,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # Or each pass would draw from the global one.
+        )
+
+    def own_samples(self, split: str) -> int:
+        return len(self._samplers[split])
+
+    def batches(self, split: str) -> int:
+        sampler = self._samplers[split]
+        return -(-sampler.total_size // sampler.global_batch)
+
+    def shares(
+        self, split: str, clock: PhaseClock, epoch: int = 0, start: int = 0
+    ) -> Iterator[Share]:
+        """One pass over `split`, from global batch `start`."""
+        self._samplers[split].set_epoch(epoch)
+        size = self._batch_size
+        shares = [
+            ([mine[first : first + size] for first in range(0, len(mine), size)], total)
+            for mine, total in self._samplers[split].shares()[start:]
+        ]
+        self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
+        with clock.phase(f"data_wait_{split}"), self._starting_workers():
+            fetched = iter(self._loader)
+        batches = self._delivered(fetched, split, clock)
+        for parts, total in shares:
+            report_progress()  # Also on a rank whose share is empty.
+            yield Share(islice(batches, len(parts)), sum(map(len, parts)), total)
+
+    def _delivered(
+        self, fetched: Iterator[Batch | str], split: str, clock: PhaseClock
+    ) -> Iterator[Batch]:
+        under_way: deque[Callable[[], Batch]] = deque()
+        while True:
+            clock.switch(f"data_wait_{split}")
+            ready = list(islice(fetched, 1 + self._conveyor.lead - len(under_way)))
+            report_progress()
+            clock.switch(f"MemcpyH2D_{split}")
+            under_way.extend(self._conveyor.send(_checked(batch)) for batch in ready)
+            yield under_way.popleft()()
+
+    def close(self) -> None:
+        """End the workers; a later pass starts new ones."""
+        atexit.unregister(self.close)
+        workers: Any = self._loader._iterator
+        if workers is not None:
+            workers._shutdown_workers()
+            for worker in workers._workers:
+                forget(worker.pid)
+            self._loader._iterator = None
+
+    @contextmanager
+    def _starting_workers(self) -> Iterator[None]:
+        if not self._loader.num_workers or self._loader._iterator is not None:
+            yield
+            return
+        try:
+            with starting_workers():
+                yield
+        finally:
+            # At exit, multiprocessing would wait for ever for workers that are deaf to SIGTERM.
+            atexit.register(self.close)
+
+
+def _checked(batch: Batch | str) -> Batch:
+    if isinstance(batch, str):
+        raise RunError(
+            f"The data changed while in use. {batch} Restore the file and repeat the command; a "
+            "run then goes on from its last checkpoint."
+        )
+    return batch
+
+
+class _Batches(Dataset[Batch | Parcel | str]):
+    def __init__(self, splits: Mapping[str, Samples], collate: Collate) -> None:
+        self._splits = splits
+        self._collate = collate
+        self._packer = Packer(_AHEAD + 1)
+
+    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | Parcel | str:
+        split, indices = key
+        try:
+            batch = self._collate([self._splits[split][index] for index in indices])
+        except InputError as error:
+            return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
+        return self._packer.pack(batch) if get_worker_info() else batch

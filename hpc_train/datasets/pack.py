@@ -1,0 +1,231 @@
+"""Turning many small shots into a few large files."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.datasets.axes import SAMPLE
+from hpc_train.datasets.detect_layout import Survey
+from hpc_train.datasets.files import Fault
+from hpc_train.datasets.find_files import MANIFEST, SPLIT_FOLDERS, read_manifest
+from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.new_set import new_set
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.shot_file import MAX_SAMPLES, Shot, ShotFile
+from hpc_train.distributed.console import progress
+from hpc_train.geometry.grids import AXES, Array, axis_names, split_patches
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
+from hpc_train.util.netcdf import add_variable, new_netcdf
+
+# A variable's axes after `sample`, and its values.
+_Content = dict[str, tuple[tuple[str, ...], Array]]
+_Packed = tuple[_Content, str, dict[str, Array]]  # With a shot's attributes and coordinates.
+
+
+class _NeedsFloat64(Exception):
+    """A shot has a field that the file so far holds in float32, which would change its values."""
+
+
+def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[str]]:
+    """The shots keep their names, order, splits and values.
+
+    Returns the number of files, and the variables that are left out.
+    """
+    groups = {SPLIT_FOLDERS[split][0]: shots for split, shots in found.shots.items()}
+    if found.by_ratio:
+        groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
+    layout, files, done = found.layout, 0, 0
+    left_out: set[str] = set()
+    wide: set[str] = set()  # The variables that need float64.
+    with (
+        new_set(destination) as staging,
+        closing(Reader(layout)) as reader,
+        progress("Packing") as show,
+    ):
+
+        def content(shot: Shot) -> _Packed:
+            values, attributes, coordinates = _content(reader, shot, left_out)
+            return _narrowed(values, wide), attributes, coordinates
+
+        def advance(count: int) -> None:
+            show((done + count) / sum(map(len, groups.values())), "")
+
+        for folder, shots in groups.items():
+            make_folder(staging / folder)
+            number = 0
+            while shots:
+                each = sum(values.nbytes for _, values in content(shots[0])[0].values())
+                size = min(MAX_SAMPLES, len(shots), max(1, int(file_bytes // each)))
+                with suppress(_NeedsFloat64):  # The file is begun again, once for such a field.
+                    _write(staging / folder / f"pack{number:06}.h5", shots[:size], content, advance)
+                    shots, done, number = shots[size:], done + size, number + 1
+            files += number
+        manifest = read_manifest(found.options.data_dir)
+        manifest.pop("rename", None)
+        fields = {"inputs": list(layout.inputs), "targets": list(layout.targets)}
+        write_yaml(
+            staging / MANIFEST, manifest | fields | {"fluid_side": "positive", "packed": True}
+        )
+    return files, left_out
+
+
+def _narrowed(content: _Content, wide: set[str]) -> _Content:
+    """Fields in float32, unless that would change a value here or did so in an earlier shot."""
+    narrowed = dict(content)
+    for name, (axes, values) in content.items():
+        if axes and name not in wide:
+            with np.errstate(over="ignore"):
+                single = values.astype(np.float32)
+            if np.array_equal(single, values, equal_nan=True):
+                narrowed[name] = axes, single
+            else:
+                wide.add(name)
+    return narrowed
+
+
+def _write(
+    path: Path, shots: list[Shot], read: Callable[[Shot], _Packed], advance: Callable[[int], None]
+) -> None:
+    with new_netcdf(path, {}) as file:
+        file.createDimension(SAMPLE, len(shots))
+        file.createVariable("shot", str, (SAMPLE,))[:] = np.array([s.name for s in shots], object)
+        notes = file.createVariable("attributes", str, (SAMPLE,))
+        notes.long_name = "the attributes of the shot's own file, as JSON"
+        for index, shot in enumerate(shots):
+            content, attributes, coordinates = read(shot)
+            notes[index] = attributes
+            for axis, positions in coordinates.items() if index == 0 else ():
+                add_variable(file, axis, (axis,), positions)
+            for name, (axes, values) in content.items():
+                _variable(file, shot, name, axes, values)[index] = values
+            advance(index + 1)
+
+
+def _variable(
+    file: netCDF4.Dataset, shot: Shot, name: str, axes: tuple[str, ...], values: Array
+) -> Any:
+    """Shots that lack an unused field leave it as NaN."""
+    if name not in file.variables:
+        for axis, size in zip(axes, values.shape, strict=True):
+            if axis not in file.dimensions:
+                file.createDimension(axis, size)
+        kind = values.dtype.type
+        file.createVariable(name, kind, (SAMPLE, *axes), fill_value=np.nan, contiguous=True)
+    if file[name].dimensions[1:] != axes:
+        raise InputError(f"{shot}: {name} is a field in some shots and one number in others.")
+    if file[name].dtype.itemsize < values.itemsize:
+        raise _NeedsFloat64
+    return file[name]
+
+
+def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
+    """All that the shot has on its grid or as one number; its attributes; its coordinates."""
+    layout = reader.layout
+    content: _Content = {}
+    with reader.opened(shot) as file:
+        sample = reader.sample(file, shot)  # Refuses what training would refuse.
+        attributes = _attributes(file, shot)
+        others = _others(file, layout, left_out)
+        if layout.unlabelled:
+            content["has_flow"] = (), np.array(reader.has_flow, np.float64)
+        numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
+        for name, stored in numbers.items():
+            with suppress(Fault):
+                if _is_free(name, layout) and (value := file.parameter(stored, shot)) is not None:
+                    content.setdefault(name, ((), np.array(value, np.float64)))
+        finest = layout.levels - 1
+        for level in range(finest, -1 if layout.patched else finest - 1, -1):
+            fields = {n: reader.field(file, shot, n, level, np.float64) for n in layout.targets}
+            if layout.masked and level == finest:
+                fields[SDF] = sample["given"][layout.given.index(SDF)]
+            elif layout.masked:
+                fields[SDF] = reader.distance(file, shot, level, fields)
+            for name, stored in others.items():
+                with suppress(Fault):
+                    # Training could not use a huge value, but it is the user's to keep.
+                    file.require(stored, level if layout.patched else None).largest = np.inf
+                    fields.setdefault(name, reader.field(file, shot, stored, level, np.float64))
+            if level == finest:
+                given = [name for name in layout.given if name != SDF and name not in content]
+                fields |= {name: _input(file, shot, name, layout) for name in given}
+                left_out |= {v for k, v in others.items() if k not in fields and k not in content}
+            content |= _stored(fields, level if layout.patched else None)
+        return content, attributes, {} if layout.patched else _coordinates(file, reader)
+
+
+def _input(file: ShotFile, shot: Shot, name: str, layout: Layout) -> Array:
+    """Also in the patched layout, an input may be one plain array."""
+    patches = file.find(name, layout.levels - 1) if layout.patched else None
+    if not patches and (value := file.parameter(name, shot)) is not None:
+        return np.full(layout.grid, value)
+    variable = patches or file.require(name)
+    return file.read(variable, layout.grid, shot, patched=bool(patches), dtype=np.float64)
+
+
+def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str]:
+    """The variables that training does not read, by the name that each will have."""
+    others: dict[str, str] = {}
+    for stored in file.other_names(layout.given + layout.targets):
+        name = stored.rpartition("/")[2]
+        try:
+            variable = file.file.variable(stored) or file.find(stored, 0) or file.find(stored)
+        except (KeyError, Fault):  # A link to nothing.
+            left_out.add(stored)
+            continue
+        if variable and _is_free(name, layout) and name not in (*others, *layout.inputs):
+            others[name] = stored
+        elif variable and not (name == "attributes" and _is_packed(file)):
+            left_out.add(stored)
+    return others
+
+
+def _is_free(name: str, layout: Layout) -> bool:
+    own = (SAMPLE, "shot", "attributes", "format_version", SDF, *AXES, *layout.targets)
+    return name not in own and re.fullmatch(r"\w[\w .+-]*", name.rstrip()) is not None
+
+
+def _is_packed(file: ShotFile) -> bool:
+    notes = file.file.variable("attributes")
+    return notes is not None and notes.dtype.kind == "O" and notes.axis_names() == (SAMPLE,)
+
+
+def _stored(fields: dict[str, Array], level: int | None) -> _Content:
+    axes = axis_names(next(iter(fields.values())).ndim)
+    if level is None:
+        return {name: (axes, values) for name, values in fields.items()}
+    axes = tuple(f"{prefix}{axis}_lv{level}" for prefix in ("patch_", "") for axis in axes)
+    return {f"{n}_lv{level}": (axes, split_patches(v, 2**level)) for n, v in fields.items()}
+
+
+def _coordinates(file: ShotFile, reader: Reader) -> dict[str, Array]:
+    layout = reader.layout
+    found = file.arrangement(file.require(layout.targets[0]), layout.dim, patched=False)
+    if found.origin is None or found.spacing is None:
+        return {}
+    axes = zip(axis_names(layout.dim), found.origin, found.spacing, layout.grid, strict=True)
+    return {axis: origin + step * np.arange(cells) for axis, origin, step, cells in axes}
+
+
+def _attributes(file: ShotFile, shot: Shot) -> str:
+    if _is_packed(file) and (packed := file.file.variable("attributes")):
+        text = packed.raw((0, shot.position)).item()
+        return text.decode() if isinstance(text, bytes) else str(text)
+    attributes = file.file.attributes()
+    attributes.pop("format_version", None)
+    return json.dumps(attributes, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, np.ndarray | np.generic):
+        return value.item() if value.size == 1 else value.tolist()
+    return str(value)

@@ -1,0 +1,179 @@
+"""Reading shots as samples, in the patched or the plain layout, and refusing faulty ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.layout import LABELLED, SDF, Layout
+from hpc_train.datasets.shot_file import Shot, ShotFile
+from hpc_train.datasets.walls import Walls, read_distance
+from hpc_train.geometry.grids import Array, axis_names, coarsen
+
+_KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
+
+
+class Reader:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.walls: Walls | None = None  # Of the last shot.
+        self.has_flow = True
+        self.has_other_spacing = False
+        self._open: dict[Path, ShotFile] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.layout,)  # A process opens its own files.
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    @contextmanager
+    def opened(self, shot: Shot) -> Iterator[ShotFile]:
+        layout = self.layout
+        with blaming(shot.path, shot.place):
+            file = self._open.pop(shot.path, None) or ShotFile(
+                shot.path,
+                layout.given + layout.targets,
+                dict(layout.rename),
+                layout.reading_revision,
+            )
+            self._open[shot.path] = file
+            try:
+                yield file
+            finally:
+                if shot.count == 1:
+                    self._open.pop(shot.path).close()
+                elif len(self._open) > _KEPT_OPEN:
+                    self._open.pop(next(iter(self._open))).close()
+
+    def read(self, shot: Shot) -> dict[str, Array]:
+        """The arrays that `Layout.sample_arrays` lists: less any offsets, with 0 in solids."""
+        with self.opened(shot) as file:
+            return self.sample(file, shot)
+
+    def sample(self, file: ShotFile, shot: Shot) -> dict[str, Array]:
+        layout, sample = self.layout, {}
+        finest = layout.levels - 1
+        self._check_kind(file)
+        self.has_flow = self.holds_flow(file, shot)
+        for level in range(finest, -1, -1):
+            if level == finest or layout.patched:
+                stored = {
+                    name: self.field(file, shot, name, level, self._precision(name))
+                    for name in layout.targets
+                }
+                sdf = self.distance(file, shot, level, stored) if layout.masked else None
+                targets = [self._finished(v, name, level, sdf) for name, v in stored.items()]
+            else:
+                targets, sdf = coarsen(targets, sdf)
+            fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
+            sample[f"fluid{level}"] = fluid[None].view(np.uint8)
+            sample[f"targets{level}"] = np.where(fluid, targets, np.float32(0))
+            if level == finest:
+                sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
+        if not sample[f"fluid{finest}"].any():
+            raise Fault("it has no fluid cell; SDF must be positive in the fluid")
+        labelled = self.has_flow and shot.flow != "ignored"
+        if not labelled:
+            for level in range(layout.levels):
+                sample[f"targets{level}"][:] = 0
+        if layout.unlabelled:
+            sample[LABELLED] = np.array([labelled], np.uint8)
+        self.has_other_spacing = file.has_other_spacing(layout)
+        return sample
+
+    def field(
+        self, file: ShotFile, shot: Shot, name: str, level: int, dtype: type = np.float32
+    ) -> Array:
+        """As stored, gaps included."""
+        if not self.has_flow and name in self.layout.targets:
+            return np.zeros(self.layout.level_grid(level), dtype)
+        variable = file.require(name, level if self.layout.patched else None)
+        return file.read(
+            variable, self.layout.level_grid(level), shot, patched=self.layout.patched, dtype=dtype
+        )
+
+    def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
+        """The finest level comes first, and settles how the shot stores its walls."""
+        finest = level == self.layout.levels - 1
+        known = None if finest else self.walls
+        values, self.walls = read_distance(file, shot, self.layout, level, targets, known)
+        return self._whole(values, SDF, level, None)
+
+    def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
+        layout, finest = self.layout, self.layout.levels - 1
+        if name == SDF and sdf is not None:
+            return sdf
+        dtype = self._precision(name)
+        if not (layout.patched and file.find(name, finest)):
+            if (value := file.parameter(name, shot)) is not None:
+                return np.full(layout.grid, value - layout.offset(name), np.float32)
+            if layout.patched and (plain := file.find(name)):
+                values = file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
+                return self._finished(values, name, finest, sdf)
+        return self._finished(self.field(file, shot, name, finest, dtype), name, finest, sdf)
+
+    def _precision(self, name: str) -> type:
+        return np.float64 if self.layout.offset(name) else np.float32
+
+    def _finished(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+        """Without gaps and less its offset. A 0 in a solid stands for no value, and stays 0."""
+        values = self._whole(values, name, level, sdf)
+        if not (offset := self.layout.offset(name)):
+            return values
+        is_void = False if sdf is None else (values == 0) & (sdf <= 0)
+        return np.where(is_void, 0, values - offset).astype(np.float32)
+
+    def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
+        layout = self.layout
+        level = layout.levels - 1 if layout.patched else None
+        flag = file.file.variable("has_flow")  # As `pack` marks such shots.
+        if any(file.find(name, level) for name in layout.targets):
+            if not flag or file.parameter(flag.name, shot):
+                return True
+        elif shot.flow == "needed" and not file.walls(level, or_mask=True):
+            return True  # So that the first missing field is named.
+        if shot.flow == "needed":
+            raise Fault(
+                f"it has no field {' or '.join(layout.targets)}; its fields are "
+                f"{', '.join(file.field_names())}. Use --rename or --targets. A shot with geometry "
+                "alone belongs in the training split, with a label-free loss such as --losses "
+                "continuity"
+            )
+        return False
+
+    def _check_kind(self, file: ShotFile) -> None:
+        layout = self.layout
+        if layout.patched and file.find(layout.targets[0], layout.levels):
+            raise Fault(f"it has more levels than the set's {layout.levels}")
+        if not layout.masked and file.find(SDF, 0 if layout.patched else None):
+            raise Fault("it has an SDF, and the set's first shots have none")
+
+    def _whole(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+        """With the gaps in solids as 0. A gap elsewhere is a fault."""
+        if not np.isnan(values.min()):
+            return values
+        gaps = np.isnan(values)
+        bad = gaps if sdf is None else gaps & (sdf > 0)
+        if bad.any():
+            first = ", ".join(map(str, np.argwhere(bad)[0]))
+            suffix = f"_lv{level}" if self.layout.patched else ""
+            raise Fault(
+                f"{name}{suffix} is NaN, infinite or unwritten in "
+                f"{bad.sum()} of its {'' if sdf is None else 'fluid '}cells, first at "
+                f"({', '.join(axis_names(values.ndim))}) = ({first}). Values beyond 9.9e36 "
+                "count as unwritten"
+            )
+        return np.where(gaps, np.float32(0), values)
+
+
+def read_shot(shot: Shot | Path, layout: Layout) -> dict[str, Array]:
+    reader = Reader(layout)
+    try:
+        return reader.read(shot if isinstance(shot, Shot) else Shot(shot, shot.stem))
+    finally:
+        reader.close()

@@ -1,0 +1,102 @@
+"""Other splits of a set's shots: redrawn from a seed, or with one fold held out."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from enum import IntEnum
+
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.util.errors import InputError
+
+Splits = dict[str, list[Shot]]
+
+
+class Seen(IntEnum):
+    """Whether earlier runs have trained on a shot. Sets number alike, so a name is only a hint."""
+
+    NEVER = 0
+    BY_NAME = 1
+    BY_VALUES = 2
+
+
+def with_distinct_names(shots: Splits) -> Splits:
+    """Shots of two splits may share a name, and must still be told apart once they are mixed."""
+    counts = Counter(shot.name for own in shots.values() for shot in own)
+    return {
+        split: [replace(s, name=f"{split}/{s.name}") if counts[s.name] > 1 else s for s in own]
+        for split, own in shots.items()
+    }
+
+
+def redrawn(shots: Splits, seed: int) -> Splits:
+    """Splits of the same sizes."""
+    pool = _shuffled([shot for own in shots.values() for shot in own], f"split {seed}")
+    drawn = {}
+    for split, own in shots.items():
+        drawn[split], pool = pool[: len(own)], pool[len(own) :]
+    return in_file_order(drawn)
+
+
+def holding_out(shots: Splits, fold: int, folds: int) -> Splits:
+    """The fold is the test split, and the set's own test split is left out.
+
+    The rest is divided in the set's proportions, so that validation never sees the fold.
+    """
+    validation = shots.get("validation", [])
+    pool = _shuffled([*shots.get("train", []), *validation], "folds")
+    if folds > len(pool):
+        raise InputError(
+            f"folds is {folds}, and the set has only {len(pool)} training and validation samples. "
+            "Each fold needs one."
+        )
+    rest = _shuffled([shot for n, shot in enumerate(pool) if n % folds != fold], f"fold {fold}")
+    count = max(1, round(len(rest) * len(validation) / len(pool))) if validation else 0
+    count = min(count, len(rest) - 1)
+    return in_file_order(
+        {"train": rest[count:], "validation": rest[:count], "test": pool[fold::folds]}
+    )
+
+
+def sparing_trained(
+    shots: Splits, seen: Callable[[Shot], Seen], can_score: Callable[[Shot], bool], seed: int | None
+) -> Splits:
+    """Each trained shot in validation or test changes places with an unseen training shot.
+
+    Where there are too few of those, a split shrinks, but keeps shots that only share a name.
+    """
+    train = set(shots.get("train", ()))
+    # Without a seed, the shots that a smaller set has held out come first.
+    pool = _shuffled(list(train), f"spare {seed}") if seed is not None else by_digest(list(train))
+    held_out = {split: list(shots.get(split, ())) for split in ("test", "validation")}
+    for replacement in (Seen.NEVER, Seen.BY_NAME):
+        spare = (s for s in pool if s in train and seen(s) == replacement and can_score(s))
+        places = [(own, index) for own in held_out.values() for index in range(len(own))]
+        # The surest cases first, and by turns, so that a shortage does not empty one split.
+        for own, index in sorted(places, key=lambda at: (-seen(at[0][at[1]]), at[1])):
+            if seen(own[index]) > replacement and (other := next(spare, None)):
+                train ^= {own[index], other}
+                own[index] = other
+    kept = {split: [s for s in own if seen(s) < Seen.BY_VALUES] for split, own in held_out.items()}
+    train |= {shot for own in held_out.values() for shot in own if seen(shot) == Seen.BY_VALUES}
+    return in_file_order(kept | {"train": list(train)})
+
+
+def by_digest(shots: list[Shot]) -> list[Shot]:
+    """The order in which a split by ratio holds shots out."""
+    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(shot.name)).digest())
+
+
+def in_file_order(shots: Splits) -> Splits:
+    return {
+        split: sorted(shots[split], key=lambda shot: (shot.path, shot.position))
+        for split in SPLITS
+        if shots.get(split)
+    }
+
+
+def _shuffled(shots: list[Shot], salt: str) -> list[Shot]:
+    """By the names alone, so that no library's random stream can change a stored run's split."""
+    return sorted(shots, key=lambda s: hashlib.sha256(os.fsencode(f"{salt}:{s.name}")).digest())

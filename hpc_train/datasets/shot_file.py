@@ -1,0 +1,252 @@
+"""The fields of one file, by the names and on the axes that training uses."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from hpc_train.datasets.axes import Arrangement, Axes
+from hpc_train.datasets.files import Fault, Variable, open_file
+from hpc_train.datasets.layout import SDF, Layout, grid_text
+from hpc_train.datasets.solids import MASK_NAMES
+from hpc_train.geometry.grids import Array, join_patches
+from hpc_train.util.errors import suggest
+
+READING_REVISION = 2  # Of new runs; see `Layout.reading_revision`.
+MAX_CELLS = 2**27
+MIN_SIDE = 8
+MAX_SAMPLES = 10**6
+_LEVEL_SUFFIX = re.compile(r"_lv\d+$")
+_PLACES = re.compile(r"(patch_)?[xyzXYZ](_starts)?|sample|shot")
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    """One flow: a whole file, or one of the `count` samples in a file."""
+
+    path: Path
+    name: str
+    position: int = 0
+    count: int = 1
+    flow: Literal["needed", "optional", "ignored"] = "needed"
+
+    @property
+    def place(self) -> str:
+        """For messages, after the path."""
+        return f", sample {self.position} ({self.name})" if self.count > 1 else ""
+
+    def __str__(self) -> str:
+        return f"{self.path}{self.place}"
+
+
+class ShotFile:
+    """Use it inside `blaming`. `fields` are those wanted, so that none is mistaken for another."""
+
+    def __init__(
+        self,
+        path: Path,
+        fields: Iterable[str] = (),
+        rename: Mapping[str, str] | None = None,
+        revision: int = READING_REVISION,
+    ) -> None:
+        self.file = open_file(path)
+        self._wanted = set(fields)
+        self._rename = dict(rename or {})
+        self.axes = Axes(self.file, self._wanted, self._rename, revision)
+        self._found: dict[tuple[str, int | None], Variable | None] = {}
+        self._names = cache(self.file.names)
+        self._arranged: dict[str, Arrangement] = {}
+
+    def close(self) -> None:
+        self.file.close()
+
+    def find(self, field: str, level: int | None = None) -> Variable | None:
+        """A renamed variable, or one of that name; in another letter case, or in a group."""
+        if (field, level) not in self._found:
+            self._found[field, level] = self._find(field, "" if level is None else f"_lv{level}")
+        return self._found[field, level]
+
+    def _find(self, field: str, suffix: str) -> Variable | None:
+        sources = [old for old, new in self._rename.items() if new == field]
+        if field not in self._rename:
+            sources.append(field)
+        for name in sources:
+            if variable := self.file.variable(name + suffix):
+                return variable
+        taken = {name + suffix for name in self._wanted | self._rename.keys()}
+        spellings = {(name + suffix).lower() for name in sources}
+        # Looking through groups is slow, and patched files have none.
+        for nested in (False,) if suffix else (False, True):
+            near = [
+                variable
+                for name in self._names(nested=nested)
+                if name.rpartition("/")[2].lower() in spellings and name not in taken
+                if (variable := self.file.variable(name))
+            ]
+            if len(near) > 1:
+                raise Fault(
+                    f"both {near[0].name} and {near[1].name} could be the field {field}. Choose "
+                    f"one, as in --rename {near[0].name.removesuffix(suffix)}={field}"
+                )
+            if near:
+                return near[0]
+        return None
+
+    def require(self, field: str, level: int | None = None) -> Variable:
+        if variable := self.find(field, level):
+            return variable
+        fields = self.field_names()
+        name = field if level is None else f"{field}_lv{level}"
+        advice = " Use --rename, or name others with --inputs and --targets."
+        raise Fault(
+            f"it has no field {name}; its fields are {', '.join(fields[:20]) or 'none'}."
+            + ("" if field in fields else advice + suggest(field, fields))
+        )
+
+    def walls(self, level: int | None, *, or_mask: bool) -> Variable | None:
+        """The distance, or a mask in its place."""
+        names = (SDF, *MASK_NAMES) if or_mask else (SDF,)
+        return next(filter(None, (self.find(name, level) for name in names)), None)
+
+    def names_of(self, variable: Variable) -> list[str]:
+        """In lower case: the name that the user gave it, if any, and its own."""
+        stored = _LEVEL_SUFFIX.sub("", variable.name)
+        own = stored.rpartition("/")[2].lower()
+        renamed = (new for old, new in self._rename.items() if old.lower() in (stored.lower(), own))
+        return [*map(str.lower, renamed), own]
+
+    def unused(self) -> list[Variable]:
+        """The arrays of numbers that are no wanted field, and that the user has not renamed."""
+        taken = {name.lower() for name in self._wanted | self._rename.keys()}
+        found = []
+        for name in self._names(nested=True):
+            stored = _LEVEL_SUFFIX.sub("", name).lower()
+            if not {stored, stored.rpartition("/")[2]} & taken:
+                with suppress(KeyError, Fault):  # A link to nothing.
+                    found.append(self.file.variable(name))
+        return [v for v in found if v and v.dtype.kind in "fiub" and 0 not in v.shape]
+
+    def has_other_spacing(self, layout: Layout) -> bool:
+        """Whether its coordinates give other cell sizes than the set's."""
+        if layout.patched or not layout.spacing or not (target := self.find(layout.targets[0])):
+            return False
+        own = self.arrangement(target, layout.dim, patched=False).spacing
+        return own is not None and not np.allclose(own, layout.spacing, rtol=0.01, atol=0)
+
+    def levels(self, field: str) -> int:
+        """0 in the plain layout."""
+        count = 0
+        while self.find(field, count):
+            count += 1
+        return count
+
+    def field_names(self) -> list[str]:
+        variables = filter(None, map(self.file.variable, self.file.names(nested=True)))
+        names = (variable.name for variable in variables if len(variable.shape) > 1)
+        return sorted({_LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
+
+    def other_names(self, fields: Iterable[str]) -> list[str]:
+        """The variables, without level suffixes, that are neither `fields` nor coordinates."""
+        used = filter(None, (self.find(name, level) for name in fields for level in (None, 0)))
+        taken = {_LEVEL_SUFFIX.sub("", variable.name) for variable in used} | {*fields}
+        names = (_LEVEL_SUFFIX.sub("", name) for name in self.file.names(nested=True))
+        return [
+            self._rename.get(name, name)
+            for name in dict.fromkeys(names)
+            if name not in taken and not _PLACES.fullmatch(name.rpartition("/")[2])
+        ]
+
+    def arrangement(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
+        if variable.name not in self._arranged:
+            if variable.dtype.kind not in "fiub":
+                raise Fault(f"{variable.name} does not hold real numbers")
+            # Before any coordinate is read.
+            if max(variable.shape, default=0) > MAX_CELLS or (
+                math.prod(sorted(variable.shape)[-2:]) > MAX_CELLS * 1000
+            ):
+                raise _size_fault(variable.name, variable.shape)
+            found = self.axes.arrange(variable, dim, patched=patched)
+            if math.prod(found.shape) > MAX_CELLS:
+                raise _size_fault(variable.name, joined(found.shape, dim))
+            if found.samples > MAX_SAMPLES:
+                raise Fault(f"{variable.name} has more than the limit of {MAX_SAMPLES:,} samples")
+            self._arranged[variable.name] = found
+        return self._arranged[variable.name]
+
+    def grid(self, variable: Variable, dim: int, *, patched: bool) -> tuple[int, ...]:
+        if patched:
+            self.axes.check_uniform(variable)
+        grid = joined(self.arrangement(variable, dim, patched=patched).shape, dim)
+        if min(grid) < MIN_SIDE:
+            raise _size_fault(variable.name, grid)
+        return grid
+
+    def read(
+        self,
+        variable: Variable,
+        grid: tuple[int, ...],
+        shot: Shot,
+        *,
+        patched: bool,
+        dtype: type = np.float32,
+    ) -> Array:
+        """On `grid`, with the patches joined. Without a sample axis, it serves all samples."""
+        found = self.arrangement(variable, len(grid), patched=patched)
+        if joined(found.shape, len(grid)) != grid:
+            raise Fault(
+                f"{variable.name} has the shape {variable.shape}, where the set has "
+                f"{grid_text(grid)} cells"
+            )
+        values = found.apply(_values(variable, found.sample_axis, shot, dtype))
+        return np.ascontiguousarray(join_patches(values) if values.ndim > len(grid) else values)
+
+    def parameter(self, field: str, shot: Shot) -> float | None:
+        """An input that is one number a sample, as a variable or as an attribute of the file."""
+        if variable := self.find(field):
+            long = [axis for axis, side in enumerate(variable.shape) if side != 1]
+            if len(long) > 1 or (long and shot.count == 1):
+                return None
+            value = _values(variable, long[0] if long else None, shot, np.float64).item()
+        else:
+            names = [old for old, new in self._rename.items() if new == field] + [field]
+            stored = {name.lower(): v for name, v in self.file.attributes().items()}
+            values = [stored[name.lower()] for name in names if name.lower() in stored]
+            if not values:
+                return None
+            try:
+                value = float(np.asarray(values[0]).item())
+            except (TypeError, ValueError):
+                raise Fault(f"its attribute {field} is not one number") from None
+        if not math.isfinite(value):
+            raise Fault(f"{field} is NaN, infinite or unwritten")
+        return float(value)
+
+
+def _values(
+    variable: Variable, sample_axis: int | None, shot: Shot, dtype: type = np.float32
+) -> Array:
+    if sample_axis is None:
+        return variable.values(None, dtype)
+    if (found := variable.shape[sample_axis]) != shot.count:
+        raise Fault(
+            f"{variable.name} has the shape {variable.shape}, and so {found} samples where "
+            f"{shot.count} {'was' if shot.count == 1 else 'were'} expected"
+        )
+    return variable.values((sample_axis, shot.position), dtype)
+
+
+def joined(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
+    return shape if len(shape) == dim else tuple(shape[d] * shape[dim + d] for d in range(dim))
+
+
+def _size_fault(name: str, grid: tuple[int, ...]) -> Fault:
+    return Fault(
+        f"{name} has {grid_text(grid)} cells; a grid needs at least {MIN_SIDE} a side and at most "
+        f"{MAX_CELLS:,} in all"
+    )

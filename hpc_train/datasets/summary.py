@@ -1,0 +1,112 @@
+"""What the pass over a data set learns from a run of shots. Workers do this without torch."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpc_train.datasets.layout import LABELLED, SDF, Layout
+from hpc_train.datasets.read_notes import Remarks
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.geometry.grids import Array, axis_names
+
+_JUMP = 1.02  # Of the largest step of the distance in the fluid.
+
+
+@dataclass
+class Summary:
+    checksums: list[str] = field(default_factory=list)
+    samples: list[dict[str, Array]] = field(default_factory=list)  # If they are to be kept.
+    rows: list[Array] = field(default_factory=list)  # If they are to be measured.
+    target_sum: Array | float = 0.0
+    remarks: Remarks = field(default_factory=Remarks)
+
+
+def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool) -> Summary:
+    summary = Summary()
+    with closing(Reader(layout)) as reader:
+        for shot in shots:
+            sample = reader.read(shot)
+            summary.checksums.append(checksum(sample))
+            summary.remarks.add(shot, reader.walls, has_other_spacing=reader.has_other_spacing)
+            if keep:
+                summary.samples.append(sample)
+            if measure:
+                summary.rows.append(summarise(sample, layout))
+                if is_labelled(sample):
+                    parts = [sample[f"{kind}{layout.levels - 1}"] for kind in ("targets", "fluid")]
+                    summary.target_sum += np.concatenate(parts, dtype=np.float64)
+    return summary
+
+
+def empty_sum(layout: Layout) -> Array:
+    """To add `target_sum` to: the targets, then the number of shots in which a cell is fluid."""
+    return np.zeros((len(layout.targets) + 1, *layout.grid))
+
+
+def is_labelled(sample: Mapping[str, Any]) -> bool:
+    return bool(sample.get(LABELLED, True))
+
+
+def checksum(sample: dict[str, Array]) -> str:
+    value = 0
+    for name in sorted(sample.keys() - {LABELLED}):
+        value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)
+    return f"{value:08x}"
+
+
+def summarise(sample: dict[str, Array], layout: Layout) -> Array:
+    """One row of count, mean, squared deviation, low and high per field; then the spacings; then
+    the solids' share and their first cells; then their last cells."""
+    finest = layout.levels - 1
+    fluid = sample[f"fluid{finest}"][0].view(bool)
+    rows = []
+    targets = sample[f"targets{finest}"]
+    labelled = is_labelled(sample)
+    for stored in [*sample["given"], *(target[fluid] for target in targets if labelled)]:
+        values = stored.astype(np.float64)
+        mean = values.mean()
+        values -= mean
+        rows.append(
+            [values.size, mean, np.square(values, out=values).sum(), stored.min(), stored.max()]
+        )
+    rows += [[0, 0, 0, np.inf, -np.inf]] * (0 if labelled else len(targets))
+    cell, spacing = 0.0, [0.0] * 4
+    if layout.masked:
+        # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
+        distance = sample["given"][layout.given.index(SDF)]
+        spacing[: layout.dim] = (_largest_step(distance, fluid, a) for a in range(layout.dim))
+        steps = np.abs(np.diff(distance[..., ::4, :])).ravel()
+        rank = steps.size * 95 // 100
+        cell = float(np.partition(steps, rank)[rank])
+    return np.array([*rows, [cell, *spacing], *solid_rows(fluid)])
+
+
+def _largest_step(distance: Array, fluid: Array, axis: int) -> float:
+    """That in the fluid, if there is a larger one elsewhere: solids may hold no true distance."""
+    anywhere = np.abs(np.diff(distance, axis=axis)).max()
+    outside = np.abs(np.diff(np.where(fluid, distance, np.nan), axis=axis))
+    in_fluid = np.fmax.reduce(outside, None, initial=0)
+    return float(in_fluid if 0 < in_fluid * _JUMP < anywhere else anywhere)
+
+
+def solid_rows(fluid: Array) -> list[list[float]]:
+    """The share of solid cells and the first such cell along each axis; 0 and the last ones."""
+    solids = fluid.size - np.count_nonzero(fluid)
+    first, last = [solids / fluid.size, 0.0, 0.0, 0.0, 0.0], [0.0] * 5
+    for axis in range(fluid.ndim) if solids else ():
+        clear = fluid.all(axis=tuple(other for other in range(fluid.ndim) if other != axis))
+        first[1 + axis], last[1 + axis] = np.flatnonzero(~clear)[[0, -1]].tolist()
+    return [first, last]
+
+
+def solid_facts(rows: Array, dim: int) -> dict[str, Array]:
+    """From samples' `solid_rows`: `share`, and where there are solids, `x_first` and so on."""
+    facts, some = {"share": rows[:, 0, 0]}, rows[rows[:, 0, 0] > 0]
+    for column, axis in enumerate(axis_names(dim), 1) if len(some) else ():
+        facts[f"{axis}_first"], facts[f"{axis}_last"] = some[:, :, column].T
+    return facts

@@ -1,1 +1,0 @@
-"""The flow problem: making its data, and its surrogate, losses and scores."""

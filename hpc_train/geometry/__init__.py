@@ -1,0 +1,1 @@
+"""Grids, coordinates, shapes, the files that hold them, and distances to them."""

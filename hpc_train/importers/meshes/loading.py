@@ -1,0 +1,139 @@
+"""Reading a case's files into named blocks. VTK reports damage in a log, and carries on."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import pyvista as pv
+
+from hpc_train.importers.limits import check_bytes
+from hpc_train.importers.samples import Source, SourceError, damaged, entries, reading
+
+INDEXES = (".vtm", ".pvtu")
+MAX_MESH_SIZE = 100_000_000
+_HEADER_BYTES = 2**16
+_DECLARED = re.compile(rb"NumberOf(?:Points|Cells)=[\"']\s*(\d+)|\nPOINTS (\d+)")
+_EXTENT = re.compile(rb"WholeExtent=[\"']([-\d ]+)|\nDIMENSIONS ([\d ]+)")
+_UNNAMED = re.compile(r"f|f_\d+(-\d+)?|function_\d+")  # FEniCS's and Firedrake's default names.
+_STEP = re.compile(r"(_p\d+)?[_.-]?\d+$")
+
+
+Blocks = list[tuple[str, Any]]
+
+
+def load_case(source: Source) -> tuple[Blocks, dict[Path, Blocks]]:
+    """The blocks of the volume and its boundary, and those of each file of further fields."""
+    path = source.path
+    beside = [(_patch_name(file, path), file) for file in source.boundary_files]
+    files = [("", path), *_patch_files(path), *beside]
+    _check_sizes([*(file for _, file in files), *source.field_files])
+    blocks = [block for name, file in files for block in _leaves(name, _read(file), file)]
+    if not blocks:
+        raise SourceError("it holds no cells. Export the volume mesh with its fields.")
+    return blocks, {file: list(_leaves("", _read(file), file)) for file in source.field_files}
+
+
+def load_file(path: Path) -> Blocks:
+    _check_sizes([path])
+    return list(_leaves("", _read(path), path))
+
+
+def parts(index: Path) -> list[Path]:
+    """The files that a .vtm or .pvtu file gathers."""
+    if index.suffix.lower() not in INDEXES:
+        return []
+    names = (element.get("file") or element.get("Source") for element in elements(index))
+    return [index.parent / name for name in names if name]
+
+
+def elements(index: Path) -> list[ElementTree.Element]:
+    with reading(index):
+        try:
+            return list(ElementTree.parse(index).iter())
+        except ElementTree.ParseError as error:
+            raise damaged(error) from None
+
+
+def _patch_name(file: Path, volume: Path) -> str:
+    """Without the time step, and without the case's name, which might hold `wall` or `inlet`."""
+    words, shared = _STEP.sub("", file.stem).split("_"), volume.stem.split("_")
+    while words[1:] and shared and words[0] == shared.pop(0):
+        del words[0]
+    name = "_".join(words)
+    # A number that the volume's name lacks is part of the name, as in wall_2.
+    step = _STEP.search(file.stem)
+    return name + step[0] if step and not volume.stem.endswith(step[0].lstrip("_.-")) else name
+
+
+def _check_sizes(files: list[Path]) -> None:
+    everything = [part for file in files for part in (file, *parts(file))]
+    with reading(files[0]):
+        check_bytes(
+            sum(file.stat().st_size for file in everything), "the case", "Write fewer fields."
+        )
+    for file in everything:
+        _check_declared_size(file)
+
+
+def _patch_files(path: Path) -> list[tuple[str, Path]]:
+    folder = path.parent
+    if path.name == "internal.vtu" and (folder / "boundary").is_dir():
+        return [(file.stem, file) for file in entries(folder / "boundary") if file.suffix == ".vtp"]
+    if path.suffix == ".vtk" and "_" in path.stem:
+        step = path.name.rpartition("_")[2]
+        beside = [(sub.name, sub / f"{sub.name}_{step}") for sub in entries(folder) if sub.is_dir()]
+        return [(name, file) for name, file in beside if file.is_file() and name != "allPatches"]
+    return []
+
+
+def _check_declared_size(path: Path) -> None:
+    with reading(path), path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+        sizes = [int(xml or legacy) for xml, legacy in _DECLARED.findall(header)]
+        for xml, legacy in _EXTENT.findall(header):
+            ends = [int(end) for end in re.findall(rb"-?\d+", xml or legacy)]
+            sides = (
+                [b - a + 1 for a, b in zip(ends[::2], ends[1::2], strict=False)] if xml else ends
+            )
+            sizes.append(math.prod(sides))
+        if max(sizes, default=0) > MAX_MESH_SIZE:
+            raise SourceError(
+                f"it declares {max(sizes):,} points or cells, and the limit is {MAX_MESH_SIZE:,}. "
+                "Export a part of the mesh."
+            )
+
+
+def _read(path: Path) -> Any:
+    catcher = pv.VtkErrorCatcher(send_to_logging=False)
+    with reading(path), warnings.catch_warnings(), pv.vtk_verbosity("off"):
+        warnings.simplefilter("ignore")
+        try:
+            with catcher:
+                content = pv.get_reader(path, force_ext=path.suffix.lower()).read()
+        except (RuntimeError, ValueError) as error:
+            raise damaged(str(error).partition("\n")[0]) from None
+        if catcher.events:
+            raise damaged(str(catcher.events[0].alert).strip().partition("\n")[0][:200])
+    return content
+
+
+def _leaves(name: str, content: Any, file: Path) -> Iterator[tuple[str, Any]]:
+    if isinstance(content, pv.MultiBlock):
+        for index, block in enumerate(content):
+            yield from _leaves(content.get_block_name(index) or name, block, file)
+    elif content is not None and content.n_cells:
+        # A file's only field takes the file's name if it has none of its own.
+        arrays = field_names(content)
+        if len(arrays) == 1 and _UNNAMED.fullmatch(arrays[0]) and _STEP.search(file.stem):
+            content.rename_array(arrays[0], _STEP.sub("", file.stem) or arrays[0])
+        yield name, content
+
+
+def field_names(block: Any) -> list[str]:
+    """Its arrays, without the ones that VTK adds for its own use."""
+    names = dict.fromkeys([*block.point_data, *block.cell_data])
+    return [name for name in names if not name.startswith("vtk")]

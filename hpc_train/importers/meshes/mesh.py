@@ -1,0 +1,158 @@
+"""A case's cells in their own two or three dimensions, and its fields at any point."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyvista as pv
+
+from hpc_train.geometry.grids import Array
+from hpc_train.importers.conventions import VELOCITY, renamed
+from hpc_train.importers.meshes.fields import scalar_fields, stored_arrays
+from hpc_train.importers.meshes.immersed import take_solids
+from hpc_train.importers.meshes.polyhedra import searchable
+from hpc_train.importers.samples import SourceError
+from hpc_train.importers.settings import Settings
+
+_PRECISION = 1e-6  # Of the mesh's size; its points are often float32.
+_CHUNK = 2**20
+_REMEDY = "Export the volume mesh, and keep other VTK files out of the source."
+# No field's name has a space.
+CELL = "cell number"
+LEVEL = "fluid level"
+
+
+class Mesh:
+    """`cells` and `patches` stay in the file's axes, and hold the fields under our names.
+
+    `fields` are as the file has them, on points or on cells. `cells` has them all on its points.
+    """
+
+    def __init__(self, blocks: list[tuple[str, Any]], settings: Settings) -> None:
+        self.notes: list[str] = []
+        top = max(block.max_cell_dimensionality for _, block in blocks)
+        if top < 2:
+            raise SourceError(f"it holds only points or lines. {_REMEDY}")
+        cells = joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
+        low, high = np.reshape(cells.bounds, (3, 2)).T
+        if not np.isfinite(cells.points).all():
+            raise SourceError("some of its points are NaN or infinite. Export it again.")
+        rounding = np.spacing(np.abs(cells.points).max())  # Matters far from the origin.
+        self.tiny = _PRECISION * float(np.linalg.norm(high - low)) + 2 * float(rounding)
+        self.flat = top == 2
+        self.thin_axis = self._thin_axis(cells.points, low, high)
+        self.axes = [axis for axis in range(3) if axis != self.thin_axis]
+        self.dim = len(self.axes)
+        self.low, self.high, self.centre = low[self.axes], high[self.axes], (low + high) / 2
+        if self.thin_axis in (0, 1):
+            first, second = ("xyz"[axis] for axis in self.axes)
+            self.notes.append(f"The mesh's {first} and {second} become x and y.")
+        names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), settings.rename)
+        # Point values come first: a solver has made them with its boundary conditions.
+        self.arrays = stored_arrays(cells, names, prefer_cells=False)
+        self.fields = scalar_fields(cells, self.arrays, self.axes, self.notes)
+        self.immersed = take_solids(
+            cells, self.arrays, self.fields, settings.fluid_side, self.notes
+        )
+        self.cells = self._on_points(cells)
+        self._searched = searchable(self.cells)
+        self.patches = [
+            (name, self._with_velocity(block, names))
+            for name, block in blocks
+            if block.max_cell_dimensionality == top - 1
+        ]
+
+    def extent(self) -> str:
+        return "on " + ",".join(f"{a:g}:{b:g}" for a, b in zip(self.low, self.high, strict=True))
+
+    def velocity(self, data: Any) -> Array | None:
+        """The components in the mesh's dimensions, from point or cell data."""
+        names = VELOCITY[: self.dim]
+        if not all(name in data for name in names):
+            return None
+        return np.stack([np.asarray(data[name], float) for name in names], axis=1)
+
+    def cell_centres(self) -> Array:
+        return np.asarray(self.cells.cell_centers(vertex=False).points, float)[:, self.axes]
+
+    def leave_out(self, name: str) -> None:
+        del self.fields[name], self.cells.point_data[name]
+
+    def probe(self, points: Array) -> tuple[Array, dict[str, Array]]:
+        """The cell that holds each point, or -1, and the fields interpolated in it."""
+        cell = np.full(len(points), -1)
+        data = self.cells.point_data
+        values = {name: np.zeros(len(points), data[name].dtype) for name in data}
+        # A point that lies exactly on a face or an edge can be missed by both neighbours.
+        for nudge in (0.0, 1.0, -1.0):
+            missing = np.flatnonzero(cell < 0)
+            for start in range(0, len(missing), _CHUNK):
+                chosen = missing[start : start + _CHUNK]
+                positions = np.tile(self.centre, (len(chosen), 1))
+                offset = nudge * self.tiny * np.array([1.0, 0.7, 0.4])[: self.dim]
+                positions[:, self.axes] = points[chosen] + offset
+                found = pv.PolyData(positions).sample(
+                    self._searched, tolerance=self.tiny, locator="static_cell"
+                )
+                valid = found.point_data["vtkValidPointMask"]
+                cell[chosen] = np.where(valid, found.point_data[CELL], -1)
+                for name, array in values.items():
+                    array[chosen] = found.point_data[name]
+        return cell, values
+
+    def _thin_axis(self, points: Array, low: Array, high: Array) -> int | None:
+        """The axis along which the mesh is flat, or one cell thick."""
+        for axis in (2, 1, 0):
+            along = points[:, axis]
+            gap = (
+                along - low[axis]
+                if self.flat
+                else np.minimum(along - low[axis], high[axis] - along)
+            )
+            if gap.max() <= self.tiny:
+                return axis
+        if self.flat:
+            raise SourceError(f"it is a surface that lies in no plane of two axes. {_REMEDY}")
+        return None
+
+    def _on_points(self, cells: Any) -> Any:
+        cells.clear_data()
+        data = {}
+        for name, field in self.fields.items():
+            if self.immersed and name in VELOCITY:  # The 0 in a solid is its true velocity.
+                solid = self.immersed.solid_share(field, cells) > 0
+                values = np.where(solid & np.isnan(field.values), 0, field.values)
+                data[name] = replace(field, values=values).at_points(cells)
+            elif self.immersed:
+                data[name] = self.immersed.without_filling(field, cells)
+            else:
+                data[name] = field.at_points(cells)
+        if self.immersed:
+            data[LEVEL] = self.immersed.level.at_points(cells)
+        cells.point_data.update(data)
+        cells.cell_data[CELL] = np.arange(cells.n_cells)
+        return cells
+
+    def _with_velocity(self, patch: Any, names: Mapping[str, str]) -> Any:
+        """Values on its faces come first: there OpenFOAM keeps the boundary condition itself."""
+        patch = patch.extract_surface(algorithm="dataset_surface")
+        fields = scalar_fields(patch, stored_arrays(patch, names, prefer_cells=True), self.axes, [])
+        patch.clear_data()
+        for name in fields.keys() & VELOCITY:
+            field = fields[name]
+            (patch.cell_data if field.on_cells else patch.point_data)[name] = field.values
+        return patch
+
+
+def joined(blocks: list[Any], dim: int) -> Any:
+    """One grid, of the cells of `dim` dimensions."""
+    grids = [block.cast_to_unstructured_grid() for block in blocks]
+    cells = grids[0] if len(grids) == 1 else pv.merge(grids, merge_points=False)
+    if cells.min_cell_dimensionality < dim:
+        cells = cells.extract_cells_by_type(
+            [kind for kind in cells.distinct_cell_types if kind.dimension == dim]
+        )
+    if not cells.n_points or np.max(cells.cell_connectivity) >= cells.n_points:
+        raise SourceError("its cells use points that it lacks. Export it again.")
+    return cells

@@ -1,0 +1,52 @@
+"""The table that gives each case its numbers: a header, then a row a case."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import Array
+from hpc_train.importers.samples import SourceError, reading
+from hpc_train.util.errors import suggest
+from hpc_train.util.tables.records import read_records
+
+MAX_BYTES = 2**26
+
+
+def case_parameters(table: Path | None, case: str) -> dict[str, Array]:
+    if table is None:
+        return {}
+    case = unicodedata.normalize("NFC", case)  # macOS stores a name's accents apart.
+    with reading(table):
+        status = table.stat()
+        if status.st_size > MAX_BYTES:
+            raise SourceError("it is larger than 64 MiB. Is it the right file?")
+        rows = _rows(table.resolve(), status.st_mtime_ns, status.st_size)
+        found = [case] if case in rows else [n for n in rows if _plain(n) == _plain(case)]
+        if len(found) != 1:
+            raise SourceError(
+                f"it has no row for the case {case}. Add one, with its name in the first column or "
+                f"in one headed `case`.{suggest(case, rows)}"
+            )
+    return {name: np.array(value) for name, value in rows[found[0]].items()}
+
+
+def _plain(name: str) -> str:
+    """Spreadsheets save the case 007 as 7, or as 7.0."""
+    number = re.fullmatch(r"(\d+)(?:[.,]0+)?", name)
+    return number[1].lstrip("0") or "0" if number else name
+
+
+@lru_cache(maxsize=1)
+def _rows(table: Path, *_version: int) -> dict[str, dict[str, float]]:
+    notes: list[str] = []
+    try:
+        rows = read_records(table.read_bytes(), notes)
+    except ValueError as error:
+        raise SourceError(f"{error}.") from None
+    for note in notes:
+        say(f"{table}: {note}")
+    return rows

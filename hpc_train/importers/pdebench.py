@@ -1,0 +1,158 @@
+"""PDEBench's HDF5 files in two and three dimensions.
+
+- Darcy flow: `nu` on [sample, x, y] and `tensor` on [sample, 1, x, y].
+- Compressible flow: `density`, `pressure`, `Vx` and so on, on [sample, time, x, y(, z)].
+- Shallow water: one group per sample, with `data` on [time, x, y, 1].
+- Diffusion-reaction: one group per sample, with `data` on [time, y, x, 2]. It alone has y first.
+- Incompressible flow: `velocity` and `particles` on [sample, time, x, y, component], and `force`.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hpc_train.geometry.grids import Array
+from hpc_train.importers import trajectories
+from hpc_train.importers.limits import check_count, check_grid
+from hpc_train.importers.samples import Sample, Source, SourceError, files, pick_step
+from hpc_train.importers.settings import Settings
+from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
+
+CREDIT = "PDEBench, by Takamoto and others (arXiv:2210.07182)"
+SUFFIXES: tuple[str, ...] = trajectories.SUFFIXES
+_ATTRIBUTES = {"beta": "beta", "M": "M", "Eta": "eta", "Zeta": "zeta"}  # By parameter.
+_PARAMETER = re.compile(rf"_({'|'.join(_ATTRIBUTES)})(\d+\.?\d*(?:e[-+]?\d+)?)(?=_|$)")
+_GROUPED_FIELDS = {1: ["h"], 2: ["activator", "inhibitor"]}
+
+
+def find(place: Path, settings: Settings) -> list[Source]:
+    return files(place, SUFFIXES)
+
+
+def read(source: Source, settings: Settings) -> Iterator[Sample]:
+    with open_hdf5(source.path) as file:
+        if "tensor" in file or "density" in file:
+            yield from _stacked(file, _parameters(source.name, file), settings)
+        elif "velocity" in file:
+            yield from _incompressible(file, settings)
+        elif len(file) and all(name.isdecimal() for name in file):
+            yield from _grouped(file, settings)
+        else:
+            raise SourceError(
+                "it has none of PDEBench's layouts: no `tensor`, `density`, `velocity` or "
+                "numbered groups. Check --format."
+            )
+
+
+def _parameters(name: str, file: h5py.File) -> dict[str, Array]:
+    """From the file's attributes, or else from its name, as in 2D_DarcyFlow_beta0.1_Train."""
+    # Some names leave the decimal point out: KH_M01 is Mach 0.1, and Turb_M05 is Mach 0.5.
+    values = {
+        symbol: float(re.sub(r"^0(?=\d+$)", "0.", text))
+        for symbol, text in _PARAMETER.findall(name)
+    }
+    for symbol, attribute in _ATTRIBUTES.items():
+        if attribute in file.attrs:
+            try:
+                values[symbol] = float(np.asarray(file.attrs[attribute]).item())
+            except (TypeError, ValueError):
+                raise SourceError(f"its attribute {attribute} is not one number.") from None
+    return {symbol: np.array(value) for symbol, value in values.items()}
+
+
+def _stacked(file: h5py.File, parameters: dict[str, Array], settings: Settings) -> Iterator[Sample]:
+    darcy = "tensor" in file
+    shape = numbers(file, "tensor" if darcy else "density").shape
+    step = _step(shape[1:], settings)
+    check_count(shape[0])
+    axes = "xyz"[: len(shape) - 2]
+    names = ["tensor"] if darcy else [*(f"V{axis}" for axis in axes), "pressure", "density"]
+    arrays = {"u" if darcy else name: _shaped(file, name, shape) for name in names}
+    coefficients = {"nu": _shaped(file, "nu", (shape[0], *shape[2:]))} if darcy else {}
+    coordinates = _coordinates(file, "{}-coordinate", shape[2:])
+
+    def state(index: int, time: int) -> dict[str, Array]:
+        return {name: array[index, time].T for name, array in arrays.items()}
+
+    for index in range(shape[0]):
+        constants = {name: array[index].T for name, array in coefficients.items()} | parameters
+        sample = from_the_start(constants, partial(state, index), step)
+        sample.coordinates, sample.place = coordinates, (index, shape[0])
+        yield sample
+
+
+def _incompressible(file: h5py.File, settings: Settings) -> Iterator[Sample]:
+    shape = numbers(file, "velocity").shape
+    step = _step(shape[1:-1], settings)
+    check_count(shape[0])
+    count, steps, *grid = shape[:4]
+    velocity = _shaped(file, "velocity", (count, steps, *grid, 2))
+    particles = _shaped(file, "particles", (count, steps, *grid, 1))
+    force = _shaped(file, "force", (count, *grid, 2))
+
+    def state(index: int, time: int) -> dict[str, Array]:
+        u, v = velocity[index, time].T
+        return {"u": u, "v": v, "particles": particles[index, time].T[0]}
+
+    for index in range(count):
+        constants = dict(zip(("force_x", "force_y"), force[index].T, strict=True))
+        sample = from_the_start(constants, partial(state, index), step)
+        sample.place = index, count
+        yield sample
+
+
+def _grouped(file: h5py.File, settings: Settings) -> Iterator[Sample]:
+    check_count(len(file))
+
+    def state(data: h5py.Dataset, time: int) -> dict[str, Array]:
+        fields = np.moveaxis(data[time], -1, 0) if _has_y_first(data) else data[time].T
+        return dict(zip(_GROUPED_FIELDS[data.shape[-1]], fields, strict=True))
+
+    for index, name in enumerate(sorted(file, key=int)):
+        data = numbers(file, f"{name}/data")
+        step = _step(data.shape[:-1], settings)
+        if data.shape[-1] not in _GROUPED_FIELDS:
+            raise SourceError(
+                f"{name}/data has {data.shape[-1]} fields, where PDEBench has 1 or 2."
+            )
+        sample = from_the_start({}, partial(state, data), step)
+        grid = data.shape[1:-1]
+        x_first = grid[::-1] if _has_y_first(data) else grid
+        sample.coordinates = _coordinates(file, name + "/grid/{}", x_first)
+        sample.place = index, len(file)
+        yield sample
+
+
+def _has_y_first(data: h5py.Dataset) -> bool:
+    """Whether a group's data are of the diffusion-reaction problem."""
+    return bool(data.shape[-1] == 2)
+
+
+def _step(shape: tuple[int, ...], settings: Settings) -> int:
+    """For a sample on [time, x, y(, z)]."""
+    if len(shape) not in (3, 4):
+        raise SourceError(
+            f"a sample has the shape {shape}, not (time, x, y) or (time, x, y, z). Only "
+            "PDEBench's 2-D and 3-D problems can be imported."
+        )
+    check_grid(shape[1:])
+    return pick_step(shape[0], settings)
+
+
+def _shaped(file: h5py.File, name: str, shape: tuple[int, ...]) -> h5py.Dataset:
+    array = numbers(file, name)
+    if array.shape != shape:
+        raise SourceError(f"{name} has the shape {array.shape}, where {shape} fits the others.")
+    return array
+
+
+def _coordinates(file: h5py.File, pattern: str, grid: tuple[int, ...]) -> dict[str, Array]:
+    return {
+        axis: _shaped(file, pattern.format(axis), (cells,))[()]
+        for axis, cells in zip("xyz", grid, strict=False)
+        if pattern.format(axis) in file
+    }

@@ -1,0 +1,236 @@
+"""Checking samples, and writing them as the shots of one data set."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.datasets.axes import is_uniform
+from hpc_train.datasets.files.base import UNWRITTEN
+from hpc_train.datasets.find_files import MANIFEST
+from hpc_train.datasets.layout import SDF, grid_text
+from hpc_train.datasets.writer import write_plain
+from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import AXES, Array, axis_names
+from hpc_train.importers.conventions import REVERSED
+from hpc_train.importers.samples import Sample, Source, SourceError
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
+from hpc_train.util.netcdf import Attribute
+
+_SPACING_TOLERANCE = 0.01
+_RESERVED = (*AXES, "sample", "shot", "rel_l2")
+_MOST_NOTES = 20
+_ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may take.
+
+
+class SetWriter:
+    def __init__(self, folder: Path) -> None:
+        self.count = 0
+        self.notes: list[str] = []  # What has been said of the samples.
+        self._folder = folder
+        self._first: tuple[Source, Sample] | None = None
+        self._names: dict[str, tuple[str, Path]] = {}
+        self._by_inputs: dict[bytes, Source] = {}
+        self._warnings: dict[str, tuple[int, str, str]] = {}  # The count, first shot and its text.
+        self._at_rest = 0
+
+    def add(self, split: str, source: Source, sample: Sample) -> None:
+        try:
+            _settle_axes(sample)
+            _settle_values(sample)
+            self._compare(source, sample)
+        except SourceError as fault:
+            if sample.place is None:
+                raise
+            raise SourceError(f"in sample {sample.place[0]}, {fault}") from None
+        name = self._name(split, source, sample)
+        self._report(name, source, sample)
+        # A name that is not UTF-8 cannot be an attribute as it is.
+        origin = source.path.name.encode(errors="replace").decode()
+        attributes: dict[str, Attribute] = {"source": origin, **sample.attributes}
+        if sample.warnings:
+            attributes["import_warning"] = " ".join(sample.warnings.values())
+        make_folder(self._folder / split)
+        write_plain(
+            self._folder / split / f"{name}.h5",
+            sample.fields,
+            sample.coordinates,
+            attributes,
+        )
+        self.count += 1
+
+    def finish(self, credit: str) -> None:
+        assert self._first is not None
+        inputs, targets = self._first[1].inputs, self._first[1].targets
+        if self._at_rest == self.count:
+            raise InputError(
+                f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
+                "fluid cell of every sample. Pick another time step, or check the source."
+            )
+        manifest = {"inputs": inputs, "targets": targets, "source": credit}
+        if SDF in self._first[1].fields:  # So that no reader guesses the sign again.
+            manifest["fluid_side"] = "positive"
+        write_yaml(self._folder / MANIFEST, manifest)
+        for count, shot, text in self._warnings.values():
+            warning = f"Warning: {shot}: {text} (Such shots: {count} of {self.count}.)"
+            self.notes.append(warning)
+            say(warning)
+        if twins := self.count - len(self._by_inputs):
+            say(
+                f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
+                "a model cannot tell them apart. Is a parameter missing?"
+            )
+        say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
+
+    def _report(self, shot: str, source: Source, sample: Sample) -> None:
+        """Say each note once, and count the shots of each kind of warning."""
+        for note in sample.notes:
+            if note not in self.notes and len(self.notes) < _MOST_NOTES:
+                self.notes.append(note)
+                say(f"{source.path}: {note}")
+                if len(self.notes) == _MOST_NOTES:
+                    say("Further notes are not shown.")
+        if not any(sample.fields[target].any() for target in sample.targets):
+            self._at_rest += 1
+            self._warn("at rest", shot, "Every target is zero. Remove the shot if its run failed.")
+        assert self._first is not None
+        if not _same_cells(sample, self._first[1]):
+            text = (
+                f"The grid has {_cells(sample)}, and the first shot's has {_cells(self._first[1])}"
+                ", since each covers its own mesh. --bounds gives all shots the same box."
+            )
+            self._warn("cell size", shot, text)
+        for kind, text in sample.warnings.items():
+            self._warn(kind, shot, text)
+
+    def _warn(self, kind: str, shot: str, text: str) -> None:
+        count, shot, text = self._warnings.get(kind, (0, shot, text))
+        self._warnings[kind] = count + 1, shot, text
+
+    def _name(self, split: str, source: Source, sample: Sample) -> str:
+        stem = source.name.encode(errors="replace").decode().replace("\\", "_")
+        stem += f"_{sample.place[0]:06}" if sample.place else ""
+        name = f"shot_{stem}"
+        # Results name a shot by its stem alone.
+        if name in self._names and self._names[name][0] != split:
+            name = f"shot_{split}_{stem}"
+        if name in self._names:
+            raise SourceError(f"it and {self._names[name][1]} would both be {name}. Rename one.")
+        self._names[name] = split, source.path
+        return name
+
+    def _compare(self, source: Source, sample: Sample) -> None:
+        self._first = self._first or (source, sample)
+        model, first = self._first
+        if (set(sample.inputs), set(sample.targets)) != (set(first.inputs), set(first.targets)):
+            raise SourceError(
+                f"the fields are {_roles(sample)}, but {model.path} has {_roles(first)}. "
+                "Import them as separate sets."
+            )
+        if (REVERSED in sample.notes) != (REVERSED in first.notes):
+            raise SourceError(
+                "the flow shows a distance that is negative in the fluid in only one of this "
+                f"sample and the first of {model.path}. Give the sign with --fluid_side."
+            )
+        if _grid(sample) != _grid(first) or not (sample.own_box or _same_cells(sample, first)):
+            raise SourceError(
+                f"the grid has {_cells(sample)}, but that of {model.path} has {_cells(first)}. "
+                "A set has one grid: import them separately."
+            )
+        digest = hashlib.blake2b(digest_size=16)
+        for name in first.inputs:
+            digest.update(sample.fields[name].tobytes())
+        twin = self._by_inputs.setdefault(digest.digest(), source)
+        if twin != source and source.family is not None and twin.family == source.family:
+            raise SourceError(
+                f"it has the same geometry as {twin.path.name}. If these are time steps of one "
+                "flow, pick one with --time. If they are different flows, give what differs "
+                "with --parameters."
+            )
+
+
+def _settle_axes(sample: Sample) -> None:
+    """Give every axis coordinates that ascend in equal steps."""
+    grid = sample.fields[sample.targets[0]].shape
+    coordinates = {}
+    for number, (axis, cells) in enumerate(zip(axis_names(len(grid)), grid, strict=True)):
+        positions = np.asarray(sample.coordinates.get(axis, np.arange(cells)), np.float64)
+        if positions.shape != (cells,):
+            raise SourceError(f"the fields have {cells} cells along {axis}, and {axis} has not.")
+        steps = np.diff(positions)
+        if not is_uniform(positions):
+            raise SourceError(
+                f"the grid is stretched: {axis} has steps from {steps.min():.4g} to "
+                f"{steps.max():.4g}. Resample it to a uniform grid, as --format vtk does."
+            )
+        if steps[0] < 0:
+            positions = positions[::-1]
+            sample.fields = {
+                name: np.flip(values, number) if values.ndim else values
+                for name, values in sample.fields.items()
+            }
+        coordinates[axis] = positions
+    sample.coordinates = coordinates
+
+
+def _settle_values(sample: Sample) -> None:
+    """Refuse now what training would, zero the targets in solids, and choose each precision."""
+    if not sample.inputs:
+        raise SourceError("nothing is left to be a model's input. Pick a later --time.")
+    fields = {name: np.asarray(values) for name, values in sample.fields.items()}
+    fluid = fields[SDF] > 0 if SDF in fields else np.ones(_grid(sample), bool)
+    for name, values in fields.items():
+        if name in _RESERVED:
+            raise SourceError(f"a field cannot be named {name}. Rename it.")
+        bad = ~(np.abs(values, dtype=np.float64) < UNWRITTEN)
+        masked = bool(values.ndim) and name != SDF
+        count = (bad & fluid if masked else bad).sum()
+        if count and name in (*sample.inputs, *sample.targets, SDF):
+            cells = "fluid cells" if masked and SDF in fields else "cells"
+            where = f" in {count} {cells}" if values.ndim else ""
+            raise SourceError(
+                f"{name} is NaN or infinite{where}, or at least {UNWRITTEN:g}, which marks a "
+                "missing value. Repair or remove the sample, or store the field in a larger unit."
+            )
+        precision = _precision(values[np.isfinite(values) & (fluid if masked else True)])
+        if masked:
+            values = np.where(~fluid if name in sample.targets else bad & ~fluid, 0, values)
+        with np.errstate(over="ignore"):
+            fields[name] = values.astype(precision)
+    if not fluid.any():
+        raise SourceError("there is no fluid cell. SDF must be positive in the fluid.")
+    sample.fields = fields
+
+
+def _precision(values: Array) -> type[np.floating]:
+    """float32, unless rounding to it would lose the variation of `values` or their range."""
+    if not values.size or np.can_cast(values.dtype, np.float32):
+        return np.float32
+    values = values.astype(np.float64)
+    if np.abs(values).max() >= UNWRITTEN:
+        return np.float64
+    rounding = np.abs(values.astype(np.float32) - values).max()
+    return np.float32 if rounding <= _ROUNDING * np.ptp(values) else np.float64
+
+
+def _grid(sample: Sample) -> tuple[int, ...]:
+    return tuple(len(positions) for positions in sample.coordinates.values())
+
+
+def _spacing(sample: Sample) -> list[float]:
+    return [np.diff(positions).mean() for positions in sample.coordinates.values()]
+
+
+def _same_cells(sample: Sample, other: Sample) -> bool:
+    return np.allclose(_spacing(sample), _spacing(other), rtol=_SPACING_TOLERANCE, atol=0)
+
+
+def _cells(sample: Sample) -> str:
+    size = " x ".join(f"{step:.4g}" for step in _spacing(sample))
+    return f"{grid_text(_grid(sample))} cells of {size}"
+
+
+def _roles(sample: Sample) -> str:
+    return f"{', '.join(sample.inputs)} to {', '.join(sample.targets)}"

@@ -1,0 +1,153 @@
+"""The Well's HDF5 files: fields on [sample, time, x, y(, z), components].
+
+Attributes say along which of these a field varies. It lacks the others, or has them with length 1.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpc_train.datasets.layout import SDF
+from hpc_train.geometry.grids import Array
+from hpc_train.importers import trajectories
+from hpc_train.importers.conventions import distance_of_mask, safe_name
+from hpc_train.importers.limits import check_count, check_grid
+from hpc_train.importers.samples import Sample, Source, SourceError, files, pick_step
+from hpc_train.importers.settings import Settings
+from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
+
+CREDIT = "The Well, by Ohana and others (arXiv:2412.00568)"
+SUFFIXES: tuple[str, ...] = trajectories.SUFFIXES
+
+
+def find(place: Path, settings: Settings) -> list[Source]:
+    return files(place, SUFFIXES)
+
+
+def read(source: Source, settings: Settings) -> Iterator[Sample]:
+    with open_hdf5(source.path) as file:
+        axes = _axes(file)
+        grid = tuple(numbers(file, f"dimensions/{axis}").shape[-1] for axis in axes)
+        check_grid(grid)
+        count = int(np.ravel(file.attrs["n_trajectories"])[0])
+        check_count(count)
+        times = numbers(file, "dimensions/time")
+        steps = times.shape[-1] if times.shape else 1
+        step = pick_step(steps, settings)
+        fields = [
+            _Field(numbers(file, f"t{order}_fields/{name}"), (count, steps), grid, order)
+            for order in range(3)
+            for name in _texts(file.get(f"t{order}_fields"), "field_names")
+        ]
+        scalars = [
+            _Field(numbers(file, f"scalars/{name}"), (count, steps), (), 0)
+            for name in _texts(file.get("scalars"), "field_names")
+        ]
+        changing = [field for field in fields if field.changes]
+        if not changing:
+            raise SourceError("none of its fields varies in time, so it has no target.")
+        constant = [field for field in fields + scalars if not field.changes]
+        for index in range(count):
+            sample = from_the_start(
+                _values(constant, index, 0), partial(_values, changing, index), step
+            )
+            # A scalar that changes may be a result of the run, so it is no input.
+            kept = _values([field for field in scalars if field.changes], index, step)
+            sample.fields = {safe_name(name): value for name, value in kept.items()} | sample.fields
+            for ours, theirs in zip("xyz", axes, strict=False):
+                positions = file["dimensions"][theirs]
+                sample.coordinates[ours] = positions[index if positions.ndim > 1 else ()]
+            if (solid := _inner_walls(file, axes, grid, index)) is not None:
+                sample.fields[SDF] = distance_of_mask(solid, sample.coordinates)
+                sample.inputs.insert(0, SDF)
+            sample.place = index, count
+            yield sample
+
+
+class _Field:
+    def __init__(
+        self, array: h5py.Dataset, leading: tuple[int, int], grid: tuple[int, ...], order: int
+    ) -> None:
+        self._array, self._grid, self._order = array, grid, order
+        self.name = array.name.rpartition("/")[2]
+        self._used = [bool(array.attrs.get(f"{a}_varying", bool(grid))) for a in ("sample", "time")]
+        self.changes = self._used[1]
+        varying = np.ravel(array.attrs.get("dim_varying", [True] * len(grid)))
+        sides = (cells if used else 1 for cells, used in zip(grid, varying, strict=False))
+        self._stored = (*sides, *[len(grid)] * order)
+        lead = tuple(itertools.compress(leading, self._used))
+        rest = array.shape[len(lead) :]
+        flattened = (*self._stored[: len(grid)], len(grid) ** order)
+        if (
+            array.shape[: len(lead)] != lead
+            or len(varying) != len(grid)
+            or _squeezed(rest) not in (_squeezed(self._stored), _squeezed(flattened))
+        ):
+            raise SourceError(
+                f"{array.name.lstrip('/')} has the shape {array.shape}, but its attributes and "
+                f"the dimensions call for {(*lead, *self._stored)}. Correct one of them."
+            )
+
+    def components(self, index: int, time: int) -> dict[str, Array]:
+        dim = len(self._grid)
+        values: Any = np.reshape(
+            self._array[tuple(itertools.compress((index, time), self._used))], self._stored
+        )
+        return {
+            "_".join([self.name, "".join("xyz"[axis] for axis in part)][: 1 + bool(part)]): (
+                np.broadcast_to(values[(..., *part)], self._grid).T
+            )
+            for part in itertools.product(range(dim), repeat=self._order)
+        }
+
+
+def _values(fields: list[_Field], index: int, time: int) -> dict[str, Array]:
+    return {name: part for field in fields for name, part in field.components(index, time).items()}
+
+
+def _axes(file: h5py.File) -> list[str]:
+    axes = _texts(file.get("dimensions"), "spatial_dims")
+    if not axes or "n_trajectories" not in file.attrs:
+        raise SourceError("it lacks The Well's `dimensions` or `n_trajectories`. Check --format.")
+    kind = (_texts(file, "grid_type") or ["cartesian"])[0]
+    if len(axes) not in (2, 3) or kind != "cartesian":
+        raise SourceError(
+            f"its grid is {kind}, on ({', '.join(axes)}). Only Cartesian grids in 2-D or 3-D can "
+            "be imported."
+        )
+    return axes
+
+
+def _inner_walls(
+    file: h5py.File, axes: list[str], grid: tuple[int, ...], index: int
+) -> Array | None:
+    """The solid cells, on (y, x). A wall at the domain's edge has a mask on one axis only."""
+    masks = []
+    for condition in file.get("boundary_conditions", {}).values():
+        kind, on = _texts(condition, "bc_type"), _texts(condition, "associated_dims")
+        if kind and kind[0].lower().startswith("wall") and sorted(on) == sorted(axes):
+            mask = numbers(condition, "mask")
+            shape = tuple(grid[axes.index(axis)] for axis in on)
+            each = mask.ndim > len(shape) and bool(condition.attrs.get("sample_varying"))
+            if mask.shape[each:] != shape or math.prod(mask.shape[:each]) <= index * each:
+                raise SourceError(
+                    f"{mask.name.lstrip('/')} has the shape {mask.shape}, where a wall that stands "
+                    f"still has {shape}."
+                )
+            masks.append(mask[index if each else ()].transpose([on.index(a) for a in axes[::-1]]))
+    return np.logical_or.reduce(masks) if masks else None
+
+
+def _texts(item: h5py.HLObject | None, attribute: str) -> list[str]:
+    values: Any = [] if item is None else np.ravel(item.attrs.get(attribute, []))
+    return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

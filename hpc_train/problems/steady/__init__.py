@@ -1,0 +1,1 @@
+"""Steady flow on grids: its model, losses, scores, predictions and report."""

@@ -1,0 +1,186 @@
+"""Opening the data set of a training run, and comparing it with the run's own."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hpc_train.datasets.detect_layout import Survey, is_resplit, require_training_shots, survey
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.load import Inventory
+from hpc_train.datasets.reader import Reader, read_shot
+from hpc_train.datasets.resplit import Splits, in_file_order, sparing_trained, with_distinct_names
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.summary import checksum
+from hpc_train.distributed.console import say
+from hpc_train.problems.steady.domain import warn_of_another_domain
+from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
+from hpc_train.problems.steady.mirror import negated_fields
+from hpc_train.problems.steady.scoring import check_target_names
+from hpc_train.problems.steady.task import loss_weights
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runs.defaults import LABEL_FREE
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.util.errors import InputError
+
+_SHOWN = 5
+_NAMESAKES = 8  # Several, so that one corrected shot does not make the set another.
+
+
+def open_for_training(options: Options, saved: Mapping[str, Any]) -> tuple[Survey, dict[str, Any]]:
+    """The shots of a new run, or of that of the checkpoint `saved`; and facts for its checkpoints.
+
+    A run that starts from others draws no shot into validation or test that they trained on.
+    """
+    if saved:
+        regroup = (lambda shots, _: _as_stored(shots, saved)) if options.init_from else None
+        found = survey_for_training(options, regroup, Layout(**saved["layout"]))
+        return found, {LINEAGE: saved[LINEAGE]} if LINEAGE in saved else {}
+    if not options.init_from:
+        return survey_for_training(options), {}
+    records = records_of_sources(options.init_from)
+    with ExitStack() as stack:
+
+        @cache
+        def trained(layout: Layout) -> TrainedShots:
+            return stack.enter_context(closing(TrainedShots(records, layout)))
+
+        found = survey_for_training(
+            options, lambda shots, layout: _spared(shots, layout, trained(layout), options)
+        )
+        trained(found.layout).warn(found.shots, {}, names=True)
+    return found, {LINEAGE: records}
+
+
+def _as_stored(shots: Splits, saved: Mapping[str, Any]) -> Splits:
+    """A shot that the run does not list is beyond its `max_labelled`, or is refused as added."""
+    known = _splits_by_name(json.loads(saved["shots"]))
+    return _grouped([shot for own in shots.values() for shot in own], known, "train")
+
+
+def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: Options) -> Splits:
+    with closing(Reader(layout)) as reader:
+
+        def can_score(shot: Shot) -> bool:
+            if not layout.unlabelled:
+                return True
+            with reader.opened(shot) as file:
+                return reader.holds_flow(file, replace(shot, flow="optional"))
+
+        spared = sparing_trained(shots, trained.seen, can_score, options.split_seed)
+    if moved := len(set(spared.get("train", ())) - set(shots.get("train", ()))):
+        say(f"Shots kept in training, since the init_from runs trained on them: {moved}.")
+    for split, own in shots.items():
+        if (left := len(spared.get(split, ()))) < len(own):
+            say(
+                f"Warning: the {split} split has {left} shots instead of {len(own)}, since the "
+                "init_from runs trained on all the others. Add new cases to fill it."
+            )
+    return spared
+
+
+def survey_for_training(
+    options: Options,
+    regroup: Callable[[Splits, Layout], Splits] | None = None,
+    trained: Layout | None = None,
+) -> Survey:
+    """List the shots, and fill in the options that follow from them."""
+    unlabelled = bool(loss_weights(options).keys() & set(LABEL_FREE))
+    found = survey(options, unlabelled=unlabelled, regroup=regroup, trained=trained)
+    require_training_shots(found)
+    check_target_names(found.layout.targets)
+    options = found.options
+    values: dict[str, object] = {"mirror": options.mirror or "none"}
+    if options.mirror not in (None, "none"):
+        negated = negated_fields(str(options.mirror), found.layout, options.mirror_negate)
+        values["mirror_negate"] = negated or ["none"]
+    return replace(found, options=parse_options(options.given() | values))
+
+
+def refuse_changed_data(
+    before: Mapping[str, str], now: Mapping[str, str], folder: Path | str, run: Path
+) -> None:
+    changes = {
+        "added": [name for name in now if name not in before],
+        "missing": [name for name in before if name not in now],
+        "changed": [name for name in now if now[name] != before.get(name, now[name])],
+    }
+    lines = [
+        f"\n  {len(names)} {kind}: {', '.join(names[:_SHOWN])}{', ...' * (len(names) > _SHOWN)}"
+        for kind, names in changes.items()
+        if names
+    ]
+    if lines:
+        raise InputError(
+            f"The data in {folder} differ from those of the run in {run}:{''.join(lines)}\n"
+            "Restore the data, or choose another --run_dir."
+        )
+
+
+def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Splits]:
+    """The shots in `data_dir`, split as the run of the checkpoint `saved` had them."""
+    trained = Layout(**saved["layout"])
+    whole = dict.fromkeys(("max_labelled", "split_seed", "folds", "fold"))
+    is_own_folder = options.data_dir == Path(saved["config"]["data_dir"])
+    found = survey(
+        options.model_copy(update=whole),
+        unlabelled=trained.unlabelled,
+        trained=trained,
+        is_other_data=not is_own_folder,
+    )
+    layout = _layout_for_inference(trained, found)
+    inventory = json.loads(saved["shots"])
+    warn_of_another_domain(saved, inventory, layout, found.all_shots)
+    if not (found.by_ratio or is_resplit(options)):
+        return layout, found.shots
+    every = [shot for own in with_distinct_names(found.shots).values() for shot in own]
+    known = _known_splits(every, inventory, layout)
+    if not (known or found.by_ratio):
+        return layout, found.shots
+    others = None if known and options.folds else "test"  # A fold leaves the set's test split out.
+    return layout, _grouped(every, known, others)
+
+
+def warn_of_trained_shots(
+    saved: Mapping[str, Any], layout: Layout, shots: Splits, checksums: Mapping[str, str]
+) -> None:
+    """Of those that are about to be scored as unseen. `checksums` saves reading shots again."""
+    with closing(TrainedShots(records_of(saved), layout)) as trained:
+        trained.warn(shots, checksums, names=False)
+
+
+def _grouped(shots: list[Shot], known: Mapping[str, str], others: str | None) -> Splits:
+    return in_file_order({s: [x for x in shots if known.get(x.name, others) == s] for s in SPLITS})
+
+
+def _splits_by_name(inventory: Inventory) -> dict[str, str]:
+    return {key.partition("/")[2]: key.partition("/")[0] for key in inventory}
+
+
+def _layout_for_inference(trained: Layout, found: Survey) -> Layout:
+    """Other data may be stored in another way, but must be on the run's grid."""
+    layout, shot = found.layout, found.all_shots[0]
+    if layout.grid != trained.grid:
+        raise InputError(
+            f"{shot} has a grid of {layout.grid}, and the run was trained on {trained.grid}."
+        )
+    if layout.patched and layout.levels != trained.levels:
+        raise InputError(f"{shot} has {layout.levels} levels, and the run {trained.levels}.")
+    return replace(layout, levels=trained.levels, masked=trained.masked, offsets=trained.offsets)
+
+
+def _known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> dict[str, str]:
+    """The split of each of the run's shots, by name, if `shots` are from the run's own set.
+
+    Nearly all sets number their shots alike, so the namesakes' content has to decide.
+    """
+    known = _splits_by_name(inventory)
+    for shot in islice((shot for shot in shots if shot.name in known), _NAMESAKES):
+        with suppress(InputError):  # The scan reports it, if the shot is wanted.
+            if checksum(read_shot(shot, layout)) == inventory[f"{known[shot.name]}/{shot.name}"][0]:
+                return known
+    return {}

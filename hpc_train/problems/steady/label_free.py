@@ -1,0 +1,250 @@
+"""The loss terms that need no reference flow, each relative to its size in the labelled flows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from torch import Tensor
+
+from hpc_train.config.values import Positive
+from hpc_train.datasets.device_prefetch import upload
+from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.loader import Batch
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.distributed.console import say
+from hpc_train.problems.steady import physics
+from hpc_train.problems.steady.fields import column_of, pressure_column, velocity_columns
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.scores import Yardstick
+from hpc_train.runs.options import explain
+from hpc_train.training.loss_terms import monotonicity_loss
+from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.quantities import quantities
+
+_UNEXPLAINED = 0.5  # The most that a fitted viscosity may leave of the labels' imbalance.
+_NUDGE = 0.05  # Of an input's training range.
+
+
+class LossArguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    huber_delta: Positive = 0.1
+    spacing: Positive | tuple[Positive, ...] | None = None
+    viscosity: Positive | None = None
+    monotone_input: str = SDF
+    monotone_target: str | None = None
+    monotone_sign: Literal[-1, 1] | None = None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any] | None) -> "LossArguments":
+        for name in (values or {}).keys() - cls.model_fields.keys():
+            raise InputError(f"loss_args: unknown '{name}'.{suggest(name, cls.model_fields)}")
+        try:
+            return cls(**values or {})
+        except ValidationError as error:
+            raise InputError(f"loss_args: {explain(error)}") from None
+
+
+def grid_spacing(layout: Layout, statistics: Statistics, given: Any = None) -> tuple[float, ...]:
+    """As given, or by the coordinates, or by the distance's steps. In the order of the axes."""
+    if isinstance(given, tuple) and len(given) != layout.dim:
+        raise InputError(f"loss_args: spacing needs one number, or {layout.dim} as in (y, x).")
+    spacing = given or layout.spacing or statistics.spacing
+    return tuple(spacing) if isinstance(spacing, tuple | list) else (spacing,) * layout.dim
+
+
+@dataclass(frozen=True)
+class Scales:
+    slope: float
+    speed: float
+    convection: float = 1.0
+    viscosity: float = 0.0  # Times the Reynolds number, where that is an input.
+    density: float = 1.0  # What the pressure is divided by.
+
+
+class Residuals:
+    """With a `yardstick`, the fields are scaled by it, and the pressure may be in any unit."""
+
+    def __init__(
+        self,
+        names: Collection[str],
+        layout: Layout,
+        spacing: physics.Spacing,
+        yardstick: Yardstick | None = None,
+    ) -> None:
+        self.names, self._yardstick = names, yardstick
+        self.scales = Scales(1.0, 1.0)
+        self._layout, self._spacing = layout, spacing
+        velocity = velocity_columns(layout.targets, layout.dim)
+        if velocity is None:
+            raise InputError(
+                f"losses: {', '.join(names)} need the whole velocity among the targets, which are "
+                f"{', '.join(layout.targets)}. Name or --rename its components u, v and, in 3-D, w."
+            )
+        if "wall" in names and not layout.masked:
+            raise InputError("losses: the wall condition needs an SDF, and the data have none.")
+        self._velocity, self._pressure = velocity, pressure_column(layout.targets)
+        self._reynolds = column_of(layout.given, "re", "reynolds")
+
+    def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
+        flow = self._yardstick.scaled(flow) if self._yardstick else flow
+        velocity, terms = self._velocity_of(flow), {}
+        if "continuity" in self.names:
+            residual = physics.divergence(velocity, self._spacing)
+            terms["continuity"] = _size(residual, fluid) / self.scales.slope
+        if "momentum" in self.names:
+            convection, push, diffusion = self._momentum_parts(flow, given)
+            residual = convection + push / self.scales.density - self.scales.viscosity * diffusion
+            terms["momentum"] = _size(residual, fluid) / self.scales.convection
+        if "wall" in self.names:
+            distance = given.narrow(1, self._layout.given.index(SDF), 1)
+            terms["wall"] = physics.wall_slip(velocity, distance) / self.scales.speed
+        return terms
+
+    def _velocity_of(self, flow: Tensor) -> Tensor:
+        """Indexing by a list would make the host wait for a GPU."""
+        return torch.stack([flow[:, column] for column in self._velocity], 1)
+
+    def calibrate(self, labelled: Batch, viscosity: float | None) -> Scales:
+        """From a few flows. The viscosity, unless given, is the one that balances them best."""
+        finest = self._layout.levels - 1
+        flow, given, fluid = (
+            labelled[name].double() for name in (f"targets{finest}", "given", f"fluid{finest}")
+        )
+        factors = self._yardstick.factors if self._yardstick else [1.0] * flow.shape[1]
+        flow = flow * flow.new_tensor(factors).view(-1, *[1] * self._layout.dim)
+        velocity = self._velocity_of(flow)
+        sizes = [
+            _size(physics.gradient(velocity, self._spacing), fluid),
+            physics.rms(velocity, fluid),
+        ]
+        if "momentum" in self.names:
+            convection, push, diffusion = self._momentum_parts(flow, given)
+            clear = physics.clear_of_walls(fluid, convection)
+            fitted = self._fit(
+                convection * clear, push * clear, diffusion * clear, viscosity, factors
+            )
+            sizes += [_size(convection, fluid), *flow.new_tensor(fitted)]
+        # Rounded, so that the thread count cannot change a resumed run's loss.
+        return Scales(*(float(f"{size.mean():.5g}") for size in sizes))
+
+    def _fit(
+        self,
+        convection: Tensor,
+        push: Tensor,
+        diffusion: Tensor,
+        given: float | None,
+        factors: list[float],
+    ) -> tuple[float, float]:
+        """The viscosity and the density, for the fields times their `factors`."""
+        speed = factors[self._velocity[0]]
+        viscosity, density = (given or 0) * speed, 1.0
+        if self._yardstick and self._pressure is not None:
+            kinematic = factors[self._pressure] / speed**2
+            density = _density(convection, push, diffusion, viscosity) or kinematic
+            say(f"The labelled flows' pressure is that of a density of {density / kinematic:.3g}.")
+        if not viscosity:
+            viscosity = _balance(convection + push / density, diffusion)
+            unit = "" if self._reynolds is None else f" / {self._layout.given[self._reynolds]}"
+            say(f"The labelled flows give a viscosity of {viscosity / speed:.3g}{unit}.")
+        return viscosity, density
+
+    def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
+        convection, push, diffusion = physics.momentum_parts(
+            self._velocity_of(flow), pressure, self._spacing
+        )
+        if self._reynolds is not None:
+            reynolds = given[:, self._reynolds].flatten(1).amax(1)
+            if offset := self._layout.offset(self._layout.given[self._reynolds]):
+                reynolds = reynolds + offset
+            diffusion = diffusion / reynolds.view(-1, *[1] * (flow.dim() - 1))
+        return convection, push, diffusion
+
+
+def _size(residual: Tensor, fluid: Tensor) -> Tensor:
+    return physics.rms(residual, physics.clear_of_walls(fluid, residual))
+
+
+def _weight(diffusion: Tensor) -> Tensor:
+    """For least squares: low in the few cells beside corners, where differences fail."""
+    return 1 / (diffusion.square() + diffusion.square().mean() + 1e-300)
+
+
+def _density(convection: Tensor, push: Tensor, diffusion: Tensor, viscosity: float) -> float:
+    """The factor between the pressure's gradient and the other terms, or 0 if none is found.
+
+    A `viscosity` of 0 is not known, and is fitted too.
+    """
+    terms = [convection - viscosity * diffusion] if viscosity else [convection, diffusion]
+    root = _weight(diffusion).sqrt()
+    columns = torch.stack([(root * term).flatten() for term in terms], 1)
+    lengths = columns.norm(dim=0).clamp(min=1e-300)
+    solution = torch.linalg.pinv(columns / lengths) @ -(root * push).flatten()
+    return max(0.0, float(solution[0] / lengths[0]))
+
+
+def _balance(inertia: Tensor, diffusion: Tensor) -> float:
+    weight = _weight(diffusion)
+    viscosity = float((weight * inertia * diffusion).sum() / (weight * diffusion.square()).sum())
+    left = (inertia - viscosity * diffusion).abs().sum() / inertia.abs().sum()
+    if not (viscosity > 0 and left < _UNEXPLAINED):
+        raise InputError(
+            "losses: no viscosity makes the labelled flows obey the steady laminar momentum "
+            "equation on this grid. Give loss_args viscosity=VALUE, or drop the momentum term."
+        )
+    return viscosity
+
+
+class Monotonicity:
+    """A quantity of the flow must move one way when an input is raised.
+
+    By default the flow's variance over the domain must not rise with the SDF: a smaller body
+    disturbs the flow less. If `centred`, a scalar counts from its training mean.
+    """
+
+    def __init__(
+        self, arguments: LossArguments, layout: Layout, statistics: Statistics, *, centred: bool
+    ) -> None:
+        name, target = arguments.monotone_input, arguments.monotone_target
+        for key, value, known in (
+            ("input", name, layout.inputs),
+            ("target", target, layout.targets),
+        ):
+            if value is not None and value not in known:
+                raise InputError(
+                    f"loss_args: monotone_{key} is {value}, and the {key}s are {', '.join(known)}."
+                )
+        self._input = layout.given.index(name)
+        self._target = None if target is None else layout.targets.index(target)
+        self._sign = arguments.monotone_sign or (-1 if name == SDF else 1)
+        seen = statistics.fields[name]
+        span = (seen["high"] - seen["low"]) or abs(seen["high"]) or 1.0
+        self._step = statistics.cell if name == SDF else _NUDGE * span
+        scalars = [q.name for q in quantities(layout.targets) if centred and not q.is_vector]
+        means = [
+            statistics.fields[own]["mean"] - layout.offset(own) if own in scalars else 0.0
+            for own in layout.targets
+        ]
+        self._means = torch.tensor(means).view(-1, *[1] * layout.dim)
+
+    def __call__(self, model: Surrogate, flow: Tensor, given: Tensor) -> Tensor:
+        """`flow` is the model's finest level for `given`."""
+        raised = given.clone()
+        raised[:, self._input] += self._step
+        *_, moved = model.by_level(raised)
+        self._means = upload(self._means, flow.device)
+        spread = model.target_spread.where(model.target_spread > 0, torch.inf)
+        before, after = (
+            self._quantity(model.masked(field - self._means, inputs) / spread)
+            for field, inputs in ((flow, given), (moved, raised))
+        )
+        return monotonicity_loss(self._sign * before, self._sign * after)
+
+    def _quantity(self, flow: Tensor) -> Tensor:
+        cells = flow.flatten(2)
+        return (
+            torch.var(cells, 2).mean(1) if self._target is None else cells[:, self._target].mean(1)
+        )

@@ -1,0 +1,144 @@
+"""The shots that a model's weights were trained on, in its own run and in those it started from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hpc_train.datasets.files.unpacking import keeping_slabs
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.resplit import Seen, Splits
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.summary import checksum
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.training.checkpoint_files import CheckpointFolder, decode, read_whole
+from hpc_train.util.errors import InputError
+from hpc_train.util.stall_guard import report_progress
+
+LINEAGE = "lineage"  # In a checkpoint: a `Record` of each run that this one descends from.
+
+# Of one run: its `run` folder, its `layout`, and as JSON the checksum of each of its `shots`.
+Record = dict[str, Any]
+
+
+def find_source(place: Path) -> tuple[Path, bytes]:
+    """A checkpoint file, or a run's best one."""
+    if place.is_file():
+        return place, read_whole(place)
+    return CheckpointFolder(RunPaths.containing(place).checkpoints).best()
+
+
+def records_of(saved: Mapping[str, Any]) -> list[Record]:
+    """Of the checkpoint's own run, and of those that it has recorded."""
+    if "layout" not in saved:  # A user's own task.
+        return []
+    shots = json.dumps({key: entry[0] for key, entry in json.loads(saved["shots"]).items()})
+    own = {"run": str(saved["config"]["run_dir"]), "layout": saved["layout"], "shots": shots}
+    return [own, *saved.get(LINEAGE, ())]
+
+
+def records_of_sources(sources: Sequence[str]) -> list[Record]:
+    """A source that cannot be read is refused later, when its weights are loaded."""
+    records: list[Record] = []
+    wanted = list(sources)
+    for source in wanted:
+        place = Path(source if Path(source).exists() else source.rpartition(":")[0] or source)
+        try:
+            saved = decode(*find_source(place))
+        except InputError:
+            if source not in sources:
+                say(f"Warning: the weights descend from {source}, whose shots cannot be looked up.")
+            continue
+        records += [record for record in records_of(saved) if record not in records]
+        if LINEAGE not in saved:  # Older checkpoints only name their sources.
+            wanted += [
+                name for name in saved["config"].get("init_from") or () if name not in wanted
+            ]
+    return records
+
+
+class TrainedShots:
+    """Recognises the training shots of earlier runs among shots that are stored as in `layout`."""
+
+    def __init__(self, records: Sequence[Record], layout: Layout) -> None:
+        self._layout = layout
+        self._by_name: dict[str, str] = {}
+        # A checksum depends on how a run read the shot, so each such way has a table of its own.
+        self._by_checksum: dict[Layout, dict[str, str]] = {}
+        for record in records:
+            shots: dict[str, str] = json.loads(record["shots"])
+            reading = _as_read_by(Layout(**record["layout"]), layout)
+            held_out = {key.partition("/")[2] for key in shots if not key.startswith("train/")}
+            for key in (key for key in shots if key.startswith("train/")):
+                name, text = key.removeprefix("train/"), f"{key} of {record['run']}"
+                if name not in held_out:  # Split folders may each count from 0.
+                    self._by_name.setdefault(name, text)
+                if reading:
+                    self._by_checksum.setdefault(reading, {}).setdefault(shots[key], text)
+        self._readers = {reading: Reader(reading) for reading in self._by_checksum}
+        self._twins: dict[Shot, str | None] = {}
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
+
+    def seen(self, shot: Shot) -> Seen:
+        with keeping_slabs():
+            if self._twin(shot):
+                return Seen.BY_VALUES
+        return Seen.BY_NAME if shot.name in self._by_name else Seen.NEVER
+
+    def warn(self, shots: Splits, checksums: Mapping[str, str], *, names: bool) -> None:
+        """Of trained shots in validation and test. `checksums` are those known, by `split/name`."""
+        for split, own in shots.items():
+            if split == "train":
+                continue
+            twins = {shot: self._twin(shot, checksums.get(f"{split}/{shot.name}")) for shot in own}
+            if same := [shot for shot in own if twins[shot]]:
+                say(
+                    f"Warning: the weights were trained on {len(same)} of the {len(own)} {split} "
+                    f"shots, so the {split} scores are too good. {same[0]} has the values of "
+                    f"{twins[same[0]]}."
+                )
+            namesakes = [shot for shot in own if shot.name in self._by_name and not twins[shot]]
+            if names and namesakes:
+                say(
+                    f"Warning: {len(namesakes)} of the {len(own)} {split} shots have the name of a "
+                    f"shot that the weights were trained on, such as "
+                    f"{self._by_name[namesakes[0].name]}, and other values. If they are the same "
+                    f"cases, the {split} scores are too good."
+                )
+
+    def _twin(self, shot: Shot, known: str | None = None) -> str | None:
+        """The training shot with the same values, if any."""
+        if shot not in self._twins:
+            self._twins[shot] = None
+            for reading, table in self._by_checksum.items():
+                with suppress(InputError):  # It may lack a field that the earlier run had.
+                    value = known if reading == self._layout else None
+                    if twin := table.get(value or checksum(self._readers[reading].read(shot))):
+                        self._twins[shot] = twin
+                        break
+            report_progress()
+        return self._twins[shot]
+
+
+def _as_read_by(run: Layout, stored: Layout) -> Layout | None:
+    """How to read shots so that they give the run's checksums. None if they cannot."""
+    if run.grid != stored.grid or (stored.patched and run.levels != stored.levels):
+        return None
+    rename = [pair for pair in run.rename if pair[1] not in stored.given + stored.targets]
+    return replace(
+        stored,
+        inputs=run.inputs,
+        targets=run.targets,
+        levels=run.levels,
+        masked=run.masked,
+        offsets=run.offsets,
+        reading_revision=run.reading_revision,
+        rename=tuple((dict(rename) | dict(stored.rename)).items()),
+    )

@@ -1,0 +1,89 @@
+"""Augmentation by reflection."""
+
+import numpy as np
+import torch
+
+from hpc_train.datasets.device_prefetch import upload
+from hpc_train.datasets.layout import LABELLED, Layout
+from hpc_train.datasets.loader import Batch
+from hpc_train.geometry.grids import axis_names
+from hpc_train.problems.steady.fields import component_axis
+from hpc_train.util.errors import InputError, suggest
+
+_SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
+
+
+def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
+    """The fields that change sign when `axis` is reversed. A wrong guess would teach false flows,
+    so an unfamiliar name is refused."""
+    if axis not in axis_names(layout.dim):
+        raise InputError(f"mirror {axis}: the data have {layout.dim} dimensions and no such axis.")
+    fields = (*layout.given, *layout.targets)
+    if named == ("none",):
+        return ()
+    for name in named or ():
+        if name not in fields:
+            raise InputError(f"mirror_negate: {name} is no input or target.{suggest(name, fields)}")
+    if named is not None:
+        return named
+    negated = []
+    for name in fields:
+        if along := component_axis(name):
+            if along == axis:
+                negated.append(name)
+        elif name.lower() not in _SCALARS:
+            raise InputError(
+                f"mirror {axis}: it is not known whether the field {name} changes sign. "
+                "List those that do with --mirror_negate, or pass --mirror_negate none."
+            )
+    return tuple(negated)
+
+
+class Mirror:
+    """Reflects each sample in every other epoch; the seed says in which."""
+
+    def __init__(
+        self, axis: str, negated: tuple[str, ...], layout: Layout, samples: int, seed: int
+    ) -> None:
+        self._dimension = -1 - "xyz".index(axis)
+        self._phases = torch.from_numpy(
+            np.random.RandomState([seed, 0, 1]).randint(2, size=samples)
+        )
+        self._signs = {
+            role: torch.tensor([-1.0 if n in negated else 1.0 for n in names]).view(
+                -1, *[1] * layout.dim
+            )
+            for role, names in (("given", layout.given), ("targets", layout.targets))
+        }
+        # With an odd side, a reflected coarse level would no longer line up with the finest.
+        self._aligned = layout.grid[self._dimension] % 2 ** (layout.levels - 1) == 0
+        self._levels = layout.levels
+
+    def __call__(self, batch: Batch, epoch: int) -> Batch:
+        index = batch["index"]
+        self._phases = upload(self._phases, index.device)
+        chosen = (self._phases[index] + epoch) % 2 == 1
+        mirrored = dict(batch)
+        for name, fields in batch.items():
+            if name not in ("index", LABELLED):
+                image = fields.flip(self._dimension)
+                if (role := name.rstrip("0123456789")) in self._signs:
+                    self._signs[role] = upload(self._signs[role], index.device)
+                    image *= self._signs[role]
+                mirrored[name] = torch.where(
+                    chosen.view(-1, *[1] * (fields.dim() - 1)), image, fields
+                )
+        if not self._aligned:
+            _derive_coarse_levels(mirrored, self._levels)
+        return mirrored
+
+
+def _derive_coarse_levels(batch: Batch, levels: int) -> None:
+    """Means over the fluid cells of each block of the next finer level."""
+    dim = batch["given"].dim() - 2
+    pool = torch.nn.functional.avg_pool2d if dim == 2 else torch.nn.functional.avg_pool3d
+    for level in reversed(range(levels - 1)):
+        share = pool(batch[f"fluid{level + 1}"].float(), 2, ceil_mode=True)
+        fluid = share > 0.5
+        means = pool(batch[f"targets{level + 1}"], 2, ceil_mode=True) / share.clamp(min=0.5)
+        batch[f"targets{level}"], batch[f"fluid{level}"] = means * fluid, fluid.to(torch.uint8)

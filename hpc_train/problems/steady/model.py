@@ -1,0 +1,113 @@
+"""A network with all that it needs to map physical fields to physical fields."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.models.choice import make_network
+from hpc_train.models.network import NetworkSpec
+from hpc_train.runs.options import Options
+
+# Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
+_WALL_WIDTHS = (1.0, 6.0)
+_REACH = 1.25  # Of a bounded output, in training ranges.
+
+
+class Surrogate(nn.Module):
+    """Takes `(batch, layout.given, ...)`, and gives `(batch, layout.targets, ...)`.
+
+    `given` is as the reader gives it: less the layout's offsets. `shifted` does that to a field.
+    """
+
+    input_offset: Tensor
+    input_unit: Tensor
+    target_offset: Tensor
+    target_unit: Tensor
+    target_spread: Tensor
+    output_offset: Tensor
+    output_unit: Tensor
+
+    def __init__(self, layout: Layout, statistics: Statistics, options: Options) -> None:
+        super().__init__()
+        self.layout = layout
+        self._wall_widths = [w * statistics.cell for w in _WALL_WIDTHS if SDF in layout.inputs]
+        for role, names in (("input", layout.inputs), ("target", layout.targets)):
+            pairs = [statistics.scaling(n, options.preprocess_type, options.scale) for n in names]
+            self._constant(f"{role}_offset", self._less_offsets(names, [zero for zero, _ in pairs]))
+            self._constant(f"{role}_unit", [unit for _, unit in pairs])
+        shape = NetworkSpec(
+            len(layout.inputs) + len(self._wall_widths),
+            len(layout.targets),
+            layout.grid,
+            layout.levels,
+            options.padding_mode,
+            options.dropout,
+            options.network_revision,
+        )
+        self.network = make_network(shape, options)
+        fields = [statistics.fields[name] for name in layout.targets]
+        self._constant("target_spread", [field["std"] for field in fields])
+        if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
+            middles = [(f["high"] + f["low"]) / 2 for f in fields]
+            units = [(f["high"] - f["low"]) * _REACH / 2 for f in fields]
+        else:  # A head that starts at zero starts at the training mean.
+            middles, units = ([field[name] for field in fields] for name in ("mean", "std"))
+        self._constant("output_offset", self._less_offsets(layout.targets, middles))
+        self._constant("output_unit", units)
+
+    def by_level(self, given: Tensor) -> Iterator[Tensor]:
+        """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
+        for output in self.network.by_level(self._features(given)):
+            yield torch.addcmul(self.output_offset, output, self.output_unit)
+
+    def forward(self, given: Tensor) -> Tensor:
+        """In physical units, with 0 in solids. It is float64 if a target has an offset."""
+        *_, flow = self.by_level(given)
+        if any(offsets := [self.layout.offset(name) for name in self.layout.targets]):
+            fields = zip(flow.double().unbind(1), offsets, strict=True)
+            flow = torch.stack([field + offset for field, offset in fields], 1)
+        return self.masked(flow, given)
+
+    def masked(self, fields: Tensor, given: Tensor) -> Tensor:
+        return torch.where(self._distance(given) > 0, fields, 0) if self.layout.masked else fields
+
+    def shifted(self, physical: Tensor) -> Tensor:
+        """`given` from physical values. As in the reader, a 0 in a solid stands for no value."""
+        if not any(offsets := [self.layout.offset(name) for name in self.layout.given]):
+            return physical.float()
+        fields = zip(physical.unbind(1), offsets, strict=True)
+        given = torch.stack([field - offset for field, offset in fields], 1)
+        return torch.where(physical == 0, self.masked(given, physical), given).float()
+
+    def rebased(self, weights: Mapping[str, Any], theirs: Layout) -> dict[str, Any]:
+        """Another run's weights, with their scaling relative to this layout's offsets."""
+        layout, found = self.layout, dict(weights)
+        for key, own, other in (
+            ("input_offset", layout.inputs, theirs.inputs),
+            ("target_offset", layout.targets, theirs.targets),
+            ("output_offset", layout.targets, theirs.targets),
+        ):
+            if own == other and key in found:
+                stored = zip(own, found[key].flatten().tolist(), strict=True)
+                values = self._less_offsets(own, [v + theirs.offset(name) for name, v in stored])
+                found[key] = found[key].new_tensor(values).view_as(found[key])
+        return found
+
+    def _less_offsets(self, names: tuple[str, ...], values: list[float]) -> list[float]:
+        return [value - self.layout.offset(name) for name, value in zip(names, values, strict=True)]
+
+    def _features(self, given: Tensor) -> Tensor:
+        scaled = (given[:, : len(self.layout.inputs)] - self.input_offset) / self.input_unit
+        walls = [torch.tanh(self._distance(given) / width) for width in self._wall_widths]
+        return torch.cat([scaled, *walls], dim=1)
+
+    def _distance(self, given: Tensor) -> Tensor:
+        return given.narrow(1, self.layout.given.index(SDF), 1)
+
+    def _constant(self, name: str, per_field: list[float]) -> None:
+        values = torch.tensor(per_field, dtype=torch.float32)
+        self.register_buffer(name, values.view(-1, *[1] * self.layout.dim))

@@ -1,0 +1,1 @@
+"""Predicting the steady flow past new geometry."""

@@ -1,0 +1,322 @@
+"""From the file or folder that `predict` is given to the model's inputs, a case at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from hpc_train.datasets.detect_layout import geometries
+from hpc_train.datasets.field_inputs import FieldRule
+from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.find_files import find_files
+from hpc_train.datasets.geometry_files import (
+    OUTLINES,
+    SHOTS,
+    SUFFIXES,
+    GeometryFile,
+    list_geometries,
+    read_onto,
+    read_section,
+)
+from hpc_train.datasets.layout import SDF, Layout, grid_text
+from hpc_train.datasets.read_coordinates import placement
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.shot_file import Shot, ShotFile
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.distributed.console import say
+from hpc_train.generation.shot_plan import listed
+from hpc_train.geometry.canvas import Canvas, Pose, placed
+from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.steady.fields import column_of
+from hpc_train.problems.steady.predict.own_files import is_answer
+from hpc_train.solvers import lbm
+from hpc_train.util.errors import InputError
+
+_SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    given: dict[str, Array]  # The model's inputs, on its grid.
+    truth: dict[str, Array] | None = None
+    geometry: lbm.Obstacles | None = None  # Where it is known better than on the grid.
+    reynolds: float | None = None  # As a shot records it, whether or not it is an input.
+    doubts: tuple[str, ...] = ()  # How its file differs from the training's.
+
+
+class Cases:
+    """`values` are inputs of one number. `unit` is the canvas's length in those of the SDF.
+
+    Of several files or shots, those that cannot be read are left out and listed in `refusals`.
+    """
+
+    def __init__(
+        self,
+        source: Path,
+        layout: Layout,
+        statistics: Statistics,
+        frame: Frame,
+        canvas: Canvas,
+        unit: float,
+        values: Mapping[str, float],
+        pose: Pose,
+    ) -> None:
+        self._layout, self._canvas, self._unit = layout, canvas, unit
+        self._frame, self._values, self._pose = frame, values, pose
+        self._varying = statistics.varying or []
+        stored_rules = statistics.field_rules
+        self._is_older_run = stored_rules is None
+        self._rules = {name: FieldRule(**rule) for name, rule in (stored_rules or {}).items()}
+        self._shots: list[Shot] = []
+        self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
+        self.refusals: list[str] = []
+        self.notes: list[str] = []
+        self.has_truth = self.has_airfoil = False
+        self.paths, has_answers = _files(source)
+        if pose.given() and not any(path.suffix.lower() in OUTLINES for path in self.paths):
+            raise InputError(
+                f"--{next(iter(pose.given()))} places an outline ({', '.join(OUTLINES)}), and "
+                f"{source} has none. Leave it out."
+            )
+        self._sound = self._accepted(self.paths, self._open)
+        if self._sound[0].suffix.lower() in SHOTS and self._is_shot(self._sound[0]):
+            self._find_shots(None if has_answers or self.refusals else source)
+            self.names = [shot.name for shot in self._shots]
+            return
+        if not layout.masked:
+            raise InputError(
+                f"{self._sound[0]} can give only geometry, and the run has no SDF. Give a shot "
+                f"with {', '.join(layout.given)} on {grid_text(layout.grid)} cells."
+            )
+        self._require(self._sound[0], [name for name in layout.given if name != SDF])
+        self._sound = self._accepted(self._sound, self._check_geometry)
+        stems = Counter(path.stem for path in self.paths)
+        self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self._sound]
+
+    def _accepted(self, items: Iterable[_Item], check: Callable[[_Item], object]) -> list[_Item]:
+        """Those that pass. The output's size must be known before the first is predicted."""
+        sound = []
+        for item in items:
+            try:
+                check(item)
+                sound.append(item)
+            except InputError as error:
+                self.refusals.append(str(error))
+        if not sound:
+            several = f"None of the {len(self.refusals)} can be predicted:{listed(self.refusals)}"
+            raise InputError(several if len(self.refusals) > 1 else self.refusals[0])
+        return sound
+
+    def _open(self, path: Path) -> None:
+        if path.suffix.lower() in SHOTS:
+            with blaming(path):
+                ShotFile(path).close()
+
+    def _find_shots(self, whole: Path | None) -> None:
+        """`whole` is the source, if it holds nothing but the shots."""
+        parts = []
+        with suppress(InputError):  # Reading the files one by one then names the bad ones.
+            parts = [geometries(whole, self._layout)] if whole else []
+        if not parts:
+            self._accepted(self._sound, lambda path: parts.append(geometries(path, self._layout)))
+        self._stored, shots = parts[0][0], [shot for _, own in parts for shot in own]
+        with closing(Reader(self._stored)) as reader:
+
+            def check(shot: Shot) -> None:
+                self.has_truth |= self._from_shot(reader, shot).truth is not None
+
+            self._shots = self._accepted(shots, check)
+
+    def _check_geometry(self, path: Path) -> None:
+        section = read_section(path)
+        file = read_onto(path, self._canvas, self._pose_of(section))
+        if self._canvas.has_walls and (self._canvas.distance(file.geometry) <= 0).all():
+            raise InputError(f"{path}: its obstacles cover the whole domain; scale them down.")
+        if file.inverted:
+            say(f"{path} is read with solid and fluid exchanged, as its border must be fluid.")
+        if path.suffix.lower() in OUTLINES:
+            self._outlines[path] = file
+        self.notes += [f"{path}: {note}" for note in file.notes]
+        self.has_airfoil |= section is not None
+
+    def require_reynolds(self) -> None:
+        """For the solver, where neither the run nor an option gives the number."""
+        lacking: Path | Shot | None = None if self._shots else self._sound[0]
+        if self._shots:
+            with closing(Reader(self._stored)) as reader:
+                for shot in self._shots:
+                    with reader.opened(shot) as file:
+                        if _number(file, shot, "reynolds") is None:
+                            lacking = shot
+                            break
+        if lacking:
+            raise InputError(
+                f"--refine needs a Reynolds number. The run's data have a range of them, and "
+                f"{lacking} gives none. Pass --reynolds VALUE."
+            )
+
+    def __iter__(self) -> Iterator[Case]:
+        if self._shots:
+            with closing(Reader(self._stored)) as reader:
+                yield from (self._from_shot(reader, shot) for shot in self._shots)
+            return
+        for name, path in zip(self.names, self._sound, strict=True):
+            file = self._outlines.get(path) or read_onto(path, self._canvas)
+            sdf = self._canvas.distance(file.geometry) * np.float32(self._unit)
+            yield self._completed(Case(name, {SDF: sdf}, geometry=file.geometry))
+
+    def _pose_of(self, section: Array | None) -> Pose:
+        """The training's mean place is that of bounding boxes, which camber lifts off the chord."""
+        pose, usual = self._pose, self._canvas.airfoil.position
+        if section is None or not usual or pose.position:
+            return pose
+        _, wall = placed([section], self._canvas, replace(pose, angle=0.0), True)
+        middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
+        return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))
+
+    def _completed(self, case: Case) -> Case:
+        """With the inputs that options give, and then those that follow from the geometry."""
+        layout, given, doubts = self._layout, dict(case.given), list(case.doubts)
+        for name, value in self._values.items():
+            given[name] = np.full(layout.grid, value, float if layout.offset(name) else np.float32)
+        for name, rule in self._rules.items():
+            if name in given:
+                continue
+            given[name] = layout.restored(name, rule.apply(given[SDF]))
+            if cells := rule.estimated_cells(given[SDF]):
+                doubts.append(
+                    f"{name} is taken from neighbours in {cells} cells that were solid in every "
+                    "training shot."
+                )
+        return replace(case, given=given, doubts=tuple(doubts))
+
+    def _from_shot(self, reader: Reader, shot: Shot) -> Case:
+        stored, has_truth = self._stored, self._has_truth(reader, shot)
+        inputs = [name for name in stored.inputs if name not in self._values]
+        if not (inputs or stored.masked):
+            inputs = list(stored.inputs)
+        with reader.opened(shot) as file:
+            level = stored.levels - 1 if stored.patched else None
+            absent = [
+                name
+                for name in inputs
+                if name != SDF and not (file.find(name, level) or file.find(name))
+                if _number(file, shot, name) is None
+            ]
+            self._require(shot, absent)
+            layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
+            own = Reader(layout)
+            sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
+            doubts = tuple(self._displaced(file))
+        if own.walls and own.walls.is_exception:
+            doubts += (f"In this shot, {own.walls.remark()}.",)
+        finest = layout.levels - 1
+        fields = zip(layout.given, sample["given"], strict=True)
+        given = {name: layout.restored(name, field) for name, field in fields}
+        flow = zip(layout.targets, sample[f"targets{finest}"], strict=True)
+        fluid = sample[f"fluid{finest}"][0].view(bool)
+        truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
+        return self._completed(Case(shot.name, given, truth, None, reynolds, doubts))
+
+    def _displaced(self, file: ShotFile) -> Iterator[str]:
+        """The model sees cells alone, so it cannot allow for other coordinates."""
+        frame, grid = self._frame, self._layout.grid
+        if not (frame.is_located and (found := placement(file, self._stored))):
+            return
+        theirs = Frame(*found).coordinates(grid)
+        for (axis, ours), step in zip(frame.coordinates(grid).items(), frame.spacing, strict=True):
+            if np.abs((own := theirs[axis]) - ours).max() > _SHIFT * step:
+                yield (
+                    f"Its {axis} runs from {own[0]:.6g} to {own[-1]:.6g}, and the run's from "
+                    f"{ours[0]:.6g} to {ours[-1]:.6g}. It is read and written as if on the run's."
+                )
+
+    def _has_truth(self, reader: Reader, shot: Shot) -> bool:
+        """A flow at other parameters than those asked for is no reference."""
+        with reader.opened(shot) as file:
+            for name, value in self._values.items():
+                own = _number(file, shot, name)
+                if own is None and is_reynolds(name):
+                    own = _number(file, shot, "reynolds")
+                if own is None or not np.isclose(own, value, rtol=1e-5, atol=0):
+                    return False
+            return reader.holds_flow(file, shot)
+
+    def _is_shot(self, path: Path) -> bool:
+        """Otherwise it is geometry alone: a lone mask, or walls on another grid."""
+        layout = self._layout
+        rename, revision = dict(layout.rename), layout.reading_revision
+        with blaming(path), closing(ShotFile(path, (), rename, revision)) as file:
+            levels = max(map(file.levels, layout.given))
+            level = levels - 1 if levels else None
+            walls = file.walls(level, or_mask=True)
+            if not (layout.masked and walls):
+                return True
+            if file.arrangement(walls, layout.dim, patched=bool(levels)).samples > 1:
+                return True
+            if (grid := file.grid(walls, layout.dim, patched=bool(levels))) != layout.grid:
+                say(
+                    f"{path} has {grid_text(grid)} cells and the run {grid_text(layout.grid)}, so "
+                    "only its geometry is used."
+                )
+                return False
+            return any(file.find(name, level) for name in (*layout.given, *layout.targets))
+
+    def _require(self, source: Path | Shot, names: list[str]) -> None:
+        missing = [name for name in names if name not in self._values and name not in self._rules]
+        if fields := [name for name in missing if name in self._varying]:
+            cause = "In training, that did not follow from the geometry alone."
+            if self._is_older_run:
+                cause = "A run trained anew keeps such fields where they follow from the geometry."
+            raise InputError(
+                f"The run needs {' and '.join(fields)} in every cell, which {source} does not "
+                f"give. {cause} Give a shot (.h5 or .nc) with {', '.join(self._layout.given)} on "
+                f"{grid_text(self._layout.grid)} cells."
+            )
+        if missing:
+            flags = ("--reynolds VALUE" if is_reynolds(n) else f"--set {n}=VALUE" for n in missing)
+            raise InputError(
+                f"The run needs {' and '.join(missing)}, which {source} does not give. Pass "
+                f"{' '.join(flags)}."
+            )
+
+
+def is_reynolds(name: str) -> bool:
+    return column_of([name], "re", "reynolds") is not None
+
+
+def _number(file: ShotFile, shot: Shot, name: str) -> float | None:
+    with suppress(Fault):
+        return file.parameter(name, shot)
+    return None
+
+
+def _files(source: Path) -> tuple[list[Path], bool]:
+    """A folder's shots, or else its other geometry: a data set may have pictures beside it.
+
+    Also whether answers of `predict` lie among the shots.
+    """
+    if not source.is_dir():
+        if source.exists() and source.suffix.lower() not in SUFFIXES:
+            raise InputError(
+                f"{source}: a geometry's name must end in {', '.join(SUFFIXES)}. `hpc-train "
+                "import` turns other formats into shots."
+            )
+        return list_geometries(source), False
+    found = [path for own in find_files(source).values() for path in own]
+    shots = [path for path in found if not is_answer(path)]
+    if shots and not any(path.parent == source for path in shots):
+        return shots, shots != found
+    others = [p for p in sorted(set(list_geometries(source)) - set(found)) if not is_answer(p)]
+    if shots and others:
+        say(f"{source} holds HDF5 or NetCDF files, so {len(others)} of other kinds are left out.")
+    if not (shots or others):
+        raise InputError(f"{source} holds only what `predict` wrote. Name the shapes' folder.")
+    return shots or others, shots != found

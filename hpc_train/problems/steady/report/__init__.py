@@ -1,0 +1,1 @@
+"""The report's sections on predicted flow fields. Nothing here needs torch."""

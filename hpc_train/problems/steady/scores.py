@@ -1,0 +1,191 @@
+"""Losses and errors, one value per sample, over fluid cells only."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.util.quantities import NEAR_REST, quantities
+
+_TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
+_SMALLEST_SIZE = 0.05  # Of the spread: a sample in which a target vanishes must not take over.
+_SAFE_EXPONENT = 12  # Fields between 2^-12 and 2^12 are squared as they are.
+_ROUNDING = 1e-6  # Of a field's mean. A uniform field seems to vary by less, in float32.
+
+
+class Yardstick:
+    """What the targets are judged against, as `hpc_train.util.quantities` defines it, on a device."""
+
+    def __init__(self, layout: Layout, statistics: Statistics, device: torch.device) -> None:
+        def tensor(values: object, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.tensor(values, dtype=dtype, device=device)
+
+        targets, typical = layout.targets, statistics.typical(layout.targets)
+        self.quantities = groups = quantities(targets)
+        columns = range(len(targets))
+        owners = [next(n for n, q in enumerate(groups) if c in q.columns) for c in columns]
+        offsets = [layout.offset(name) for name in targets]
+        reach = [
+            max(abs(statistics.fields[name][end] - offset) for end in ("low", "high"))
+            for name, offset in zip(targets, offsets, strict=True)
+        ]
+        factors = [_factor(max(reach[column] for column in q.columns)) for q in groups]
+        scalars = [not groups[owner].is_vector for owner in owners]
+        self._owners = tensor(owners, torch.long)  # Each target's quantity.
+        self._members = tensor([[c in q.columns for c in columns] for q in groups], torch.bool)
+        self.typical = tensor([typical[q.name] * f for q, f in zip(groups, factors, strict=True)])
+        self.factors = [factors[owner] for owner in owners]  # Applied before squaring.
+        # Each of these is None where it would change nothing, which saves its passes over the grid.
+        shape = (-1, *[1] * layout.dim)
+        self.scale = tensor(self.factors).view(shape) if set(factors) != {1} else None
+        self.scalars = tensor(scalars).view(shape) if any(scalars) else None
+        self.offsets = tensor(offsets, torch.float64) if any(offsets) else None
+
+    def scaled(self, fields: Tensor) -> Tensor:
+        return fields if self.scale is None else fields * self.scale
+
+    def summed(self, per_target: Tensor) -> Tensor:
+        """From `(batch, target)` to `(batch, quantity)`."""
+        if len(self.quantities) == 1:
+            return per_target.sum(1, keepdim=True)
+        return torch.where(self._members, per_target[:, None], 0).sum(2)
+
+    def repeated(self, per_quantity: Tensor) -> Tensor:
+        """From `(batch, quantity)` to `(batch, target)`."""
+        if len(self.quantities) == 1:
+            return per_quantity.expand(-1, len(self.factors))
+        return per_quantity.index_select(1, self._owners)
+
+
+class Comparison:
+    """A prediction beside its truth, which is 0 in solids. Each pass over the grid is made once.
+
+    Without a `yardstick`, as under score revision 1, a target is judged against its own values.
+    """
+
+    def __init__(
+        self, prediction: Tensor, truth: Tensor, fluid: Tensor, yardstick: Yardstick | None = None
+    ) -> None:
+        self._yardstick = yardstick
+        self._truth, self._fluid = self._scaled(truth), fluid
+        self._error = self._scaled((prediction - truth).mul_(fluid))
+
+    def loss(self, kind: str, unit: Tensor, spread: Tensor, delta: float = 0.1) -> Tensor:
+        """`unit` and `spread` are each target's preprocessed unit and its training deviation."""
+        cells, unit, spread = self._cells, self._scaled(unit), self._scaled(spread)
+        if kind == "mae":
+            return (self._error.abs().flatten(2).sum(2) / (cells * unit.flatten())).mean(1)
+        if kind == "huber":
+            error = (self._error / unit).flatten(2)
+            each = functional.huber_loss(error, torch.zeros_like(error), "none", delta)
+            return (each.sum(2) / cells).mean(1)
+        if kind == "rel_l2" and self._yardstick and self._yardstick.scale is not None:
+            unit = torch.frexp(unit).mantissa  # It cancels, and must not overflow on the way.
+        squares = self._errors / cells / unit.flatten() / unit.flatten()
+        if kind == "rel_l2":
+            size = self._mean_squares.sqrt().clamp(min=_SMALLEST_SIZE * spread.flatten())
+            if self._yardstick:
+                size = size.maximum(self._yardstick.repeated(self._sizes[1]))
+            size = size / unit.flatten()
+            return ((squares + _TINY).sqrt() / torch.where(size > 0, size, 1)).mean(1)
+        return squares.mean(1) if kind == "mse" else (squares.mean(1) + _TINY).sqrt()
+
+    def relative(self) -> tuple[Tensor, Tensor]:
+        """`rel_l2` over all targets, `(batch,)`, and per target, `(batch, target)`.
+
+        It is NaN where the truth is zero everywhere.
+        """
+        errors, sizes, stick = self._errors.detach(), self._true_squares, self._yardstick
+        if stick and stick.scale is not None:
+            errors, sizes = (own / stick.scale.flatten().double() ** 2 for own in (errors, sizes))
+        if stick and stick.offsets is not None:
+            sums = self._sums.double() / (1 if stick.scale is None else stick.scale.flatten())
+            sizes = sizes + stick.offsets * (2 * sums + self._cells * stick.offsets)
+        per_target = torch.where(sizes > 0, errors / sizes, torch.nan).sqrt()
+        size = sizes.sum(1)
+        return _spoilt((errors.sum(1) / size).sqrt()).where(size != 0, torch.nan), per_target
+
+    def errors(self) -> list[Tensor]:
+        """`rel_error`, and then that of each quantity. It is NaN for a constant quantity."""
+        assert self._yardstick
+        size = torch.maximum(*self._sizes)
+        error = (self._yardstick.summed(self._errors.detach()) / self._cells).sqrt()
+        each = _spoilt(error / size).where(size != 0, torch.nan)
+        return [each.nanmean(1) if each.shape[1] > 1 else each[:, 0], *each.T]
+
+    def moving(self) -> Tensor:
+        """On `(batch, target)`: whether its quantity is not at or near rest."""
+        assert self._yardstick
+        return self._yardstick.repeated(self._sizes[0] > self._sizes[1])
+
+    def centred(self, fields: Tensor) -> Tensor:
+        """Scaled and masked, and each scalar less its true mean."""
+        assert self._yardstick
+        fields = self._scaled(fields)
+        return (fields if self._yardstick.scalars is None else fields - self._level) * self._fluid
+
+    def _scaled(self, fields: Tensor) -> Tensor:
+        return self._yardstick.scaled(fields) if self._yardstick else fields
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        return self._fluid.flatten(2).sum(2).clamp(min=1)
+
+    @cached_property
+    def _errors(self) -> Tensor:
+        return _squares(self._error)
+
+    @cached_property
+    def _true_squares(self) -> Tensor:
+        return _squares(self._truth)
+
+    @cached_property
+    def _sums(self) -> Tensor:
+        return self._truth.flatten(2).sum(2)
+
+    @cached_property
+    def _level(self) -> Tensor:
+        """The true mean of a scalar, and 0 for a component."""
+        assert self._yardstick and self._yardstick.scalars is not None
+        scalars = self._yardstick.scalars
+        return (self._sums / self._cells).view(-1, *scalars.shape) * scalars
+
+    @cached_property
+    def _mean_squares(self) -> Tensor:
+        """Of each target of the truth; with a yardstick, of a scalar about its mean."""
+        if not self._yardstick or self._yardstick.scalars is None:
+            return self._true_squares / self._cells
+        varying = torch.addcmul(self._truth, self._level, self._fluid, value=-1)
+        squares = _squares(varying) / self._cells
+        return squares.where(squares > (_ROUNDING * self._level.flatten(1)) ** 2, 0)
+
+    @cached_property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """Of each quantity: its own size, and what takes its place as the sample comes to rest."""
+        assert self._yardstick
+        size = self._yardstick.summed(self._mean_squares).sqrt()
+        return size, torch.sub(self._yardstick.typical, size, alpha=1 / NEAR_REST)
+
+
+def relative_l2(prediction: Tensor, truth: Tensor, fluid: Tensor) -> tuple[Tensor, Tensor]:
+    return Comparison(prediction, truth, fluid).relative()
+
+
+def _factor(reach: float) -> float:
+    """A power of two, which changes no digit, that brings a very large or small field near 1."""
+    exponent = math.frexp(reach)[1]
+    return 2.0 ** -max(exponent, -126) if abs(exponent) > _SAFE_EXPONENT else 1.0
+
+
+def _spoilt(errors: Tensor) -> Tensor:
+    """A broken prediction must spoil the mean; NaN would be left out of it."""
+    return errors.nan_to_num(nan=torch.inf, posinf=torch.inf)
+
+
+def _squares(fields: Tensor) -> Tensor:
+    """Summed, for each sample and field."""
+    return fields.square().flatten(2).sum(2)

@@ -1,0 +1,168 @@
+"""Learning steady flow from geometry: one loss per level, and the relative error on the finest."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train.datasets.layout import LABELLED
+from hpc_train.datasets.loader import Batch
+from hpc_train.datasets.shots import Shots
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.problems.steady.label_free import (
+    LossArguments,
+    Monotonicity,
+    Residuals,
+    grid_spacing,
+)
+from hpc_train.problems.steady.metrics import Metrics
+from hpc_train.problems.steady.mirror import Mirror
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.physical_units import in_physical_units
+from hpc_train.problems.steady.scores import Comparison, Yardstick
+from hpc_train.runfiles.names import HEADLINE, error_names
+from hpc_train.runs.defaults import LABEL_FREE, SUPERVISED
+from hpc_train.runs.options import Options
+from hpc_train.training.loss_terms import hinged_loss
+from hpc_train.training.task import Scores, Task
+from hpc_train.util.errors import InputError, suggest
+
+_COARSE_WEIGHT = 0.25  # Of each coarser level's loss, beside 1 for the finest.
+_DEFAULT_WEIGHTS = dict.fromkeys((*SUPERVISED, "hinged"), 1.0) | dict.fromkeys(LABEL_FREE, 0.1)
+
+
+def loss_weights(options: Options) -> dict[str, float]:
+    """The terms that count. A list without a supervised one gets `loss_type` too."""
+    named = options.losses or {}
+    for name in named.keys() - _DEFAULT_WEIGHTS.keys():
+        raise InputError(
+            f"losses: unknown term '{name}'; the terms are {', '.join(_DEFAULT_WEIGHTS)}."
+            + suggest(name, _DEFAULT_WEIGHTS)
+        )
+    if named.keys() <= set(LABEL_FREE):
+        named = {options.loss_type.removesuffix("_loss"): None, **named}
+    weights = {name: _DEFAULT_WEIGHTS[name] if w is None else w for name, w in named.items()}
+    if not any(weights.values()):
+        raise InputError("losses: every term has the weight 0, so nothing would be learnt.")
+    return {name: weight for name, weight in weights.items() if weight}
+
+
+class FlowTask(Task):
+    model: Surrogate
+    splits: Mapping[str, Shots]
+
+    def __init__(
+        self,
+        splits: Mapping[str, Shots],
+        model: Surrogate,
+        statistics: Statistics,
+        options: Options,
+        mirror: Mirror | None = None,
+    ) -> None:
+        self.splits, self.model, self._mirror = splits, model, mirror
+        self.weights = loss_weights(options)
+        self.arguments = LossArguments.parse(options.loss_args)
+        layout = model.layout
+        self.spacing = grid_spacing(layout, statistics, self.arguments.spacing)
+        self.yardstick = Yardstick(layout, statistics, model.target_unit.device)
+        # Score revision 1 judges each target against its own values, with their unit and offset.
+        self.judge = judge = self.yardstick if options.score_revision > 1 else None
+        self.selection_metric = HEADLINE if judge else "rel_l2"
+        self.error_names = [HEADLINE, *error_names(layout.targets, f"{HEADLINE}_{{split}}")[1:]]
+        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, judge)
+        # Hinged supervision asks whose residuals are smaller, the label's or the prediction's.
+        named = {*self.weights, *(("continuity", "wall") if "hinged" in self.weights else ())}
+        residuals = [name for name in ("continuity", "momentum", "wall") if name in named]
+        self.residuals = Residuals(residuals, layout, self.spacing, judge) if residuals else None
+        self._monotonicity = None
+        if "monotonicity" in self.weights:
+            self._monotonicity = Monotonicity(
+                self.arguments, layout, statistics, centred=bool(judge)
+            )
+        self._logged = options.loss_type.removesuffix("_loss")
+        self._kinds = [n for n in SUPERVISED if n in self.weights or n == self._logged]
+        self._phases = [f"{{split}}_Lv{level}" for level in model.network.levels]
+        self._evaluation_only = list(self.metrics.measures)
+        if "train" in splits:
+            self._coverage = dict.fromkeys((*SUPERVISED, "hinged"), splits["train"].labelled_share)
+
+    @staticmethod
+    def collate(samples: list[Batch]) -> Batch:
+        """In a worker, torch's own would make a block of shared memory for each field."""
+        return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+    def augment(self, batch: Batch, epoch: int) -> Batch:
+        return self._mirror(batch, epoch) if self._mirror else batch
+
+    def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
+        return self.model.network.blocks()
+
+    def _for_watchers(self) -> Task:
+        return in_physical_units(self) if self.model.layout.offsets else self
+
+    def _largest_pass(self) -> int | None:
+        return self.model.network.largest_pass()
+
+    def _compilable(self) -> Sequence[nn.Module]:
+        return self.model.network.compilable()
+
+    def score(self, batch: Batch) -> Scores:
+        return self.predict_and_score(batch)[1]
+
+    def predict_and_score(self, batch: Batch) -> tuple[dict[int, Tensor], Scores]:
+        """The predictions are by level, less the layout's offsets, and not masked."""
+        model, given = self.model, batch["given"]
+        predictions: dict[int, Tensor] = {}
+        by_level: list[dict[str, Tensor]] = []
+        metrics, applies = {}, {}
+        outputs = model.by_level(given)
+        for level, phase in list(zip(model.network.levels, self._phases, strict=True))[
+            : self.depth
+        ]:
+            self._enter_phase(phase)
+            predictions[level] = flow = next(outputs)
+            if flow.requires_grad:  # Backward undoes the levels in reverse.
+                flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
+            truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
+            compared = Comparison(flow, truth, fluid, self.judge)
+            by_level.append({kind: self._loss(kind, compared) for kind in self._kinds})
+            metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
+                self._logged
+            ]
+        *coarse, last = by_level
+        losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
+        if level == model.layout.levels - 1:
+            if self.judge:
+                metrics |= zip(self.error_names, compared.errors(), strict=True)
+            overall, per_target = compared.relative()
+            names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
+            metrics |= {"rel_l2": overall, **dict(zip(names, per_target.T, strict=True))}
+            if not model.training:
+                metrics |= self.metrics(flow, truth, fluid, given)
+            losses |= self._label_free(flow, truth, fluid, given, losses[self._logged])
+        else:  # A stage that stops at a coarse level has labels only.
+            losses["hinged"] = losses[self._logged]
+            losses |= dict.fromkeys(LABEL_FREE, 0 * losses["hinged"].detach())
+            applies = dict.fromkeys(LABEL_FREE, losses["wall"] != 0)
+        if model.layout.unlabelled:
+            labelled = batch[LABELLED][:, 0].bool()
+            applies |= dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
+        return predictions, Scores(losses, metrics, applies)
+
+    def _loss(self, kind: str, compared: Comparison) -> Tensor:
+        unit, spread = self.model.target_unit, self.model.target_spread
+        return compared.loss(kind, unit, spread, self.arguments.huber_delta)
+
+    def _label_free(
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, supervised: Tensor
+    ) -> dict[str, Tensor]:
+        terms = self.residuals(flow, given, fluid) if self.residuals else {}
+        if self.residuals and "hinged" in self.weights:
+            costs = (
+                sum(own.values(), 0 * supervised)
+                for own in (terms, self.residuals(truth, given, fluid))
+            )
+            terms["hinged"] = hinged_loss(supervised, *costs)
+        if self._monotonicity:
+            terms["monotonicity"] = self._monotonicity(self.model, flow, given)
+        return terms

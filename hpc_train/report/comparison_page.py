@@ -1,0 +1,165 @@
+"""The page of several runs, side by side."""
+
+from collections.abc import Sequence
+
+from hpc_train.problems.steady.report import error_plots as errors
+from hpc_train.report import curves, timing
+from hpc_train.report.findings import findings
+from hpc_train.report.page import Page, Plot, Section, Table, Tile, as_text, counted
+from hpc_train.report.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
+from hpc_train.report.run_page import notes
+from hpc_train.report.style import duration, number
+from hpc_train.report.verdict import by_quantity
+from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import SPLITS
+
+# Runs that differ in one of these do different work for a sample.
+_WORK_ATTRIBUTES = ("data_fingerprint", "model_name", "parameters", "device")
+_WORK_OPTIONS = ("task", "optimizer", "precision", "compile", "losses", "stages", "validate_every")
+
+
+def comparison_page(runs: Sequence[Run]) -> Page:
+    sections = [
+        Section("Runs", tables=[_overview(runs), _differences(runs)]),
+        Section("Learning", plots=learning_plots(runs) + _distribution(runs)),
+        _time(runs),
+    ]
+    verdict, tiles = _verdict(runs)
+    page = Page(f"{len(runs)} runs", " · ".join(r.name for r in runs), verdict, tiles, sections)
+    page.findings = [f"{run.name}: {text}" for run in runs for text in findings(run)]
+    if len({run.head["data_fingerprint"] for run in runs if "data_fingerprint" in run.head}) > 1:
+        page.findings.insert(0, "The runs' data or splits differ, so their scores may not compare.")
+    remarks: dict[str, list[str]] = {}
+    for run in runs:
+        for text in notes(run):
+            remarks.setdefault(text, []).append(run.name)
+    page.notes = [f"{', '.join(names)}: {text}" for text, names in remarks.items()]
+    return page
+
+
+def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
+    """The choice is by validation where it can be, so that the test score stays unbiased."""
+    scored = [run for run in runs if run.verdict_split]
+    if misleading := [run.name for run in scored if run.is_misleading]:
+        return (
+            f"These runs are not ranked, since only rel_l2 is known of {', '.join(misleading)}. "
+            f"{REL_L2_CAVEAT} Run `hpc-train infer` again there."
+        ), []
+    metrics = {run.headline for run in scored}
+    if metrics == {ERROR, L2_ERROR}:  # Such runs predict one vector, and all record rel_l2.
+        metrics = {L2_ERROR}
+    metric = metrics.pop() if len(metrics) == 1 else None
+    shared = [s for s in HELD_OUT_FIRST if all(r.score(s, metric) is not None for r in scored)]
+    if metric not in (ERROR, L2_ERROR, "loss_{split}") or not shared or not _are_alike(scored):
+        return "These runs have no error in common to rank them by.", []
+    by = "validation" if "validation" in shared else shared[0]
+    best = min(scored, key=lambda run: run.score(by, metric) or 0)
+    split = best.verdict_split or by
+    score = number(best.score(split, metric), metric)
+    tiles = [Tile(f"{split.capitalize()} {label_of(metric)}", score, best.name)]
+    if baseline := best.baseline(split):
+        tiles.append(Tile("Mean-field baseline", number(baseline, metric), "the error to beat"))
+    tiles.append(Tile("Its time", duration(best.seconds), counted(best.ranks, "rank")))
+    text = f"{best.name} has the lowest {by} {label_of(metric)}, and scores {score} on {split}."
+    return text + by_quantity([best], split), tiles
+
+
+def _are_alike(runs: Sequence[Run]) -> bool:
+    """Errors of different quantities do not compare."""
+    return len({frozenset(own.name for own in run.quantities) for run in runs}) <= 1
+
+
+def _overview(runs: Sequence[Run]) -> Table:
+    scores = dict.fromkeys(
+        (run.headline, split) for run in runs for split in SPLITS if run.score(split) is not None
+    )
+    header = ["run", *(f"{split} {label_of(metric)}" for metric, split in scores), "mean field"]
+    header += ["best epoch", "time", "ranks", "restarts", "memory [GB]", "inference", "state"]
+    rows = [
+        [
+            run.name,
+            *(number(run.score(split, metric), metric) for metric, split in scores),
+            number(run.baseline(run.verdict_split or "test"), HEADLINE),
+            as_text(run.best_epoch),
+            duration(run.seconds),
+            str(run.ranks),
+            str(run.restarts),
+            number(max(timing.peak_memory(run).values(), default=None)),
+            duration(timing.latency(run)),
+            ": ".join(filter(None, (run.state, run.status.get("reason")))),
+        ]
+        for run in runs
+    ]
+    return Table("runs", "Scores of the best weights", header, rows)
+
+
+def _differences(runs: Sequence[Run]) -> Table:
+    names = dict.fromkeys(name for run in runs for name in run.options if name != "run_dir")
+    known = [run.options for run in runs if run.options]
+    rows = [
+        [name, *(as_text(run.options.get(name)) for run in runs)]
+        for name in names
+        if any(options.get(name) != known[0].get(name) for options in known)
+    ]
+    header = ["option", *(run.name for run in runs)]
+    return Table("differences", "Options that differ", header, rows, is_text=True)
+
+
+def learning_plots(runs: Sequence[Run]) -> list[Plot]:
+    plots = []
+    for place, metric in enumerate(dict.fromkeys(run.metric for run in runs)):
+        own = [run for run in runs if run.metric == metric]
+        misleads = metric == L2_ERROR and any(rel_l2_misleads(run.targets) for run in own)
+        caption = REL_L2_CAVEAT if misleads else ""
+        for split in ("validation", "train"):
+            if any(len(run.curve(of_split(metric, split))[0]) for run in own):
+                for axis in ("epoch", "time"):
+                    figure = curves.draw_runs(own, metric, split, by_time=axis == "time")
+                    title = f"{split.capitalize()} {label_of(metric)} by {axis}"
+                    plots.append(Plot(f"curves_{place}_by_{axis}", title, figure, caption))
+                break
+    return plots
+
+
+def _distribution(runs: Sequence[Run]) -> list[Plot]:
+    for split in HELD_OUT_FIRST if _are_alike(runs) else ():
+        own = (run for run in runs if split in run.scored and run.is_own_data(split))
+        if groups := {run.name: run.scored[split].errors for run in own}:
+            figure = errors.draw_distribution(groups)
+            return [Plot("error_distribution", f"Distribution of the {split} errors", figure)]
+    return []
+
+
+def _time(runs: Sequence[Run]) -> Section:
+    section = Section("Time", plots=[Plot("time_runs", "Time by phase", timing.draw_runs(runs))])
+    groups: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.ranks):
+        if run.status.get("samples_per_second"):
+            work = [*map(run.head.get, _WORK_ATTRIBUTES), *map(run.options.get, _WORK_OPTIONS)]
+            groups.setdefault(repr(work), []).append(run)
+    scaled = [group for group in groups.values() if group[0].ranks != group[-1].ranks]
+    for place, group in enumerate(scaled):
+        base, ranks = group[0], [run.ranks for run in group]
+        paces = [run.status["samples_per_second"] for run in group]
+        gains = [pace / paces[0] for pace in paces]
+        rows = [
+            [
+                run.name,
+                str(run.ranks),
+                as_text(run.head.get("global_batch")),
+                f"{pace:,}",
+                f"{gain:.2f}",
+                f"{gain * base.ranks / run.ranks:.0%}",
+            ]
+            for run, pace, gain in zip(group, paces, gains, strict=True)
+        ]
+        header = ["run", "ranks", "global batch", "samples/s", "speed-up", "efficiency"]
+        title = f"Speed-up over {base.name}"
+        caption = "By the last segment's samples per second, with evaluation and saving."
+        figure = timing.draw_scaling(ranks, gains)
+        section.plots.append(Plot(f"speed_up_{place}", title, figure, caption))
+        section.tables.append(Table(f"scaling_{place}", title, header, rows))
+    if not scaled and len({run.ranks for run in runs}) > 1:
+        section.text = "No speed-up is given: the runs differ in data, network, device or method."
+    return section

@@ -1,0 +1,324 @@
+"""What a run's folder says, as far as it can be read. What cannot is named in `faults`."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from hpc_train.problems.steady.report.samples import Array, Scored
+from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
+from hpc_train.runfiles.history import History, read_history, read_rows
+from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
+from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.runfiles.predictions import Predictions, find_inference
+from hpc_train.runfiles.status import read_status
+from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.lock import is_held
+from hpc_train.util.quantities import Quantity, quantities
+
+ERROR, L2_ERROR = f"{HEADLINE}_{{split}}", f"{REL_L2}_{{split}}"
+_BASELINES = (f"{HEADLINE_BASELINE}_{{split}}", f"{REL_L2}_mean_field_{{split}}")
+_NO_METRICS = ("seconds_", "samples_", HEADLINE_BASELINE, f"{REL_L2}_mean_field")
+HELD_OUT_FIRST = SPLITS[::-1]
+_SPLIT = re.compile(f"(?<=_)({'|'.join(SPLITS)})(?=_|$)")
+
+
+def of_split(metric: str, split: str) -> str:
+    return metric.replace("{split}", split)
+
+
+def without_split(name: str) -> str:
+    """The pattern, with `{split}`, of a variable's name."""
+    return _SPLIT.sub("{split}", name, count=1)
+
+
+def label_of(metric: str) -> str:
+    return metric.replace("_{split}", "")
+
+
+class Run:
+    def __init__(self, root: Path, name: str | None = None) -> None:
+        self.paths = RunPaths.containing(root)
+        self.name = name or self.paths.root.resolve().name
+        self.faults: list[str] = []
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder. Name the folder of a run or a study.")
+        self.status = read_status(self.paths.status)
+        self.inference = find_inference(self.paths.root)
+        if not (self.status or self.inference or self.paths.results()):
+            inner = sorted(path.parent for path in root.glob("*/status.json"))
+            hint = (
+                f"Did you mean {inner[0]}?" if inner else "Name a folder that run_dir pointed to."
+            )
+            raise InputError(f"{root} holds no results of a run. {hint}")
+        if not self.status and self.paths.results():
+            self._fault(f"{self.paths.status} is missing or damaged.")
+
+    def _fault(self, text: str) -> None:
+        text = text.replace(f" {self.paths.root}/", " ").removeprefix(f"{self.paths.root}/")
+        if (text := text.removesuffix(" Move it away.")) not in self.faults:
+            self.faults.append(text)
+
+    @cached_property
+    def history(self) -> History:
+        history, present = read_history(self.paths, self._fault), self.paths.results()
+        wanted = {s: int(heads[min(heads)].get("size", 1)) for s, heads in history.heads.items()}
+        # A start that died early leaves no files, and that loses no epoch.
+        if set(range(self.status.get("epochs_done", 0))) - set(history.epochs):
+            wanted |= {s: 1 for s in range(self.status.get("segment", 0) + 1) if s not in present}
+        for segment, size in wanted.items():
+            for rank in sorted(set(range(size)) - set(present.get(segment, ()))):
+                self._fault(f"The result file {self.paths.result(rank, segment)} is missing.")
+        return history
+
+    @property
+    def head(self) -> dict[str, Any]:
+        """The last segment's attributes."""
+        return self.history.segments[-1] if self.history.heads else {}
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        with suppress(OSError, yaml.YAMLError):
+            if isinstance(options := yaml.safe_load(self.paths.config.read_bytes()), dict):
+                return {str(k): v for k, v in options.items() if k != "format_version"}
+        if self.status:
+            self._fault(f"{self.paths.config} is missing or damaged.")
+        return {}
+
+    def _logged(self, kind: str, key: str) -> list[tuple[int, float]]:
+        """The step, and the value of `key`, of each event of a kind."""
+        found, mark = [], f'"event": "{kind}"'.encode()
+        with suppress(OSError), self.paths.events.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):  # The last may be half written.
+                    if mark in line:
+                        event = json.loads(line)
+                        found.append((event["step"], float(event[key])))
+        return found
+
+    @cached_property
+    def step_losses(self) -> dict[int, float]:
+        return dict(self._logged("step", "loss"))
+
+    @cached_property
+    def hook_seconds(self) -> float:
+        """Rank 0's, in the segments that have ended."""
+        return sum(seconds for _, seconds in self._logged("end", "seconds_hooks"))
+
+    @property
+    def state(self) -> str:
+        state = str(self.status.get("state", "unknown"))
+        return "interrupted" if state == "running" and not is_held(self.paths.lock) else state
+
+    @property
+    def ranks(self) -> int:
+        return int(self.status.get("ranks") or self.head.get("size", 1))
+
+    @property
+    def segment_seconds(self) -> list[float]:
+        seconds = [float(head["seconds"]) for head in self.history.segments]
+        if seconds and self.status.get("state") == "running":  # The files lag by up to an epoch.
+            seconds[-1] += max(0.0, self.status.get("seconds", 0) - sum(seconds))
+        return seconds
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.segment_seconds) or float(self.status.get("seconds", 0))
+
+    @property
+    def restarts(self) -> int:
+        return max([int(self.status.get("segment", 0)), *self.history.heads])
+
+    @property
+    def levels(self) -> int:
+        names = [*self.history.variables, *self._summary[0]]
+        return 1 + max((int(m[1]) for n in names if (m := re.search(r"_Lv(\d+)$", n))), default=0)
+
+    def curve(self, name: str) -> tuple[Array, Array]:
+        """The epochs that have a value, and the values, on which all ranks agree."""
+        if name not in self.history.variables:
+            return np.empty(0, int), np.empty(0)
+        values = np.fmax.reduce(self.history.variables[name])
+        known = np.isfinite(values)
+        return np.array(self.history.epochs)[known], values[known]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The patterns of all scores that are recorded by split."""
+        names = [*self.history.variables, *self.best, *self.inferred]
+        scores = (n for n in names if not n.startswith(_NO_METRICS))
+        return [name for name in dict.fromkeys(map(without_split, scores)) if "{split}" in name]
+
+    @cached_property
+    def metric(self) -> str:
+        """The error that training recorded, or what a task of the user's own selects by."""
+        recorded = set(map(without_split, [*self.history.variables, *self.best]))
+        if ERROR in recorded and not self.options.get("task"):
+            return ERROR
+        if L2_ERROR in recorded:
+            return L2_ERROR
+        score = self.status.get("best_score")
+        chosen = [without_split(name) for name, value in self.best.items() if value == score]
+        return min((name for name in chosen if "{split}" in name), key=len, default="loss_{split}")
+
+    @property
+    def is_flow(self) -> bool:
+        return self.metric in (ERROR, L2_ERROR) and not self.options.get("task")
+
+    @cached_property
+    def targets(self) -> list[str]:
+        names = [*self.history.variables, *self.status.get("best_values", ()), *self._summary[0]]
+        return [] if self.options.get("task") else targets_in(names)
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return quantities(self.targets)
+
+    @cached_property
+    def headline(self) -> str:
+        """What the verdict is of: `metric`, or the inference's `rel_error` where that is fairer."""
+        is_inferred = any(self.score(split, ERROR) is not None for split in SPLITS)
+        return ERROR if is_inferred and rel_l2_misleads(self.targets) else self.metric
+
+    @property
+    def is_misleading(self) -> bool:
+        """Whether the only error known is one that units and offsets decide."""
+        return self.headline == L2_ERROR and rel_l2_misleads(self.targets)
+
+    def metric_named(self, label: str) -> str:
+        known = {label_of(metric): metric for metric in self.metrics}
+        if label not in known:
+            raise InputError(f"{self.name} has no metric '{label}'.{suggest(label, known)}")
+        return known[label]
+
+    @cached_property
+    def best_epoch(self) -> int | None:
+        if self.status:
+            return self.status.get("best_epoch")
+        epochs, values = self.curve(f"{HEADLINE}_validation")
+        if not len(epochs):
+            epochs, values = self.curve(f"{REL_L2}_validation")
+        return int(epochs[values.argmin()]) if len(epochs) else None
+
+    @cached_property
+    def best(self) -> dict[str, float]:
+        """The scores of the best weights; until some are chosen, of the last epoch."""
+        if values := self.status.get("best_values"):
+            return dict(values)
+        if not self.history.epochs:
+            return dict(self.inferred)
+        epoch = self.history.epochs[-1] if self.best_epoch is None else self.best_epoch
+        return self._row(epoch)
+
+    def _row(self, epoch: int) -> dict[str, float]:
+        curves = {name: self.curve(name) for name in self.history.variables}
+        return {n: float(v[at == epoch][0]) for n, (at, v) in curves.items() if epoch in at}
+
+    def score(self, split: str, metric: str | None = None) -> float | None:
+        """Of the best weights, on the run's own data."""
+        name = of_split(metric or self.headline, split)
+        usable = self.is_inference_current and self.is_own_data(split)
+        value = self.best.get(name, self.inferred.get(name) if usable else None)
+        return None if value is None or math.isnan(value) else value
+
+    @property
+    def verdict_split(self) -> str | None:
+        return next((split for split in HELD_OUT_FIRST if self.score(split) is not None), None)
+
+    def baseline(self, split: str, quantity: str | None = None) -> float | None:
+        """The mean field's `rel_error`."""
+        names = [of_split(name, split) for name in _BASELINES]
+        if quantity:
+            names = [f"{names[0]}_{quantity}"]
+        elif rel_l2_misleads(self.targets):
+            names = [] if self.is_misleading else names[:1]
+        known = (self.inferred if self.is_own_data(split) else {}) | self.head
+        values = (float(known.get(name, math.nan)) for name in names)
+        return next(filter(math.isfinite, values), None)
+
+    @cached_property
+    def _summary(self) -> tuple[dict[str, float], dict[str, Any]]:
+        try:
+            if self.inference:
+                rows, attributes = read_rows(self.inference.summary)
+                return rows[self.inference.epoch], attributes
+        except InputError as error:
+            self._fault(str(error))
+        return {}, {}
+
+    @cached_property
+    def inferred(self) -> dict[str, float]:
+        """The last inference's scores. Older files get `rel_error` here, where they need it."""
+        row = dict(self._summary[0])
+        if rel_l2_misleads(self.targets) and ERROR not in map(without_split, row):
+            for scored in self.scored.values():
+                row |= scored.rescored
+        return row
+
+    @property
+    def inference_ranks(self) -> int:
+        return int(self._summary[1].get("size", 1))
+
+    @property
+    def _inferred_step(self) -> int | None:
+        step = re.search(r"step_(\d+)", self._summary[1].get("checkpoint", ""))
+        return int(step[1]) if step else None
+
+    @property
+    def is_inference_current(self) -> bool:
+        if self._inferred_step is not None and "best_step" in self.status:
+            return bool(self._inferred_step == self.status["best_step"])
+        return self.inference is None or self.best_epoch in (None, self.inference.epoch)
+
+    def is_own_data(self, split: str) -> bool:
+        """Whether inference scored the run's own samples.
+
+        The fingerprints cover different splits, so this compares what the same weights scored.
+        """
+        if self.inference is None:
+            return True
+        recorded = self.best if self.is_inference_current else self._row(self.inference.epoch)
+        if not self.is_inference_current and recorded.get("step") != self._inferred_step:
+            recorded = {}
+        names = (of_split(name, split) for name in ("samples_{split}", *_BASELINES, self.metric))
+        known = self.head | (recorded if split != "train" else {})  # That one is of a whole epoch.
+        inferred = self._summary[0]
+        return all(
+            math.isclose(known[name], inferred[name], rel_tol=1e-3)
+            for name in names
+            if name in known and math.isfinite(inferred.get(name, math.nan))
+        )
+
+    @cached_property
+    def scored(self) -> dict[str, Scored]:
+        """The splits of the last inference, the most telling first."""
+        found = {}
+        for split in HELD_OUT_FIRST:
+            if self.inference and self._has_predictions(self.inference, split):
+                try:
+                    own = Scored(split, Predictions(self.inference, split, self._fault))
+                except InputError as error:
+                    self._fault(str(error))
+                    continue
+                if own.ranked:
+                    found[split] = own
+        return found
+
+    def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
+        """Files of splits that the summary lacks are left from an earlier inference."""
+        if row := self._summary[0]:
+            return any(of_split(name, split) in row for name in _BASELINES)
+        return bool(paths.all_predictions(split))
+
+    def scored_split(self, split: str | None) -> Scored:
+        if (name := split or next(iter(self.scored), "test")) not in self.scored:
+            raise InputError(
+                f"{self.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
+            )
+        return self.scored[name]

@@ -1,0 +1,196 @@
+"""The page of one run."""
+
+import json
+import re
+
+from hpc_train.problems.steady.report.sections import add_flow_sections, errors_first
+from hpc_train.report import curves, timing
+from hpc_train.report.findings import findings
+from hpc_train.report.page import Page, Plot, Section, Table, Tile, as_text, counted
+from hpc_train.report.run import L2_ERROR, Run, label_of, without_split
+from hpc_train.report.style import duration, number
+from hpc_train.report.verdict import quantities_table, score_tiles, verdict
+from hpc_train.runfiles.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import SPLITS
+
+_MOST_CURVES = 12
+_BOOKKEEPING = re.compile(r"seconds_.*|memory_.*|step|stage|segment|learning_rate")
+_REASONS = {
+    "running": "this page is a snapshot",
+    "interrupted": "its process is gone, or this is a copy",
+}
+
+
+def run_page(run: Run) -> Page:
+    page = Page(run.name, _subtitle(run), verdict(run), _tiles(run), [], findings(run))
+    add_flow_sections(page, run)
+    page.sections += [_learning(run), _time(run), _setup(run)]
+    page.notes = notes(run) + page.notes
+    return page
+
+
+def notes(run: Run) -> list[str]:
+    found = []
+    if run.inference is None and run.is_flow:
+        missing = "" if run.baseline(run.verdict_split or "test") else "the mean-field baseline, "
+        found.append(
+            f"There are no predictions yet. `hpc-train infer` adds {missing}the flow fields, wake "
+            "profiles, the errors' distribution and spectrum, seams and latency."
+        )
+    if run.inference and not run.is_inference_current:
+        found.append(
+            f"The predictions are of epoch {run.inference.epoch}, and not of the best weights, "
+            "which the scores are of. `hpc-train infer` renews them."
+        )
+    found += [
+        f"The {split} predictions are of other data than the run's own {split} split, and score "
+        f"{number(float(scored.errors.mean()), HEADLINE)}. The flow fields and the errors of "
+        "single samples show them; the verdict does not."
+        for split, scored in run.scored.items()
+        if not run.is_own_data(split)
+    ]
+    return run.faults + found + rule_notes(run)
+
+
+def rule_notes(run: Run) -> list[str]:
+    """On a run from before `rel_error`, or one that `score_revision` 1 keeps from it."""
+    found = []
+    if run.metric != run.headline:
+        found.append(f"The best weights were chosen by rel_l2, as the curves show. {REL_L2_CAVEAT}")
+    if any(scored.rescored for scored in run.scored.values()):
+        found.append(
+            "The prediction files lack rel_error, so it is computed from their fields. The mean "
+            "field is that of the predicted samples themselves, which is harder to beat than the "
+            "training samples'. Run `hpc-train infer` again to get that one."
+        )
+    return found
+
+
+def _subtitle(run: Run) -> str:
+    head = run.head
+    parts = [
+        run.options.get("task") or head.get("model_name"),
+        "parameters" in head and counted(head["parameters"], "parameter"),
+        "samples_train" in head and counted(head["samples_train"], "training sample"),
+        "device" in head and f"{counted(run.ranks, 'rank')} on {head['device']}",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def _tiles(run: Run) -> list[Tile]:
+    status = run.status
+    if not (status or run.history.heads):
+        return score_tiles(run)
+    pace = f"{status['samples_per_second']:,} samples/s" if "samples_per_second" in status else ""
+    if run.state == "running" and status.get("seconds_left"):
+        pace = f"{duration(status['seconds_left'])} left"
+    epochs = max(len(run.history.epochs), status.get("epochs_done", 0))
+    steps = f"{counted(status['step'], 'step')} in all" if "step" in status else ""
+    return [
+        *score_tiles(run),
+        Tile("Best epoch", as_text(run.best_epoch), f"of {counted(epochs, 'epoch')}"),
+        Tile("Time", duration(run.seconds), pace),
+        Tile("Restarts", str(run.restarts), steps),
+        Tile("State", run.state, status.get("reason") or _REASONS.get(run.state, "")),
+    ]
+
+
+def scores_table(run: Run) -> Table:
+    splits = [s for s in SPLITS if any(run.score(s, m) is not None for m in run.metrics)]
+    rows = []
+    for metric in errors_first(run.metrics, run):
+        values = [run.score(split, metric) for split in splits]
+        if any(value is not None for value in values) and not metric.startswith("log_loss"):
+            rows.append([explained(label_of(metric)), *(number(v, metric) for v in values)])
+    return Table("scores", "Scores of the best weights", ["", *splits], rows)
+
+
+def _learning(run: Run) -> Section:
+    tables = [quantities_table([run], run.verdict_split or "test"), scores_table(run)]
+    section = Section("Learning", tables=[table for table in tables if table.rows])
+    remarks = [REL_L2_CAVEAT] if run.metric == L2_ERROR and rel_l2_misleads(run.targets) else []
+    recorded = errors_first(map(without_split, run.history.variables), run)
+    if run.metric in recorded:
+        title = f"{label_of(run.metric)} by split"
+        caption = "Training values are measured along each epoch, on augmented samples."
+        section.plots.append(Plot("metric", title, curves.draw_metric(run, run.metric), caption))
+    if run.metric != "loss_{split}" and "loss_{split}" in recorded:
+        section.plots.append(Plot("loss", "Loss", curves.draw_metric(run, "loss_{split}")))
+    if run.step_losses:
+        section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
+    terms = [name for name in recorded if name.startswith("loss_{split}_")]
+    shown = {run.metric, "loss_{split}", *terms * (len(terms) == 1)}
+    rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
+    rest += ["learning_rate"] * ("learning_rate" in recorded)
+    for place, name in enumerate(rest[:_MOST_CURVES]):
+        if level := re.fullmatch(r"log_loss_\{split\}_(.+)_Lv(\d+)", name):
+            figure = curves.draw_metric(run, name, level[1])
+            plot = Plot(f"curve_{place}_level_{level[2]}", f"Loss on level {level[2]}", figure)
+        else:
+            draw = curves.draw_metric if "{split}" in name else curves.draw_series
+            plot = Plot(f"curve_{place}", label_of(name), draw(run, name))
+        section.plots.append(plot)
+    if hidden := rest[_MOST_CURVES:]:
+        remarks.append(f"Recorded, but not drawn: {', '.join(map(label_of, hidden))}.")
+    section.text = " ".join(remarks)
+    return section
+
+
+def _time(run: Run) -> Section:
+    section = Section("Time and memory")
+    if latency := timing.latency(run):
+        section.text = f"Inference takes {duration(latency)} a sample on one rank, in batches."
+    if not run.history.epochs:
+        return section
+    seconds, memory = timing.by_rank(run), timing.peak_memory(run)
+    total = sum(float(values.sum()) for values in seconds.values()) or 1
+    shares = ", ".join(f"{phase} {values.sum() / total:.0%}" for phase, values in seconds.items())
+    caption = f"Of the wall time: {shares}. Watching includes rank 0's hooks."
+    section.plots = [
+        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), caption),
+        Plot(
+            "time_epochs",
+            "Time per epoch",
+            timing.draw_epochs(run),
+            "The mean over the ranks, without hooks and other time. Allreduce includes waiting "
+            "for slower ranks.",
+        ),
+        Plot("memory", "Memory per rank", timing.draw_memory(run)),
+    ]
+    hosts = {r: h.get("host") for heads in run.history.heads.values() for r, h in heads.items()}
+    rows = [
+        [
+            str(rank),
+            as_text(hosts[rank]),
+            *(f"{values[place]:,.2f}" for values in seconds.values()),
+            number(memory[rank]),
+        ]
+        for place, rank in enumerate(run.history.ranks)
+    ]
+    header = ["rank", "host", *(f"{phase} [s]" for phase in seconds), "memory [GB]"]
+    section.tables = [Table("ranks", "Ranks", header, rows, is_folded=len(rows) > 8)]
+    return section
+
+
+def _setup(run: Run) -> Section:
+    starts = [
+        [
+            str(head.get("segment", "")),
+            f"{head['epoch_start']} to {head['epoch_end']}"
+            if int(head.get("epoch_end", -1)) >= int(head["epoch_start"])
+            else "none",
+            duration(seconds),
+            *(as_text(head.get(key) or None) for key in ("size", "hosts", "slurm_job_id")),
+        ]
+        for head, seconds in zip(run.history.segments, run.segment_seconds, strict=True)
+    ]
+    header = ["segment", "epochs", "time", "ranks", "hosts", "Slurm job"]
+    options = [[name, as_text(value)] for name, value in run.options.items() if value is not None]
+    versions = [[k, as_text(v)] for k, v in json.loads(run.head.get("versions", "{}")).items()]
+    tables = [
+        Table("segments", "Starts", header, starts, len(starts) > 8, is_text=True),
+        Table("options", "Options", ["option", "value"], options, True, is_text=True),
+        Table("versions", "Versions", ["package", "version"], versions, True, is_text=True),
+    ]
+    return Section("Set-up", tables=[table for table in tables if table.rows])

@@ -1,0 +1,139 @@
+"""Where the time and the memory went."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hpc_train.problems.steady.report.samples import Array
+from hpc_train.report import style
+from hpc_train.report.run import Run
+from hpc_train.report.style import COLOURS, GREY, chart
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.util.errors import InputError
+
+# The first pattern that fits a `seconds_*` variable takes it.
+_PHASES = {
+    "data": "data_wait_.*",
+    "transfer": "MemcpyH2D_.*",
+    "compute": rf"({'|'.join(SPLITS)})(_Lv\d+)?|optimizer",
+    "allreduce": "allreduce",
+    "checkpoint": "checkpoint",
+    "watching": ".*",
+}
+_COLOURS = dict(zip(_PHASES, (COLOURS[n] for n in (1, 5, 0, 3, 2, 4)), strict=True))
+_COLOURS["other"] = COLOURS[9]
+
+
+def phases(run: Run) -> dict[str, Array]:
+    """Seconds on (rank, epoch); 0 where a rank took no part."""
+    history = run.history
+    found = {phase: np.zeros((len(history.ranks), len(history.epochs))) for phase in _PHASES}
+    for name, values in history.variables.items():
+        if name.startswith("seconds_"):
+            phase = next(
+                p for p, form in _PHASES.items() if re.fullmatch(f"seconds_({form})", name)
+            )
+            found[phase] += np.nan_to_num(values)
+    return found
+
+
+def by_rank(run: Run) -> dict[str, Array]:
+    """The phases, and as `other` the rest of each rank's wall time. Hooks count as watching."""
+    history = run.history
+    found = {phase: seconds.sum(1) for phase, seconds in phases(run).items()}
+    wall = [
+        sum(float(heads[rank]["seconds"]) for heads in history.heads.values() if rank in heads)
+        for rank in history.ranks
+    ]
+    rest = np.maximum(0, np.array(wall) - np.sum(list(found.values()), 0))
+    hooks = np.minimum(rest, run.hook_seconds) * np.equal(history.ranks, 0)
+    return found | {"watching": found["watching"] + hooks, "other": rest - hooks}
+
+
+def peak_memory(run: Run, kind: str = "memory_reserved") -> dict[int, float]:
+    """In GB by rank, over all segments."""
+    peaks: dict[int, float] = {}
+    for heads in run.history.heads.values():
+        peaks |= {rank: max(peaks.get(rank, 0), float(head[kind])) for rank, head in heads.items()}
+    return peaks
+
+
+def latency(run: Run) -> float | None:
+    """Rank 0's seconds of compute for each sample that it scored."""
+    seconds = samples = 0.0
+    for split in SPLITS:
+        if split in run.scored:
+            own: float = run.scored[split].predictions.counts.get(0, 0)
+        else:
+            own = run.inferred.get(f"samples_{split}", 0) / run.inference_ranks
+        if own:
+            names = (n for n in run.inferred if re.fullmatch(rf"seconds_{split}(_Lv\d+)?", n))
+            seconds, samples = seconds + sum(run.inferred[name] for name in names), samples + own
+    return seconds / samples if seconds else None
+
+
+def draw_ranks(run: Run) -> Figure:
+    if not run.history.epochs:
+        raise InputError(f"{run.paths.root} has recorded no epoch yet.")
+    return _draw_stack(run.history.ranks, by_rank(run), "rank")
+
+
+def draw_epochs(run: Run) -> Figure:
+    seconds = phases(run)
+    present = np.isfinite(run.history.variables["segment"]).sum(0)
+    means = {phase: values.sum(0) / present for phase, values in seconds.items()}
+    return _draw_stack(run.history.epochs, means, "epoch")
+
+
+def _draw_stack(places: Sequence[int], seconds: Mapping[str, Array], xlabel: str) -> Figure:
+    figure, axes = chart(xlabel, "seconds")
+    below = np.zeros(len(places))
+    for phase, values in seconds.items():
+        look: dict[str, Any] = {"color": _COLOURS[phase], "label": phase, "linewidth": 0}
+        if len(places) <= 64:
+            axes.bar(places, values, 0.8, below, **look)
+        else:  # Thousands of bars are slow to draw.
+            axes.fill_between(places, below, below + values, step="mid", **look)
+        below = below + values
+    axes.set(xlim=(min(places) - 0.9, max(places) + 0.9), ylim=(0, 1.05 * below.max() or 1))
+    axes.grid(False, axis="x")
+    style.whole_numbers(axes.xaxis)
+    style.legend(axes)
+    return figure
+
+
+def draw_memory(run: Run) -> Figure:
+    figure, axes = chart("rank", "peak memory [GB]")
+    for kind, colour, width in (("reserved", COLOURS[5], 0.8), ("alloc", COLOURS[0], 0.5)):
+        peaks = peak_memory(run, f"memory_{kind}")
+        axes.bar(list(peaks), list(peaks.values()), width, color=colour, label=kind)
+    axes.set_xlim(min(peaks) - 0.9, max(peaks) + 0.9)
+    axes.grid(False, axis="x")
+    style.whole_numbers(axes.xaxis)
+    style.legend(axes)
+    return figure
+
+
+def draw_runs(runs: Sequence[Run]) -> Figure:
+    figure, axes = chart("seconds of a mean rank", "", style.rows_height(len(runs)) + 0.4)
+    totals, left = [by_rank(run) for run in runs], np.zeros(len(runs))
+    for phase, colour in _COLOURS.items():
+        seconds = [own[phase].mean() if len(own[phase]) else 0 for own in totals]
+        axes.barh(range(len(runs)), seconds, 0.65, left, color=colour, label=phase)
+        left = left + seconds
+    style.name_rows(axes, [run.name for run in runs])
+    style.legend(axes)
+    return figure
+
+
+def draw_scaling(ranks: Sequence[int], speed_ups: Sequence[float]) -> Figure:
+    figure, axes = chart("ranks", "speed-up")
+    axes.plot(ranks, np.divide(ranks, ranks[0]), "--", color=GREY, lw=1, label="ideal")
+    axes.plot(ranks, speed_ups, "o-", color=COLOURS[0], label="measured")
+    axes.set_ylim(0)
+    style.whole_numbers(axes.xaxis)
+    style.legend(axes)
+    return figure

@@ -1,0 +1,152 @@
+"""Whether a model beats the mean field, quantity by quantity."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from hpc_train.report.page import Table, Tile, counted
+from hpc_train.report.run import Run, label_of
+from hpc_train.report.style import number
+from hpc_train.runfiles.headline import REL_L2_CAVEAT
+from hpc_train.runfiles.names import HEADLINE
+
+NO_VERDICT = (
+    f"That is no verdict. {REL_L2_CAVEAT} Run `hpc-train infer` again, and the report judges each "
+    "quantity."
+)
+_CLEAR_GAIN = 1.05  # An untrained model can beat a baseline by less than this, through luck.
+_MOST_QUANTITIES = 6
+
+
+def beats(error: float, baseline: float) -> bool:
+    return baseline > _CLEAR_GAIN * error
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A quantity's error beside the mean field's."""
+
+    name: str
+    error: float
+    baseline: float | None
+    is_vector: bool
+
+    @property
+    def fails(self) -> bool:
+        return self.baseline is not None and not beats(self.error, self.baseline)
+
+    @property
+    def gain(self) -> float | None:
+        return self.baseline / self.error if self.baseline and self.error else None
+
+    def __str__(self) -> str:
+        text, baseline = f"{self.name}: {_share(self.error)}", _share(self.baseline)
+        if self.fails:
+            return f"{text}, no better than the mean field ({baseline})."
+        if self.gain:
+            return f"{text}, {number(self.gain)} times better than the mean field ({baseline})."
+        return f"{text}."
+
+
+def standings(runs: Sequence[Run], split: str) -> list[Standing]:
+    """Of one run, or the means over a study's members."""
+    found = []
+    for quantity in runs[0].quantities if runs else ():
+        errors = [run.score(split, f"{HEADLINE}_{{split}}_{quantity.name}") for run in runs]
+        baselines = [run.baseline(split, quantity.name) for run in runs]
+        if (error := _mean(errors)) is not None:
+            found.append(Standing(quantity.name, error, _mean(baselines), quantity.is_vector))
+    return found
+
+
+def by_quantity(runs: Sequence[Run], split: str) -> str:
+    """Sentences to follow a verdict. One quantity needs none."""
+    if len(found := standings(runs, split)) < 2:
+        return ""
+    shown = sorted(found, key=lambda own: (not own.fails, -own.error))[:_MOST_QUANTITIES]
+    worst = f" The {len(shown)} worst are listed." if len(found) > len(shown) else ""
+    sentences = " ".join(f"For {own}" for own in found if own in shown)
+    return f" That is the mean over {len(found)} quantities. {sentences}{worst}"
+
+
+def verdict(run: Run) -> str:
+    if not (split := run.verdict_split):
+        return "No weights have been scored yet."
+    label, score = label_of(run.headline), run.score(split)
+    if not run.is_flow or run.is_misleading:
+        text = f"{split.capitalize()} {label}: {number(score, label)}."
+        return f"{text} {NO_VERDICT}" if run.is_misleading else text
+    text = f"{split.capitalize()} error ({label}): {_share(score)}."
+    if quantities := by_quantity([run], split):
+        text += quantities
+    elif (baseline := run.baseline(split)) and score:
+        if beats(score, baseline):
+            text += (
+                f" The mean field scores {_share(baseline)}, {baseline / score:.1f} times as much."
+            )
+        else:
+            text += f" That is no better than the mean field ({_share(baseline)})."
+    return f"{text} No held-out samples were scored." if split == "train" else text
+
+
+def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -> Iterator[str]:
+    """The quantities that a mean over all would hide."""
+    found = standings(runs, split)
+    if len(found) > 1 and (failed := [own.name for own in found if own.fails]):
+        yield (
+            f"For {', '.join(failed)}, {subject} no better than the mean field on the {split} "
+            "split."
+        )
+    scored = {own.name for own in found}
+    if found and (left := [q.name for q in runs[0].quantities if q.name not in scored]):
+        yield (
+            f"The error leaves out {', '.join(left)}, which does not vary in the {split} samples "
+            "as the run has read them."
+        )
+    # A model may beat the mean field by finding each sample's level, and no more than that.
+    if flat := [s.name for s in found if not (s.is_vector or s.fails or beats(s.error, 1))]:
+        yield (
+            f"For {', '.join(flat)}, {subject} no better than a uniform field at each sample's "
+            f"true mean on the {split} split: the error is as large as the variation."
+        )
+
+
+def score_tiles(run: Run) -> list[Tile]:
+    if not (split := run.verdict_split):
+        return []
+    count = run.head.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
+    detail = f"mean of {counted(int(count), 'sample')}" if count else ""
+    if run.is_misleading:
+        detail = "depends on units and offsets"
+    label = f"{split.capitalize()} {label_of(run.headline)}"
+    tiles = [Tile(label, number(run.score(split), run.headline), detail)]
+    if baseline := run.baseline(split):
+        tiles.append(Tile("Mean-field baseline", _share(baseline), "the error to beat"))
+    return tiles
+
+
+def quantities_table(runs: Sequence[Run], split: str) -> Table:
+    """It has no rows for a single quantity."""
+    found = standings(runs, split)
+    rows = [
+        [
+            own.name,
+            "its RMS length" if own.is_vector else "its standard deviation",
+            _share(own.error),
+            _share(own.baseline),
+            "no better" if own.fails else number(own.gain),
+        ]
+        for own in found
+    ]
+    header = ["quantity", "relative to", HEADLINE, "mean field", "times better"]
+    title = f"{split.capitalize()} error by quantity"
+    return Table("quantities", title, header, rows if len(rows) > 1 else [])
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if len(known) == len(values) else None
+
+
+def _share(value: float | None) -> str:
+    return number(value, HEADLINE)

@@ -1,0 +1,58 @@
+"""`ensemble.json`: an ensemble's members, and the calibration of their spread."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import NormalDist
+
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.status import best_weights, read_status
+from hpc_train.util.atomic import read_json, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.version import FORMAT_VERSION
+
+NOMINAL = 0.9  # The interval that the calibration makes right.
+COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, NOMINAL, 0.95, 0.99)
+FILE_NAME = "ensemble.json"
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    members: dict[str, str]  # By folder: the weights that were calibrated.
+    scales: dict[str, float]  # By target: `{target}_std` over the members' standard deviation.
+    scores: dict[str, float] = field(default_factory=dict)
+    coverages: dict[str, list[float]] = field(default_factory=dict)  # By split, at `COVERAGES`.
+
+    @classmethod
+    def read(cls, root: Path) -> "Ensemble":
+        if not is_ensemble(root):
+            raise InputError(
+                f"{root} has no calibrated ensemble yet. Repeat the study's command, so that two "
+                "members or more finish."
+            )
+        return cls(**read_json(root / FILE_NAME))
+
+    def write(self, root: Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        write_atomic(root / FILE_NAME, json.dumps(content, indent=2) + "\n")
+
+    def folders(self, root: Path) -> list[Path]:
+        """The members' runs, if their weights are still those that were calibrated."""
+        for name, weights in self.members.items():
+            if name in ("", "..") or Path(name).name != name:
+                raise InputError(f"{root / FILE_NAME} names '{name}', which is no member's folder.")
+            if best_weights(read_status(RunPaths(root / name).status)) != weights:
+                raise InputError(
+                    f"{root / name} is gone, or has been trained on since the ensemble was "
+                    "calibrated. Repeat the study's command."
+                )
+        return [root / name for name in self.members]
+
+
+def is_ensemble(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
+
+
+def normal_width(coverage: float) -> float:
+    """The standard deviations, to either side, that hold this share of a normal distribution."""
+    return NormalDist().inv_cdf((1 + coverage) / 2)

@@ -1,0 +1,70 @@
+"""Which error speaks for a run, and what a reader must know about its scores."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpc_train.runfiles.names import HEADLINE, attributes_of
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.util.quantities import quantities
+
+REL_L2 = "rel_l2"  # The headline of score_revision 1.
+REL_L2_CAVEAT = (
+    "rel_l2 depends on the targets' units and offsets: the largest values decide it, so it can be "
+    "small for a model that has learnt nothing."
+)
+_FORCE_ERROR = re.compile(rf"(drag|lift)_error(?=$|_(?:{'|'.join(SPLITS)}|\{{split\}})$)")
+
+
+def targets_in(names: Iterable[str]) -> list[str]:
+    """A flow run's targets, from the names of its scores."""
+    found = (re.fullmatch(rf"{REL_L2}_(?:{'|'.join(SPLITS)})_(.+)", name) for name in names)
+    return list(dict.fromkeys(match[1] for match in found if match))
+
+
+def rel_l2_misleads(targets: Sequence[str]) -> bool:
+    """For the components of one vector it is the same figure as `rel_error`."""
+    found = quantities(targets)
+    return len(found) > 1 or not all(quantity.is_vector for quantity in found)
+
+
+def rel_l2_errors(
+    targets: Sequence[str], prediction: NDArray[Any], truth: NDArray[Any]
+) -> dict[str, float]:
+    """Of one sample, over all targets and of each. Fields are `(target, *grid)`, 0 in solids."""
+    errors, sizes = (
+        np.square(field, dtype=np.float64).reshape(len(field), -1).sum(1)
+        for field in (prediction - truth, truth)
+    )
+    names = [REL_L2, *(f"{REL_L2}_{target}" for target in targets)]
+    rows = zip(names, (errors.sum(), *errors), (sizes.sum(), *sizes), strict=True)
+    return {name: math.sqrt(error / size) if size else math.nan for name, error, size in rows}
+
+
+def of_quantities(scores: Mapping[str, float], split: str, form: str = ".4g") -> str:
+    """Such as " (velocity 0.02, p 0.9)", to follow their mean; nothing for one quantity."""
+    stem = f"{HEADLINE}_{split}_"
+    own = {n.removeprefix(stem): v for n, v in scores.items() if n.startswith(stem)}
+    parts = [f"{name} {value:{form}}" for name, value in own.items() if not math.isnan(value)]
+    return f" ({', '.join(parts)})" if len(parts) > 1 else ""
+
+
+def meaning_of(name: str) -> str:
+    """Of a score whose name promises more than it measures; of any other, nothing."""
+    match = _FORCE_ERROR.match(name)
+    return attributes_of(match[0])["long_name"] if match else ""
+
+
+def explained(name: str) -> str:
+    """A score's name, with its meaning where the name alone would mislead."""
+    return f"{name} ({meaning})" if (meaning := meaning_of(name)) else name
+
+
+def explanations(names: Iterable[str]) -> list[str]:
+    """A sentence for each of these scores that needs one."""
+    bare = dict.fromkeys(match[0] for name in names if (match := _FORCE_ERROR.match(name)))
+    return [f"{name} is the {meaning_of(name)}." for name in bare]

@@ -1,0 +1,48 @@
+"""The rows that a result file does not hold yet: one line of JSON per epoch, in a file beside it.
+
+Appending a line costs the same in every epoch, unlike rewriting the result file. A journal is
+never synced, because its result file is rewritten before a checkpoint is.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from hpc_train.util.errors import RunError
+
+
+@dataclass(frozen=True)
+class Entry:
+    epoch: int
+    values: dict[str, float]
+    seconds: float  # The segment's duration so far.
+
+
+class Journal:
+    def __init__(self, result_file: Path) -> None:
+        self.path = result_file.with_name(f".{result_file.stem}.jsonl")
+
+    @staticmethod
+    def result_files_in(folder: Path) -> list[Path]:
+        """The result files that have a journal."""
+        journals = sorted(folder.glob(".flow_cnn_result_*.jsonl"))
+        return [path.with_name(f"{path.stem[1:]}.h5") for path in journals]
+
+    def append(self, entry: Entry) -> None:
+        try:
+            with self.path.open("a") as file:
+                file.write(f"{json.dumps(asdict(entry))}\n")
+        except OSError as error:
+            raise RunError(f"Cannot write {self.path}: {error.strerror}.") from error
+
+    def read(self) -> list[Entry]:
+        """Up to the first line that is not whole, which a kill or a running writer may leave."""
+        entries = []
+        with suppress(OSError, ValueError, TypeError):
+            for line in self.path.read_bytes().splitlines():
+                entries.append(Entry(**json.loads(line)))
+        return entries
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,59 @@
+"""The names, long names and units of the scores and timings in result files."""
+
+import re
+from collections.abc import Sequence
+
+from hpc_train.util.quantities import quantities
+
+HEADLINE = "rel_error"
+HEADLINE_BASELINE = "rel_error_mean_field"
+
+_SPLIT = "(?:_(train|validation|test))?"
+_MEANINGS = (
+    (r"seconds_(.+)", "this rank's time: {0}", "s"),
+    (
+        rf"rel_error_mean_field{_SPLIT}(?:_(.+))?",
+        "relative error of the mean training field; {0}; {1}",
+        "1",
+    ),
+    (rf"rel_error{_SPLIT}", "relative error, mean over the quantities; {0}", "1"),
+    (rf"rel_error{_SPLIT}_(.+)", "relative error; {0}; {1}", "1"),
+    (rf"(drag|lift)_error{_SPLIT}", "error of the pressure {0}, without friction; {1}", "1"),
+    (rf"rel_l2_mean_field{_SPLIT}", "relative L2 error of the mean training field; {0}", "1"),
+    (rf"rel_l2{_SPLIT}(?:_(.+))?", "relative L2 error; {0}; {1}", "1"),
+    (rf"log_loss{_SPLIT}_(.+)_Lv(\d+)", "{1} on level {2}; {0}", "1"),
+    (rf"loss{_SPLIT}(?:_(.+))?", "loss; {0}; {1}", "1"),
+    (rf"samples{_SPLIT}", "number of samples; {0}", "1"),
+    (rf"coverage{_SPLIT}", "share of fluid cells within the 90% interval; {0}", "1"),
+    (rf"spearman{_SPLIT}", "rank correlation of spread and error; {0}", "1"),
+    (r"spread", "the members' standard deviation, relative to the size of their mean", "1"),
+    (r"memory_(reserved|alloc)", "this rank's peak memory: {0}", "GB"),
+    (r"step", "updates made", "1"),
+    (r"(learning_rate|stage|segment|seed|balance_.+)", "{0}", "1"),
+    (r"((?:\w+_error|vrmse|divergence|seam_jump)(?:_train|_validation|_test)?)", "{0}", "1"),
+    (r"seconds", "training time", "s"),
+)
+_OF_ANSWERS = {
+    "continuity_residual": "least relative change that frees the predicted velocity of divergence",
+    "outside_training": "1 where geometry or parameters lie outside the training data",
+    "solver_steps": "the solver's steps on its finest grid",
+    "solver_residual": "the solver's last relative change in a unit of time",
+    "drag_coefficient": "drag coefficient of the solver's flow",
+    "lift_coefficient": "lift coefficient of the solver's flow",
+}
+
+
+def error_names(targets: Sequence[str], stem: str = HEADLINE) -> list[str]:
+    """The mean's, then each quantity's. With a `{split}` in `stem`, those of result files."""
+    return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets))]
+
+
+def attributes_of(name: str) -> dict[str, str]:
+    """A user's own metric or monitor has units that only the user knows."""
+    if name in _OF_ANSWERS:
+        return {"long_name": _OF_ANSWERS[name], "units": "1"}
+    for pattern, text, units in _MEANINGS:
+        if match := re.fullmatch(pattern, name):
+            parts = text.format(*(part or "" for part in match.groups())).split("; ")
+            return {"long_name": ", ".join(filter(None, parts)), "units": units}
+    return {"long_name": name.replace("_", " "), "units": "unknown"}

@@ -1,0 +1,47 @@
+"""`status.json`: the record of how a run stands, for launchers that lose exit codes."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.version import FORMAT_VERSION
+
+State = Literal["running", "stopped", "finished", "failed"]
+
+
+def write_status(path: Path, state: State, reason: str | None, **details: Any) -> None:
+    status = {
+        "format_version": FORMAT_VERSION,
+        "state": state,
+        "reason": reason,
+        **details,
+        "updated": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    write_atomic(path, json.dumps(status, indent=2, allow_nan=False) + "\n")
+
+
+def read_status(path: Path) -> dict[str, Any]:
+    """Empty where there is no readable status: the checkpoints are what a run rests on."""
+    try:
+        status = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if not isinstance(status, dict) or "format_version" not in status:
+        return {}
+    check_format(status["format_version"], path)
+    return status
+
+
+def amend_status(path: Path, state: State, reason: str, **details: Any) -> None:
+    """Change the state, and keep what the file says of the run's progress."""
+    known = {"epoch": 0, "step": 0} | read_status(path) | details
+    for name in ("format_version", "state", "reason", "updated"):
+        known.pop(name, None)
+    write_status(path, state, reason, **known)
+
+
+def best_weights(status: dict[str, Any]) -> str:
+    """What tells a run's best weights from others, without reading them."""
+    return f"step {status.get('best_step')}, score {status.get('best_score')}"

@@ -1,0 +1,133 @@
+"""The defaults that depend on other options, and the options that cannot work together."""
+
+from typing import Any
+
+from hpc_train.config import plugins
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.resume import BUDGETS
+from hpc_train.util.errors import InputError
+
+SUPERVISED = ("rel_l2", "mae", "mse", "rmse", "huber")
+LABEL_FREE = ("continuity", "momentum", "wall", "monotonicity")
+SECOND_ORDER = ("adahessian", "lbfgs")
+
+_PAPER = {
+    "batch_size": 16,
+    "optimizer": "adam",
+    "beta_2": 0.999,
+    "scheduler": "constant",
+    "warmup": 0,
+    "clip_grad_norm": 0,
+    "lr_scaling": "linear",
+    "loss_type": "mae_loss",
+    "padding_mode": "reflect",
+}
+_BY_OPTIMIZER: dict[str, dict[str, Any]] = {
+    "muon": {"weight_decay": 0.1},
+    "adamw": {"weight_decay": 0.1},
+    "sgd": {"lr": 0.05},
+    "rmsprop": {"lr": 5e-4},
+    "adahessian": {"lr": 0.1, "beta_2": 0.999},
+    "lbfgs": {
+        "lr": 1.0,
+        "lr_scaling": "none",
+        "scheduler": "constant",
+        "warmup": 0,
+        "clip_grad_norm": 0,
+    },
+}
+# A task of the user's own brings its data, its model and its losses.
+_FLOW_ONLY = (
+    *("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate", "stage_to"),
+    *("max_labelled", "model_name", "model_args", "preset", "padding_mode", "dropout"),
+    *("preprocess_type", "scale", "loss_type", "loss_args", "metrics", "figures_every"),
+    *("inferencer", "inferencer_every", "split_seed", "folds", "fold"),
+)
+
+
+def optimizer_defaults(name: str, preset: str) -> dict[str, Any]:
+    values = {"lr": Options.model_fields["lr"].default, "weight_decay": 0.0}
+    published = {"lr": 2e-4} if preset == "paper" and name in ("adam", "adamw", "rmsprop") else {}
+    return values | _BY_OPTIMIZER.get(name, {}) | published
+
+
+def with_defaults(options: Options, ranks: int) -> Options:
+    settled = parse_options(default_values(options, ranks) | options.given())
+    refuse_conflicts(settled)
+    return settled
+
+
+def default_values(options: Options, ranks: int) -> dict[str, Any]:
+    given = options.given()
+    values: dict[str, Any] = {"ranks": ranks, "lr_scaling": "sqrt"}
+    if options.preset == "paper":
+        staged = options.stages and any(stage.has_budget for stage in options.stages)
+        values |= _PAPER | ({} if given.keys() & BUDGETS or staged else {"n_epochs": 16})
+    elif not (options.task or plugins.is_plugin(options.model_name) or options.use_adasum):
+        values["optimizer"] = "muon"
+    named = [stage.optimizer for stage in options.stages or ()]
+    if named and all(named):  # The run's rate and arguments are then the first stage's.
+        values["optimizer"] = named[0]
+    optimizer = given.get("optimizer", values.get("optimizer", options.optimizer))
+    values |= optimizer_defaults(optimizer, options.preset)
+    if options.use_adasum:
+        values["lr_scaling"] = "none"
+    if not options.task and (first := [n for n in options.losses or () if n in SUPERVISED][:1]):
+        values["loss_type"] = f"{first[0]}_loss"
+    if options.early_stop_metric or options.early_stop_mode or options.min_delta is not None:
+        values["patience"] = 10
+    if options.histograms_every:
+        values["tensorboard"] = True
+    if options.horovod_timeline:
+        values["profile"] = "5:15"
+    return values
+
+
+def refuse_conflicts(options: Options) -> None:
+    optimizers = {stage.optimizer or options.optimizer for stage in options.stages or ()}
+    optimizers = optimizers or {options.optimizer}
+    second = next((name for name in SECOND_ORDER if name in optimizers), None)
+    only_lbfgs, reduced = optimizers == {"lbfgs"}, options.precision != "fp32"
+    compiled = "compile" if options.compile else "cuda_graphs" if options.cuda_graphs else ""
+    conflicts = {
+        f"use_adasum merges steps that the ranks take alone, and {second} needs one shared step": (
+            options.use_adasum and second
+        ),
+        "use_adasum steps on each rank's own gradient, so precision fp16 has no shared loss "
+        "scale; use bf16": options.use_adasum and options.precision == "fp16",
+        "lbfgs compares losses and gradients that differ in their last digits, so it needs "
+        "precision fp32 and no fp16_allreduce": only_lbfgs and (reduced or options.fp16_allreduce),
+        "lbfgs finds its own step length, so clip_grad_norm has nothing to clip": (
+            only_lbfgs and options.clip_grad_norm
+        ),
+        f"aggregator {options.aggregator} changes the loss at each step, and lbfgs needs one that "
+        "stays": only_lbfgs and options.aggregator != "sum",
+        "adahessian's second derivatives overflow under precision fp16; use bf16": (
+            "adahessian" in optimizers and options.precision == "fp16"
+        ),
+        f"{compiled} allows one backward pass, and adahessian and gradnorm need more": (
+            compiled and ("adahessian" in optimizers or options.aggregator == "gradnorm")
+        ),
+        "model_args are for a network of your own, named as package.module:Name": (
+            options.model_args and not plugins.is_plugin(options.model_name)
+        ),
+        f"optimizer is {options.optimizer}, and every stage names another": (
+            options.optimizer not in optimizers
+        ),
+        "fold is one of the folds, counted from 0, so give both; `hpc-train study cv` runs all": (
+            (options.folds or options.fold is not None)
+            and options.fold not in range(options.folds or 0)
+        ),
+        "task_args are for a task of your own": options.task_args and not options.task,
+        "monitor_every needs monitors": options.monitor_every and not options.monitors,
+        "histograms_every needs tensorboard": options.histograms_every and not options.tensorboard,
+    }
+    if reason := next((text for text, holds in conflicts.items() if holds), None):
+        raise InputError(f"{reason}.")
+    if options.task:
+        usual = parse_options({})
+        if named := [n for n in _FLOW_ONLY if getattr(options, n) != getattr(usual, n)]:
+            raise InputError(
+                f"{', '.join(named)}: only the flow task has this, and task is {options.task}. "
+                "Pass a task's own settings in task_args."
+            )

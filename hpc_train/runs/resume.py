@@ -1,0 +1,124 @@
+"""Which options a later start of a run inherits, and which it may change."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpc_train.runs import trust
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.util.errors import InputError
+
+BUDGETS = frozenset({"n_epochs", "max_steps", "time_budget"})
+# These describe one start, so a run neither stores nor inherits them.
+PER_START = frozenset(
+    {
+        "device",
+        "trust_code",
+        "max_wall_time",
+        "stage_to",
+        "profile",
+        "horovod_timeline",
+        "run_number",
+        "inference_mode",
+        "state_file_dir",
+        "load_nth_state_file",
+    }
+)
+# These have no bearing on what is learnt.
+FREE = frozenset(
+    {
+        "data_dir",
+        "rename",
+        "fluid_side",
+        "run_dir",
+        "ranks",
+        "loading",
+        "workers",
+        "chunk_memory",
+        "stall_timeout",
+        "checkpoint_every_steps",
+        "checkpoint_every_epochs",
+        "checkpoint_every_seconds",
+        "keep_every_epochs",
+        "metrics",
+        "monitors",
+        "hooks",
+        "monitor_every",
+        "inferencer",
+        "inferencer_every",
+        "figures_every",
+        "curves_every",
+        "validate_every",
+        "tensorboard",
+        "histograms_every",
+        "compile",
+        "cuda_graphs",
+        "tf32",
+        "deterministic",
+    }
+)
+# What the weights mean depends on these; inference ignores the other training options.
+_MODEL = frozenset(
+    {"model_name", "model_args", "preset", "network_revision", "padding_mode"}
+    | {"score_revision", "task", "inputs", "targets", "dim"}
+)
+
+
+def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
+    """The run's options, under those of this start."""
+    given, stored = options.given(), _inheritable(stored)
+    _refuse_changes(given, stored, given.keys() - FREE - BUDGETS - PER_START, run)
+    new_budget = given.keys() & BUDGETS or options.run_number is not None
+    kept = {name: value for name, value in stored.items() if not (new_budget and name in BUDGETS)}
+    if options.histograms_every:
+        kept.pop("tensorboard", None)
+    # The first start fixed the global batch and the rate by its ranks, and the terms' order.
+    return parse_options(kept | given | {name: stored.get(name) for name in ("ranks", "losses")})
+
+
+def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
+    """The run's options, once the code that they name has been found fit to be built."""
+    trust.guard(run, options)
+    given, stored = options.given(), _inheritable(stored)
+    _refuse_changes(given, stored, given.keys() & _MODEL, run)
+    if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
+        stored = {**stored, "fluid_side": None}  # It describes the run's own files.
+    allowed = FREE | PER_START | {"batch_size", "task_args"}
+    settled = parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
+    trust.check_stored_names(options, settled, only=("model_name", "task"))
+    return settled
+
+
+def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path) -> None:
+    for name in sorted(BUDGETS):
+        before, now = stored.get(name), getattr(options, name)
+        if before is not None and now is not None and now < before:
+            raise InputError(
+                f"{run} holds a run with {name} {before:.10g}, and {now:.10g} is less. "
+                "A budget may only grow, since the learning rate follows it. Keep it, or choose "
+                "another --run_dir."
+            )
+
+
+def storable(options: Options) -> dict[str, Any]:
+    return _inheritable(options.plain())
+
+
+def _inheritable(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in PER_START}
+
+
+def _refuse_changes(
+    given: Mapping[str, Any], stored: Mapping[str, Any], fixed: set[str], run: Path
+) -> None:
+    before, now = parse_options(stored).plain(), parse_options(given).plain()
+    changes = [
+        f"\n  {name}: {before[name]} in the run, {now[name]} now"
+        for name in sorted(fixed)
+        if now[name] != before[name]
+    ]
+    if changes:
+        raise InputError(
+            f"{run} holds a run with other options:{''.join(changes)}\n"
+            "Leave these options out to use that run, or choose another --run_dir."
+        )

@@ -1,0 +1,1 @@
+"""Using a trained run: `predict`, `export`, `embed` and `load_surrogate`."""

@@ -1,0 +1,100 @@
+"""Writing a traced model as ONNX or as a `.pt2` archive, and reading it back as a user would."""
+
+import io
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from hpc_train.serving.export.tracing import weight_bytes
+from hpc_train.util.errors import InputError
+
+Predictor = Callable[[Tensor], Sequence[Tensor]]
+
+MAX_ONNX_BYTES = 2_000_000_000  # Of weights. A file ends at 2 GiB, and holds the graph too.
+_OPSET = 20  # The first with GELU as one operator.
+_INPUT = "inputs"
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[ExportedProgram, Mapping[str, Any], Path], None]
+    read: Callable[[Path], Predictor]
+
+
+def as_predictor(model: Callable[[Tensor], Any]) -> Predictor:
+    @torch.no_grad()
+    def predict(given: Tensor) -> Sequence[Tensor]:
+        outputs = model(given)
+        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
+
+    return predict
+
+
+def _write_onnx(program: ExportedProgram, metadata: Mapping[str, Any], path: Path) -> None:
+    if (size := weight_bytes(program)) > MAX_ONNX_BYTES:
+        raise InputError(
+            f"The model has {size / 1e9:.3g} GB of weights, and an ONNX file holds at most "
+            f"{MAX_ONNX_BYTES / 1e9:g} GB. Export to a .pt2 file, which has no such limit."
+        )
+    converted = torch.onnx.export(
+        program,
+        dynamo=True,
+        opset_version=_OPSET,
+        input_names=[_INPUT],
+        output_names=metadata["outputs"],
+        verbose=False,
+    )
+    assert converted is not None
+    model = converted.model_proto  # Its `save` would move large weights to a second file.
+    graph = model.graph
+    # torch 2.6 notes the traced batch size in some shapes. Runtimes infer the fixed ones anyway.
+    free = [v for v in graph.value_info if any(a.dim_param for a in v.type.tensor_type.shape.dim)]
+    graph.ClearField("value_info")
+    graph.value_info.extend(free)
+    batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param:
+                axis.dim_param = axis.dim_param.replace(batch, "batch")
+    for output in graph.output:  # Where patches were folded into it, its name is a formula.
+        output.type.tensor_type.shape.dim[0].dim_param = "batch"
+    for part in (graph, *graph.node):
+        part.ClearField("metadata_props")  # The exporter's notes, with this machine's paths.
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    path.write_bytes(model.SerializeToString())
+
+
+def _read_onnx(path: Path) -> Predictor:
+    import onnxruntime  # type: ignore[import-untyped]
+
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4  # Errors are raised as well as logged.
+    settings.intra_op_num_threads = torch.get_num_threads()  # It would take a whole login node.
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    return lambda given: [torch.from_numpy(o) for o in session.run(None, {_INPUT: given.numpy()})]
+
+
+def _write_pt2(program: ExportedProgram, metadata: Mapping[str, Any], path: Path) -> None:
+    # On a large grid they outweigh the network. The public property of torch 2.6 refuses None.
+    program._example_inputs = None
+    for name, weight in program.state_dict.items():
+        if isinstance(weight, torch.nn.Parameter):  # So that callers need no `no_grad`.
+            program.state_dict[name] = torch.nn.Parameter(weight.detach(), requires_grad=False)
+    content = io.BytesIO()  # On a full disk, torch's own writer aborts the process.
+    torch.export.save(program, content, extra_files={"metadata.json": json.dumps(metadata)})
+    path.write_bytes(content.getbuffer())
+
+
+def _read_pt2(path: Path) -> Predictor:
+    with path.open("rb") as file:  # Given a name, torch wants it to end in .pt2.
+        return as_predictor(torch.export.load(file).module())
+
+
+FORMATS = {".onnx": Format(_write_onnx, _read_onnx), ".pt2": Format(_write_pt2, _read_pt2)}

@@ -1,0 +1,133 @@
+"""`status` and `stop`, for a run under Slurm or anywhere else."""
+
+import time
+from typing import Any
+
+from hpc_train.distributed.console import format_duration, say
+from hpc_train.distributed.slurm_client import is_other_cluster
+from hpc_train.distributed.stop_signals import ask_to_stop
+from hpc_train.runfiles.headline import (
+    REL_L2,
+    REL_L2_CAVEAT,
+    explained,
+    of_quantities,
+    rel_l2_misleads,
+    targets_in,
+)
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.status import read_status
+from hpc_train.slurm import queue as slurm
+from hpc_train.slurm.record import Record
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.lock import is_held, read_holder
+
+
+def overview(paths: RunPaths) -> dict[str, str]:
+    """Labelled lines for the terminal."""
+    record, status = _known_run(paths), read_status(paths.status)
+    lines = {"run": str(paths.root)}
+    state, reason, held = status.get("state"), status.get("reason"), is_held(paths.lock)
+    if state == "running" and not held:
+        lines["state"] = "interrupted (its process is gone; it resumes from the last checkpoint)"
+    elif held and state != "running":
+        lines["state"] = "starting"
+    else:
+        lines["state"] = f"{state} ({reason})" if reason else state or "not started"
+
+    jobs, cluster = _jobs(paths, record)
+    try:
+        queued = slurm.queue(jobs.values(), cluster)
+        if jobs and is_other_cluster(cluster):
+            lines["cluster"] = cluster
+        for stage, job in jobs.items():
+            lines[f"{stage} job"] = f"{job}, {_queue_text(queued.get(job))}"
+    except (InputError, RunError) as error:
+        lines["queue"] = f"unknown: {error}"
+    if record.note:
+        lines["note"] = record.note
+
+    if "epochs_done" in status:
+        lines["epoch"] = f"{status['epoch']} ({status['epochs_done']} done), step {status['step']}"
+        if status["best_score"] is not None:
+            lines["best score"] = _best_score(status)
+        lines["speed"] = f"{status['samples_per_second']:g} samples/s; ranks: {status['ranks']}"
+        lines["time used"] = format_duration(status["seconds"])
+        lines["time left"] = format_duration(0 if state == "finished" else status["seconds_left"])
+        lines["restarts"] = str(status["segment"])
+    return lines
+
+
+def _best_score(status: dict[str, Any]) -> str:
+    """The file does not say what the weights were chosen by, but has that among its scores."""
+    score, values = status["best_score"], status.get("best_values", {})
+    names = [name for name, value in values.items() if value == score]
+    name = min(names, key=lambda n: (not n.startswith(HEADLINE), len(n)), default="")
+    parts = of_quantities(values, "validation") if name == f"{HEADLINE}_validation" else ""
+    text = f"{explained(name)} {score:.4g}{parts} after epoch {status['best_epoch']}".lstrip()
+    misleads = name.startswith(REL_L2) and rel_l2_misleads(targets_in(values))
+    return f"{text}. {REL_L2_CAVEAT}" if misleads else text
+
+
+def stop(paths: RunPaths, patience: float) -> None:
+    """Ask the run to save and stop, and take its waiting jobs out of the queue."""
+    record = _known_run(paths)
+    # Only the jobs that requeue themselves: an allocation of the user's own is theirs to keep.
+    jobs = dict(record.jobs)
+    token = read_holder(paths.lock).get("token") if is_held(paths.lock) else None
+    if token:
+        ask_to_stop(paths.stop, [token])
+    try:
+        queued = slurm.queue(jobs.values(), record.cluster)
+    except (InputError, RunError) as error:
+        if not token:
+            raise
+        say(f"Warning: {error} Jobs that wait in the queue for this run are left there.")
+        queued = {}
+    if not queued and not token:
+        say(f"Nothing is running or queued for {paths.root}.")
+        return
+    if queued:
+        ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
+        record.stopped = True
+        record.write(paths)
+        others = [job for stage, job in jobs.items() if stage != "train" and job in queued]
+        slurm.cancel(others, record.cluster)
+    deadline = time.monotonic() + patience
+    while True:
+        if queued:  # It may be requeued, or chained, just as the request arrives.
+            jobs |= Record.read(paths).jobs
+            slurm.cancel(list(jobs.values()), record.cluster, only_pending=True)
+            queued = slurm.queue(jobs.values(), record.cluster)
+        if not queued and not is_held(paths.lock):
+            break
+        if time.monotonic() > deadline:
+            say("The run has been asked to stop, and will once its current step is saved.")
+            return
+        time.sleep(1 if queued else 0.1)
+    step = read_status(paths.status).get("step", 0)
+    say(f"The run in {paths.root} has stopped at step {step}.")
+
+
+def _known_run(paths: RunPaths) -> Record:
+    if not any(path.exists() for path in (paths.status, paths.lock, paths.slurm / "jobs.json")):
+        raise InputError(f"{paths.root} holds no run. Name a folder that run_dir pointed to.")
+    return Record.read(paths)
+
+
+def _jobs(paths: RunPaths, record: Record) -> tuple[dict[str, str], str]:
+    """The jobs and their cluster. A user's own script has no record at first, but has the lock."""
+    holder = read_holder(paths.lock) if is_held(paths.lock) else {}
+    if not (running := holder.get("job")) or running in record.jobs.values():
+        return record.jobs, record.cluster
+    cluster = holder.get("cluster", "")
+    beside_it = record.jobs if cluster == record.cluster else {}
+    return beside_it | {"train": running}, cluster
+
+
+def _queue_text(entry: slurm.Queued | None) -> str:
+    if entry is None:
+        return "no longer in the queue"
+    if entry.state == "PENDING":
+        return f"PENDING ({entry.reason})"
+    return f"{entry.state}, {entry.time_left} of its time limit left"

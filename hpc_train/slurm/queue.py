@@ -1,0 +1,106 @@
+"""Looking at and changing queued jobs. None of this needs accounting, so none of it uses sacct.
+
+Each function takes the cluster of its jobs, since another cluster may have jobs of those numbers.
+"""
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hpc_train.distributed.slurm_client import call, cluster_flags, error_text, setting
+from hpc_train.util.errors import RunError
+
+PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
+_UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
+_NO_DATABASE = re.compile("[Pp]roblem talking to (the )?database")
+_NO_SUCH_CLUSTER = re.compile(f"invalid entry for|{_NO_DATABASE.pattern}")
+
+
+class OtherClusterError(RunError):
+    """The jobs are on a cluster that this machine has no way to ask."""
+
+
+@dataclass(frozen=True)
+class Queued:
+    state: str
+    reason: str
+    time_left: str
+
+
+def is_installed() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def queue(jobs: Iterable[str], cluster: str) -> dict[str, Queued]:
+    """Those of `jobs` that are pending, running or completing."""
+    if not (wanted := list(jobs)):
+        return {}
+    if "," in cluster or cluster == "all":  # The numbers may be those of other jobs on the rest.
+        raise OtherClusterError(
+            f"An earlier release did not note which of the clusters {cluster} took the jobs "
+            f"{', '.join(wanted)}. Look for them with `squeue --clusters={cluster}`."
+        )
+    listing = ["--noheader", "--array", "--format", "%i|%T|%r|%L"]
+    done = ask("squeue", cluster, *listing, "--jobs", ",".join(wanted))
+    if done.returncode and _NO_SUCH_CLUSTER.search(done.stderr):
+        if not (here := setting("ClusterName")):
+            raise RunError("squeue failed: Slurm's controller does not answer.")
+        has_database = setting("AccountingStorageType").endswith("slurmdbd")
+        if has_database and _NO_DATABASE.search(done.stderr):
+            raise RunError("squeue failed: Slurm's database does not answer. Try again later.")
+        raise OtherClusterError(
+            f"The jobs were submitted to cluster {cluster}, which cannot be reached from {here}."
+        )
+    if done.returncode and "Invalid job id" not in done.stderr:  # Slurm has forgotten them.
+        raise RunError(f"squeue failed: {error_text(done)}")
+    rows = (line.strip().split("|") for line in done.stdout.splitlines())
+    return {row[0]: Queued(*row[1:]) for row in rows if len(row) == 4}
+
+
+def job_facts(job: str, cluster: str) -> dict[str, str]:
+    """What `scontrol show job` says, as far as the values are single words."""
+    output = ask("scontrol", cluster, "show", "job", job).stdout
+    # The first line has the job's name, which is the user's text. The first mention counts.
+    pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", output.partition("\n")[2])
+    return dict(reversed(pairs))
+
+
+def own_script(job: str, cluster: str) -> str:
+    return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
+
+
+def requeue(job: str, cluster: str) -> bool:
+    return ask("scontrol", cluster, "requeue", job).returncode == 0
+
+
+def release(job: str, cluster: str) -> None:
+    if (done := ask("scontrol", cluster, "release", job)).returncode:
+        raise RunError(f"Slurm did not release job {job}: {error_text(done)}")
+
+
+def make_dependent(job: str, cluster: str, on: str) -> None:
+    ask("scontrol", cluster, "update", f"jobid={job}", f"dependency=afterok:{on}")
+
+
+def cancel(jobs: Sequence[str], cluster: str, *, only_pending: bool = False) -> None:
+    if jobs:
+        states = ["--state=PENDING"] if only_pending else []
+        ask("scancel", cluster, *states, *jobs)
+
+
+def ask(program: str, cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
+    """For commands that are safe to repeat."""
+    for pause in PATIENCE:
+        flags = cluster_flags(cluster)
+        done = call([program, *flags, *words])
+        if not done.returncode:
+            return done
+        # While the controller is away, even this machine's own cluster is taken for another.
+        was_misdirected = flags and (not setting("ClusterName") or not cluster_flags(cluster))
+        if not (was_misdirected or _UNREACHABLE.search(done.stderr)):
+            return done
+        time.sleep(pause)
+    return call([program, *cluster_flags(cluster), *words])

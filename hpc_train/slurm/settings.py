@@ -1,0 +1,177 @@
+"""A job file's `slurm` section, and a site profile."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from hpc_train.config.jobfile import read_yaml
+from hpc_train.config.search_path import runs_around
+from hpc_train.config.values import AnyCase, Count, Index, Positive
+from hpc_train.config.variables import expand
+from hpc_train.runs import trust
+from hpc_train.runs.options import explain
+from hpc_train.util.errors import InputError, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+_FLAG_LISTS = ("extra_flags", "summary_flags", "launcher_flags")
+
+
+def refuse_control_characters(text: str, subject: str = "it") -> str:
+    """A line break would end a script's line, and none of the others belongs in one."""
+    for character in text:
+        if unicodedata.category(character) in ("Cc", "Cs"):
+            names = {"\n": "newline", "\r": "carriage return", "\t": "tab", "\x1b": "escape"}
+            name = names.get(character, "control character")
+            raise InputError(
+                f"{subject} contains a {name} (U+{ord(character):04X}), which cannot go into a "
+                f"batch script: {text!r}"
+            )
+    return text
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+Lines = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Flag = Annotated[str, _matching(r"--?[A-Za-z][\w-]*([= ].+)?", "give a flag such as --qos=long")]
+Flags = Annotated[tuple[Flag, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+TimeLimit = Annotated[
+    str, _matching(r"(\d+-)?\d+(:[0-5]?\d){0,2}", "give minutes, HH:MM:SS or D-HH:MM:SS")
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Generation(_Section):
+    """The options of `hpc-train generate`, and its job's own time limit."""
+
+    train: Index | None = None
+    val: Index | None = None
+    test: Index | None = None
+    patch: Count | None = None
+    levels: Count | None = None
+    reynolds: Positive | None = None
+    seed: Index | None = None
+    time: TimeLimit | None = None
+
+
+class Resources(_Section):
+    nodes: Count = 1
+    ntasks: Count | None = None
+    cpus_per_task: Count = 1
+    gpus_per_node: Annotated[str, _matching(r"([\w.-]+:)?\d+", "give N or TYPE:N")] | None = None
+    time: TimeLimit | None = None
+    partition: str | None = None
+    account: str | None = None
+    mem: Annotated[str, _matching(r"(?i)\d+([KMGT]B?)?", "give a size such as 64G")] | None = None
+    job_name: str | None = None
+    launcher: Annotated[Literal["srun", "mpirun", "horovodrun"], AnyCase] = "srun"
+    srun_mpi: str | None = None
+    launcher_flags: Lines = ()
+    extra_flags: Flags = ()
+    summary_flags: Flags = ()
+    requeue: bool = True
+    max_requeues: Index = 50
+    generate: Generation | None = None
+    infer: bool = False
+
+    @property
+    def gpus(self) -> int:
+        """On each node."""
+        return int((self.gpus_per_node or "0").rpartition(":")[2])
+
+
+class Site(_Section):
+    modules: Lines = ()
+    environment: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "not a variable name")], str] = {}
+    setup: Lines = ()  # Shell code, unlike everything else here.
+    python: str | None = None
+    launcher: str | None = None
+    defaults: dict[str, Any] = {}
+
+
+def read_site(path: Path | None) -> Site:
+    if path is None:
+        return Site()
+    site = _parse(Site, read_yaml(path), f"{path}: ")
+    _parse(Resources, _site_defaults(site), f"{path}: defaults: ")
+    python = site.python and expand(site.python, f"{path}: python")
+    return site.model_copy(update={"python": python})
+
+
+def resources(section: Any, site: Site, origin: Path) -> Resources:
+    """The site's defaults, under the job's own section."""
+    own = _keys(section or {}, f"{origin}: slurm: ")
+    defaults = _site_defaults(site)
+    merged = _parse(Resources, defaults | own, f"{origin}: slurm: ")
+    if "extra_flags" in own and "extra_flags" in defaults:
+        flags = _parse(Resources, defaults, "").extra_flags + merged.extra_flags
+        merged = merged.model_copy(update={"extra_flags": flags})
+    return merged.model_copy(
+        update={
+            name: tuple(_with_path(flag, f"{origin}: {name}") for flag in getattr(merged, name))
+            for name in _FLAG_LISTS
+        }
+    )
+
+
+def refuse_stored_flags(section: Any, origin: Path) -> None:
+    """Flags such as `--wrap` and `--task-prolog` run programs, so a run's files may give none."""
+    named = [name for name in _FLAG_LISTS if _keys(section or {}, "").get(name)]
+    if named and (runs := runs_around(origin.expanduser())) and not trust.is_trusting():
+        raise InputError(
+            f"slurm: {named[0]} comes from the files in {runs[0]}, and such flags can run any "
+            "program. Give the slurm section in a job file of your own, or add --trust_code."
+        )
+
+
+def _with_path(flag: str, subject: str) -> str:
+    """Expand a value that starts as `~/` or `$SCRATCH/` does. Any other is text."""
+    if found := re.fullmatch(r"(-[\w-]+[= ])((?:~|\$\w+|\$\{\w+\})/.*)", flag):
+        return found[1] + refuse_control_characters(expand(found[2], subject), subject)
+    return flag
+
+
+def _site_defaults(site: Site) -> dict[str, Any]:
+    return ({"launcher": site.launcher} if site.launcher else {}) | _keys(site.defaults, "")
+
+
+def _keys(values: Any, where: str) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise InputError(f"{where}must hold lines of the form `option: value`.")
+    return {str(k).replace("-", "_"): v for k, v in values.items() if v is not None}
+
+
+def _parse(model: type[M], values: Any, where: str) -> M:
+    values = _keys(values, where)
+    for name, value in values.items():
+        if name not in model.model_fields:
+            raise InputError(f"{where}unknown option '{name}'.{suggest(name, model.model_fields)}")
+        if name != "setup":
+            for text in _texts(value):
+                refuse_control_characters(text, f"{where}{name}")
+    try:
+        return model(**values)
+    except ValidationError as error:
+        raise InputError(where + explain(error)) from None
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item)]
+    return [str(value)]

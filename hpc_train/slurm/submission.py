@@ -1,0 +1,145 @@
+"""From a job file to queued jobs. What can be refused without the data is refused here."""
+
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpc_train.config.jobfile import read_yaml, write_yaml
+from hpc_train.datasets.detect_layout import require_training_shots, shot_files, survey
+from hpc_train.distributed.console import say
+from hpc_train.distributed.slurm_client import is_other_cluster
+from hpc_train.runfiles.paths import RunPaths, default_run_dir
+from hpc_train.runfiles.status import read_status
+from hpc_train.runs import trust
+from hpc_train.runs.defaults import LABEL_FREE, with_defaults
+from hpc_train.runs.options import Options
+from hpc_train.runs.resume import for_training
+from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
+from hpc_train.slurm import queue as slurm
+from hpc_train.slurm.record import Record, progress
+from hpc_train.slurm.sbatch import sbatch
+from hpc_train.slurm.script import Plan, Stage, render, script_path
+from hpc_train.slurm.settings import Resources, Site, refuse_control_characters
+from hpc_train.util.atomic import make_folder, refuse_backslash, write_atomic
+from hpc_train.util.errors import InputError
+from hpc_train.util.lock import is_held
+
+_GPUS_PER_TASK = re.compile(r"--gpus-per-task|--tres-per-task.*gpu")
+
+
+def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and the options that its jobs will read."""
+    ranks = wanted.ntasks or options.ranks or wanted.nodes * (wanted.gpus or 1)
+    if ranks < wanted.nodes:
+        raise InputError(f"slurm: {ranks} tasks cannot occupy {wanted.nodes} nodes. Raise ntasks.")
+    if wanted.gpus and ranks > wanted.gpus * wanted.nodes:
+        raise InputError(f"slurm: {ranks} tasks need a GPU each. Lower ntasks, or ask for more.")
+    shares_nodes = wanted.launcher == "mpirun" and 1 < wanted.nodes < ranks
+    if shares_nodes and any(map(_GPUS_PER_TASK.match, wanted.extra_flags)):
+        raise InputError(
+            "slurm: mpirun starts one Slurm task per node, so a node's ranks would all share that "
+            "task's GPU. Ask for the GPUs with gpus_per_node, or use `launcher: srun`."
+        )
+    default = default_run_dir(options.task or options.model_name, options.run_number, ranks)
+    paths = RunPaths(options.run_dir or default)
+    if options.inference_mode and options.state_file_dir and options.run_dir is None:
+        paths = RunPaths.containing(options.state_file_dir)
+    refuse_backslash(paths.root)
+    trust.guard(paths.root, options)
+    values = options.given() | {"run_dir": str(paths.root)}
+    for name in ("ranks", "trust_code"):  # The script passes these on.
+        values.pop(name, None)
+    python, work_dir = site.python or sys.executable, Path.cwd()
+    for name, value in {**values, "the working directory": work_dir, "python": python}.items():
+        refuse_control_characters(str(value), name)
+
+    arguments: dict[Stage, list[str]] = {}
+    if wanted.generate:
+        given = wanted.generate.model_dump(exclude_none=True, exclude={"time"})
+        words = [word for name, value in given.items() for word in (f"--{name}", str(value))]
+        arguments["generate"] = ["generate", str(options.data_dir), *words]
+    job = ["train", str(paths.slurm / "job.yaml")]
+    arguments["infer" if options.inference_mode else "train"] = job
+    if wanted.infer and not options.inference_mode:
+        arguments["infer"] = ["infer", str(paths.root), "--device", options.device]
+    settled = {
+        "ntasks": ranks,
+        "job_name": wanted.job_name or paths.root.name,
+    }
+    return Plan(paths, wanted.model_copy(update=settled), site, python, work_dir, arguments), values
+
+
+def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
+    paths = plan.paths
+    _check(plan, options)
+    is_new = not paths.root.exists()
+    record = Record(progress=progress(paths))
+    try:
+        make_folder(paths.slurm)  # Slurm does not create a log's folder.
+        write_yaml(paths.slurm / "job.yaml", values)
+        paths.stop.unlink(missing_ok=True)
+        after = None
+        for stage in plan.arguments:
+            script = script_path(paths, stage)
+            write_atomic(script, render(plan, stage))
+            record.jobs[stage], record.cluster = sbatch(script, record.cluster, after)
+            record.write(paths)
+            after = f"afterok:{record.jobs[stage]}"
+    except InputError:
+        slurm.cancel(list(record.jobs.values()), record.cluster)
+        if is_new:
+            shutil.rmtree(paths.root, ignore_errors=True)
+        raise
+    return record
+
+
+def announce(record: Record, paths: RunPaths) -> None:
+    where = f" on cluster {record.cluster}" if is_other_cluster(record.cluster) else ""
+    for stage, job in record.jobs.items():
+        say(f"Submitted job {job}{where}: {script_path(paths, stage)}")
+
+
+def _check(plan: Plan, options: Options) -> None:
+    paths = plan.paths
+    if not slurm.is_installed():
+        raise InputError(
+            "sbatch was not found. Submit on a login node of a Slurm cluster, or see the script "
+            "with --dry_run."
+        )
+    earlier = Record.read(paths)
+    try:
+        queued = slurm.queue(earlier.jobs.values(), earlier.cluster)
+    except slurm.OtherClusterError as error:  # The folder may have been copied from another site.
+        say(f"Warning: {error} They are taken to have ended.")
+        queued = {}
+    # One that is only completing has been cancelled or has ended, and the lock covers the rest.
+    if live := [job for job, entry in queued.items() if entry.state != "COMPLETING"]:
+        raise InputError(
+            f"Job {live[0]} is already queued for {paths.root}. End it with `hpc-train stop`, or "
+            "choose another run_dir."
+        )
+    if not queued and is_held(paths.lock):
+        raise InputError(f"{paths.root} is in use. End that with `hpc-train stop` first.")
+    if options.inference_mode:
+        if not (source := RunPaths.containing(options.state_file_dir or paths.root).root).is_dir():
+            raise InputError(f"The run folder {source} does not exist.")
+        return
+    given, stored = options, None
+    if read_status(paths.status).get("checkpoint") and paths.config.is_file():
+        stored = read_yaml(paths.config)
+        options = for_training(options, stored, paths.root)
+    else:
+        refuse_keeping_the_worst(options)
+    settled = with_defaults(options, 1)  # Refuses what cannot work together.
+    has_shots = "generate" not in plan.arguments and not options.task
+    if has_shots and stored:
+        shot_files(options.data_dir)  # Only the run's checkpoint tells how it reads them.
+    elif has_shots:
+        label_free = (options.losses or {}).keys() & set(LABEL_FREE)
+        require_training_shots(found := survey(options, unlabelled=bool(label_free)))
+        settled = settled.model_copy(update={"mirror": found.options.mirror or "none"})
+    for line in unused_warnings(given, settled, stored):
+        say(line)

@@ -1,0 +1,118 @@
+"""Flow along x through one grid, of any shape and in 2-D or 3-D."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hpc_train.geometry.domain import Points
+from hpc_train.solvers.lbm.boundaries import edge_links, open_fluid, wall_links, with_ghosts
+from hpc_train.solvers.lbm.kernel import damp_sound, march, new_tape
+from hpc_train.solvers.lbm.lattice import LATTICES, Field
+from hpc_train.solvers.lbm.units import Units
+
+# Sound takes 1.7 steps per cell. This samples its slowest waves 3.5 times per period.
+DAMPING_STEPS_PER_CELL = 0.5
+
+
+def uniform_inflow(*across: Points) -> Points:
+    return np.ones_like(across[0])
+
+
+class Simulation:
+    """The lattice populations of one grid, advanced in time towards a steady state."""
+
+    def __init__(
+        self,
+        sdf: Field,
+        units: Units,
+        start: Field | None = None,
+        inflow: Callable[..., Points] = uniform_inflow,
+    ) -> None:
+        """`start` is a stack of (u, v[, w], p) in physical units; by default, the inflow.
+
+        `inflow` gives the speed at (y[, z]), in physical units from the grid's corner.
+        """
+        self.units = units
+        self.steps = 0
+        self.fluid = open_fluid(sdf)
+        self._lattice = lattice = LATTICES[sdf.ndim]
+        self._solid = np.flatnonzero(~self.fluid)
+        self._pockets = (sdf > 0) & ~self.fluid
+        self._walls = wall_links(lattice, sdf, self.fluid)
+        self._edges = edge_links(
+            lattice, self.fluid, lambda *at: units.speed * inflow(*np.multiply(at, units.spacing))
+        )
+        if start is None:
+            start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
+            start[0] = inflow(*(np.indices(sdf.shape[:-1])[::-1] + 0.5) * units.spacing)[..., None]
+        state = units.to_lattice(start)
+        state[:-1] *= self.fluid
+        state = np.stack([with_ghosts(field) for field in state])
+        self._shape = state.shape[1:]
+        self._f = lattice.equilibrium(state).reshape(len(lattice.weights), -1)
+        self._mean_density = state[-1].flatten()
+        self._block_steps = max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
+        self._shifts = lattice.shifts(self._shape)
+        self._tape = new_tape(self._f.shape[1], self._shifts, self._block_steps)
+
+    def advance(self, duration: float, damped: bool = True) -> None:
+        """Run for about `duration` in physical time. If `damped`, it is not time-accurate."""
+        rates, links = self.units.relaxation_rates, (self._edges, self._walls)
+        for _ in range(max(1, round(duration / self.units.time_step / self._block_steps))):
+            march(self._f, *self._tape, self._shifts, self._block_steps, rates, *links)
+            if damped:
+                damp_sound(self._f, self._edges.weights, self._mean_density)
+            self.steps += self._block_steps
+
+    @property
+    def state(self) -> Field:
+        """A copy of the populations and the mean density, which determine the next steps."""
+        return np.vstack([self._f, self._mean_density])
+
+    @state.setter
+    def state(self, values: Field) -> None:
+        self._f[:], self._mean_density[:] = values[:-1], values[-1]
+
+    def fields(self) -> Field:
+        """Return the stack of (u, v[, w], p) in physical units, zero outside the open fluid."""
+        state = self._lattice.moments(self._f).reshape(-1, *self._shape)
+        fields = self.units.to_physical(state[:, *[slice(1, -1)] * len(self._shape)])
+        p, wet = fields[-1], self.fluid[..., -1]
+        p -= (1.5 * p[..., -1] - 0.5 * p[..., -2])[wet].mean()
+        fields.reshape(len(fields), -1)[:, self._solid] = 0
+        return fields
+
+    def filled_fields(self) -> Field:
+        """Return `fields`, with solids and pockets at the pressure of the nearest open fluid."""
+        fields = self.fields()
+        nearest = fields[-1][nearest_cells(self.fluid)]
+        if self._pockets.any():
+            # Fluid at rest has one pressure, so a pocket takes the mean of its cells' values.
+            labels, count = ndimage.label(self._pockets)
+            means = ndimage.mean(nearest, labels, np.arange(count + 1))
+            nearest = np.where(self._pockets, means[labels], nearest)
+        fields[-1] = nearest
+        return fields
+
+    def forces(self) -> Points:
+        """Return the force on each connected solid, on (body, axis), in physical units.
+
+        This is the momentum exchange method, so it is complete only for a body that the fluid
+        surrounds. Bodies are in the order of their first cells.
+        """
+        f, walls = self._f, self._walls
+        out, back, cell, _, behind = walls.links.T
+        exchanged = 2 * f[out, cell] + walls.slopes * (f[out, behind] - f[back, cell])
+        along = exchanged[:, None] * np.array(self._lattice.velocities, np.float64)[out]
+        running = np.vstack([np.zeros(self._lattice.dim), along.cumsum(axis=0)])
+        scale = self.units.spacing ** (self._lattice.dim - 1) / self.units.speed**2
+        return np.asarray(np.diff(running[walls.bounds], axis=0) * scale)
+
+
+def nearest_cells(wanted: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
+    """Return, as an index, the nearest cell to each that `wanted` marks."""
+    return tuple(
+        ndimage.distance_transform_edt(~wanted, return_distances=False, return_indices=True)
+    )

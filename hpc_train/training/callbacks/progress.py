@@ -1,0 +1,93 @@
+"""Telling the user how training goes."""
+
+import math
+import time
+from contextlib import ExitStack
+
+from hpc_train.distributed import console
+from hpc_train.runfiles.headline import explained, of_quantities
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.training.hooks import Hook, View
+from hpc_train.training.task import for_split
+from hpc_train.util.errors import LockLostError, PeerLostError, describe
+
+_QUIET_SECONDS = 1.0  # Epochs that follow each other faster go to the log alone.
+
+
+class Reporter(Hook):
+    """A bar with loss, speed and time left, and a line for each epoch."""
+
+    def __init__(self, metric: str, selected_by: str, rank: int) -> None:
+        self._metric = metric
+        self._selected_by = selected_by
+        self._rank = rank
+        self._bar = ExitStack()
+        self._loss: float | None = None
+        self._said = 0.0
+
+    def on_start(self, view: View) -> None:
+        self._show = self._bar.enter_context(console.progress("Training"))
+
+    def on_step(self, view: View, loss: float) -> None:
+        if loss < float("inf"):
+            self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
+        self._show(view.fraction, f"loss {self._loss or loss:.3g}  {self._pace(view)}")
+
+    def on_epoch(self, view: View) -> None:
+        if self._rank:
+            return
+        record, at = view.epochs[-1], view.position
+        scores = ", ".join(
+            f"{split} {record.metrics[name]:.4g}"
+            + (of_quantities(record.metrics, split) if split == "validation" else "")
+            for split in SPLITS
+            if not math.isnan(record.metrics.get(name := for_split(self._metric, split), math.nan))
+        )
+        best = " (best)" if at.best_epoch == record.epoch and at.best_score is not None else ""
+        line = f"Epoch {record.epoch}: {self._label} {scores}{best}  {self._pace(view)}"
+        if console.terminal() and not view.finished and time.monotonic() < self._said:
+            console.note(line)
+        else:
+            self._said = time.monotonic() + _QUIET_SECONDS
+            console.say(line)
+
+    def on_end(self, view: View) -> None:
+        self._bar.close()
+        at = view.position
+        used = f"{at.step} steps and {console.format_duration(at.seconds)}"
+        if not view.finished:
+            why = f" ({view.stopped})" if view.stopped else ""
+            console.say(f"Stopped{why} after {used}. Repeat the command to continue.")
+        elif at.best_score is None:
+            console.say(
+                f"Finished after {used}. Without validation, the last weights are the best."
+            )
+        else:
+            early = " Stopped early: no progress." * (view.finished == "patience")
+            shown = [self._selected_by, *(for_split(self._metric, s) for s in SPLITS[1:])]
+            values = {self._selected_by: at.best_score} | at.best_values
+            parts = {f"{HEADLINE}_{split}": of_quantities(values, split) for split in SPLITS}
+            scores = (
+                f"{explained(name)} {values[name]:.4g}{parts.get(name, '')}"
+                for name in dict.fromkeys(shown)
+                if name in values
+            )
+            console.say(
+                f"Finished after {used}.{early} Best: epoch {at.best_epoch}, {', '.join(scores)}."
+            )
+        if at.step and view.segment_seconds > 0:
+            shares = (f"{k} {v / view.segment_seconds:.1%}" for k, v in view.costs.items())
+            console.say(f"Share of the time spent watching: {', '.join(shares)}.")
+
+    def on_failure(self, view: View, error: BaseException) -> None:
+        self._bar.close()
+        if not isinstance(error, PeerLostError | LockLostError):
+            console.note(f"Failed on rank {self._rank}: {describe(error)}")
+
+    @property
+    def _label(self) -> str:
+        return self._metric.replace("_{split}", "")
+
+    def _pace(self, view: View) -> str:
+        return f"{view.samples_per_second:.0f} samples/s  {console.format_duration(view.seconds_left)} left"

@@ -1,0 +1,249 @@
+"""The checkpoint files of a run: their names, their integrity, and which ones are kept."""
+
+import io
+import pickle
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.training.position import Position
+from hpc_train.util import out_of_resources
+from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.version import FORMAT_VERSION
+
+KEEP_LAST = 3
+_OFFERED = 5  # Of the whole ones beside a damaged checkpoint. Each is read to check it.
+_NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
+
+# For each checkpoint folder that a trainer in this process has open, the call that writes what it
+# holds in memory. A script that loads a run between two of its epochs then gets current weights.
+HELD_IN_THIS_PROCESS: dict[Path, Callable[[], None]] = {}
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
+
+
+class PlainState:
+    """A user's part. One value that `weights_only` refuses would spoil the whole checkpoint."""
+
+    def __init__(self, part: Stateful) -> None:
+        self._part = part
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = self._plain(self._part.state_dict())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._part.load_state_dict(state)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, dict):
+            return {self._plain(key): self._plain(entry) for key, entry in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self._plain, value))
+        if value is None or type(value) in (bool, int, float, str) or torch.is_tensor(value):
+            return value
+        raise RunError(
+            f"The state of {type(self._part).__name__} holds a {type(value).__name__}. A "
+            "checkpoint takes tensors, numbers, text, lists and dicts."
+        )
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    role: str | None  # `best`, `kept` for good, or None for one of the last few.
+    epoch: int | None  # The epoch after which it was scored; None in mid-epoch.
+    step: int
+
+
+class DamagedError(InputError):
+    pass
+
+
+class CheckpointFolder:
+    """For use on rank 0."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def listing(self) -> list[Saved]:
+        """Oldest first."""
+        found = [
+            Saved(path, name[1], None if name[2] is None else int(name[2]), int(name[3]))
+            for path in self.folder.glob("*.pt")
+            if (name := _NAME.fullmatch(path.name))
+        ]
+        return sorted(found, key=lambda s: (s.step, s.epoch is not None, s.role != "best", s.path))
+
+    def write(self, content: bytes, at: Position, role: str | None) -> str:
+        """Write one file, and return its name. `role` is as in `Saved`."""
+        name = f"step_{at.step:08}.pt"
+        if at.is_scored:
+            name = f"epoch_{at.scored_epoch:03}_{name}"
+        name = f"{role}_{name}" if role else name
+        write_atomic(self.folder / name, content)
+        return name
+
+    def write_held(self) -> None:
+        """Have a trainer in this process write the checkpoints that it holds for this folder."""
+        if write := HELD_IN_THIS_PROCESS.get(self.folder.resolve()):
+            write()
+
+    def prune(self, at: Position, written: list[str]) -> None:
+        """Drop the files that are outdated by those just `written` for the position `at`."""
+        saved = self.listing()
+        recent = [s for s in saved if s.role != "best" and s.step <= at.step][-KEEP_LAST:]
+        for entry in saved:
+            if entry.path.name in written:
+                continue
+            # Later steps are left from before a damaged checkpoint made the run go back.
+            outdated = entry.step > at.step or (entry.role is None and entry not in recent)
+            if outdated or (entry.role == "best" and (entry.step != at.best_step or written[1:])):
+                entry.path.unlink(missing_ok=True)
+
+    def newest(self) -> tuple[Path, bytes] | None:
+        """The newest whole checkpoint, or None if the run has never saved one."""
+        saved = self.listing()
+        return self._first_whole(saved[::-1], "No checkpoint") if saved else None
+
+    def best(self) -> tuple[Path, bytes]:
+        saved = self._some()
+        best = [entry for entry in saved if entry.role == "best"]
+        if not best:
+            say("No checkpoint is marked as the best, so the newest one is used.")
+            return self._first_whole(saved[::-1], "No checkpoint")
+        copies = _copies(saved, best[-1].step)
+        return self._first_whole(copies, "No copy of the best checkpoint")
+
+    def secure_best(self, step: int | None) -> bool:
+        """Make sure that the best weights so far have a whole file. False if they are lost."""
+        if step is None:
+            return True
+        copies = _copies(self.listing(), step)
+        try:
+            path, content = self._first_whole(copies, "")
+        except InputError:
+            say("Warning: the best checkpoint is lost, so the best is chosen anew from here on.")
+            return False
+        if not path.name.startswith("best_"):
+            write_atomic(self.folder / f"best_{path.name.removeprefix('kept_')}", content)
+        return True
+
+    def after_epoch(self, epoch: int) -> tuple[Path, bytes]:
+        saved = self._some()
+        matching = [entry for entry in saved if entry.epoch == epoch]
+        if not matching:
+            kept = sorted({entry.epoch for entry in saved if entry.epoch is not None})
+            raise InputError(
+                f"{self.folder} has no checkpoint for epoch {epoch}. The epochs kept are: "
+                f"{', '.join(map(str, kept)) or 'none'}."
+            )
+        return self._first_whole(matching[::-1], f"No checkpoint of epoch {epoch}")
+
+    def _some(self) -> list[Saved]:
+        self.write_held()
+        if saved := self.listing():
+            return saved
+        run = RunPaths(self.folder.parent)
+        if run.study.exists():
+            raise InputError(f"{run.root} holds a study. Name one of its members.")
+        if run.has_published_weights():
+            raise InputError(
+                f"{run.root} holds weights saved by the published AMR-Net code, which hpc-train "
+                "cannot load. Train again with --preset paper, and name that run."
+            )
+        raise InputError(f"{self.folder} holds no checkpoint. Name the folder of a trained run.")
+
+    def _first_whole(self, candidates: list[Saved], what: str) -> tuple[Path, bytes]:
+        faults = []
+        for entry in candidates:
+            try:
+                content = read_whole(entry.path)
+            except DamagedError as error:
+                faults.append(str(error))
+                continue
+            for fault in faults:
+                say(f"Warning: {fault} Using {entry.path.name} instead.")
+            return entry.path, content
+        remedy = self._alternatives(candidates) if what else None
+        raise InputError(
+            "\n  ".join([f"{what} in {self.folder} is whole:", *faults])
+            + f"\n{remedy or 'Restore one from a backup, or train again in another --run_dir.'}"
+        )
+
+    def _alternatives(self, damaged: list[Saved]) -> str | None:
+        """The newest few whole checkpoints beside these, and how to use each."""
+        others = (s for s in self.listing()[::-1] if s not in damaged and _is_whole(s.path))
+        lines = [
+            f"{entry.path.name}: start a run from it with --init_from {entry.path}"
+            if entry.epoch is None
+            else f"{entry.path.name}: add --load_nth_state_file {entry.epoch}"
+            for entry in islice(others, _OFFERED)
+        ]
+        title = "Restore one from a backup, or use one of these, which are whole:"
+        return "\n  ".join([title, *lines]) if lines else None
+
+
+def _copies(saved: list[Saved], step: int) -> list[Saved]:
+    """The files with that step's weights, those that closed an epoch first."""
+    return sorted((s for s in saved if s.step == step), key=lambda s: s.epoch is None)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        read_whole(path)
+    except InputError:
+        return False
+    return True
+
+
+def read_whole(path: Path) -> bytes:
+    """torch does not verify the archive's checksums, and would load flipped bits."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if archive.testzip() is None:
+                return content
+    except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError, OverflowError, zlib.error):
+        raise DamagedError(f"{path.name} is damaged: it is truncated or overwritten.") from None
+    raise DamagedError(f"{path.name} is damaged: a checksum does not match.")
+
+
+def encode(state: Mapping[str, Any]) -> bytes:
+    content = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **state}, content)
+    return content.getvalue()
+
+
+def decode(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        if out_of_resources.explain(error):
+            raise
+        state = None
+    if not isinstance(state, dict) or "format_version" not in state:
+        raise InputError(f"{path} is not a checkpoint of hpc-train.")
+    check_format(state["format_version"], path)
+    for revision in ("network_revision", "score_revision"):
+        state.get("config", {}).setdefault(revision, 1)  # From before it was stored.
+    return state

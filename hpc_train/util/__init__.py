@@ -1,0 +1,1 @@
+"""Errors, atomic writes, locks and other small helpers that know nothing of training."""

@@ -1,0 +1,42 @@
+import pytest
+from click.testing import CliRunner
+from support import cli
+
+from hpc_train import RunError
+from hpc_train.cli.validation import validate_solver
+from hpc_train.solvers.lbm import simulation, validation
+
+
+@pytest.mark.parametrize("case", validation.CASES, ids=lambda case: case.__name__)
+def test_coarse_case_is_within_its_tolerance(case):
+    checks = list(case(quick=True))
+    assert checks and [check for check in checks if not check.passed] == []
+
+
+@pytest.mark.parametrize(
+    ("case", "links", "part", "factor", "missed"),
+    [
+        (validation.poiseuille, "wall_links", "slopes", 0, "Order of convergence"),
+        (validation.mass, "edge_links", "push", 1.001, "Mass lost or gained"),
+    ],
+)
+def test_command_fails_for_worse_boundaries(monkeypatch, case, links, part, factor, missed):
+    """Without `slopes` the walls are stair steps, and a greater `push` makes mass."""
+    monkeypatch.setattr(validation, "CASES", [case])
+    assert "checks pass" in CliRunner().invoke(validate_solver, ["--quick"]).output
+    whole = getattr(simulation, links)
+
+    def spoilt(*arguments):
+        made = whole(*arguments)
+        getattr(made, part)[:] *= factor
+        return made
+
+    monkeypatch.setattr(simulation, links, spoilt)
+    result = CliRunner().invoke(validate_solver, ["--quick"])
+    assert "MISSED" in result.output
+    assert isinstance(result.exception, RunError) and missed in str(result.exception)
+
+
+@pytest.mark.slow
+def test_full_table():
+    assert "All 15 checks pass" in cli("validate-solver", timeout=900)
