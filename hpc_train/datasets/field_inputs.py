@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ConfigDict, with_config
 from torch import Tensor
 
 from hpc_train.datasets.layout import SDF
@@ -23,6 +24,7 @@ _TOLERANCE = 1e-5  # Of the field's range.
 _FIRST_LOOK = 4  # Shots a rank. Most fields that follow no rule show it in these.
 
 
+@with_config(ConfigDict(arbitrary_types_allowed=True))
 @dataclass(frozen=True)
 class FieldRule:
     """On each side of the walls, a line `[slope, offset]` in the SDF, or else `field`.

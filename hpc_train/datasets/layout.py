@@ -1,7 +1,6 @@
 """The shape that every shot of a data set must have, and that a model is built for."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -65,9 +64,6 @@ class Layout:
     def sample_bytes(self) -> int:
         arrays = self.sample_arrays().values()
         return sum(int(np.prod(shape)) * np.dtype(kind).itemsize for shape, kind in arrays)
-
-    def plain(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def derived_levels(grid: tuple[int, ...]) -> int:

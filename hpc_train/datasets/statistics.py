@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ConfigDict, with_config
 from torch import Tensor
 
 from hpc_train.datasets.layout import Layout
@@ -17,6 +18,7 @@ from hpc_train.util.errors import SharedInputError
 from hpc_train.util.quantities import NEAR_REST, Quantity, quantities
 
 
+@with_config(ConfigDict(arbitrary_types_allowed=True))
 @dataclass(frozen=True)
 class Statistics:
     """Per field: `low`, `high`, `mean` and `std`. Targets count in fluid cells only."""
@@ -55,9 +57,6 @@ class Statistics:
             return field["mean"], field["std"] if span else fallback
         offset = field["low"] if scale == 1 else (field["low"] + field["high"]) / 2
         return offset, (span or fallback) / scale
-
-    def plain(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:

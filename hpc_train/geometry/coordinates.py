@@ -1,7 +1,7 @@
 """Where a data set's cells lie, and what its fields are called and measured in."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,6 @@ class Frame:
         """
         scale = max(steps) / max(self.spacing)
         return 1.0 if self.generator or abs(scale - 1) < 0.1 else scale
-
-    def plain(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def unlocated(spacing: tuple[float, ...]) -> Frame:

@@ -1,15 +1,13 @@
 """`ensemble.json`: an ensemble's members, and the calibration of their spread."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import NormalDist
 
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import best_weights, read_status
-from hpc_train.util.atomic import read_json, write_atomic
+from hpc_train.runfiles.stored import read_record, to_stored, write_record
 from hpc_train.util.errors import InputError
-from hpc_train.util.version import FORMAT_VERSION
 
 NOMINAL = 0.9  # The interval that the calibration makes right.
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, NOMINAL, 0.95, 0.99)
@@ -30,11 +28,10 @@ class Ensemble:
                 f"{root} has no calibrated ensemble yet. Repeat the study's command, so that two "
                 "members or more finish."
             )
-        return cls(**read_json(root / FILE_NAME))
+        return read_record(cls, root / FILE_NAME, "ensemble")
 
     def write(self, root: Path) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
-        write_atomic(root / FILE_NAME, json.dumps(content, indent=2) + "\n")
+        write_record(root / FILE_NAME, to_stored(self))
 
     def folders(self, root: Path) -> list[Path]:
         """The members' runs, if their weights are still those that were calibrated."""

@@ -6,10 +6,11 @@ never synced, because its result file is rewritten before a checkpoint is.
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from hpc_train.util.errors import RunError
+from hpc_train.runfiles.stored import from_stored, to_stored
+from hpc_train.util.errors import InputError, RunError
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,16 @@ class Journal:
     def append(self, entry: Entry) -> None:
         try:
             with self.path.open("a") as file:
-                file.write(f"{json.dumps(asdict(entry))}\n")
+                file.write(f"{json.dumps(to_stored(entry))}\n")
         except OSError as error:
             raise RunError(f"Cannot write {self.path}: {error.strerror}.") from error
 
     def read(self) -> list[Entry]:
         """Up to the first line that is not whole, which a kill or a running writer may leave."""
         entries = []
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, InputError):
             for line in self.path.read_bytes().splitlines():
-                entries.append(Entry(**json.loads(line)))
+                entries.append(from_stored(Entry, json.loads(line), self.path))
         return entries
 
     def remove(self) -> None:

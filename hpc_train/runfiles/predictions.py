@@ -18,6 +18,7 @@ from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.runfiles.names import attributes_of
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.status import read_status
+from hpc_train.runfiles.stored import from_stored, to_stored
 from hpc_train.util.atomic import check_format
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
@@ -79,7 +80,7 @@ def prediction_file(
     path: Path, samples: int, schema: Schema, attributes: Mapping[str, Attribute]
 ) -> Iterator[PredictionFile]:
     """A rank without samples has all the variables too."""
-    frame = json.dumps(schema.frame.plain())
+    frame = json.dumps(to_stored(schema.frame))
     with new_netcdf(path, {**attributes, "frame": frame}) as file:
         file.createDimension("sample", samples)
         file.createVariable("shot", str, ("sample",)).long_name = "stem of the source file"
@@ -135,7 +136,9 @@ class Predictions:
         self.fingerprint = str(self.attributes.get("split_fingerprint"))
         self.typical: dict[str, float] = json.loads(self.attributes.get("typical_sizes", "{}"))
         stored = self.attributes.get("frame")
-        self.frame = Frame(**json.loads(stored)) if stored else unlocated((1.0,) * len(self.grid))
+        self.frame = unlocated((1.0,) * len(self.grid))
+        if stored:
+            self.frame = from_stored(Frame, json.loads(stored), path)
 
     def _add(self, rank: int, path: Path) -> None:
         with _opened(path) as file:

@@ -15,6 +15,7 @@ from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.stored import from_stored
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import storable
 from hpc_train.training.best_weights import Selection
@@ -90,7 +91,7 @@ def make_observers(
         made.watches.append(Watch(kind, kind, Interval.parse(every or _EACH_EPOCH), observe))
 
     if options.inferencer or options.inferencer_every:
-        frame = Frame(**facts["frame"])
+        frame = from_stored(Frame, facts["frame"], paths.root)
         inferencer = Inferencer(cast(FlowTask, task), options.inferencer, paths.inferencer, frame)
         watch("inferencer", options.inferencer_every, inferencer)
     if options.figures_every:

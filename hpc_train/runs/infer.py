@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -35,10 +35,9 @@ from hpc_train.runs import shared
 from hpc_train.runs.options import Options
 from hpc_train.runs.problem import Problem, describe_flows, users_problem
 from hpc_train.runs.resume import for_inference
-from hpc_train.training.checkpoint_files import CheckpointFolder
+from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.training.evaluation import evaluate
 from hpc_train.training.objective import Objective
-from hpc_train.training.position import epoch_of
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.float32 import float32_precision
@@ -93,11 +92,11 @@ class InferenceRun:
     def _prepare(self) -> None:
         comm, device = self._comm, self._device
         console.log_to(None)
-        found = shared.load_checkpoint(self._find, comm)
-        assert found is not None
-        path, saved = found
+        epoch = self._options.load_nth_state_file
+        saved = load_checkpoint(self._source.root, "best" if epoch is None else epoch, comm)
+        path, epoch = saved.path, saved.epoch
         with comm.checking():
-            options = for_inference(self._options, saved["config"], self._source.root)
+            options = for_inference(self._options, saved.options, self._source.root)
         self._clock = clock = PhaseClock(device)
         if options.task:
             problem = self._users_problem(options)
@@ -105,11 +104,10 @@ class InferenceRun:
             problem = self._flow_problem(options, saved)
         self._task = task = problem.task
         self._digests = problem.digests
-        task.model.load_state_dict(saved["model"])
+        task.model.load_state_dict(saved.weights)
         self._loader = shared.make_loader(problem, comm, device, options.batch_size * comm.size)
         with comm.checking():
             self._objective = Objective(task, options.losses if options.task else None, clock)
-        epoch = epoch_of(saved)
         self._paths = InferencePaths(self._out, epoch)
         self._attributes = shared.provenance(options, problem.digests, comm, device)
         self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
@@ -168,11 +166,11 @@ class InferenceRun:
             problem.task.splits = self._wanted(problem.task.splits, str(options.task))
         return problem
 
-    def _flow_problem(self, options: Options, saved: dict[str, Any]) -> Problem:
+    def _flow_problem(self, options: Options, saved: Checkpoint) -> Problem:
         comm = self._comm
         layout, shots = comm.on_root(lambda: choose_shots(options, saved))
         self._statistics = statistics = _completed(saved, layout, shots.get("train", []), comm)
-        warn_of_guessed_side(Layout(**saved["layout"]), statistics.solids)
+        warn_of_guessed_side(saved.read("layout", Layout), statistics.solids)
         with comm.checking():
             shots = self._wanted(shots, options.data_dir)
         in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
@@ -204,15 +202,6 @@ class InferenceRun:
             write_rows(self._paths.summary, list(self._row), rows, attributes)
         self._comm.barrier()
 
-    def _find(self) -> tuple[Path, bytes]:
-        if not self._source.root.is_dir():
-            raise InputError(f"The run folder {self._source.root} does not exist.")
-        folder, epoch = (
-            CheckpointFolder(self._source.checkpoints),
-            self._options.load_nth_state_file,
-        )
-        return folder.best() if epoch is None else folder.after_epoch(epoch)
-
     def _wanted(self, splits: Mapping[str, S], owner: Path | str) -> dict[str, S]:
         present = [split for split in SPLITS if len(splits.get(split, ()))]
         wanted = self._request.splits or [s for s in present if s != "train"] or present
@@ -223,11 +212,11 @@ class InferenceRun:
 
 
 def _completed(
-    saved: Mapping[str, Any], layout: Layout, shots: list[Shot], comm: Communicator
+    saved: Checkpoint, layout: Layout, shots: list[Shot], comm: Communicator
 ) -> Statistics:
     """The run's statistics. What an older checkpoint lacks for `rel_error` is measured on its
     training shots, if `shots` are those; otherwise it is estimated from the rest."""
-    statistics, inventory = Statistics(**saved["statistics"]), json.loads(saved["shots"])
+    statistics, inventory = saved.read("statistics", Statistics), json.loads(saved.entries["shots"])
     own = [shots[index] for index in statistics.labelled or () if index < len(shots)] or shots
     own = [shot for shot in own if f"train/{shot.name}" in inventory]
     if statistics.sizes or not own:

@@ -11,9 +11,8 @@ from torch import nn
 from hpc_train.config.plugins import is_plugin
 from hpc_train.datasets.layout import Layout
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.problems.steady.lineage import find_source
 from hpc_train.problems.steady.model import Surrogate
-from hpc_train.runs.shared import load_checkpoint
+from hpc_train.training.checkpoint import load_checkpoint
 from hpc_train.training.task import Task
 from hpc_train.training.weights import stored_weights
 from hpc_train.util.errors import InputError
@@ -39,20 +38,20 @@ def load_weights(
         place, _, block = source.rpartition(":")
         if block not in task.blocks():
             place, block = source, ""
-        found = load_checkpoint(partial(_find, Path(place), task), comm)
-        assert found is not None
-        path, saved = found
+        comm.on_root(partial(_require, Path(place), task))
+        saved = load_checkpoint(Path(place), "best", comm)
+        path = saved.path
         with comm.checking():
-            _refuse_another_revision(saved["config"], facts["config"], path)
+            _refuse_another_revision(saved.options, facts["config"], path)
         wanted = _keys_of(task, block) if block else set(own)
         for role, prefixes in _SCALING.items():
-            if saved.get("layout", {}).get(role) != facts.get("layout", {}).get(role):
+            if saved.entries.get("layout", {}).get(role) != facts.get("layout", {}).get(role):
                 wanted = {key for key in wanted if not key.startswith(prefixes)}
-        if any(saved["config"][name] != facts["config"][name] for name in _PREPROCESSING):
+        if any(saved.options[name] != facts["config"][name] for name in _PREPROCESSING):
             wanted = {key for key in wanted if not key.startswith(("input_", "target_"))}
-        theirs = saved["model"]
-        if isinstance(task.model, Surrogate) and "layout" in saved:
-            theirs = task.model.rebased(theirs, Layout(**saved["layout"]))
+        theirs = saved.weights
+        if isinstance(task.model, Surrogate) and "layout" in saved.entries:
+            theirs = task.model.rebased(theirs, saved.read("layout", Layout))
         fitting = {k: v for k, v in theirs.items() if k in wanted and _fits(v, own[k])}
         with comm.checking():
             if not fitting.keys() & dict(task.model.named_parameters()).keys():
@@ -110,11 +109,10 @@ def _refuse_another_revision(theirs: Mapping[str, Any], own: Mapping[str, Any], 
         raise InputError(f"init_from: {path} needs --network_revision {revision}.")
 
 
-def _find(place: Path, task: Task) -> tuple[Path, bytes]:
+def _require(place: Path, task: Task) -> None:
     if not place.exists():
         blocks = f" The blocks are {', '.join(task.blocks())}." * (":" in place.name)
         raise InputError(f"init_from: {place} does not exist.{blocks}")
-    return find_source(place)
 
 
 def _keys_of(task: Task, block: str) -> set[str]:

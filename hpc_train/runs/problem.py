@@ -29,7 +29,9 @@ from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.targets import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.stored import to_stored
 from hpc_train.runs.options import Options
+from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.meters import Meters
 from hpc_train.training.task import Task
 from hpc_train.util.errors import InputError
@@ -58,7 +60,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 def flow_problem(
     options: Options,
-    saved: Mapping[str, Any],
+    saved: Checkpoint | None,
     run: Path,
     comm: Communicator,
     device: torch.device,
@@ -67,16 +69,16 @@ def flow_problem(
     surveyed, lineage = comm.on_root(lambda: open_for_training(options, saved))
     options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
     if saved:
-        layout = replace(layout, offsets=Layout(**saved["layout"]).offsets)
+        layout = replace(layout, offsets=saved.read("layout", Layout).offsets)
     elif options.score_revision > 1:
         signed = options.mirror_negate or ()
         layout = comm.on_root(lambda: with_offsets(surveyed.layout, surveyed.all_shots, signed))
     in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
     if options.stage_to:
         shots = stage(shots, options.data_dir, options.stage_to, comm, between_rounds)
-    known = json.loads(saved["shots"]) if saved else None
+    known = json.loads(saved.entries["shots"]) if saved else None
     data = scan(shots, layout, in_memory, comm, known, between_rounds)
-    statistics = Statistics(**saved["statistics"]) if saved else data.statistics
+    statistics = saved.read("statistics", Statistics) if saved else data.statistics
     assert statistics is not None
     if not saved:
         rules = find_field_rules(data.splits["train"], statistics, comm)
@@ -108,9 +110,10 @@ def flow_problem(
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     facts = {
         **lineage,
-        "frame": frame.plain(),
-        "layout": layout.plain(),
-        "statistics": statistics.plain(),
+        "problem": "steady",
+        "frame": to_stored(frame),
+        "layout": to_stored(layout),
+        "statistics": to_stored(statistics),
         "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
     }
     description = describe_flows(task, options.data_dir, in_memory, len(statistics.labelled or ()))
@@ -182,7 +185,7 @@ def users_problem(options: Options, comm: Communicator, device: torch.device) ->
     if len({json.dumps(own) for own in comm.allgather(digests)}) > 1:
         comm.agree(InputError(f"task {options.task} must give all ranks the same, whole splits."))
     description, in_memory = f"Task: {options.task}: {_counts(task)}.", options.loading != "stream"
-    facts = {"sizes": digests}
+    facts = {"problem": "custom", "sizes": digests}
     return Problem(task, options, description, digests, in_memory, facts, lambda s: make(s).model)
 
 

@@ -1,7 +1,5 @@
 """Where in a run this start begins, and what the run folder must look like for it."""
 
-from pathlib import Path
-
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
@@ -18,12 +16,12 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
 
 
-def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, bytes] | None:
-    """The checkpoint to resume from, or None where a fresh start loses nothing."""
+def can_resume(paths: RunPaths, run_number: int | None) -> bool:
+    """Whether there is a checkpoint. Without one, a fresh start must not lose anything."""
     if paths.study.exists():
         raise InputError(f"{paths.root} holds a study. Name one of its members, or another folder.")
-    if newest := CheckpointFolder(paths.checkpoints).newest():
-        return newest
+    if CheckpointFolder(paths.checkpoints).listing():
+        return True
     if name := read_status(paths.status).get("checkpoint"):
         raise InputError(
             f"{paths.root} holds a run whose checkpoints are gone (the last was {name}). "
@@ -41,7 +39,7 @@ def find_checkpoint(paths: RunPaths, run_number: int | None) -> tuple[Path, byte
             f"run_number {run_number} continues a run, but {paths.root} holds no checkpoint. "
             "Start with --run_number 0, or name the run with --run_dir."
         )
-    return None
+    return False
 
 
 def enter_segment(at: Position, run_number: int | None, last_on_disk: int) -> bool:

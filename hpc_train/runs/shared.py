@@ -4,10 +4,8 @@ import hashlib
 import json
 import os
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -16,36 +14,13 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
 from hpc_train.runs.options import Options
 from hpc_train.runs.problem import Problem
-from hpc_train.training.checkpoint_files import decode
 from hpc_train.training.task import Task, for_split
 from hpc_train.util.netcdf import Attribute
 from hpc_train.util.slurm_job import current_job
 from hpc_train.util.version import __version__
 
-_MESSAGE_BYTES = 2**29  # Messages end at 2 GiB, and the published networks' checkpoints do not.
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
 _RECORDED = ("model_name", "loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
-
-
-def load_checkpoint(
-    find: Callable[[], tuple[Path, bytes] | None], comm: Communicator
-) -> tuple[Path, dict[str, Any]] | None:
-    """Rank 0 finds and reads the file, so that a thousand ranks do not all open it."""
-    content = b""
-
-    def locate() -> tuple[Path, int] | None:
-        nonlocal content
-        if found := find():
-            content = found[1]
-        return found and (found[0], len(content))
-
-    if (found := comm.on_root(locate)) is None:
-        return None
-    path, size = found
-    starts = range(0, size, _MESSAGE_BYTES)
-    content = b"".join([comm.broadcast(content[at : at + _MESSAGE_BYTES]) for at in starts])
-    with comm.checking():
-        return path, decode(path, content)
 
 
 def make_loader(

@@ -29,9 +29,9 @@ from hpc_train.runs.problem import Problem, flow_problem, users_problem
 from hpc_train.runs.resume import for_training, refuse_smaller_budget, storable
 from hpc_train.runs.run_folder import RunFolderLock
 from hpc_train.runs.segments import (
+    can_resume,
     complete_result_files,
     enter_segment,
-    find_checkpoint,
     open_folder,
     report_done,
 )
@@ -43,6 +43,7 @@ from hpc_train.training.callbacks.deadline import Deadline
 from hpc_train.training.callbacks.progress import Reporter
 from hpc_train.training.callbacks.result_files import ResultFile, StatusFile
 from hpc_train.training.callbacks.save_interval import SaveInterval
+from hpc_train.training.checkpoint import load_checkpoint
 from hpc_train.training.checkpoint_files import CheckpointFolder, Stateful
 from hpc_train.training.deferral import PromptSteps, may_defer
 from hpc_train.training.evaluation import Evaluator
@@ -103,10 +104,10 @@ class _Start:
         device: torch.device,
     ) -> None:
         self._paths, self._tenancy, self._comm, self._device = paths, tenancy, comm, device
-        found = shared.load_checkpoint(lambda: find_checkpoint(paths, options.run_number), comm)
-        self._checkpoint = found[0].name if found else None
-        self._saved: dict[str, Any] = found[1] if found else {}
-        self._at = Position(**self._saved.get("position", {}))
+        resumes = comm.on_root(lambda: can_resume(paths, options.run_number))
+        self._saved = saved = load_checkpoint(paths.root, "newest", comm) if resumes else None
+        self._checkpoint = saved.path.name if saved else None
+        self._at = saved.position if saved else Position()
         self._clock = PhaseClock(device)
         self._given = options
         with comm.checking():
@@ -157,7 +158,9 @@ class _Start:
         for line in (problem.description, shared.describe_ranks(comm, self._device), *loaded):
             console.say(line)
         announce(options, objective, stages, paths, at, self._checkpoint)
-        for line in unused_warnings(self._given, options, saved.get("config"), _not_taken(options)):
+        for line in unused_warnings(
+            self._given, options, saved.options if saved else None, _not_taken(options)
+        ):
             console.say(line)
         if published_style and not saved and (note := amr_net.preset_note(self._given, options)):
             console.say(note)
@@ -201,7 +204,7 @@ class _Start:
                 options.checkpoint_every_epochs, options.keep_every_epochs, is_chained
             ),
             checkpoints=checkpoints,
-            state=state | {"position": at},
+            state=state,
             constants={"config": storable(options), **problem.facts},
             write_results=results.catch_up,
             run_folder=self._tenancy,
@@ -228,7 +231,7 @@ class _Start:
         """Fill in what follows from the launch and from the run so far."""
         comm = self._comm
         if self._saved:
-            options = for_training(options, self._saved["config"], self._paths.root)
+            options = for_training(options, self._saved.options, self._paths.root)
         options = parse_options(options.given() | {"run_dir": self._paths.root})
         options = with_defaults(options, comm.size)
         trust.check_stored_names(self._given, options)
@@ -256,7 +259,7 @@ class _Start:
         problem = users_problem(options, comm, self._device)
         with comm.checking():
             if saved:
-                refuse_changed_data(saved["sizes"], problem.digests, options.task, run)
+                refuse_changed_data(saved.entries["sizes"], problem.digests, options.task, run)
         return problem
 
     def _stages(
@@ -307,25 +310,26 @@ class _Start:
         comm, paths, at, saved = self._comm, self._paths, self._at, self._saved
         if saved:
             stages.enter(at.stage)
-            for name in state.keys() & saved.keys():  # A hook may be new to the run.
-                state[name].load_state_dict(saved[name])
-            timings = saved["timings"]["by_rank"]
+            for name in state.keys() & saved.entries.keys():  # A hook may be new to the run.
+                state[name].load_state_dict(saved.entries[name])
+            timings = saved.entries["timings"]["by_rank"]
             self._clock.reset(timings[min(comm.rank, len(timings) - 1)] if at.batch else None)
         stop_rules.begin()
         if not comm.on_root(lambda: CheckpointFolder(paths.checkpoints).secure_best(at.best_step)):
             best_weights.forget()
         if not is_current or stop_rules.finished():
+            ended_by = saved.entries["schedule"]["ended"] if saved else None
             limit = stop_rules.ended_by() if is_current else None
-            comm.on_root(lambda: report_done(paths, at, limit, saved["schedule"]["ended"]))
+            comm.on_root(lambda: report_done(paths, at, limit, ended_by))
             if self._options.run_number is not None:
                 # A kill may have come between the segment's last checkpoint and its log.
-                is_over = at.is_recorded and saved["schedule"]["ended"]
+                is_over = at.is_recorded and ended_by
                 last = max(self._options.run_number, at.segment if is_over else at.segment - 1)
                 comm.on_root(lambda: ChainLog(paths).write_up_to(last))
             return False
         with comm.checking():
             if saved and self._options.run_number is None:
-                refuse_smaller_budget(self._options, saved["config"], paths.root)
+                refuse_smaller_budget(self._options, saved.options, paths.root)
         return True
 
     def _result_file(

@@ -1,6 +1,6 @@
 """Loading a run's trained flow model, in one process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,15 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
-from hpc_train.geometry.coordinates import Frame, unlocated
+from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.resume import for_inference
-from hpc_train.training.checkpoint_files import CheckpointFolder, decode
-from hpc_train.training.position import epoch_of
+from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.util.errors import InputError
 
-_FACTS = ("config", "layout", "shots", "position", "statistics", "frame", "lineage")
+_LARGE = ("model", "stepper")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Trained:
     checkpoint: Path
     epoch: int  # The number by which outputs are named.
     step: int
-    saved: dict[str, Any]  # The checkpoint's facts, without weights and optimiser state.
+    saved: Checkpoint  # Without its weights and optimiser state.
 
 
 def load_trained(
@@ -53,24 +52,20 @@ def read_trained(run: Path, epoch: int | None, place: torch.device, **changes: A
     paths = RunPaths.containing(run.expanduser().absolute())
     if paths.root.is_file():
         raise InputError(f"{paths.root} is a file. Name the folder of a trained run.")
-    if not paths.root.is_dir():
-        raise InputError(f"The run folder {paths.root} does not exist.")
-    folder = CheckpointFolder(paths.checkpoints)
-    path, content = folder.best() if epoch is None else folder.after_epoch(epoch)
-    saved = decode(path, content)
-    del content  # A published network's is gigabytes.
-    options = for_inference(asked, saved["config"], paths.root)
+    saved = load_checkpoint(paths.root, "best" if epoch is None else epoch)
+    path = saved.path
+    options = for_inference(asked, saved.options, paths.root)
     if options.task:
         raise InputError(
             f"{paths.root} is a run of your own task, {options.task}, and this command needs a "
             "flow model. `hpc-train infer` scores such a run."
         )
-    layout, statistics = Layout(**saved["layout"]), Statistics(**saved["statistics"])
+    layout, statistics = saved.read("layout", Layout), saved.read("statistics", Statistics)
     warn_of_guessed_side(layout, statistics.solids)
     with torch.random.fork_rng(devices=[]):
         model = Surrogate(layout, statistics, options).float()
     try:
-        model.load_state_dict(saved["model"])
+        model.load_state_dict(saved.weights)
     except RuntimeError as error:
         raise InputError(
             f"{path} does not fit {options.model_name} as it is now. Restore the network's code "
@@ -81,11 +76,11 @@ def read_trained(run: Path, epoch: int | None, place: torch.device, **changes: A
         options,
         layout,
         statistics,
-        Frame(**saved["frame"]) if "frame" in saved else unlocated(tuple(statistics.spacing)),
+        saved.read("frame", Frame),
         place,
         paths,
         path,
-        epoch=epoch_of(saved),
-        step=saved["position"]["step"],
-        saved={name: saved[name] for name in _FACTS if name in saved},
+        epoch=saved.epoch,
+        step=saved.position.step,
+        saved=replace(saved, entries={k: v for k, v in saved.entries.items() if k not in _LARGE}),
     )

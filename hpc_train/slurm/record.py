@@ -2,13 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
+from hpc_train.runfiles.stored import from_stored, to_stored, write_record
 from hpc_train.slurm.sbatch import clusters_in
-from hpc_train.util.atomic import check_format, make_folder, write_atomic
-from hpc_train.util.version import FORMAT_VERSION
+from hpc_train.util.atomic import check_format, make_folder
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Record:
             check_format(content.pop("format_version"), path)
             if "cluster" not in content:
                 content["cluster"] = _cluster_of_scripts(paths)
-            record = cls(**content)
+            record = from_stored(cls, content, path)
             # By inode: two mounts of one file system differ in their device numbers.
             is_copy = os.path.isdir(record.folder) and (
                 os.stat(record.folder).st_ino != paths.root.stat().st_ino
@@ -40,8 +40,7 @@ class Record:
 
     def write(self, paths: RunPaths) -> None:
         make_folder(paths.slurm)
-        content = {"format_version": FORMAT_VERSION, **asdict(self), "folder": str(paths.root)}
-        write_atomic(paths.slurm / "jobs.json", json.dumps(content, indent=2) + "\n")
+        write_record(paths.slurm / "jobs.json", to_stored(self) | {"folder": str(paths.root)})
 
 
 def _cluster_of_scripts(paths: RunPaths) -> str:

@@ -1,19 +1,17 @@
 """A study's member: an ordinary run folder, with `member.json` for what only the study knows."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights, read_status
+from hpc_train.runfiles.stored import read_record, to_stored, write_record
 from hpc_train.studies.space import with_values
 from hpc_train.studies.study import Study
-from hpc_train.util.atomic import read_json, write_atomic
 from hpc_train.util.errors import InputError
 from hpc_train.util.lock import is_held
-from hpc_train.util.version import FORMAT_VERSION
 
 State = Literal["waiting", "running", "stopped", "finished", "pruned", "failed"]
 DONE = ("finished", "pruned")
@@ -60,11 +58,12 @@ class Member:
         return self.paths.root / "member.json"
 
     def notes(self) -> Notes:
-        return Notes(**read_json(self.notes_path)) if self.notes_path.exists() else Notes()
+        return (
+            read_record(Notes, self.notes_path, "member") if self.notes_path.exists() else Notes()
+        )
 
     def amend(self, **changes: Any) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self.notes()), **changes}
-        write_atomic(self.notes_path, json.dumps(content, indent=2) + "\n")
+        write_record(self.notes_path, to_stored(replace(self.notes(), **changes)))
 
     def status(self) -> dict[str, Any]:
         return read_status(self.paths.status)

@@ -1,14 +1,12 @@
 """`study.json`: what a study's members are, and the options that each trains with."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from hpc_train.runfiles.paths import RunPaths
-from hpc_train.util.atomic import read_json, write_atomic
+from hpc_train.runfiles.stored import read_record, to_stored, write_record
 from hpc_train.util.errors import InputError
-from hpc_train.util.version import FORMAT_VERSION
 
 Kind = Literal["cv", "repeat", "ensemble", "search"]
 # A local member takes the options of the command that starts it: another may have other devices.
@@ -35,16 +33,14 @@ class Study:
     def read(cls, root: Path) -> "Study":
         if not is_study(root):
             raise InputError(f"{root} holds no study. Name a folder that study_dir pointed to.")
-        study = cls(root, **read_json(RunPaths(root).study))
-        study.options.setdefault("network_revision", 2)  # From before it was stored.
-        study.options.setdefault("score_revision", 1)
+        study = read_record(cls, RunPaths(root).study, "study", root=root)
         study.options.pop("trust_code", None)  # A folder cannot grant trust to itself.
         return study
 
     def write(self) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content = to_stored(self)
         del content["root"]
-        write_atomic(RunPaths(self.root).study, json.dumps(content, indent=2) + "\n")
+        write_record(RunPaths(self.root).study, content)
 
     @property
     def prefix(self) -> str:

@@ -1,7 +1,6 @@
 """The checkpoint files of a run: their names, their integrity, and which ones are kept."""
 
 import io
-import pickle
 import re
 import zipfile
 import zlib
@@ -17,10 +16,8 @@ import torch
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.training.position import Position
-from hpc_train.util import out_of_resources
-from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError, RunError
-from hpc_train.util.version import FORMAT_VERSION
 
 KEEP_LAST = 3
 _OFFERED = 5  # Of the whole ones beside a damaged checkpoint. Each is read to check it.
@@ -117,10 +114,8 @@ class CheckpointFolder:
             if outdated or (entry.role == "best" and (entry.step != at.best_step or written[1:])):
                 entry.path.unlink(missing_ok=True)
 
-    def newest(self) -> tuple[Path, bytes] | None:
-        """The newest whole checkpoint, or None if the run has never saved one."""
-        saved = self.listing()
-        return self._first_whole(saved[::-1], "No checkpoint") if saved else None
+    def newest(self) -> tuple[Path, bytes]:
+        return self._first_whole(self._some()[::-1], "No checkpoint")
 
     def best(self) -> tuple[Path, bytes]:
         saved = self._some()
@@ -226,24 +221,3 @@ def read_whole(path: Path) -> bytes:
     except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError, OverflowError, zlib.error):
         raise DamagedError(f"{path.name} is damaged: it is truncated or overwritten.") from None
     raise DamagedError(f"{path.name} is damaged: a checksum does not match.")
-
-
-def encode(state: Mapping[str, Any]) -> bytes:
-    content = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **state}, content)
-    return content.getvalue()
-
-
-def decode(path: Path, content: bytes) -> dict[str, Any]:
-    try:
-        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        if out_of_resources.explain(error):
-            raise
-        state = None
-    if not isinstance(state, dict) or "format_version" not in state:
-        raise InputError(f"{path} is not a checkpoint of hpc-train.")
-    check_format(state["format_version"], path)
-    for revision in ("network_revision", "score_revision"):
-        state.get("config", {}).setdefault(revision, 1)  # From before it was stored.
-    return state

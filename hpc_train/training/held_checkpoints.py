@@ -11,7 +11,8 @@ from hpc_train.distributed.console import say
 from hpc_train.runfiles.history import absorb_journal
 from hpc_train.runfiles.journal import Journal
 from hpc_train.runfiles.paths import RunPaths
-from hpc_train.training.checkpoint_files import HELD_IN_THIS_PROCESS, CheckpointFolder, encode
+from hpc_train.training.checkpoint import encode
+from hpc_train.training.checkpoint_files import HELD_IN_THIS_PROCESS, CheckpointFolder
 from hpc_train.training.position import Position
 from hpc_train.util.errors import InputError, LockLostError, RunError
 from hpc_train.util.stall_guard import report_progress

@@ -1,8 +1,7 @@
 """How far a run has come. All ranks hold the same values."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -72,15 +71,3 @@ class Position:
             "best_values": {k: v for k, v in self.best_values.items() if math.isfinite(v)},
             "seconds": round(self.seconds, 3),
         }
-
-    def state_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state)
-
-
-def epoch_of(saved: Mapping[str, Any]) -> int:
-    """The number by which the outputs of a checkpoint's weights are named."""
-    at = Position(**saved["position"])
-    return at.scored_epoch if at.is_scored and at.scored_epoch is not None else at.epoch

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint_files import KEEP_LAST, Stateful
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, View
@@ -130,6 +131,7 @@ class Saver:
         """Copy the run's state into rank 0's memory."""
         with self.clock.phase("checkpoint"):
             state = {name: part.state_dict() for name, part in self.state.items()}
+            state["position"] = to_stored(self.at)
             state["timings"] = {"by_rank": [self.clock.totals()]}  # Rank 0's stand for all.
             # This is also a barrier. After it every rank has recorded its epochs, so rank 0 may
             # write this checkpoint on its own if the run fails.

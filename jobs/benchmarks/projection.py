@@ -22,6 +22,7 @@ from hpc_train.distributed.spawn import run_ranks
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
+from hpc_train.training.checkpoint import load_checkpoint
 
 RANKS = (1, 2, 4, 16, 64, 256, 1024)
 SIZES = (8, 2**19, 2**23)
@@ -43,8 +44,8 @@ def on_ranks(ranks: int, scratch: Path, *arguments: object) -> dict:
 def gradient_bytes(run: Path) -> dict[str, int]:
     """Of each preset, on the run's grid."""
     name = json.loads((run / "status.json").read_text())["checkpoint"]
-    saved = torch.load(run / "checkpoints" / name, weights_only=True)
-    layout, statistics = Layout(**saved["layout"]), Statistics(**saved["statistics"])
+    saved = load_checkpoint(run / "checkpoints" / name)
+    layout, statistics = saved.read("layout", Layout), saved.read("statistics", Statistics)
     sizes = {}
     for preset in ("fast", "paper"):
         options = with_defaults(parse_options({"preset": preset}), 1)

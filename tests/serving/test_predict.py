@@ -108,14 +108,14 @@ def test_unfamiliar_shape_is_warned_of(run, capsys, corners, warning):
 
 
 def test_checkpoint_without_facts_on_solids_still_warns(run, monkeypatch, capsys):
-    decode = trained.decode
+    load = trained.load_checkpoint
 
     def older(*arguments):
-        saved = decode(*arguments)
-        del saved["statistics"]["solids"], saved["statistics"]["varying"]
+        saved = load(*arguments)
+        del saved.entries["statistics"]["solids"], saved.entries["statistics"]["varying"]
         return saved
 
-    monkeypatch.setattr(trained, "decode", older)
+    monkeypatch.setattr(trained, "load_checkpoint", older)
     assert not predict(run, polygon()).outside_training.item()
     predict(run, polygon(CORNERS + 1.3))
     assert "the solids lie elsewhere" in capsys.readouterr().out

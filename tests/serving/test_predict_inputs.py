@@ -107,14 +107,14 @@ def test_a_field_that_does_not_follow_is_refused():
 
 
 def test_a_run_without_rules_is_refused(channel, monkeypatch):
-    decode = trained.decode
+    load = trained.load_checkpoint
 
     def older(*arguments):
-        saved = decode(*arguments)
-        del saved["statistics"]["field_rules"]
+        saved = load(*arguments)
+        del saved.entries["statistics"]["field_rules"]
         return saved
 
-    monkeypatch.setattr(trained, "decode", older)
+    monkeypatch.setattr(trained, "load_checkpoint", older)
     with pytest.raises(InputError, match=r"region and wall_distance in every cell.*trained anew"):
         predict(channel, square())
 

@@ -25,21 +25,22 @@ from hpc_train.problems.steady.task import loss_weights
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runs.defaults import LABEL_FREE
 from hpc_train.runs.options import Options, parse_options
+from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
 _SHOWN = 5
 _NAMESAKES = 8  # Several, so that one corrected shot does not make the set another.
 
 
-def open_for_training(options: Options, saved: Mapping[str, Any]) -> tuple[Survey, dict[str, Any]]:
+def open_for_training(options: Options, saved: Checkpoint | None) -> tuple[Survey, dict[str, Any]]:
     """The shots of a new run, or of that of the checkpoint `saved`; and facts for its checkpoints.
 
     A run that starts from others draws no shot into validation or test that they trained on.
     """
     if saved:
         regroup = (lambda shots, _: _as_stored(shots, saved)) if options.init_from else None
-        found = survey_for_training(options, regroup, Layout(**saved["layout"]))
-        return found, {LINEAGE: saved[LINEAGE]} if LINEAGE in saved else {}
+        found = survey_for_training(options, regroup, saved.read("layout", Layout))
+        return found, {LINEAGE: saved.entries[LINEAGE]} if LINEAGE in saved.entries else {}
     if not options.init_from:
         return survey_for_training(options), {}
     records = records_of_sources(options.init_from)
@@ -56,9 +57,9 @@ def open_for_training(options: Options, saved: Mapping[str, Any]) -> tuple[Surve
     return found, {LINEAGE: records}
 
 
-def _as_stored(shots: Splits, saved: Mapping[str, Any]) -> Splits:
+def _as_stored(shots: Splits, saved: Checkpoint) -> Splits:
     """A shot that the run does not list is beyond its `max_labelled`, or is refused as added."""
-    known = _splits_by_name(json.loads(saved["shots"]))
+    known = _splits_by_name(json.loads(saved.entries["shots"]))
     return _grouped([shot for own in shots.values() for shot in own], known, "train")
 
 
@@ -121,11 +122,11 @@ def refuse_changed_data(
         )
 
 
-def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Splits]:
+def choose_shots(options: Options, saved: Checkpoint) -> tuple[Layout, Splits]:
     """The shots in `data_dir`, split as the run of the checkpoint `saved` had them."""
-    trained = Layout(**saved["layout"])
+    trained = saved.read("layout", Layout)
     whole = dict.fromkeys(("max_labelled", "split_seed", "folds", "fold"))
-    is_own_folder = options.data_dir == Path(saved["config"]["data_dir"])
+    is_own_folder = options.data_dir == Path(saved.options["data_dir"])
     found = survey(
         options.model_copy(update=whole),
         unlabelled=trained.unlabelled,
@@ -133,7 +134,7 @@ def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Sp
         is_other_data=not is_own_folder,
     )
     layout = _layout_for_inference(trained, found)
-    inventory = json.loads(saved["shots"])
+    inventory = json.loads(saved.entries["shots"])
     warn_of_another_domain(saved, inventory, layout, found.all_shots)
     if not (found.by_ratio or is_resplit(options)):
         return layout, found.shots
@@ -146,7 +147,7 @@ def choose_shots(options: Options, saved: Mapping[str, Any]) -> tuple[Layout, Sp
 
 
 def warn_of_trained_shots(
-    saved: Mapping[str, Any], layout: Layout, shots: Splits, checksums: Mapping[str, str]
+    saved: Checkpoint, layout: Layout, shots: Splits, checksums: Mapping[str, str]
 ) -> None:
     """Of those that are about to be scored as unseen. `checksums` saves reading shots again."""
     with closing(TrainedShots(records_of(saved), layout)) as trained:

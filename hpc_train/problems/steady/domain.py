@@ -1,9 +1,8 @@
 """Noticing shots that have a run's cells, but another size of domain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from statistics import median
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,10 @@ from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
+from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
+from hpc_train.geometry.coordinates import Frame
+from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
 _SAMPLED = 32
@@ -26,7 +28,7 @@ _CONSEQUENCE = (
 
 
 def warn_of_another_domain(
-    saved: Mapping[str, Any], inventory: Inventory, layout: Layout, shots: Sequence[Shot]
+    saved: Checkpoint, inventory: Inventory, layout: Layout, shots: Sequence[Shot]
 ) -> None:
     """By the coordinates and by the distance's step, of shots from all over the set."""
     spacings, steps = {}, {}
@@ -40,17 +42,17 @@ def warn_of_another_domain(
                     changes = (np.diff(distance, axis=axis) for axis in range(layout.dim))
                     if step := max(float(np.abs(change).max()) for change in changes):
                         steps[shot] = step
-    frame = saved.get("frame", {})
-    for shot, spacing in spacings.items() if frame.get("is_located") else ():
-        if not np.allclose(spacing, frame["spacing"], _COORDINATE_SLACK, 0):
+    frame = saved.read("frame", Frame)
+    for shot, spacing in spacings.items() if frame.is_located else ():
+        if not np.allclose(spacing, frame.spacing, _COORDINATE_SLACK, 0):
             say(
                 f"Warning: {shot} has a domain of {_size(spacing, layout)}, and the run was "
-                f"trained on {_size(frame['spacing'], layout)}. {_CONSEQUENCE}"
+                f"trained on {_size(frame.spacing, layout)}. {_CONSEQUENCE}"
             )
             return
     if not steps:
         return
-    trained = max(saved["statistics"]["spacing"])
+    trained = max(saved.read("statistics", Statistics).spacing)
     factors = {shot: max(step / trained, trained / step) for shot, step in steps.items()}
     worst = max(factors, key=factors.__getitem__)
     if median(factors.values()) > _USUAL_FACTOR or factors[worst] > _WORST_FACTOR:

@@ -14,8 +14,8 @@ from hpc_train.datasets.resplit import Seen, Splits
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
-from hpc_train.runfiles.paths import RunPaths
-from hpc_train.training.checkpoint_files import CheckpointFolder, decode, read_whole
+from hpc_train.runfiles.stored import from_stored
+from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
 
@@ -25,20 +25,13 @@ LINEAGE = "lineage"  # In a checkpoint: a `Record` of each run that this one des
 Record = dict[str, Any]
 
 
-def find_source(place: Path) -> tuple[Path, bytes]:
-    """A checkpoint file, or a run's best one."""
-    if place.is_file():
-        return place, read_whole(place)
-    return CheckpointFolder(RunPaths.containing(place).checkpoints).best()
-
-
-def records_of(saved: Mapping[str, Any]) -> list[Record]:
+def records_of(saved: Checkpoint) -> list[Record]:
     """Of the checkpoint's own run, and of those that it has recorded."""
-    if "layout" not in saved:  # A user's own task.
+    if "layout" not in saved.entries:  # A user's own task.
         return []
-    shots = json.dumps({key: entry[0] for key, entry in json.loads(saved["shots"]).items()})
-    own = {"run": str(saved["config"]["run_dir"]), "layout": saved["layout"], "shots": shots}
-    return [own, *saved.get(LINEAGE, ())]
+    shots = json.dumps({key: entry[0] for key, entry in json.loads(saved.entries["shots"]).items()})
+    own = {"run": str(saved.options["run_dir"]), "layout": saved.entries["layout"], "shots": shots}
+    return [own, *saved.entries.get(LINEAGE, ())]
 
 
 def records_of_sources(sources: Sequence[str]) -> list[Record]:
@@ -48,16 +41,14 @@ def records_of_sources(sources: Sequence[str]) -> list[Record]:
     for source in wanted:
         place = Path(source if Path(source).exists() else source.rpartition(":")[0] or source)
         try:
-            saved = decode(*find_source(place))
+            saved = load_checkpoint(place)
         except InputError:
             if source not in sources:
                 say(f"Warning: the weights descend from {source}, whose shots cannot be looked up.")
             continue
         records += [record for record in records_of(saved) if record not in records]
-        if LINEAGE not in saved:  # Older checkpoints only name their sources.
-            wanted += [
-                name for name in saved["config"].get("init_from") or () if name not in wanted
-            ]
+        if LINEAGE not in saved.entries:  # Older checkpoints only name their sources.
+            wanted += [name for name in saved.options.get("init_from") or () if name not in wanted]
     return records
 
 
@@ -71,7 +62,7 @@ class TrainedShots:
         self._by_checksum: dict[Layout, dict[str, str]] = {}
         for record in records:
             shots: dict[str, str] = json.loads(record["shots"])
-            reading = _as_read_by(Layout(**record["layout"]), layout)
+            reading = _as_read_by(from_stored(Layout, record["layout"], record["run"]), layout)
             held_out = {key.partition("/")[2] for key in shots if not key.startswith("train/")}
             for key in (key for key in shots if key.startswith("train/")):
                 name, text = key.removeprefix("train/"), f"{key} of {record['run']}"

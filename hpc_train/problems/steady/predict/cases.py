@@ -34,6 +34,7 @@ from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import column_of
 from hpc_train.problems.steady.predict.own_files import is_answer
+from hpc_train.runfiles.stored import from_stored
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 
@@ -73,7 +74,10 @@ class Cases:
         self._varying = statistics.varying or []
         stored_rules = statistics.field_rules
         self._is_older_run = stored_rules is None
-        self._rules = {name: FieldRule(**rule) for name, rule in (stored_rules or {}).items()}
+        self._rules = {
+            name: from_stored(FieldRule, rule, "The checkpoint")
+            for name, rule in (stored_rules or {}).items()
+        }
         self._shots: list[Shot] = []
         self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
         self.refusals: list[str] = []
