@@ -10,6 +10,7 @@ from hpc_train.config.search_path import runs_around
 from hpc_train.config.variables import with_expanded_paths
 from hpc_train.distributed.console import say
 from hpc_train.runs import trust
+from hpc_train.runs.options import Options
 from hpc_train.util.errors import InputError
 
 # This program writes these into a run or a study, with every path in its final form.
@@ -25,10 +26,12 @@ def read_job_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) ->
     runs = [Path(folder) for folder in runs_around(job)]
     owner = next((run for run in runs for name in _WRITTEN if _is_same(run / name, job)), None)
     stored = {name: value for name, value in values.items() if owner and _is_absolute(value)}
-    values = with_expanded_paths({k: v for k, v in values.items() if k not in stored}, str(job))
+    values = with_expanded_paths(
+        {k: v for k, v in values.items() if k not in stored}, Options, str(job)
+    )
     values |= stored
     search = values["search"] if isinstance(values.get("search"), dict) else {}
-    search |= with_expanded_paths(search, f"{job}: search")
+    search |= with_expanded_paths(search, Options, f"{job}: search")
     if not runs:
         trust.grant(values)
         trust.grant({str(name).replace("-", "_"): entry for name, entry in search.items()})

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from string import Template
 from typing import Any
 
+from hpc_train.config.groups import OptionGroup
 from hpc_train.config.structures import split_items
 from hpc_train.util.errors import InputError
 
-# `stage_to` is not among them, since its variables have their values on the node.
-_PATHS = ("data_dir", "run_dir", "inferencer", "state_file_dir", "init_from")
 
-
-def with_expanded_paths(values: Mapping[str, Any], origin: str) -> dict[str, Any]:
+def with_expanded_paths(
+    values: Mapping[str, Any], group: type[OptionGroup], origin: str
+) -> dict[str, Any]:
     """`values` are a job file's options, or its `search` section."""
 
     def expanded(value: Any, option: str) -> Any:
@@ -26,7 +26,8 @@ def with_expanded_paths(values: Mapping[str, Any], origin: str) -> dict[str, Any
             return {key: expanded(entry, option) for key, entry in value.items()}
         return expand(value, f"{origin}: {option}") if isinstance(value, str) else value
 
-    return {k: expanded(v, k) if k in _PATHS else v for k, v in values.items()}
+    paths = [name for name in group.model_fields if group.traits(name).is_path]
+    return {k: expanded(v, k) if k in paths else v for k, v in values.items()}
 
 
 def expand(path: str, subject: str) -> str:

@@ -19,6 +19,7 @@ from hpc_train.datasets.find_files import (
 )
 from hpc_train.datasets.fluid_side import with_fluid_side, with_side_for_prediction
 from hpc_train.datasets.layout import SDF, Layout, derived_levels
+from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.reading_warnings import doubts_of_reading, idle_options
 from hpc_train.datasets.resplit import (
@@ -32,7 +33,6 @@ from hpc_train.datasets.shot_file import READING_REVISION, Shot, ShotFile
 from hpc_train.datasets.unused_variables import doubt_of_spacing
 from hpc_train.datasets.walls import SIDES
 from hpc_train.distributed.console import say
-from hpc_train.runs.options import Options, parse_options
 from hpc_train.util.errors import InputError
 
 _VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.
@@ -48,7 +48,7 @@ class UnreadableSetError(InputError):
 
 @dataclass(frozen=True)
 class Survey:
-    options: Options  # With the set's own, and `dim`, filled in.
+    options: GridOptions  # With the set's own, and `dim`, filled in.
     layout: Layout
     shots: dict[str, list[Shot]]  # Of each split that has any.
     by_ratio: bool
@@ -60,7 +60,7 @@ class Survey:
 
 
 def survey(
-    options: Options,
+    options: GridOptions,
     *,
     unlabelled: bool = False,
     regroup: Callable[[Splits, Layout], Splits] | None = None,
@@ -91,7 +91,7 @@ def survey(
             shots = regroup(shots, layout)
     if "train" in shots:
         shots["train"] = _for_training(shots["train"], layout, options.max_labelled)
-    options = parse_options(options.given() | {"dim": layout.dim})
+    options = options.updated({"dim": layout.dim})
     return Survey(options, layout, shots, by_ratio, tuple(warnings))
 
 
@@ -106,11 +106,11 @@ def shot_files(folder: Path) -> dict[str, list[Path]]:
     return files
 
 
-def is_resplit(options: Options) -> bool:
+def is_resplit(options: GridOptions) -> bool:
     return options.split_seed is not None or options.folds is not None
 
 
-def _divided(shots: Splits, layout: Layout, options: Options) -> Splits:
+def _divided(shots: Splits, layout: Layout, options: GridOptions) -> Splits:
     """Shots without a flow cannot be scored, so they stay in the training split."""
     shots = with_distinct_names(shots)
     alone = set()
@@ -190,25 +190,25 @@ def require_training_shots(found: Survey) -> None:
     raise InputError(f"{folder} has no training samples. They belong in its train folder.")
 
 
-def _with_fields(options: Options) -> Options:
+def _with_fields(options: GridOptions) -> GridOptions:
     defaults: dict[str, Any] = {"inputs": [SDF], "targets": ["u", "v"]}
-    values = defaults | manifest_options(options.data_dir) | options.given()
+    values = defaults | manifest_options(options.data_dir, type(options)) | options.given()
     values["inputs"] = [SDF if name.upper() == SDF else name for name in values["inputs"]]
     if "rename" in values:
         values["rename"] = {k: SDF if v.upper() == SDF else v for k, v in values["rename"].items()}
     if both := set(values["inputs"]) & set(values["targets"]):
         raise InputError(f"{', '.join(sorted(both))} cannot be both an input and a target.")
-    return parse_options(values)
+    return options.parse(values)
 
 
 @contextmanager
-def _opened(path: Path, options: Options, revision: int) -> Iterator[ShotFile]:
+def _opened(path: Path, options: GridOptions, revision: int) -> Iterator[ShotFile]:
     fields = (*(options.inputs or ()), *(options.targets or ()))
     with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
         yield file
 
 
-def _usual_layout(paths: Sequence[Path], options: Options, trained: Layout | None) -> Layout:
+def _usual_layout(paths: Sequence[Path], options: GridOptions, trained: Layout | None) -> Layout:
     votes: Counter[Layout] = Counter()
     revision = trained.reading_revision if trained else READING_REVISION
     refusals, judged = [], False
@@ -231,7 +231,7 @@ def _usual_layout(paths: Sequence[Path], options: Options, trained: Layout | Non
 
 
 def _layout_of(
-    file: ShotFile, options: Options, trained: Layout | None, *, several: bool
+    file: ShotFile, options: GridOptions, trained: Layout | None, *, several: bool
 ) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
     levels = file.levels(options.targets[0])
@@ -268,7 +268,9 @@ def _layout_of(
     return layout, judged
 
 
-def _has_walls(file: ShotFile, options: Options, level: int | None, trained: Layout | None) -> bool:
+def _has_walls(
+    file: ShotFile, options: GridOptions, level: int | None, trained: Layout | None
+) -> bool:
     """A mask stands for a missing distance, unless the user wants it as a field of its own."""
     assert options.inputs and options.targets
     walls = file.walls(level, or_mask=True)

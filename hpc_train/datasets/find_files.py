@@ -11,10 +11,10 @@ import h5py
 
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.datasets.files import blaming
+from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.resplit import by_digest
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.distributed.console import say
-from hpc_train.runs.options import parse_options
 from hpc_train.util.errors import InputError
 
 MANIFEST = "dataset.yaml"
@@ -114,10 +114,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_yaml(path) if os.path.isfile(path) else {}
 
 
-def manifest_options(folder: Path) -> dict[str, Any]:
+def manifest_options(folder: Path, group: type[GridOptions] = GridOptions) -> dict[str, Any]:
     """The training options that the set records for itself."""
     recorded = {k: v for k, v in read_manifest(folder).items() if k in _MANIFEST_OPTIONS}
-    return parse_options(recorded, str(folder / MANIFEST)).given()
+    known = {name: value for name, value in recorded.items() if name in group.model_fields}
+    return group.parse(known, str(folder / MANIFEST)).given()
 
 
 def _fields(path: Path) -> set[str] | None:

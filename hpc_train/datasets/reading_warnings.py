@@ -6,11 +6,11 @@ from pathlib import Path
 
 from hpc_train.datasets.files import Fault, blaming
 from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import READING_REVISION, Shot, ShotFile
 from hpc_train.datasets.unused_variables import doubt_of_spacing, ignored_masks
 from hpc_train.datasets.walls import SIDES
-from hpc_train.runs.options import Options
 from hpc_train.util.errors import InputError, suggest
 
 _RATIOS = ("validation_ratio", "test_ratio")
@@ -18,13 +18,13 @@ _FILES = 5
 
 
 def idle_options(
-    asked: Options, layout: Layout, paths: Sequence[Path], *, by_ratio: bool
+    asked: GridOptions, layout: Layout, paths: Sequence[Path], *, by_ratio: bool
 ) -> list[str]:
     """`asked` is without the set's own options."""
     given = asked.given()
     ratios = [name for name in _RATIOS if name in given and not by_ratio]
     if len(ratios) == len(_RATIOS):  # A run's config.yaml lists both, chosen or not.
-        ratios = [name for name in ratios if given[name] != Options.model_fields[name].default]
+        ratios = [name for name in ratios if given[name] != GridOptions.model_fields[name].default]
     lines = [
         f"{name} has no effect, since {asked.data_dir} is split already. Move shots between its "
         "splits instead."

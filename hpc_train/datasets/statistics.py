@@ -11,9 +11,9 @@ from pydantic import ConfigDict, with_config
 from torch import Tensor
 
 from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.options import Preprocess
 from hpc_train.datasets.summary import solid_facts
 from hpc_train.geometry.grids import Array
-from hpc_train.runs.options import Preprocess
 from hpc_train.util.errors import SharedInputError
 from hpc_train.util.quantities import NEAR_REST, Quantity, quantities
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.runs.options import PaddingMode
+from hpc_train.models.options import PaddingMode
 
 
 @dataclass(frozen=True)

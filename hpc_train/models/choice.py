@@ -9,13 +9,13 @@ from hpc_train.config import plugins
 from hpc_train.models.amr_net import AMRNet
 from hpc_train.models.blocks import child_blocks
 from hpc_train.models.network import Network, NetworkSpec
+from hpc_train.models.options import NetworkOptions
 from hpc_train.models.published import PublishedCoarseToFine
 from hpc_train.models.unets import PatchedUNet, UNet
-from hpc_train.runs.options import Options
 from hpc_train.util.errors import InputError
 
 
-def make_network(shape: NetworkSpec, options: Options) -> Network:
+def make_network(shape: NetworkSpec, options: NetworkOptions) -> Network:
     name, published = options.model_name, options.preset == "paper"
     if plugins.is_plugin(name):
         return _UsersNetwork(shape, options)
@@ -26,7 +26,7 @@ def make_network(shape: NetworkSpec, options: Options) -> Network:
 
 
 class _UsersNetwork(Network):
-    def __init__(self, shape: NetworkSpec, options: Options) -> None:
+    def __init__(self, shape: NetworkSpec, options: NetworkOptions) -> None:
         super().__init__()
         self.levels, self._name = [shape.levels - 1], options.model_name
         self._output = (shape.outputs, *shape.grid)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hpc_train.models.blocks import Architecture, Convolutions, channels_last
 from hpc_train.models.legacy import OLD_REVISIONS
-from hpc_train.runs.options import PaddingMode
+from hpc_train.models.options import PaddingMode
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from typing import Any
 
 from hpc_train.config import plugins
+from hpc_train.problems.steady.options import SUPERVISED
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.resume import BUDGETS
 from hpc_train.util.errors import InputError
 
-SUPERVISED = ("rel_l2", "mae", "mse", "rmse", "huber")
-LABEL_FREE = ("continuity", "momentum", "wall", "monotonicity")
 SECOND_ORDER = ("adahessian", "lbfgs")
 
 _PAPER = {

@@ -67,7 +67,11 @@ def flow_problem(
     between_rounds: Callable[[], None],
 ) -> Problem:
     surveyed, lineage = comm.on_root(lambda: open_for_training(options, saved))
-    options, shots, layout = surveyed.options, surveyed.shots, surveyed.layout
+    options, shots, layout = (
+        options.updated(surveyed.options.given()),
+        surveyed.shots,
+        surveyed.layout,
+    )
     if saved:
         layout = replace(layout, offsets=saved.read("layout", Layout).offsets)
     elif options.score_revision > 1:

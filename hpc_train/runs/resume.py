@@ -8,60 +8,8 @@ from hpc_train.runs import trust
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.util.errors import InputError
 
-BUDGETS = frozenset({"n_epochs", "max_steps", "time_budget"})
-# These describe one start, so a run neither stores nor inherits them.
-PER_START = frozenset(
-    {
-        "device",
-        "trust_code",
-        "max_wall_time",
-        "stage_to",
-        "profile",
-        "horovod_timeline",
-        "run_number",
-        "inference_mode",
-        "state_file_dir",
-        "load_nth_state_file",
-    }
-)
-# These have no bearing on what is learnt.
-FREE = frozenset(
-    {
-        "data_dir",
-        "rename",
-        "fluid_side",
-        "run_dir",
-        "ranks",
-        "loading",
-        "workers",
-        "chunk_memory",
-        "stall_timeout",
-        "checkpoint_every_steps",
-        "checkpoint_every_epochs",
-        "checkpoint_every_seconds",
-        "keep_every_epochs",
-        "metrics",
-        "monitors",
-        "hooks",
-        "monitor_every",
-        "inferencer",
-        "inferencer_every",
-        "figures_every",
-        "curves_every",
-        "validate_every",
-        "tensorboard",
-        "histograms_every",
-        "compile",
-        "cuda_graphs",
-        "tf32",
-        "deterministic",
-    }
-)
-# What the weights mean depends on these; inference ignores the other training options.
-_MODEL = frozenset(
-    {"model_name", "model_args", "preset", "network_revision", "padding_mode"}
-    | {"score_revision", "task", "inputs", "targets", "dim"}
-)
+# `config.groups` says what each of these means.
+BUDGETS, PER_START, FREE = Options.names("budget"), Options.names("start"), Options.names("free")
 
 
 def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
@@ -80,7 +28,7 @@ def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Opt
     """The run's options, once the code that they name has been found fit to be built."""
     trust.guard(run, options)
     given, stored = options.given(), _inheritable(stored)
-    _refuse_changes(given, stored, given.keys() & _MODEL, run)
+    _refuse_changes(given, stored, given.keys() & Options.names("model"), run)
     if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
         stored = {**stored, "fluid_side": None}  # It describes the run's own files.
     allowed = FREE | PER_START | {"batch_size", "task_args"}

@@ -23,7 +23,7 @@ from hpc_train.runs.callbacks import Observers, make_observers
 from hpc_train.runs.compilation import compile_network
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.init_from import load_weights
-from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
 from hpc_train.runs.problem import Problem, flow_problem, users_problem
 from hpc_train.runs.resume import for_training, refuse_smaller_budget, storable
@@ -232,7 +232,7 @@ class _Start:
         comm = self._comm
         if self._saved:
             options = for_training(options, self._saved.options, self._paths.root)
-        options = parse_options(options.given() | {"run_dir": self._paths.root})
+        options = options.updated({"run_dir": self._paths.root})
         options = with_defaults(options, comm.size)
         trust.check_stored_names(self._given, options)
         if not self._saved:

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from hpc_train.config.groups import explain
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.search_path import runs_around
 from hpc_train.config.values import AnyCase, Count, Index, Positive
 from hpc_train.config.variables import expand
 from hpc_train.runs import trust
-from hpc_train.runs.options import explain
 from hpc_train.util.errors import InputError, suggest
 
 M = TypeVar("M", bound=BaseModel)

@@ -11,10 +11,11 @@ from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.datasets.detect_layout import require_training_shots, shot_files, survey
 from hpc_train.distributed.console import say
 from hpc_train.distributed.slurm_client import is_other_cluster
+from hpc_train.problems.steady.options import LABEL_FREE
 from hpc_train.runfiles.paths import RunPaths, default_run_dir
 from hpc_train.runfiles.status import read_status
 from hpc_train.runs import trust
-from hpc_train.runs.defaults import LABEL_FREE, with_defaults
+from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import for_training
 from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings

@@ -13,9 +13,10 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.reader import read_shot
 from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
+from hpc_train.problems.steady.options import LABEL_FREE
 from hpc_train.runfiles.ensemble import FILE_NAME
 from hpc_train.runs import trust
-from hpc_train.runs.defaults import LABEL_FREE, with_defaults
+from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.resume import FREE, PER_START
 from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings

@@ -20,11 +20,10 @@ from hpc_train.distributed.console import say
 from hpc_train.problems.steady.domain import warn_of_another_domain
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
 from hpc_train.problems.steady.mirror import negated_fields
+from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.problems.steady.scoring import check_target_names
 from hpc_train.problems.steady.task import loss_weights
 from hpc_train.runfiles.paths import SPLITS
-from hpc_train.runs.defaults import LABEL_FREE
-from hpc_train.runs.options import Options, parse_options
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
@@ -32,7 +31,9 @@ _SHOWN = 5
 _NAMESAKES = 8  # Several, so that one corrected shot does not make the set another.
 
 
-def open_for_training(options: Options, saved: Checkpoint | None) -> tuple[Survey, dict[str, Any]]:
+def open_for_training(
+    options: SteadyOptions, saved: Checkpoint | None
+) -> tuple[Survey, dict[str, Any]]:
     """The shots of a new run, or of that of the checkpoint `saved`; and facts for its checkpoints.
 
     A run that starts from others draws no shot into validation or test that they trained on.
@@ -63,7 +64,7 @@ def _as_stored(shots: Splits, saved: Checkpoint) -> Splits:
     return _grouped([shot for own in shots.values() for shot in own], known, "train")
 
 
-def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: Options) -> Splits:
+def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: SteadyOptions) -> Splits:
     with closing(Reader(layout)) as reader:
 
         def can_score(shot: Shot) -> bool:
@@ -85,7 +86,7 @@ def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: Optio
 
 
 def survey_for_training(
-    options: Options,
+    options: SteadyOptions,
     regroup: Callable[[Splits, Layout], Splits] | None = None,
     trained: Layout | None = None,
 ) -> Survey:
@@ -94,12 +95,12 @@ def survey_for_training(
     found = survey(options, unlabelled=unlabelled, regroup=regroup, trained=trained)
     require_training_shots(found)
     check_target_names(found.layout.targets)
-    options = found.options
+    options = options.updated(found.options.given())
     values: dict[str, object] = {"mirror": options.mirror or "none"}
     if options.mirror not in (None, "none"):
         negated = negated_fields(str(options.mirror), found.layout, options.mirror_negate)
         values["mirror_negate"] = negated or ["none"]
-    return replace(found, options=parse_options(options.given() | values))
+    return replace(found, options=options.updated(values))
 
 
 def refuse_changed_data(
@@ -122,7 +123,7 @@ def refuse_changed_data(
         )
 
 
-def choose_shots(options: Options, saved: Checkpoint) -> tuple[Layout, Splits]:
+def choose_shots(options: SteadyOptions, saved: Checkpoint) -> tuple[Layout, Splits]:
     """The shots in `data_dir`, split as the run of the checkpoint `saved` had them."""
     trained = saved.read("layout", Layout)
     whole = dict.fromkeys(("max_labelled", "split_seed", "folds", "fold"))

@@ -8,6 +8,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
+from hpc_train.config.groups import explain
 from hpc_train.config.values import Positive
 from hpc_train.datasets.device_prefetch import upload
 from hpc_train.datasets.layout import SDF, Layout
@@ -18,7 +19,6 @@ from hpc_train.problems.steady import physics
 from hpc_train.problems.steady.fields import column_of, pressure_column, velocity_columns
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.scores import Yardstick
-from hpc_train.runs.options import explain
 from hpc_train.training.loss_terms import monotonicity_loss
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import quantities

@@ -10,7 +10,7 @@ from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.models.choice import make_network
 from hpc_train.models.network import NetworkSpec
-from hpc_train.runs.options import Options
+from hpc_train.problems.steady.options import SteadyOptions
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
 _WALL_WIDTHS = (1.0, 6.0)
@@ -31,7 +31,7 @@ class Surrogate(nn.Module):
     output_offset: Tensor
     output_unit: Tensor
 
-    def __init__(self, layout: Layout, statistics: Statistics, options: Options) -> None:
+    def __init__(self, layout: Layout, statistics: Statistics, options: SteadyOptions) -> None:
         super().__init__()
         self.layout = layout
         self._wall_widths = [w * statistics.cell for w in _WALL_WIDTHS if SDF in layout.inputs]

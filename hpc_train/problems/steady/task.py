@@ -18,11 +18,10 @@ from hpc_train.problems.steady.label_free import (
 from hpc_train.problems.steady.metrics import Metrics
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.options import LABEL_FREE, SUPERVISED, SteadyOptions
 from hpc_train.problems.steady.physical_units import in_physical_units
 from hpc_train.problems.steady.scores import Comparison, Yardstick
 from hpc_train.runfiles.names import HEADLINE, error_names
-from hpc_train.runs.defaults import LABEL_FREE, SUPERVISED
-from hpc_train.runs.options import Options
 from hpc_train.training.loss_terms import hinged_loss
 from hpc_train.training.task import Scores, Task
 from hpc_train.util.errors import InputError, suggest
@@ -31,7 +30,7 @@ _COARSE_WEIGHT = 0.25  # Of each coarser level's loss, beside 1 for the finest.
 _DEFAULT_WEIGHTS = dict.fromkeys((*SUPERVISED, "hinged"), 1.0) | dict.fromkeys(LABEL_FREE, 0.1)
 
 
-def loss_weights(options: Options) -> dict[str, float]:
+def loss_weights(options: SteadyOptions) -> dict[str, float]:
     """The terms that count. A list without a supervised one gets `loss_type` too."""
     named = options.losses or {}
     for name in named.keys() - _DEFAULT_WEIGHTS.keys():
@@ -56,7 +55,7 @@ class FlowTask(Task):
         splits: Mapping[str, Shots],
         model: Surrogate,
         statistics: Statistics,
-        options: Options,
+        options: SteadyOptions,
         mirror: Mirror | None = None,
     ) -> None:
         self.splits, self.model, self._mirror = splits, model, mirror

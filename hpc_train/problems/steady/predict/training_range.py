@@ -11,7 +11,7 @@ from hpc_train.datasets.summary import solid_facts, solid_rows
 from hpc_train.geometry.canvas import Canvas, Pose, solver_canvas
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, axis_names
-from hpc_train.runs.options import Options
+from hpc_train.problems.steady.options import SteadyOptions
 
 # A new draw passes the extremes of a small set easily, so the limits lie a little beyond them.
 _RANGE_SLACK = 0.05  # Of an input's range.
@@ -21,7 +21,7 @@ _SMALLEST = 0.5  # Of the least solid share.
 
 class Familiarity:
     def __init__(
-        self, layout: Layout, statistics: Statistics, frame: Frame, options: Options
+        self, layout: Layout, statistics: Statistics, frame: Frame, options: SteadyOptions
     ) -> None:
         self._layout, self._statistics, self._options = layout, statistics, options
         self._solids = statistics.solids or {}
