@@ -60,7 +60,8 @@ def check(data: Path, workers: int | None, plot: Path | None, **flags: Any) -> N
     else:
         found = _with_offsets(found)
         findings = checking.check(found, workers or len(usable_cores()))
-        say("\n".join(describe(found, findings)))
+        batch_size = parse_options({"batch_size": flags["batch_size"]}).batch_size
+        say("\n".join(describe(found, findings, batch_size)))
         faults = findings.faults
         if plot and any(findings.sound.values()):
             _draw(found, plot, notes(found, findings), findings.doubted)

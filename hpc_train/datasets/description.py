@@ -16,8 +16,8 @@ _IDLE, _TWO_WORKERS = 0.33e9, 0.33e9
 _A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
 
 
-def describe(found: Survey, findings: Findings) -> list[str]:
-    memory = _memory(found.layout, len(found.all_shots), found.options.batch_size)
+def describe(found: Survey, findings: Findings, batch_size: int) -> list[str]:
+    memory = _memory(found.layout, len(found.all_shots), batch_size)
     return [
         *reading_lines(found),
         "",

@@ -16,11 +16,12 @@ from hpc_train.datasets.shot_file import MIN_SIDE, Shot, ShotFile
 from hpc_train.datasets.solids import MASK_NAMES
 from hpc_train.geometry.canvas import Canvas, Pose, placed, solver_canvas
 from hpc_train.geometry.distance import signed_distance
+from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array, axis_names
 from hpc_train.geometry.image_files import NoImageError, read_image
 from hpc_train.geometry.outline_files import MAX_BYTES as MAX_TEXT_BYTES
 from hpc_train.geometry.outline_files import is_section, read_airfoil, read_polygons
-from hpc_train.solvers import lbm
+from hpc_train.geometry.sampled import SampledGeometry
 from hpc_train.util.errors import InputError
 from hpc_train.util.tables.points import holds_points
 
@@ -34,7 +35,7 @@ MAX_CELLS = 2**24
 
 @dataclass(frozen=True)
 class GeometryFile:
-    geometry: lbm.Obstacles
+    geometry: Obstacles
     sha256: str
     inverted: bool
     """Whether the file marks its fluid as a solid is usually marked."""
@@ -91,7 +92,7 @@ def read_geometry(path: Path, dim: int, cells: int) -> GeometryFile:
 def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryFile:
     """Refuses obstacles that the canvas cannot hold or show."""
     kind, pose, inverted = path.suffix.lower(), pose or Pose(), False
-    geometry: lbm.Obstacles
+    geometry: Obstacles
     notes: list[str] = []
     try:
         size = path.stat().st_size
@@ -110,7 +111,7 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
         else:
             values, axes = _array(path, content, canvas)
             sdf, inverted = _as_distance(values, axes, canvas.has_walls)
-            geometry = lbm.SampledGeometry(sdf, axes)
+            geometry = SampledGeometry(sdf, axes)
             wall = geometry.wall
         _check_place(geometry, wall, canvas, kind in OUTLINES)
     except OSError as error:
@@ -216,7 +217,7 @@ def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Arr
     return -values if inverted else values, inverted
 
 
-def _check_place(geometry: lbm.Obstacles, wall: Array, canvas: Canvas, is_outline: bool) -> None:
+def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, is_outline: bool) -> None:
     """`wall` has rows of ([z,] y, x)."""
     names, (lows, highs) = axis_names(len(canvas.grid)), canvas.edges
     spans = zip(names[::-1], lows[::-1], highs[::-1], strict=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
-from hpc_train.datasets.axes import is_uniform
 from hpc_train.datasets.files.base import UNWRITTEN
+from hpc_train.datasets.find_coordinates import is_uniform
 from hpc_train.datasets.find_files import MANIFEST
 from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.writer import write_plain

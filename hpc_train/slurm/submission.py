@@ -141,6 +141,8 @@ def _check(plan: Plan, options: Options) -> None:
     elif has_shots:
         label_free = (options.losses or {}).keys() & set(LABEL_FREE)
         require_training_shots(found := survey(options, unlabelled=bool(label_free)))
-        settled = settled.model_copy(update={"mirror": found.options.mirror or "none"})
+        settled = settled.model_copy(
+            update={"mirror": found.options.given().get("mirror") or "none"}
+        )
     for line in unused_warnings(given, settled, stored):
         say(line)

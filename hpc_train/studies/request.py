@@ -119,7 +119,7 @@ def _warn_of_unused_options(request: Request, study: Study) -> None:
         options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
         # Only the data set can say whether mirror is on.
         if options.mirror_negate and not any(map(Member.has_trained, members(study))):
-            mirror = survey(options, unlabelled=True).options.mirror
+            mirror = survey(options, unlabelled=True).options.given().get("mirror")
             options = options.model_copy(update={"mirror": mirror or "none"})
         for line in unused_warnings(parse_options(request.options), options):
             say(line)
@@ -199,10 +199,11 @@ def _trained_layout(study: Study) -> Layout | None:
     member = next((member for member in members(study) if member.has_trained()), None)
     if member is None or study.options["score_revision"] > 1 or study.options.get("task"):
         return None
-    from hpc_train.training.checkpoint_files import CheckpointFolder, decode  # It imports torch.
+    if not any(member.paths.checkpoints.glob("*.pt")):
+        return None
+    from hpc_train.training.checkpoint import load_checkpoint  # It imports torch.
 
-    newest = CheckpointFolder(member.paths.checkpoints).newest()
-    return Layout(**decode(*newest)["layout"]) if newest else None
+    return load_checkpoint(member.paths.root, "newest").read("layout", Layout)
 
 
 def _check_data(study: Study, trained: Layout | None) -> tuple[str, int]:

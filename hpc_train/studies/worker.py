@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.status import amend_status
 from hpc_train.studies.member import DONE, Member
+from hpc_train.util import out_of_resources
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.lock import RunLock
@@ -94,7 +95,7 @@ def _cause(member: Member, ending: Ending, before: dict[str, object]) -> str:
     cause = f"It ended with {how}. {ending.last_words}".strip()
     if ending.status in (-9, 137):
         remedies = ("parallel", "batch_size", "loading")
-        cause += f" {shortage.explain(Exception('killed by signal 9'), remedies)}"
+        cause += f" {out_of_resources.explain(Exception('killed by signal 9'), remedies)}"
     if status.get("state") == "running":
         amend_status(member.paths.status, "failed", cause)
     return cause

@@ -18,7 +18,7 @@ _ROUNDING = 1e-6  # Of a field's mean. A uniform field seems to vary by less, in
 
 
 class Yardstick:
-    """What the targets are judged against, as `hpc_train.util.quantities` defines it, on a device."""
+    """What the targets are judged against, as `util.quantities` defines it, on a device."""
 
     def __init__(self, layout: Layout, statistics: Statistics, device: torch.device) -> None:
         def tensor(values: object, dtype: torch.dtype = torch.float32) -> Tensor:

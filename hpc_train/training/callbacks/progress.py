@@ -90,4 +90,5 @@ class Reporter(Hook):
         return self._metric.replace("_{split}", "")
 
     def _pace(self, view: View) -> str:
-        return f"{view.samples_per_second:.0f} samples/s  {console.format_duration(view.seconds_left)} left"
+        left = console.format_duration(view.seconds_left)
+        return f"{view.samples_per_second:.0f} samples/s  {left} left"
