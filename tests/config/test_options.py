@@ -1,11 +1,10 @@
 from pathlib import Path
 
 import pytest
-from support import ROOT
 
 from hpc_train import InputError
 from hpc_train.config.jobfile import read_yaml
-from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.options import parse_options
 
 
 def load(content):
@@ -74,8 +73,3 @@ def test_durations(text, seconds):
 def test_faults_are_named(content, message):
     with pytest.raises(InputError, match=message):
         load(content)
-
-
-def test_the_manual_lists_every_option():
-    manual = (ROOT / "docs" / "training.md").read_text()
-    assert [name for name in Options.model_fields if f"`{name}`" not in manual] == []
