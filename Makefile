@@ -13,12 +13,12 @@ AVOID_BROKEN_HOROVOD := if [[ ! -e $(READY) ]] && pip show -q horovod 2>/dev/nul
 # Debian and Ubuntu ship Python without its venv module. Without root, Python's own advice stands.
 ADD_VENV := ((EUID == 0)) && { apt-get update; apt-get install -y python3-venv; }
 
-# For `bench` and `gpu`; see docs/benchmark.md.
+# For `bench` and `gpu`; see docs/internals/performance.md.
 ROWS ?= all
 REPEATS ?= 3
 BENCH = python -m jobs.benchmarks.suite --rows '$(ROWS)' --repeats '$(REPEATS)' $(if $(DATA),--data '$(DATA)') $(BENCH_FLAGS)
 
-.PHONY: demo test test-slow lint setup bench gpu
+.PHONY: demo test test-slow lint docs setup bench gpu
 
 # The demo does not need Horovod, so it goes on where that cannot be set up.
 demo: .venv/.installed
@@ -38,6 +38,12 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Writes the reference pages from the code, then the site. A broken link or anchor fails the build.
+docs: .venv/.installed
+	.venv/bin/python docs/write_reference.py
+	.venv/bin/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "The manual: build/docs/index.html"
+
 bench: $(READY) $(PEERS)
 	@$(ENV) $(BENCH)
 
@@ -55,7 +61,7 @@ setup: $(READY)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or later is needed. Load its module, or run: make PYTHON=python3.11"; exit 2; }
 	$(PYTHON) -m venv .venv || { $(ADD_VENV) && $(PYTHON) -m venv .venv; }
-	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,embed,onnx,search,tensorboard,vtk]'
+	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,docs,embed,onnx,search,tensorboard,vtk]'
 	@touch $@
 
 # Horovod fits one MPI, so $(READY) names it, and is made again when another is in use.

@@ -6,7 +6,7 @@
 
 The arithmetic is the CPU's. `pretend_tensors` applies CUDA's rules to tensors, and this module has
 the stand-ins for `torch.cuda`, NCCL and CUDA graphs. Processes started with `environment()` get a
-pretend GPU too. docs/gpus.md says what it can and cannot see.
+pretend GPU too. docs/internals/testing.md says what it can and cannot see.
 """
 
 import os
