@@ -1,4 +1,4 @@
-# The accuracy benchmark of docs/performance.md.
+# The accuracy benchmark of docs/internals/performance.md.
 #   hpc-train generate data --train 512 --val 64 --test 64 --reynolds 12 --ranks 2
 #   horovodrun -np 2 hpc-train train jobs/benchmark.yaml
 data_dir: data

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md that compare networks, and training with few labels.
+"""The tables of docs/internals/performance.md that compare networks, and training with few labels.
 
 hpc-train generate data --train 512 --val 64 --test 64 --reynolds 12
 python jobs/benchmarks/features.py networks data SCRATCH_FOLDER

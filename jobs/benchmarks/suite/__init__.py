@@ -1,1 +1,1 @@
-"""The benchmark beside the peers. docs/benchmark.md has the method of each row."""
+"""The benchmark beside the peers. docs/internals/performance.md has the method."""
