@@ -20,7 +20,7 @@ from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError, RunError
 
 KEEP_LAST = 3
-_OFFERED = 5  # Of the whole ones beside a damaged checkpoint. Each is read to check it.
+_OFFERED = 5  # How many intact checkpoints an error offers in place of a damaged one.
 _NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
 
 # For each checkpoint folder that a trainer in this process has open, the call that writes what it
@@ -34,7 +34,7 @@ class Stateful(Protocol):
 
 
 class PlainState:
-    """A user's part. One value that `weights_only` refuses would spoil the whole checkpoint."""
+    """Checks a user's state as it is saved, since one odd value would make the file unloadable."""
 
     def __init__(self, part: Stateful) -> None:
         self._part = part
@@ -62,9 +62,9 @@ class PlainState:
 
 
 @dataclass(frozen=True)
-class Saved:
+class CheckpointFile:
     path: Path
-    role: str | None  # `best`, `kept` for good, or None for one of the last few.
+    role: str | None  # `best`; `kept`, which is never deleted; or None for one of the last few.
     epoch: int | None  # The epoch after which it was scored; None in mid-epoch.
     step: int
 
@@ -74,22 +74,22 @@ class DamagedError(InputError):
 
 
 class CheckpointFolder:
-    """For use on rank 0."""
+    """Only rank 0 uses it. The methods that find a checkpoint return its path and its bytes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def listing(self) -> list[Saved]:
+    def listing(self) -> list[CheckpointFile]:
         """Oldest first."""
         found = [
-            Saved(path, name[1], None if name[2] is None else int(name[2]), int(name[3]))
+            CheckpointFile(path, name[1], None if name[2] is None else int(name[2]), int(name[3]))
             for path in self.folder.glob("*.pt")
             if (name := _NAME.fullmatch(path.name))
         ]
         return sorted(found, key=lambda s: (s.step, s.epoch is not None, s.role != "best", s.path))
 
     def write(self, content: bytes, at: Position, role: str | None) -> str:
-        """Write one file, and return its name. `role` is as in `Saved`."""
+        """Write one file, and return its name. `role` is as in `CheckpointFile`."""
         name = f"step_{at.step:08}.pt"
         if at.is_scored:
             name = f"epoch_{at.scored_epoch:03}_{name}"
@@ -109,22 +109,23 @@ class CheckpointFolder:
         for entry in saved:
             if entry.path.name in written:
                 continue
-            # Later steps are left from before a damaged checkpoint made the run go back.
+            # Files of later steps remain where the run has gone back past a damaged checkpoint.
             outdated = entry.step > at.step or (entry.role is None and entry not in recent)
-            if outdated or (entry.role == "best" and (entry.step != at.best_step or written[1:])):
+            is_replaced = entry.step != at.best_step or len(written) > 1
+            if outdated or (entry.role == "best" and is_replaced):
                 entry.path.unlink(missing_ok=True)
 
     def newest(self) -> tuple[Path, bytes]:
-        return self._first_whole(self._some()[::-1], "No checkpoint")
+        return self._first_intact(self._require_any()[::-1], "No checkpoint")
 
     def best(self) -> tuple[Path, bytes]:
-        saved = self._some()
+        saved = self._require_any()
         best = [entry for entry in saved if entry.role == "best"]
         if not best:
             say("No checkpoint is marked as the best, so the newest one is used.")
-            return self._first_whole(saved[::-1], "No checkpoint")
+            return self._first_intact(saved[::-1], "No checkpoint")
         copies = _copies(saved, best[-1].step)
-        return self._first_whole(copies, "No copy of the best checkpoint")
+        return self._first_intact(copies, "No copy of the best checkpoint")
 
     def secure_best(self, step: int | None) -> bool:
         """Make sure that the best weights so far have a whole file. False if they are lost."""
@@ -132,7 +133,7 @@ class CheckpointFolder:
             return True
         copies = _copies(self.listing(), step)
         try:
-            path, content = self._first_whole(copies, "")
+            path, content = self._first_intact(copies, "")
         except InputError:
             say("Warning: the best checkpoint is lost, so the best is chosen anew from here on.")
             return False
@@ -141,7 +142,7 @@ class CheckpointFolder:
         return True
 
     def after_epoch(self, epoch: int) -> tuple[Path, bytes]:
-        saved = self._some()
+        saved = self._require_any()
         matching = [entry for entry in saved if entry.epoch == epoch]
         if not matching:
             kept = sorted({entry.epoch for entry in saved if entry.epoch is not None})
@@ -149,9 +150,9 @@ class CheckpointFolder:
                 f"{self.folder} has no checkpoint for epoch {epoch}. The epochs kept are: "
                 f"{', '.join(map(str, kept)) or 'none'}."
             )
-        return self._first_whole(matching[::-1], f"No checkpoint of epoch {epoch}")
+        return self._first_intact(matching[::-1], f"No checkpoint of epoch {epoch}")
 
-    def _some(self) -> list[Saved]:
+    def _require_any(self) -> list[CheckpointFile]:
         self.write_held()
         if saved := self.listing():
             return saved
@@ -165,7 +166,7 @@ class CheckpointFolder:
             )
         raise InputError(f"{self.folder} holds no checkpoint. Name the folder of a trained run.")
 
-    def _first_whole(self, candidates: list[Saved], what: str) -> tuple[Path, bytes]:
+    def _first_intact(self, candidates: list[CheckpointFile], what: str) -> tuple[Path, bytes]:
         faults = []
         for entry in candidates:
             try:
@@ -182,9 +183,9 @@ class CheckpointFolder:
             + f"\n{remedy or 'Restore one from a backup, or train again in another --run_dir.'}"
         )
 
-    def _alternatives(self, damaged: list[Saved]) -> str | None:
+    def _alternatives(self, damaged: list[CheckpointFile]) -> str | None:
         """The newest few whole checkpoints beside these, and how to use each."""
-        others = (s for s in self.listing()[::-1] if s not in damaged and _is_whole(s.path))
+        others = (s for s in self.listing()[::-1] if s not in damaged and _is_intact(s.path))
         lines = [
             f"{entry.path.name}: start a run from it with --init_from {entry.path}"
             if entry.epoch is None
@@ -195,12 +196,12 @@ class CheckpointFolder:
         return "\n  ".join([title, *lines]) if lines else None
 
 
-def _copies(saved: list[Saved], step: int) -> list[Saved]:
+def _copies(saved: list[CheckpointFile], step: int) -> list[CheckpointFile]:
     """The files with that step's weights, those that closed an epoch first."""
     return sorted((s for s in saved if s.step == step), key=lambda s: s.epoch is None)
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     try:
         read_whole(path)
     except InputError:
@@ -209,7 +210,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def read_whole(path: Path) -> bytes:
-    """torch does not verify the archive's checksums, and would load flipped bits."""
+    """Read a file and verify its checksums. torch does not, and would load flipped bits."""
     try:
         content = path.read_bytes()
     except OSError as error:

@@ -17,7 +17,7 @@ from hpc_train.training.position import Position
 from hpc_train.util.errors import InputError, LockLostError, RunError
 from hpc_train.util.stall_guard import report_progress
 
-# Of checkpoints to keep for good. It bounds the memory, and the time that a stop needs.
+# The most bytes of permanent checkpoints to hold. It bounds the memory, and the time to stop.
 MOST_BYTES = 128 * 2**20
 
 
@@ -29,7 +29,7 @@ class _Held:
 
 
 class HeldCheckpoints:
-    """Holds the newest checkpoint, the best one, and those to keep for good.
+    """Holds the newest checkpoint, the best one, and the permanent ones.
 
     `check_lock` raises if the run folder belongs to another start by now.
     """
@@ -42,7 +42,7 @@ class HeldCheckpoints:
         resumed_from: str | None,
         check_lock: Callable[[], None],
     ) -> None:
-        self.name = resumed_from  # Of the newest checkpoint on the disk.
+        self.name = resumed_from  # The file name of the newest checkpoint on the disk.
         self.written_at = at.copy()  # Its position.
         self._folder = CheckpointFolder(paths.checkpoints)
         self._key = paths.checkpoints.resolve()
@@ -79,7 +79,7 @@ class HeldCheckpoints:
         self.name, self.written_at = comm.broadcast((self.name, self.written_at))
 
     def write_alone(self, *, with_results: bool) -> None:
-        """Without the other ranks, whose rows stay in their journals until the next start."""
+        """Write without the other ranks. Their rows stay in their journals until the next start."""
         has_rows = with_results and Journal(self._result_file).path.exists()
         if has_rows or self._held:
             self._check_lock()

@@ -1,4 +1,4 @@
-"""The events of a run, and what those who watch it may see."""
+"""The events of a run, and the view of it that hooks and monitors get."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -26,59 +26,63 @@ class Observation:
 
 @dataclass(frozen=True)
 class View:
-    """The run at one moment. Those who get it must change nothing."""
+    """The run at one moment. Hooks and monitors must not change it."""
 
     task: Task
-    position: Position  # A copy.
-    fraction: float  # Of the budget.
+    position: Position  # A copy of the run's epoch, step, time and best scores.
+    fraction: float  # The share of the budget that is used, from 0 to 1.
     segment_seconds: float
     samples_per_second: float  # Over this segment, evaluation and saving included.
-    seconds_left: float  # At that pace.
-    checkpoint: str | None  # The name of the last one saved or loaded.
-    finished: str | None  # What ended the run.
+    seconds_left: float  # An estimate from that speed.
+    checkpoint: str | None  # The file name of the last checkpoint saved or loaded.
+    finished: str | None  # The limit that has ended the run, such as n_epochs.
     stopped: str | None  # Why this segment ends early.
-    epochs: Sequence[EpochRecord]  # Of this segment.
-    costs: Mapping[str, float]  # This rank's seconds in this segment, by kind of watching.
+    epochs: Sequence[EpochRecord]  # The epochs that this segment has completed.
+    costs: Mapping[str, float]  # This rank's seconds for validation, monitors and hooks.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", self.task._for_watchers())
 
 
 class Hook:
-    """Runs on every rank. A hook never communicates and never saves: it asks, and the trainer
-    makes all ranks agree."""
+    """Sees the events of a run, on every rank. Override the methods that you need.
+
+    A hook never communicates and never saves. It asks, and the trainer makes all ranks agree.
+    """
 
     def on_start(self, view: View) -> None:
-        pass
+        """Called once per segment, before its first step."""
 
     def on_step(self, view: View, loss: float) -> None:
-        pass
+        """Called after each update, with its mean loss over all ranks."""
 
     def on_observation(self, view: View, observation: Observation) -> None:
-        pass
+        """Called after a validation, a monitor or a figure."""
 
     def on_epoch(self, view: View) -> None:
-        """After evaluation and before the checkpoint, so that no saved epoch lacks its record."""
+        """Called after an epoch's validation, and before its checkpoint."""
 
     def on_save(self, view: View) -> None:
-        pass
+        """Called after checkpoints are written to the disk."""
 
     def on_end(self, view: View) -> None:
-        pass
+        """Called once, when the segment ends without an error."""
 
     def on_failure(self, view: View, error: BaseException) -> None:
-        """On the failing rank alone."""
+        """Called after an error, on the failing rank alone."""
 
     def wants_save(self, at: Position) -> bool:
-        """Asked at each step and after each evaluation. `at.seconds` is one step behind."""
+        """Return True to save after this step. `at.seconds` is one step behind."""
         return False
 
     def wants_stop(self, at: Position) -> str | None:
-        """A reason to stop, resumably, after this step."""
+        """Return a reason to save and stop after this step. The run can be resumed."""
         return None
 
 
 class Monitor(ABC):
+    """Measures values of your own at an interval, which are recorded with the metrics."""
+
     @abstractmethod
     def measure(self, view: View) -> Mapping[str, float]:
         """Runs on rank 0, with the model in evaluation mode; all ranks get the values."""

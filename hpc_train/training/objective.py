@@ -20,7 +20,7 @@ class Outcome:
 
 
 class Objective:
-    """It tries the task on one sample, which tells the names and shows a faulty task early."""
+    """It first runs the task on two samples, to learn the names and to find a fault early."""
 
     def __init__(
         self, task: Task, wanted: Mapping[str, float | None] | None, clock: PhaseClock
@@ -87,7 +87,7 @@ class Objective:
             raise InputError(f"{name}.score must return Scores with at least one loss.")
         for key, values in (*scores.losses.items(), *scores.metrics.items()):
             if getattr(values, "shape", None) != (count,):
-                raise InputError(f"{name}.score: '{key}' must be a tensor of one value a sample.")
+                raise InputError(f"{name}.score: '{key}' must be a tensor of one value per sample.")
             if "/" in key or not key[:1].isalnum() or not key.isprintable():
                 raise InputError(f"{name}.score: '{key}' cannot name a variable in the results.")
         return scores

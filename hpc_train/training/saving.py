@@ -22,8 +22,8 @@ from hpc_train.training.position import Position
 from hpc_train.training.stop_rules import StopRules
 from hpc_train.training.sync import StopAndSaveSync
 
-FLOOR_SECONDS = 10.0
-# A result file is rewritten whole. The floor rises with its length, so that the rewrites take a
+MIN_WRITE_INTERVAL = 10.0  # Seconds between two routine writes.
+# A result file is rewritten whole. The interval grows with its length, so that the rewrites take a
 # fixed share of the time however many epochs there are.
 ROWS_PER_SECOND = 200
 
@@ -38,7 +38,7 @@ class RunFolder(Protocol):
 def floor_has_passed(at: Position, last_write: float) -> bool:
     """Whether a routine write may follow the one at `last_write`, on the run's clock."""
     rows = at.epoch - at.segment_start
-    return at.seconds - last_write >= max(FLOOR_SECONDS, rows / ROWS_PER_SECOND)
+    return at.seconds - last_write >= max(MIN_WRITE_INTERVAL, rows / ROWS_PER_SECOND)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class SavePolicy:
     is_chained: bool  # Whether the segment has an explicit number.
 
     def keeps(self, at: Position, *, finished: bool) -> bool:
-        """Whether this epoch's checkpoint stays for good."""
+        """Whether this epoch's checkpoint is permanent."""
         if self.is_chained and finished:
             return True
         if at.batch:  # The budget has ended within the epoch.
@@ -59,7 +59,7 @@ class SavePolicy:
         as_published = (at.epoch - 1 - at.segment_start) % self.keep_every_epochs == 0
         return at.epoch % self.keep_every_epochs == 0 or (self.is_chained and as_published)
 
-    def overrides_floor(self, at: Position, epochs_left: int | None) -> bool:
+    def must_write(self, at: Position, epochs_left: int | None) -> bool:
         """Whether this epoch's checkpoint is written however recent the last one is."""
         if self.every_epochs is not None:
             return at.epoch % self.every_epochs == 0
@@ -119,7 +119,7 @@ class Saver:
         finished = bool(self.stop_rules.finished())
         keep = policy.keeps(at, finished=finished)
         epochs_left = self.stop_rules.schedule.epochs_left(at)
-        self.sync.save_asked |= finished or policy.overrides_floor(at, epochs_left)
+        self.sync.save_asked |= finished or policy.must_write(at, epochs_left)
         if policy.every_epochs is None or keep or self.sync.save_asked or at.best_step == at.step:
             self._take(keep=keep)
         written = self._write_if_due()
@@ -155,7 +155,7 @@ class Saver:
             self.write_results(self.notifier.view())
             self.comm.barrier()
             self.checkpoints.write_together(self.comm)
-            # The floor counts from the write's end, or slow writes would follow each other.
+            # The interval counts from the write's end, or slow writes would follow each other.
             self._written_at = self.at.seconds + self.comm.broadcast(time.perf_counter() - began)
         self._is_unwritten = self.sync.save_asked = False
         self.notifier.notify("on_save")

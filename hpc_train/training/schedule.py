@@ -9,7 +9,7 @@ from hpc_train.training.lr_decay import Plateau, StageProgress
 from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
 
-_FORWARD_SHARE = 0.4  # Of a step's time.
+_FORWARD_SHARE = 0.4  # The share of a step's time that the forward pass takes.
 _LAST_STAGE = "the last stage's end"
 _EPOCHS, _STEPS, _TIME = "n_epochs", "max_steps", "time_budget"
 
@@ -17,7 +17,8 @@ _EPOCHS, _STEPS, _TIME = "n_epochs", "max_steps", "time_budget"
 class Schedule:
     """In each stage, a warm-up and a decay that span its budget, whichever limit is nearer.
 
-    When the run's budget changes, a new leg starts: it warms up again and decays over what is left.
+    A leg is one such warm-up and decay. Each stage starts one, and so does a change of the run's
+    budget: the rate then warms up again, and decays over what is left.
     Limits are kept by their option's name, with epochs counted in batches.
     """
 
@@ -71,6 +72,7 @@ class Schedule:
         }
 
     def _reserved(self, stage: StagePlan, name: str) -> float:
+        """How much of the limit `name` a later stage needs for its own budget."""
         own = self._in_batches(stage.limits)
         if name in own or name == _TIME:
             return own.get(name, 0)
@@ -86,12 +88,12 @@ class Schedule:
         now, is_last = self._clocks(at), at.stage == len(self._stages) - 1
         if at.step > self._leg["stage_start"][_STEPS]:
             for name, end in self._leg["ends"].items():
-                if now[name] + at.step_seconds * (name == _TIME) >= end:
+                if now[name] + (at.step_seconds if name == _TIME else 0) >= end:
                     self.end_stage(_LAST_STAGE if is_last else name)
         return self._leg["stage_ended"] is not None
 
     def ended_by(self, at: Position) -> str | None:
-        """What leaves no room for another step. Once given, the answer stays."""
+        """The limit that leaves no room for another step, if any. Once given, it stays."""
         if self._leg["ended"] is None:
             now = self._clocks(at)
             reached = [n for n, limit in self._limits.items() if n != _TIME and now[n] >= limit]
@@ -104,7 +106,7 @@ class Schedule:
         return reason
 
     def epochs_left(self, at: Position) -> int | None:
-        """Until the budget's end, where that is counted in epochs or steps and so is known."""
+        """The epochs until the budget ends. None for a budget of time alone."""
         limits = dict(self._limits)
         if at.stage == len(self._stages) - 1:
             limits |= {n: min(end, limits.get(n, end)) for n, end in self._leg["ends"].items()}
@@ -117,7 +119,7 @@ class Schedule:
         return min(left, default=None)
 
     def rate(self, at: Position) -> float:
-        """For the step that starts at `at`."""
+        """The learning rate of the step that starts at `at`."""
         stage, (start, end) = self._stages[at.stage], self._span(at)
         if end < stage.warmup:
             return stage.rate * end / stage.warmup
@@ -170,7 +172,7 @@ class Schedule:
         return self._evaluation_batches * at.step_seconds * _FORWARD_SHARE
 
     def _time_left(self, at: Position) -> float:
-        """For steps: the last evaluation and checkpoint must fit in the budget too."""
+        """The time left for steps. The last validation and checkpoint must fit in too."""
         closing = self.closing_seconds(at)
         if at.closing_seconds is None:  # A slow first step must not end the run.
             closing = min(closing, self._limits[_TIME] / 4)

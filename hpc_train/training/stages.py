@@ -35,7 +35,7 @@ class Stages:
         self._fresh_weights = fresh_weights
         self._most_reinits = most_reinits
         self._trainable = [p for p in task.model.parameters() if p.requires_grad]
-        for index in reversed(range(len(plans))):  # So that a later stage's fault shows now.
+        for index in reversed(range(len(plans))):  # A later stage's error then shows at once.
             self.enter(index)
 
     def enter(self, index: int) -> None:
@@ -67,11 +67,11 @@ class Stages:
                 layer.eval()
 
     def restart_if_collapsed(self, at: Position) -> bool:
-        """After an update. All ranks see the same gradient, and so decide alike."""
+        """Draw new weights if nearly none has a gradient. All ranks see the same gradient."""
         if not self._most_reinits or at.stage or at.step > at.reinit_step + EARLY_STEPS:
             return False
         idle = at.rate > _LEAST_RATE and self.stepper.idle_share() >= _IDLE_SHARE
-        at.idle_steps = (at.idle_steps + 1) * idle
+        at.idle_steps = at.idle_steps + 1 if idle else 0
         if at.idle_steps < _IDLE_STEPS:
             return False
         problem = f"The start has collapsed: nearly no weight has a gradient at step {at.step}"

@@ -37,10 +37,12 @@ class _BaseTrainer:
 
     @property
     def rank(self) -> int:
+        """The number of this process, from 0."""
         return self._comm.rank
 
     @property
     def size(self) -> int:
+        """The number of ranks."""
         return self._comm.size
 
     def initialize(self) -> None:
