@@ -14,3 +14,6 @@ html_theme = "furo"
 html_title = f"{project} {release}"
 html_show_copyright = False
 html_copy_source = False
+html_show_search_summary = False  # Browsers do not let a page under file:// fetch the excerpts.
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]

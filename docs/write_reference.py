@@ -148,13 +148,13 @@ def python_page() -> Iterator[str]:
         value = public[name]
         yield f"## `{name}`"
         if inspect.isfunction(value):
-            yield from describe_function(name, value)
+            yield describe_function(name, value)
         elif inspect.isclass(value):
             yield from describe_class(name, value)
         elif inspect.ismodule(value):
             yield inspect.getdoc(value) or ""
             for member in value.__all__:
-                yield from describe_function(f"{name}.{member}", getattr(value, member))
+                yield describe_function(f"{name}.{member}", getattr(value, member))
         else:
             yield "The package's version, as text."
         for instance, kind in related.get(name, {}).items():
@@ -162,15 +162,20 @@ def python_page() -> Iterator[str]:
             yield from describe_class(instance, kind, is_instance=True)
 
 
-def describe_function(name: str, function: Any) -> Iterator[str]:
+def describe_function(name: str, function: Any) -> str:
     signature = inspect.signature(function)
     arguments = [
         argument.replace(annotation=argument.empty)
         for argument in signature.parameters.values()
         if argument.name != "self"
     ]
-    yield f"**`{name}{inspect.Signature(arguments)}`**"
-    yield inspect.cleandoc(function.__doc__ or "")
+    return entry(f"{name}{inspect.Signature(arguments)}", function.__doc__)
+
+
+def entry(title: str, docstring: str | None) -> str:
+    """An item of a list, with the docstring below its title."""
+    text = textwrap.indent(inspect.cleandoc(docstring or ""), "  ")
+    return f"- **`{title}`**\n\n{text}".rstrip()
 
 
 def describe_class(name: str, kind: type, *, is_instance: bool = False) -> Iterator[str]:
@@ -180,16 +185,16 @@ def describe_class(name: str, kind: type, *, is_instance: bool = False) -> Itera
     if fields := public_fields(kind):
         yield f"```python\n{fields}\n```"
     elif "__init__" in vars(kind) and not is_instance:
-        yield from describe_function(name, kind.__init__)
+        yield describe_function(name, kind.__init__)
     for member, value in vars(kind).items():
         if member == "__call__":
-            yield from describe_function(name, value)
+            yield describe_function(name, value)
         elif member.startswith("_"):
             continue
         elif isinstance(value, property):
-            yield from (f"**`{name}.{member}`**", inspect.getdoc(value) or "")
+            yield entry(f"{name}.{member}", value.__doc__)
         elif inspect.isroutine(value):
-            yield from describe_function(f"{name}.{member}", getattr(kind, member))
+            yield describe_function(f"{name}.{member}", getattr(kind, member))
 
 
 def public_fields(kind: type) -> str:
