@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 
 from hpc_train.problems.steady.report import error_plots as errors
 from hpc_train.problems.steady.report import flow_plots as flows
+from hpc_train.problems.steady.report.samples import read_sample
 from hpc_train.report import curves, timing
-from hpc_train.report.run import Run
-from hpc_train.report.style import house_style
+from hpc_train.runfiles.run import Run
+from hpc_train.util.plotting.style import house_style
 
 __all__ = ["error_distribution", "fields", "losses", "profiles", "seams", "spectrum", "times"]
 
@@ -32,14 +33,14 @@ def losses(run: _Folder, metric: str | None = None) -> Figure:
 def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
     """Truth, prediction and error of one sample."""
     with _opened(run) as own:
-        chosen = own.scored_split(split).sample(sample)
+        chosen = read_sample(own.scored_split(split), sample)
         return flows.draw_sample(chosen, flows.shared_scales([chosen]))
 
 
 def profiles(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
     """Truth and prediction across the wake of one sample."""
     with _opened(run) as own:
-        return flows.draw_profiles(own.scored_split(split).sample(sample))
+        return flows.draw_profiles(read_sample(own.scored_split(split), sample))
 
 
 def error_distribution(run: _Folder) -> Figure:

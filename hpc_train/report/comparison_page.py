@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from hpc_train.problems.steady.report import error_plots as errors
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
-from hpc_train.report.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.report.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
+from hpc_train.report.page import Page, Tile, as_text
 from hpc_train.report.run_page import notes
-from hpc_train.report.style import duration, number
 from hpc_train.report.verdict import by_quantity
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
+from hpc_train.util.plotting.sections import Plot, Section, Table
+from hpc_train.util.plotting.style import counted, duration, number
 
 # Runs that differ in one of these do different work for a sample.
 _WORK_ATTRIBUTES = ("data_fingerprint", "model_name", "parameters", "device")

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hpc_train.problems.steady.report.samples import Array
-from hpc_train.report import style
-from hpc_train.report.run import ERROR, Run, label_of, of_split
-from hpc_train.report.style import GREY, SPLIT_COLOURS, chart, plain
+from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.headline import meaning_of
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import ERROR, Run, label_of, of_split
 from hpc_train.util.errors import InputError
+from hpc_train.util.plotting import style
+from hpc_train.util.plotting.style import GREY, SPLIT_COLOURS, chart, plain
 
 _MOST_MARKERS = 40
 _MOST_LINES = 20  # More restarts than this would hide the curves, so they get ticks.

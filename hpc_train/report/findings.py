@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpc_train.report import timing
-from hpc_train.report.run import Run, label_of, of_split
-from hpc_train.report.style import duration, number
 from hpc_train.report.verdict import beats, failures
+from hpc_train.runfiles.run import Run, label_of, of_split
+from hpc_train.util.plotting.style import duration, number
 
 _LEAST_SECONDS = 5.0  # Shorter runs mostly measure their warm-up.
 _SLOW_RANK = 1.25

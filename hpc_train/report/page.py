@@ -1,16 +1,14 @@
 """A page's content, and its rendering as one HTML file."""
 
-import base64
-import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
+from hpc_train.util.plotting.sections import Plot, Section
 from hpc_train.util.version import FORMAT_VERSION, __version__
 
 
@@ -19,44 +17,6 @@ class Tile:
     label: str
     value: str
     detail: str = ""
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    is_folded: bool = False
-    is_text: bool = False  # Left-aligned, and wrapped.
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str  # Also its file's stem, so never the user's text.
-    title: str
-    figure: Figure
-    caption: str = ""
-
-    @property
-    def is_wide(self) -> bool:
-        return self.figure.get_figwidth() > 8
-
-    def source(self) -> str:
-        """Charts are vectors, and fields are pixels."""
-        kind, media = ("png", "png") if self.is_wide else ("svg", "svg+xml")
-        metadata: dict[str, None] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        self.figure.savefig(content := io.BytesIO(), format=kind, dpi=130, metadata=metadata)
-        return f"data:image/{media};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-@dataclass
-class Section:
-    title: str
-    text: str = ""
-    plots: list[Plot] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
 
 
 @dataclass
@@ -97,7 +57,3 @@ def as_text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,16 +3,18 @@
 import json
 import re
 
-from hpc_train.problems.steady.report.sections import add_flow_sections, errors_first
+from hpc_train.problems.steady.report.sections import flow_sections
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
-from hpc_train.report.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.report.run import L2_ERROR, Run, label_of, without_split
-from hpc_train.report.style import duration, number
+from hpc_train.report.page import Page, Tile, as_text
 from hpc_train.report.verdict import quantities_table, score_tiles, verdict
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import L2_ERROR, Run, label_of, without_split
+from hpc_train.util.errors import InputError
+from hpc_train.util.plotting.sections import Plot, Section, Table
+from hpc_train.util.plotting.style import counted, duration, number
 
 _MOST_CURVES = 12
 _BOOKKEEPING = re.compile(r"seconds_.*|memory_.*|step|stage|segment|learning_rate")
@@ -28,6 +30,16 @@ def run_page(run: Run) -> Page:
     page.sections += [_learning(run), _time(run), _setup(run)]
     page.notes = notes(run) + page.notes
     return page
+
+
+def add_flow_sections(page: Page, run: Run) -> None:
+    try:
+        sections = flow_sections(run)
+    except InputError as error:  # Damage within a file shows only when that part is read.
+        page.notes.append(str(error))
+        return
+    page.sections += sections
+    page.findings += [text for section in sections for text in section.findings]
 
 
 def notes(run: Run) -> list[str]:
@@ -99,7 +111,7 @@ def _tiles(run: Run) -> list[Tile]:
 def scores_table(run: Run) -> Table:
     splits = [s for s in SPLITS if any(run.score(s, m) is not None for m in run.metrics)]
     rows = []
-    for metric in errors_first(run.metrics, run):
+    for metric in run.errors_first(run.metrics):
         values = [run.score(split, metric) for split in splits]
         if any(value is not None for value in values) and not metric.startswith("log_loss"):
             rows.append([explained(label_of(metric)), *(number(v, metric) for v in values)])
@@ -110,7 +122,7 @@ def _learning(run: Run) -> Section:
     tables = [quantities_table([run], run.verdict_split or "test"), scores_table(run)]
     section = Section("Learning", tables=[table for table in tables if table.rows])
     remarks = [REL_L2_CAVEAT] if run.metric == L2_ERROR and rel_l2_misleads(run.targets) else []
-    recorded = errors_first(map(without_split, run.history.variables), run)
+    recorded = run.errors_first(map(without_split, run.history.variables))
     if run.metric in recorded:
         title = f"{label_of(run.metric)} by split"
         caption = "Training values are measured along each epoch, on augmented samples."

@@ -12,14 +12,11 @@ import netCDF4
 import numpy as np
 
 from hpc_train.problems.steady.report import error_plots as errors
-from hpc_train.problems.steady.report.sections import add_flow_sections
 from hpc_train.report import study_plots
 from hpc_train.report.comparison_page import learning_plots
 from hpc_train.report.findings import accuracy
-from hpc_train.report.page import Page, Plot, Section, Table, Tile, as_text, counted
-from hpc_train.report.run import ERROR, Run, label_of, of_split, without_split
-from hpc_train.report.run_page import rule_notes, scores_table
-from hpc_train.report.style import duration, number
+from hpc_train.report.page import Page, Tile, as_text
+from hpc_train.report.run_page import add_flow_sections, rule_notes, scores_table
 from hpc_train.report.verdict import (
     NO_VERDICT,
     beats,
@@ -33,10 +30,13 @@ from hpc_train.runfiles.ensemble import NOMINAL, Ensemble
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import ERROR, Run, label_of, of_split, without_split
 from hpc_train.studies.member import members
 from hpc_train.studies.study import Study
 from hpc_train.studies.summary import STATISTICS, Summary, gather, statistics_of
 from hpc_train.util.errors import InputError
+from hpc_train.util.plotting.sections import Plot, Section, Table
+from hpc_train.util.plotting.style import counted, duration, number
 
 _KINDS = {"cv": "Cross-validation", "repeat": "Repeats", "ensemble": "Ensemble", "search": "Search"}
 _MOST_CURVES = 20

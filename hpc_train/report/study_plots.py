@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpc_train.problems.steady.report.error_plots import SAMPLE_ERROR
-from hpc_train.problems.steady.report.samples import Scored
-from hpc_train.report import style
-from hpc_train.report.style import COLOURS, GREY, SPLIT_COLOURS, chart, plain
 from hpc_train.runfiles.ensemble import COVERAGES
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.sample_scores import Scored
 from hpc_train.studies.summary import Row, Summary
+from hpc_train.util.plotting import style
+from hpc_train.util.plotting.style import COLOURS, GREY, SPLIT_COLOURS, chart, plain
 
 
 def _points(rows: Sequence[Row], score: str) -> dict[int, float]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpc_train.problems.steady.report.samples import Array
-from hpc_train.report import style
-from hpc_train.report.run import Run
-from hpc_train.report.style import COLOURS, GREY, chart
+from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import Run
 from hpc_train.util.errors import InputError
+from hpc_train.util.plotting import style
+from hpc_train.util.plotting.style import COLOURS, GREY, chart
 
 # The first pattern that fits a `seconds_*` variable takes it.
 _PHASES = {

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from hpc_train.report.page import Table, Tile, counted
-from hpc_train.report.run import Run, label_of
-from hpc_train.report.style import number
+from hpc_train.report.page import Tile
 from hpc_train.runfiles.headline import REL_L2_CAVEAT
 from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.run import Run, label_of
+from hpc_train.util.plotting.sections import Table
+from hpc_train.util.plotting.style import counted, number
 
 NO_VERDICT = (
     f"That is no verdict. {REL_L2_CAVEAT} Run `hpc-train infer` again, and the report judges each "

@@ -8,17 +8,17 @@ from pathlib import Path
 from hpc_train.distributed.console import say
 from hpc_train.report.comparison_page import comparison_page
 from hpc_train.report.page import Page
-from hpc_train.report.run import Run
 from hpc_train.report.run_page import run_page
 from hpc_train.report.study_page import study_page, study_runs
-from hpc_train.report.style import house_style
 from hpc_train.runfiles.headline import explanations
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.predictions import find_inference
+from hpc_train.runfiles.run import Run
 from hpc_train.studies.study import Study, is_study
 from hpc_train.util.atomic import atomic_path, make_folder, write_atomic
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError
+from hpc_train.util.plotting.style import house_style
 
 MOST_RUNS = 40  # As many as the plots have line styles.
 

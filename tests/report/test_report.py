@@ -11,10 +11,10 @@ from support import cli, command, infer, job_file, run, status, table, train
 from hpc_train import InputError, load_predictions, load_results
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page
-from hpc_train.report.run import Run
 from hpc_train.report.study_page import _spread
 from hpc_train.report.study_plots import draw_members
 from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runfiles.run import Run
 from hpc_train.runfiles.status import amend_status
 from hpc_train.studies.summary import Summary, describe
 

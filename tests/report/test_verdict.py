@@ -13,10 +13,10 @@ from support import command, infer, plain_fields, status, table, train, write_h5
 
 from hpc_train import InputError, load_predictions, plots
 from hpc_train.report.findings import findings
-from hpc_train.report.run import Run
 from hpc_train.report.run_page import notes
 from hpc_train.report.verdict import verdict
 from hpc_train.runfiles.history import read_rows, write_rows
+from hpc_train.runfiles.run import Run
 from hpc_train.studies.conclusion import conclude
 from hpc_train.studies.member import members
 from hpc_train.studies.space import parse_space

@@ -8,10 +8,12 @@ from functools import reduce
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpc_train.problems.steady.report.samples import Array, Scored, label_in
-from hpc_train.report import style
-from hpc_train.report.style import COLOURS, GREY, chart, plain
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.steady.report.samples import label_in, read_sample
 from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.sample_scores import Scored
+from hpc_train.util.plotting import style
+from hpc_train.util.plotting.style import COLOURS, GREY, chart, plain
 from hpc_train.util.quantities import quantities, sizes
 
 SAMPLE_ERROR = "relative error of a sample"
@@ -57,7 +59,7 @@ def survey(scored: Scored, levels: int) -> Survey:
     jumps, faces = ([np.zeros(n - 1) for n in grid] for _ in range(2))
     groups = quantities(files.targets)
     for place in range(count):
-        sample = scored.sample(ranked[(2 * place + 1) * len(ranked) // (2 * count)])
+        sample = read_sample(scored, ranked[(2 * place + 1) * len(ranked) // (2 * count)])
         truth = np.array(list(sample.truth.values()), float)
         error, fluid = np.array(list(sample.predicted.values())) - truth, ~sample.solid
         for column in (own.columns[0] for own in groups if not own.is_vector):

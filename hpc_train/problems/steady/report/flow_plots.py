@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hpc_train.problems.steady.report.samples import Array, Sample, label_in
-from hpc_train.report import style
-from hpc_train.report.style import Picture, number, plain
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.steady.report.samples import Sample, label_in
 from hpc_train.runfiles.pictures import colour_scale
+from hpc_train.util.plotting import style
+from hpc_train.util.plotting.style import Picture, number, plain
 
 MOST_TARGETS = 6
 ERROR_PERCENTILE = 99.5  # A few cells at a wall would otherwise leave the rest blank.

@@ -1,52 +1,39 @@
 """The sections that rest on prediction files, for a run or an ensemble."""
 
 import math
-from collections.abc import Iterable
 
 from hpc_train.problems.steady.report import error_plots as errors
 from hpc_train.problems.steady.report import flow_plots as flows
-from hpc_train.problems.steady.report.samples import PICKS, Scored
-from hpc_train.report.page import Page, Plot, Section, Table, counted
-from hpc_train.report.run import ERROR, Run, label_of
-from hpc_train.report.style import number
-from hpc_train.runfiles.headline import REL_L2, explanations
+from hpc_train.problems.steady.report.samples import PICKS, read_sample, shot_of
+from hpc_train.runfiles.headline import explanations
 from hpc_train.runfiles.names import HEADLINE
-from hpc_train.util.errors import InputError
+from hpc_train.runfiles.run import Run
+from hpc_train.runfiles.sample_scores import Scored
+from hpc_train.util.plotting.sections import Plot, Section, Table
+from hpc_train.util.plotting.style import counted, number
 
 _WORST = 10
 _CLEAR_SEAM = 2.0
 
 
-def add_flow_sections(page: Page, run: Run) -> None:
+def flow_sections(run: Run) -> list[Section]:
     if not (scored := next(iter(run.scored.values()), None)):
-        return
-    try:
-        found = errors.survey(scored, run.levels)
-        page.sections += [_fields(scored), _errors(run, scored, found)]
-    except InputError as error:  # Damage within a file shows only when that part is read.
-        page.notes.append(str(error))
-        return
+        return []
+    found = errors.survey(scored, run.levels)
+    section = _errors(run, scored, found)
     if found.seam_ratio > _CLEAR_SEAM:
-        page.findings.append(
+        section.findings.append(
             f"Seams show: the error steps {found.seam_ratio:.1f} times as much at the patches' "
             "borders as beside them."
         )
-
-
-def errors_first(names: Iterable[str], run: Run) -> list[str]:
-    """Scores in the order in which they are shown, without those that repeat or mislead."""
-    hidden = [f"{HEADLINE}_{run.quantities[0].name}"] if len(run.quantities) == 1 else []
-    if run.metric == ERROR:
-        hidden += [REL_L2, *(f"{REL_L2}_{q.name}" for q in run.quantities if not q.is_vector)]
-    kept = (name for name in dict.fromkeys(names) if label_of(name) not in hidden)
-    return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
+    return [_fields(scored), section]
 
 
 def _fields(scored: Scored) -> Section:
     # With few samples one may be both; "worst" then tells the most.
-    picks = {scored.shot_of(pick): pick for pick in PICKS}
+    picks = {shot_of(scored, pick): pick for pick in PICKS}
     order = sorted(picks.values(), key=("median", "worst", "best").index)
-    samples = {pick: scored.sample(pick) for pick in order}
+    samples = {pick: read_sample(scored, pick) for pick in order}
     scales = flows.shared_scales(list(samples.values()))
     text = (
         "The samples share their colour scales. The error is prediction minus truth, and its scale "
@@ -99,7 +86,7 @@ def _errors(run: Run, scored: Scored, found: errors.Survey) -> Section:
             f"the patches' borders as beside them. {basis}."
         )
         plots.append(Plot("seams", "Seams", errors.draw_seams(found), caption))
-    names = errors_first(scored.scores[scored.ranked[0]], run)
+    names = run.errors_first(scored.scores[scored.ranked[0]])
     rows = [
         [shot, *(number(scored.scores[shot][name], name) for name in names)]
         for shot in scored.ranked[::-1][:_WORST]

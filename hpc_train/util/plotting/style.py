@@ -122,3 +122,7 @@ def duration(seconds: float | None) -> str:
         return f"{number(1000 * seconds)} ms" if seconds >= 1e-6 else "0 s"
     size, unit = (1, "s") if seconds < 600 else (60, "min") if seconds < 7200 else (3600, "h")
     return f"{number(seconds / size)} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from hpc_train.problems.steady.report.samples import Array, Scored
+from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
 from hpc_train.runfiles.history import History, read_history, read_rows
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
+from hpc_train.runfiles.sample_scores import Scored
 from hpc_train.runfiles.status import read_status
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.lock import is_held
@@ -190,6 +192,14 @@ class Run:
     def is_misleading(self) -> bool:
         """Whether the only error known is one that units and offsets decide."""
         return self.headline == L2_ERROR and rel_l2_misleads(self.targets)
+
+    def errors_first(self, names: Iterable[str]) -> list[str]:
+        """Scores in the order in which they are shown, without those that repeat or mislead."""
+        hidden = [f"{HEADLINE}_{self.quantities[0].name}"] if len(self.quantities) == 1 else []
+        if self.metric == ERROR:
+            hidden += [REL_L2, *(f"{REL_L2}_{q.name}" for q in self.quantities if not q.is_vector)]
+        kept = (name for name in dict.fromkeys(names) if label_of(name) not in hidden)
+        return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
 
     def metric_named(self, label: str) -> str:
         known = {label_of(metric): metric for metric in self.metrics}

@@ -1,0 +1,1 @@
+"""What every plot and every section of a report is made of. It imports Matplotlib."""
