@@ -1,4 +1,4 @@
-"""The commands for the batch system."""
+"""The commands that submit, watch, stop and requeue runs on Slurm."""
 
 import signal
 from pathlib import Path
@@ -6,17 +6,16 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import model_options, option, read_job
+from hpc_train.cli.help import CommandWithGroups
+from hpc_train.cli.options import PATH, model_options, option, read_job, site_option
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
 from hpc_train.studies.study import Study, is_study
 
-_PATH = click.Path(path_type=Path)
 
-
-@click.command()
-@click.argument("job", type=_PATH)
-@option("--site", type=_PATH, envvar="HPC_TRAIN_SITE", help="The cluster's profile.")
+@click.command(cls=CommandWithGroups)
+@click.argument("job", type=PATH)
+@site_option
 @option("--dry_run", is_flag=True, help="Print the scripts, and submit nothing.")
 @option("--wait", is_flag=True, help="Follow the jobs, and exit with their outcome.")
 @model_options(name for name in Options.model_fields if name != "ranks")
@@ -29,7 +28,7 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     from hpc_train.slurm import follow, script, settings, submission
 
     options, sections = read_job(job, flags, ignore_ranks=False)
-    profile = settings.read_site(site and site.expanduser())
+    profile = settings.read_site(site)
     wanted = settings.resources(sections["slurm"], profile, job)
     settings.refuse_stored_flags(sections["slurm"], job)
     plan, values = submission.make_plan(options, wanted, profile)
@@ -47,48 +46,63 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 
 
 @click.command()
-@click.argument("run", type=_PATH)
+@click.argument("run", type=PATH)
 def status(run: Path) -> None:
-    """Show how a run or a study stands, in the queue and in training."""
+    """Show the progress and the Slurm jobs of a run or a study."""
     from hpc_train.slurm.control import overview
 
-    if is_study(root := _paths(run).root):
+    if is_study(root := run.absolute()):
         from hpc_train.studies.commands import show_status
 
         show_status(Study.read(root))
         return
-    for label, text in overview(_paths(run)).items():
+    for label, text in overview(RunPaths(root)).items():
         click.echo(f"{label + ':':14}{text}")
 
 
 @click.command()
-@click.argument("run", type=_PATH)
-@option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for it.")
+@click.argument("run", type=PATH)
+@option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    default=60,
+    show_default=True,
+    help="Seconds to wait until it has stopped.",
+)
 def stop(run: Path, timeout: float) -> None:
     """Save and stop a run or a study, and keep it from being requeued."""
     from hpc_train.slurm import control
     from hpc_train.studies import control as study_control
 
-    if is_study(root := _paths(run).root):
+    if is_study(root := run.absolute()):
         study_control.stop(Study.read(root), timeout)
     else:
-        control.stop(_paths(run), timeout)
+        control.stop(RunPaths(root), timeout)
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("run", type=_PATH)
+@click.argument("run", type=PATH)
 @click.argument("arguments", nargs=-1, metavar="[-- SCRIPT_ARGUMENTS]")
 @option("--status", "launcher_status", type=int, default=0, help="The launcher's exit status.")
-@option("--max_requeues", type=click.IntRange(min=0), default=50, help="Then give up.")
+@option(
+    "--max_requeues",
+    type=click.IntRange(min=0),
+    default=50,
+    help="Give up after requeueing this many times.",
+)
 @option("--chain", is_flag=True, help="Submit a dependent job, without trying to requeue.")
 def requeue(
     run: Path, arguments: tuple[str, ...], launcher_status: int, max_requeues: int, chain: bool
 ) -> int:
-    """End a batch script: queue it again if its run is unfinished."""
+    """Queue this job again if its run is unfinished.
+
+    It belongs at the end of a batch script. Where the job cannot be requeued, the script is
+    submitted as a new job, with SCRIPT_ARGUMENTS as its arguments.
+    """
     from hpc_train.slurm.requeue import conclude
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm may be ending the job around us.
-    return conclude(_paths(run), launcher_status, max_requeues, arguments, chain=chain)
+    return conclude(RunPaths(run.absolute()), launcher_status, max_requeues, arguments, chain=chain)
 
 
 @click.command(
@@ -101,7 +115,3 @@ def srun(typed: list[str], words: tuple[str, ...]) -> None:
     from hpc_train.slurm.srun import become_srun
 
     become_srun(typed[1:])  # `words` lacks the `--` between srun's flags and the command.
-
-
-def _paths(run: Path) -> RunPaths:
-    return RunPaths(run.expanduser().absolute())

@@ -1,11 +1,11 @@
-"""The `demo` command: the whole path, on a small set."""
+"""The `demo` command: from simulating a small set to its report."""
 
 import shlex
 from pathlib import Path
 
 import click
 
-from hpc_train.cli.options import option
+from hpc_train.cli.options import PATH, option
 from hpc_train.distributed.console import say
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.distributed.spawn import run_ranks
@@ -13,29 +13,22 @@ from hpc_train.util.errors import InputError
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="[DIR]", default="demo", type=PATH)
 @option("--flows", type=click.IntRange(min=8), default=128, help="Training flows to simulate.")
-@option("--seconds", type=click.IntRange(min=1), default=45, help="Time to train.")
+@option("--seconds", type=click.IntRange(min=1), default=45, help="How long to train.")
 def demo(folder: Path, flows: int, seconds: int) -> int:
-    """Generate a small set, train on it, and write the report."""
+    """Generate a small set, train on it, and write the report.
+
+    All of these go into DIR, which is `demo` by default.
+    """
     if detect_launch().size > 1:
         raise InputError("The demo starts its own ranks. Run it without a launcher.")
-    folder = folder.expanduser().absolute()
+    folder = folder.absolute()
     data, run = folder / "data", folder / "run"
     held_out = max(1, flows // 12)
-    commands = [
-        [
-            "generate",
-            data,
-            "--train",
-            flows,
-            "--val",
-            held_out,
-            "--test",
-            held_out,
-            "--reynolds",
-            12,
-        ],
+    counts = ["--train", flows, "--val", held_out, "--test", held_out]
+    commands: list[list[object]] = [
+        ["generate", data, *counts, "--reynolds", 12],
         ["train", "--data_dir", data, "--run_dir", run, "--time_budget", seconds],
         ["infer", run, "--data_dir", data],
     ]

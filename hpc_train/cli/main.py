@@ -20,43 +20,47 @@ from hpc_train.cli import (
     training,
     validation,
 )
+from hpc_train.cli.help import GroupWithSections
 from hpc_train.distributed.ancestors import die_with_parent
+from hpc_train.distributed.world import fail
 from hpc_train.runs import trust
 from hpc_train.util.errors import InputError, RunError, suggest
 from hpc_train.util.version import __version__
 
+_COMMANDS = {
+    "Get started": (demo.demo, setup.doctor, setup.install_horovod),
+    "Prepare data": (
+        importing.import_,
+        generate.generate,
+        datasets.check,
+        datasets.pack,
+        validation.validate_solver,
+    ),
+    "Train": (training.train, study.study, batch.submit, batch.status, batch.stop),
+    "Use a trained run": (
+        training.infer,
+        report.report,
+        predict.predict,
+        export.export,
+        embed.embed,
+    ),
+    "In your own batch scripts": (batch.requeue, batch.srun),
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(
+    cls=GroupWithSections,
+    sections=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="hpc-train")
 @click.pass_context
 def program(context: click.Context) -> None:
-    """Train flow surrogates on HDF5 snapshots, on one process or over many ranks."""
+    """Train flow surrogates, in one process or on many ranks.
+
+    `hpc-train COMMAND --help` describes a command.
+    """
     context.with_resource(trust.command_scope())
-
-
-for _command in (
-    demo.demo,
-    generate.generate,
-    validation.validate_solver,
-    importing.import_,
-    datasets.check,
-    datasets.pack,
-    training.train,
-    training.infer,
-    predict.predict,
-    report.report,
-    study.study,
-    embed.embed,
-    export.export,
-    batch.submit,
-    batch.status,
-    batch.stop,
-    batch.requeue,
-    batch.srun,
-    setup.doctor,
-    setup.install_horovod,
-):
-    program.add_command(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -66,11 +70,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         status = program.main(words, "hpc-train", standalone_mode=False, obj=words)
     except click.UsageError as error:
-        _fail(InputError(_usage_text(error)))
+        fail(InputError(_usage_text(error)))
     except click.Abort:
-        _fail(RunError("Interrupted."))
+        fail(RunError("Interrupted."))
     except Exception as error:
-        _fail(error, _options_of(words))
+        fail(error, _options_of(words))
     else:
         sys.exit(status or 0)
 
@@ -84,14 +88,8 @@ def _usage_text(error: click.UsageError) -> str:
 
 
 def _options_of(words: list[str]) -> list[str] | None:
-    """None for a hidden command, which trains on behalf of another."""
+    """The options that an error may suggest. None for a hidden command, which no user typed."""
     command: click.Command = program
     for word in words[:2]:
         command = getattr(command, "commands", {}).get(word, command)
     return None if command.hidden else [str(parameter.name) for parameter in command.params]
-
-
-def _fail(error: Exception, options: list[str] | None = None) -> None:
-    from hpc_train.distributed.world import fail
-
-    fail(error, options)

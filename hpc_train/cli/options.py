@@ -1,6 +1,7 @@
-"""Command-line options: those drawn from the options model, and launching `--ranks`."""
+"""What the commands share: option flags, paths, job files, and launching `--ranks`."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,16 @@ from hpc_train.util.errors import InputError
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SINGLE_DASH = ("data_dir", "state_file_dir")  # As the published AMR-Net scripts spell them.
+
+
+class _UserPath(click.Path):
+    """Expands `~`, which a shell leaves alone in `--out=~/x` and within quotes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+PATH = _UserPath(path_type=Path)
 
 
 class Option(click.Option):
@@ -52,25 +63,41 @@ def option(*declarations: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*declarations, cls=Option, **settings)
 
 
+site_option = option(
+    "--site",
+    type=PATH,
+    envvar="HPC_TRAIN_SITE",
+    show_envvar=True,
+    help="A YAML file with the cluster's modules, environment and default resources.",
+)
+
+
 def model_options(names: Iterable[str], *, with_defaults: bool = True) -> Callable[[F], F]:
-    """The values stay text, and None unless given: the model converts and checks them."""
+    """Add a flag for each of these `Options`. Its value is None or text, for `Options` to check."""
 
     def decorate(command: F) -> F:
         for name in reversed(list(names)):
-            field = Options.model_fields[name]
-            text = field.description
-            if field.annotation is bool:
-                add = option(f"--{name}/--no_{name}", default=None, help=text)
-            else:
-                if choices := _choices(field.annotation):
-                    text = f"{text} One of: {', '.join(choices)}."
-                if with_defaults and field.default is not None:
-                    text = f"{text} [default: {field.default}]"
-                add = option(f"--{name}", metavar="VALUE", help=text)
-            command = add(command)
+            is_switch = Options.model_fields[name].annotation is bool
+            command = option(
+                f"--{name}/--no_{name}" if is_switch else f"--{name}",
+                default=None,
+                metavar="VALUE",
+                help=_help_text(name, with_default=with_defaults),
+                hidden=Options.traits(name).hidden,
+            )(command)
         return command
 
     return decorate
+
+
+def _help_text(name: str, *, with_default: bool) -> str:
+    field = Options.model_fields[name]
+    text, default = str(field.description), Options.traits(name).default_text or field.default
+    if choices := _choices(field.annotation):
+        text += f" One of: {', '.join(choices)}."
+    if isinstance(default, bool):
+        default = "on" if default else "off"
+    return f"{text}  [default: {default}]" if with_default and default is not None else text
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -82,13 +109,14 @@ def _choices(annotation: Any) -> list[str]:
 def read_job(
     job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
 ) -> tuple[Options, dict[str, Any]]:
-    """The job file's options under the command line's, and its `slurm` and `search` sections."""
+    """The job file's options, overridden by `flags`, and its `slurm` and `search` sections."""
     given = {name: value for name, value in flags.items() if value is not None}
     trust.grant({}, trust_code=bool(given.get("trust_code")))
     from_file = read_job_file(job, given, uses_run_dir="run_dir" in flags) if job else {}
     sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
     if ignore_ranks:
         from_file.pop("ranks", None)
+    # An unknown name is refused first, so that the message can name the file.
     parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
     options = parse_options(from_file | given)
     trust.grant(given, trust_code=options.trust_code)
@@ -128,7 +156,7 @@ def parse_splits(text: str) -> tuple[str, ...]:
 
 @contextmanager
 def importing_torch() -> Iterator[None]:
-    """Its objects live to the end, so collecting them, now and at exit, only costs a second."""
+    """Keep the garbage collector off torch's objects. They never die, and it costs a second."""
     if "torch" in sys.modules:
         yield
         return

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from hpc_train.cli.options import option
+from hpc_train.cli.options import PATH, option
+from hpc_train.distributed.console import say
 
 
 @click.command()
 def doctor() -> int:
     """Check the installation, and name the remedy for each fault."""
-    from hpc_train.distributed.console import say
     from hpc_train.install.doctor import examine
 
     faults = 0
@@ -25,7 +25,7 @@ def doctor() -> int:
 
 
 @click.command("install-horovod")
-@option("--source", type=click.Path(path_type=Path), help="horovod-0.28.1.tar.gz, for offline use.")
+@option("--source", type=PATH, help="Build offline, from this copy of horovod-0.28.1.tar.gz.")
 @option("--no_mpi", is_flag=True, help="Build the Gloo controller alone.")
 @option("--no_cuda", is_flag=True, help="Build without CUDA and NCCL, even if a toolkit is found.")
 @option("--rebuild", is_flag=True, help="Build even if a wheel is cached.")
@@ -33,5 +33,4 @@ def install_horovod(source: Path | None, no_mpi: bool, no_cuda: bool, rebuild: b
     """Build Horovod for this torch and MPI, install it and test it."""
     from hpc_train.install.horovod import install
 
-    archive = source and source.expanduser()
-    install(archive, with_mpi=not no_mpi, with_cuda=not no_cuda, rebuild=rebuild)
+    install(source, with_mpi=not no_mpi, with_cuda=not no_cuda, rebuild=rebuild)

@@ -2,72 +2,75 @@
 
 import json
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hpc_train.cli.options import importing_torch, model_options, option, read_job
+from hpc_train.cli.help import CommandWithGroups, GroupWithSections
+from hpc_train.cli.options import (
+    PATH,
+    importing_torch,
+    model_options,
+    option,
+    read_job,
+    site_option,
+)
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.stop_signals import catch_signals
-from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.options import Options, RunOptions, parse_options
 from hpc_train.studies.study import OPTIONS_VARIABLE, Kind, Study, is_study
 from hpc_train.util.errors import InputError
 
-_PATH = click.Path(path_type=Path)
-_NOT_FOR_MEMBERS = (
-    *("run_dir", "run_number", "inference_mode", "state_file_dir", "load_nth_state_file"),
-    *("folds", "fold"),
-)
+# The study itself chooses each member's folder, mode and fold.
+_NOT_FOR_MEMBERS = {*RunOptions.model_fields, "folds", "fold"} - {"trust_code"}
 
 
-@click.group()
-def study() -> None:
-    """Cross-validate, repeat, ensemble or search.
-
-    A study is a folder of ordinary runs. Repeat its command to continue it.
-    """
-
-
-def _kind(command: Callable[..., int]) -> click.Command:
+def _study_options(command: Any) -> Any:
+    """Add the arguments that all kinds of study take."""
     shared = (
-        click.argument("job", required=False, type=_PATH),
-        option("--study_dir", type=_PATH, help="The study's folder; studies/KIND by default."),
+        click.argument("job", required=False, type=PATH),
+        option("--study_dir", type=PATH, help="The study's folder.  [default: studies/KIND]"),
         option("--parallel", type=click.IntRange(min=1), help="Members to run at a time."),
-        option("--retries", type=click.IntRange(min=0), help="Of a failed member.  [default: 2]"),
+        option(
+            "--retries",
+            type=click.IntRange(min=0),
+            help=f"How often a failed member is started again.  [default: {Study.retries}]",
+        ),
         option("--submit", is_flag=True, help="Queue the members as a Slurm job array."),
-        option("--site", type=_PATH, envvar="HPC_TRAIN_SITE", help="The cluster's profile."),
-        option("--dry_run", is_flag=True, help="Check all, print any scripts, and start nothing."),
-        option("--wait", is_flag=True, help="Follow the submitted jobs to the summary."),
+        site_option,
+        option(
+            "--dry_run", is_flag=True, help="Check the study or print its scripts; run nothing."
+        ),
+        option("--wait", is_flag=True, help="Follow the submitted jobs, then show the summary."),
+        model_options(name for name in Options.model_fields if name not in _NOT_FOR_MEMBERS),
     )
-    own = command.__click_params__  # type: ignore[attr-defined]
-    command.__click_params__ = []  # type: ignore[attr-defined]
-    command = model_options(n for n in Options.model_fields if n not in _NOT_FOR_MEMBERS)(command)
     for decorate in reversed(shared):
         command = decorate(command)
-    command.__click_params__ += own  # type: ignore[attr-defined]  # So they come first in the help.
-    return study.command()(command)
+    return command
 
 
-@_kind
-@option("--folds", type=int, help="[default: 5]")
-def cv(folds: int | None, **flags: Any) -> int:
-    """Hold out each training and validation sample once."""
-    return _start("cv", folds, **flags)
+@click.command(cls=CommandWithGroups)
+@option("--folds", "size", type=int, help="The number of folds.  [default: 5]")
+@_study_options
+def cv(**flags: Any) -> int:
+    """Cross-validate: hold out each training and validation sample once."""
+    return _start("cv", **flags)
 
 
-@_kind
-@option("--trials", type=int, help="[default: 5]")
+@click.command(cls=CommandWithGroups)
+@option("--trials", "size", type=int, help="The number of seeds.  [default: 5]")
 @option("--new_splits", is_flag=True, default=None, help="Redraw the splits for each trial.")
-def repeat(trials: int | None, **flags: Any) -> int:
+@_study_options
+def repeat(**flags: Any) -> int:
     """Train with several seeds, for error bars."""
-    return _start("repeat", trials, **flags)
+    return _start("repeat", **flags)
 
 
-@_kind
-@option("--members", help="A number, or networks as in AMR_Net,UNet.  [default: 4]")
+@click.command(cls=CommandWithGroups)
+@option("--members", help="The number of members, or networks as in AMR_Net,UNet.  [default: 4]")
+@_study_options
 def ensemble(members: str | None, **flags: Any) -> int:
     """Average several runs, and calibrate their spread."""
     if members is None or members.strip().lstrip("-").isdecimal():
@@ -77,11 +80,12 @@ def ensemble(members: str | None, **flags: Any) -> int:
     return _start("ensemble", len(models), models=models, **flags)
 
 
-@_kind
-@option("--trials", type=int, help="[default: 20]")
-def search(trials: int | None, **flags: Any) -> int:
-    """Find good options, in the job file's `search` section."""
-    return _start("search", trials, **flags)
+@click.command(cls=CommandWithGroups)
+@option("--trials", "size", type=int, help="The number of runs to try.  [default: 20]")
+@_study_options
+def search(**flags: Any) -> int:
+    """Search for good options, within the job file's `search` section."""
+    return _start("search", **flags)
 
 
 def _start(
@@ -107,8 +111,8 @@ def _start(
     if detect_launch().size > 1:
         raise InputError("A study starts its own ranks. Run it without a launcher, with --ranks.")
     options, sections = read_job(job, flags, ignore_ranks=False)
-    profile = settings.read_site(site and site.expanduser())
-    root = (study_dir or Path("studies", kind)).expanduser().absolute()
+    profile = settings.read_site(site)
+    root = (study_dir or Path("studies", kind)).absolute()
     section = sections["slurm"] or (Study.read(root).slurm if is_study(root) else None)
     wanted = settings.resources(section, profile, job or Path("the job"))
     values = options.given()
@@ -138,47 +142,54 @@ def _start(
     return commands.run_here(request, parallel, wanted.cpus_per_task, dry_run=dry_run)
 
 
-@study.command(hidden=True)
-@click.argument("folder", type=_PATH)
+@click.command(hidden=True)
+@click.argument("folder", type=PATH)
 @click.argument("number", type=int)
 def run(folder: Path, number: int) -> None:
-    """Be a rank of a member."""
+    """Train one member. Each of its ranks runs this."""
     catch_signals(for_good=True)
 
     with importing_torch():
         from hpc_train.studies.member import Member
         from hpc_train.studies.training import train_member
 
-    found = _read(folder)
+    found = Study.read(folder.absolute())
     if own := os.environ.get(OPTIONS_VARIABLE):
         found = replace(found, options=json.loads(own))
     train_member(Member(found, number))
 
 
-@study.command(hidden=True)
-@click.argument("folder", type=_PATH)
+@click.command(hidden=True)
+@click.argument("folder", type=PATH)
 @click.argument("number", type=int)
 @click.argument("launcher", nargs=-1)
 def work(folder: Path, number: int, launcher: tuple[str, ...]) -> int:
-    """Be a task of the study's array."""
+    """Start one member through LAUNCHER, and retry it. Each task of the job array runs this."""
     catch_signals(for_good=True)
 
     from hpc_train.studies.array import run_task
     from hpc_train.studies.member import Member
 
-    return run_task(Member(_read(folder), number), launcher)
+    return run_task(Member(Study.read(folder.absolute()), number), launcher)
 
 
-@study.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
-@option("--last", is_flag=True, hidden=True)  # The job behind the array.
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@option("--last", is_flag=True, hidden=True)  # Given by the job that follows the array.
 def summary(folder: Path, last: bool) -> int:
     """Write a study's summary now, from the members that have finished."""
     from hpc_train.studies import array, commands
 
-    found = _read(folder)
+    found = Study.read(folder.absolute())
     return 0 if last and array.postpone_summary(found) else commands.summarise(found)
 
 
-def _read(folder: Path) -> Study:
-    return Study.read(folder.expanduser().absolute())
+@click.group(
+    cls=GroupWithSections,
+    sections={"Kinds of study": (cv, repeat, ensemble, search), "Results": (summary, run, work)},
+)
+def study() -> None:
+    """Cross-validate, repeat, ensemble or search.
+
+    A study is a folder of ordinary runs, its members. Repeat its command to continue it.
+    """

@@ -8,7 +8,7 @@ from hpc_train.util.errors import RunError
 
 
 @click.command("validate-solver")
-@option("--quick", is_flag=True, help="On coarse grids, in seconds.")
+@option("--quick", is_flag=True, help="Use coarse grids, which take only seconds.")
 def validate_solver(quick: bool) -> None:
     """Check the flow solver against published and exact values.
 

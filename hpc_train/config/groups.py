@@ -24,10 +24,14 @@ class Traits:
     common: bool = False  # `--help` lists it first.
     hidden: bool = False  # `--help` leaves it out.
     is_path: bool = False  # In a job file, `~` and variables in it are expanded.
+    defines_score: bool = (
+        False  # Runs that differ in it are not comparable, so no search varies it.
+    )
     default_text: str | None = None  # For `--help`, where the default depends on other options.
 
 
 def option(default: Any, text: str, resume: Resume = "fixed", **traits: Any) -> Any:
+    """Declare an option of a group. `text` is its help, and the rest are its `Traits`."""
     field: Any = Field(default, description=text)
     field.metadata.append(Traits(resume, **traits))
     return field
@@ -66,6 +70,12 @@ class OptionGroup(BaseModel):
     @classmethod
     def names(cls, resume: Resume) -> frozenset[str]:
         return frozenset(name for name in cls.model_fields if cls.traits(name).resume == resume)
+
+    @classmethod
+    def names_with(
+        cls, trait: Literal["common", "hidden", "is_path", "defines_score"]
+    ) -> list[str]:
+        return [name for name in cls.model_fields if getattr(cls.traits(name), trait)]
 
     @classmethod
     def groups(cls) -> dict[str, list[str]]:

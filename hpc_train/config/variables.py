@@ -26,7 +26,7 @@ def with_expanded_paths(
             return {key: expanded(entry, option) for key, entry in value.items()}
         return expand(value, f"{origin}: {option}") if isinstance(value, str) else value
 
-    paths = [name for name in group.model_fields if group.traits(name).is_path]
+    paths = group.names_with("is_path")
     return {k: expanded(v, k) if k in paths else v for k, v in values.items()}
 
 
