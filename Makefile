@@ -13,12 +13,16 @@ AVOID_BROKEN_HOROVOD := if [[ ! -e $(READY) ]] && pip show -q horovod 2>/dev/nul
 # Debian and Ubuntu ship Python without its venv module. Without root, Python's own advice stands.
 ADD_VENV := ((EUID == 0)) && { apt-get update; apt-get install -y python3-venv; }
 
+# The tests start hundreds of processes. Without cached bytecode, each would compile the package.
+PYTEST := $(ENV) env -u PYTHONDONTWRITEBYTECODE python -m pytest
+WORKERS ?= 2
+
 # For `bench` and `gpu`; see docs/internals/performance.md.
 ROWS ?= all
 REPEATS ?= 3
 BENCH = python -m jobs.benchmarks.suite --rows '$(ROWS)' --repeats '$(REPEATS)' $(if $(DATA),--data '$(DATA)') $(BENCH_FLAGS)
 
-.PHONY: demo test test-slow lint docs setup bench gpu
+.PHONY: demo test-fast test test-slow lint docs setup bench gpu
 
 # The demo does not need Horovod, so it goes on where that cannot be set up.
 demo: .venv/.installed
@@ -26,11 +30,16 @@ demo: .venv/.installed
 	@$(ENV) $(AVOID_BROKEN_HOROVOD) && hpc-train demo $(DEMO_FLAGS)
 	@test -e $(READY) || echo "The demo ran without Horovod. To add it, run \`make setup\`, which names what is missing."
 
+# Needs neither Horovod nor Slurm. tests/conftest.py says which tests these are.
+test-fast: .venv/.installed
+	@$(PYTEST) --fast -m "not slow" -n $(WORKERS) --dist loadfile -r fE
+
+# In the order that tests/conftest.py gives, so that no long file is left for the end.
 test: $(READY)
-	@$(ENV) python -m pytest -m "not slow" -n 2 --dist loadfile
+	@$(PYTEST) -m "not slow" -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-slow: $(READY)
-	@$(ENV) python -m pytest -m slow --timeout 1800 -o tmp_path_retention_policy=failed
+	@$(PYTEST) -m slow --timeout 1800 -o tmp_path_retention_policy=failed
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -51,7 +60,7 @@ bench: $(READY) $(PEERS)
 gpu: .venv/.installed
 	@.venv/bin/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' || \
 		{ echo "No GPU is visible to torch. Run this on a GPU node, with a CUDA build of torch in .venv."; exit 2; }
-	@$(ENV) python -m pytest -m gpu --timeout 1800
+	@$(PYTEST) -m gpu --timeout 1800
 	@$(MAKE) --no-print-directory $(PEERS)
 	@$(ENV) $(BENCH) --device cuda
 

@@ -1,7 +1,11 @@
+"""The tiers of tests, and the fixtures that all folders share."""
+
+import gc
 import re
 import shutil
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +18,47 @@ pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # As the launched ranks have, so that their sums round alike.
+
+TESTS = Path(__file__).parent
+# The fast tier is these folders, without the tests that start a process or train.
+UNIT_FOLDERS = {
+    "benchmarks",
+    "config",
+    "datasets",
+    "geometry",
+    "importers",
+    "models",
+    "probes",
+    "solvers",
+    "training",
+    "util",
+}
+
+
+def is_in_unit_folder(path):
+    return any(path.is_relative_to(TESTS / name) for name in UNIT_FOLDERS)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Run only the unit tests.")
+
+
+def pytest_configure(config):
+    import support
+
+    support.IS_FAST_TIER = config.getoption("fast")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """None leaves the decision to pytest."""
+    is_left_out = collection_path.parent == TESTS and not is_in_unit_folder(collection_path)
+    return True if config.getoption("fast") and is_left_out else None
+
+
+def pytest_collection_modifyitems(items):
+    # The short files go last, so that parallel workers end at about the same time.
+    items.sort(key=lambda item: is_in_unit_folder(item.path))
+    gc.freeze()  # Or each full collection would walk through all that the tests have imported.
 
 
 @pytest.fixture(scope="session")

@@ -39,6 +39,7 @@ ENVIRONMENT = os.environ | {
 }
 
 STARTED = []
+IS_FAST_TIER = False  # Set by `pytest --fast`.
 
 needs_horovod = pytest.mark.skipif(
     not (importlib.util.find_spec("horovod") and shutil.which("mpirun")),
@@ -65,6 +66,8 @@ def launcher(name, ranks):
 
 
 def start(*command, env=None, **settings):
+    if IS_FAST_TIER:
+        pytest.skip("starts a process")
     settings = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | settings
     words = [str(word) for word in command]
     process = subprocess.Popen(
@@ -98,6 +101,8 @@ def flags(**options):
 
 def train(**options):
     """In this process."""
+    if IS_FAST_TIER:
+        pytest.skip("trains")
     trainer = get_trainer()(**{"device": "cpu", **options})
     trainer.fit()
     trainer.finalize()

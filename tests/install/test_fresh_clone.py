@@ -179,5 +179,5 @@ def test_training_and_exports_at_the_ends_of_the_torch_range(after_the_demo):
     assert not list(declared.specifier.filter(f"2.{minor}.0" for minor in beyond))
     clone.activated(
         "python -m pytest -q -m 'not slow' --basetemp ../tests tests/models tests/training "
-        "tests/runs/test_export.py tests/distributed/test_collectives.py"
+        "tests/serving/test_export.py tests/distributed/test_collectives.py"
     )
