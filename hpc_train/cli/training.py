@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
+from hpc_train.cli.help import CommandWithGroups
 from hpc_train.cli.options import (
+    PATH,
     CommandWithSplits,
     has_published_spelling,
     importing_torch,
@@ -33,8 +35,8 @@ _INFER_OPTIONS = (
 )
 
 
-@click.command()
-@click.argument("job", required=False, type=click.Path(path_type=Path))
+@click.command(cls=CommandWithGroups)
+@click.argument("job", required=False, type=PATH)
 @model_options(Options.model_fields)
 def train(job: Path | None, **flags: Any) -> None:
     """Train, or resume if the run folder holds a checkpoint.
@@ -60,8 +62,8 @@ def train(job: Path | None, **flags: Any) -> None:
 
 
 @click.command(cls=CommandWithSplits)
-@click.argument("run", type=click.Path(path_type=Path))
-@option("--out_dir", type=click.Path(path_type=Path), help="By default RUN/inference.")
+@click.argument("run", type=PATH)
+@option("--out_dir", type=PATH, help="By default RUN/inference.")
 @option("--splits", default="", help="Any of train, validation, test; by default the last two.")
 @option("--all_levels", is_flag=True, help="Also write the coarser levels.")
 @model_options(_INFER_OPTIONS, with_defaults=False)
@@ -76,8 +78,8 @@ def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flag
         from hpc_train.runs.factory import build_trainer
         from hpc_train.runs.infer import Request
 
-    request = Request(out_dir and out_dir.expanduser(), names, all_levels)
-    if is_study(folder := run.expanduser().absolute()):
+    request = Request(out_dir, names, all_levels)
+    if is_study(folder := run.absolute()):
         from hpc_train.studies.inference import infer_ensemble
 
         infer_ensemble(folder, options, request)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hpc_train.config import plugins
+from hpc_train.problems.base import Problem
 from hpc_train.runs.options import Options
 
 
@@ -12,15 +13,16 @@ def is_published_style(given: Options) -> bool:
     return any(mark is not None for mark in marks)
 
 
-def preset_note(given: Options, settled: Options) -> str | None:
+def preset_note(given: Options, resolved: Options, problem: Problem[Options]) -> str | None:
     """What the default preset changes for a published command that does not name a preset."""
     named = given.given()
-    if "preset" in named or settled.task or plugins.is_plugin(settled.model_name):
+    has_presets = "preset" in problem.option_group.model_fields
+    if "preset" in named or not has_presets or plugins.is_plugin(resolved.model_name):
         return None
     changes = ["the network is smaller"]
-    if settled.optimizer == "muon" and "optimizer" not in named:
-        changes.append(f"lr {settled.lr:g} goes to Muon and not to Adam")
-    if settled.loss_type == "rel_l2_loss" and "loss_type" not in named:
+    if resolved.optimizer == "muon" and "optimizer" not in named:
+        changes.append(f"lr {resolved.lr:g} goes to Muon and not to Adam")
+    if resolved.loss_type == "rel_l2_loss" and "loss_type" not in named:
         changes.append("the loss variables have rel_l2_loss in their names and not mae_loss")
     return (
         f"Note: this AMR-Net command gets the fast preset, in which {'; '.join(changes)}. "

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hpc_train.runs.options import Options
+from hpc_train.training.options import DeviceOptions
 from hpc_train.training.task import Task
 
 # Each batch size, chunk shape, level and stage may need a compiled form of its own. After 8 of
@@ -14,7 +14,7 @@ from hpc_train.training.task import Task
 _MOST_COMPILED_FORMS = 256
 
 
-def compile_network(task: Task, options: Options) -> None:
+def compile_network(task: Task, options: DeviceOptions) -> None:
     """Only the network, and in place: its keys stay, and no loss weight is frozen in a graph."""
     if not (options.compile or options.cuda_graphs):
         return

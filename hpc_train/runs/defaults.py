@@ -1,10 +1,12 @@
 """The defaults that depend on other options, and the options that cannot work together."""
 
+from pathlib import Path
 from typing import Any
 
-from hpc_train.config import plugins
-from hpc_train.problems.steady.options import SUPERVISED
-from hpc_train.runs.options import Options, parse_options
+from hpc_train.problems.base import Problem
+from hpc_train.problems.registry import problem_for
+from hpc_train.runfiles.paths import default_run_dir
+from hpc_train.runs.options import PROBLEM_OPTIONS, Options, parse_options
 from hpc_train.runs.resume import BUDGETS
 from hpc_train.util.errors import InputError
 
@@ -35,13 +37,6 @@ _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
         "clip_grad_norm": 0,
     },
 }
-# A task of the user's own brings its data, its model and its losses.
-_FLOW_ONLY = (
-    *("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate", "stage_to"),
-    *("max_labelled", "model_name", "model_args", "preset", "padding_mode", "dropout"),
-    *("preprocess_type", "scale", "loss_type", "loss_args", "metrics", "figures_every"),
-    *("inferencer", "inferencer_every", "split_seed", "folds", "fold"),
-)
 
 
 def optimizer_defaults(name: str, preset: str) -> dict[str, Any]:
@@ -50,20 +45,31 @@ def optimizer_defaults(name: str, preset: str) -> dict[str, Any]:
     return values | _BY_OPTIMIZER.get(name, {}) | published
 
 
-def with_defaults(options: Options, ranks: int) -> Options:
-    settled = parse_options(default_values(options, ranks) | options.given())
-    refuse_conflicts(settled)
-    return settled
+def run_dir_of(options: Options, ranks: int) -> Path:
+    if options.run_dir:
+        return options.run_dir
+    return default_run_dir(problem_for(options).run_name(options), options.run_number, ranks)
 
 
-def default_values(options: Options, ranks: int) -> dict[str, Any]:
+def with_defaults(options: Options, ranks: int, problem: Problem[Options] | None = None) -> Options:
+    """It refuses options that cannot work together. A stored run gives its own `problem`."""
+    problem = problem or problem_for(options)
+    resolved = parse_options(default_values(options, ranks, problem) | options.given())
+    _refuse_conflicts(resolved)
+    refuse_options_of_other_problems(resolved, problem)
+    problem.refuse_conflicts(resolved)
+    return resolved
+
+
+def default_values(options: Options, ranks: int, problem: Problem[Options]) -> dict[str, Any]:
     given = options.given()
     values: dict[str, Any] = {"ranks": ranks, "lr_scaling": "sqrt"}
     if options.preset == "paper":
         staged = options.stages and any(stage.has_budget for stage in options.stages)
         values |= _PAPER | ({} if given.keys() & BUDGETS or staged else {"n_epochs": 16})
-    elif not (options.task or plugins.is_plugin(options.model_name) or options.use_adasum):
-        values["optimizer"] = "muon"
+    values |= problem.defaults(options)
+    if options.use_adasum and values.get("optimizer") == "muon":
+        del values["optimizer"]
     named = [stage.optimizer for stage in options.stages or ()]
     if named and all(named):  # The run's rate and arguments are then the first stage's.
         values["optimizer"] = named[0]
@@ -71,8 +77,6 @@ def default_values(options: Options, ranks: int) -> dict[str, Any]:
     values |= optimizer_defaults(optimizer, options.preset)
     if options.use_adasum:
         values["lr_scaling"] = "none"
-    if not options.task and (first := [n for n in options.losses or () if n in SUPERVISED][:1]):
-        values["loss_type"] = f"{first[0]}_loss"
     if options.early_stop_metric or options.early_stop_mode or options.min_delta is not None:
         values["patience"] = 10
     if options.histograms_every:
@@ -82,7 +86,7 @@ def default_values(options: Options, ranks: int) -> dict[str, Any]:
     return values
 
 
-def refuse_conflicts(options: Options) -> None:
+def _refuse_conflicts(options: Options) -> None:
     optimizers = {stage.optimizer or options.optimizer for stage in options.stages or ()}
     optimizers = optimizers or {options.optimizer}
     second = next((name for name in SECOND_ORDER if name in optimizers), None)
@@ -107,9 +111,6 @@ def refuse_conflicts(options: Options) -> None:
         f"{compiled} allows one backward pass, and adahessian and gradnorm need more": (
             compiled and ("adahessian" in optimizers or options.aggregator == "gradnorm")
         ),
-        "model_args are for a network of your own, named as package.module:Name": (
-            options.model_args and not plugins.is_plugin(options.model_name)
-        ),
         f"optimizer is {options.optimizer}, and every stage names another": (
             options.optimizer not in optimizers
         ),
@@ -117,16 +118,25 @@ def refuse_conflicts(options: Options) -> None:
             (options.folds or options.fold is not None)
             and options.fold not in range(options.folds or 0)
         ),
-        "task_args are for a task of your own": options.task_args and not options.task,
         "monitor_every needs monitors": options.monitor_every and not options.monitors,
         "histograms_every needs tensorboard": options.histograms_every and not options.tensorboard,
     }
     if reason := next((text for text, holds in conflicts.items() if holds), None):
         raise InputError(f"{reason}.")
-    if options.task:
-        usual = parse_options({})
-        if named := [n for n in _FLOW_ONLY if getattr(options, n) != getattr(usual, n)]:
-            raise InputError(
-                f"{', '.join(named)}: only the flow task has this, and task is {options.task}. "
-                "Pass a task's own settings in task_args."
-            )
+
+
+def refuse_options_of_other_problems(options: Options, problem: Problem[Options]) -> None:
+    """Every run stores all options, so only a value other than the default is refused."""
+    own, usual = problem.option_group.model_fields, parse_options({})
+    only_warned_of = dict(problem.unused_options(options))
+    foreign = [
+        name
+        for name in dict.fromkeys(PROBLEM_OPTIONS)
+        if name not in own
+        and name not in only_warned_of
+        and not Options.traits(name).hidden  # Older runs store older revisions.
+        and getattr(options, name) not in (getattr(usual, name), {})
+    ]
+    if foreign:
+        remedy = "Pass its settings in task_args" if "task_args" in own else "Leave that out"
+        raise InputError(f"{', '.join(foreign)}: not an option of {problem.title}. {remedy}.")

@@ -7,9 +7,10 @@ from typing import Any
 from hpc_train.config.search_path import runs_around
 from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
-from hpc_train.runfiles.paths import RunPaths, default_run_dir
+from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
 from hpc_train.runs.amr_net import is_published_style
+from hpc_train.runs.defaults import run_dir_of
 from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.train import build_parts
@@ -51,10 +52,7 @@ def build_trainer(
                 "launcher and in Python, where the launcher sets the count."
             )
     device = claim_device(options.device, comm)
-    paths = RunPaths(
-        options.run_dir
-        or default_run_dir(options.task or options.model_name, options.run_number, comm.size)
-    )
+    paths = RunPaths(run_dir_of(options, comm.size))
     if options.inference_mode:
         source = RunPaths.containing(options.state_file_dir or paths.root)
         trust.guard(source.root, options)

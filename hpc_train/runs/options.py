@@ -3,6 +3,7 @@
 from hpc_train.config.groups import OptionGroup, option
 from hpc_train.config.values import Folder, Index
 from hpc_train.problems.custom.options import CustomOptions
+from hpc_train.problems.options import ProblemOptions
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.training.options import (
     BudgetOptions,
@@ -46,3 +47,10 @@ class Options(
 
 
 parse_options = Options.parse
+# The options of all kinds of problem. A run refuses those that its own kind does not take.
+PROBLEM_OPTIONS = [
+    name
+    for group in Options.__bases__
+    if issubclass(group, ProblemOptions)
+    for name in group.model_fields
+]

@@ -50,7 +50,7 @@ def _refuse_mixed_clocks(stages: Sequence[Stage], options: Options) -> None:
 
 
 def _grown(stage: Stage, blocks: Sequence[str]) -> list[Stage]:
-    """`grow` stands for a stage a block, each on top of the earlier ones, then one for all."""
+    """`grow` stands for one stage per block, each on top of the earlier ones, then one for all."""
     if stage.blocks != ("grow",):
         return [stage]
     single: list[dict[str, Any]] = [
@@ -93,7 +93,7 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
         optimizer=optimizer,
         arguments=arguments,
         clip_norm=values["clip_grad_norm"],
-        batches=-(-samples // global_batch(options)),
+        batches=math.ceil(samples / global_batch(options)),
     )
 
 

@@ -32,9 +32,9 @@ def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Opt
     if given.get("data_dir", stored["data_dir"]) != stored["data_dir"]:
         stored = {**stored, "fluid_side": None}  # It describes the run's own files.
     allowed = FREE | PER_START | {"batch_size", "task_args"}
-    settled = parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
-    trust.check_stored_names(options, settled, only=("model_name", "task"))
-    return settled
+    resolved = parse_options({**stored, **{k: v for k, v in given.items() if k in allowed}})
+    trust.check_stored_names(options, resolved, only=("model_name", "task"))
+    return resolved
 
 
 def refuse_smaller_budget(options: Options, stored: Mapping[str, Any], run: Path) -> None:

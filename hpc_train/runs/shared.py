@@ -1,10 +1,8 @@
 """What building a training run and an inference run have in common."""
 
-import hashlib
 import json
 import os
 import platform
-from collections.abc import Mapping
 from importlib import metadata
 
 import torch
@@ -12,39 +10,43 @@ import torch
 from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.launch import usable_cores
+from hpc_train.problems.base import Problem
+from hpc_train.problems.setup import Setup, fingerprint
 from hpc_train.runs.options import Options
-from hpc_train.runs.problem import Problem
+from hpc_train.training.options import DeviceOptions
 from hpc_train.training.task import Task, for_split
 from hpc_train.util.netcdf import Attribute
 from hpc_train.util.slurm_job import current_job
 from hpc_train.util.version import __version__
 
+_START_SECONDS = 120
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
 _RECORDED = ("model_name", "loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
 
 
 def make_loader(
-    problem: Problem, comm: Communicator, device: torch.device, global_batch: int
+    setup: Setup, options: Options, comm: Communicator, device: torch.device, global_batch: int
 ) -> Loader:
-    options = problem.options
     return Loader(
-        problem.task.splits,
-        problem.task.collate,
+        setup.task.splits,
+        setup.task.collate,
         comm,
         device,
-        batch_size=min(options.batch_size, problem.task._largest_pass() or options.batch_size),
+        batch_size=min(options.batch_size, setup.task._largest_pass() or options.batch_size),
         global_batch=global_batch,
         seed=options.seed,
-        workers=0 if problem.in_memory else options.workers,
+        workers=0 if setup.in_memory else options.workers,
     )
 
 
-def stall_seconds(options: Options, comm: Communicator, *, starting: bool = False) -> float | None:
+def stall_seconds(
+    options: DeviceOptions, comm: Communicator, *, starting: bool = False
+) -> float | None:
     """One process outside a job burns no allocation, and may be sitting in a debugger."""
     if comm.size == 1 and "SLURM_JOB_ID" not in os.environ:
         return None
     # Imports and a stale lock take their time, however short the steps are.
-    return max(options.stall_timeout, 120 * starting)
+    return max(options.stall_timeout, _START_SECONDS) if starting else options.stall_timeout
 
 
 def phase_names(task: Task, *per_split: str) -> list[str]:
@@ -61,7 +63,11 @@ def describe_ranks(comm: Communicator, device: torch.device) -> str:
 
 
 def provenance(
-    options: Options, digests: Mapping[str, str], comm: Communicator, device: torch.device
+    options: Options,
+    problem: Problem[Options],
+    setup: Setup,
+    comm: Communicator,
+    device: torch.device,
 ) -> dict[str, Attribute]:
     """The attributes that say how, where and from what a file was made."""
     versions = {"hpc_train": __version__, "python": platform.python_version()}
@@ -71,6 +77,7 @@ def provenance(
         except metadata.PackageNotFoundError:
             continue
     return {
+        "problem": problem.name,
         "rank": comm.rank,
         "size": comm.size,
         "device": str(device),
@@ -83,10 +90,6 @@ def provenance(
         "hosts": ",".join(dict.fromkeys(comm.hosts)),
         "slurm_job_id": current_job() or "",
         "versions": json.dumps(versions),
-        "data_fingerprint": fingerprint(digests),
-        "shots_fingerprint": fingerprint(sorted(digests.values())),
+        "data_fingerprint": fingerprint(setup.digests),
+        "shots_fingerprint": fingerprint(sorted(setup.digests.values())),
     }
-
-
-def fingerprint(digests: object) -> str:
-    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:16]

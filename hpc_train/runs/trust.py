@@ -64,15 +64,15 @@ def _is_study(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in ("study.json", "ensemble.json"))
 
 
-def check_stored_names(given: Options, settled: Options, only: Iterable[str] = ()) -> None:
-    """Refuse the names in `settled` that came from a run's files, unless each is a fitting class.
+def check_stored_names(given: Options, resolved: Options, only: Iterable[str] = ()) -> None:
+    """Refuse the names in `resolved` that came from a run's files, unless each is a fitting class.
 
     In Python, the arguments `given` are the user's own. A command may have read them from a run.
     """
     if is_trusting(given):
         return
     own = granted() if VARIABLE in os.environ else {name for _, name in _names(given)}
-    for option, name in _names(settled):
+    for option, name in _names(resolved):
         if name not in own and (not only or option in only):
             plugins.require_class(name, option)
 

@@ -5,8 +5,7 @@ from torch import nn
 from hpc_train.config import plugins
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.problems.steady.label_free import LossArguments
-from hpc_train.problems.steady.task import loss_weights
+from hpc_train.problems.registry import problem_for
 from hpc_train.runs import trust
 from hpc_train.runs.options import Options
 from hpc_train.runs.plans import make_plans
@@ -16,20 +15,16 @@ from hpc_train.training.steppers import StepperSettings, stepper_kind
 
 def check_arguments(options: Options) -> None:
     """By building the parts that take them, around a stand-in for the network."""
-    if not options.task:
-        loss_weights(options)
-        LossArguments.parse(options.loss_args)
+    problem_for(options).check_arguments(options)
     for option, arguments in (("task", options.task_args), ("model_name", options.model_args)):
-        if arguments:
+        if arguments and plugins.is_plugin(getattr(options, option) or ""):
             trust.check_stored_names(options, options, only=[option])
             plugins.check_names(getattr(options, option), option, arguments)
     aggregator = make_aggregator(options.aggregator, options.aggregator_args, 1, options.seed)
-    model, (plan,) = (
-        nn.Linear(1, 1),
-        make_plans(options.model_copy(update={"stages": None}), ["all"]),
-    )
+    model = nn.Linear(1, 1)
+    (plan,) = make_plans(options.model_copy(update={"stages": None}), ["all"])
     clock = PhaseClock(model.weight.device)
-    setting = StepperSettings(model, aggregator, SerialCommunicator(), clock, (), ())
+    settings = StepperSettings(model, aggregator, SerialCommunicator(), clock, (), ())
     stepper_kind(plan.optimizer, adasum=False)(
-        dict.fromkeys(model.parameters(), 1.0), plan, setting
+        dict.fromkeys(model.parameters(), 1.0), plan, settings
     )

@@ -1,6 +1,5 @@
 """From a command to a study. What can be refused is refused here, before any member starts."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpc_train.datasets.detect_layout import require_training_shots, survey
-from hpc_train.datasets.layout import Layout
-from hpc_train.datasets.reader import read_shot
-from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
-from hpc_train.problems.steady.options import LABEL_FREE
+from hpc_train.problems.base import DataPreview
+from hpc_train.problems.registry import problem_for
 from hpc_train.runfiles.ensemble import FILE_NAME
 from hpc_train.runs import trust
 from hpc_train.runs.defaults import with_defaults
@@ -58,6 +54,11 @@ class Request:
 
 def settle(request: Request) -> tuple[Study, int]:
     """The study that `request` starts or continues, and its data's bytes. Nothing is written."""
+    study, data = _resolve(request)
+    return study, data.memory_bytes
+
+
+def _resolve(request: Request) -> tuple[Study, DataPreview]:
     root = request.root
     refuse_backslash(root)
     trust.guard(root)
@@ -71,56 +72,59 @@ def settle(request: Request) -> tuple[Study, int]:
         raise InputError(f"{root} holds a {stored.kind} study. Choose another --study_dir.")
     study = _merged(request, stored)
     _check_options(study)
-    digest, data_bytes = _check_data(study, _trained_layout(stored) if stored else None)
-    study = replace(study, data=digest)
+    data = _preview_data(study, stored)
+    study = replace(study, data=data.digest)
     if stored:
         _refuse_changes(study, stored)
     elif "early_stop_metric" not in study.space and "monitors" not in study.space:
         refuse_keeping_the_worst(parse_options(study.options))
     if study.kind == "search":
-        from hpc_train.studies.search import draw
+        _check_space(study)
+    return study, data
 
-        values = draw(Member(replace(study, size=1), 0))  # Refuses a space where nothing works.
-        if any("." in name for name in values):
-            from hpc_train.studies.arguments import check_arguments  # It imports torch.
 
-            check_arguments(with_defaults(parse_options(with_values(study.options, values)), 1))
-        sizes = [len(entry.get("choices", ())) for entry in study.space.values()]
-        if 0 < (count := math.prod(sizes)) < study.size:
-            say(f"The space has {count} combinations, so later trials repeat some with new seeds.")
-    return study, data_bytes
+def _check_space(study: Study) -> None:
+    from hpc_train.studies.search import draw
+
+    values = draw(Member(replace(study, size=1), 0))  # Refuses a space where nothing works.
+    if any("." in name for name in values):
+        from hpc_train.studies.arguments import check_arguments  # It imports torch.
+
+        check_arguments(with_defaults(parse_options(with_values(study.options, values)), 1))
+    sizes = [len(entry.get("choices", ())) for entry in study.space.values()]
+    if 0 < (count := math.prod(sizes)) < study.size:
+        say(f"The space has {count} combinations, so later trials repeat some with new seeds.")
 
 
 @contextmanager
 def saving(request: Request) -> Iterator[tuple[Study, int]]:
     """Under a lock, since another command may be starting the same study."""
-    settled = settle(request)
-    _warn_of_unused_options(request, settled[0])
+    study, data = _resolve(request)
+    _warn_of_unused_options(request, study, data)
     make_folder(request.root)
     lock = RunLock(request.root / "study.lock")
     lock.acquire(patience=120)
     try:
         if is_study(request.root):
-            before, (study, _) = Study.read(request.root), (settled := settle(request))
+            before = Study.read(request.root)
+            study, data = _resolve(request)
             if _changes(study, before) or study.kind != before.kind:  # None of them has trained.
                 for member in members(before):
                     member.notes_path.unlink(missing_ok=True)
                 for name in (*_RESULTS, FILE_NAME):
                     (request.root / name).unlink(missing_ok=True)
-        settled[0].write()
-        yield settled
+        study.write()
+        yield study, data.memory_bytes
     finally:
         lock.release()
 
 
-def _warn_of_unused_options(request: Request, study: Study) -> None:
+def _warn_of_unused_options(request: Request, study: Study, data: DataPreview) -> None:
     """The members' own warnings go to their logs. Members that differ may each use an option."""
     if study.kind != "search" and len(set(study.models)) < 2:
         options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
-        # Only the data set can say whether mirror is on.
-        if options.mirror_negate and not any(map(Member.has_trained, members(study))):
-            mirror = survey(options, unlabelled=True).options.given().get("mirror")
-            options = options.model_copy(update={"mirror": mirror or "none"})
+        if not any(map(Member.has_trained, members(study))):
+            options = options.model_copy(update=data.options)
         for line in unused_warnings(parse_options(request.options), options):
             say(line)
 
@@ -178,15 +182,9 @@ def _space(request: Request, study: Study) -> Space:
 
 def _check_options(study: Study) -> None:
     options = study.options
-    for name in ("inference_mode", "run_number", *["fold"] * (study.kind == "cv")):
+    for name in ("inference_mode", "run_number", *(["fold"] if study.kind == "cv" else [])):
         if options.get(name) is not None and options[name] is not False:
             raise InputError(f"{name} has no place in this study. Leave it out.")
-    needs_flows = study.kind in ("cv", "ensemble") or study.new_splits
-    if options.get("task") and needs_flows:
-        raise InputError(
-            "This study works on shots and their prediction files, and a task of your own has "
-            "neither. It can be repeated on its own splits, and searched."
-        )
     if options.get("init_from") and study.kind == "cv":
         say("Warning: scores are too good if the init_from run has trained on held-out samples.")
     if study.kind != "search":
@@ -194,42 +192,24 @@ def _check_options(study: Study) -> None:
             with_defaults(parse_options(options | study.own_options(number)), study.ranks)
 
 
-def _trained_layout(study: Study) -> Layout | None:
-    """How a study of an earlier release has read its data. Its digest rests on that reading."""
-    member = next((member for member in members(study) if member.has_trained()), None)
-    if member is None or study.options["score_revision"] > 1 or study.options.get("task"):
-        return None
-    if not any(member.paths.checkpoints.glob("*.pt")):
-        return None
-    from hpc_train.training.checkpoint import load_checkpoint  # It imports torch.
-
-    return load_checkpoint(member.paths.root, "newest").read("layout", Layout)
-
-
-def _check_data(study: Study, trained: Layout | None) -> tuple[str, int]:
-    """A digest of the set's names and of each split's first shot, and its size in memory."""
+def _preview_data(study: Study, stored: Study | None) -> DataPreview:
     first = {name: entry["choices"][0] for name, entry in study.space.items() if "choices" in entry}
     options = parse_options(with_values(study.options, first) | study.own_options(0))
-    if options.task:
-        return "", 0
-    unlabelled = bool((options.losses or {}).keys() & set(LABEL_FREE))
-    found = survey(options, unlabelled=unlabelled, trained=trained)
-    require_training_shots(found)
-    if study.kind in ("ensemble", "search") and "validation" not in found.shots:
+    trained = next(filter(Member.has_trained, members(stored)), None) if stored else None
+    earlier_run = (
+        trained.paths.root if trained and any(trained.paths.checkpoints.glob("*.pt")) else None
+    )
+    data = problem_for(options).preview(options, earlier_run)
+    if study.kind in ("ensemble", "search") and data.splits and "validation" not in data.splits:
         use = "selects" if study.kind == "search" else "calibrates its spread"
         raise InputError(
             f"{options.data_dir} has no validation samples, on which this study {use}."
         )
-    facts = [
-        (split, [shot.name for shot in own], checksum(read_shot(own[0], found.layout)))
-        for split, own in found.shots.items()
-    ]
-    digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
-    return digest, len(found.all_shots) * found.layout.sample_bytes()
+    return data
 
 
 def _changes(study: Study, stored: Study) -> list[str]:
-    def facts(one: Study) -> dict[str, Any]:
+    def compared(one: Study) -> dict[str, Any]:
         options = parse_options(one.options)
         if one.kind != "search":  # A search's own values may be what makes them work together.
             options = with_defaults(options, 1)
@@ -241,7 +221,7 @@ def _changes(study: Study, stored: Study) -> list[str]:
             "search": one.space,
         }
 
-    before, now = facts(stored), facts(study)
+    before, now = compared(stored), compared(study)
     return [f"{k}: {before[k]} in the study, {now[k]} now" for k in now if now[k] != before[k]]
 
 

@@ -14,11 +14,12 @@ from hpc_train.training.position import Position
 from hpc_train.training.task import for_split
 from hpc_train.util.errors import InputError
 
+# The trials of a search over one of these do not train on the same data.
 _CHOOSE_DATA = {"inputs", "rename", "fluid_side", "max_labelled", "task_args"}
 
 
-class _Notetaker(Hook):
-    """For rank 0."""
+class _MemberNotes(Hook):
+    """On rank 0: keeps the member's notes for the study, and prunes a search's trial."""
 
     def __init__(self, member: Member) -> None:
         self._member = member
@@ -60,7 +61,7 @@ class _Notetaker(Hook):
 def train_member(member: Member) -> None:
     options = parse_options(member.options())
     comm = connect(timeline=options.horovod_timeline)
-    trainer = build_trainer(options, hooks=[_Notetaker(member)] if comm.is_root else [])
+    trainer = build_trainer(options, hooks=[_MemberNotes(member)] if comm.is_root else [])
     trainer.fit()
     trainer.finalize()
     status = comm.on_root(member.status)
@@ -68,6 +69,7 @@ def train_member(member: Member) -> None:
         return
     scores = trainer.infer()
     if comm.is_root:
-        splits = [s for s in SPLITS if f"samples_{s}" in scores and not options.task]
-        predicted = {split: Predictions(member.inference(), split).fingerprint for split in splits}
+        files = member.inference()
+        splits = [s for s in SPLITS if f"samples_{s}" in scores and files.all_predictions(s)]
+        predicted = {split: Predictions(files, split).fingerprint for split in splits}
         member.amend(predicted_weights=best_weights(status), predicted=predicted)

@@ -98,9 +98,9 @@ def test_the_paper_preset_restores_the_published_defaults():
         ({"model_name": "torch.nn:Identity"}, r"must return .* \(2, 2, 32, 32\)"),
         ({"model_args": "width=3"}, "for a network of your own"),
         ({"hooks": "torch.nn:Identity"}, "must give a Hook"),
-        ({"task": "toys:Regression", "mirror": "y"}, "mirror: only the flow task"),
+        ({"task": "toys:Regression", "mirror": "y"}, "mirror: not an option of a task"),
         ({"task": "toys:Regression", "losses": "mae"}, "its terms are square, size"),
-        ({"task": "toys:Unreduced"}, "'mean' must be a tensor of one value a sample"),
+        ({"task": "toys:Unreduced"}, "'mean' must be a tensor of one value per sample"),
     ],
     ids=str,
 )

@@ -18,7 +18,6 @@ from hpc_train.util.csv_files import write_csv
     [
         ("cv --folds 1", {}, "--folds is 1, and this study needs 2"),
         ("cv --folds 19", {}, "only 18 training and validation samples"),
-        ("cv", {"task": "toys:Regression"}, "a task of your own"),
         ("repeat --trials 0", {}, "1 to 1000 members"),
         ("repeat --trials 1001", {}, "1 to 1000 members"),
         ("repeat", {"run_number": 0}, "run_number has no place"),

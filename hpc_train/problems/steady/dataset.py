@@ -27,14 +27,13 @@ from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
-_SHOWN = 5
 _NAMESAKES = 8  # Several, so that one corrected shot does not make the set another.
 
 
 def open_for_training(
     options: SteadyOptions, saved: Checkpoint | None
 ) -> tuple[Survey, dict[str, Any]]:
-    """The shots of a new run, or of that of the checkpoint `saved`; and facts for its checkpoints.
+    """The shots of a new run, or of that of the checkpoint `saved`; and its lineage.
 
     A run that starts from others draws no shot into validation or test that they trained on.
     """
@@ -103,26 +102,6 @@ def survey_for_training(
     return replace(found, options=options.updated(values))
 
 
-def refuse_changed_data(
-    before: Mapping[str, str], now: Mapping[str, str], folder: Path | str, run: Path
-) -> None:
-    changes = {
-        "added": [name for name in now if name not in before],
-        "missing": [name for name in before if name not in now],
-        "changed": [name for name in now if now[name] != before.get(name, now[name])],
-    }
-    lines = [
-        f"\n  {len(names)} {kind}: {', '.join(names[:_SHOWN])}{', ...' * (len(names) > _SHOWN)}"
-        for kind, names in changes.items()
-        if names
-    ]
-    if lines:
-        raise InputError(
-            f"The data in {folder} differ from those of the run in {run}:{''.join(lines)}\n"
-            "Restore the data, or choose another --run_dir."
-        )
-
-
 def choose_shots(options: SteadyOptions, saved: Checkpoint) -> tuple[Layout, Splits]:
     """The shots in `data_dir`, split as the run of the checkpoint `saved` had them."""
     trained = saved.read("layout", Layout)
@@ -182,7 +161,7 @@ def _known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> di
     """
     known = _splits_by_name(inventory)
     for shot in islice((shot for shot in shots if shot.name in known), _NAMESAKES):
-        with suppress(InputError):  # The scan reports it, if the shot is wanted.
+        with suppress(InputError):  # Loading the set reports it, if the shot is wanted.
             if checksum(read_shot(shot, layout)) == inventory[f"{known[shot.name]}/{shot.name}"][0]:
                 return known
     return {}

@@ -34,6 +34,7 @@ class SteadyOptions(GridOptions, NetworkOptions, ProblemOptions):
         "How the loss and the score weigh the targets. A run keeps its own.",
         "model",
         hidden=True,
+        defines_score=True,
     )
     metrics: Names | None = option(None, "Further validation metrics, or all.", "free")
     inferencer: Folder | None = option(

@@ -17,11 +17,11 @@ from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.sampler import ShardSampler
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
-from hpc_train.problems.steady.task import FlowTask
+from hpc_train.problems.setup import SetupContext
+from hpc_train.problems.steady.for_training import training_setup
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans
-from hpc_train.runs.problem import flow_problem
 from hpc_train.training.steppers.optimizers import make_optimizer
 from jobs.benchmarks.suite.marks import MarkSteps
 
@@ -40,9 +40,10 @@ class Worker:
         options = with_defaults(parse_options(given | {"loading": "memory"}), self.size)
         assert options.run_dir
         self.folder = options.run_dir.parent
-        self.problem = flow_problem(options, {}, options.run_dir, serial, self.device, lambda: None)
-        assert isinstance(self.problem.task, FlowTask)
-        self.task, self.options = self.problem.task, self.problem.options
+        self.setup = training_setup(
+            options, None, SetupContext(options.run_dir, serial, self.device)
+        )
+        self.task, self.options = self.setup.task, options.updated(self.setup.options)
         self.plan = make_plans(self.options, list(self.task.blocks()))[0]
         self.weights = list(self.task.model.parameters())
         self.marks = MarkSteps(options.run_dir, rank)

@@ -1,0 +1,131 @@
+"""From a data set to the flow task of a training run."""
+
+import json
+from dataclasses import replace
+from itertools import islice
+
+import torch
+
+from hpc_train.datasets.field_inputs import find_field_rules
+from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.load import checksums, fits_in_memory, scan
+from hpc_train.datasets.offsets import with_offsets
+from hpc_train.datasets.read_coordinates import read_frame
+from hpc_train.datasets.staging import stage
+from hpc_train.datasets.statistics import Statistics
+from hpc_train.datasets.summary import is_labelled
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded
+from hpc_train.problems.steady.baseline import BASELINE, Baseline
+from hpc_train.problems.steady.dataset import open_for_training
+from hpc_train.problems.steady.label_free import Scales
+from hpc_train.problems.steady.mirror import Mirror
+from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.setup import SteadySetup, describe_data
+from hpc_train.problems.steady.targets import review_targets
+from hpc_train.problems.steady.task import FlowTask
+from hpc_train.runfiles.stored import to_stored
+from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.training.meters import Meters
+
+_CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
+
+
+def training_setup(
+    options: SteadyOptions, saved: Checkpoint | None, context: SetupContext
+) -> SteadySetup:
+    comm = context.comm
+    found, lineage = comm.on_root(lambda: open_for_training(options, saved))
+    options, shots, layout = options.updated(found.options.given()), found.shots, found.layout
+    if saved:
+        layout = replace(layout, offsets=saved.read("layout", Layout).offsets)
+    elif options.score_revision > 1:
+        signed = options.mirror_negate or ()
+        layout = comm.on_root(lambda: with_offsets(found.layout, found.all_shots, signed))
+
+    in_memory = fits_in_memory(len(found.all_shots), layout, options.loading, comm)
+    if options.stage_to:
+        shots = stage(shots, options.data_dir, options.stage_to, comm, context.stop_if_asked)
+    known = json.loads(saved.entries["shots"]) if saved else None
+    data = scan(shots, layout, in_memory, comm, known, context.stop_if_asked)
+    digests, train = checksums(data.inventory), data.splits["train"]
+    statistics = saved.read("statistics", Statistics) if saved else data.statistics
+    assert statistics is not None
+    if not saved:
+        statistics = replace(statistics, field_rules=find_field_rules(train, statistics, comm))
+    if options.score_revision > 1 and statistics.fluid_mean is not None:
+        statistics = replace(statistics, mean_field=statistics.fluid_mean)
+
+    def make_model(seed: int) -> Surrogate:
+        with seeded(seed):
+            return Surrogate(layout, statistics, options)
+
+    with comm.checking():
+        if known is not None:
+            refuse_changed_data(checksums(known), digests, options.data_dir, context.run)
+        else:
+            review_targets(layout, statistics, shots["train"])
+        mirror = _mirror(options, layout, len(train))
+        if statistics.labelled:
+            train.repeat_labelled(statistics.labelled)
+        model = make_model(options.seed).to(context.device)
+        task = FlowTask(data.splits, model, statistics, options, mirror)
+    if task.residuals:
+        task.residuals.scales = comm.on_root(lambda: _calibrate(task, statistics))
+    first = shots["train"][0]
+    frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
+    return SteadySetup(
+        task=task,
+        description=describe_data(task, options, in_memory, len(statistics.labelled or ())),
+        digests=digests,
+        make_model=make_model,
+        in_memory=in_memory,
+        options=options.given(),
+        stored={
+            **lineage,
+            "frame": to_stored(frame),
+            "layout": to_stored(layout),
+            "statistics": to_stored(statistics),
+            "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
+        },
+        baselines=_mean_field_errors(task, statistics, comm) if in_memory else {},
+        flow_options=options,
+        statistics=statistics,
+        frame=frame,
+    )
+
+
+def _mirror(options: SteadyOptions, layout: Layout, samples: int) -> Mirror | None:
+    if not options.mirror or options.mirror == "none":
+        return None
+    return Mirror(options.mirror, options.mirror_negate or (), layout, samples, options.seed)
+
+
+def _mean_field_errors(
+    task: FlowTask, statistics: Statistics, comm: Communicator
+) -> dict[str, float]:
+    """So that a report can judge a run that is still going. A streamed set is not read for it."""
+    layout = task.model.layout
+    errors: dict[str, float] = {}
+    baseline = Baseline(layout, statistics, torch.device("cpu"), as_released=not task.judge)
+    for split in (name for name in task.splits if name != "train"):
+        data = task.splits[split]
+        meters = Meters(baseline.names if task.judge else [BASELINE])
+        truth, fluid = (data.held[f"{n}{layout.levels - 1}"] for n in ("targets", "fluid"))
+        for index in comm.share(len(data)):
+            meters.add(baseline(truth[index][None], fluid[index][None].float()))
+        comm.sum_(meters.totals)
+        errors |= meters.means(split)
+    return errors
+
+
+def _calibrate(task: FlowTask, statistics: Statistics) -> Scales:
+    layout, data = task.model.layout, task.splits["train"]
+    assert task.residuals
+    resting = set((statistics.resting or {}).get("velocity", ()))
+    samples = (data[index] for index in range(len(data)) if index not in resting)
+    labelled = filter(is_labelled, samples)
+    count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // torch.Size(layout.grid).numel()))
+    batch = task.collate(list(islice(labelled, count)))
+    return task.residuals.calibrate(batch, task.arguments.viscosity)
