@@ -112,7 +112,11 @@ class Problem(ABC, Generic[OptionsT]):
     ) -> Setup:
         """The task that scores `saved` on `splits`, which `setup.wanted_splits` interprets."""
 
-    # The report.
+    # Tables and the report.
+
+    def headline(self, options: OptionsT) -> tuple[str, ...]:
+        """The metrics in a study's table. The last one is its score; without any, the task's is."""
+        return ()
 
     def report_sections(self, run: Run) -> list[Section]:
         """Those that only this kind has. It must work without torch."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hpc_train.config.plugins import is_plugin
 from hpc_train.problems.base import CheckRequest, DataPreview, Problem
 from hpc_train.problems.steady.options import SUPERVISED, SteadyOptions
+from hpc_train.runfiles.names import HEADLINE
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -115,6 +116,9 @@ class SteadyProblem(Problem[SteadyOptions]):
         from hpc_train.problems.steady.for_inference import inference_setup
 
         return inference_setup(options, saved, context, splits)
+
+    def headline(self, options: SteadyOptions) -> tuple[str, ...]:
+        return ("rel_l2", HEADLINE) if options.score_revision > 1 else ("rel_l2",)
 
     def report_sections(self, run: Run) -> list[Section]:
         from hpc_train.problems.steady.report.sections import flow_sections
