@@ -8,12 +8,13 @@ from hpc_train.config.structures import Stage
 from hpc_train.runs.defaults import optimizer_defaults
 from hpc_train.runs.options import Options
 from hpc_train.training.lr_decay import make_decay
+from hpc_train.training.options import BudgetOptions
 from hpc_train.training.plan import StagePlan
 from hpc_train.util.errors import InputError, suggest
 
 BUDGET_ORDER = ("n_epochs", "max_steps", "time_budget")
 _LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.
-_OFF_FOR_LBFGS = ("clip_grad_norm", "warmup", "scheduler")
+_CHANGED_BY_LBFGS = ("clip_grad_norm", "warmup", "scheduler")
 _STAGE_SETTINGS = ("optimizer_args", "lr", "weight_decay", "scheduler", "scheduler_args", "warmup")
 
 
@@ -21,7 +22,7 @@ def global_batch(options: Options) -> int:
     return options.batch_size * options.grad_accum * (options.ranks or 1)
 
 
-def limits_of(owner: Options | Stage) -> dict[str, float]:
+def limits_of(owner: BudgetOptions | Stage) -> dict[str, float]:
     return {name: limit for name in BUDGET_ORDER if (limit := getattr(owner, name))}
 
 
@@ -29,19 +30,19 @@ def make_plans(options: Options, blocks: Sequence[str]) -> list[StagePlan]:
     if not blocks:
         raise InputError("The model has no weights to train.")
     stages = [grown for stage in options.stages or [Stage()] for grown in _grown(stage, blocks)]
-    _refuse_mixed_clocks(stages, options)
+    _refuse_mixed_budgets(stages, options)
     return [_plan(stage, options, blocks, f"stage {n}") for n, stage in enumerate(stages, 1)]
 
 
-def _refuse_mixed_clocks(stages: Sequence[Stage], options: Options) -> None:
+def _refuse_mixed_budgets(stages: Sequence[Stage], options: BudgetOptions) -> None:
     """A stage without a budget must know how much to leave for the later ones."""
 
-    def clocks(owner: Options | Stage) -> set[bool]:
-        return {name == "time_budget" for name in limits_of(owner)}
+    def units(owner: BudgetOptions | Stage) -> set[str]:
+        return {"time" if name == "time_budget" else "steps" for name in limits_of(owner)}
 
     first = next((n for n, stage in enumerate(stages, 1) if not stage.has_budget), len(stages))
     for number, later in enumerate(stages[first:], first + 1):
-        if later.has_budget and not clocks(later) & clocks(options):
+        if later.has_budget and not units(later) & units(options):
             raise InputError(
                 f"stage {first} has no budget, and cannot tell how much of the run's "
                 f"{', '.join(limits_of(options))} to leave for the {', '.join(limits_of(later))} "
@@ -68,7 +69,7 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
         if {optimizer, options.optimizer} == {"muon", "adamw"}:  # These mean the same to both.
             values |= {"lr": options.lr, "weight_decay": options.weight_decay}
         if options.optimizer == "lbfgs":
-            values |= {n: Options.model_fields[n].default for n in _OFF_FOR_LBFGS}
+            values |= {n: Options.model_fields[n].default for n in _CHANGED_BY_LBFGS}
     if (stage.scheduler or values["scheduler"]) != options.scheduler:
         values["scheduler_args"] = None
     values |= {n: getattr(stage, n) for n in _STAGE_SETTINGS if getattr(stage, n) is not None}
@@ -88,7 +89,7 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
         warmup=values["warmup"],
         limits=limits_of(stage),
         share=stage.share,
-        blocks=_factors(stage, blocks, label),
+        blocks=_rate_factors(stage, blocks, label),
         depth=stage.depth,
         optimizer=optimizer,
         arguments=arguments,
@@ -104,7 +105,7 @@ def _optimizer_arguments(optimizer: str, values: dict[str, Any]) -> dict[str, An
     return arguments | {"weight_decay": values["weight_decay"]} | (values["optimizer_args"] or {})
 
 
-def _factors(stage: Stage, blocks: Sequence[str], label: str) -> dict[str, float] | None:
+def _rate_factors(stage: Stage, blocks: Sequence[str], label: str) -> dict[str, float] | None:
     """The last trainable block has the full rate, and each earlier one `lr_decay` of the next."""
     named = () if stage.blocks in (None, ("all",)) else stage.blocks or ()
     if (stage.depth or 0) > len(blocks):

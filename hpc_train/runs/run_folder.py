@@ -23,16 +23,16 @@ from hpc_train.util.slurm_job import current_job
 # Seconds kept free after the last save: for the ranks to exit, and for the job to requeue itself.
 _TO_EXIT, _TO_REQUEUE = 1.0, 8.0
 
-_is_first = True
+_is_first_trainer = True
 
 
 class RunFolderLock(Hook):
     def __init__(self, paths: RunPaths, comm: Communicator) -> None:
-        global _is_first
+        global _is_first_trainer
         # For a process's first trainer, the imports and the launch count as its wall time too.
         age = time.time() - psutil.Process().create_time()
-        self._began = time.monotonic() - (age if _is_first and not _is_interactive() else 0)
-        _is_first = False
+        self._began = time.monotonic() - (age if _is_first_trainer and not _is_interactive() else 0)
+        _is_first_trainer = False
         self._paths = paths
         self._comm = comm
         self._lock = RunLock(paths.lock) if comm.is_root else None
@@ -71,7 +71,7 @@ class RunFolderLock(Hook):
             raise stop_signals.StoppedEarly
 
     def deadlines(self, max_wall_time: float | None) -> dict[str, float]:
-        """By reason, on the monotonic clock. Rank 0 keeps them for all."""
+        """When to stop, by reason, on the monotonic clock. Only rank 0 watches the time."""
         moments = {}
         if self._comm.is_root and max_wall_time is not None:
             moments[stop_signals.WALL_TIME] = self._began + max_wall_time - _TO_EXIT

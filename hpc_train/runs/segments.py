@@ -1,4 +1,4 @@
-"""Where in a run this start begins, and what the run folder must look like for it."""
+"""Numbering this start as a segment of its run, and preparing the run folder for it."""
 
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.distributed.communicator import Communicator

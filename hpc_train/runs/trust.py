@@ -1,4 +1,4 @@
-"""Which code a start may run. The user's own words are trusted, and a run's files are data.
+"""Which code a start may run: what the user names is trusted, and a run's files are only data.
 
 A command keeps what its user has granted in an environment variable, so that its ranks, a study's
 members and its batch scripts get that too, and no file in the run's folder has to hold it.
@@ -78,7 +78,7 @@ def check_stored_names(given: Options, resolved: Options, only: Iterable[str] = 
 
 
 def _names(options: Options) -> list[tuple[str, str]]:
-    pairs = [("model_name", options.model_name), ("task", options.task or "")]
+    pairs = [(option, getattr(options, option) or "") for option in ("model_name", "task")]
     for option in ("hooks", "monitors"):
         pairs += [(option, entry["name"]) for entry in getattr(options, option) or ()]
     return [(option, name) for option, name in pairs if plugins.is_plugin(name)]

@@ -27,7 +27,7 @@ from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
-_NAMESAKES = 8  # Several, so that one corrected shot does not make the set another.
+_SHOTS_COMPARED = 8  # Several, so that a set with one corrected shot is still recognised.
 
 
 def open_for_training(
@@ -39,10 +39,10 @@ def open_for_training(
     """
     if saved:
         regroup = (lambda shots, _: _as_stored(shots, saved)) if options.init_from else None
-        found = survey_for_training(options, regroup, saved.read("layout", Layout))
+        found = _find_shots(options, regroup, saved.read("layout", Layout))
         return found, {LINEAGE: saved.entries[LINEAGE]} if LINEAGE in saved.entries else {}
     if not options.init_from:
-        return survey_for_training(options), {}
+        return _find_shots(options), {}
     records = records_of_sources(options.init_from)
     with ExitStack() as stack:
 
@@ -50,8 +50,11 @@ def open_for_training(
         def trained(layout: Layout) -> TrainedShots:
             return stack.enter_context(closing(TrainedShots(records, layout)))
 
-        found = survey_for_training(
-            options, lambda shots, layout: _spared(shots, layout, trained(layout), options)
+        found = _find_shots(
+            options,
+            lambda shots, layout: _without_trained_held_out(
+                shots, layout, trained(layout), options
+            ),
         )
         trained(found.layout).warn(found.shots, {}, names=True)
     return found, {LINEAGE: records}
@@ -63,7 +66,9 @@ def _as_stored(shots: Splits, saved: Checkpoint) -> Splits:
     return _grouped([shot for own in shots.values() for shot in own], known, "train")
 
 
-def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: SteadyOptions) -> Splits:
+def _without_trained_held_out(
+    shots: Splits, layout: Layout, trained: TrainedShots, options: SteadyOptions
+) -> Splits:
     with closing(Reader(layout)) as reader:
 
         def can_score(shot: Shot) -> bool:
@@ -84,7 +89,7 @@ def _spared(shots: Splits, layout: Layout, trained: TrainedShots, options: Stead
     return spared
 
 
-def survey_for_training(
+def _find_shots(
     options: SteadyOptions,
     regroup: Callable[[Splits, Layout], Splits] | None = None,
     trained: Layout | None = None,
@@ -129,7 +134,7 @@ def choose_shots(options: SteadyOptions, saved: Checkpoint) -> tuple[Layout, Spl
 def warn_of_trained_shots(
     saved: Checkpoint, layout: Layout, shots: Splits, checksums: Mapping[str, str]
 ) -> None:
-    """Of those that are about to be scored as unseen. `checksums` saves reading shots again."""
+    """For shots that are about to be scored as unseen. `checksums` saves reading them again."""
     with closing(TrainedShots(records_of(saved), layout)) as trained:
         trained.warn(shots, checksums, names=False)
 
@@ -157,10 +162,10 @@ def _layout_for_inference(trained: Layout, found: Survey) -> Layout:
 def _known_splits(shots: list[Shot], inventory: Inventory, layout: Layout) -> dict[str, str]:
     """The split of each of the run's shots, by name, if `shots` are from the run's own set.
 
-    Nearly all sets number their shots alike, so the namesakes' content has to decide.
+    Nearly all sets number their shots alike, so the content of shots of one name has to decide.
     """
     known = _splits_by_name(inventory)
-    for shot in islice((shot for shot in shots if shot.name in known), _NAMESAKES):
+    for shot in islice((shot for shot in shots if shot.name in known), _SHOTS_COMPARED):
         with suppress(InputError):  # Loading the set reports it, if the shot is wanted.
             if checksum(read_shot(shot, layout)) == inventory[f"{known[shot.name]}/{shot.name}"][0]:
                 return known

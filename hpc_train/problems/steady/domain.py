@@ -1,4 +1,4 @@
-"""Noticing shots that have a run's cells, but another size of domain."""
+"""Warning of shots that have as many cells as a run's, but a domain of another size."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -18,9 +18,9 @@ from hpc_train.geometry.coordinates import Frame
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
-_SAMPLED = 32
+_MOST_SHOTS = 32
 _COORDINATE_SLACK = 0.01
-_USUAL_FACTOR, _WORST_FACTOR = 1.1, 1.5  # Between the distance's steps here and in training.
+_MEDIAN_FACTOR, _WORST_FACTOR = 1.1, 1.5  # Between the SDF's step per cell here and in training.
 _CONSEQUENCE = (
     "The model has learnt one size of domain, so expect wrong predictions. If only the unit of "
     "length differs, convert the data to the run's."
@@ -30,11 +30,11 @@ _CONSEQUENCE = (
 def warn_of_another_domain(
     saved: Checkpoint, inventory: Inventory, layout: Layout, shots: Sequence[Shot]
 ) -> None:
-    """By the coordinates and by the distance's step, of shots from all over the set."""
+    """Judged by the coordinates and by the SDF's step per cell, in shots from all over the set."""
     spacings, steps = {}, {}
     with closing(Reader(layout)) as reader:
         for shot in _new_to_the_run(shots, inventory):
-            with suppress(InputError), reader.opened(shot) as file:  # The scan reports faults.
+            with suppress(InputError), reader.opened(shot) as file:  # Loading reports faults.
                 if found := placement(file, layout):
                     spacings[shot] = found[1]
                 if layout.masked:
@@ -43,8 +43,8 @@ def warn_of_another_domain(
                     if step := max(float(np.abs(change).max()) for change in changes):
                         steps[shot] = step
     frame = saved.read("frame", Frame)
-    for shot, spacing in spacings.items() if frame.is_located else ():
-        if not np.allclose(spacing, frame.spacing, _COORDINATE_SLACK, 0):
+    for shot, spacing in spacings.items():
+        if frame.is_located and not np.allclose(spacing, frame.spacing, _COORDINATE_SLACK, 0):
             say(
                 f"Warning: {shot} has a domain of {_size(spacing, layout)}, and the run was "
                 f"trained on {_size(frame.spacing, layout)}. {_CONSEQUENCE}"
@@ -55,7 +55,7 @@ def warn_of_another_domain(
     trained = max(saved.read("statistics", Statistics).spacing)
     factors = {shot: max(step / trained, trained / step) for shot, step in steps.items()}
     worst = max(factors, key=factors.__getitem__)
-    if median(factors.values()) > _USUAL_FACTOR or factors[worst] > _WORST_FACTOR:
+    if median(factors.values()) > _MEDIAN_FACTOR or factors[worst] > _WORST_FACTOR:
         say(
             f"Warning: in {worst}, the SDF changes by up to {steps[worst]:.3g} from cell to cell, "
             f"and in training by {trained:.3g}, so the domain has another size. {_CONSEQUENCE}"
@@ -65,15 +65,15 @@ def warn_of_another_domain(
 def _new_to_the_run(shots: Sequence[Shot], inventory: Inventory) -> Sequence[Shot]:
     """A selection, without the files that are still as the run has read them."""
     stamps = {key.partition("/")[2]: entry[1:] for key, entry in inventory.items()}
-    found = list(_spread([shot for shot in shots if shot.name not in stamps]))
-    for shot in _spread([shot for shot in shots if shot.name in stamps]):
+    found = list(_evenly_chosen([shot for shot in shots if shot.name not in stamps]))
+    for shot in _evenly_chosen([shot for shot in shots if shot.name in stamps]):
         if shot.path.exists() and stamp(shot.path) != stamps[shot.name]:
             found.append(shot)
-    return _spread(found)
+    return _evenly_chosen(found)
 
 
-def _spread(shots: Sequence[Shot]) -> Sequence[Shot]:
-    return shots[:: (len(shots) - 1) // _SAMPLED + 1 or 1]
+def _evenly_chosen(shots: Sequence[Shot]) -> Sequence[Shot]:
+    return shots[:: (len(shots) - 1) // _MOST_SHOTS + 1 or 1]
 
 
 def _size(spacing: Sequence[float], layout: Layout) -> str:

@@ -24,7 +24,7 @@ from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import quantities
 
 _UNEXPLAINED = 0.5  # The most that a fitted viscosity may leave of the labels' imbalance.
-_NUDGE = 0.05  # Of an input's training range.
+_NUDGE = 0.05  # How far `Monotonicity` raises an input, as a share of its training range.
 
 
 class LossArguments(BaseModel):
@@ -39,7 +39,7 @@ class LossArguments(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any] | None) -> "LossArguments":
-        for name in (values or {}).keys() - cls.model_fields.keys():
+        if name := min((values or {}).keys() - cls.model_fields.keys(), default=None):
             raise InputError(f"loss_args: unknown '{name}'.{suggest(name, cls.model_fields)}")
         try:
             return cls(**values or {})
@@ -48,7 +48,7 @@ class LossArguments(BaseModel):
 
 
 def grid_spacing(layout: Layout, statistics: Statistics, given: Any = None) -> tuple[float, ...]:
-    """As given, or by the coordinates, or by the distance's steps. In the order of the axes."""
+    """As given, or by the coordinates, or by the SDF's step per cell. In the order of the axes."""
     if isinstance(given, tuple) and len(given) != layout.dim:
         raise InputError(f"loss_args: spacing needs one number, or {layout.dim} as in (y, x).")
     spacing = given or layout.spacing or statistics.spacing
@@ -57,6 +57,8 @@ def grid_spacing(layout: Layout, statistics: Statistics, given: Any = None) -> t
 
 @dataclass(frozen=True)
 class Scales:
+    """Typical sizes in the labelled flows, which make the residuals dimensionless."""
+
     slope: float
     speed: float
     convection: float = 1.0
@@ -65,7 +67,10 @@ class Scales:
 
 
 class Residuals:
-    """With a `yardstick`, the fields are scaled by it, and the pressure may be in any unit."""
+    """The continuity, momentum and wall terms.
+
+    With a `yardstick`, the fields are scaled by it, and the pressure may be in any unit.
+    """
 
     def __init__(
         self,
@@ -93,11 +98,11 @@ class Residuals:
         velocity, terms = self._velocity_of(flow), {}
         if "continuity" in self.names:
             residual = physics.divergence(velocity, self._spacing)
-            terms["continuity"] = _size(residual, fluid) / self.scales.slope
+            terms["continuity"] = _rms_off_walls(residual, fluid) / self.scales.slope
         if "momentum" in self.names:
-            convection, push, diffusion = self._momentum_parts(flow, given)
-            residual = convection + push / self.scales.density - self.scales.viscosity * diffusion
-            terms["momentum"] = _size(residual, fluid) / self.scales.convection
+            convection, grad_p, diffusion = self._momentum_parts(flow, given)
+            residual = convection + grad_p / self.scales.density - self.scales.viscosity * diffusion
+            terms["momentum"] = _rms_off_walls(residual, fluid) / self.scales.convection
         if "wall" in self.names:
             distance = given.narrow(1, self._layout.given.index(SDF), 1)
             terms["wall"] = physics.wall_slip(velocity, distance) / self.scales.speed
@@ -117,23 +122,23 @@ class Residuals:
         flow = flow * flow.new_tensor(factors).view(-1, *[1] * self._layout.dim)
         velocity = self._velocity_of(flow)
         sizes = [
-            _size(physics.gradient(velocity, self._spacing), fluid),
+            _rms_off_walls(physics.gradient(velocity, self._spacing), fluid),
             physics.rms(velocity, fluid),
         ]
         if "momentum" in self.names:
-            convection, push, diffusion = self._momentum_parts(flow, given)
+            convection, grad_p, diffusion = self._momentum_parts(flow, given)
             clear = physics.clear_of_walls(fluid, convection)
             fitted = self._fit(
-                convection * clear, push * clear, diffusion * clear, viscosity, factors
+                convection * clear, grad_p * clear, diffusion * clear, viscosity, factors
             )
-            sizes += [_size(convection, fluid), *flow.new_tensor(fitted)]
+            sizes += [_rms_off_walls(convection, fluid), *flow.new_tensor(fitted)]
         # Rounded, so that the thread count cannot change a resumed run's loss.
         return Scales(*(float(f"{size.mean():.5g}") for size in sizes))
 
     def _fit(
         self,
         convection: Tensor,
-        push: Tensor,
+        grad_p: Tensor,
         diffusion: Tensor,
         given: float | None,
         factors: list[float],
@@ -143,17 +148,17 @@ class Residuals:
         viscosity, density = (given or 0) * speed, 1.0
         if self._yardstick and self._pressure is not None:
             kinematic = factors[self._pressure] / speed**2
-            density = _density(convection, push, diffusion, viscosity) or kinematic
+            density = _fit_density(convection, grad_p, diffusion, viscosity) or kinematic
             say(f"The labelled flows' pressure is that of a density of {density / kinematic:.3g}.")
         if not viscosity:
-            viscosity = _balance(convection + push / density, diffusion)
+            viscosity = _fit_viscosity(convection + grad_p / density, diffusion)
             unit = "" if self._reynolds is None else f" / {self._layout.given[self._reynolds]}"
             say(f"The labelled flows give a viscosity of {viscosity / speed:.3g}{unit}.")
         return viscosity, density
 
     def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
-        convection, push, diffusion = physics.momentum_parts(
+        convection, grad_p, diffusion = physics.momentum_parts(
             self._velocity_of(flow), pressure, self._spacing
         )
         if self._reynolds is not None:
@@ -161,33 +166,33 @@ class Residuals:
             if offset := self._layout.offset(self._layout.given[self._reynolds]):
                 reynolds = reynolds + offset
             diffusion = diffusion / reynolds.view(-1, *[1] * (flow.dim() - 1))
-        return convection, push, diffusion
+        return convection, grad_p, diffusion
 
 
-def _size(residual: Tensor, fluid: Tensor) -> Tensor:
+def _rms_off_walls(residual: Tensor, fluid: Tensor) -> Tensor:
     return physics.rms(residual, physics.clear_of_walls(fluid, residual))
 
 
-def _weight(diffusion: Tensor) -> Tensor:
+def _fit_weights(diffusion: Tensor) -> Tensor:
     """For least squares: low in the few cells beside corners, where differences fail."""
     return 1 / (diffusion.square() + diffusion.square().mean() + 1e-300)
 
 
-def _density(convection: Tensor, push: Tensor, diffusion: Tensor, viscosity: float) -> float:
+def _fit_density(convection: Tensor, grad_p: Tensor, diffusion: Tensor, viscosity: float) -> float:
     """The factor between the pressure's gradient and the other terms, or 0 if none is found.
 
     A `viscosity` of 0 is not known, and is fitted too.
     """
     terms = [convection - viscosity * diffusion] if viscosity else [convection, diffusion]
-    root = _weight(diffusion).sqrt()
+    root = _fit_weights(diffusion).sqrt()
     columns = torch.stack([(root * term).flatten() for term in terms], 1)
     lengths = columns.norm(dim=0).clamp(min=1e-300)
-    solution = torch.linalg.pinv(columns / lengths) @ -(root * push).flatten()
+    solution = torch.linalg.pinv(columns / lengths) @ -(root * grad_p).flatten()
     return max(0.0, float(solution[0] / lengths[0]))
 
 
-def _balance(inertia: Tensor, diffusion: Tensor) -> float:
-    weight = _weight(diffusion)
+def _fit_viscosity(inertia: Tensor, diffusion: Tensor) -> float:
+    weight = _fit_weights(diffusion)
     viscosity = float((weight * inertia * diffusion).sum() / (weight * diffusion.square()).sum())
     left = (inertia - viscosity * diffusion).abs().sum() / inertia.abs().sum()
     if not (viscosity > 0 and left < _UNEXPLAINED):

@@ -26,8 +26,8 @@ Record = dict[str, Any]
 
 
 def records_of(saved: Checkpoint) -> list[Record]:
-    """Of the checkpoint's own run, and of those that it has recorded."""
-    if "layout" not in saved.entries:  # A user's own task.
+    """The record of the checkpoint's own run, and those of the runs that it descends from."""
+    if "layout" not in saved.entries:  # A run of another kind of problem.
         return []
     shots = json.dumps({key: entry[0] for key, entry in json.loads(saved.entries["shots"]).items()})
     own = {"run": str(saved.options["run_dir"]), "layout": saved.entries["layout"], "shots": shots}
@@ -84,7 +84,7 @@ class TrainedShots:
         return Seen.BY_NAME if shot.name in self._by_name else Seen.NEVER
 
     def warn(self, shots: Splits, checksums: Mapping[str, str], *, names: bool) -> None:
-        """Of trained shots in validation and test. `checksums` are those known, by `split/name`."""
+        """Warn of trained shots in validation and test. Known `checksums` are by `split/name`."""
         for split, own in shots.items():
             if split == "train":
                 continue

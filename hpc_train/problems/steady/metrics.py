@@ -23,7 +23,7 @@ NAMES = (
     "lift_error",
 )
 _NEAR_CELLS = 3
-_WAKE_SPEED = 0.8  # Of the mean speed along the stream.
+_WAKE_SPEED = 0.8  # A wake is slower than this share of the mean speed along the stream.
 
 Columns = list[int]
 Measure = Callable[[Tensor, Tensor, Tensor, Tensor, Columns], Tensor]
@@ -68,9 +68,9 @@ class Metrics:
                 raise InputError(
                     f"metrics: unknown '{name}'; they are {', '.join(known)}.{suggest(name, known)}"
                 )
-            for need, met in known[name][2].items() if name in known else ():
-                if not met:
-                    raise InputError(f"metrics: {name} needs {need}.")
+            needs = known[name][2] if name in known else {}
+            if unmet := [need for need, is_met in needs.items() if not is_met]:
+                raise InputError(f"metrics: {name} needs {unmet[0]}.")
         self.measures = {
             name: (measure, groups)
             for name, (measure, groups, needs) in known.items()
@@ -96,17 +96,19 @@ class Metrics:
         return {name: mean(*own) for name, own in self.measures.items()}
 
     def _near_wall(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
     ) -> Tensor:
         distance = given.narrow(1, self._layout.given.index(SDF), 1)
         return _relative(
-            (flow - truth)[:, own], truth[:, own], fluid * (distance <= _NEAR_CELLS * self._cell)
+            (flow - truth)[:, columns],
+            truth[:, columns],
+            fluid * (distance <= _NEAR_CELLS * self._cell),
         )
 
     def _wake(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
     ) -> Tensor:
-        """The slow cells that lie downstream of the solids' centre."""
+        """The relative error in the slow cells downstream of the solids' centre."""
         cells = tuple(range(2, flow.dim()))
         velocity = truth[:, self._velocity]
         stream = velocity.sum(cells, keepdim=True) / fluid.sum(cells, keepdim=True)
@@ -116,28 +118,30 @@ class Metrics:
         )
         along = (torch.stack(torch.meshgrid(*axes, indexing="ij")) * stream).sum(1, True)
         centre = (along * (1 - fluid)).sum(cells, True) / (1 - fluid).sum(cells, True)
-        return _relative((flow - truth)[:, own], truth[:, own], fluid * (slow & (along > centre)))
+        return _relative(
+            (flow - truth)[:, columns], truth[:, columns], fluid * (slow & (along > centre))
+        )
 
     def _divergence(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
     ) -> Tensor:
         """Relative to the true velocity's gradient."""
-        residual = physics.divergence(flow[:, own], self._spacing)
-        scale = physics.gradient(truth[:, own], self._spacing)
+        residual = physics.divergence(flow[:, columns], self._spacing)
+        scale = physics.gradient(truth[:, columns], self._spacing)
         return _relative(residual, scale, physics.clear_of_walls(fluid, residual))
 
     def _seams(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns
+        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
     ) -> Tensor:
         """The RMS step of the error from one patch to the next, over the truth's RMS."""
-        flow, truth = flow[:, own], truth[:, own]
+        flow, truth = flow[:, columns], truth[:, columns]
         error, jumps, both = flow - truth, [], []
         for axis, patch in enumerate(self._layout.level_grid(0), 2):
             after = torch.arange(patch, flow.shape[axis], patch, device=flow.device)
             jump = error.index_select(axis, after) - error.index_select(axis, after - 1)
             jumps.append(jump.flatten(2))
-            wet = fluid.index_select(axis, after) * fluid.index_select(axis, after - 1)
-            both.append(wet.flatten(2))
+            in_fluid = fluid.index_select(axis, after) * fluid.index_select(axis, after - 1)
+            both.append(in_fluid.flatten(2))
         return physics.rms(torch.cat(jumps, 2), torch.cat(both, 2)) / physics.rms(truth, fluid)
 
     def _force_error(
@@ -147,12 +151,12 @@ class Metrics:
         truth: Tensor,
         fluid: Tensor,
         given: Tensor,
-        own: Columns,
+        columns: Columns,
     ) -> Tensor:
-        """Of the pressure's force on the solids, without friction, over the true force's size."""
+        """The error of the pressure force on the solids (no friction), over the true force."""
 
         def force(fields: Tensor) -> Tensor:
-            pressure, solid, parts = fields[:, own], 1 - fluid, []
+            pressure, solid, parts = fields[:, columns], 1 - fluid, []
             for axis, step in enumerate(self._spacing, 2):
                 length = flow.shape[axis] - 1
                 pushes = pressure.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
@@ -171,14 +175,18 @@ def _relative(error: Tensor, reference: Tensor, where: Tensor) -> Tensor:
     return torch.where(size > 0, squares / size, torch.nan).sqrt()
 
 
-def _max_error(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns) -> Tensor:
-    """Over the largest true value."""
-    return (flow - truth)[:, own].abs().flatten(1).amax(1) / truth[:, own].abs().flatten(1).amax(1)
+def _max_error(
+    flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
+) -> Tensor:
+    """The largest error over the largest true value."""
+    return (flow - truth)[:, columns].abs().flatten(1).amax(1) / truth[:, columns].abs().flatten(
+        1
+    ).amax(1)
 
 
-def _vrmse(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, own: Columns) -> Tensor:
+def _vrmse(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns) -> Tensor:
     """One target's RMS error over the truth's standard deviation."""
-    flow, truth, cells = flow[:, own], truth[:, own], tuple(range(2, flow.dim()))
+    flow, truth, cells = flow[:, columns], truth[:, columns], tuple(range(2, flow.dim()))
     mean = truth.sum(cells, True) / fluid.sum(cells, True)
     variance = ((truth - mean).square() * fluid).sum(cells)
     ratio = (flow - truth).square().sum(cells) / variance

@@ -14,8 +14,10 @@ _SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", 
 
 
 def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
-    """The fields that change sign when `axis` is reversed. A wrong guess would teach false flows,
-    so an unfamiliar name is refused."""
+    """The fields that change sign when `axis` is reversed.
+
+    A wrong guess would teach false flows, so an unfamiliar name is refused.
+    """
     if axis not in axis_names(layout.dim):
         raise InputError(f"mirror {axis}: the data have {layout.dim} dimensions and no such axis.")
     fields = (*layout.given, *layout.targets)
@@ -40,13 +42,13 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
 
 
 class Mirror:
-    """Reflects each sample in every other epoch; the seed says in which."""
+    """Reflects each sample in the odd or in the even epochs, as drawn from the seed."""
 
     def __init__(
         self, axis: str, negated: tuple[str, ...], layout: Layout, samples: int, seed: int
     ) -> None:
         self._dimension = -1 - "xyz".index(axis)
-        self._phases = torch.from_numpy(
+        self._parity = torch.from_numpy(
             np.random.RandomState([seed, 0, 1]).randint(2, size=samples)
         )
         self._signs = {
@@ -61,8 +63,8 @@ class Mirror:
 
     def __call__(self, batch: Batch, epoch: int) -> Batch:
         index = batch["index"]
-        self._phases = upload(self._phases, index.device)
-        chosen = (self._phases[index] + epoch) % 2 == 1
+        self._parity = upload(self._parity, index.device)
+        chosen = (self._parity[index] + epoch) % 2 == 1
         mirrored = dict(batch)
         for name, fields in batch.items():
             if name not in ("index", LABELLED):

@@ -14,7 +14,7 @@ from hpc_train.problems.steady.options import SteadyOptions
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
 _WALL_WIDTHS = (1.0, 6.0)
-_REACH = 1.25  # Of a bounded output, in training ranges.
+_OUTPUT_RANGE = 1.25  # The range of a bounded output, over the target's training range.
 
 
 class Surrogate(nn.Module):
@@ -53,7 +53,7 @@ class Surrogate(nn.Module):
         self._constant("target_spread", [field["std"] for field in fields])
         if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
             middles = [(f["high"] + f["low"]) / 2 for f in fields]
-            units = [(f["high"] - f["low"]) * _REACH / 2 for f in fields]
+            units = [(f["high"] - f["low"]) * _OUTPUT_RANGE / 2 for f in fields]
         else:  # A head that starts at zero starts at the training mean.
             middles, units = ([field[name] for field in fields] for name in ("mean", "std"))
         self._constant("output_offset", self._less_offsets(layout.targets, middles))

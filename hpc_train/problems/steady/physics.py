@@ -16,8 +16,8 @@ Spacing = Sequence[float]
 
 def inner(field: Tensor, axis: int = 0, shift: int = 0) -> Tensor:
     """Without the edge cells; each cell replaced by its neighbour `shift` along `axis`."""
-    for own in range(field.dim() - 2):
-        field = field.narrow(2 + own, 1 + shift * (own == axis), field.shape[2 + own] - 2)
+    for dim in range(2, field.dim()):
+        field = field.narrow(dim, 1 + shift if dim == 2 + axis else 1, field.shape[dim] - 2)
     return field
 
 
@@ -37,8 +37,10 @@ def divergence(velocity: Tensor, spacing: Spacing) -> Tensor:
 def momentum_parts(
     velocity: Tensor, pressure: Tensor | None, spacing: Spacing
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Convection, the pressure's gradient and the Laplacian: the first two balance the viscosity
-    times the third. Without pressure, their curls, in which it vanishes."""
+    """Convection, pressure gradient and Laplacian: the first two equal viscosity times the third.
+
+    Without a pressure, it gives the curl of each, since the curl of a gradient is 0.
+    """
     centre = inner(velocity)
     convection = diffusion = torch.zeros_like(centre)
     for axis, step in enumerate(spacing):
@@ -54,8 +56,8 @@ def momentum_parts(
 def momentum(
     velocity: Tensor, pressure: Tensor | None, viscosity: Tensor | float, spacing: Spacing
 ) -> Tensor:
-    convection, push, diffusion = momentum_parts(velocity, pressure, spacing)
-    return convection + push - viscosity * diffusion
+    convection, grad_p, diffusion = momentum_parts(velocity, pressure, spacing)
+    return convection + grad_p - viscosity * diffusion
 
 
 def _curl(vector: Tensor, spacing: Spacing) -> Tensor:

@@ -12,7 +12,8 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.util.quantities import NEAR_REST, quantities
 
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
-_SMALLEST_SIZE = 0.05  # Of the spread: a sample in which a target vanishes must not take over.
+# As a share of the training deviation, so that a sample whose target vanishes cannot dominate.
+_SMALLEST_SIZE = 0.05
 _SAFE_EXPONENT = 12  # Fields between 2^-12 and 2^12 are squared as they are.
 _ROUNDING = 1e-6  # Of a field's mean. A uniform field seems to vary by less, in float32.
 
@@ -99,22 +100,23 @@ class Comparison:
 
         It is NaN where the truth is zero everywhere.
         """
-        errors, sizes, stick = self._errors.detach(), self._true_squares, self._yardstick
-        if stick and stick.scale is not None:
-            errors, sizes = (own / stick.scale.flatten().double() ** 2 for own in (errors, sizes))
-        if stick and stick.offsets is not None:
-            sums = self._sums.double() / (1 if stick.scale is None else stick.scale.flatten())
-            sizes = sizes + stick.offsets * (2 * sums + self._cells * stick.offsets)
+        errors, sizes, yardstick = self._errors.detach(), self._true_squares, self._yardstick
+        scale = yardstick.scale.flatten() if yardstick and yardstick.scale is not None else None
+        if scale is not None:
+            errors, sizes = errors / scale.double() ** 2, sizes / scale.double() ** 2
+        if yardstick and yardstick.offsets is not None:
+            sums = self._sums.double() / (1 if scale is None else scale)
+            sizes = sizes + yardstick.offsets * (2 * sums + self._cells * yardstick.offsets)
         per_target = torch.where(sizes > 0, errors / sizes, torch.nan).sqrt()
         size = sizes.sum(1)
-        return _spoilt((errors.sum(1) / size).sqrt()).where(size != 0, torch.nan), per_target
+        return _nan_as_inf((errors.sum(1) / size).sqrt()).where(size != 0, torch.nan), per_target
 
     def errors(self) -> list[Tensor]:
         """`rel_error`, and then that of each quantity. It is NaN for a constant quantity."""
         assert self._yardstick
         size = torch.maximum(*self._sizes)
         error = (self._yardstick.summed(self._errors.detach()) / self._cells).sqrt()
-        each = _spoilt(error / size).where(size != 0, torch.nan)
+        each = _nan_as_inf(error / size).where(size != 0, torch.nan)
         return [each.nanmean(1) if each.shape[1] > 1 else each[:, 0], *each.T]
 
     def moving(self) -> Tensor:
@@ -126,7 +128,9 @@ class Comparison:
         """Scaled and masked, and each scalar less its true mean."""
         assert self._yardstick
         fields = self._scaled(fields)
-        return (fields if self._yardstick.scalars is None else fields - self._level) * self._fluid
+        if self._yardstick.scalars is not None:
+            fields = fields - self._true_mean
+        return fields * self._fluid
 
     def _scaled(self, fields: Tensor) -> Tensor:
         return self._yardstick.scaled(fields) if self._yardstick else fields
@@ -148,7 +152,7 @@ class Comparison:
         return self._truth.flatten(2).sum(2)
 
     @cached_property
-    def _level(self) -> Tensor:
+    def _true_mean(self) -> Tensor:
         """The true mean of a scalar, and 0 for a component."""
         assert self._yardstick and self._yardstick.scalars is not None
         scalars = self._yardstick.scalars
@@ -159,9 +163,9 @@ class Comparison:
         """Of each target of the truth; with a yardstick, of a scalar about its mean."""
         if not self._yardstick or self._yardstick.scalars is None:
             return self._true_squares / self._cells
-        varying = torch.addcmul(self._truth, self._level, self._fluid, value=-1)
+        varying = torch.addcmul(self._truth, self._true_mean, self._fluid, value=-1)
         squares = _squares(varying) / self._cells
-        return squares.where(squares > (_ROUNDING * self._level.flatten(1)) ** 2, 0)
+        return squares.where(squares > (_ROUNDING * self._true_mean.flatten(1)) ** 2, 0)
 
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
@@ -181,7 +185,7 @@ def _factor(reach: float) -> float:
     return 2.0 ** -max(exponent, -126) if abs(exponent) > _SAFE_EXPONENT else 1.0
 
 
-def _spoilt(errors: Tensor) -> Tensor:
+def _nan_as_inf(errors: Tensor) -> Tensor:
     """A broken prediction must spoil the mean; NaN would be left out of it."""
     return errors.nan_to_num(nan=torch.inf, posinf=torch.inf)
 

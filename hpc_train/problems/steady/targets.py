@@ -1,4 +1,4 @@
-"""What a new run must be told about its targets, and which targets leave nothing to learn."""
+"""Warning a new run of doubtful targets, and refusing those that leave nothing to learn."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,8 +10,9 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import quantities
 
 _SHOWN = 5
-_LEVEL = 0.02  # Of its mean. A lone component that varies less may be a scalar with an offset.
-_IF_LOST = (
+# A lone component that varies by less than this share of its mean may be a scalar with an offset.
+_LEAST_VARIATION = 0.02
+_IF_ROUNDED = (
     "If the flow does vary, the files' number type has rounded that away: store it as float64, or "
     "relative to a reference value."
 )
@@ -37,9 +38,9 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
             _warn_if_scalar(*own.popitem())
     found = f"{' and '.join(constants)} in every fluid cell of every training shot"
     if len(constants) == len(groups):
-        raise InputError(f"{found}, so there is nothing to learn. {_IF_LOST}")
+        raise InputError(f"{found}, so there is nothing to learn. {_IF_ROUNDED}")
     if constants:
-        say(f"Warning: {found}, so there is nothing to learn of that. {_IF_LOST}")
+        say(f"Warning: {found}, so there is nothing to learn of that. {_IF_ROUNDED}")
     for name, indices in (statistics.resting or {}).items():
         if indices:
             names = ", ".join(shots[index].name for index in indices[:_SHOWN])
@@ -51,7 +52,7 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
 
 
 def _warn_if_scalar(name: str, field: Mapping[str, float]) -> None:
-    if field["std"] < _LEVEL * abs(field["mean"]):
+    if field["std"] < _LEAST_VARIATION * abs(field["mean"]):
         say(
             f"Warning: by its name {name} is a vector's component, so its error is relative to its "
             f"value, {field['mean']:.4g}, and not to its variation, {field['std']:.2g}. If it is a "

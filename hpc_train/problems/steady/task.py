@@ -33,7 +33,7 @@ _DEFAULT_WEIGHTS = dict.fromkeys((*SUPERVISED, "hinged"), 1.0) | dict.fromkeys(L
 def loss_weights(options: SteadyOptions) -> dict[str, float]:
     """The terms that count. A list without a supervised one gets `loss_type` too."""
     named = options.losses or {}
-    for name in named.keys() - _DEFAULT_WEIGHTS.keys():
+    if name := min(named.keys() - _DEFAULT_WEIGHTS.keys(), default=None):
         raise InputError(
             f"losses: unknown term '{name}'; the terms are {', '.join(_DEFAULT_WEIGHTS)}."
             + suggest(name, _DEFAULT_WEIGHTS)
@@ -115,19 +115,17 @@ class FlowTask(Task):
         by_level: list[dict[str, Tensor]] = []
         metrics, applies = {}, {}
         outputs = model.by_level(given)
-        for level, phase in list(zip(model.network.levels, self._phases, strict=True))[
-            : self.depth
-        ]:
+        levels = list(zip(model.network.levels, self._phases, strict=True))
+        for level, phase in levels[: self.depth]:
             self._enter_phase(phase)
             predictions[level] = flow = next(outputs)
-            if flow.requires_grad:  # Backward undoes the levels in reverse.
+            if flow.requires_grad:  # So that the backward pass is timed per level too.
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
             compared = Comparison(flow, truth, fluid, self.judge)
-            by_level.append({kind: self._loss(kind, compared) for kind in self._kinds})
-            metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = by_level[-1][
-                self._logged
-            ]
+            terms = {kind: self._loss(kind, compared) for kind in self._kinds}
+            metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = terms[self._logged]
+            by_level.append(terms)
         *coarse, last = by_level
         losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
         if level == model.layout.levels - 1:
