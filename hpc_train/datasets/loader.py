@@ -3,9 +3,10 @@
 import atexit
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
+from multiprocessing import active_children
 from typing import Any, Protocol
 
 import torch
@@ -25,6 +26,9 @@ Batch = dict[str, Tensor]
 Collate = Callable[[list[Any]], Batch]
 
 _AHEAD = 2  # Batches that a worker is asked for before the first of them is taken.
+# torch ends its workers when their iterator is dropped, but a traceback may still refer to that.
+# This private method of the iterator ends them regardless, so it is called where it exists.
+_SHUT_DOWN = "_shutdown_workers"
 
 
 class Samples(Protocol):
@@ -74,7 +78,8 @@ class Loader:
             for split, data in splits.items()
         }
         self._plan: list[tuple[str, list[int]]] = []
-        self._loader = DataLoader(
+        self._new_loader = partial(
+            DataLoader,
             _Batches(splits, collate),
             batch_size=None,
             sampler=self._plan,
@@ -85,9 +90,16 @@ class Loader:
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # Or each pass would draw from the global one.
         )
+        self._loader = self._new_loader()
+        self._fetched: Iterator[Batch | str] = iter(())  # The current pass.
+        self._worker_ids: set[int | None] = set()
 
     def own_samples(self, split: str) -> int:
         return len(self._samplers[split])
+
+    def own_indices(self, split: str) -> list[int]:
+        """This rank's samples, in the order of the latest pass."""
+        return list(self._samplers[split])
 
     def batches(self, split: str) -> int:
         sampler = self._samplers[split]
@@ -104,20 +116,18 @@ class Loader:
             for mine, total in self._samplers[split].shares()[start:]
         ]
         self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
-        with clock.phase(f"data_wait_{split}"), self._starting_workers():
-            fetched = iter(self._loader)
-        batches = self._delivered(fetched, split, clock)
+        with clock.phase(f"data_wait_{split}"):
+            self._start_pass()
+        batches = self._delivered(split, clock)
         for parts, total in shares:
             report_progress()  # Also on a rank whose share is empty.
             yield Share(islice(batches, len(parts)), sum(map(len, parts)), total)
 
-    def _delivered(
-        self, fetched: Iterator[Batch | str], split: str, clock: PhaseClock
-    ) -> Iterator[Batch]:
+    def _delivered(self, split: str, clock: PhaseClock) -> Iterator[Batch]:
         under_way: deque[Callable[[], Batch]] = deque()
         while True:
             clock.switch(f"data_wait_{split}")
-            ready = list(islice(fetched, 1 + self._conveyor.lead - len(under_way)))
+            ready = list(islice(self._fetched, 1 + self._conveyor.lead - len(under_way)))
             report_progress()
             clock.switch(f"MemcpyH2D_{split}")
             under_way.extend(self._conveyor.send(_checked(batch)) for batch in ready)
@@ -126,23 +136,23 @@ class Loader:
     def close(self) -> None:
         """End the workers; a later pass starts new ones."""
         atexit.unregister(self.close)
-        workers: Any = self._loader._iterator
-        if workers is not None:
-            workers._shutdown_workers()
-            for worker in workers._workers:
-                forget(worker.pid)
-            self._loader._iterator = None
+        if shut_down := getattr(self._fetched, _SHUT_DOWN, None):
+            shut_down()
+        self._loader, self._fetched = self._new_loader(), iter(())
+        while self._worker_ids:
+            forget(self._worker_ids.pop())
 
-    @contextmanager
-    def _starting_workers(self) -> Iterator[None]:
-        if not self._loader.num_workers or self._loader._iterator is not None:
-            yield
+    def _start_pass(self) -> None:
+        if self._worker_ids or not self._loader.num_workers:
+            self._fetched = iter(self._loader)
             return
+        others = set(active_children())
         try:
             with starting_workers():
-                yield
+                self._fetched = iter(self._loader)
         finally:
-            # At exit, multiprocessing would wait for ever for workers that are deaf to SIGTERM.
+            self._worker_ids = {child.pid for child in set(active_children()) - others}
+            # At exit, multiprocessing would wait for ever for workers that block SIGTERM.
             atexit.register(self.close)
 
 

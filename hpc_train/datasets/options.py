@@ -14,13 +14,23 @@ class DataOptions(OptionGroup):
     title = "Data and splits"
 
     data_dir: Folder = option(
-        "data", "The folder of the data set.", "free", common=True, is_path=True
+        "data", "The folder of the data set.", "free", common=True, is_path=True, defines_score=True
     )
-    validation_ratio: Fraction = option(0.1, "Share for validation, in a set without splits.")
-    test_ratio: Fraction = option(0.1, "Share for testing, in a set without splits.")
-    split_seed: Index | None = option(None, "Draw the splits anew from this seed, at their sizes.")
-    folds: Count | None = option(None, "Divide training and validation into this many folds.")
-    fold: Index | None = option(None, "Hold this fold out as the test split, counted from 0.")
+    validation_ratio: Fraction = option(
+        0.1, "Share for validation, in a set without splits.", defines_score=True
+    )
+    test_ratio: Fraction = option(
+        0.1, "Share for testing, in a set without splits.", defines_score=True
+    )
+    split_seed: Index | None = option(
+        None, "Draw the splits anew from this seed, at their sizes.", defines_score=True
+    )
+    folds: Count | None = option(
+        None, "Divide training and validation into this many folds.", defines_score=True
+    )
+    fold: Index | None = option(
+        None, "Hold this fold out as the test split, counted from 0.", defines_score=True
+    )
     loading: Annotated[Literal["auto", "memory", "stream"], AnyCase] = option(
         "auto", "Hold the data in memory, or stream it from disk.", "free"
     )
@@ -42,7 +52,7 @@ class GridOptions(DataOptions):
         None, "Input fields, separated by commas: the set's own, or SDF.", "model", common=True
     )
     targets: Names | None = option(
-        None, "Fields to predict: the set's own, or u,v.", "model", common=True
+        None, "Fields to predict: the set's own, or u,v.", "model", common=True, defines_score=True
     )
     rename: Renaming | None = option(None, "Stored names to field names, as in Ux=u,Uy=v.", "free")
     fluid_side: Annotated[Literal["auto", "positive", "negative"], AnyCase] | None = option(

@@ -17,12 +17,12 @@ _ALIGNMENT = 64
 _Batch = dict[str, Tensor]
 _Contents = dict[str, tuple[int, torch.dtype, torch.Size] | Tensor]
 
-_received: dict[int, dict[int, Tensor]] = {}  # On a rank: the blocks, by worker and slot.
+_received: dict[int | None, dict[int, Tensor]] = {}  # On a rank: the blocks, by worker and slot.
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """It is unpickled as the batch. Each must be, and in the order of packing."""
+    """A batch on its way, which unpickles as the batch. Unpickle all, in the order of packing."""
 
     worker: int
     slot: int
@@ -34,7 +34,7 @@ class Parcel:
 
 
 class Packer:
-    """At most `slots` of its parcels may be on their way at once."""
+    """Packs a worker's batches. At most `slots` of its parcels may be on their way at once."""
 
     def __init__(self, slots: int) -> None:
         self._blocks: list[Tensor | None] = [None] * slots
@@ -56,7 +56,7 @@ class Packer:
         return Parcel(os.getpid(), slot, new_block, contents)
 
 
-def forget(worker: int) -> None:
+def forget(worker: int | None) -> None:
     """Release the blocks of the process with that id."""
     _received.pop(worker, None)
 
