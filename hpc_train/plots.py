@@ -12,11 +12,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hpc_train.problems.steady.report import error_plots as errors
-from hpc_train.problems.steady.report import flow_plots as flows
-from hpc_train.problems.steady.report.samples import read_sample
+from hpc_train.problems.steady.painter import PredictedFlow, paint_flow, scales_of
+from hpc_train.problems.steady.report import error_plots, flow_plots
 from hpc_train.report import curves, timing
+from hpc_train.report.sample_errors import draw_distribution
 from hpc_train.runfiles.run import Run
+from hpc_train.runfiles.sample_scores import SampleScores
+from hpc_train.util.errors import InputError
 from hpc_train.util.plotting.style import house_style
 
 __all__ = ["error_distribution", "fields", "losses", "profiles", "seams", "spectrum", "times"]
@@ -33,39 +35,55 @@ def losses(run: _Folder, metric: str | None = None) -> Figure:
 def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
     """Truth, prediction and error of one sample."""
     with _opened(run) as own:
-        chosen = read_sample(own.scored_split(split), sample)
-        return flows.draw_sample(chosen, flows.shared_scales([chosen]))
+        flow = _flow(own, sample, split)
+        return paint_flow(flow, scales_of([flow], list(flow.truth)[: flow_plots.MOST_TARGETS]))
 
 
 def profiles(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
     """Truth and prediction across the wake of one sample."""
     with _opened(run) as own:
-        return flows.draw_profiles(read_sample(own.scored_split(split), sample))
+        return flow_plots.draw_profiles(_flow(own, sample, split))
 
 
 def error_distribution(run: _Folder) -> Figure:
     """The cumulative distribution of the samples' errors, for each split."""
     with _opened(run) as own:
         own.scored_split(None)
-        return errors.draw_distribution({name: s.errors for name, s in own.scored.items()})
+        return draw_distribution(own.scored)
 
 
 def spectrum(run: _Folder, split: str | None = None) -> Figure:
     """The energy of the truth and of the error, by wavenumber."""
     with _opened(run) as own:
-        return errors.draw_spectrum(errors.survey(own.scored_split(split), own.levels))
+        return error_plots.draw_spectrum(_errors(own, split))
 
 
 def seams(run: _Folder, split: str | None = None) -> Figure:
-    """The error's step from cell to cell, with the patches' borders marked."""
+    """The error's jump from cell to cell, with the patches' borders marked."""
     with _opened(run) as own:
-        return errors.draw_seams(errors.survey(own.scored_split(split), own.levels))
+        return error_plots.draw_seams(_errors(own, split))
 
 
 def times(run: _Folder) -> Figure:
     """Each rank's time, by phase."""
     with _opened(run) as own:
         return timing.draw_ranks(own)
+
+
+def _with_fields(run: Run, split: str | None) -> SampleScores:
+    scored = run.scored_split(split)
+    if not scored.predictions.targets or len(scored.predictions.grid) not in (2, 3):
+        raise InputError(f"The predictions in {run.paths.root} hold no fields on a grid to plot.")
+    return scored
+
+
+def _errors(run: Run, split: str | None) -> error_plots.ErrorAnalysis:
+    return error_plots.analyse_errors(_with_fields(run, split), run.levels)
+
+
+def _flow(run: Run, sample: str, split: str | None) -> PredictedFlow:
+    scored = _with_fields(run, split)
+    return flow_plots.read_flow(scored.predictions, scored.shot(sample))
 
 
 @contextmanager

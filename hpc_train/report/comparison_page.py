@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from hpc_train.problems.steady.report import error_plots as errors
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page, Tile, as_text
 from hpc_train.report.run_page import notes
-from hpc_train.report.verdict import by_quantity
+from hpc_train.report.sample_errors import draw_distribution
+from hpc_train.report.verdict import baseline_tiles, by_quantity
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
 from hpc_train.util.plotting.sections import Plot, Section, Table
-from hpc_train.util.plotting.style import counted, duration, number
+from hpc_train.util.plotting.style import counted, duration, is_share, number
 
-# Runs that differ in one of these do different work for a sample.
+# Runs that differ in one of these do different work per sample.
 _WORK_ATTRIBUTES = ("data_fingerprint", "model_name", "parameters", "device")
 _WORK_OPTIONS = ("task", "optimizer", "precision", "compile", "losses", "stages", "validate_every")
 
@@ -29,7 +29,7 @@ def comparison_page(runs: Sequence[Run]) -> Page:
     verdict, tiles = _verdict(runs)
     page = Page(f"{len(runs)} runs", " · ".join(r.name for r in runs), verdict, tiles, sections)
     page.findings = [f"{run.name}: {text}" for run in runs for text in findings(run)]
-    if len({run.head["data_fingerprint"] for run in runs if "data_fingerprint" in run.head}) > 1:
+    if len({run.attributes.get("data_fingerprint") for run in runs} - {None}) > 1:
         page.findings.insert(0, "The runs' data or splits differ, so their scores may not compare.")
     remarks: dict[str, list[str]] = {}
     for run in runs:
@@ -58,10 +58,11 @@ def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
     best = min(scored, key=lambda run: run.score(by, metric) or 0)
     split = best.verdict_split or by
     score = number(best.score(split, metric), metric)
-    tiles = [Tile(f"{split.capitalize()} {label_of(metric)}", score, best.name)]
-    if baseline := best.baseline(split):
-        tiles.append(Tile("Mean-field baseline", number(baseline, metric), "the error to beat"))
-    tiles.append(Tile("Its time", duration(best.seconds), counted(best.ranks, "rank")))
+    tiles = [
+        Tile(f"{split.capitalize()} {label_of(metric)}", score, best.name),
+        *baseline_tiles(best.baseline(split)),
+        Tile("Its time", duration(best.seconds), counted(best.ranks, "rank")),
+    ]
     text = f"{best.name} has the lowest {by} {label_of(metric)}, and scores {score} on {split}."
     return text + by_quantity([best], split), tiles
 
@@ -126,8 +127,10 @@ def learning_plots(runs: Sequence[Run]) -> list[Plot]:
 def _distribution(runs: Sequence[Run]) -> list[Plot]:
     for split in HELD_OUT_FIRST if _are_alike(runs) else ():
         own = (run for run in runs if split in run.scored and run.is_own_data(split))
-        if groups := {run.name: run.scored[split].errors for run in own}:
-            figure = errors.draw_distribution(groups)
+        groups = {run.name: run.scored[split] for run in own}
+        # Relative errors share an axis, but a loss does not share it with them.
+        if len({is_share(scored.metric) for scored in groups.values()}) == 1:
+            figure = draw_distribution(groups)
             return [Plot("error_distribution", f"Distribution of the {split} errors", figure)]
     return []
 
@@ -137,7 +140,10 @@ def _time(runs: Sequence[Run]) -> Section:
     groups: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: run.ranks):
         if run.status.get("samples_per_second"):
-            work = [*map(run.head.get, _WORK_ATTRIBUTES), *map(run.options.get, _WORK_OPTIONS)]
+            work = [
+                *map(run.attributes.get, _WORK_ATTRIBUTES),
+                *map(run.options.get, _WORK_OPTIONS),
+            ]
             groups.setdefault(repr(work), []).append(run)
     scaled = [group for group in groups.values() if group[0].ranks != group[-1].ranks]
     for place, group in enumerate(scaled):
@@ -148,7 +154,7 @@ def _time(runs: Sequence[Run]) -> Section:
             [
                 run.name,
                 str(run.ranks),
-                as_text(run.head.get("global_batch")),
+                as_text(run.attributes.get("global_batch")),
                 f"{pace:,}",
                 f"{gain:.2f}",
                 f"{gain * base.ranks / run.ranks:.0%}",

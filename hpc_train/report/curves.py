@@ -12,7 +12,7 @@ from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, Run, label_of, of_split
 from hpc_train.util.errors import InputError
 from hpc_train.util.plotting import style
-from hpc_train.util.plotting.style import GREY, SPLIT_COLOURS, chart, plain
+from hpc_train.util.plotting.style import GREY, SPLIT_COLOURS, chart, label_text
 
 _MOST_MARKERS = 40
 _MOST_LINES = 20  # More restarts than this would hide the curves, so they get ticks.
@@ -83,7 +83,7 @@ def _draw_lines(
     figure, axes = chart(xlabel, f"{label_of(metric)}, {split}", 3.1 + 0.06 * len(lines))
     for place, (name, (x, y)) in enumerate(lines.items()):
         marker = "." if len(x) <= _MOST_MARKERS else ""
-        axes.plot(x, y, marker=marker, label=plain(name, 18), **style.line_style(place))
+        axes.plot(x, y, marker=marker, label=label_text(name, 18), **style.line_style(place))
     style.value_axis(axes, "y", np.concatenate([y for _, y in lines.values()]), metric)
     style.legend(axes)
     return figure, axes
@@ -106,7 +106,7 @@ def _mark_events(run: Run, axes: Axes) -> None:
     """Each line stands before the first epoch of its segment or stage."""
     epochs, stages = run.curve("stage")
     events = {
-        ("restart", ":", GREY): [int(head["epoch_start"]) for head in run.history.segments[1:]],
+        ("restart", ":", GREY): [int(header["epoch_start"]) for header in run.history.segments[1:]],
         ("new stage", "--", style.COLOURS[4]): epochs[1:][np.diff(stages) > 0].tolist(),
     }
     for (label, dashes, colour), starts in events.items():

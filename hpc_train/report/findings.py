@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpc_train.report import timing
-from hpc_train.report.verdict import beats, failures
+from hpc_train.report.verdict import beats, failures, quantity_errors
 from hpc_train.runfiles.run import Run, label_of, of_split
 from hpc_train.util.plotting.style import duration, number
 
@@ -23,7 +23,7 @@ _PHASE_SHARES = {
         "minutes apart.",
     ),
 }
-_WATCHING_SHARE = 0.15
+_MONITORING_SHARE = 0.15
 
 
 def findings(run: Run) -> list[str]:
@@ -32,7 +32,10 @@ def findings(run: Run) -> list[str]:
 
 def accuracy(run: Run) -> Iterator[str]:
     if split := run.verdict_split:
-        if (baseline := run.baseline(split)) and not beats(run.score(split) or 0, baseline):
+        baseline = run.baseline(split)
+        # Where there are several quantities, `failures` names those that fail.
+        is_single = len(quantity_errors([run], split)) < 2
+        if is_single and baseline and not beats(run.score(split) or 0, baseline):
             yield f"The model does no better than the mean training field on the {split} split."
         yield from failures([run], split)
     if scored := next(iter(run.scored.values()), None):
@@ -46,7 +49,7 @@ def accuracy(run: Run) -> Iterator[str]:
 
 def _overfitting(run: Run) -> Iterator[str]:
     """Judged by a loss or an error, where lower is better whatever a task selects by."""
-    metric = run.metric if run.is_flow else "loss_{split}"
+    metric = run.metric if run.has_relative_error else "loss_{split}"
     epochs, held = run.curve(of_split(metric, "validation"))
     own_epochs, own = run.curve(of_split(metric, "train"))
     if len(held) < 6 or not len(own) or min(held.min(), own.min()) <= 0:
@@ -75,9 +78,9 @@ def _time(run: Run) -> Iterator[str]:
         if (share := seconds[phase].sum() / totals.sum()) > limit:
             yield text.format(f"{share:.0%}")
     # Hooks are timed on rank 0 alone, and the others wait for it.
-    if (share := seconds["watching"][0] / (totals[0] or 1)) > _WATCHING_SHARE:
+    if (share := seconds["monitoring"][0] / (totals[0] or 1)) > _MONITORING_SHARE:
         yield (
-            f"Watching the run, with its hooks, takes {share:.0%} of the time. Lengthen its "
+            f"Monitoring the run, with its hooks, takes {share:.0%} of the time. Lengthen its "
             "intervals, or make your own hooks cheaper."
         )
     elif not slow and run.ranks > 1 and (share := seconds["allreduce"].sum() / totals.sum()) > 0.3:
@@ -100,11 +103,11 @@ def _slow_rank(run: Run) -> Iterator[str]:
     usual, most = float(np.median(np.delete(work, slowest))), float(np.max(work))
     if most > _SLOW_RANK * usual and most - usual > 1:
         rank = history.ranks[ranks[slowest]]
-        host = history.heads[max(history.heads)].get(rank, {}).get("host")
-        uneven = run.head.get("global_batch", 0) % run.ranks
-        yield (
+        host = history.headers[max(history.headers)].get(rank, {}).get("host")
+        text = (
             f"Rank {rank}{f' on {host}' if host else ''} is slow: it works for {duration(most)}, "
             f"a typical rank for {duration(usual)}, and the others wait for it in allreduce."
-            + " The global batch does not divide evenly among the ranks."
-            * bool(uneven)
         )
+        if run.attributes.get("global_batch", 0) % run.ranks:
+            text += " The global batch does not divide evenly among the ranks."
+        yield text

@@ -3,16 +3,14 @@
 import json
 import re
 
-from hpc_train.problems.steady.report.sections import flow_sections
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page, Tile, as_text
+from hpc_train.report.sample_errors import add_problem_sections
 from hpc_train.report.verdict import quantities_table, score_tiles, verdict
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import L2_ERROR, Run, label_of, without_split
-from hpc_train.util.errors import InputError
 from hpc_train.util.plotting.sections import Plot, Section, Table
 from hpc_train.util.plotting.style import counted, duration, number
 
@@ -26,29 +24,20 @@ _REASONS = {
 
 def run_page(run: Run) -> Page:
     page = Page(run.name, _subtitle(run), verdict(run), _tiles(run), [], findings(run))
-    add_flow_sections(page, run)
+    add_problem_sections(page, run)
     page.sections += [_learning(run), _time(run), _setup(run)]
     page.notes = notes(run) + page.notes
     return page
 
 
-def add_flow_sections(page: Page, run: Run) -> None:
-    try:
-        sections = flow_sections(run)
-    except InputError as error:  # Damage within a file shows only when that part is read.
-        page.notes.append(str(error))
-        return
-    page.sections += sections
-    page.findings += [text for section in sections for text in section.findings]
-
-
 def notes(run: Run) -> list[str]:
     found = []
-    if run.inference is None and run.is_flow:
-        missing = "" if run.baseline(run.verdict_split or "test") else "the mean-field baseline, "
+    if run.inference is None:
+        lacks_baseline = run.has_relative_error and not run.baseline(run.verdict_split or "test")
+        baseline = "the mean-field baseline, " if lacks_baseline else ""
         found.append(
-            f"There are no predictions yet. `hpc-train infer` adds {missing}the flow fields, wake "
-            "profiles, the errors' distribution and spectrum, seams and latency."
+            f"There are no predictions yet. `hpc-train infer` adds {baseline}the errors and plots "
+            "of single samples, and the time per prediction."
         )
     if run.inference and not run.is_inference_current:
         found.append(
@@ -57,16 +46,16 @@ def notes(run: Run) -> list[str]:
         )
     found += [
         f"The {split} predictions are of other data than the run's own {split} split, and score "
-        f"{number(float(scored.errors.mean()), HEADLINE)}. The flow fields and the errors of "
+        f"{number(float(scored.errors.mean()), scored.metric)}. The plots and errors of "
         "single samples show them; the verdict does not."
         for split, scored in run.scored.items()
         if not run.is_own_data(split)
     ]
-    return run.faults + found + rule_notes(run)
+    return run.faults + found + old_score_notes(run)
 
 
-def rule_notes(run: Run) -> list[str]:
-    """On a run from before `rel_error`, or one that `score_revision` 1 keeps from it."""
+def old_score_notes(run: Run) -> list[str]:
+    """Notes on a run that recorded no `rel_error`: an old one, or one with `score_revision` 1."""
     found = []
     if run.metric != run.headline:
         found.append(f"The best weights were chosen by rel_l2, as the curves show. {REL_L2_CAVEAT}")
@@ -80,19 +69,19 @@ def rule_notes(run: Run) -> list[str]:
 
 
 def _subtitle(run: Run) -> str:
-    head = run.head
+    stored = run.attributes
     parts = [
-        run.options.get("task") or head.get("model_name"),
-        "parameters" in head and counted(head["parameters"], "parameter"),
-        "samples_train" in head and counted(head["samples_train"], "training sample"),
-        "device" in head and f"{counted(run.ranks, 'rank')} on {head['device']}",
+        run.options.get("task") or stored.get("model_name"),
+        "parameters" in stored and counted(stored["parameters"], "parameter"),
+        "samples_train" in stored and counted(stored["samples_train"], "training sample"),
+        "device" in stored and f"{counted(run.ranks, 'rank')} on {stored['device']}",
     ]
     return " · ".join(str(part) for part in parts if part)
 
 
 def _tiles(run: Run) -> list[Tile]:
     status = run.status
-    if not (status or run.history.heads):
+    if not (status or run.history.headers):
         return score_tiles(run)
     pace = f"{status['samples_per_second']:,} samples/s" if "samples_per_second" in status else ""
     if run.state == "running" and status.get("seconds_left"):
@@ -132,9 +121,12 @@ def _learning(run: Run) -> Section:
     if run.step_losses:
         section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
     terms = [name for name in recorded if name.startswith("loss_{split}_")]
-    shown = {run.metric, "loss_{split}", *terms * (len(terms) == 1)}
+    shown = {run.metric, "loss_{split}"}
+    if len(terms) == 1:  # A single term is the loss itself.
+        shown.update(terms)
     rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
-    rest += ["learning_rate"] * ("learning_rate" in recorded)
+    if "learning_rate" in recorded:
+        rest.append("learning_rate")
     for place, name in enumerate(rest[:_MOST_CURVES]):
         if level := re.fullmatch(r"log_loss_\{split\}_(.+)_Lv(\d+)", name):
             figure = curves.draw_metric(run, name, level[1])
@@ -152,13 +144,13 @@ def _learning(run: Run) -> Section:
 def _time(run: Run) -> Section:
     section = Section("Time and memory")
     if latency := timing.latency(run):
-        section.text = f"Inference takes {duration(latency)} a sample on one rank, in batches."
+        section.text = f"Inference takes {duration(latency)} per sample on one rank, in batches."
     if not run.history.epochs:
         return section
     seconds, memory = timing.by_rank(run), timing.peak_memory(run)
     total = sum(float(values.sum()) for values in seconds.values()) or 1
     shares = ", ".join(f"{phase} {values.sum() / total:.0%}" for phase, values in seconds.items())
-    caption = f"Of the wall time: {shares}. Watching includes rank 0's hooks."
+    caption = f"Of the wall time: {shares}. Monitoring includes rank 0's hooks."
     section.plots = [
         Plot("time_ranks", "Time per rank", timing.draw_ranks(run), caption),
         Plot(
@@ -170,7 +162,7 @@ def _time(run: Run) -> Section:
         ),
         Plot("memory", "Memory per rank", timing.draw_memory(run)),
     ]
-    hosts = {r: h.get("host") for heads in run.history.heads.values() for r, h in heads.items()}
+    hosts = {r: h.get("host") for ranks in run.history.headers.values() for r, h in ranks.items()}
     rows = [
         [
             str(rank),
@@ -188,18 +180,20 @@ def _time(run: Run) -> Section:
 def _setup(run: Run) -> Section:
     starts = [
         [
-            str(head.get("segment", "")),
-            f"{head['epoch_start']} to {head['epoch_end']}"
-            if int(head.get("epoch_end", -1)) >= int(head["epoch_start"])
+            str(stored.get("segment", "")),
+            f"{stored['epoch_start']} to {stored['epoch_end']}"
+            if int(stored.get("epoch_end", -1)) >= int(stored["epoch_start"])
             else "none",
             duration(seconds),
-            *(as_text(head.get(key) or None) for key in ("size", "hosts", "slurm_job_id")),
+            *(as_text(stored.get(key) or None) for key in ("size", "hosts", "slurm_job_id")),
         ]
-        for head, seconds in zip(run.history.segments, run.segment_seconds, strict=True)
+        for stored, seconds in zip(run.history.segments, run.segment_seconds, strict=True)
     ]
     header = ["segment", "epochs", "time", "ranks", "hosts", "Slurm job"]
     options = [[name, as_text(value)] for name, value in run.options.items() if value is not None]
-    versions = [[k, as_text(v)] for k, v in json.loads(run.head.get("versions", "{}")).items()]
+    versions = [
+        [k, as_text(v)] for k, v in json.loads(run.attributes.get("versions", "{}")).items()
+    ]
     tables = [
         Table("segments", "Starts", header, starts, len(starts) > 8, is_text=True),
         Table("options", "Options", ["option", "value"], options, True, is_text=True),

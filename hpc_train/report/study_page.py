@@ -11,24 +11,26 @@ from typing import Any
 import netCDF4
 import numpy as np
 
-from hpc_train.problems.steady.report import error_plots as errors
 from hpc_train.report import study_plots
 from hpc_train.report.comparison_page import learning_plots
 from hpc_train.report.findings import accuracy
 from hpc_train.report.page import Page, Tile, as_text
-from hpc_train.report.run_page import add_flow_sections, rule_notes, scores_table
+from hpc_train.report.run_page import old_score_notes, scores_table
+from hpc_train.report.sample_errors import WORST_LISTED, add_problem_sections, draw_distribution
 from hpc_train.report.verdict import (
     NO_VERDICT,
+    baseline_tiles,
     beats,
     by_quantity,
     failures,
+    mean_of_all,
     quantities_table,
+    quantity_errors,
     score_tiles,
     verdict,
 )
 from hpc_train.runfiles.ensemble import NOMINAL, Ensemble
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, Run, label_of, of_split, without_split
 from hpc_train.studies.member import members
@@ -82,11 +84,11 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
         Tile("Finished", f"{states['finished']} of {study.size}", others),
         Tile("Time", duration(sum(float(row["seconds"] or 0) for row in rows)), "of all members"),
     ]
-    text = f"The curves are of {len(shown)} members." * (len(runs) > len(shown))
+    text = f"The curves are of {len(shown)} members." if len(runs) > len(shown) else ""
     tables = _tables(summary, label, misleads=any(rel_l2_misleads(run.targets) for run in runs))
     page.sections.append(Section("Members", text, learning_plots(shown), tables))
     page.notes += [f"{run.name}: {fault}" for run in runs for fault in run.faults]
-    page.notes += [text for run in finished for text in rule_notes(run)]
+    page.notes += [text for run in finished for text in old_score_notes(run)]
     page.notes = list(dict.fromkeys(page.notes))
     return page
 
@@ -135,15 +137,14 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     mean, count = number(own["mean"], label), counted(int(own["count"]), summary.study.prefix)
     page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
     page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
-    baselines = [error for run in runs if (error := run.baseline(split))]
-    if runs and len(baselines) == len(runs) and not summary.is_misleading:
-        baseline = number(float(np.mean(baselines)), label)
-        page.tiles.append(Tile("Mean-field baseline", baseline, "the error to beat"))
-        if not beats(own["mean"], float(np.mean(baselines))):
-            page.findings.append(
-                f"On average, the members do no better than the mean training field: their {name} "
-                f"{label} is {mean}, against {baseline}."
-            )
+    baseline = None if summary.is_misleading else mean_of_all([r.baseline(split) for r in runs])
+    page.tiles += baseline_tiles(baseline)
+    # Where there are several quantities, `_quantities` names those that fail.
+    if baseline and not beats(own["mean"], baseline) and len(quantity_errors(runs, split)) < 2:
+        page.findings.append(
+            f"On average, the members do no better than the mean training field: their {name} "
+            f"{label} is {mean}, against {number(baseline, label)}."
+        )
     if own["count"] > 1:
         interval = f"{number(own['ci95_low'], label)} to {number(own['ci95_high'], label)}"
         page.verdict += f" Its 95% interval is {interval}."
@@ -155,7 +156,8 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     header = ["split", "members", "mean", "deviation", "95% from", "to"]
     figure = study_plots.draw_members(summary, label)
     caption = "Solid lines are their means, and bands the means' 95% intervals."
-    caption += " Dashed lines are the ensemble's." * bool(summary.ensemble)
+    if summary.ensemble:
+        caption += " Dashed lines are the ensemble's."
     plot = Plot("spread", "Finished members", figure, caption)
     table = Table("statistics", f"Statistics of {label}", header, rows)
     page.sections.append(Section("Spread", "", [plot], [table]))
@@ -177,17 +179,15 @@ def _out_of_fold(page: Page, finished: Sequence[Run]) -> None:
     folds = {run.name: run.scored["test"] for run in finished if "test" in run.scored}
     if not folds:
         return
-    groups = {name: own.errors for name, own in folds.items()}
-    if len(groups) > _MOST_CURVES:
-        groups = {"all folds": np.concatenate(list(groups.values()))}
     caption = "Each sample is scored by the one member that did not see it."
-    figure = errors.draw_distribution(groups)
-    shots = [(s.scores[shot][s.metric], shot, n) for n, s in folds.items() for shot in s.ranked]
-    rows = [[shot, fold, number(e, HEADLINE)] for e, shot, fold in sorted(shots, reverse=True)[:10]]
-    header = ["shot", "fold", next(iter(folds.values())).metric]
+    figure = draw_distribution(folds, pooled="all folds" if len(folds) > _MOST_CURVES else "")
+    metric = next(iter(folds.values())).metric
+    every = [(own.error(shot), shot, fold) for fold, own in folds.items() for shot in own.ranked]
+    worst = sorted(every, reverse=True)[:WORST_LISTED]
+    rows = [[shot, fold, number(error, metric)] for error, shot, fold in worst]
     section = page.sections[-1]
     section.plots.append(Plot("out_of_fold", "Out-of-fold errors", figure, caption))
-    section.tables.append(Table("worst", "The worst samples", header, rows))
+    section.tables.append(Table("worst", "The worst samples", ["shot", "fold", metric], rows))
 
 
 def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
@@ -226,8 +226,8 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
         caption = "Where the points rise together, the spread tells which samples to distrust."
         figure = study_plots.draw_spread(run.scored)
         section.plots.append(Plot("spread_and_error", "Spread and error", figure, caption))
-    add_flow_sections(page, run)
-    page.notes += run.faults + rule_notes(run)
+    add_problem_sections(page, run)
+    page.notes += run.faults + old_score_notes(run)
 
 
 def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
@@ -255,7 +255,8 @@ def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
         value = number(best.best.get(score), label)
         page.verdict = f"{best.name} is the best trial, with a validation {label} of {value}."
         page.tiles = [Tile(f"Validation {label}", value, best.name)]
-        page.tiles += score_tiles(best) * (best.verdict_split == "test")
+        if best.verdict_split == "test":
+            page.tiles += score_tiles(best)
         if summary.is_misleading:
             page.verdict += f" {REL_L2_CAVEAT}"
         if best.is_misleading:

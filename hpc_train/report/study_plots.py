@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpc_train.problems.steady.report.error_plots import SAMPLE_ERROR
+from hpc_train.report.sample_errors import error_label
 from hpc_train.runfiles.ensemble import COVERAGES
-from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
-from hpc_train.runfiles.sample_scores import Scored
+from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.studies.summary import Row, Summary
 from hpc_train.util.plotting import style
-from hpc_train.util.plotting.style import COLOURS, GREY, SPLIT_COLOURS, chart, plain
+from hpc_train.util.plotting.style import COLOURS, GREY, SPLIT_COLOURS, chart, label_text
 
 
 def _points(rows: Sequence[Row], score: str) -> dict[int, float]:
@@ -24,7 +23,7 @@ def draw_members(summary: Summary, label: str) -> Figure:
     rows = [r if r["state"] == "finished" else dict.fromkeys(r) for r in summary.rows]
     pairs = zip(SPLITS, summary.scores, strict=True)
     scores = {split: score for split, score in pairs if score in summary.statistics}
-    figure = style.Picture(figsize=(4.8, 1.2 + 1.1 * len(scores)), layout="constrained")
+    figure = style.NotebookFigure(figsize=(4.8, 1.2 + 1.1 * len(scores)), layout="constrained")
     panels = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
     for axes, (split, score) in zip(panels, scores.items(), strict=True):
         colour, own = SPLIT_COLOURS[split], summary.statistics[score]
@@ -40,14 +39,14 @@ def draw_members(summary: Summary, label: str) -> Figure:
         axes.set_ylabel(split)
         axes.grid()
         style.value_axis(axes, "y", [], label)
-    figure.supylabel(plain(label), fontsize="medium")
+    figure.supylabel(label_text(label), fontsize="medium")
     panels[-1].set_xlabel(summary.study.prefix)
     style.whole_numbers(panels[-1].xaxis)
     return figure
 
 
 def draw_calibration(coverages: Mapping[str, Sequence[float]]) -> Figure:
-    figure, axes = chart("nominal interval", "share of cells within it")
+    figure, axes = chart("nominal interval", "share of values within it")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="calibrated")
     for split, shares in coverages.items():
         axes.plot(COVERAGES, shares, "o-", color=SPLIT_COLOURS[split], label=split)
@@ -57,20 +56,15 @@ def draw_calibration(coverages: Mapping[str, Sequence[float]]) -> Figure:
     return figure
 
 
-def draw_spread(splits: Mapping[str, Scored]) -> Figure:
-    figure, axes = chart("spread of the members", SAMPLE_ERROR)
+def draw_spread(splits: Mapping[str, SampleScores]) -> Figure:
+    metric = next(iter(splits.values())).metric
+    figure, axes = chart("spread of the members", error_label(metric))
     for split, own in splits.items():
-        axes.plot(
-            own.column("spread"),
-            own.errors,
-            "o",
-            color=SPLIT_COLOURS[split],
-            label=split,
-            alpha=0.7,
-        )
+        colour = SPLIT_COLOURS[split]
+        axes.plot(own.column("spread"), own.errors, "o", color=colour, label=split, alpha=0.7)
     spreads = np.concatenate([own.column("spread") for own in splits.values()])
-    style.value_axis(axes, "x", spreads, HEADLINE)
-    style.value_axis(axes, "y", np.concatenate([own.errors for own in splits.values()]), HEADLINE)
+    style.value_axis(axes, "x", spreads, metric)
+    style.value_axis(axes, "y", np.concatenate([own.errors for own in splits.values()]), metric)
     style.legend(axes)
     return figure
 
@@ -85,7 +79,8 @@ def draw_search(summary: Summary, label: str, sign: int, option: str | None = No
     else:
         choices = sorted({str(value) for value in values.values()})
         places = {n: choices.index(str(value)) for n, value in values.items()}
-        axes.set_xticks(range(len(choices)), [plain(c, 50 // len(choices) + 4) for c in choices])
+        labels = [label_text(choice, 50 // len(choices) + 4) for choice in choices]
+        axes.set_xticks(range(len(choices)), labels)
         axes.set_xlim(-0.5, len(choices) - 0.5)
     finished = [n for n in points if rows[n]["state"] == "finished"]
     groups = (

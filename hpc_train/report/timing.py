@@ -14,14 +14,14 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.plotting import style
 from hpc_train.util.plotting.style import COLOURS, GREY, chart
 
-# The first pattern that fits a `seconds_*` variable takes it.
+# A `seconds_*` variable counts for the first phase whose pattern it matches.
 _PHASES = {
     "data": "data_wait_.*",
     "transfer": "MemcpyH2D_.*",
     "compute": rf"({'|'.join(SPLITS)})(_Lv\d+)?|optimizer",
     "allreduce": "allreduce",
     "checkpoint": "checkpoint",
-    "watching": ".*",
+    "monitoring": ".*",
 }
 _COLOURS = dict(zip(_PHASES, (COLOURS[n] for n in (1, 5, 0, 3, 2, 4)), strict=True))
 _COLOURS["other"] = COLOURS[9]
@@ -41,23 +41,23 @@ def phases(run: Run) -> dict[str, Array]:
 
 
 def by_rank(run: Run) -> dict[str, Array]:
-    """The phases, and as `other` the rest of each rank's wall time. Hooks count as watching."""
+    """The phases, and as `other` the rest of each rank's wall time. Hooks count as monitoring."""
     history = run.history
     found = {phase: seconds.sum(1) for phase, seconds in phases(run).items()}
     wall = [
-        sum(float(heads[rank]["seconds"]) for heads in history.heads.values() if rank in heads)
+        sum(float(ranks[rank]["seconds"]) for ranks in history.headers.values() if rank in ranks)
         for rank in history.ranks
     ]
     rest = np.maximum(0, np.array(wall) - np.sum(list(found.values()), 0))
     hooks = np.minimum(rest, run.hook_seconds) * np.equal(history.ranks, 0)
-    return found | {"watching": found["watching"] + hooks, "other": rest - hooks}
+    return found | {"monitoring": found["monitoring"] + hooks, "other": rest - hooks}
 
 
 def peak_memory(run: Run, kind: str = "memory_reserved") -> dict[int, float]:
     """In GB by rank, over all segments."""
     peaks: dict[int, float] = {}
-    for heads in run.history.heads.values():
-        peaks |= {rank: max(peaks.get(rank, 0), float(head[kind])) for rank, head in heads.items()}
+    for ranks in run.history.headers.values():
+        peaks |= {rank: max(peaks.get(rank, 0), float(own[kind])) for rank, own in ranks.items()}
     return peaks
 
 
@@ -65,8 +65,8 @@ def latency(run: Run) -> float | None:
     """Rank 0's seconds of compute for each sample that it scored."""
     seconds = samples = 0.0
     for split in SPLITS:
-        if split in run.scored:
-            own: float = run.scored[split].predictions.counts.get(0, 0)
+        if split in run.predicted:
+            own: float = run.predicted[split].predictions.counts.get(0, 0)
         else:
             own = run.inferred.get(f"samples_{split}", 0) / run.inference_ranks
         if own:

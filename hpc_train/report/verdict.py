@@ -24,7 +24,7 @@ def beats(error: float, baseline: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Standing:
+class QuantityScore:
     """A quantity's error beside the mean field's."""
 
     name: str
@@ -49,20 +49,21 @@ class Standing:
         return f"{text}."
 
 
-def standings(runs: Sequence[Run], split: str) -> list[Standing]:
+def quantity_errors(runs: Sequence[Run], split: str) -> list[QuantityScore]:
     """Of one run, or the means over a study's members."""
     found = []
     for quantity in runs[0].quantities if runs else ():
         errors = [run.score(split, f"{HEADLINE}_{{split}}_{quantity.name}") for run in runs]
         baselines = [run.baseline(split, quantity.name) for run in runs]
-        if (error := _mean(errors)) is not None:
-            found.append(Standing(quantity.name, error, _mean(baselines), quantity.is_vector))
+        if (error := mean_of_all(errors)) is not None:
+            baseline = mean_of_all(baselines)
+            found.append(QuantityScore(quantity.name, error, baseline, quantity.is_vector))
     return found
 
 
 def by_quantity(runs: Sequence[Run], split: str) -> str:
     """Sentences to follow a verdict. One quantity needs none."""
-    if len(found := standings(runs, split)) < 2:
+    if len(found := quantity_errors(runs, split)) < 2:
         return ""
     shown = sorted(found, key=lambda own: (not own.fails, -own.error))[:_MOST_QUANTITIES]
     worst = f" The {len(shown)} worst are listed." if len(found) > len(shown) else ""
@@ -74,7 +75,7 @@ def verdict(run: Run) -> str:
     if not (split := run.verdict_split):
         return "No weights have been scored yet."
     label, score = label_of(run.headline), run.score(split)
-    if not run.is_flow or run.is_misleading:
+    if not run.has_relative_error or run.is_misleading:
         text = f"{split.capitalize()} {label}: {number(score, label)}."
         return f"{text} {NO_VERDICT}" if run.is_misleading else text
     text = f"{split.capitalize()} error ({label}): {_share(score)}."
@@ -92,7 +93,7 @@ def verdict(run: Run) -> str:
 
 def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -> Iterator[str]:
     """The quantities that a mean over all would hide."""
-    found = standings(runs, split)
+    found = quantity_errors(runs, split)
     if len(found) > 1 and (failed := [own.name for own in found if own.fails]):
         yield (
             f"For {', '.join(failed)}, {subject} no better than the mean field on the {split} "
@@ -115,20 +116,22 @@ def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -
 def score_tiles(run: Run) -> list[Tile]:
     if not (split := run.verdict_split):
         return []
-    count = run.head.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
+    count = run.attributes.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
     detail = f"mean of {counted(int(count), 'sample')}" if count else ""
     if run.is_misleading:
         detail = "depends on units and offsets"
     label = f"{split.capitalize()} {label_of(run.headline)}"
-    tiles = [Tile(label, number(run.score(split), run.headline), detail)]
-    if baseline := run.baseline(split):
-        tiles.append(Tile("Mean-field baseline", _share(baseline), "the error to beat"))
-    return tiles
+    score = Tile(label, number(run.score(split), run.headline), detail)
+    return [score, *baseline_tiles(run.baseline(split))]
+
+
+def baseline_tiles(baseline: float | None) -> list[Tile]:
+    return [Tile("Mean-field baseline", _share(baseline), "the error to beat")] if baseline else []
 
 
 def quantities_table(runs: Sequence[Run], split: str) -> Table:
     """It has no rows for a single quantity."""
-    found = standings(runs, split)
+    found = quantity_errors(runs, split)
     rows = [
         [
             own.name,
@@ -144,9 +147,9 @@ def quantities_table(runs: Sequence[Run], split: str) -> Table:
     return Table("quantities", title, header, rows if len(rows) > 1 else [])
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def mean_of_all(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return fmean(known) if len(known) == len(values) else None
+    return fmean(known) if known and len(known) == len(values) else None
 
 
 def _share(value: float | None) -> str:

@@ -1,5 +1,6 @@
 """Choosing the page for some folders, and writing it with its figures and scores."""
 
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -15,10 +16,10 @@ from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.predictions import find_inference
 from hpc_train.runfiles.run import Run
 from hpc_train.studies.study import Study, is_study
-from hpc_train.util.atomic import atomic_path, make_folder, write_atomic
+from hpc_train.util.atomic import make_folder, write_atomic
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError
-from hpc_train.util.plotting.style import house_style
+from hpc_train.util.plotting.style import house_style, save_figure
 
 MOST_RUNS = 40  # As many as the plots have line styles.
 
@@ -86,7 +87,8 @@ def _sample_scores(runs: Sequence[Run]) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = [
         {"run": run.name, "split": split, "shot": shot, **scored.scores[shot]}
         for run in runs
-        for split, scored in run.scored.items()
+        for split, scored in run.predicted.items()
+        if any(math.isfinite(value) for own in scored.scores.values() for value in own.values())
         for shot in sorted(scored.scores)
     ]
     if not rows:
@@ -97,6 +99,5 @@ def _sample_scores(runs: Sequence[Run]) -> list[dict[str, object]]:
 def _save_figures(page: Page, folder: Path) -> None:
     for plot in page.plots():
         for kind in ("png", "pdf"):
-            with atomic_path(folder / f"{plot.name}.{kind}") as temporary:
-                plot.figure.savefig(temporary, format=kind, dpi=200)
+            save_figure(plot.figure, folder / f"{plot.name}.{kind}", dpi=200)
     say(f"Figures: {folder}")

@@ -1,4 +1,4 @@
-"""Which error speaks for a run, and what a reader must know about its scores."""
+"""The error by which a run is judged, and what a reader must be told about its scores."""
 
 import math
 import re
@@ -21,13 +21,13 @@ _FORCE_ERROR = re.compile(rf"(drag|lift)_error(?=$|_(?:{'|'.join(SPLITS)}|\{{spl
 
 
 def targets_in(names: Iterable[str]) -> list[str]:
-    """A flow run's targets, from the names of its scores."""
+    """The targets that have errors of their own, among these names of scores."""
     found = (re.fullmatch(rf"{REL_L2}_(?:{'|'.join(SPLITS)})_(.+)", name) for name in names)
     return list(dict.fromkeys(match[1] for match in found if match))
 
 
 def rel_l2_misleads(targets: Sequence[str]) -> bool:
-    """For the components of one vector it is the same figure as `rel_error`."""
+    """It does unless the targets are the components of one vector, where it equals `rel_error`."""
     found = quantities(targets)
     return len(found) > 1 or not all(quantity.is_vector for quantity in found)
 
@@ -53,8 +53,14 @@ def of_quantities(scores: Mapping[str, float], split: str, form: str = ".4g") ->
     return f" ({', '.join(parts)})" if len(parts) > 1 else ""
 
 
+def with_parts(name: str, scores: Mapping[str, float]) -> str:
+    """A score's value, followed by each quantity's if the score is their mean."""
+    split = name.removeprefix(f"{HEADLINE}_")
+    return f"{scores[name]:.4g}{of_quantities(scores, split) if split in SPLITS else ''}"
+
+
 def meaning_of(name: str) -> str:
-    """Of a score whose name promises more than it measures; of any other, nothing."""
+    """What a score measures, if its name promises more than that. Otherwise it is empty."""
     match = _FORCE_ERROR.match(name)
     return attributes_of(match[0])["long_name"] if match else ""
 

@@ -1,4 +1,4 @@
-"""The result files, one per rank and segment, and their union."""
+"""The result files, one per rank and segment, and the history that they form together."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -78,13 +78,13 @@ def _read_columns(path: Path, *needed: str) -> tuple[list[int], Columns, dict[st
             attributes = {name: np.asarray(file.getncattr(name)).item() for name in names}
             check_format(attributes["format_version"], path)
             columns = {name: variable[:] for name, variable in file.variables.items()}
-            return _joined(columns.pop("epochs").tolist(), columns, attributes, entries)
+            return _with_journal(columns.pop("epochs").tolist(), columns, attributes, entries)
     except (OSError, RuntimeError, KeyError, AttributeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"The result file {path} is damaged ({cause}). Move it away.") from None
 
 
-def _joined(
+def _with_journal(
     epochs: list[int], columns: Columns, attributes: dict[str, Attribute], entries: list[Entry]
 ) -> tuple[list[int], Columns, dict[str, Attribute]]:
     later = [entry for entry in entries if not epochs or entry.epoch > epochs[-1]]
@@ -104,36 +104,37 @@ class History:
     ranks: list[int]
     epochs: list[int]
     variables: Columns  # On (rank, epoch).
-    heads: dict[int, dict[int, dict[str, Attribute]]]  # The files' attributes, by segment and rank.
+    # The files' attributes, by segment and rank.
+    headers: dict[int, dict[int, dict[str, Attribute]]]
 
     @property
     def segments(self) -> list[dict[str, Attribute]]:
-        return [heads[min(heads)] for heads in self.heads.values()]
+        return [headers[min(headers)] for headers in self.headers.values()]
 
 
 def read_history(paths: RunPaths, on_damage: Callable[[str], None] | None = None) -> History:
     """With `on_damage`, a file that cannot be read is reported there and left out."""
-    parts: list[tuple[int, list[int], Columns]] = []
-    heads: dict[int, dict[int, dict[str, Attribute]]] = {}
+    parts: list[tuple[int, list[int], Columns]] = []  # Each file's rank, epochs and values.
+    headers: dict[int, dict[int, dict[str, Attribute]]] = {}
     for segment, files in paths.results().items():
         for rank, path in files.items():
             try:
-                epochs, columns, head = _read_columns(path, "epoch_start", "seconds", *_PER_RANK)
+                epochs, columns, header = _read_columns(path, "epoch_start", "seconds", *_PER_RANK)
             except InputError as error:
                 if on_damage is None:
                     raise
                 on_damage(str(error))
                 continue
-            if segment not in heads:
-                start = int(head["epoch_start"])
+            if segment not in headers:  # A segment replaces the epochs that it repeats.
+                start = int(header["epoch_start"])
                 parts = [(r, [e for e in own if e < start], old) for r, own, old in parts]
-            heads.setdefault(segment, {})[rank] = head
-            extra = {name: float(head[name]) for name in _PER_RANK} | {"segment": segment}
+            headers.setdefault(segment, {})[rank] = header
+            extra = {name: float(header[name]) for name in _PER_RANK} | {"segment": segment}
             columns |= {name: np.full(len(epochs), value, float) for name, value in extra.items()}
             parts.append((rank, epochs, columns))
 
     parts = [part for part in parts if part[1]]
-    ranks = sorted({rank for rank, _, _ in parts}) or list(heads[max(heads)] if heads else ())
+    ranks = sorted({rank for rank, _, _ in parts}) or list(headers[max(headers)] if headers else ())
     epochs = sorted({epoch for _, own, _ in parts for epoch in own})
     names = dict.fromkeys(name for _, _, columns in parts for name in columns)
     variables = {name: np.full((len(ranks), len(epochs)), np.nan) for name in names}
@@ -141,7 +142,7 @@ def read_history(paths: RunPaths, on_damage: Callable[[str], None] | None = None
         place = ranks.index(rank), np.searchsorted(epochs, own)
         for name, values in columns.items():
             variables[name][place] = values[: len(own)]
-    return History(ranks, epochs, variables, heads)
+    return History(ranks, epochs, variables, headers)
 
 
 def load_results(run: str | PathLike[str]) -> "xr.Dataset":
@@ -154,16 +155,16 @@ def load_results(run: str | PathLike[str]) -> "xr.Dataset":
     import xarray as xr  # Training imports this module too, and has no use for pandas.
 
     history = read_history(RunPaths(Path(run).expanduser()))
-    if not (heads := history.segments):
+    if not (headers := history.segments):
         raise InputError(f"{run} holds no flow_cnn_result_rank*_rst*.h5 files.")
     variables = {
         name: (("rank", "epochs"), values, attributes_of(name))
         for name, values in history.variables.items()
     }
-    joined = {name: value for name, value in heads[-1].items() if name not in ("rank", "segment")}
+    joined = {name: value for name, value in headers[-1].items() if name not in ("rank", "segment")}
     joined |= {
-        "epoch_start": heads[0]["epoch_start"],
-        "seconds": sum(float(head["seconds"]) for head in heads),
-        "segments": len(heads),
+        "epoch_start": headers[0]["epoch_start"],
+        "seconds": sum(float(header["seconds"]) for header in headers),
+        "segments": len(headers),
     }
     return xr.Dataset(variables, {"rank": history.ranks, "epochs": history.epochs}, joined)

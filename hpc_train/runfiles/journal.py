@@ -1,7 +1,7 @@
 """The rows that a result file does not hold yet: one line of JSON per epoch, in a file beside it.
 
-Appending a line costs the same in every epoch, unlike rewriting the result file. A journal is
-never synced, because its result file is rewritten before a checkpoint is.
+Appending a line costs the same in every epoch, unlike rewriting the result file. A journal needs no
+fsync, because its result file is rewritten before each checkpoint is saved.
 """
 
 import json

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 Content = dict[str, Any]
-FileKind = Literal["checkpoint", "study", "member", "ensemble"]
+FileKind = Literal["checkpoint", "results", "study", "member", "ensemble"]
 
 
 def _checkpoint_revisions(checkpoint: Content) -> None:
@@ -23,9 +23,9 @@ def _checkpoint_coordinates(checkpoint: Content) -> None:
         checkpoint["frame"] = {"origin": [step / 2 for step in spacing], "spacing": spacing}
 
 
-def _checkpoint_problem(checkpoint: Content) -> None:
-    """There were two kinds of problem before a checkpoint named its own."""
-    checkpoint.setdefault("problem", "custom" if checkpoint["config"].get("task") else "steady")
+def _problem_name(content: Content) -> None:
+    """There were two kinds of problem before checkpoints and result files named their own."""
+    content.setdefault("problem", "custom" if content["config"].get("task") else "steady")
 
 
 def _study_revisions(study: Content) -> None:
@@ -35,7 +35,8 @@ def _study_revisions(study: Content) -> None:
 
 
 _STEPS: dict[FileKind, list[Callable[[Content], None]]] = {
-    "checkpoint": [_checkpoint_revisions, _checkpoint_coordinates, _checkpoint_problem],
+    "checkpoint": [_checkpoint_revisions, _checkpoint_coordinates, _problem_name],
+    "results": [_problem_name],
     "study": [_study_revisions],
 }
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from hpc_train.util.quantities import quantities
 
-HEADLINE = "rel_error"
+HEADLINE = "rel_error"  # The error by which a run is judged.
 HEADLINE_BASELINE = "rel_error_mean_field"
 
 _SPLIT = "(?:_(train|validation|test))?"
+# A name's pattern, its long name and its unit. Parts after a ";" are left out if they are empty.
 _MEANINGS = (
     (r"seconds_(.+)", "this rank's time: {0}", "s"),
     (
@@ -33,7 +34,7 @@ _MEANINGS = (
     (r"((?:\w+_error|vrmse|divergence|seam_jump)(?:_train|_validation|_test)?)", "{0}", "1"),
     (r"seconds", "training time", "s"),
 )
-_OF_ANSWERS = {
+_OF_PREDICTED_CASES = {
     "continuity_residual": "least relative change that frees the predicted velocity of divergence",
     "outside_training": "1 where geometry or parameters lie outside the training data",
     "solver_steps": "the solver's steps on its finest grid",
@@ -44,14 +45,14 @@ _OF_ANSWERS = {
 
 
 def error_names(targets: Sequence[str], stem: str = HEADLINE) -> list[str]:
-    """The mean's, then each quantity's. With a `{split}` in `stem`, those of result files."""
+    """The names of the mean error and of each quantity's. `stem` may contain `{split}`."""
     return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets))]
 
 
 def attributes_of(name: str) -> dict[str, str]:
-    """A user's own metric or monitor has units that only the user knows."""
-    if name in _OF_ANSWERS:
-        return {"long_name": _OF_ANSWERS[name], "units": "1"}
+    """A variable's netCDF attributes. The units of a user's own metric or monitor are unknown."""
+    if name in _OF_PREDICTED_CASES:
+        return {"long_name": _OF_PREDICTED_CASES[name], "units": "1"}
     for pattern, text, units in _MEANINGS:
         if match := re.fullmatch(pattern, name):
             parts = text.format(*(part or "" for part in match.groups())).split("; ")

@@ -9,7 +9,7 @@ SPLITS = ("train", "validation", "test")
 
 
 def default_run_dir(model_name: str, run_number: int | None, ranks: int) -> Path:
-    """A class of the user's own gives its bare name."""
+    """For a user's network, given as `package.module:Name`, the folder is called `Name`."""
     parent = "runs" if run_number is None else f"torch_model_MPI{ranks}"
     return Path(parent, model_name.rpartition(":")[2]).absolute()
 
@@ -54,7 +54,7 @@ class RunPaths:
 
     @property
     def study(self) -> Path:
-        """Where this exists, the folder holds a study's runs, and is none itself."""
+        """If this file exists, the folder is a study, and its runs are in subfolders."""
         return self.root / "study.json"
 
     @property
@@ -123,7 +123,7 @@ class InferencePaths:
 
     @classmethod
     def found_in(cls, folder: Path) -> list["InferencePaths"]:
-        """By epoch."""
+        """All that the folder holds, sorted by epoch."""
         names = (re.fullmatch(r"inference_(\d+)\.h5", p.name) for p in folder.glob("inference_*"))
         return [cls(folder, epoch) for epoch in sorted(int(name[1]) for name in names if name)]
 

@@ -11,10 +11,10 @@ from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.util.quantities import relative_errors, sizes
 
-Scores = dict[str, float]
+_Scores = dict[str, float]
 
 
-def rescore(files: Predictions, shots: list[str]) -> tuple[dict[str, Scores], Scores]:
+def rescore(files: Predictions, shots: list[str]) -> tuple[dict[str, _Scores], _Scores]:
     """The errors of each shot, and those of the mean field.
 
     The files lack the training samples, so the mean field and the typical sizes are these shots'.
@@ -33,12 +33,12 @@ def rescore(files: Predictions, shots: list[str]) -> tuple[dict[str, Scores], Sc
         predicted = np.array([files.read(shot, f"{name}_hat") for name in targets])
         errors[shot] = relative_errors(targets, predicted, truth, fluid, files.typical)
         baselines[shot] = relative_errors(targets, mean_field, truth, fluid, files.typical)
-    return errors, _means(baselines) if len(shots) > 1 else {}
+    return errors, _mean_scores(baselines) if len(shots) > 1 else {}
 
 
-def summary_row(split: str, errors: Mapping[str, Scores], baselines: Scores) -> Scores:
-    """Under the names that `infer` gives them."""
-    parts = ((HEADLINE, _means(errors)), (HEADLINE_BASELINE, baselines))
+def summary_row(split: str, errors: Mapping[str, _Scores], baselines: _Scores) -> _Scores:
+    """The split's mean scores, under the names that `infer` gives them."""
+    parts = ((HEADLINE, _mean_scores(errors)), (HEADLINE_BASELINE, baselines))
     return {
         name.replace(HEADLINE, f"{stem}_{split}", 1): value
         for stem, own in parts
@@ -55,7 +55,7 @@ def _truths(files: Predictions, shots: list[str]) -> Iterator[tuple[NDArray[Any]
             yield truth, fluid
 
 
-def _means(by_shot: Mapping[str, Scores]) -> Scores:
+def _mean_scores(by_shot: Mapping[str, _Scores]) -> _Scores:
     known: dict[str, list[float]] = {}
     for scores in by_shot.values():
         for name, value in scores.items():

@@ -1,4 +1,7 @@
-"""What a run's folder says, as far as it can be read. What cannot is named in `faults`."""
+"""A run's folder, as a report reads it. Files that are missing or damaged are listed in `faults`.
+
+A score is named by a pattern, such as `loss_{split}`, and `of_split` gives its name in the files.
+"""
 
 import json
 import math
@@ -15,10 +18,11 @@ import yaml
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
 from hpc_train.runfiles.history import History, read_history, read_rows
+from hpc_train.runfiles.migrations import migrate
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
-from hpc_train.runfiles.sample_scores import Scored
+from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.runfiles.status import read_status
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.lock import is_held
@@ -70,8 +74,8 @@ class Run:
     @cached_property
     def history(self) -> History:
         history, present = read_history(self.paths, self._fault), self.paths.results()
-        wanted = {s: int(heads[min(heads)].get("size", 1)) for s, heads in history.heads.items()}
-        # A start that died early leaves no files, and that loses no epoch.
+        wanted = {s: int(own[min(own)].get("size", 1)) for s, own in history.headers.items()}
+        # A segment that died early leaves no files. They are missed only if epochs are missing.
         if set(range(self.status.get("epochs_done", 0))) - set(history.epochs):
             wanted |= {s: 1 for s in range(self.status.get("segment", 0) + 1) if s not in present}
         for segment, size in wanted.items():
@@ -80,9 +84,9 @@ class Run:
         return history
 
     @property
-    def head(self) -> dict[str, Any]:
-        """The last segment's attributes."""
-        return self.history.segments[-1] if self.history.heads else {}
+    def attributes(self) -> dict[str, Any]:
+        """Those of the last segment's result file."""
+        return self.history.segments[-1] if self.history.headers else {}
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -110,7 +114,7 @@ class Run:
 
     @cached_property
     def hook_seconds(self) -> float:
-        """Rank 0's, in the segments that have ended."""
+        """The time that rank 0 spent in hooks, in the segments that have ended."""
         return sum(seconds for _, seconds in self._logged("end", "seconds_hooks"))
 
     @property
@@ -120,11 +124,11 @@ class Run:
 
     @property
     def ranks(self) -> int:
-        return int(self.status.get("ranks") or self.head.get("size", 1))
+        return int(self.status.get("ranks") or self.attributes.get("size", 1))
 
     @property
     def segment_seconds(self) -> list[float]:
-        seconds = [float(head["seconds"]) for head in self.history.segments]
+        seconds = [float(header["seconds"]) for header in self.history.segments]
         if seconds and self.status.get("state") == "running":  # The files lag by up to an epoch.
             seconds[-1] += max(0.0, self.status.get("seconds", 0) - sum(seconds))
         return seconds
@@ -135,7 +139,7 @@ class Run:
 
     @property
     def restarts(self) -> int:
-        return max([int(self.status.get("segment", 0)), *self.history.heads])
+        return max([int(self.status.get("segment", 0)), *self.history.headers])
 
     @property
     def levels(self) -> int:
@@ -159,9 +163,9 @@ class Run:
 
     @cached_property
     def metric(self) -> str:
-        """The error that training recorded, or what a task of the user's own selects by."""
+        """The relative error that training recorded, or else the score that chose the weights."""
         recorded = set(map(without_split, [*self.history.variables, *self.best]))
-        if ERROR in recorded and not self.options.get("task"):
+        if ERROR in recorded and self.targets:
             return ERROR
         if L2_ERROR in recorded:
             return L2_ERROR
@@ -170,13 +174,20 @@ class Run:
         return min((name for name in chosen if "{split}" in name), key=len, default="loss_{split}")
 
     @property
-    def is_flow(self) -> bool:
-        return self.metric in (ERROR, L2_ERROR) and not self.options.get("task")
+    def has_relative_error(self) -> bool:
+        return self.metric in (ERROR, L2_ERROR)
+
+    @property
+    def problem(self) -> str:
+        """The name under which the run's kind of problem is registered."""
+        stored = {"config": self.options, **self._summary[1], **self.attributes}
+        return str(migrate("results", stored)["problem"])
 
     @cached_property
     def targets(self) -> list[str]:
+        """The fields that have relative errors of their own."""
         names = [*self.history.variables, *self.status.get("best_values", ()), *self._summary[0]]
-        return [] if self.options.get("task") else targets_in(names)
+        return targets_in(names)
 
     @property
     def quantities(self) -> list[Quantity]:
@@ -184,7 +195,7 @@ class Run:
 
     @cached_property
     def headline(self) -> str:
-        """What the verdict is of: `metric`, or the inference's `rel_error` where that is fairer."""
+        """The verdict's score: `metric`, or the inference's `rel_error` where that is fairer."""
         is_inferred = any(self.score(split, ERROR) is not None for split in SPLITS)
         return ERROR if is_inferred and rel_l2_misleads(self.targets) else self.metric
 
@@ -231,7 +242,7 @@ class Run:
         return {n: float(v[at == epoch][0]) for n, (at, v) in curves.items() if epoch in at}
 
     def score(self, split: str, metric: str | None = None) -> float | None:
-        """Of the best weights, on the run's own data."""
+        """The best weights' score on the run's own data."""
         name = of_split(metric or self.headline, split)
         usable = self.is_inference_current and self.is_own_data(split)
         value = self.best.get(name, self.inferred.get(name) if usable else None)
@@ -248,12 +259,13 @@ class Run:
             names = [f"{names[0]}_{quantity}"]
         elif rel_l2_misleads(self.targets):
             names = [] if self.is_misleading else names[:1]
-        known = (self.inferred if self.is_own_data(split) else {}) | self.head
+        known = (self.inferred if self.is_own_data(split) else {}) | self.attributes
         values = (float(known.get(name, math.nan)) for name in names)
         return next(filter(math.isfinite, values), None)
 
     @cached_property
     def _summary(self) -> tuple[dict[str, float], dict[str, Any]]:
+        """The inference summary's scores, and its attributes."""
         try:
             if self.inference:
                 rows, attributes = read_rows(self.inference.summary)
@@ -297,7 +309,8 @@ class Run:
         if not self.is_inference_current and recorded.get("step") != self._inferred_step:
             recorded = {}
         names = (of_split(name, split) for name in ("samples_{split}", *_BASELINES, self.metric))
-        known = self.head | (recorded if split != "train" else {})  # That one is of a whole epoch.
+        # A training score is a mean over an epoch, while the weights change, so it never matches.
+        known = self.attributes | (recorded if split != "train" else {})
         inferred = self._summary[0]
         return all(
             math.isclose(known[name], inferred[name], rel_tol=1e-3)
@@ -306,27 +319,31 @@ class Run:
         )
 
     @cached_property
-    def scored(self) -> dict[str, Scored]:
-        """The splits of the last inference, the most telling first."""
+    def predicted(self) -> dict[str, SampleScores]:
+        """The splits of the last inference, with the held-out ones first."""
         found = {}
         for split in HELD_OUT_FIRST:
             if self.inference and self._has_predictions(self.inference, split):
                 try:
-                    own = Scored(split, Predictions(self.inference, split, self._fault))
+                    files = Predictions(self.inference, split, self._fault)
+                    found[split] = SampleScores(split, files)
                 except InputError as error:
                     self._fault(str(error))
-                    continue
-                if own.ranked:
-                    found[split] = own
         return found
 
-    def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
-        """Files of splits that the summary lacks are left from an earlier inference."""
-        if row := self._summary[0]:
-            return any(of_split(name, split) in row for name in _BASELINES)
-        return bool(paths.all_predictions(split))
+    @property
+    def scored(self) -> dict[str, SampleScores]:
+        """The predicted splits whose samples have errors by which to rank them."""
+        return {split: own for split, own in self.predicted.items() if own.ranked}
 
-    def scored_split(self, split: str | None) -> Scored:
+    def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
+        row = self._summary[0]
+        if any(of_split(name, split) in row for name in _BASELINES):
+            return True  # These have always come with prediction files, so a lost one is a fault.
+        # Files of a split that the summary lacks are left from an earlier inference.
+        return bool(paths.all_predictions(split)) and (not row or f"samples_{split}" in row)
+
+    def scored_split(self, split: str | None) -> SampleScores:
         if (name := split or next(iter(self.scored), "test")) not in self.scored:
             raise InputError(
                 f"{self.paths.root} holds no {name} predictions. `hpc-train infer` writes them."

@@ -1,4 +1,4 @@
-"""`status.json`: the record of how a run stands, for launchers that lose exit codes."""
+"""`status.json`: a run's state and progress. It also serves launchers that lose exit codes."""
 
 import json
 from datetime import UTC, datetime
@@ -23,7 +23,7 @@ def write_status(path: Path, state: State, reason: str | None, **details: Any) -
 
 
 def read_status(path: Path) -> dict[str, Any]:
-    """Empty where there is no readable status: the checkpoints are what a run rests on."""
+    """Empty if the file is missing or damaged. That is no error, as a run resumes without it."""
     try:
         status = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -43,5 +43,5 @@ def amend_status(path: Path, state: State, reason: str, **details: Any) -> None:
 
 
 def best_weights(status: dict[str, Any]) -> str:
-    """What tells a run's best weights from others, without reading them."""
+    """A text that identifies a run's best weights, without reading the checkpoint."""
     return f"step {status.get('best_step')}, score {status.get('best_score')}"

@@ -314,14 +314,15 @@ def test_the_picture_shows_solids_and_a_faint_variation(tmp_path, monkeypatch, g
     picture = tmp_path / "new" / "set.png"
     command("check", tmp_path / name, "--targets", name, "--dim", len(grid), "--plot", picture)
     assert picture.read_bytes().startswith(b"\x89PNG")
-    images = [axes.images[0] for axes in drawn[0].axes if axes.get_title("left") == name]
+    title = name.replace("$", r"\$")
+    images = [axes.images[0] for axes in drawn[0].axes if axes.get_title("left") == title]
     assert len(images) == panels
     fields = plain_fields(0, grid)
     sdf, u = (fields[n][(4,) * (len(grid) - 2)] for n in ("SDF", "u"))
     image = next(one for one in images if np.array_equal(one.get_array().mask, sdf <= 0))
     np.testing.assert_allclose(image.get_array().compressed() - 1e5, 1e-3 * u[sdf > 0], atol=1e-8)
     assert np.ptp(image.get_clim()) < 1e-3
-    assert "the fluid is where SDF is positive" in drawn[0].subfigs[0].texts[0].get_text()
+    assert "the fluid is where SDF is positive" in drawn[0].texts[0].get_text()
 
 
 def test_a_bad_picture_name_is_refused_before_any_reading(tmp_path):

@@ -94,7 +94,7 @@ def test_a_task_of_the_user_s_own(page_of):
     train(task="toys:Regression", run_dir="run", n_epochs=2)
     page = page_of("run")
     assert page.verdict == f"Test loss: {status(Path('run'))['best_values']['loss_test']:#.3g}."
-    assert "signed" in rows_of(page, "scores") and not page.notes
+    assert "signed" in rows_of(page, "scores") and "no predictions yet" in page.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_hooks_and_other_time_are_shares_of_the_wall_time(page_of):
     amend_status(paths.status, "finished", "", seconds=14.0)
     page = page_of("run")
     own = rows_of(page, "ranks")["0"]
-    assert (own["watching [s]"], own["other [s]"]) == ("4.00", "0.72")
+    assert (own["monitoring [s]"], own["other [s]"]) == ("4.00", "0.72")
     assert "with its hooks, takes 25% of the time" in page.findings[0]
     tile = next(tile for tile in page.tiles if tile.label == "Time")
     assert tile.value == rows_of(page, "segments")["0"]["time"] == "16.0 s"
@@ -134,7 +134,7 @@ def test_repeats_show_their_spread_and_a_loss_to_the_baseline():
     study, own = SimpleNamespace(kind="repeat", prefix="trial", size=3), describe(errors)
     summary = Summary(study, rows, names, dict.fromkeys(names, own), None, None)
     for baseline, count in ((0.6, 0), (0.4, 1)):
-        page, member = Page("", "", "", [], []), SimpleNamespace(name="run")
+        page, member = Page("", "", "", [], []), SimpleNamespace(name="run", quantities=[])
         member.baseline = dict.fromkeys(SPLITS, baseline).get
         _spread(page, summary, "rel_l2", [member])
         assert sum("no better than the mean" in text for text in page.findings) == count

@@ -1,4 +1,4 @@
-"""Watching a flow model as it trains: monitors, predictions for fixed geometry, and figures."""
+"""Following a flow model as it trains: probes, predictions for fixed geometry, and figures."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from hpc_train.datasets.detect_layout import geometries
-from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.reader import Reader
-from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.coordinates import Frame, unlocated
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.predictions import Schema, prediction_file
@@ -24,30 +25,34 @@ MOST_GEOMETRIES = 256
 _FIXED_SAMPLES = 4
 
 
-def _fixed(task: FlowTask, split: str, indices: Sequence[int]) -> Batch:
+def _batch_of(task: FlowTask, split: str, indices: Sequence[int]) -> Batch:
     device = task.model.target_unit.device
     batch = task.collate([task.splits[split][index] for index in indices])
     return {name: values.to(device) for name, values in batch.items()}
 
 
-def _watched_split(task: FlowTask) -> str:
+def _monitored_split(task: FlowTask) -> str:
     return "validation" if "validation" in task.splits else "train"
 
 
-class _OfOneSample(Monitor):
+def _by_target(layout: Layout, fields: Array) -> dict[str, Array]:
+    return {n: layout.restored(n, own) for n, own in zip(layout.targets, fields, strict=True)}
+
+
+class _SampleMonitor(Monitor):
     def __init__(self, task: FlowTask, sample: int) -> None:
-        count = len(task.splits[_watched_split(task)])
+        count = len(task.splits[_monitored_split(task)])
         if not isinstance(sample, int) or not 0 <= sample < count:
             raise ValueError(f"sample must be from 0 to {count - 1}")
         self._task = task
-        self._given = _fixed(task, _watched_split(task), [sample])["given"]
+        self._given = _batch_of(task, _monitored_split(task), [sample])["given"]
 
     def _predict(self) -> Tensor:
         flow: Tensor = self._task.model(self._given)
         return flow[0]
 
 
-class Probe(_OfOneSample):
+class Probe(_SampleMonitor):
     """The predicted targets in one cell."""
 
     def __init__(
@@ -72,7 +77,7 @@ class Probe(_OfOneSample):
         return {f"{self._label}_{name}": value for name, value in zip(names, values, strict=True)}
 
 
-class MassFlux(_OfOneSample):
+class MassFlux(_SampleMonitor):
     """The flux along x through the first and the last column, and the worst loss on the way."""
 
     def __init__(self, task: FlowTask, sample: int = 0) -> None:
@@ -98,9 +103,9 @@ class Inferencer:
     def __init__(self, task: FlowTask, source: Path | None, folder: Path, frame: Frame) -> None:
         self._task, self._folder, self._frame = task, folder, frame
         if source is None:
-            split = _watched_split(task)
+            split = _monitored_split(task)
             shots = task.splits[split].shots[:_FIXED_SAMPLES]
-            self._given = _fixed(task, split, range(len(shots)))["given"].cpu()
+            self._given = _batch_of(task, split, range(len(shots)))["given"].cpu()
         else:
             layout, shots = geometries(source, task.model.layout)
             if len(shots) > MOST_GEOMETRIES:
@@ -142,12 +147,14 @@ class Figures:
         }
 
     def __call__(self, view: View) -> Observation:
-        from hpc_train.runfiles.pictures import draw_fields  # Matplotlib is slow to import.
+        # Matplotlib is slow to import.
+        from hpc_train.problems.steady.painter import PredictedFlow, paint_flow
+        from hpc_train.util.plotting.style import save_figure
 
         model, at, figures = self._task.model, view.position, {}
         make_folder(self._folder)
         for split, index in self._samples.items():
-            batch = _fixed(self._task, split, [index])
+            batch = _batch_of(self._task, split, [index])
             shot = self._task.splits[split].shots[index].name
             outputs = model.by_level(batch["given"])
             for level, flow in zip(model.network.levels, outputs, strict=True):
@@ -156,12 +163,10 @@ class Figures:
                 name = f"{split}_lv{level}"
                 figures[name] = self._folder / f"{name}_epoch_{at.epoch:03}_step_{at.step:08}.png"
                 title = f"{shot} ({split}), level {level}, epoch {at.epoch}, step {at.step}"
-                restored = model.layout.restored
-                pairs = {
-                    target: (restored(target, exact), restored(target, own))
-                    for target, exact, own in zip(
-                        model.layout.targets, truth, predicted, strict=True
-                    )
-                }
-                draw_fields(figures[name], title, pairs, fluid[0] == 0)
+                predicted, truth = (_by_target(model.layout, own) for own in (predicted, truth))
+                cells = unlocated((1.0,) * model.layout.dim)
+                # A coarse level has no distance field. This one is 0 at the faces of its solids.
+                shown = PredictedFlow(cells, fluid[0] - 0.5, predicted, truth)
+                # Streamlines would take longer than the rest of the picture.
+                save_figure(paint_flow(shown, heading=[title], streamlines=False), figures[name])
         return Observation(figures=figures)

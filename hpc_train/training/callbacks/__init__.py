@@ -1,1 +1,1 @@
-"""Parts that watch a run: its files, its progress, and when it saves or stops."""
+"""The built-in hooks: they write a run's files, show its progress, and ask it to save or stop."""

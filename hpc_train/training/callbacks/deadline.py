@@ -6,7 +6,7 @@ from hpc_train.training.hooks import Hook
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 
-_SAFETY = 1.5
+_SAFETY_FACTOR = 1.5
 
 
 class Deadline(Hook):
@@ -19,5 +19,5 @@ class Deadline(Hook):
 
     def wants_stop(self, at: Position) -> str | None:
         # Going on may mean the rest of this step, another one, an evaluation and a save.
-        margin = _SAFETY * (2 * at.step_seconds + self._schedule.closing_seconds(at))
+        margin = _SAFETY_FACTOR * (2 * at.step_seconds + self._schedule.closing_seconds(at))
         return self._reason if time.monotonic() + margin >= self._moment else None

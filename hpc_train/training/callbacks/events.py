@@ -13,24 +13,24 @@ from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import LockLostError, RunError, describe
 from hpc_train.util.version import FORMAT_VERSION
 
-_STEPS_A_DECADE = 100
+_STEPS_PER_DECADE = 100
 _LIFE_CYCLE = ("start", "end", "failure")
 
 
 def is_sampled(step: int) -> bool:
-    """Every early step, then ever fewer."""
+    """Whether a step is logged: every early one, and later ones evenly on a logarithmic scale."""
     return step == 1 or (
-        int(_STEPS_A_DECADE * math.log10(step)) > int(_STEPS_A_DECADE * math.log10(step - 1))
+        int(_STEPS_PER_DECADE * math.log10(step)) > int(_STEPS_PER_DECADE * math.log10(step - 1))
     )
 
 
 class EventLog(Hook):
-    """For rank 0. A checkpoint counts the events before it, so that a resumed run repeats none."""
+    """For rank 0. A checkpoint stores the count of events, so a resumed run logs none twice."""
 
     def __init__(self, path: Path) -> None:
         self.events: list[dict[str, Any]] = []
         self._path = path
-        self._count = 0
+        self._count = 0  # Of the events so far, other than those of the life cycle.
         self._stage = 0
 
     def on_start(self, view: View) -> None:

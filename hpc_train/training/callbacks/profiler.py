@@ -50,7 +50,7 @@ class Profiler(Hook):
         make_folder(self._folder)
         if self._timeline:
             self._comm.record_timeline(str(self._folder / f"horovod_timeline_from_{step}.json"))
-        on_gpu = [ProfilerActivity.CUDA] * (self._clock.device.type == "cuda")
+        on_gpu = [ProfilerActivity.CUDA] if self._clock.device.type == "cuda" else []
         self._trace = torch.profiler.profile(activities=[ProfilerActivity.CPU, *on_gpu])
         self._trace.start()
         self._clock.tracing = True

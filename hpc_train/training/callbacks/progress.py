@@ -5,8 +5,7 @@ import time
 from contextlib import ExitStack
 
 from hpc_train.distributed import console
-from hpc_train.runfiles.headline import explained, of_quantities
-from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.headline import explained, with_parts
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.hooks import Hook, View
 from hpc_train.training.task import for_split
@@ -23,8 +22,8 @@ class Reporter(Hook):
         self._selected_by = selected_by
         self._rank = rank
         self._bar = ExitStack()
-        self._loss: float | None = None
-        self._said = 0.0
+        self._loss: float | None = None  # A running mean.
+        self._quiet_until = 0.0
 
     def on_start(self, view: View) -> None:
         self._show = self._bar.enter_context(console.progress("Training"))
@@ -38,18 +37,19 @@ class Reporter(Hook):
         if self._rank:
             return
         record, at = view.epochs[-1], view.position
-        scores = ", ".join(
-            f"{split} {record.metrics[name]:.4g}"
-            + (of_quantities(record.metrics, split) if split == "validation" else "")
-            for split in SPLITS
-            if not math.isnan(record.metrics.get(name := for_split(self._metric, split), math.nan))
-        )
+        scores = []
+        for split in SPLITS:
+            name = for_split(self._metric, split)
+            if not math.isnan(value := record.metrics.get(name, math.nan)):
+                text = with_parts(name, record.metrics) if split == "validation" else f"{value:.4g}"
+                scores.append(f"{split} {text}")
         best = " (best)" if at.best_epoch == record.epoch and at.best_score is not None else ""
-        line = f"Epoch {record.epoch}: {self._label} {scores}{best}  {self._pace(view)}"
-        if console.terminal() and not view.finished and time.monotonic() < self._said:
+        label = self._metric.replace("_{split}", "")
+        line = f"Epoch {record.epoch}: {label} {', '.join(scores)}{best}  {self._pace(view)}"
+        if console.terminal() and not view.finished and time.monotonic() < self._quiet_until:
             console.note(line)
         else:
-            self._said = time.monotonic() + _QUIET_SECONDS
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
             console.say(line)
 
     def on_end(self, view: View) -> None:
@@ -64,15 +64,11 @@ class Reporter(Hook):
                 f"Finished after {used}. Without validation, the last weights are the best."
             )
         else:
-            early = " Stopped early: no progress." * (view.finished == "patience")
+            early = " Stopped early: no progress." if view.finished == "patience" else ""
             shown = [self._selected_by, *(for_split(self._metric, s) for s in SPLITS[1:])]
             values = {self._selected_by: at.best_score} | at.best_values
-            parts = {f"{HEADLINE}_{split}": of_quantities(values, split) for split in SPLITS}
-            scores = (
-                f"{explained(name)} {values[name]:.4g}{parts.get(name, '')}"
-                for name in dict.fromkeys(shown)
-                if name in values
-            )
+            names = (name for name in dict.fromkeys(shown) if name in values)
+            scores = (f"{explained(name)} {with_parts(name, values)}" for name in names)
             console.say(
                 f"Finished after {used}.{early} Best: epoch {at.best_epoch}, {', '.join(scores)}."
             )
@@ -84,10 +80,6 @@ class Reporter(Hook):
         self._bar.close()
         if not isinstance(error, PeerLostError | LockLostError):
             console.note(f"Failed on rank {self._rank}: {describe(error)}")
-
-    @property
-    def _label(self) -> str:
-        return self._metric.replace("_{split}", "")
 
     def _pace(self, view: View) -> str:
         left = console.format_duration(view.seconds_left)

@@ -39,7 +39,7 @@ class ResultFile(Hook):
         self._is_behind = False
 
     def on_start(self, view: View) -> None:
-        # A segment with an explicit number goes on in its own file.
+        # A segment with an explicit `run_number` that is started again continues its file.
         if self._path.exists():
             rows, attributes = read_rows(self._path)
             self._earlier = {e: row for e, row in rows.items() if e < view.position.epoch}
@@ -118,7 +118,8 @@ class StatusFile(Hook):
             return
         if isinstance(error, PeerLostError) and read_status(self._path).get("state") == "failed":
             return
-        self._write(view, "failed", f"rank {self._rank}: " * (self._size > 1) + describe(error))
+        rank = f"rank {self._rank}: " if self._size > 1 else ""
+        self._write(view, "failed", rank + describe(error))
 
     def _running(self, view: View) -> None:
         self._written_at = view.position.seconds
@@ -127,7 +128,7 @@ class StatusFile(Hook):
 
     def _write(self, view: View, state: State, reason: str | None) -> None:
         at = view.position
-        # Readers go from these keys to a file, so they describe the best weights on the disk.
+        # Readers look for a checkpoint by these keys, so they describe the best weights on disk.
         saved = self._checkpoints.written_at.summary()
         best = {name: value for name, value in saved.items() if name.startswith("best_")}
         write_status(

@@ -1,4 +1,4 @@
-"""When a checkpoint is due, beside those for a stop, a better score and the run's end."""
+"""Checkpoints at regular intervals, besides those for a stop, a better score and the end."""
 
 from hpc_train.training.hooks import Hook, View
 from hpc_train.training.position import Position

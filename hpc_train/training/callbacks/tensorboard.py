@@ -1,4 +1,4 @@
-"""TensorBoard's events, with no step twice."""
+"""Logging to TensorBoard. A resumed run logs no step twice."""
 
 import os
 import time
@@ -29,7 +29,7 @@ class TensorBoard(Hook):
         self._folder = folder
         self._config = config
         self._step = -1
-        self._written: set[str] = set()  # The tags that `_step` has.
+        self._written: set[str] = set()  # The tags that are already logged at `_step`.
         self._writer: Any = None
 
     def on_start(self, view: View) -> None:
@@ -37,13 +37,13 @@ class TensorBoard(Hook):
 
         self._step = view.position.step
         for path in self._folder.glob("events.out.tfevents.*"):
-            self._drop_what_is_repeated(path)
+            self._drop_later_events(path)
             # Readers take the files in the order of their names, which start with the second.
             time.sleep(1.0 if f".{int(time.time()):010}." in path.name else 0)
         self._writer = SummaryWriter(str(self._folder), flush_secs=10)
         if self._is_new("configuration/text_summary", view):
             text = yaml.safe_dump(dict(self._config), sort_keys=False, allow_unicode=True)
-            code = "".join(f"    {line}\n" for line in text.splitlines())  # So it is no Markdown.
+            code = "".join(f"    {line}\n" for line in text.splitlines())  # A Markdown code block.
             self._writer.add_text("configuration", code, view.position.step)
 
     def on_step(self, view: View, loss: float) -> None:
@@ -107,8 +107,8 @@ class TensorBoard(Hook):
         self._written.add(tag)
         return is_new
 
-    def _drop_what_is_repeated(self, path: Path) -> None:
-        """Events after the checkpoint. TensorBoard could hide them, but other readers would not."""
+    def _drop_later_events(self, path: Path) -> None:
+        """Drop those after the checkpoint: only TensorBoard itself knows how to hide them."""
         from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
+# The report adds the distribution of the samples' errors to a problem's section of this title.
+ERRORS_TITLE = "Errors"
+
 
 @dataclass(frozen=True)
 class Table:
-    name: str
+    name: str  # Its id in the HTML page.
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -21,7 +24,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # Also its file's stem, so never the user's text.
+    name: str  # Its id in the page and its file's name, so it must not be a user's text.
     title: str
     figure: Figure
     caption: str = ""
@@ -31,7 +34,7 @@ class Plot:
         return self.figure.get_figwidth() > 8
 
     def source(self) -> str:
-        """Charts are vectors, and fields are pixels."""
+        """The image as a data URL: SVG for a chart, and PNG for a wide picture of fields."""
         kind, media = ("png", "png") if self.is_wide else ("svg", "svg+xml")
         metadata: dict[str, None] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         self.figure.savefig(content := io.BytesIO(), format=kind, dpi=130, metadata=metadata)

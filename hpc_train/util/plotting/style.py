@@ -2,8 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -13,6 +14,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from hpc_train.util.atomic import atomic_path
+
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
 COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"),
@@ -20,6 +23,7 @@ COLOURS = (
 )
 SPLIT_COLOURS = dict(zip(("train", "validation", "test"), COLOURS, strict=False))
 GREY = "#667080"
+# Scores whose names start like this are shown in per cent.
 _SHARES = ("rel_error", "rel_l2", "coverage", "near_wall_error", "wake_error", "max_error")
 _STYLE = {
     "font.size": 9,
@@ -37,7 +41,7 @@ _STYLE = {
 }
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
         """A notebook shows it even if pyplot was never imported."""
         self.savefig(content := io.BytesIO(), format="png")
@@ -50,9 +54,17 @@ def house_style() -> Iterator[None]:
         yield
 
 
+def save_figure(
+    figure: Figure, path: Path, dpi: int = 90, metadata: Mapping[str, str] | None = None
+) -> None:
+    """In the format that the name's ending gives. A reader never sees half a file."""
+    with atomic_path(path) as temporary, house_style():
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=dpi, metadata=metadata)
+
+
 def chart(xlabel: str, ylabel: str, height: float = 3.2) -> tuple[Figure, Axes]:
-    figure = Picture(figsize=(4.8, height), layout="constrained")
-    axes = figure.add_subplot(xlabel=plain(xlabel), ylabel=plain(ylabel))
+    figure = NotebookFigure(figsize=(4.8, height), layout="constrained")
+    axes = figure.add_subplot(xlabel=label_text(xlabel), ylabel=label_text(ylabel))
     axes.grid()
     return figure, axes
 
@@ -61,12 +73,13 @@ def line_style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % 10], "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
 
 
-def plain(text: object, most: int = 60) -> str:
+def label_text(text: object, most: int = 60) -> str:
     """Text that Matplotlib neither reads as a formula nor hides from a legend."""
     shown = "".join(c if c.isprintable() else "?" for c in str(text))
     if len(shown) > most:
         shown = f"{shown[: most // 3]}…{shown[-(2 * most // 3) :]}"
-    return " " * shown.startswith("_") + shown.replace("$", r"\$")
+    shown = shown.replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
 
 
 def legend(axes: Axes, columns: int = 3) -> None:
@@ -89,12 +102,15 @@ def value_axis(axes: Axes, which: str, values: Any, metric: str = "") -> None:
         if span < 300:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_minor_formatter(NullFormatter())
+    elif which == "x":  # More labels than these would run into each other.
+        axes.locator_params("x", nbins=6)
     factor, sign = (100, "%") if is_share(metric) else (1, "")
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{factor * value:.6g}{sign}"))
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [plain(name, 24) for name in names])
+    """Label the bars of a horizontal bar chart, from the top down."""
+    axes.set_yticks(range(len(names)), [label_text(name, 24) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
 
@@ -125,4 +141,4 @@ def duration(seconds: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

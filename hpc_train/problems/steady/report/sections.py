@@ -1,101 +1,67 @@
-"""The sections that rest on prediction files, for a run or an ensemble."""
+"""The report's sections on the predicted flows of a run or an ensemble."""
 
 import math
 
-from hpc_train.problems.steady.report import error_plots as errors
-from hpc_train.problems.steady.report import flow_plots as flows
-from hpc_train.problems.steady.report.samples import PICKS, read_sample, shot_of
-from hpc_train.runfiles.headline import explanations
-from hpc_train.runfiles.names import HEADLINE
+from hpc_train.problems.steady.painter import ERROR_PERCENTILE, paint_flow, scales_of
+from hpc_train.problems.steady.report import error_plots, flow_plots
 from hpc_train.runfiles.run import Run
-from hpc_train.runfiles.sample_scores import Scored
-from hpc_train.util.plotting.sections import Plot, Section, Table
+from hpc_train.runfiles.sample_scores import PICKS, SampleScores
+from hpc_train.util.plotting.sections import ERRORS_TITLE, Plot, Section
 from hpc_train.util.plotting.style import counted, number
 
-_WORST = 10
 _CLEAR_SEAM = 2.0
 
 
 def flow_sections(run: Run) -> list[Section]:
     if not (scored := next(iter(run.scored.values()), None)):
         return []
-    found = errors.survey(scored, run.levels)
-    section = _errors(run, scored, found)
-    if found.seam_ratio > _CLEAR_SEAM:
-        section.findings.append(
-            f"Seams show: the error steps {found.seam_ratio:.1f} times as much at the patches' "
-            "borders as beside them."
-        )
-    return [_fields(scored), section]
+    return [_fields(scored), _errors(scored, run.levels)]
 
 
-def _fields(scored: Scored) -> Section:
-    # With few samples one may be both; "worst" then tells the most.
-    picks = {shot_of(scored, pick): pick for pick in PICKS}
-    order = sorted(picks.values(), key=("median", "worst", "best").index)
-    samples = {pick: read_sample(scored, pick) for pick in order}
-    scales = flows.shared_scales(list(samples.values()))
+def _fields(scored: SampleScores) -> Section:
+    # Among few samples, one may be picked twice. It then goes by the later name.
+    picks = {scored.shot(pick): pick for pick in PICKS}
+    shots = sorted(picks, key=lambda shot: ("median", "worst", "best").index(picks[shot]))
+    files = scored.predictions
+    flows = [flow_plots.read_flow(files, shot) for shot in shots]
+    scales = scales_of(flows, files.targets[: flow_plots.MOST_TARGETS])
     text = (
-        "The samples share their colour scales. The error is prediction minus truth, and its scale "
-        f"holds {flows.ERROR_PERCENTILE}% of the cells."
+        "The samples share their colour scales, except where a field would look flat on them. The "
+        f"error is prediction minus truth, and its scale holds {ERROR_PERCENTILE}% of the cells."
     )
-    text += " Solids are grey." * scored.predictions.is_masked
-    text += " Streamlines follow the velocity within a slice." * (len(scored.predictions.grid) == 3)
-    if len(scored.predictions.targets) > flows.MOST_TARGETS:
-        text += f" The first {flows.MOST_TARGETS} targets are shown."
-    plots = [
-        Plot(
-            f"fields_{pick}",
-            f"The {pick} {scored.split} sample: {own.shot}, {number(own.error, HEADLINE)}",
-            flows.draw_sample(own, scales),
-        )
-        for pick, own in samples.items()
-    ]
-    plots += [
-        Plot(
-            f"profiles_{pick}",
-            f"{'Wake profiles' if own.velocity and own.solid.any() else 'Profiles'}: {pick} sample",
-            flows.draw_profiles(own),
-            "Broad lines are the truth, dashed ones the prediction.",
-        )
-        for pick, own in samples.items()
-    ]
-    return Section("Flow fields", text, plots)
+    if files.is_masked:
+        text += " Solids are grey."
+    if len(files.grid) == 3:
+        text += " Streamlines follow the velocity within a slice."
+    if len(files.targets) > flow_plots.MOST_TARGETS:
+        text += f" The first {flow_plots.MOST_TARGETS} targets are shown."
+    fields, profiles = [], []
+    for shot, flow in zip(shots, flows, strict=True):
+        pick, error = picks[shot], number(scored.error(shot), scored.metric)
+        title = f"The {pick} {scored.split} sample: {shot}, {error}"
+        fields.append(Plot(f"fields_{pick}", title, paint_flow(flow, scales)))
+        kind = "Wake profiles" if flow.velocity and flow.solid.any() else "Profiles"
+        caption = "Broad lines are the truth, dashed ones the prediction."
+        figure = flow_plots.draw_profiles(flow)
+        profiles.append(Plot(f"profiles_{pick}", f"{kind}: {pick} sample", figure, caption))
+    return Section("Flow fields", text, fields + profiles)
 
 
-def _errors(run: Run, scored: Scored, found: errors.Survey) -> Section:
+def _errors(scored: SampleScores, levels: int) -> Section:
+    found = error_plots.analyse_errors(scored, levels)
     basis = f"From {counted(found.samples, f'{scored.split} sample')}"
-    plots = [
-        Plot(
-            "error_distribution",
-            "Error distribution",
-            errors.draw_distribution({name: own.errors for name, own in run.scored.items()}),
-            f"The {scored.split} errors lie between {number(scored.errors[0], HEADLINE)} and "
-            f"{number(scored.errors[-1], HEADLINE)}.",
-        ),
-        Plot(
-            "spectrum",
-            "Error spectrum",
-            errors.draw_spectrum(found),
-            f"Detail is lost where the error reaches the truth. {basis}, with a Hann window.",
-        ),
-    ]
+    caption = f"Detail is lost where the error reaches the truth. {basis}, with a Hann window."
+    spectrum = Plot("spectrum", "Error spectrum", error_plots.draw_spectrum(found), caption)
+    section = Section(ERRORS_TITLE, plots=[spectrum])
     if math.isfinite(found.seam_ratio):
         caption = (
-            f"The error's RMS step from cell to cell is {found.seam_ratio:.2f} times as large at "
+            f"The error's RMS jump from cell to cell is {found.seam_ratio:.2f} times as large at "
             f"the patches' borders as beside them. {basis}."
         )
-        plots.append(Plot("seams", "Seams", errors.draw_seams(found), caption))
-    names = run.errors_first(scored.scores[scored.ranked[0]])
-    rows = [
-        [shot, *(number(scored.scores[shot][name], name) for name in names)]
-        for shot in scored.ranked[::-1][:_WORST]
-    ]
-    worst = Table(
-        "worst",
-        f"The worst {scored.split} samples",
-        ["shot", *names],
-        rows,
-        note=" ".join(explanations(names)),
-    )
-    return Section("Errors", "", plots, [worst])
+        section.plots.append(Plot("seams", "Seams", error_plots.draw_seams(found), caption))
+    if found.seam_ratio > _CLEAR_SEAM:
+        section.findings.append(
+            f"Seams show: the error jumps {found.seam_ratio:.1f} times as much at the patches' "
+            "borders as beside them."
+        )
+    return section
