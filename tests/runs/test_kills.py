@@ -98,7 +98,6 @@ def train_until(step, ranks, tmp_path, **options):
     run(*launcher("mpirun", ranks), sys.executable, "script.py", step, "train", *flags(**options))
 
 
-@pytest.mark.slow
 def test_from_two_ranks_to_one_to_three(tiny, tmp_path):
     options = {"data_dir": tiny, "max_steps": 20, "batch_size": 2, "device": "cpu"}
     for step, ranks in ((6, 2), (13, 1), (0, 3)):

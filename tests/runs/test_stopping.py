@@ -156,8 +156,9 @@ def test_a_stalled_rank_says_where(tiny, tmp_path):
 
 
 def test_a_signal_during_start_up_stops_before_training(tiny, tmp_path):
-    script = "import signal; from hpc_train import stopping; from hpc_train.cli.main import main\n"
-    script += "stopping.catch_signals(); signal.raise_signal(signal.SIGTERM); main()"
+    script = "import signal; from hpc_train.cli.main import main\n"
+    script += "from hpc_train.distributed.stop_signals import catch_signals\n"
+    script += "catch_signals(); signal.raise_signal(signal.SIGTERM); main()"
     output = run(sys.executable, "-c", script, "train", "--data_dir", tiny, "--run_dir", "run")
     assert "Stopped (SIGTERM) before training began" in output
     assert (status(tmp_path / "run")["state"], status(tmp_path / "run")["step"]) == ("stopped", 0)
@@ -168,7 +169,6 @@ def test_a_signal_during_start_up_stops_before_training(tiny, tmp_path):
 
 def test_another_hosts_lock_counts_only_while_it_beats(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "STALE_SECONDS", 1.0)
-    monkeypatch.setattr(lock, "_DYING_SECONDS", 0.3)
     path, done = tmp_path / "run.lock", threading.Event()
 
     def beat(number=0):
@@ -180,7 +180,7 @@ def test_another_hosts_lock_counts_only_while_it_beats(tmp_path, monkeypatch):
     path.touch()
     (holder := threading.Thread(target=beat)).start()
     with pytest.raises(InputError, match="in use by process 7 on far"):
-        lock.RunLock(path).acquire()
+        lock.RunLock(path).acquire(patience=0.3)
     done.set()
     holder.join()
     (mine := lock.RunLock(path)).acquire()

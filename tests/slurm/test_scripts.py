@@ -1,9 +1,12 @@
 """What `submit` renders and refuses, without a cluster."""
 
+from pathlib import Path
+
 import pytest
 import yaml
-from support import ROOT, cli, run
+from support import ROOT, command, run
 
+from hpc_train import InputError
 from hpc_train.distributed.job_time_left import job_seconds_left
 from hpc_train.slurm.sbatch import clusters_in
 from hpc_train.slurm.srun import show_all_gpus
@@ -12,14 +15,19 @@ from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 
 
-def dry_run(tmp_path, job, *arguments, **settings):
-    (tmp_path / "job.yaml").write_text(job if isinstance(job, str) else yaml.safe_dump(job))
-    return cli("submit", "job.yaml", "--dry_run", *arguments, **settings)
+@pytest.fixture
+def dry_run(capsys):
+    def printed(job, *arguments):
+        Path("job.yaml").write_text(job if isinstance(job, str) else yaml.safe_dump(job))
+        command("submit", "job.yaml", "--dry_run", *arguments)
+        return capsys.readouterr().out
+
+    return printed
 
 
-def test_the_job_file_overrides_the_site(tmp_path):
+def test_the_job_file_overrides_the_site(dry_run, tmp_path):
     job = "slurm:\n  nodes: 2\n  time: 1:30:00\n  account: 0123\n  extra-flags: --qos long\n"
-    script = dry_run(tmp_path, job, "--site", ROOT / "slurm/sites/gpu.yaml")
+    script = dry_run(job, "--site", ROOT / "slurm/sites/gpu.yaml")
     wanted = "--ntasks=8 --ntasks-per-node=4 --gpus-per-node=4 --time=1:30:00 --account=0123"
     for directive in [*wanted.split(), "--no-requeue", "--exclusive", "--qos long"]:
         assert f"\n#SBATCH {directive}\n" in script
@@ -28,11 +36,12 @@ def test_the_job_file_overrides_the_site(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["srun", "mpirun", "horovodrun"])
-def test_the_scripts_are_valid_shell(tmp_path, launcher):
+def test_the_scripts_are_valid_shell(dry_run, tmp_path, monkeypatch, launcher):
     job = yaml.safe_load((ROOT / "jobs/cluster.yaml").read_text())
     job["slurm"] |= {"launcher": launcher, "time": "10"}
     job["run_dir"] = "it's $(odd) `one`"
-    scripts = dry_run(tmp_path, job, env={"HPC_TRAIN_SITE": str(ROOT / "slurm/sites/cpu.yaml")})
+    monkeypatch.setenv("HPC_TRAIN_SITE", str(ROOT / "slurm/sites/cpu.yaml"))
+    scripts = dry_run(job)
     assert scripts.count("#!/bin/bash -l") == 3
     (tmp_path / "all.sh").write_text(scripts)
     run("bash", "-n", "all.sh")
@@ -64,9 +73,10 @@ def test_the_scripts_are_valid_shell(tmp_path, launcher):
         ({"slurm": "yes please"}, "must hold lines"),
     ],
 )
-def test_faults_are_named(tmp_path, job, message):
-    output = dry_run(tmp_path, job, status=2)
-    assert message in output and len(output.splitlines()) == 1
+def test_faults_are_named(dry_run, job, message):
+    with pytest.raises(InputError) as refusal:
+        dry_run(job)
+    assert message in str(refusal.value) and len(str(refusal.value).splitlines()) == 1
 
 
 @pytest.mark.parametrize(
@@ -93,8 +103,9 @@ def test_only_a_later_slurms_implied_gpu_binding_is_dropped(binding, is_kept):
 
 
 def test_status_and_stop_need_a_run():
-    for command in ("status", "stop"):
-        assert "holds no run" in cli(command, ".", status=2)
+    for name in ("status", "stop"):
+        with pytest.raises(InputError, match="holds no run"):
+            command(name, ".")
 
 
 def test_a_later_slurms_end_time_is_used(monkeypatch):
@@ -114,6 +125,6 @@ def test_the_margin_follows_the_measured_times(monkeypatch, step, closing, stops
     assert (Deadline(100, "time", schedule).wants_stop(at) == "time") == stops
 
 
-def test_an_inference_job_belongs_to_the_run_that_it_loads(tmp_path):
-    script = dry_run(tmp_path, {"inference_mode": True, "state_file_dir": "old/checkpoints"})
+def test_an_inference_job_belongs_to_the_run_that_it_loads(dry_run, tmp_path):
+    script = dry_run({"inference_mode": True, "state_file_dir": "old/checkpoints"})
     assert f"train {tmp_path}/old/slurm/job.yaml" in script and "requeue " not in script
