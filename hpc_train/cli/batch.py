@@ -24,7 +24,6 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 
     JOB is a YAML file of training options, with the resources in its `slurm` section.
     """
-    from hpc_train.distributed.console import say
     from hpc_train.slurm import follow, script, settings, submission
 
     options, sections = read_job(job, flags, ignore_ranks=False)
@@ -33,16 +32,12 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     settings.refuse_stored_flags(sections["slurm"], job)
     plan, values = submission.make_plan(options, wanted, profile)
     if dry_run:
-        click.echo("\n".join(script.render(plan, stage) for stage in plan.arguments), nl=False)
+        click.echo("\n".join(script.render(plan, role) for role in plan.arguments), nl=False)
         return
     earlier_output = follow.log_sizes(plan.paths)
     submission.announce(submission.submit(plan, options, values), plan.paths)
     if wait:
-        try:
-            follow.follow(plan.paths, earlier_output)
-        except KeyboardInterrupt:
-            say("\nThe jobs go on. `hpc-train status` shows them, and `hpc-train stop` ends them.")
-            raise
+        follow.follow(plan.paths, earlier_output)
 
 
 @click.command()
@@ -99,10 +94,10 @@ def requeue(
     It belongs at the end of a batch script. Where the job cannot be requeued, the script is
     submitted as a new job, with SCRIPT_ARGUMENTS as its arguments.
     """
-    from hpc_train.slurm.requeue import conclude
+    from hpc_train.slurm.requeue import end_job
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm may be ending the job around us.
-    return conclude(RunPaths(run.absolute()), launcher_status, max_requeues, arguments, chain=chain)
+    return end_job(RunPaths(run.absolute()), launcher_status, max_requeues, arguments, chain=chain)
 
 
 @click.command(
@@ -112,6 +107,6 @@ def requeue(
 @click.pass_obj
 def srun(typed: list[str], words: tuple[str, ...]) -> None:
     """Start a batch script's ranks with srun, and the MPI plugin that works in this job."""
-    from hpc_train.slurm.srun import become_srun
+    from hpc_train.slurm.srun import exec_srun
 
-    become_srun(typed[1:])  # `words` lacks the `--` between srun's flags and the command.
+    exec_srun(typed[1:])  # `words` lacks the `--` between srun's flags and the command.

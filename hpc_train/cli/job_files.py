@@ -18,7 +18,7 @@ _WRITTEN = ("config.yaml", "slurm/job.yaml", "best.yaml")
 
 
 def read_job_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) -> dict[str, Any]:
-    """Its options and sections, apart from the options `given` on the command line."""
+    """The file's options and sections, apart from the options `given` on the command line."""
     job = Path(os.path.expanduser(job))
     if not (content := read_yaml(job)):
         raise InputError(f"{job} holds no options.")

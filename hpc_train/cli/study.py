@@ -54,38 +54,39 @@ def _study_options(command: Any) -> Any:
 @click.command(cls=CommandWithGroups)
 @option("--folds", "size", type=int, help="The number of folds.  [default: 5]")
 @_study_options
-def cv(**flags: Any) -> int:
+def cv(**flags: Any) -> None:
     """Cross-validate: hold out each training and validation sample once."""
-    return _start("cv", **flags)
+    _start("cv", **flags)
 
 
 @click.command(cls=CommandWithGroups)
 @option("--trials", "size", type=int, help="The number of seeds.  [default: 5]")
 @option("--new_splits", is_flag=True, default=None, help="Redraw the splits for each trial.")
 @_study_options
-def repeat(**flags: Any) -> int:
+def repeat(**flags: Any) -> None:
     """Train with several seeds, for error bars."""
-    return _start("repeat", **flags)
+    _start("repeat", **flags)
 
 
 @click.command(cls=CommandWithGroups)
 @option("--members", help="The number of members, or networks as in AMR_Net,UNet.  [default: 4]")
 @_study_options
-def ensemble(members: str | None, **flags: Any) -> int:
+def ensemble(members: str | None, **flags: Any) -> None:
     """Average several runs, and calibrate their spread."""
     if members is None or members.strip().lstrip("-").isdecimal():
-        return _start("ensemble", None if members is None else int(members), **flags)
-    names = members.replace(",", " ").split()
-    models = [parse_options({"model_name": name}, "--members").model_name for name in names]
-    return _start("ensemble", len(models), models=models, **flags)
+        _start("ensemble", None if members is None else int(members), **flags)
+    else:
+        names = members.replace(",", " ").split()
+        models = [parse_options({"model_name": name}, "--members").model_name for name in names]
+        _start("ensemble", len(models), models=models, **flags)
 
 
 @click.command(cls=CommandWithGroups)
 @option("--trials", "size", type=int, help="The number of runs to try.  [default: 20]")
 @_study_options
-def search(**flags: Any) -> int:
+def search(**flags: Any) -> None:
     """Search for good options, within the job file's `search` section."""
-    return _start("search", **flags)
+    _start("search", **flags)
 
 
 def _start(
@@ -103,7 +104,7 @@ def _start(
     models: list[str] | None = None,
     new_splits: bool | None = None,
     **flags: Any,
-) -> int:
+) -> None:
     from hpc_train.slurm import settings
     from hpc_train.studies import commands
     from hpc_train.studies.request import Request
@@ -138,8 +139,9 @@ def _start(
     )
     if submit:
         settings.refuse_stored_flags(section, job if job and sections["slurm"] else root)
-        return commands.submit(request, wanted, profile, parallel, dry_run=dry_run, wait=wait)
-    return commands.run_here(request, parallel, wanted.cpus_per_task, dry_run=dry_run)
+        commands.submit(request, wanted, profile, parallel, dry_run=dry_run, wait=wait)
+    else:
+        commands.run_here(request, parallel, wanted.cpus_per_task, dry_run=dry_run)
 
 
 @click.command(hidden=True)
@@ -176,12 +178,13 @@ def work(folder: Path, number: int, launcher: tuple[str, ...]) -> int:
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @option("--last", is_flag=True, hidden=True)  # Given by the job that follows the array.
-def summary(folder: Path, last: bool) -> int:
+def summary(folder: Path, last: bool) -> None:
     """Write a study's summary now, from the members that have finished."""
     from hpc_train.studies import array, commands
 
     found = Study.read(folder.absolute())
-    return 0 if last and array.postpone_summary(found) else commands.summarise(found)
+    if not (last and array.postpone_summary(found)):
+        commands.summarise(found)
 
 
 @click.group(

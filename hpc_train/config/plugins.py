@@ -33,7 +33,7 @@ def build(
     arguments: Mapping[str, Any] | None = None,
     offered: Mapping[str, Any] | None = None,
 ) -> T:
-    """Call it with the user's `arguments`, and with those of `offered` that it names."""
+    """Call `name` with the user's `arguments`, and with those of `offered` that it takes."""
     made = call(_load(name, option), f"{option} {name}", arguments, offered)
     if not isinstance(made, kind):
         raise InputError(
@@ -52,7 +52,7 @@ def call(
     named = {key: value for key, value in (offered or {}).items() if key in signature.parameters}
     values = named | dict(arguments or {})
     try:
-        signature.bind_partial(**values)
+        signature.bind_partial(**values)  # Names an unknown argument before a missing one.
         signature.bind(**values)
         return make(**values)
     except (TypeError, ValueError) as error:
@@ -65,7 +65,7 @@ def call(
 
 
 def check_names(name: str, option: str, arguments: Mapping[str, Any]) -> None:
-    """Refuse an argument that it does not take, without calling it."""
+    """Refuse an argument that `name` does not take, without calling it."""
     signature = inspect.signature(_load(name, option))
     try:
         signature.bind_partial(**arguments)
@@ -79,11 +79,12 @@ def takes(name: str, option: str, argument: str) -> bool:
 
 
 def require_class(name: str, option: str) -> None:
-    """For a name from a run's files: refuse all but a class of the option's base, uncalled."""
+    """Refuse a `name` from a run's files, before any call, unless it is a fitting subclass."""
     package, *inner = name.partition(":")[0].split(".")
-    # No such class is in these, and merely importing some of them starts a program.
+    # Such modules hold no fitting class, and merely importing some of them starts a program.
     is_program = package in sys.stdlib_module_names or "__main__" in inner
-    is_internal = package == "hpc_train" and bool(inner)  # Its hooks write where they are told to.
+    # This package's internal hooks write to whatever path their arguments give.
+    is_internal = package == "hpc_train" and bool(inner)
     found = None if is_program or is_internal else _load(name, option)
     if not (inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(BASES[option]))):
         raise InputError(

@@ -93,7 +93,7 @@ def reopen(folder: "str | os.PathLike[str]") -> None:
 
 
 def add_users_entries() -> None:
-    """Before a user's module is looked for: all of their own path that is not closed."""
+    """Put back the entries that are not closed, before a user's module is looked for."""
     allowed = [entry for entry in _set_aside if not _closed_around(entry)]
     sys.path[:0] = allowed
     _set_aside[:] = [entry for entry in _set_aside if entry not in allowed]

@@ -22,7 +22,8 @@ from hpc_train.config.values import (
 )
 from hpc_train.util.errors import suggest
 
-_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+TRUTH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+_SECONDS = {"s": 1.0, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600}
 
 
 def split_items(value: Any) -> Any:
@@ -35,7 +36,7 @@ def split_items(value: Any) -> Any:
 
 
 def _mapping(value: Any) -> Any:
-    """From `a=1,b`, or from a list of such entries and of mappings."""
+    """A mapping from `a=1,b`, or from a list of such entries and of mappings."""
     value = split_items(value)
     if not isinstance(value, list | tuple):
         return value
@@ -46,16 +47,15 @@ def _mapping(value: Any) -> Any:
         else:
             name, equals, text = (part.strip() for part in str(item).partition("="))
             text = re.sub(r"^\((.*)\)$", r"[\1]", text)
-            pairs.append(
-                (name, (split_items(text) if text[:1] == "[" else text) if equals else None)
-            )
+            entry = split_items(text) if text[:1] == "[" else text
+            pairs.append((name, entry if equals else None))
     if len(dict(pairs)) < len(pairs):
         raise ValueError("something is named twice")
     return dict(pairs)
 
 
 def _typed(value: Any) -> Any:
-    """No schema covers these, so text that spells a number or a truth value becomes one."""
+    """Free-form arguments have no declared types, so text that spells a number or a truth value becomes one."""
     if isinstance(value, dict):
         return {name: _typed(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -66,7 +66,7 @@ def _typed(value: Any) -> Any:
         return int(value)
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
         return float(value)
-    return _WORDS.get(value.lower(), value)
+    return TRUTH_WORDS.get(value.lower(), value)
 
 
 def _weights(value: Any) -> Any:
@@ -94,15 +94,7 @@ class Interval:
             if word.rstrip("s") in ("step", "epoch") and amount % 1 == 0:
                 unit = f"{word.rstrip('s')}s"
             else:
-                spellings: dict[str, float] = {
-                    "s": 1,
-                    "sec": 1,
-                    "second": 1,
-                    "min": 60,
-                    "minute": 60,
-                    "h": 3600,
-                }
-                amount *= spellings.get(word) or spellings.get(word[:-1] or "?", math.nan)
+                amount *= _SECONDS.get(word) or _SECONDS.get(word[:-1], math.nan)  # A plural.
         if not 0 < amount < math.inf:
             raise ValueError("give an interval such as 100 steps, 2 epochs or 30 s")
         return cls(amount, unit)
@@ -145,6 +137,7 @@ def _sources(value: Any) -> Any:
 
 
 def _decay(value: Any) -> Any:
+    """Also takes spellings such as `multi-step` and `on_plateau`."""
     return re.sub(r"^on|[-_ ]", "", value.lower()) if isinstance(value, str) else value
 
 
@@ -195,7 +188,8 @@ class Stage(BaseModel):
         if not isinstance(values, dict):
             return values
         values = {str(name).replace("-", "_"): value for name, value in values.items()}
-        for name in values.keys() - cls.model_fields.keys():
+        if unknown := [name for name in values if name not in cls.model_fields]:
+            name = unknown[0]
             raise ValueError(f"a stage has no setting '{name}'.{suggest(name, cls.model_fields)}")
         return values
 

@@ -34,7 +34,7 @@ def _names(value: Any) -> Any:
 
 
 def _renaming(value: Any) -> Any:
-    """From `Ux=u,Uy=v`, or from a mapping."""
+    """A mapping from `Ux=u,Uy=v`."""
     if isinstance(value, str | list):
         pairs = [re.split(r"\s*[=:]\s*", str(pair)) for pair in _names(value)]
         if not all(len(pair) == 2 and all(pair) for pair in pairs):

@@ -14,7 +14,7 @@ from hpc_train.util.errors import InputError
 def with_expanded_paths(
     values: Mapping[str, Any], group: type[OptionGroup], origin: str
 ) -> dict[str, Any]:
-    """`values` are a job file's options, or its `search` section."""
+    """Expand the paths in `values`, which are a job file's options, or its `search` section."""
 
     def expanded(value: Any, option: str) -> Any:
         if isinstance(value, str) and option == "init_from" and "$" in value:

@@ -81,7 +81,7 @@ class Communicator(ABC):
         self._broadcast_bytes(parts, root)
         for tensor, copy in zip(tensors, copies, strict=True):
             if not torch.equal(tensor, received := copy.view(tensor.shape)):
-                tensor.copy_(received)  # Not always, since an expanded constant cannot be written.
+                tensor.copy_(received)  # Only then: an expanded constant cannot be written to.
 
     @abstractmethod
     def _broadcast_bytes(self, tensors: Sequence[Tensor], root: int) -> None: ...
@@ -100,7 +100,7 @@ class Communicator(ABC):
         return values if self.is_root else []
 
     def any(self, flag: bool) -> bool:
-        """Whether any rank has `flag`. Unlike an allgather, this is one number on any count."""
+        """Whether any rank has `flag`. It sends one number, however many ranks there are."""
         import torch
 
         votes = torch.tensor([flag], dtype=torch.int32, device="cpu")
@@ -120,7 +120,7 @@ class Communicator(ABC):
         return [r for r, host in enumerate(self.hosts) if firsts.setdefault(host, r) == r]
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
-        """Sum a CPU tensor over the `leaders`. The others call this too, and theirs is unused."""
+        """Sum a CPU tensor over the `leaders`. Other ranks call this too, but add nothing."""
         self.sum_(tensor.new_zeros(tensor.shape) if self.local_rank else tensor)
 
     def adasum_(self, *tensors: Tensor) -> None:
@@ -160,8 +160,8 @@ class Communicator(ABC):
         self._abort_peers(status)
         os._exit(status)
 
-    def _abort_peers(self, status: int) -> None:  # noqa: B027 - they notice a closed connection
-        pass
+    def _abort_peers(self, status: int) -> None:  # noqa: B027 - optional
+        """By default, the other ranks notice a closed connection."""
 
     def agree(self, refusal: InputError | None) -> None:
         """Raise on all ranks the first refusal that any of them has."""

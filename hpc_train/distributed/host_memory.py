@@ -44,7 +44,7 @@ class HostMemory:
         add = comm.sum_over_hosts_ if self.is_shared else comm.sum_
         for words in torch.from_numpy(self.bytes.view(np.int64)).split(_MESSAGE_BYTES // _WORD):
             add(words)
-            comm.barrier()  # Those who sit out must see progress too, or they report a stall.
+            comm.barrier()  # Ranks that add nothing must see progress too, or they report a stall.
             report_progress()
 
 

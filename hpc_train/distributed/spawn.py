@@ -1,4 +1,4 @@
-"""`--ranks N`: start local ranks, and stand for them towards the shell."""
+"""`--ranks N`: start local ranks, pass signals on to them, and return their exit status."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def start_ranks(
     variables: Mapping[str, str] | None = None,
     output: IO[bytes] | None = None,
 ) -> list[subprocess.Popen[bytes]]:
-    """They get their messages in the mailbox `box`, and die with this process."""
+    """Start ranks that read their messages in the mailbox `box`, and die with this process."""
     command = [sys.executable, *arguments]
     environment = {**os.environ, **(variables or {})}
     environment |= {mailbox.VARIABLE: box, PARENT_VARIABLE: str(os.getpid())}
@@ -126,20 +126,25 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
     previous = {number: signal.signal(number, interrupt) for number in numbers}
     try:
-        while None in (statuses := [child.poll() for child in children]) and not any(statuses):
+        while (first := exit_status(children)) is None:
             time.sleep(0.05)
         _wait(children, seconds=1)  # After a refusal, the other ranks are about to exit too.
     finally:
         end_ranks(children)
         for number, handler in previous.items():
             signal.signal(number, handler)
-    first = next((status for status in statuses if status), 0)
     if first not in (0, 1, 2):
         cause = -first if first < 0 else first - 128
         known = cause in signal.valid_signals() and cause > 0
         how = f"was killed by signal {cause}" if known else f"exited with status {first}"
         raise RunError(f"a rank {how}.")
     return first
+
+
+def exit_status(children: list[subprocess.Popen[bytes]]) -> int | None:
+    """That of the first rank that has failed, 0 once all have succeeded, and None until then."""
+    statuses = [child.poll() for child in children]
+    return next(filter(None, statuses), None if None in statuses else 0)
 
 
 def _wait(children: list[subprocess.Popen[bytes]], seconds: float) -> None:

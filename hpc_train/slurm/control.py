@@ -17,15 +17,15 @@ from hpc_train.runfiles.headline import (
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
-from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record
 from hpc_train.util.errors import InputError, RunError
-from hpc_train.util.lock import is_held, read_holder
+from hpc_train.util.lock import is_held, live_holder
 
 
 def overview(paths: RunPaths) -> dict[str, str]:
-    """Labelled lines for the terminal."""
-    record, status = _known_run(paths), read_status(paths.status)
+    """What `status` prints, as texts by their labels."""
+    record, status = _read_record(paths), read_status(paths.status)
     lines = {"run": str(paths.root)}
     state, reason, held = status.get("state"), status.get("reason"), is_held(paths.lock)
     if state == "running" and not held:
@@ -37,11 +37,11 @@ def overview(paths: RunPaths) -> dict[str, str]:
 
     jobs, cluster = _jobs(paths, record)
     try:
-        queued = slurm.queue(jobs.values(), cluster)
+        queued = queue.look_up(jobs.values(), cluster)
         if jobs and is_other_cluster(cluster):
             lines["cluster"] = cluster
-        for stage, job in jobs.items():
-            lines[f"{stage} job"] = f"{job}, {_queue_text(queued.get(job))}"
+        for role, job in jobs.items():
+            lines[f"{role} job"] = f"{job}, {_queue_text(queued.get(job))}"
     except (InputError, RunError) as error:
         lines["queue"] = f"unknown: {error}"
     if record.note:
@@ -59,7 +59,7 @@ def overview(paths: RunPaths) -> dict[str, str]:
 
 
 def _best_score(status: dict[str, Any]) -> str:
-    """The file does not say what the weights were chosen by, but has that among its scores."""
+    """The status file does not name the metric that chose the weights, so it is found by value."""
     score, values = status["best_score"], status.get("best_values", {})
     names = [name for name, value in values.items() if value == score]
     name = min(names, key=lambda n: (not n.startswith(HEADLINE), len(n)), default="")
@@ -69,16 +69,15 @@ def _best_score(status: dict[str, Any]) -> str:
     return f"{text}. {REL_L2_CAVEAT}" if misleads else text
 
 
-def stop(paths: RunPaths, patience: float) -> None:
+def stop(paths: RunPaths, timeout: float) -> None:
     """Ask the run to save and stop, and take its waiting jobs out of the queue."""
-    record = _known_run(paths)
-    # Only the jobs that requeue themselves: an allocation of the user's own is theirs to keep.
-    jobs = dict(record.jobs)
-    token = read_holder(paths.lock).get("token") if is_held(paths.lock) else None
+    record = _read_record(paths)
+    # Only the recorded jobs are cancelled: an allocation of the user's own is theirs to keep.
+    token = live_holder(paths.lock).get("token")
     if token:
         ask_to_stop(paths.stop, [token])
     try:
-        queued = slurm.queue(jobs.values(), record.cluster)
+        queued = record.queued()
     except (InputError, RunError) as error:
         if not token:
             raise
@@ -88,17 +87,17 @@ def stop(paths: RunPaths, patience: float) -> None:
         say(f"Nothing is running or queued for {paths.root}.")
         return
     if queued:
-        ask_to_stop(paths.stop, [name for name in (token, jobs.get("train")) if name])
+        ask_to_stop(paths.stop, [name for name in (token, record.jobs.get("train")) if name])
         record.stopped = True
         record.write(paths)
-        others = [job for stage, job in jobs.items() if stage != "train" and job in queued]
-        slurm.cancel(others, record.cluster)
-    deadline = time.monotonic() + patience
+        others = [job for role, job in record.jobs.items() if role != "train" and job in queued]
+        queue.cancel(others, record.cluster)
+    deadline = time.monotonic() + timeout
     while True:
         if queued:  # It may be requeued, or chained, just as the request arrives.
-            jobs |= Record.read(paths).jobs
-            slurm.cancel(list(jobs.values()), record.cluster, only_pending=True)
-            queued = slurm.queue(jobs.values(), record.cluster)
+            record.jobs |= Record.read(paths).jobs
+            record.cancel(only_pending=True)
+            queued = record.queued()
         if not queued and not is_held(paths.lock):
             break
         if time.monotonic() > deadline:
@@ -109,15 +108,15 @@ def stop(paths: RunPaths, patience: float) -> None:
     say(f"The run in {paths.root} has stopped at step {step}.")
 
 
-def _known_run(paths: RunPaths) -> Record:
+def _read_record(paths: RunPaths) -> Record:
     if not any(path.exists() for path in (paths.status, paths.lock, paths.slurm / "jobs.json")):
         raise InputError(f"{paths.root} holds no run. Name a folder that run_dir pointed to.")
     return Record.read(paths)
 
 
 def _jobs(paths: RunPaths, record: Record) -> tuple[dict[str, str], str]:
-    """The jobs and their cluster. A user's own script has no record at first, but has the lock."""
-    holder = read_holder(paths.lock) if is_held(paths.lock) else {}
+    """The jobs and their cluster. A user's own script is at first named only in the lock."""
+    holder = live_holder(paths.lock)
     if not (running := holder.get("job")) or running in record.jobs.values():
         return record.jobs, record.cluster
     cluster = holder.get("cluster", "")
@@ -125,7 +124,7 @@ def _jobs(paths: RunPaths, record: Record) -> tuple[dict[str, str], str]:
     return beside_it | {"train": running}, cluster
 
 
-def _queue_text(entry: slurm.Queued | None) -> str:
+def _queue_text(entry: queue.QueuedJob | None) -> str:
     if entry is None:
         return "no longer in the queue"
     if entry.state == "PENDING":

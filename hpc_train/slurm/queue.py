@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hpc_train.distributed.slurm_client import call, cluster_flags, error_text, setting
-from hpc_train.util.errors import RunError
+from hpc_train.util.errors import InputError, RunError
 
-PATIENCE = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
+RETRY_PAUSES = (1, 3, 8)  # Seconds between tries while the controller is busy or restarting.
 _UNREACHABLE = re.compile("Unable to contact|timed out|temporarily unavailable", re.IGNORECASE)
 _NO_DATABASE = re.compile("[Pp]roblem talking to (the )?database")
 _NO_SUCH_CLUSTER = re.compile(f"invalid entry for|{_NO_DATABASE.pattern}")
@@ -24,7 +24,7 @@ class OtherClusterError(RunError):
 
 
 @dataclass(frozen=True)
-class Queued:
+class QueuedJob:
     state: str
     reason: str
     time_left: str
@@ -34,11 +34,18 @@ def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def queue(jobs: Iterable[str], cluster: str) -> dict[str, Queued]:
+def require_sbatch(alternative: str) -> None:
+    if not is_installed():
+        raise InputError(
+            f"sbatch was not found. Submit on a login node of a Slurm cluster, or {alternative}."
+        )
+
+
+def look_up(jobs: Iterable[str], cluster: str) -> dict[str, QueuedJob]:
     """Those of `jobs` that are pending, running or completing."""
     if not (wanted := list(jobs)):
         return {}
-    if "," in cluster or cluster == "all":  # The numbers may be those of other jobs on the rest.
+    if "," in cluster or cluster == "all":  # Other jobs may have these numbers on other clusters.
         raise OtherClusterError(
             f"An earlier release did not note which of the clusters {cluster} took the jobs "
             f"{', '.join(wanted)}. Look for them with `squeue --clusters={cluster}`."
@@ -57,18 +64,19 @@ def queue(jobs: Iterable[str], cluster: str) -> dict[str, Queued]:
     if done.returncode and "Invalid job id" not in done.stderr:  # Slurm has forgotten them.
         raise RunError(f"squeue failed: {error_text(done)}")
     rows = (line.strip().split("|") for line in done.stdout.splitlines())
-    return {row[0]: Queued(*row[1:]) for row in rows if len(row) == 4}
+    return {row[0]: QueuedJob(*row[1:]) for row in rows if len(row) == 4}
 
 
-def job_facts(job: str, cluster: str) -> dict[str, str]:
-    """What `scontrol show job` says, as far as the values are single words."""
+def job_details(job: str, cluster: str) -> dict[str, str]:
+    """The fields of `scontrol show job`, each cut to its first word."""
     output = ask("scontrol", cluster, "show", "job", job).stdout
-    # The first line has the job's name, which is the user's text. The first mention counts.
+    # Users' text can look like a field. So skip the line with the job's name, and take each
+    # field's first value.
     pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", output.partition("\n")[2])
     return dict(reversed(pairs))
 
 
-def own_script(job: str, cluster: str) -> str:
+def batch_script(job: str, cluster: str) -> str:
     return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
 
 
@@ -92,8 +100,8 @@ def cancel(jobs: Sequence[str], cluster: str, *, only_pending: bool = False) -> 
 
 
 def ask(program: str, cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
-    """For commands that are safe to repeat."""
-    for pause in PATIENCE:
+    """Run a Slurm command that is safe to repeat, and repeat it while the controller is away."""
+    for pause in RETRY_PAUSES:
         flags = cluster_flags(cluster)
         done = call([program, *flags, *words])
         if not done.returncode:

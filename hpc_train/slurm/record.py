@@ -2,24 +2,27 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runfiles.stored import from_stored, to_stored, write_record
-from hpc_train.slurm.sbatch import clusters_in
+from hpc_train.slurm import queue
+from hpc_train.slurm.sbatch import clusters_in, sbatch
+from hpc_train.slurm.script import script_path
 from hpc_train.util.atomic import check_format, make_folder
 
 
 @dataclass
 class Record:
-    jobs: dict[str, str] = field(default_factory=dict)  # The current job of each stage.
+    jobs: dict[str, str] = field(default_factory=dict)  # The current job by role, such as "train".
     requeues: int = 0
-    progress: list[int] = field(default_factory=list)  # When the job was last queued.
-    stopped: bool = False  # By `hpc-train stop`.
+    progress: list[int] = field(default_factory=list)  # The run's, when it was last queued.
+    stopped: bool = False  # Whether `hpc-train stop` has ended the jobs.
     note: str = ""  # Why an unfinished run was not queued again.
-    cluster: str = ""  # Of all the jobs. Empty where that is not known.
-    folder: str = ""  # That they work on. A copy of that folder has no jobs.
+    cluster: str = ""  # The one that has all the jobs. Empty where that is not known.
+    folder: str = ""  # The folder that the jobs work on. A copy of it has no jobs.
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Record":
@@ -30,7 +33,7 @@ class Record:
             if "cluster" not in content:
                 content["cluster"] = _cluster_of_scripts(paths)
             record = from_stored(cls, content, path)
-            # By inode: two mounts of one file system differ in their device numbers.
+            # Only the inodes are compared, since two mounts of a file system differ in device.
             is_copy = os.path.isdir(record.folder) and (
                 os.stat(record.folder).st_ino != paths.root.stat().st_ino
             )
@@ -42,6 +45,21 @@ class Record:
         make_folder(paths.slurm)
         write_record(paths.slurm / "jobs.json", to_stored(self) | {"folder": str(paths.root)})
 
+    def submit(
+        self, paths: RunPaths, role: str, after: str | None = None, flags: Sequence[str] = ()
+    ) -> str:
+        """Queue the folder's script for `role` on the jobs' cluster, and record the new job."""
+        script = script_path(paths, role)
+        self.jobs[role], self.cluster = sbatch(script, self.cluster, after, flags=flags)
+        self.write(paths)
+        return self.jobs[role]
+
+    def queued(self) -> dict[str, queue.QueuedJob]:
+        return queue.look_up(self.jobs.values(), self.cluster)
+
+    def cancel(self, *, only_pending: bool = False) -> None:
+        queue.cancel(list(self.jobs.values()), self.cluster, only_pending=only_pending)
+
 
 def _cluster_of_scripts(paths: RunPaths) -> str:
     """For a record from a release that did not note the cluster."""
@@ -52,6 +70,6 @@ def _cluster_of_scripts(paths: RunPaths) -> str:
 
 
 def progress(paths: RunPaths) -> list[int]:
-    """Grows with each step, and with an evaluation that no step follows."""
+    """The steps and epochs done. Epochs count too, since a job may only finish an evaluation."""
     status = read_status(paths.status)
     return [status.get("step", 0), status.get("epochs_done", 0)]

@@ -9,10 +9,10 @@ from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status, read_status
-from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.sbatch import sbatch
-from hpc_train.slurm.script import MARK, script_path
+from hpc_train.slurm.script import MARK
 from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError, RunError, describe
 from hpc_train.util.lock import is_held, read_holder
@@ -22,22 +22,26 @@ from hpc_train.util.slurm_job import current_cluster, current_job
 _OUT_OF_TIME = (stop_signals.JOB_TIME, stop_signals.WALL_TIME, "SIGUSR1")
 
 
-def conclude(
-    paths: RunPaths, launcher_status: int, most: int, arguments: Sequence[str], *, chain: bool
+def end_job(
+    paths: RunPaths,
+    launcher_status: int,
+    max_requeues: int,
+    arguments: Sequence[str],
+    *,
+    chain: bool,
 ) -> int:
-    """Returns the exit status for the batch script, whose own `arguments` a chained job gets."""
+    """Return the batch script's exit status. `arguments` are the script's, for a chained job."""
     if not (job := current_job()):
         raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
     record, status = Record.read(paths), read_status(paths.status)
-    if record.jobs.get("train") != job:  # A script of the user's own, at its first end.
+    if record.jobs.get("train") != job:  # A user's own script, ending for the first time.
         if mailbox.read("refused"):
             return 2
         if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
             return 1  # This job never got to work on the run.
         record = Record(jobs={"train": job}, progress=[0, 0])
-    if (
-        record.cluster in ("", "all") or "," in record.cluster
-    ):  # Or it is a list, from an older script.
+    # The record of an earlier release may name several clusters, or none.
+    if record.cluster in ("", "all") or "," in record.cluster:
         record.cluster = current_cluster()
     if mailbox.read("refused"):
         return _give_up(paths, record, "The input was refused.", 2)
@@ -68,37 +72,37 @@ def conclude(
         return _give_up(paths, record, f"The run was stopped by {reason}.", 0)
     if ending != "pre-empted" and progress(paths) <= record.progress:
         return _give_up(paths, record, "The job made no progress. Give it more time.", 1)
-    if record.requeues >= most:
-        note = f"The run is unfinished after {most} requeues. Submit it again to continue."
+    if record.requeues >= max_requeues:
+        note = f"The run is unfinished after {max_requeues} requeues. Submit it again to continue."
         return _give_up(paths, record, note, 0)
     return _queue_again(paths, record, job, arguments, chain)
 
 
 def _how_slurm_ends(job: str, cluster: str) -> str | None:
-    """None if Slurm is content to let the job run on. It sends SIGTERM for all the others."""
-    facts = slurm.job_facts(job, cluster)
-    if int(facts.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+    """Why Slurm is ending this job, or None. Its SIGTERM is the same for every reason."""
+    details = queue.job_details(job, cluster)
+    if int(details.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         return "requeued"
-    since = facts.get("PreemptTime", "")  # It may be left from the job's previous life.
-    preempted = since[:1].isdigit() and since >= facts.get("StartTime", "")
-    if preempted or facts.get("JobState") == "PREEMPTED":
+    since = details.get("PreemptTime", "")  # It may be left from before the job was requeued.
+    preempted = since[:1].isdigit() and since >= details.get("StartTime", "")
+    if preempted or details.get("JobState") == "PREEMPTED":
         return "pre-empted"
-    if facts.get("Reason") == "TimeLimit" or facts.get("JobState") == "TIMEOUT":
+    if details.get("Reason") == "TimeLimit" or details.get("JobState") == "TIMEOUT":
         return "out of time"
-    return "cancelled" if facts.get("JobState") in ("COMPLETING", "CANCELLED") else None
+    return "cancelled" if details.get("JobState") in ("COMPLETING", "CANCELLED") else None
 
 
 def _queue_again(
     paths: RunPaths, record: Record, job: str, arguments: Sequence[str], chain: bool
 ) -> int:
     record.requeues, record.progress = record.requeues + 1, progress(paths)
-    record.write(paths)  # First: a requeue ends this very process.
+    record.write(paths)  # Before the requeue, which ends this very process.
     say(f"The run is unfinished; queueing it again ({record.requeues}).")
-    if not chain and slurm.requeue(job, record.cluster):
+    if not chain and queue.requeue(job, record.cluster):
         return 0
     # The script as Slurm holds it: a user's own may have been edited or removed since.
     script = paths.slurm / "chained.sbatch"
-    write_atomic(script, slurm.own_script(job, record.cluster))
+    write_atomic(script, queue.batch_script(job, record.cluster))
     try:
         work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
         task = job.partition("_")[2]  # Of an array, only this task goes on.
@@ -112,25 +116,25 @@ def _queue_again(
         raise RunError(record.note) from None
     record.write(paths)
     if "infer" in record.jobs:
-        slurm.make_dependent(record.jobs["infer"], record.cluster, on=record.jobs["train"])
+        queue.make_dependent(record.jobs["infer"], record.cluster, on=record.jobs["train"])
     say(f"Job {record.jobs['train']} continues it.")
     return 0
 
 
 def _ensure_inference(paths: RunPaths, record: Record, job: str) -> None:
     """Slurm drops the dependent job if this one was ever pre-empted or out of time."""
-    if "infer" not in record.jobs or slurm.queue([record.jobs["infer"]], record.cluster):
+    if "infer" not in record.jobs or queue.look_up([record.jobs["infer"]], record.cluster):
         return
-    # Only `submit` has written the stored script anew. Otherwise it came with the folder.
-    if MARK in slurm.own_script(job, record.cluster):
-        record.jobs["infer"] = sbatch(script_path(paths, "infer"), record.cluster).job
-        record.write(paths)
+    # The stored script is trusted only if `submit` has just written it, along with this job's.
+    # Otherwise it may have come with a folder from someone else.
+    if MARK in queue.batch_script(job, record.cluster):
+        record.submit(paths, "infer")
 
 
 def _give_up(paths: RunPaths, record: Record, note: str, status: int) -> int:
     say(note)
     if "infer" in record.jobs:
-        slurm.cancel([record.jobs.pop("infer")], record.cluster)
+        queue.cancel([record.jobs.pop("infer")], record.cluster)
     record.note = note
     record.write(paths)
     return status

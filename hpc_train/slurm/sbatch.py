@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpc_train.distributed.slurm_client import call, cluster_flags, error_text, setting
-from hpc_train.slurm.queue import PATIENCE, ask
+from hpc_train.slurm.queue import RETRY_PAUSES, ask
 from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.slurm_job import current_job
 
@@ -48,7 +48,7 @@ def sbatch(
     arguments: Sequence[str] = (),
     flags: Sequence[str] = (),
 ) -> Submitted:
-    """`after` is a dependency such as `afterok:12`.
+    """Queue `script`. `after` is a dependency such as `afterok:12`.
 
     Without a `cluster`, the script, the environment or Slurm chooses one. Later jobs of the same
     run must be given that one, because a dependency cannot reach another cluster.
@@ -63,7 +63,7 @@ def sbatch(
     waits = [f"--dependency={after}", "--kill-on-invalid-dep=yes"] if after else []
     command = ["sbatch", "--parsable", *where, *waits, *flags, str(script), *arguments]
     began = time.time()
-    for pause in PATIENCE:
+    for pause in RETRY_PAUSES:
         done = call(command, environment, work_dir)
         if job := re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE):
             return Submitted(job[1], job[2] or cluster or setting("ClusterName"))
@@ -109,7 +109,7 @@ def _find_submitted(script: Path, clusters: str, since: float) -> Submitted | No
 
 
 def _environment(own_flags: Iterable[str]) -> dict[str, str]:
-    """The caller's, less what would override the script or describes the job that submits."""
+    """Our environment, without what would override the script or describe the submitting job."""
     overriding = {f"SBATCH_{name}" for flag in own_flags for name in _OVERRIDES.get(flag, ())}
     overriding.add("SBATCH_WAIT")
     in_job = "SLURM_JOB_ID" in os.environ

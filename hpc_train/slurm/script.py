@@ -1,9 +1,9 @@
 """The one place that writes batch scripts. Users' text is quoted for the shell or for sbatch."""
 
+import math
 import re
 import shlex
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +15,9 @@ from hpc_train.slurm.settings import Resources, Site
 
 # Every script that this program writes has this line.
 MARK = "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask."
-Stage = Literal["generate", "train", "infer"]
+Role = Literal["generate", "train", "infer"]  # Of a run's jobs. A study has two others.
 
-_TRAIN = """\
+_REQUEUEING = """\
 # Slurm requeues a pre-empted job by itself, so the bound is kept here too.
 if ((${{SLURM_RESTART_COUNT:-0}} > {most})); then
     echo "The job has been requeued more than {most} times. Submit it again to continue." >&2
@@ -36,7 +36,7 @@ wait $launcher
 # If the run is unfinished and has made progress, this queues the job again.
 "${{hpc_train[@]}}" requeue {run} --status $? --max_requeues {most}{chain}
 """
-_SLOTS = """\
+_HOROVOD_HOSTS = """\
 # horovodrun does not read Slurm's allocation.
 hosts=localhost:$SLURM_NTASKS
 if ((SLURM_JOB_NUM_NODES > 1)); then
@@ -50,57 +50,60 @@ class Plan:
     """All that the scripts of one submission depend on."""
 
     paths: RunPaths
-    resources: Resources  # With `ntasks` and `job_name` settled.
+    resources: Resources  # With `ntasks` and `job_name` filled in.
     site: Site
     python: str
     work_dir: Path
-    arguments: dict[Stage, list[str]]  # Of hpc-train, for each stage in its order.
+    arguments: dict[Role, list[str]]  # Those of hpc-train, for each job in its order.
 
 
-def script_path(paths: RunPaths, stage: str) -> Path:
-    return paths.slurm / f"{stage}.sbatch"
+def script_path(paths: RunPaths, role: str) -> Path:
+    return paths.slurm / f"{role}.sbatch"
 
 
-def mailbox_path(paths: RunPaths, stage: str, job: str) -> Path:
-    """One for each job: a duplicate that is refused must not speak for the live one."""
-    return paths.slurm / f"{stage}-{job}"
+def mailbox_path(paths: RunPaths, role: str, job: str) -> Path:
+    """One per job, so that a refused duplicate does not leave messages for the running job."""
+    return paths.slurm / f"{role}-{job}"
 
 
-def flags(plan: Plan, stage: str) -> dict[str, str | None]:
+def _sbatch_options(plan: Plan, role: str) -> dict[str, str | None]:
     """The sbatch options that the settings give; None for one that takes no value."""
     wanted = plan.resources
-    own_time = wanted.generate.time if stage == "generate" and wanted.generate else None
+    own_time = wanted.generate.time if role == "generate" and wanted.generate else None
+    per_node = math.ceil((wanted.ntasks or 1) / wanted.nodes)
     values = {
-        "job-name": wanted.job_name if stage == "train" else f"{wanted.job_name}-{stage}",
+        "job-name": wanted.job_name if role == "train" else f"{wanted.job_name}-{role}",
         "nodes": wanted.nodes,
         "ntasks": wanted.ntasks,
         # Slurm would otherwise fill the first nodes, with more ranks than they have GPUs.
-        "ntasks-per-node": -(-(wanted.ntasks or 1) // wanted.nodes) if wanted.nodes > 1 else None,
+        "ntasks-per-node": per_node if wanted.nodes > 1 else None,
         "cpus-per-task": wanted.cpus_per_task,
         "gpus-per-node": wanted.gpus_per_node if wanted.gpus else None,
         "time": own_time or wanted.time,
         "partition": wanted.partition,
         "account": wanted.account,
         "mem": wanted.mem,
-        "output": f"{str(plan.paths.slurm).replace('%', '%%')}/{stage}-%j.out",
+        "output": f"{str(plan.paths.slurm).replace('%', '%%')}/{role}-%j.out",
         "open-mode": "append",
     }
     chosen: dict[str, str | None] = {k: str(v) for k, v in values.items() if v is not None}
     return chosen | {"requeue" if wanted.requeue else "no-requeue": None}
 
 
-def render(plan: Plan, stage: Stage) -> str:
-    command = f'{_launcher(plan)} \\\n    "${{hpc_train[@]}}" {shlex.join(plan.arguments[stage])}'
-    if stage == "train":
+def render(plan: Plan, role: Role) -> str:
+    command = f'{_launcher(plan)} \\\n    "${{hpc_train[@]}}" {shlex.join(plan.arguments[role])}'
+    if role == "train":
         command = _requeueing(plan, command, shlex.quote(str(plan.paths.root)))
-    return _script(plan, stage, flags(plan, stage), command)
+    return _script(plan, role, _sbatch_options(plan, role), command)
 
 
 def render_array(plan: Plan, prefix: str, numbers: list[int], limit: int) -> str:
     """One task for each of a study's members, whose folders are `prefix` and a number."""
-    spans = [list(span) for _, span in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    tasks = ",".join("-".join(dict.fromkeys((str(s[0][1]), str(s[-1][1])))) for s in spans)
-    own = flags(plan, "members") | {"array": f"{tasks}%{limit}"}
+    wanted = set(numbers)
+    firsts = [number for number in numbers if number - 1 not in wanted]
+    lasts = [number for number in numbers if number + 1 not in wanted]
+    tasks = ",".join(f"{a}-{b}" if a < b else f"{a}" for a, b in zip(firsts, lasts, strict=True))
+    own = _sbatch_options(plan, "members") | {"array": f"{tasks}%{limit}"}
     own["output"] = str(own["output"]).removesuffix("%j.out") + "%A_%a.out"
     study = shlex.quote(str(plan.paths.root))
     command = (
@@ -113,16 +116,16 @@ def render_array(plan: Plan, prefix: str, numbers: list[int], limit: int) -> str
 
 def render_summary(plan: Plan) -> str:
     command = f'"${{hpc_train[@]}}" study summary {shlex.quote(str(plan.paths.root))} --last'
-    return _script(plan, "summary", flags(plan, "summary"), command)
+    return _script(plan, "summary", _sbatch_options(plan, "summary"), command)
 
 
 def _requeueing(plan: Plan, command: str, run: str) -> str:
     wanted = plan.resources
     chain = "" if wanted.requeue else " --chain"
-    return _TRAIN.format(command=command, run=run, most=wanted.max_requeues, chain=chain)
+    return _REQUEUEING.format(command=command, run=run, most=wanted.max_requeues, chain=chain)
 
 
-def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) -> str:
+def _script(plan: Plan, role: str, own: dict[str, str | None], command: str) -> str:
     wanted, site = plan.resources, plan.site
     directives = [
         f"--{name}" if value is None else f"--{name}={_for_sbatch(value)}"
@@ -143,17 +146,15 @@ def _script(plan: Plan, stage: str, own: dict[str, str | None], command: str) ->
         f"cd {shlex.quote(str(plan.work_dir))} || exit 1",
         f"hpc_train=({shlex.quote(plan.python)} -m hpc_train)",
     ]
-    box = mailbox_path(plan.paths, stage, "")
+    box = mailbox_path(plan.paths, role, "")
+    shell = "#!/bin/bash -l" if site.modules else "#!/bin/bash"  # Only a login shell has `module`.
     blocks = [
-        # A login shell is what defines `module`.
-        "\n".join(
-            ["#!/bin/bash" + " -l" * bool(site.modules), *(f"#SBATCH {d}" for d in directives)]
-        ),
+        "\n".join([shell, *(f"#SBATCH {directive}" for directive in directives)]),
         f"{MARK}\nexport {mailbox.VARIABLE}={shlex.quote(str(box))}$SLURM_JOB_ID\n"
         'rm -f "$HPC_TRAIN_MAILBOX".{stop,refused,status}\n'
         "trap 'echo $? >\"$HPC_TRAIN_MAILBOX.status\"' EXIT",
         "\n".join(environment),
-        *([_SLOTS] if wanted.launcher == "horovodrun" and stage != "summary" else []),
+        *([_HOROVOD_HOSTS] if wanted.launcher == "horovodrun" and role != "summary" else []),
         command,
     ]
     return "\n\n".join(block.rstrip() for block in blocks) + "\n"

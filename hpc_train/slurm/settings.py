@@ -4,19 +4,17 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from hpc_train.config.groups import explain
+from hpc_train.config.groups import OptionGroup
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.search_path import runs_around
 from hpc_train.config.values import AnyCase, Count, Index, Positive
 from hpc_train.config.variables import expand
 from hpc_train.runs import trust
-from hpc_train.util.errors import InputError, suggest
-
-M = TypeVar("M", bound=BaseModel)
+from hpc_train.util.errors import InputError
 
 _FLAG_LISTS = ("extra_flags", "summary_flags", "launcher_flags")
 
@@ -43,16 +41,27 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Lines = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Lines = Annotated[tuple[str, ...], _OneOrMore]
 Flag = Annotated[str, _matching(r"--?[A-Za-z][\w-]*([= ].+)?", "give a flag such as --qos=long")]
-Flags = Annotated[tuple[Flag, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Flags = Annotated[tuple[Flag, ...], _OneOrMore]
+VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "not a variable name")]
 TimeLimit = Annotated[
     str, _matching(r"(\d+-)?\d+(:[0-5]?\d){0,2}", "give minutes, HH:MM:SS or D-HH:MM:SS")
 ]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+class _Section(OptionGroup):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origin: str = "") -> Self:
+        values = _keys(values, origin)
+        for name, value in values.items():
+            if name != "setup":
+                for text in _texts(value):
+                    refuse_control_characters(text, f"{origin}: {name}")
+        return super().parse(values, origin)
 
 
 class Generation(_Section):
@@ -90,42 +99,38 @@ class Resources(_Section):
 
     @property
     def gpus(self) -> int:
-        """On each node."""
+        """The number per node."""
         return int((self.gpus_per_node or "0").rpartition(":")[2])
 
 
 class Site(_Section):
     modules: Lines = ()
-    environment: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "not a variable name")], str] = {}
+    environment: dict[VariableName, str] = Field({})
     setup: Lines = ()  # Shell code, unlike everything else here.
     python: str | None = None
     launcher: str | None = None
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = Field({})
 
 
 def read_site(path: Path | None) -> Site:
     if path is None:
         return Site()
-    site = _parse(Site, read_yaml(path), f"{path}: ")
-    _parse(Resources, _site_defaults(site), f"{path}: defaults: ")
+    site = Site.parse(read_yaml(path), str(path))
+    Resources.parse(_site_defaults(site), f"{path}: defaults")
     python = site.python and expand(site.python, f"{path}: python")
     return site.model_copy(update={"python": python})
 
 
 def resources(section: Any, site: Site, origin: Path) -> Resources:
-    """The site's defaults, under the job's own section."""
-    own = _keys(section or {}, f"{origin}: slurm: ")
-    defaults = _site_defaults(site)
-    merged = _parse(Resources, defaults | own, f"{origin}: slurm: ")
-    if "extra_flags" in own and "extra_flags" in defaults:
-        flags = _parse(Resources, defaults, "").extra_flags + merged.extra_flags
-        merged = merged.model_copy(update={"extra_flags": flags})
-    return merged.model_copy(
-        update={
-            name: tuple(_with_path(flag, f"{origin}: {name}") for flag in getattr(merged, name))
-            for name in _FLAG_LISTS
-        }
-    )
+    """The job's `slurm` section, with the site's defaults for what it leaves out."""
+    own, defaults = _keys(section or {}, f"{origin}: slurm"), _site_defaults(site)
+    merged = Resources.parse(defaults | own, f"{origin}: slurm")
+    flags = {name: getattr(merged, name) for name in _FLAG_LISTS}
+    if "extra_flags" in own:  # These add to the site's.
+        flags["extra_flags"] = Resources.parse(defaults).extra_flags + merged.extra_flags
+    for name, listed in flags.items():
+        flags[name] = tuple(_with_path(flag, f"{origin}: {name}") for flag in listed)
+    return merged.model_copy(update=flags)
 
 
 def refuse_stored_flags(section: Any, origin: Path) -> None:
@@ -139,7 +144,7 @@ def refuse_stored_flags(section: Any, origin: Path) -> None:
 
 
 def _with_path(flag: str, subject: str) -> str:
-    """Expand a value that starts as `~/` or `$SCRATCH/` does. Any other is text."""
+    """Expand a flag's value if it starts like `~/` or `$SCRATCH/`. Any other value is text."""
     if found := re.fullmatch(r"(-[\w-]+[= ])((?:~|\$\w+|\$\{\w+\})/.*)", flag):
         return found[1] + refuse_control_characters(expand(found[2], subject), subject)
     return flag
@@ -149,24 +154,10 @@ def _site_defaults(site: Site) -> dict[str, Any]:
     return ({"launcher": site.launcher} if site.launcher else {}) | _keys(site.defaults, "")
 
 
-def _keys(values: Any, where: str) -> dict[str, Any]:
+def _keys(values: Any, origin: str) -> dict[str, Any]:
     if not isinstance(values, Mapping):
-        raise InputError(f"{where}must hold lines of the form `option: value`.")
+        raise InputError(f"{origin}: must hold lines of the form `option: value`.")
     return {str(k).replace("-", "_"): v for k, v in values.items() if v is not None}
-
-
-def _parse(model: type[M], values: Any, where: str) -> M:
-    values = _keys(values, where)
-    for name, value in values.items():
-        if name not in model.model_fields:
-            raise InputError(f"{where}unknown option '{name}'.{suggest(name, model.model_fields)}")
-        if name != "setup":
-            for text in _texts(value):
-                refuse_control_characters(text, f"{where}{name}")
-    try:
-        return model(**values)
-    except ValidationError as error:
-        raise InputError(where + explain(error)) from None
 
 
 def _texts(value: Any) -> list[str]:

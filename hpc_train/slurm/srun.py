@@ -1,7 +1,7 @@
 """srun, set up for the job in which it runs: `hpc-train srun FLAGS -- COMMAND`.
 
 The batch scripts start their ranks through this. It decides in the job, because only there are the
-site's modules loaded, and the cluster and its GPUs known. It then turns into srun itself.
+site's modules loaded, and the cluster and its GPUs known. srun then replaces this process.
 """
 
 import os
@@ -75,7 +75,7 @@ def show_all_gpus(environment: MutableMapping[str, str]) -> None:
         del environment["SLURM_TRES_BIND"]
 
 
-def become_srun(arguments: list[str]) -> None:
+def exec_srun(arguments: list[str]) -> None:
     if "--" not in arguments:
         raise InputError("Give srun's flags, then `--`, then the command.")
     end = arguments.index("--")

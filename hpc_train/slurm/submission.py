@@ -19,10 +19,9 @@ from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import for_training
 from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
-from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record, progress
-from hpc_train.slurm.sbatch import sbatch
-from hpc_train.slurm.script import Plan, Stage, render, script_path
+from hpc_train.slurm.script import Plan, Role, render, script_path
 from hpc_train.slurm.settings import Resources, Site, refuse_control_characters
 from hpc_train.util.atomic import make_folder, refuse_backslash, write_atomic
 from hpc_train.util.errors import InputError
@@ -57,7 +56,7 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     for name, value in {**values, "the working directory": work_dir, "python": python}.items():
         refuse_control_characters(str(value), name)
 
-    arguments: dict[Stage, list[str]] = {}
+    arguments: dict[Role, list[str]] = {}
     if wanted.generate:
         given = wanted.generate.model_dump(exclude_none=True, exclude={"time"})
         words = [word for name, value in given.items() for word in (f"--{name}", str(value))]
@@ -66,11 +65,10 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     arguments["infer" if options.inference_mode else "train"] = job
     if wanted.infer and not options.inference_mode:
         arguments["infer"] = ["infer", str(paths.root), "--device", options.device]
-    settled = {
-        "ntasks": ranks,
-        "job_name": wanted.job_name or paths.root.name,
-    }
-    return Plan(paths, wanted.model_copy(update=settled), site, python, work_dir, arguments), values
+    wanted = wanted.model_copy(
+        update={"ntasks": ranks, "job_name": wanted.job_name or paths.root.name}
+    )
+    return Plan(paths, wanted, site, python, work_dir, arguments), values
 
 
 def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
@@ -83,14 +81,11 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
         write_yaml(paths.slurm / "job.yaml", values)
         paths.stop.unlink(missing_ok=True)
         after = None
-        for stage in plan.arguments:
-            script = script_path(paths, stage)
-            write_atomic(script, render(plan, stage))
-            record.jobs[stage], record.cluster = sbatch(script, record.cluster, after)
-            record.write(paths)
-            after = f"afterok:{record.jobs[stage]}"
+        for role in plan.arguments:
+            write_atomic(script_path(paths, role), render(plan, role))
+            after = f"afterok:{record.submit(paths, role, after)}"
     except InputError:
-        slurm.cancel(list(record.jobs.values()), record.cluster)
+        record.cancel()
         if is_new:
             shutil.rmtree(paths.root, ignore_errors=True)
         raise
@@ -99,24 +94,19 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
 
 def announce(record: Record, paths: RunPaths) -> None:
     where = f" on cluster {record.cluster}" if is_other_cluster(record.cluster) else ""
-    for stage, job in record.jobs.items():
-        say(f"Submitted job {job}{where}: {script_path(paths, stage)}")
+    for role, job in record.jobs.items():
+        say(f"Submitted job {job}{where}: {script_path(paths, role)}")
 
 
 def _check(plan: Plan, options: Options) -> None:
     paths = plan.paths
-    if not slurm.is_installed():
-        raise InputError(
-            "sbatch was not found. Submit on a login node of a Slurm cluster, or see the script "
-            "with --dry_run."
-        )
-    earlier = Record.read(paths)
+    queue.require_sbatch("see the script with --dry_run")
     try:
-        queued = slurm.queue(earlier.jobs.values(), earlier.cluster)
-    except slurm.OtherClusterError as error:  # The folder may have been copied from another site.
+        queued = Record.read(paths).queued()
+    except queue.OtherClusterError as error:  # The folder may have been copied from another site.
         say(f"Warning: {error} They are taken to have ended.")
         queued = {}
-    # One that is only completing has been cancelled or has ended, and the lock covers the rest.
+    # A completing job has ended or was cancelled. The lock keeps a new one from overlapping it.
     if live := [job for job, entry in queued.items() if entry.state != "COMPLETING"]:
         raise InputError(
             f"Job {live[0]} is already queued for {paths.root}. End it with `hpc-train stop`, or "

@@ -1,35 +1,35 @@
-"""A study from its request to its summary, here or on Slurm. Each returns an exit status."""
+"""A study from its request to its summary, here or on Slurm."""
 
 from collections import Counter
 
 from hpc_train.distributed import stop_signals
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
-from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record
 from hpc_train.slurm.settings import Resources, Site
 from hpc_train.slurm.submission import announce
 from hpc_train.studies import array
 from hpc_train.studies.conclusion import conclude, say_files
-from hpc_train.studies.control import ask_for_jobs
+from hpc_train.studies.control import queued_jobs, refuse_if_queued
 from hpc_train.studies.local import LocalStudy
-from hpc_train.studies.member import DONE, members
+from hpc_train.studies.member import DONE, members, members_left
 from hpc_train.studies.request import Request, saving, settle
 from hpc_train.studies.slots import make_slots
-from hpc_train.studies.study import Study, is_study
+from hpc_train.studies.study import Study
 from hpc_train.studies.summary import Summary, gather
 from hpc_train.studies.terminal import summary_text
 from hpc_train.util.errors import InputError, RunError
 
 
-def run_here(request: Request, parallel: int | None, threads: int, *, dry_run: bool) -> int:
+def run_here(request: Request, parallel: int | None, threads: int, *, dry_run: bool) -> None:
     if dry_run:
         say(summary_text(gather(settle(request)[0])))
-        return 0
-    _refuse_if_queued(request)
+        return
+    refuse_if_queued(request.root, warn=True)
     with saving(request) as (study, data_bytes):
         slots = make_slots(study, parallel, threads, data_bytes)
-    done = sum(member.state() in DONE for member in members(study))
+    done = study.size - len(members_left(study))
     say(f"Study: {study.root}, {study.kind}; members: {study.size}, done: {done}.")
     say(slots.description)
     stop_signals.catch_signals()
@@ -39,7 +39,7 @@ def run_here(request: Request, parallel: int | None, threads: int, *, dry_run: b
         stop_signals.release_signals()
     if reason:
         say(f"Stopped ({reason}).")
-    return summarise(study)
+    summarise(study)
 
 
 def submit(
@@ -50,46 +50,37 @@ def submit(
     *,
     dry_run: bool,
     wait: bool,
-) -> int:
+) -> None:
     texts = array.scripts(settle(request)[0], wanted, site, parallel)
     if dry_run:
         print("\n".join(texts.values()), end="")
-        return 0
-    if not slurm.is_installed():
-        raise InputError(
-            "sbatch was not found. Submit on a login node of a Slurm cluster, or drop --submit."
-        )
-    _refuse_if_queued(request)
+        return
+    queue.require_sbatch("drop --submit")
+    refuse_if_queued(request.root, warn=True)
     with saving(request) as (study, _):
-        array.refuse_if_queued(study)  # Of two commands at once, the second finds the first's.
+        refuse_if_queued(study.root, warn=False)  # Another command may have come first.
         record = array.submit(study, array.scripts(study, wanted, site, parallel))
     announce(record, RunPaths(study.root))
     if not wait:
-        return 0
-    try:
-        array.follow(study)
-    except KeyboardInterrupt:
-        say("\nThe jobs go on. `hpc-train status` shows them, and `hpc-train stop` ends them.")
-        raise
-    status = summarise(study)
+        return
+    array.follow(study)
+    summarise(study)
     unfinished = [member.name for member in members(study) if member.state() == "waiting"]
     if unfinished and not Record.read(RunPaths(study.root)).stopped:
         raise RunError(f"{unfinished[0]} never started. See the logs in {study.root / 'slurm'}.")
-    return status
 
 
-def summarise(study: Study) -> int:
+def summarise(study: Study) -> None:
     summary = conclude(study)
     say(f"\n{summary_text(summary)}")
     say_files(study)
-    _judge(summary)
-    return 0
+    _report_outcome(summary)
 
 
 def show_status(study: Study) -> None:
     say(f"Study: {study.root}, {study.kind}.")
     try:
-        if states := Counter(entry.state.lower() for entry in ask_for_jobs(study).values()):
+        if states := Counter(entry.state.lower() for entry in queued_jobs(study).values()):
             counts = (f"{states[state]} {state}" for state in sorted(states))
             say(f"Slurm jobs: {', '.join(counts)}.")
     except RunError as error:
@@ -97,18 +88,8 @@ def show_status(study: Study) -> None:
     say(summary_text(gather(study)))
 
 
-def _refuse_if_queued(request: Request) -> None:
-    if is_study(request.root):
-        study = Study.read(request.root)
-        try:
-            if ask_for_jobs(study):
-                array.refuse_if_queued(study)
-        except slurm.OtherClusterError as error:
-            say(f"Warning: {error} They are taken to have ended.")
-
-
-def _judge(summary: Summary) -> None:
-    """A search may lose trials, since it is meant to try values that turn out badly."""
+def _report_outcome(summary: Summary) -> None:
+    """Raise if members have failed. A search may lose some: it is meant to try bad values too."""
     study = summary.study
     states = [row["state"] for row in summary.rows[: study.size]]
     if failed := [m for m, state in zip(members(study), states, strict=True) if state == "failed"]:

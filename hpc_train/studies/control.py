@@ -2,21 +2,22 @@
 
 import secrets
 import time
+from pathlib import Path
 
 from hpc_train.distributed import stop_signals
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
-from hpc_train.slurm import queue as slurm
+from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record
 from hpc_train.studies.member import members
-from hpc_train.studies.study import Study
+from hpc_train.studies.study import Study, is_study
 from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError, RunError
-from hpc_train.util.lock import is_held, read_holder
+from hpc_train.util.lock import live_holder
 
 
 def stop_token(study: Study) -> bytes:
-    """It changes with each request, so a command obeys only those made after its start."""
+    """It changes with each `stop`, so that a command obeys only requests made after its start."""
     try:
         return RunPaths(study.root).stop.read_bytes()
     except OSError:
@@ -24,37 +25,47 @@ def stop_token(study: Study) -> bytes:
 
 
 def member_jobs(study: Study) -> dict[str, str]:
-    """By member: its task of the array, or the job that has continued that."""
+    """By member name: its task of the array, or the job that has continued that."""
     jobs = {member.name: Record.read(member.paths).jobs.get("train") for member in members(study)}
     return {name: job for name, job in jobs.items() if job}
 
 
-def live_jobs(study: Study) -> dict[str, slurm.Queued]:
-    """None where their cluster is out of reach: the folder may have been copied from there."""
-    try:
-        return ask_for_jobs(study)
-    except slurm.OtherClusterError:
-        return {}
-
-
-def ask_for_jobs(study: Study) -> dict[str, slurm.Queued]:
+def queued_jobs(study: Study) -> dict[str, queue.QueuedJob]:
     """Raises if their cluster is out of reach. A machine without Slurm has none."""
     record = Record.read(RunPaths(study.root))
-    if not (summary := record.jobs.get("summary")) or not slurm.is_installed():
+    if not (summary := record.jobs.get("summary")) or not queue.is_installed():
         return {}
-    queued = slurm.queue([*member_jobs(study).values(), summary], record.cluster)
+    queued = queue.look_up([*member_jobs(study).values(), summary], record.cluster)
     return {job: entry for job, entry in queued.items() if entry.state != "COMPLETING"}
 
 
-def stop(study: Study, patience: float) -> None:
-    """Running members save and stop, and no other starts."""
-    paths, deadline = RunPaths(study.root), time.monotonic() + patience
+def live_jobs(study: Study, *, warn: bool = False) -> dict[str, queue.QueuedJob]:
+    """Jobs on a cluster out of reach count as ended: the folder may have been copied from there."""
+    try:
+        return queued_jobs(study)
+    except queue.OtherClusterError as error:
+        if warn:
+            say(f"Warning: {error} They are taken to have ended.")
+        return {}
+
+
+def refuse_if_queued(root: Path, *, warn: bool) -> None:
+    if is_study(root) and (live := live_jobs(Study.read(root), warn=warn)):
+        raise InputError(
+            f"Job {next(iter(live))} is already queued for {root}. Wait for it, or end the "
+            "study's jobs with `hpc-train stop`."
+        )
+
+
+def stop(study: Study, timeout: float) -> None:
+    """Ask the running members to save and stop, and keep the others from starting."""
+    paths, deadline = RunPaths(study.root), time.monotonic() + timeout
     write_atomic(paths.stop, f'"{secrets.token_hex(8)}"\n')
     record, asked = Record.read(paths), False
     while True:
         busy = [member for member in members(study) if member.is_busy()]
         try:
-            queued = ask_for_jobs(study)
+            queued = queued_jobs(study)
         except (InputError, RunError) as error:
             if not busy and not asked:
                 raise
@@ -70,12 +81,10 @@ def stop(study: Study, patience: float) -> None:
         if queued:
             record.stopped = True
             record.write(paths)
-            slurm.cancel(list(queued), record.cluster, only_pending=True)
+            queue.cancel(list(queued), record.cluster, only_pending=True)
         jobs = member_jobs(study)
         for member in members(study):
-            token = (
-                read_holder(member.paths.lock).get("token") if is_held(member.paths.lock) else ""
-            )
+            token = live_holder(member.paths.lock).get("token")
             job = jobs[member.name] if jobs.get(member.name) in queued else ""
             if token or (job and queued[job].state != "PENDING"):
                 stop_signals.ask_to_stop(member.paths.stop, [name for name in (token, job) if name])

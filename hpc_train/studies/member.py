@@ -19,16 +19,16 @@ DONE = ("finished", "pruned")
 
 @dataclass
 class Notes:
-    """Written by whoever holds the member's claim, or by the run that it has started."""
+    """`member.json`. Only the holder of the member's claim, and the run it starts, write it."""
 
     values: dict[str, Any] | None = None  # Drawn by a search.
-    metric: str = "rel_l2"  # The task's own, as in `rel_error_{split}`,
-    sign: int = 1  # and 1 if lower is better.
-    costs: dict[str, float] = field(default_factory=dict)  # By tenth of the budget, for pruning.
+    metric: str = "rel_l2"  # The task's selection metric, such as `rel_error_{split}`.
+    sign: int = 1  # 1 if lower values of it are better, else -1.
+    costs: dict[str, float] = field(default_factory=dict)  # sign * score, by tenth of the budget.
     pruned: bool = False
     failures: int = 0
-    cause: str = ""  # Of the failure after which it was given up.
-    refused: bool = False
+    cause: str = ""  # The failure after which the member was given up.
+    refused: bool = False  # Whether that failure was a refusal of its input.
     data: str = ""  # The fingerprint of its shots, whatever their splits.
     last_step: int | None = None  # Where the study's own training ended.
     predicted_weights: str = ""
@@ -58,9 +58,8 @@ class Member:
         return self.paths.root / "member.json"
 
     def notes(self) -> Notes:
-        return (
-            read_record(Notes, self.notes_path, "member") if self.notes_path.exists() else Notes()
-        )
+        path = self.notes_path
+        return read_record(Notes, path, "member") if path.exists() else Notes()
 
     def amend(self, **changes: Any) -> None:
         write_record(self.notes_path, to_stored(replace(self.notes(), **changes)))
@@ -91,7 +90,7 @@ class Member:
         return "stopped" if status else "waiting"
 
     def score(self, split: str) -> float | None:
-        """Of the best weights so far."""
+        """The selection metric of the best weights so far."""
         metric = self.notes().metric
         name = metric.replace("{split}", split) if "{split}" in metric else f"{metric}_{split}"
         score: float | None = self.status().get("best_values", {}).get(name)
@@ -116,6 +115,10 @@ def has_predictions(paths: InferencePaths, fingerprints: dict[str, str]) -> bool
         return all(Predictions(paths, s).fingerprint == own for s, own in fingerprints.items())
     except InputError:
         return False
+
+
+def members_left(study: Study) -> list[Member]:
+    return [member for member in members(study) if member.state() not in DONE]
 
 
 def members(study: Study) -> list[Member]:

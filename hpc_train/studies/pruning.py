@@ -10,7 +10,10 @@ TRIALS_BEFORE_PRUNING = 4
 
 
 def report(member: Member, fraction: float, cost: float) -> bool:
-    """True if the trial is to stop. Tenths, since trials of one budget differ in their epochs."""
+    """Note the trial's `cost` at this `fraction` of its budget, and return whether it is to stop.
+
+    Trials are compared by tenths of the budget, since they differ in their numbers of epochs.
+    """
     costs = member.notes().costs
     reached = range(1, min(10, int(10 * fraction + 1e-9)) + 1)
     if not math.isfinite(cost) or all(str(tenth) in costs for tenth in reached):

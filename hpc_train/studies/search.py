@@ -28,7 +28,7 @@ from hpc_train.studies.space import Space, value_of, with_values
 from hpc_train.studies.study import Study
 from hpc_train.util.errors import InputError
 
-_RANDOM_TRIALS = 6  # Before TPE has enough to go on.
+_RANDOM_TRIALS = 6  # Drawn at random, until the TPE sampler has enough to learn from.
 _DRAWS_BY_TPE, _MOST_DRAWS = 5, 200
 _FEWEST_FOR_IMPORTANCE = 5
 
@@ -50,12 +50,12 @@ def draw(member: Member) -> dict[str, Any]:
                     multivariate=True,
                     constant_liar=True,
                 )
-                asked = _in_memory(trials, sampler=sampler)
+                history = _in_memory(trials, sampler=sampler)
             else:
-                asked = _in_memory([], sampler=optuna.samplers.RandomSampler(seed))
+                history = _in_memory([], sampler=optuna.samplers.RandomSampler(seed))
             if member.number == attempt == 0:
-                asked.enqueue_trial(_jobs_own(study))
-            params = asked.ask(_distributions(study.space)).params
+                history.enqueue_trial(_values_of_job(study))
+            params = history.ask(_distributions(study.space)).params
         values = {
             name: entry["choices"][params[name]] if "choices" in entry else params[name]
             for name, entry in study.space.items()
@@ -75,7 +75,7 @@ def draw(member: Member) -> dict[str, Any]:
 
 
 def should_prune(costs: Mapping[str, float], finished: list[Member]) -> bool:
-    """Whether a trial's best so far is worse than the median of the finished ones, as far in."""
+    """Whether a trial's best so far is worse than the finished trials' median at that point."""
     pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_TENTH)
     trials = [
         create_trial(value=0, intermediate_values={int(k): v for k, v in own.notes().costs.items()})
@@ -105,7 +105,7 @@ def _cost(member: Member) -> float | None:
 
 
 def _trial(member: Member, cost: float | None = None) -> FrozenTrial | None:
-    """With a `cost`, it counts as complete whatever its state."""
+    """The member as Optuna sees it. With a `cost`, it counts as complete whatever its state."""
     notes, space = member.notes(), member.study.space
     if notes.values is None:
         return None
@@ -128,15 +128,15 @@ def _trial(member: Member, cost: float | None = None) -> FrozenTrial | None:
     )
 
 
-def _jobs_own(study: Study) -> dict[str, Any]:
-    """The first trial takes the job's values where the space has them: the figure to beat."""
+def _values_of_job(study: Study) -> dict[str, Any]:
+    """The job's own values that lie in the space. The first trial takes them, as a baseline."""
     try:
-        settled = with_defaults(parse_options(study.options), study.ranks).plain()
+        options = with_defaults(parse_options(study.options), study.ranks).plain()
     except InputError:
         return {}
     params: dict[str, Any] = {}
     for name, entry in study.space.items():
-        value = value_of(settled, name)
+        value = value_of(options, name)
         if "choices" in entry:
             params |= {name: entry["choices"].index(value)} if value in entry["choices"] else {}
         elif type(value) in (int, float) and entry["low"] <= value <= entry["high"]:
@@ -147,7 +147,7 @@ def _jobs_own(study: Study) -> dict[str, Any]:
 
 
 def _distributions(space: Space) -> dict[str, BaseDistribution]:
-    """A choice goes by its position, since it may be a list or a mapping."""
+    """Optuna gets a choice's index, since it may be a list or a mapping."""
     made: dict[str, BaseDistribution] = {}
     for name, entry in space.items():
         with _quiet():

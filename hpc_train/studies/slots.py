@@ -10,13 +10,13 @@ import psutil
 from hpc_train.distributed.launch import usable_cores
 from hpc_train.studies.study import Study
 
-_RANK_BYTES = 10**9  # Of a rank without its data.
+_RANK_BYTES = 10**9  # The memory of a rank, without its data.
 _MEMORY_SHARE = 0.7
 
 
 @dataclass(frozen=True)
 class Slots:
-    environments: list[dict[str, str]]
+    environments: list[dict[str, str]]  # One for each member that runs at a time.
     description: str
 
 
@@ -37,9 +37,10 @@ def make_slots(study: Study, parallel: int | None, threads: int, data_bytes: int
         parallel = 1 if study.kind == "search" or pinned else max(1, most)
     parallel = min(parallel, study.size)
     environments = [{"OMP_NUM_THREADS": str(threads)} for _ in range(parallel)]
-    for slot, environment in enumerate(environments if gpus else ()):
-        own = (gpus[(slot * study.ranks + rank) % len(gpus)] for rank in range(study.ranks))
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(own))
+    if gpus:
+        for slot, environment in enumerate(environments):
+            own = (gpus[(slot * study.ranks + rank) % len(gpus)] for rank in range(study.ranks))
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(own))
     text = f"At a time: {parallel}; ranks each: {study.ranks}; threads per rank: {threads}."
     if not gpus and 2 * parallel * study.ranks * threads <= cores and parallel < study.size:
         text += f" --parallel would use more of the {cores} cores."
@@ -47,7 +48,7 @@ def make_slots(study: Study, parallel: int | None, threads: int, data_bytes: int
 
 
 def _gpus() -> list[str]:
-    """Without torch, which would take seconds to import."""
+    """The visible GPUs, found without torch, which would take seconds to import."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in visible.split(",") if name and not name.startswith("-")]
     if not shutil.which("nvidia-smi"):

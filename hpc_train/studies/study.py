@@ -19,13 +19,13 @@ _PREFIXES = {"cv": "fold", "repeat": "trial", "ensemble": "member", "search": "t
 class Study:
     root: Path
     kind: Kind
-    size: int
+    size: int  # The number of members.
     options: dict[str, Any]  # Those that were set, for all members.
-    ranks: int = 1  # Of each member.
+    ranks: int = 1  # Per member.
     retries: int = 2
-    models: list[str] = field(default_factory=list)  # Of an ensemble of different networks.
+    models: list[str] = field(default_factory=list)  # Each member's network, where they differ.
     new_splits: bool = False
-    space: dict[str, dict[str, Any]] = field(default_factory=dict)
+    space: dict[str, dict[str, Any]] = field(default_factory=dict)  # What a search varies.
     slurm: dict[str, Any] | None = None  # The job file's section.
     data: str = ""  # A digest, so that all members train on one set.
 
@@ -49,10 +49,11 @@ class Study:
     def own_options(self, number: int) -> dict[str, Any]:
         """What sets a member apart, other than the values that a search draws."""
         first = int(self.options.get("seed", 0))
-        if self.kind in ("cv", "search"):  # One seed, so that only the fold or the values differ.
-            return {"seed": first} | (
-                {"folds": self.size, "fold": number} if self.kind == "cv" else {}
-            )
+        # Folds and a search's trials share one seed, so that only the fold or the values differ.
+        if self.kind == "cv":
+            return {"seed": first, "folds": self.size, "fold": number}
+        if self.kind == "search":
+            return {"seed": first}
         own: dict[str, Any] = {"seed": (first + number) % 2**32}
         if self.new_splits:
             own["split_seed"] = self.options.get("split_seed", first) + number

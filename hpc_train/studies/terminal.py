@@ -26,16 +26,16 @@ def summary_text(summary: Summary) -> str:
         for key, label in _LABELS.items()
         if any(math.isfinite(own[key]) for own in summary.statistics.values())
     ]
-    for row in (*rows, *[{}] * bool(statistics), *statistics):
+    for row in [*rows, {}, *statistics] if statistics else rows:
         table.add_row(*(Text(_cell(row.get(name))) for name in shown))
     screen = Console(width=10_000, color_system=None)  # A wrapped figure is worse than a long line.
     with screen.capture() as capture:
         screen.print(table)
     lines = [line.rstrip() for line in capture.get().splitlines()]
-    return "\n".join([*lines, "", *_remarks(summary)]).rstrip()
+    return "\n".join([*lines, "", *_notes(summary)]).rstrip()
 
 
-def _remarks(summary: Summary) -> list[str]:
+def _notes(summary: Summary) -> list[str]:
     lines = [f"{r['member']} {r['state']}: {r['cause']}" for r in summary.rows if r["cause"]]
     if summary.is_misleading:
         lines.append(f"{REL_L2_CAVEAT} `hpc-train report` judges each quantity.")

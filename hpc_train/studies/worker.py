@@ -1,10 +1,10 @@
-"""Seeing one member through: claim it, draw its values, start it, and retry it.
+"""Running one member to its end: claim it, draw its values, start it, and retry it.
 
 These are generators that yield while they wait, so that one thread can look after many members.
 """
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 from hpc_train.distributed.console import say
@@ -20,16 +20,18 @@ _SIGNAL_SECONDS = 1.0  # A signal that ends a whole job may reach the ranks befo
 
 @dataclass(frozen=True)
 class Ending:
+    """How one start of a member has ended."""
+
     status: int
     refusal: str | None
-    last_words: str = ""
+    last_error: str = ""
 
 
 Launch = Callable[[Member], Generator[None, None, Ending]]
 
 
 def claim(member: Member) -> RunLock | None:
-    """None if another worker has the member."""
+    """Lock the member for this worker. None if another worker has it."""
     make_folder(member.paths.root)
     lock = RunLock(member.claim)
     try:
@@ -44,7 +46,7 @@ def claim(member: Member) -> RunLock | None:
 def work_on(
     member: Member, launch: Launch, is_stopping: Callable[[], object]
 ) -> Generator[None, None, int]:
-    """The caller holds the claim. Returns the exit status of the last start."""
+    """Start and retry a member that the caller has claimed. Return the last exit status."""
     if member.state() in DONE:
         return 0
     if member.study.kind == "search" and member.notes().values is None:
@@ -61,9 +63,8 @@ def work_on(
         ending = yield from launch(member)
         if not ending.status or member.state() in DONE:
             return 0
-        moment = time.monotonic() + _SIGNAL_SECONDS * (ending.refusal is None)
-        while time.monotonic() < moment:
-            yield
+        if ending.refusal is None:
+            yield from pause(_SIGNAL_SECONDS)
         if is_stopping():
             return ending.status
         cause, failures = _cause(member, ending, before), member.notes().failures + 1
@@ -74,14 +75,20 @@ def work_on(
         say(f"{member.name} failed, and is tried again: {cause}")
 
 
-def forgive(member: Member) -> None:
+def pause(seconds: float) -> Iterator[None]:
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        yield
+
+
+def reset_failures(member: Member) -> None:
     """Each repeat of the command gives a failed member its retries anew."""
     if member.state() == "failed" and not member.is_busy():
         member.amend(failures=0, cause="")
 
 
 def command_of(member: Member) -> list[str]:
-    """For Python."""
+    """The arguments with which Python trains the member."""
     return ["-m", "hpc_train", "study", "run", str(member.study.root), str(member.number)]
 
 
@@ -92,7 +99,7 @@ def _cause(member: Member, ending: Ending, before: dict[str, object]) -> str:
     if status.get("state") == "failed" and status != before:
         return str(status["reason"])
     how = f"signal {-ending.status}" if ending.status < 0 else f"exit status {ending.status}"
-    cause = f"It ended with {how}. {ending.last_words}".strip()
+    cause = f"It ended with {how}. {ending.last_error}".strip()
     if ending.status in (-9, 137):
         remedies = ("parallel", "batch_size", "loading")
         cause += f" {out_of_resources.explain(Exception('killed by signal 9'), remedies)}"

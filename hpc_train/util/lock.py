@@ -23,7 +23,7 @@ from hpc_train.util.slurm_job import current_cluster, current_job
 
 BEAT_SECONDS = 1.0
 STALE_SECONDS = 15.0
-_DYING_SECONDS = 5.0  # What a killed or stopping process may need to go.
+_DYING_SECONDS = 5.0  # The time that a killed or stopping process may need to exit.
 
 
 class RunLock:
@@ -31,7 +31,7 @@ class RunLock:
         self.path = path
         self.token = secrets.token_hex(8)
         self.is_lost = False
-        self._folder = 0  # Its inode, which is the same by any path, and differs in a copy.
+        self._folder = 0  # The folder's inode. It is the same by any path, and differs in a copy.
         self._released = threading.Event()
         self._mutex = threading.Lock()
 
@@ -59,7 +59,7 @@ class RunLock:
 
     def check(self) -> bool:
         """Whether the lock is still ours. A job that was frozen for long may have lost it."""
-        for _ in range(3):  # A claimant may have set the file aside for a moment.
+        for _ in range(3):  # A competing start may have set the file aside for a moment.
             try:
                 if self.token in self.path.read_text():
                     return not self.is_lost
@@ -92,7 +92,7 @@ class RunLock:
             time.sleep(0.1)
 
     def _remove(self, stale: dict[str, Any]) -> None:
-        """By way of a rename, so that of two claimants neither deletes the other's new lock."""
+        """Rename it first, so that of two competing starts neither deletes the other's lock."""
         aside = self.path.with_name(f".{self.path.name}.{self.token}")
         with suppress(FileNotFoundError):
             self.path.rename(aside)
@@ -108,7 +108,7 @@ class RunLock:
             with self._mutex, suppress(OSError):
                 if self._released.is_set() or not self.check():
                     return
-                # In place and at one length: it needs no free space, and is never seen empty.
+                # Overwriting at the same length needs no free space, and is never seen empty.
                 with self.path.open("r+") as file:
                     file.write(self._text(beats))
 
@@ -118,7 +118,7 @@ class RunLock:
             "host": socket.gethostname(),
             "namespace": _namespace(),
             "pid": os.getpid(),
-            "born": _born(os.getpid()),
+            "born": _start_time(os.getpid()),
             "folder": self._folder,
             "job": current_job(),
             "cluster": current_cluster(),
@@ -136,7 +136,7 @@ def read_holder(path: Path) -> dict[str, Any]:
 
 
 def is_held(path: Path) -> bool:
-    """For onlookers, who cannot wait: another host's lock counts if it has beaten lately."""
+    """A quick answer, for commands that only look: another host's lock counts if it is recent."""
     if (here := runs_here(read_holder(path))) is not None:
         return here and not _is_copy(path)
     try:
@@ -145,18 +145,27 @@ def is_held(path: Path) -> bool:
         return False
 
 
+def live_holder(path: Path) -> dict[str, Any]:
+    """Who holds the lock now. Empty if nobody does."""
+    return read_holder(path) if is_held(path) else {}
+
+
 def _is_copy(path: Path) -> bool:
-    """Some file systems number a folder differently on each mount, so it must also lie still."""
+    """Whether the lock was copied with its folder.
+
+    The folder's inode alone does not tell, since some file systems number it differently on each
+    mount. So the lock must also have stopped changing.
+    """
     try:
         folder = path.parent.stat().st_ino
         is_elsewhere = read_holder(path).get("folder", folder) != folder
-        return is_elsewhere and _stays(path, path.read_bytes())
+        return is_elsewhere and _stays_unchanged(path, path.read_bytes())
     except OSError:
         return False
 
 
 @cache
-def _stays(path: Path, content: bytes) -> bool:
+def _stays_unchanged(path: Path, content: bytes) -> bool:
     deadline = time.monotonic() + 3 * BEAT_SECONDS
     while path.read_bytes() == content:
         if time.monotonic() > deadline:
@@ -169,10 +178,10 @@ def runs_here(holder: dict[str, Any]) -> bool | None:
     """Whether the holder's process lives, or None where it cannot be seen from here."""
     if (holder.get("host"), holder.get("namespace")) != (socket.gethostname(), _namespace()):
         return None
-    return bool(_born(holder["pid"]) == holder["born"])
+    return bool(_start_time(holder["pid"]) == holder["born"])
 
 
-def _born(pid: int) -> int | None:
+def _start_time(pid: int) -> int | None:
     """When a live process started, in ticks from boot: process numbers get reused."""
     try:
         process = psutil.Process(pid)

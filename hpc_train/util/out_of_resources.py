@@ -10,10 +10,10 @@ _SHOWN_CHARACTERS = 160
 
 @dataclass(frozen=True)
 class _Shortage:
-    signs: str  # A pattern in an error's type and text. Workers and ranks pass on only those.
+    pattern: str  # In an error's type and text, which are all that workers and ranks pass on.
     cause: str
-    by_option: dict[str, str]
-    in_general: str
+    remedies: dict[str, str]  # By the option that a command must have for each.
+    general_remedy: str
 
 
 _SMALLER_PASSES = {
@@ -87,21 +87,21 @@ _TRAINING = (
 
 
 def explain(error: BaseException, options: Collection[str] | None = None) -> str | None:
-    """One line with the cause and those of a command's `options` that help, for a shortage."""
+    """If `error` is a shortage: one line with its cause, and those of `options` that help."""
     options = _TRAINING if options is None else options
     lines = list(_lines(error))
     if any(f"{shortage.cause} (" in str(error) for shortage in _SHORTAGES):
         return None  # It has been explained already.
     for shortage in _SHORTAGES:
-        if line := next((line for line in lines if re.search(shortage.signs, line)), None):
-            remedies = [text for name, text in shortage.by_option.items() if name in options]
-            advice = ", ".join([*remedies, f"or {shortage.in_general}"]).removeprefix("or ")
+        if line := next((line for line in lines if re.search(shortage.pattern, line)), None):
+            remedies = [text for name, text in shortage.remedies.items() if name in options]
+            advice = ", ".join([*remedies, f"or {shortage.general_remedy}"]).removeprefix("or ")
             return f"{shortage.cause} ({_shortened(line)}). Try {advice}."
     return None
 
 
 def _lines(error: BaseException | None) -> Iterator[str]:
-    """Of the error and of those behind it. A worker's text is a traceback, with its error last."""
+    """The text of an error and its causes. Last lines come first: a worker sends a traceback."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

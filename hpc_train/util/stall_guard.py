@@ -16,18 +16,18 @@ _TICK_SECONDS = 0.5
 # A rank that only waits for others reports this much later, so that the stalled rank reports first.
 _GRACE_SECONDS = 5.0
 
-_pulses = 0
+_reports = 0
 
 
 def report_progress() -> None:
     """Report progress to the stall guard, such as a finished batch, shot or save."""
-    global _pulses
-    _pulses += 1
+    global _reports
+    _reports += 1
 
 
 @contextmanager
 def stall_guard(seconds: float | None, on_stall: Callable[[RunError], object]) -> Iterator[None]:
-    """Call `on_stall`, from another thread, if the block goes `seconds` without a pulse."""
+    """Call `on_stall`, from another thread, if the block goes `seconds` without progress."""
     if seconds is None:
         yield
         return
@@ -45,11 +45,11 @@ def stall_guard(seconds: float | None, on_stall: Callable[[RunError], object]) -
 def _watch(
     thread: int, seconds: float, done: threading.Event, on_stall: Callable[[RunError], object]
 ) -> None:
-    seen, silent = _pulses, 0.0
+    seen, silent = _reports, 0.0
     advice = "If so long a pause is normal here, raise --stall_timeout."
     # Counting ticks, and not reading a clock, keeps a suspended job from looking stalled.
     while not done.wait(_TICK_SECONDS):
-        seen, silent = _pulses, silent + _TICK_SECONDS if seen == _pulses else 0.0
+        seen, silent = _reports, silent + _TICK_SECONDS if seen == _reports else 0.0
         if silent < seconds:
             continue
         stack = list(traceback.walk_stack(sys._current_frames()[thread]))

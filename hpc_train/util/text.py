@@ -2,7 +2,7 @@
 
 
 def decode(content: bytes) -> str:
-    """By its byte-order mark, or else as UTF-8, or else as Windows-1252."""
+    """Decode by the byte-order mark, or else as UTF-8, or else as Windows-1252."""
     from bs4.dammit import UnicodeDammit  # Only commands that read a file pay for the import.
 
     if not content:  # The library would warn of it.
