@@ -24,9 +24,7 @@ class Traits:
     common: bool = False  # `--help` lists it first.
     hidden: bool = False  # `--help` leaves it out.
     is_path: bool = False  # In a job file, `~` and variables in it are expanded.
-    defines_score: bool = (
-        False  # Runs that differ in it are not comparable, so no search varies it.
-    )
+    defines_score: bool = False  # Scores that differ in it do not compare, so no search varies it.
     default_text: str | None = None  # For `--help`, where the default depends on other options.
 
 

@@ -55,7 +55,7 @@ def _mapping(value: Any) -> Any:
 
 
 def _typed(value: Any) -> Any:
-    """Free-form arguments have no declared types, so text that spells a number or a truth value becomes one."""
+    """Read numbers and truth values from text, for arguments that have no declared types."""
     if isinstance(value, dict):
         return {name: _typed(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""From a job file to queued jobs. What can be refused without the data is refused here."""
+"""From a job file to queued jobs. Mistakes that show quickly are refused before that."""
 
 import re
 import shutil
@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from hpc_train.config.jobfile import read_yaml, write_yaml
-from hpc_train.datasets.detect_layout import require_training_shots, shot_files, survey
 from hpc_train.distributed.console import say
 from hpc_train.distributed.slurm_client import is_other_cluster
-from hpc_train.problems.steady.options import LABEL_FREE
-from hpc_train.runfiles.paths import RunPaths, default_run_dir
+from hpc_train.problems.registry import problem_for, problem_of_run
+from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runs import trust
-from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.defaults import run_dir_of, with_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import for_training
 from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
@@ -43,8 +42,7 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
             "slurm: mpirun starts one Slurm task per node, so a node's ranks would all share that "
             "task's GPU. Ask for the GPUs with gpus_per_node, or use `launcher: srun`."
         )
-    default = default_run_dir(options.task or options.model_name, options.run_number, ranks)
-    paths = RunPaths(options.run_dir or default)
+    paths = RunPaths(run_dir_of(options, ranks))
     if options.inference_mode and options.state_file_dir and options.run_dir is None:
         paths = RunPaths.containing(options.state_file_dir)
     refuse_backslash(paths.root)
@@ -73,7 +71,9 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
 
 def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
     paths = plan.paths
-    _check(plan, options)
+    queue.require_sbatch("see the script with --dry_run")
+    _refuse_if_in_use(paths)
+    _check_run(plan, options)
     is_new = not paths.root.exists()
     record = Record(progress=progress(paths))
     try:
@@ -98,9 +98,7 @@ def announce(record: Record, paths: RunPaths) -> None:
         say(f"Submitted job {job}{where}: {script_path(paths, role)}")
 
 
-def _check(plan: Plan, options: Options) -> None:
-    paths = plan.paths
-    queue.require_sbatch("see the script with --dry_run")
+def _refuse_if_in_use(paths: RunPaths) -> None:
     try:
         queued = Record.read(paths).queued()
     except queue.OtherClusterError as error:  # The folder may have been copied from another site.
@@ -114,6 +112,11 @@ def _check(plan: Plan, options: Options) -> None:
         )
     if not queued and is_held(paths.lock):
         raise InputError(f"{paths.root} is in use. End that with `hpc-train stop` first.")
+
+
+def _check_run(plan: Plan, options: Options) -> None:
+    """Refuse now what the job would refuse only after its wait in the queue."""
+    paths = plan.paths
     if options.inference_mode:
         if not (source := RunPaths.containing(options.state_file_dir or paths.root).root).is_dir():
             raise InputError(f"The run folder {source} does not exist.")
@@ -124,15 +127,12 @@ def _check(plan: Plan, options: Options) -> None:
         options = for_training(options, stored, paths.root)
     else:
         refuse_keeping_the_worst(options)
-    settled = with_defaults(options, 1)  # Refuses what cannot work together.
-    has_shots = "generate" not in plan.arguments and not options.task
-    if has_shots and stored:
-        shot_files(options.data_dir)  # Only the run's checkpoint tells how it reads them.
-    elif has_shots:
-        label_free = (options.losses or {}).keys() & set(LABEL_FREE)
-        require_training_shots(found := survey(options, unlabelled=bool(label_free)))
-        settled = settled.model_copy(
-            update={"mirror": found.options.given().get("mirror") or "none"}
-        )
-    for line in unused_warnings(given, settled, stored):
+    problem = problem_of_run(paths.root) if stored else problem_for(options)
+    resolved = with_defaults(options, 1, problem)  # Refuses what cannot work together.
+    if "generate" not in plan.arguments:
+        if stored:
+            problem.require_data(options)
+        else:
+            resolved = resolved.model_copy(update=problem.preview(options).options)
+    for line in unused_warnings(given, resolved, stored, problem):
         say(line)

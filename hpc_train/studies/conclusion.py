@@ -1,4 +1,4 @@
-"""What a study leaves beside its members: the summary, and each kind's own result."""
+"""Writing a study's result files: the summary, and the result of its own kind."""
 
 import csv
 import math
@@ -21,7 +21,7 @@ from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 
 def conclude(study: Study) -> Summary:
-    """Also of an unfinished study: the members that have finished count."""
+    """Write the results of the members that have finished, even if others have not."""
     finished = [member for member in members(study) if member.state() == "finished"]
     if study.kind == "ensemble" and len(finished) > 1:
         calibrate(study.root, finished)
@@ -51,6 +51,7 @@ def say_files(study: Study) -> None:
 
 
 def out_of_fold(finished: list[Member]) -> list[Row]:
+    """Each sample's scores, from the fold that held it out."""
     rows: list[Row] = []
     for member in finished:
         scores = Predictions(member.inference(), "test").scores()
@@ -61,7 +62,7 @@ def out_of_fold(finished: list[Member]) -> list[Row]:
 
 
 def _write_best(best: Member) -> None:
-    """Without the trial's folder, so that `train` starts a run of its own."""
+    """Write the best trial's options, without its folder, so that `train` starts a new run."""
     study = best.study
     values = {k: v for k, v in best.options().items() if k not in {*PER_START, "run_dir"}}
     values |= {"ranks": study.ranks} if study.ranks > 1 else {}
@@ -89,7 +90,9 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
     }
     with new_netcdf(study.root / "summary.nc", attributes) as file:
         for axis, rows in tables.items():
-            for name in rows[0] if rows else ():
+            if not rows:
+                continue
+            for name in rows[0]:
                 column = _column([row[name] for row in rows], is_score=name in scores)
                 plain = name.removeprefix("statistics_").removeprefix("out_of_fold_")
                 own = {} if column.dtype == object else attributes_of(plain)

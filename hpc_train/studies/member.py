@@ -29,7 +29,7 @@ class Notes:
     failures: int = 0
     cause: str = ""  # The failure after which the member was given up.
     refused: bool = False  # Whether that failure was a refusal of its input.
-    data: str = ""  # The fingerprint of its shots, whatever their splits.
+    data: str = ""  # The fingerprint of its samples, whatever their splits.
     last_step: int | None = None  # Where the study's own training ended.
     predicted_weights: str = ""
     predicted: dict[str, str] = field(default_factory=dict)  # The fingerprint of each split.
@@ -91,8 +91,7 @@ class Member:
 
     def score(self, split: str) -> float | None:
         """The selection metric of the best weights so far."""
-        metric = self.notes().metric
-        name = metric.replace("{split}", split) if "{split}" in metric else f"{metric}_{split}"
+        name = score_name(self.notes().metric, split)
         score: float | None = self.status().get("best_values", {}).get(name)
         return score
 
@@ -108,6 +107,10 @@ class Member:
             return False
         # The summary reads these files, and `infer` on other data may have replaced them.
         return not has_predictions(self.inference(), notes.predicted)
+
+
+def score_name(metric: str, split: str) -> str:
+    return metric.replace("{split}", split) if "{split}" in metric else f"{metric}_{split}"
 
 
 def has_predictions(paths: InferencePaths, fingerprints: dict[str, str]) -> bool:

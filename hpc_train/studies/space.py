@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from hpc_train.config.structures import TRUTH_WORDS
+from hpc_train.problems.registry import problem_for
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.resume import PER_START
 from hpc_train.util.errors import InputError, suggest
@@ -33,7 +35,7 @@ _FORMS = "Give a list of choices, or a range such as {low: 1e-4, high: 1e-2, log
 
 
 def parse_space(section: Any, options: Mapping[str, Any]) -> Space:
-    """`options` are the job's own, which the entries of a mapping are checked beside."""
+    """Check each range or choice as a value of its option, among the job's other `options`."""
     if not isinstance(section, Mapping) or not section:
         raise InputError("search: it names no option. Add lines such as `batch_size: [4, 8]`.")
     space = {}
@@ -56,20 +58,24 @@ def parse_space(section: Any, options: Mapping[str, Any]) -> Space:
     return space
 
 
-def default_space(settled: Options) -> Space:
-    """Around the job's own values, over the options that matter most often."""
+def default_space(options: Options) -> Space:
+    """Ranges around the job's own values, for the options that matter most often."""
     space: Space = {
-        "lr": _range(settled.lr / 5, settled.lr * 4, log=True),
+        "lr": _range(options.lr / 5, options.lr * 4, log=True),
         "weight_decay": _range(1e-3, 0.3, log=True),
-        "batch_size": {"choices": sorted({max(1, settled.batch_size * n // 2) for n in (1, 2, 4)})},
+        "batch_size": {"choices": sorted({max(1, options.batch_size * n // 2) for n in (1, 2, 4)})},
         "warmup": _range(0.01, 0.2, log=True),
         "preprocess_type": {"choices": ["normalization", "standardization"]},
     }
-    unsuited = {"preprocess_type": settled.task, "weight_decay": not settled.weight_decay}
-    return {name: entry for name, entry in space.items() if not unsuited.get(name)}
+    if not options.weight_decay:
+        del space["weight_decay"]
+    if "preprocess_type" not in problem_for(options).option_group.model_fields:
+        del space["preprocess_type"]
+    return space
 
 
 def with_values(options: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` with a trial's `values`, whose names may be like `loss_args.viscosity`."""
     merged = dict(options)
     for name in sorted(values, key=lambda name: "." in name):  # A whole mapping, then its entries.
         option, _, inner = name.partition(".")
@@ -98,22 +104,22 @@ def _dimension(name: str, entry: Any, options: Mapping[str, Any]) -> dict[str, A
             raise InputError(f"its list of choices is empty. {_FORMS}")
         choices = [typed(choice) for choice in entry["choices"]]
         return {"choices": [c for n, c in enumerate(choices) if c not in choices[:n]]}
-    for key in entry.keys() - {"low", "high", "log", "step"}:
-        raise InputError(f"a range has no '{key}'. {_FORMS}")
+    if unknown := [key for key in entry if key not in ("low", "high", "log", "step")]:
+        raise InputError(f"a range has no '{unknown[0]}'. {_FORMS}")
     if entry.get("low") is None or entry.get("high") is None:
         raise InputError(f"a range needs both low and high. {_FORMS}")
-    return _checked_range(typed(entry["low"]), typed(entry["high"]), entry, loose="." in name)
+    return _checked_range(typed(entry["low"]), typed(entry["high"]), entry, untyped="." in name)
 
 
-def _checked_range(low: Any, high: Any, entry: Mapping[str, Any], *, loose: bool) -> dict[str, Any]:
-    """A `loose` option has no type of its own, so its ends and its step decide."""
+def _checked_range(
+    low: Any, high: Any, entry: Mapping[str, Any], *, untyped: bool
+) -> dict[str, Any]:
+    """For an `untyped` entry of a mapping, the ends and the step decide whether it is whole."""
     if not {type(low), type(high)} <= {int, float}:
         raise InputError("it is no number, so give a list of choices.")
     if low >= high:
         raise InputError(f"the range from {low:g} to {high:g} is empty. low must be below high.")
-    log = {"true": True, "yes": True, "false": False, "no": False}.get(
-        str(entry.get("log", False)).lower()
-    )
+    log = TRUTH_WORDS.get(str(entry.get("log", False)).lower())
     if log is None:
         raise InputError(f"log is true or false, not '{entry['log']}'.")
     if log and (low <= 0 or entry.get("step") is not None):
@@ -125,7 +131,7 @@ def _checked_range(low: Any, high: Any, entry: Mapping[str, Any], *, loose: bool
         step = float(entry["step"])
     except (TypeError, ValueError):
         step = math.nan
-    if not 0 < step <= (high - low) * (1 + 1e-9) or (whole and step % 1 and not loose):
+    if not 0 < step <= (high - low) * (1 + 1e-9) or (whole and step % 1 and not untyped):
         raise InputError(f"step {entry['step']} does not fit the range from {low:g} to {high:g}.")
     return _range(low, high, log=False, whole=whole and not step % 1, step=step)
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from hpc_train.problems.registry import problem_for, problem_of_run
 from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
 from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
-from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.status import best_weights
+from hpc_train.runs.options import parse_options
 from hpc_train.slurm.record import Record
-from hpc_train.studies.member import Member, members
+from hpc_train.studies.member import Member, members, score_name
 from hpc_train.studies.study import Study
 
 Row = dict[str, str | int | float | None]
@@ -24,8 +25,8 @@ STATISTICS = ("count", "mean", "std", "ci95_low", "ci95_high")
 @dataclass(frozen=True)
 class Summary:
     study: Study
-    rows: list[Row]  # One a member, and then the ensemble's.
-    scores: list[str]  # The columns that hold the task's metric, one a split.
+    rows: list[Row]  # One per member, and then the ensemble's.
+    scores: list[str]  # The columns that hold the task's metric, one per split.
     statistics: dict[str, dict[str, float]]  # By score, over the finished members.
     best: str | None  # The finished member with the best validation score.
     ensemble: Ensemble | None
@@ -39,50 +40,49 @@ class Summary:
 
 def gather(study: Study) -> Summary:
     every = members(study)
-    is_flow, started = not study.options.get("task"), [m for m in every if m.status()]
-    notes = (started or every)[0].notes()
-    metric = HEADLINE if is_flow and study.options.get("score_revision") == 2 else notes.metric
-    scores = _by_split(metric)
-    # The table keeps the columns that it had before rel_error, in their places.
-    first = _by_split(REL_L2) if is_flow else scores
-    rows = [_row(member, list(first.values()), list(scores.values())) for member in every]
+    started = [member for member in every if member.status()]
+    notes, options = (started or every)[0].notes(), parse_options(study.options)
+    trained = next((member for member in started if member.has_trained()), None)
+    problem = problem_of_run(trained.paths.root) if trained else problem_for(options)
+    headline = problem.headline(options)
+    metrics = headline or (notes.metric,)
+    # The last metric is the score. Any before it keeps the columns that it had in older studies.
+    first = [score_name(metrics[0], split) for split in SPLITS]
+    scores = [score_name(metrics[-1], split) for split in SPLITS]
+    rows = [_row(member, first, scores) for member in every]
     finished = [row for row in rows if row["state"] == "finished"]
-    statistics = statistics_of(study, rows, list(scores.values()))
+    statistics = statistics_of(study, rows, scores)
     ranked = [
         (notes.sign * score, str(row["member"]))
         for row in finished
-        if isinstance(score := row[scores["validation"]], float)
+        if isinstance(score := row[score_name(metrics[-1], "validation")], float)
     ]
     ensemble = Ensemble.read(study.root) if is_ensemble(study.root) else None
     if ensemble:
         current = ensemble.members == {m.name: best_weights(m.status()) for m in every}
-        own = {name: ensemble.scores.get(name) for name in (*first.values(), *scores.values())}
+        own = {name: ensemble.scores.get(name) for name in (*first, *scores)}
         state = "finished" if current else "partial"
         rows.append(dict.fromkeys(rows[0]) | {"member": "ensemble", "state": state} | own)
     best = min(ranked)[1] if ranked else None
     targets = targets_in(name for m in started for name in m.status().get("best_values", ()))
-    misleads = is_flow and metric == REL_L2 and rel_l2_misleads(targets)
-    return Summary(study, rows, list(scores.values()), statistics, best, ensemble, misleads)
-
-
-def _by_split(metric: str) -> dict[str, str]:
-    pattern = metric if "{split}" in metric else metric + "_{split}"
-    return {split: pattern.replace("{split}", split) for split in SPLITS}
+    misleads = headline == (REL_L2,) and rel_l2_misleads(targets)
+    return Summary(study, rows, scores, statistics, best, ensemble, misleads)
 
 
 def statistics_of(study: Study, rows: list[Row], scores: list[str]) -> dict[str, dict[str, float]]:
-    """Over the finished members."""
+    """The statistics of each of `scores`, over the finished members."""
     finished = [row for row in rows[: study.size] if row["state"] == "finished"]
+    # A search's trials are chosen, not sampled, so their mean has no interval.
+    left_out = {"ci95_low": math.nan, "ci95_high": math.nan} if study.kind == "search" else {}
     return {
-        # A search's trials are chosen, not sampled, so their mean has no interval.
-        name: describe(values) | dict.fromkeys(STATISTICS[3:] * (study.kind == "search"), math.nan)
+        name: describe(values) | left_out
         for name in scores
         if (values := [v for row in finished if isinstance(v := row[name], float)])
     }
 
 
 def describe(values: list[float]) -> dict[str, float]:
-    """The interval is Student's, for the mean."""
+    """The `STATISTICS`. The interval is that of the mean, by Student's t."""
     count, mean = len(values), float(np.mean(values))
     deviation = float(np.std(values, ddof=1)) if count > 1 else math.nan
     half = float(stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
@@ -90,7 +90,7 @@ def describe(values: list[float]) -> dict[str, float]:
 
 
 def _row(member: Member, first: list[str], last: list[str]) -> Row:
-    """`first` and `last` name scores, by their place in the row."""
+    """`first` and `last` name the scores at the start and at the end of the row."""
     study, notes, status, state = member.study, member.notes(), member.status(), member.state()
     own = study.own_options(member.number) | dict.fromkeys(study.space) | (notes.values or {})
     own.pop("folds", None)
