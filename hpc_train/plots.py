@@ -16,9 +16,9 @@ from hpc_train.problems.steady.painter import PredictedFlow, paint_flow, scales_
 from hpc_train.problems.steady.report import error_plots, flow_plots
 from hpc_train.report import curves, timing
 from hpc_train.report.sample_errors import draw_distribution
-from hpc_train.runfiles.run import Run
+from hpc_train.runfiles.run import Run, label_of
 from hpc_train.runfiles.sample_scores import SampleScores
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.plotting.style import house_style
 
 __all__ = ["error_distribution", "fields", "losses", "profiles", "seams", "spectrum", "times"]
@@ -28,8 +28,11 @@ _Folder = str | PathLike[str]
 
 def losses(run: _Folder, metric: str | None = None) -> Figure:
     """`metric` by epoch and split, such as `loss` or `vrmse`; by default the run's error."""
-    with _opened(run) as own:
-        return curves.draw_metric(own, own.metric_named(metric) if metric else own.metric)
+    with _opened(run, needs_epochs=True) as own:
+        known = {label_of(name): name for name in own.metrics}
+        if metric and metric not in known:
+            raise InputError(f"{own.name} has no metric '{metric}'.{suggest(metric, known)}")
+        return curves.draw_metric(own, known[metric] if metric else own.metric)
 
 
 def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
@@ -48,7 +51,7 @@ def profiles(run: _Folder, sample: str = "median", split: str | None = None) -> 
 def error_distribution(run: _Folder) -> Figure:
     """The cumulative distribution of the samples' errors, for each split."""
     with _opened(run) as own:
-        own.scored_split(None)
+        _scored(own, None)
         return draw_distribution(own.scored)
 
 
@@ -66,12 +69,20 @@ def seams(run: _Folder, split: str | None = None) -> Figure:
 
 def times(run: _Folder) -> Figure:
     """Each rank's time, by phase."""
-    with _opened(run) as own:
+    with _opened(run, needs_epochs=True) as own:
         return timing.draw_ranks(own)
 
 
+def _scored(run: Run, split: str | None) -> SampleScores:
+    if (name := split or next(iter(run.scored), "test")) not in run.scored:
+        raise InputError(
+            f"{run.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
+        )
+    return run.scored[name]
+
+
 def _with_fields(run: Run, split: str | None) -> SampleScores:
-    scored = run.scored_split(split)
+    scored = _scored(run, split)
     if not scored.predictions.targets or len(scored.predictions.grid) not in (2, 3):
         raise InputError(f"The predictions in {run.paths.root} hold no fields on a grid to plot.")
     return scored
@@ -87,8 +98,10 @@ def _flow(run: Run, sample: str, split: str | None) -> PredictedFlow:
 
 
 @contextmanager
-def _opened(folder: _Folder) -> Iterator[Run]:
+def _opened(folder: _Folder, needs_epochs: bool = False) -> Iterator[Run]:
     run = Run(Path(folder).expanduser())
+    if needs_epochs and not run.history.epochs:
+        raise InputError(f"{run.paths.root} has recorded no epoch yet.")
     with house_style():
         yield run
     for fault in run.faults:

@@ -57,7 +57,7 @@ def draw_distribution(groups: Mapping[str, SampleScores], pooled: str = "") -> F
     every = np.concatenate([own.errors for own in groups.values()])
     lines = {pooled: every} if pooled else {name: own.errors for name, own in groups.items()}
     height = 3.1 + 0.06 * len(lines)
-    figure, axes = style.chart(error_label(metric), "share of samples below", height)
+    axes = style.chart(error_label(metric), "share of samples below", height)
     for place, (name, errors) in enumerate(lines.items()):
         look = style.line_style(place)
         look["color"] = style.SPLIT_COLOURS.get(name, look["color"])
@@ -66,5 +66,4 @@ def draw_distribution(groups: Mapping[str, SampleScores], pooled: str = "") -> F
         axes.step(np.r_[ordered[0], ordered], shares, where="post", label=label, **look)
     style.value_axis(axes, "x", every, metric)
     axes.yaxis.set_major_formatter("{x:.0%}")
-    style.legend(axes)
-    return figure
+    return style.finish(axes)

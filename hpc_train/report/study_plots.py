@@ -41,37 +41,35 @@ def draw_members(summary: Summary, label: str) -> Figure:
         style.value_axis(axes, "y", [], label)
     figure.supylabel(label_text(label), fontsize="medium")
     panels[-1].set_xlabel(summary.study.prefix)
-    style.whole_numbers(panels[-1].xaxis)
+    panels[-1].locator_params("x", nbins=8, integer=True, min_n_ticks=1)
     return figure
 
 
 def draw_calibration(coverages: Mapping[str, Sequence[float]]) -> Figure:
-    figure, axes = chart("nominal interval", "share of values within it")
+    axes = chart("nominal interval", "share of values within it")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="calibrated")
     for split, shares in coverages.items():
         axes.plot(COVERAGES, shares, "o-", color=SPLIT_COLOURS[split], label=split)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:.0%}")
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def draw_spread(splits: Mapping[str, SampleScores]) -> Figure:
     metric = next(iter(splits.values())).metric
-    figure, axes = chart("spread of the members", error_label(metric))
+    axes = chart("spread of the members", error_label(metric))
     for split, own in splits.items():
         colour = SPLIT_COLOURS[split]
         axes.plot(own.column("spread"), own.errors, "o", color=colour, label=split, alpha=0.7)
     spreads = np.concatenate([own.column("spread") for own in splits.values()])
     style.value_axis(axes, "x", spreads, metric)
     style.value_axis(axes, "y", np.concatenate([own.errors for own in splits.values()]), metric)
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def draw_search(summary: Summary, label: str, sign: int, option: str | None = None) -> Figure:
     """The trials' validation scores against an option, or else in their order."""
-    figure, axes = chart(option or "trial", f"{label}, validation")
+    axes = chart(option or "trial", f"{label}, validation", whole_x=not option)
     rows, points = summary.rows, _points(summary.rows, summary.scores[1])
     values = {n: rows[n][option] if option else n for n in points}
     if all(isinstance(value, int | float) for value in values.values()):
@@ -95,20 +93,18 @@ def draw_search(summary: Summary, label: str, sign: int, option: str | None = No
     if option is None:
         so_far = sign * np.minimum.accumulate([sign * points[n] for n in finished])
         axes.step(finished, so_far, where="post", color=COLOURS[0], lw=1, label="best so far")
-        style.whole_numbers(axes.xaxis)
     elif summary.study.space[option].get("log"):
         style.value_axis(axes, "x", list(places.values()))
     style.value_axis(axes, "y", list(points.values()), label)
-    style.legend(axes, 4)
-    return figure
+    return style.finish(axes, 4)
 
 
 def draw_importance(shares: Mapping[str, float]) -> Figure:
-    figure, axes = chart("importance", "", max(3.2, style.rows_height(len(shares))))
+    axes = chart("importance", "", max(3.2, style.rows_height(len(shares))))
     names = sorted(shares, key=lambda name: -shares[name])
     bars = axes.barh(range(len(names)), [shares[name] for name in names], 0.6, color=COLOURS[0])
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.margins(x=0.12)
     style.name_rows(axes, names)
-    return figure
+    return style.finish(axes)

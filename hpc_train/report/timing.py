@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import Run
-from hpc_train.util.errors import InputError
 from hpc_train.util.plotting import style
 from hpc_train.util.plotting.style import COLOURS, GREY, chart
 
@@ -76,8 +75,6 @@ def latency(run: Run) -> float | None:
 
 
 def draw_ranks(run: Run) -> Figure:
-    if not run.history.epochs:
-        raise InputError(f"{run.paths.root} has recorded no epoch yet.")
     return _draw_stack(run.history.ranks, by_rank(run), "rank")
 
 
@@ -89,7 +86,7 @@ def draw_epochs(run: Run) -> Figure:
 
 
 def _draw_stack(places: Sequence[int], seconds: Mapping[str, Array], xlabel: str) -> Figure:
-    figure, axes = chart(xlabel, "seconds")
+    axes = chart(xlabel, "seconds", whole_x=True)
     below = np.zeros(len(places))
     for phase, values in seconds.items():
         look: dict[str, Any] = {"color": _COLOURS[phase], "label": phase, "linewidth": 0}
@@ -100,40 +97,33 @@ def _draw_stack(places: Sequence[int], seconds: Mapping[str, Array], xlabel: str
         below = below + values
     axes.set(xlim=(min(places) - 0.9, max(places) + 0.9), ylim=(0, 1.05 * below.max() or 1))
     axes.grid(False, axis="x")
-    style.whole_numbers(axes.xaxis)
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def draw_memory(run: Run) -> Figure:
-    figure, axes = chart("rank", "peak memory [GB]")
+    axes = chart("rank", "peak memory [GB]", whole_x=True)
     for kind, colour, width in (("reserved", COLOURS[5], 0.8), ("alloc", COLOURS[0], 0.5)):
         peaks = peak_memory(run, f"memory_{kind}")
         axes.bar(list(peaks), list(peaks.values()), width, color=colour, label=kind)
     axes.set_xlim(min(peaks) - 0.9, max(peaks) + 0.9)
     axes.grid(False, axis="x")
-    style.whole_numbers(axes.xaxis)
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def draw_runs(runs: Sequence[Run]) -> Figure:
-    figure, axes = chart("seconds of a mean rank", "", style.rows_height(len(runs)) + 0.4)
+    axes = chart("seconds of a mean rank", "", style.rows_height(len(runs)) + 0.4)
     totals, left = [by_rank(run) for run in runs], np.zeros(len(runs))
     for phase, colour in _COLOURS.items():
         seconds = [own[phase].mean() if len(own[phase]) else 0 for own in totals]
         axes.barh(range(len(runs)), seconds, 0.65, left, color=colour, label=phase)
         left = left + seconds
     style.name_rows(axes, [run.name for run in runs])
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def draw_scaling(ranks: Sequence[int], speed_ups: Sequence[float]) -> Figure:
-    figure, axes = chart("ranks", "speed-up")
+    axes = chart("ranks", "speed-up", whole_x=True)
     axes.plot(ranks, np.divide(ranks, ranks[0]), "--", color=GREY, lw=1, label="ideal")
     axes.plot(ranks, speed_ups, "o-", color=COLOURS[0], label="measured")
     axes.set_ylim(0)
-    style.whole_numbers(axes.xaxis)
-    style.legend(axes)
-    return figure
+    return style.finish(axes)

@@ -24,7 +24,7 @@ from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.runfiles.status import read_status
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError
 from hpc_train.util.lock import is_held
 from hpc_train.util.quantities import Quantity, quantities
 
@@ -59,9 +59,7 @@ class Run:
         self.inference = find_inference(self.paths.root)
         if not (self.status or self.inference or self.paths.results()):
             inner = sorted(path.parent for path in root.glob("*/status.json"))
-            hint = (
-                f"Did you mean {inner[0]}?" if inner else "Name a folder that run_dir pointed to."
-            )
+            hint = f"Did you mean {inner[0]}?" if inner else "Name the run_dir of a run."
             raise InputError(f"{root} holds no results of a run. {hint}")
         if not self.status and self.paths.results():
             self._fault(f"{self.paths.status} is missing or damaged.")
@@ -212,12 +210,6 @@ class Run:
         kept = (name for name in dict.fromkeys(names) if label_of(name) not in hidden)
         return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
 
-    def metric_named(self, label: str) -> str:
-        known = {label_of(metric): metric for metric in self.metrics}
-        if label not in known:
-            raise InputError(f"{self.name} has no metric '{label}'.{suggest(label, known)}")
-        return known[label]
-
     @cached_property
     def best_epoch(self) -> int | None:
         if self.status:
@@ -342,10 +334,3 @@ class Run:
             return True  # These have always come with prediction files, so a lost one is a fault.
         # Files of a split that the summary lacks are left from an earlier inference.
         return bool(paths.all_predictions(split)) and (not row or f"samples_{split}" in row)
-
-    def scored_split(self, split: str | None) -> SampleScores:
-        if (name := split or next(iter(self.scored), "test")) not in self.scored:
-            raise InputError(
-                f"{self.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
-            )
-        return self.scored[name]

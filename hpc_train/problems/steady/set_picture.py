@@ -27,8 +27,7 @@ _MOST_FIELDS = 8
 class _ShotFields:
     title: str
     fields: dict[str, Array]  # NaN where training takes no value.
-    fluid: Array
-    frame: Frame
+    grid: Plane
 
 
 def draw_set(
@@ -46,13 +45,12 @@ def draw_set(
     if names[_MOST_FIELDS:]:
         lines.append(f"Not drawn: {', '.join(names[_MOST_FIELDS:])}.")
         names = names[:_MOST_FIELDS]
-    if not shots[0].frame.is_located:
+    if not shots[0].grid.frame.is_located:
         lines.append("The axes count cells.")
     rows = []
     for shot in shots:
-        whole = Plane(shot.frame, ~shot.fluid, shot.fields.get(SDF))
-        middles = [replace(whole, normal=axis, at=n // 2) for axis, n in enumerate(layout.grid)]
-        for plane in [whole] if layout.dim == 2 else middles:
+        middles = [replace(shot.grid, normal=a, at=n // 2) for a, n in enumerate(layout.grid)]
+        for plane in [shot.grid] if layout.dim == 2 else middles:
             panels = [
                 Panel(name, values, ColourScale.holding([plane.fluid_values(values)]))
                 for name, values in ((name, shot.fields[name]) for name in names)
@@ -84,11 +82,10 @@ def _read(reader: Reader, shot: Shot, title: str) -> _ShotFields:
     fluid = sample[f"fluid{finest}"][0].view(bool)
     targets = np.where(fluid & reader.has_flow, sample[f"targets{finest}"], np.nan)
     values = np.concatenate([sample["given"], targets], dtype=np.float64)
-    fields = {
-        n: layout.restored(n, v) for n, v in zip(layout.given + layout.targets, values, strict=True)
-    }
+    names = layout.given + layout.targets
+    fields = {name: layout.restored(name, own) for name, own in zip(names, values, strict=True)}
     frame = Frame(*place, is_located=True) if place else unlocated((1.0,) * layout.dim)
-    return _ShotFields(title, fields, fluid, frame)
+    return _ShotFields(title, fields, Plane(frame, ~fluid, fields.get(SDF)))
 
 
 def _columns(shots: list[_ShotFields], layout: Layout) -> list[str]:
@@ -99,6 +96,6 @@ def _columns(shots: list[_ShotFields], layout: Layout) -> list[str]:
 
 def _title(shot: _ShotFields, plane: Plane, layout: Layout, drawn: list[str]) -> str:
     parts = [shot.title, plane.title] if plane.title else [shot.title]
-    parts.append(f"{1 - shot.fluid.mean():.1%} of the shot's cells are solid")
+    parts.append(f"{plane.solid.mean():.1%} of the shot's cells are solid")
     numbers = [n for n in layout.inputs if n not in drawn and not np.ptp(shot.fields[n])]
     return "; ".join(parts + [f"{name} = {shot.fields[name].flat[0]:.6g}" for name in numbers])

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hpc_train.util.atomic import atomic_path
 
@@ -62,11 +61,22 @@ def save_figure(
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=dpi, metadata=metadata)
 
 
-def chart(xlabel: str, ylabel: str, height: float = 3.2) -> tuple[Figure, Axes]:
+def chart(xlabel: str, ylabel: str, height: float = 3.2, *, whole_x: bool = False) -> Axes:
+    """The axes of a new figure. `whole_x` is for things that are counted, such as epochs."""
     figure = NotebookFigure(figsize=(4.8, height), layout="constrained")
     axes = figure.add_subplot(xlabel=label_text(xlabel), ylabel=label_text(ylabel))
     axes.grid()
-    return figure, axes
+    if whole_x:
+        axes.locator_params("x", nbins=8, integer=True, min_n_ticks=1)
+    return axes
+
+
+def finish(axes: Axes, columns: int = 3) -> Figure:
+    """The chart's figure, with any legend above the plot, where it hides nothing."""
+    figure = cast(Figure, axes.figure)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2)
+    return figure
 
 
 def line_style(number: int) -> dict[str, Any]:
@@ -80,16 +90,6 @@ def label_text(text: object, most: int = 60) -> str:
         shown = f"{shown[: most // 3]}…{shown[-(2 * most // 3) :]}"
     shown = shown.replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
-
-
-def legend(axes: Axes, columns: int = 3) -> None:
-    """Above the plot, where it hides nothing."""
-    if axes.get_legend_handles_labels()[0]:
-        axes.figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2)
-
-
-def whole_numbers(axis: Axis) -> None:
-    axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
 
 
 def value_axis(axes: Axes, which: str, values: Any, metric: str = "") -> None:

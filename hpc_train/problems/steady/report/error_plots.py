@@ -91,7 +91,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
 
 
 def draw_spectrum(found: ErrorAnalysis) -> Figure:
-    figure, axes = chart(f"waves per {found.length_unit}", "share of the truth's variance")
+    axes = chart(f"waves per {found.length_unit}", "share of the truth's variance")
     for colour, (name, (truth, error)) in zip(COLOURS, found.spectra.items(), strict=False):
         axes.plot(found.wavenumbers, truth, color=colour, label=label_text(f"{name}: truth", 20))
         axes.plot(
@@ -99,12 +99,11 @@ def draw_spectrum(found: ErrorAnalysis) -> Figure:
         )
     style.value_axis(axes, "x", found.wavenumbers)
     style.value_axis(axes, "y", list(found.spectra.values()))
-    style.legend(axes, 4)
-    return figure
+    return style.finish(axes, 4)
 
 
 def draw_seams(found: ErrorAnalysis) -> Figure:
-    figure, axes = chart("position, as a share of the domain", "jump of the relative error")
+    axes = chart("position, as a share of the domain", "jump of the relative error")
     for colour, (axis, jumps) in zip(COLOURS, reversed(found.jumps.items()), strict=False):
         places = np.arange(1, len(jumps) + 1) / (len(jumps) + 1)
         axes.plot(places, jumps, color=colour, lw=1.2, label=f"along {axis}")
@@ -113,5 +112,4 @@ def draw_seams(found: ErrorAnalysis) -> Figure:
         axes.axvline(border / found.patches, color=GREY, ls=":", lw=1, label=label, zorder=1)
     axes.set(xlim=(0, 1), ylim=(0, None))
     axes.grid(False, axis="x")
-    style.legend(axes, 4)
-    return figure
+    return style.finish(axes, 4)

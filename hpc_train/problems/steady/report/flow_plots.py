@@ -37,15 +37,14 @@ def draw_profiles(flow: PredictedFlow) -> Figure:
     solid = plane.cut(plane.solid)
     if along == "y":
         truth, predicted, solid = truth.T, predicted.T, solid.T
-    figure, axes = style.chart(with_units(flow.frame, name), with_units(flow.frame, across))
+    axes = style.chart(with_units(flow.frame, name), with_units(flow.frame, across))
     axes.set_title(plane.title)
     columns = _profile_columns(solid, backwards=means.get(along, 0) < 0)
     for colour, at in zip(style.COLOURS, columns, strict=False):
         label = f"{along} = {plane.axes[along][at]:.3g}"
         axes.plot(truth[:, at], plane.axes[across], color=colour, lw=3, alpha=0.4, label=label)
         axes.plot(predicted[:, at], plane.axes[across], "--", color=colour, lw=1.2)
-    style.legend(axes)
-    return figure
+    return style.finish(axes)
 
 
 def _profile_columns(solid: Array, backwards: bool) -> list[int]:
