@@ -15,20 +15,7 @@ Space = dict[str, dict[str, Any]]  # By name: `choices`, or `low`, `high`, `log`
 _MAPPINGS = tuple(name for name in Options.model_fields if name.endswith(("_args", "losses")))
 _FIXED = {
     **dict.fromkeys((*PER_START, "run_dir", "ranks"), "belongs to the launch, not to a trial"),
-    **dict.fromkeys(
-        (
-            "validation_ratio",
-            "test_ratio",
-            "split_seed",
-            "folds",
-            "fold",
-            "task",
-            "targets",
-            "score_revision",
-            "data_dir",
-        ),
-        "changes what the trials are compared on",
-    ),
+    **dict.fromkeys(Options.names_with("defines_score"), "changes what the trials are compared on"),
 }
 _SPELLINGS = {"min": "low", "max": "high", "values": "choices"}
 _FORMS = "Give a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}."
