@@ -155,10 +155,10 @@ def run(folder: Path, number: int) -> None:
         from hpc_train.studies.member import Member
         from hpc_train.studies.training import train_member
 
-    found = Study.read(folder.absolute())
+    stored = Study.read(folder.absolute())
     if own := os.environ.get(OPTIONS_VARIABLE):
-        found = replace(found, options=json.loads(own))
-    train_member(Member(found, number))
+        stored = replace(stored, options=json.loads(own))
+    train_member(Member(stored, number))
 
 
 @click.command(hidden=True)
@@ -182,9 +182,9 @@ def summary(folder: Path, last: bool) -> None:
     """Write a study's summary now, from the members that have finished."""
     from hpc_train.studies import array, commands
 
-    found = Study.read(folder.absolute())
-    if not (last and array.postpone_summary(found)):
-        commands.summarise(found)
+    stored = Study.read(folder.absolute())
+    if not (last and array.postpone_summary(stored)):
+        commands.summarise(stored)
 
 
 @click.group(

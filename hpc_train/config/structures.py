@@ -163,7 +163,7 @@ Sources = Annotated[tuple[str, ...], BeforeValidator(_sources)]
 
 
 class Stage(BaseModel):
-    """None stands for the run's value, or for the default of the stage's own optimiser."""
+    """A training stage. None stands for the run's value, or for its own optimiser's default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

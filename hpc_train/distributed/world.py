@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Collection
 from contextlib import suppress
-from types import TracebackType
 from typing import NoReturn
 
 from hpc_train.distributed import mailbox
@@ -38,7 +37,7 @@ def connect(refusal: InputError | None = None, *, timeline: bool = False) -> Com
         _world.hosts = _world.allgather(socket.gethostname())
         if _world.size > 1:
             atexit.register(_world.close)
-            sys.excepthook = _on_uncaught
+            sys.excepthook = lambda kind, error, trace: fail(error)
         _world.agree(refusal)
     return _world
 
@@ -46,7 +45,7 @@ def connect(refusal: InputError | None = None, *, timeline: bool = False) -> Com
 def fail(error: BaseException, options: Collection[str] | None = None) -> NoReturn:
     """Report `error` once, and end every rank with the exit status that it calls for.
 
-    `options` are those of the command, of which some may help where memory or disk has run out.
+    `options` are the command's. If memory or disk has run out, the message suggests some of them.
     """
     if _world is None and isinstance(error, InputError) and detect_launch().size > 1:
         try:
@@ -69,7 +68,7 @@ def abort(error: BaseException, options: Collection[str] | None = None) -> NoRet
     """End all ranks for this one's error, from any thread."""
     world = _world or SerialCommunicator()
     if isinstance(error, PeerLostError):
-        time.sleep(2)  # Most launchers end us first, and only the real error is shown.
+        time.sleep(2)  # Most launchers end this rank meanwhile, so only the real error shows.
     _report(error, f" on rank {world.rank} ({socket.gethostname()})", options)
     world.abort(2 if isinstance(error, InputError) else 1)
 
@@ -86,12 +85,6 @@ def _report(error: BaseException, where: str, options: Collection[str] | None) -
     with suppress(OSError):  # The log may be on the disk that is full.
         sys.stderr.write(text)
         sys.stderr.flush()
-
-
-def _on_uncaught(
-    kind: type[BaseException], error: BaseException, trace: TracebackType | None
-) -> None:
-    fail(error)
 
 
 def _choose(launch: Launch) -> Communicator:

@@ -1,1 +1,1 @@
-"""Running through Slurm: job scripts, submission, requeueing, and how a run stands."""
+"""Running through Slurm: job scripts, submission, requeueing, status and stop."""

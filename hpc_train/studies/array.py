@@ -25,7 +25,7 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.slurm_job import current_cluster
 
 # A search learns from the trials that have ended, so it must not start all at once.
-_AT_A_TIME = {"search": 4}
+_SEARCH_AT_A_TIME, _OTHERS_AT_A_TIME = 4, 16
 # The summary job needs none of the members' hardware.
 _HARDWARE = re.compile(r"--(gres|tres|gpu|exclusive|mem|ntasks|cpus-per)|-G")
 
@@ -38,7 +38,7 @@ def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -
         )
     options = parse_options(study.options | {"run_dir": study.root, "ranks": study.ranks})
     plan, _ = make_plan(options, wanted.model_copy(update={"ntasks": study.ranks}), site)
-    limit = parallel or _AT_A_TIME.get(study.kind, 16)
+    limit = parallel or (_SEARCH_AT_A_TIME if study.kind == "search" else _OTHERS_AT_A_TIME)
     texts = {}
     if left := [member.number for member in members_left(study)]:
         texts["members"] = script.render_array(plan, study.prefix, left, limit)
@@ -103,9 +103,12 @@ def run_task(member: Member, launcher: Sequence[str]) -> int:
 
 
 def postpone_summary(study: Study) -> bool:
-    """Where requeueing is off, members go on in jobs that the summary job did not wait for."""
-    paths = RunPaths(study.root)
-    waited_for = [job for job in live_jobs(study) if job in member_jobs(study).values()]
+    """Queue the summary job again if members are still in the queue, and return whether it did.
+
+    Where requeueing is off, members go on in new jobs, which the summary job did not wait for.
+    """
+    paths, live = RunPaths(study.root), live_jobs(study)
+    waited_for = [job for job in member_jobs(study).values() if job in live]
     if waited_for:
         record = Record.read(paths)
         record.cluster = record.cluster or current_cluster()

@@ -37,7 +37,7 @@ class LocalStudy:
         """Run the members that are left. Return why it stopped early, if it did."""
         for member in self._left:
             worker.reset_failures(member)
-        tasks = [self._take_members(slot) for slot in self._slots.environments]
+        tasks = [self._take_members(variables) for variables in self._slots.environments]
         next_look = 0.0
         with progress("Study") as show:
             try:
