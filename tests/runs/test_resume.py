@@ -208,7 +208,7 @@ def test_staged_data_is_copied_once_and_used(data, whole, tmp_path, monkeypatch,
 def test_a_checkpoint_travels_in_pieces(tiny, monkeypatch):
     train(data_dir=tiny, run_dir="run", max_steps=1)
     whole = infer("run")
-    monkeypatch.setattr("hpc_train.runs.shared._MESSAGE_BYTES", 100_001)
+    monkeypatch.setattr("hpc_train.training.checkpoint._MESSAGE_BYTES", 100_001)
     assert infer("run") == whole
 
 
