@@ -109,6 +109,13 @@ def train(**options):
     return trainer
 
 
+def train_on_ranks(runs, under):
+    """One launch for all the runs, since each rank needs seconds to import torch."""
+    script = "import json, sys; from support import train\n"
+    script += "for options in json.loads(sys.argv[1]): train(**options)"
+    return run(*under, sys.executable, "-c", script, json.dumps(runs, default=str), timeout=1500)
+
+
 def infer(run_dir, **options):
     trainer = get_trainer()(
         inference_mode=True, state_file_dir=run_dir, **{"device": "cpu", **options}

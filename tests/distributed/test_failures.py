@@ -18,7 +18,9 @@ trainer.fit()
 """
 
 
-@pytest.mark.parametrize("name", ["horovod-mpi", "horovod-gloo", "torch"])
+@pytest.mark.parametrize(
+    "name", ["mpirun", "horovod-gloo", "torch", pytest.param("horovod-mpi", marks=pytest.mark.slow)]
+)
 def test_one_ranks_error_ends_them_all(tiny, tmp_path, name):
     (tmp_path / "script.py").write_text(FAILING)
     output = run(*launcher(name, 2), sys.executable, "script.py", tiny, status=None)
@@ -28,16 +30,17 @@ def test_one_ranks_error_ends_them_all(tiny, tmp_path, name):
     assert record["reason"] == "rank 1: ZeroDivisionError: division by zero"
 
 
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fault", ["shot", "option"])
-def test_a_refusal_is_one_message_and_status_2_on_every_rank(data, tmp_path, fault):
+def test_a_refusal_is_one_message_and_status_2_on_every_rank(data, tmp_path, fault, ranks):
     (data / "train/shot000012.h5").write_bytes(b"")  # The last rank's to read.
     extra, message = {
         "shot": ([], "shot000012.h5 cannot be read"),
         "option": (["--n_epoch", 1], "Did you mean '--n_epochs'"),
     }[fault]
     wrapper = ["sh", "-c", '"$@"; echo "status $?"', "-"]
-    output = run(*launcher("mpirun", 3), *wrapper, *PROGRAM, "train", *extra)
-    assert output.count(message) == 1 and output.count("status 2") == 3
+    output = run(*launcher("mpirun", ranks), *wrapper, *PROGRAM, "train", *extra)
+    assert output.count(message) == 1 and output.count("status 2") == ranks
     assert "Traceback" not in output and not (tmp_path / "runs").exists()
 
 

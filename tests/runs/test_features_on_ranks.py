@@ -1,7 +1,7 @@
 """Every network and optimiser on two real ranks. One launch trains them all."""
 
 import json
-import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,9 @@ from support import (
     events,
     launcher,
     needs_horovod,
-    run,
     status,
     train,
+    train_on_ranks,
     weights,
 )
 
@@ -23,12 +23,6 @@ from hpc_train.config.jobfile import write_yaml
 
 pytestmark = needs_horovod
 
-SCRIPT = """
-import json, sys
-from support import train
-for options in json.loads(sys.argv[1]):
-    train(**options)
-"""
 LEARNERS = {
     **{name: {"model_name": name} for name in ("UNet", "Patched_UNet", "Pix2PixHD", "AMR_Net")},
     **{name: {"optimizer": name} for name in ("adam", "sgd", "rmsprop", "adahessian")},
@@ -44,10 +38,6 @@ LIKE_ONE_RANK = {
     "accumulation": {"grad_accum": 2, "batch_size": 1},
     **{n: PHYSICS | {"aggregator": n} for n in ("uncertainty", "gradnorm", "relobralo")},
 }
-
-
-def launch(runs, under):
-    run(*under, sys.executable, "-c", SCRIPT, json.dumps(runs), timeout=1500)
 
 
 def short(tiny, folder, **options):
@@ -68,8 +58,14 @@ def launched(tiny, tmp_path_factory):
     runs.append(
         toy | stopping | {"early_stop_metric": "scripted", "run_dir": str(folder / "early")}
     )
-    launch(runs, launcher("mpirun", 2))
+    train_on_ranks(runs, launcher("mpirun", 2))
     return folder
+
+
+@cache
+def untrained_loss(data_dir, model_name):
+    train(data_dir=data_dir, run_dir="untrained", model_name=model_name, max_steps=1, lr=1e-30)
+    return load_results("untrained").loss_validation.item()
 
 
 def assert_ranks_agree(folder):
@@ -79,11 +75,9 @@ def assert_ranks_agree(folder):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_it_learns_with_the_same_weights_on_both_ranks(launched, tiny, name):
-    model_name = LEARNERS[name].get("model_name")
-    train(data_dir=tiny, run_dir="untrained", model_name=model_name, max_steps=1, lr=1e-30)
     loss = load_results(launched / name).loss_validation.values
     assert loss.shape == (2, 4)
-    assert loss[0, -1] < 0.97 * load_results("untrained").loss_validation.item()
+    assert loss[0, -1] < 0.97 * untrained_loss(tiny, LEARNERS[name].get("model_name"))
     assert_ranks_agree(launched / name)
 
 
@@ -130,7 +124,7 @@ def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
     under = launcher("mpirun", 2)
     cli("train", "job.yaml", "--run_dir", "cut", under=under, env={"KILL_AT": "6"}, status=None)
     assert (status(tmp_path / "cut")["stage"], status(tmp_path / "cut")["step"]) == (1, 5)
-    launch([job | {"run_dir": name} for name in ("cut", "whole")], under)
+    train_on_ranks([job | {"run_dir": name} for name in ("cut", "whole")], under)
     torch.testing.assert_close(weights("cut"), weights("whole"), rtol=0, atol=0)
     losses = [[e["loss"] for e in events(name, "step")] for name in ("cut", "whole")]
     assert losses[0] == losses[1]
@@ -142,7 +136,7 @@ def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
 def test_the_published_networks_learn_on_two_ranks(tiny, tmp_path, name):
     options = {"data_dir": str(tiny), "run_dir": "run", "model_name": name, "preset": "paper"}
     options |= {"batch_size": 2, "n_epochs": 8, "validate_every": "4 epochs"}
-    launch(
+    train_on_ranks(
         [options | {"hooks": "toys:KeepWeights", "checkpoint_every_epochs": 8}],
         launcher("mpirun", 2),
     )

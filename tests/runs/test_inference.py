@@ -31,7 +31,7 @@ def trained(tiny, tmp_path):
 def test_inference_mode_loads_the_named_epoch(trained, tiny):
     before = snapshot(trained)
     spelling = ["-state_file_dir", trained / "checkpoints", "--load-nth-state-file", 3]
-    cli("train", "--inference_mode", *spelling, "-data_dir", tiny, "--n_epochs", 1)
+    command("train", "--inference_mode", *spelling, "-data_dir", tiny, "--n_epochs", 1)
     after = snapshot(trained)
     assert sorted(path.name for path in after.keys() - before.keys()) == [
         "inference_003.h5",
@@ -49,7 +49,7 @@ def test_inference_mode_loads_the_named_epoch(trained, tiny):
 
 
 def test_predictions_hold_the_truth_in_physical_units(trained, tiny):
-    cli("infer", trained, "--all_levels", "--out_dir", "out", "--splits", "val")
+    command("infer", trained, "--all_levels", "--out_dir", "out", "--splits", "val")
     (found,) = map(xr.load_dataset, (trained.parent / "out").glob("predictions_*"))
     assert found.u_hat.dims == ("sample", "y", "x") and found.v_hat_lv0.shape == (5, 8, 8)
     with h5py.File(tiny / f"val/{found.shot.values[2]}.h5") as shot:

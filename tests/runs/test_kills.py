@@ -25,6 +25,7 @@ from support import (
     status,
     steps_done,
     train,
+    train_on_ranks,
     wait_for,
 )
 
@@ -33,10 +34,10 @@ from hpc_train import load_results
 pytestmark = needs_horovod
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
-    options = flags(data_dir=tiny, n_epochs=8 * kills, batch_size=2, dropout=0.1, device="cpu")
-    command = ["train", *options, "--checkpoint_every_steps", 3, "--ranks", 2, "--run_dir"]
+    options = {"data_dir": tiny, "n_epochs": 8 * kills, "batch_size": 2, "dropout": 0.1}
+    options |= {"checkpoint_every_steps": 3, "device": "cpu"}
     folder, dice, torn = tmp_path / "killed", random.Random(kills), 0
 
     def half_written():
@@ -53,7 +54,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
 
     for kill in range(kills):
         before, leftovers = steps_done(folder), half_written()
-        process = start(*PROGRAM, *command, folder)
+        process = start(*PROGRAM, "train", *flags(run_dir=folder, ranks=2, **options))
         if kill % 10 == 9:
             time.sleep(dice.uniform(1, 4))  # Somewhere in the start-up.
         else:
@@ -68,10 +69,10 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, tmp_path, kills):
         torn += bool(half_written() - leftovers)
         for path in folder.glob("flow_cnn_result_*"):
             assert xr.load_dataset(path).format_version == 1
-    assert torn >= kills // 2
+    assert torn >= kills / 2
     assert "interrupted" in cli("status", folder)
-    cli(*command, folder)
-    cli(*command, "whole")
+    runs = [options | {"run_dir": name} for name in ("killed", "whole")]
+    train_on_ranks(runs, launcher("mpirun", 2))
     assert_same_run(folder, tmp_path / "whole")
     assert load_results(folder).epochs.values.tolist() == list(range(8 * kills))
 
@@ -103,9 +104,9 @@ def test_from_two_ranks_to_one_to_three(tiny, tmp_path):
     for step, ranks in ((6, 2), (13, 1), (0, 3)):
         train_until(step, ranks, tmp_path, run_dir="moved", **options)
         assert status(tmp_path / "moved")["step"] == (step or 20)
-    train_until(0, 2, tmp_path, run_dir="whole", **options)
-    np.testing.assert_allclose(scores(tmp_path / "moved"), scores(tmp_path / "whole"), rtol=1e-4)
     history = load_results("moved")
+    train(run_dir="whole", lr=history.lr_scaled, **options | {"batch_size": 4})
+    np.testing.assert_allclose(scores(tmp_path / "moved"), scores(tmp_path / "whole"), rtol=1e-4)
     assert history.seconds_optimizer.notnull().sum("rank").values.tolist() == [2, 1, 1, 3, 3]
     assert (history.global_batch, history.lr_scaled) == (4, history.lr * 2**0.5)
 

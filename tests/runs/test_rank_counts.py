@@ -6,11 +6,22 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from support import cli, flags, last_checkpoint, launcher, needs_horovod, run, scores, train
+from support import (
+    cli,
+    command,
+    flags,
+    last_checkpoint,
+    launcher,
+    needs_horovod,
+    run,
+    scores,
+    train,
+)
 
 from hpc_train import load_results
 
 pytestmark = needs_horovod
+slow = pytest.mark.slow
 
 # 13 samples in batches of 6: the last batch of each epoch leaves ranks without a sample.
 SETTINGS = {"lr_scaling": "none", "max_steps": 20, "mirror": "y", "device": "cpu"}
@@ -33,9 +44,11 @@ def train_on(name, ranks, tiny, folder, **extra):
     [
         ("horovod-mpi", 2, "Horovod (MPI)", {}),
         ("horovod-gloo", 2, "Horovod (Gloo)", {"gradient_predivide_factor": 4}),
-        ("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 1}),
-        ("torch", 3, "torch.distributed", {}),
+        ("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 0}),
+        ("torch", 2, "torch.distributed", {}),
         ("mpi4py", 2, "mpi4py", {}),
+        pytest.param("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 1}, marks=slow),
+        pytest.param("torch", 3, "torch.distributed", {}, marks=slow),
     ],
 )
 def test_the_history_is_that_of_one_rank(tiny, reference, tmp_path, name, ranks, backend, extra):
@@ -53,7 +66,7 @@ def test_the_history_is_that_of_one_rank(tiny, reference, tmp_path, name, ranks,
 
 
 def test_half_precision_messages_change_little(tiny, reference, tmp_path):
-    train_on("horovod-mpi", 2, tiny, tmp_path / "run", fp16_allreduce=True, max_steps=20)
+    train_on("mpirun", 2, tiny, tmp_path / "run", fp16_allreduce=True, max_steps=20)
     difference = abs(scores(tmp_path / "run") / scores(reference) - 1).max()
     assert 1e-5 < difference < 0.2
 
@@ -90,7 +103,7 @@ def record(tmp_path, ranks, **options):
     return sorted(entry for seen, _ in parts for entry in seen)
 
 
-@pytest.mark.slow
+@slow
 def test_every_update_of_a_long_run_sees_the_same_samples(tiny, tmp_path):
     seen = [
         record(tmp_path, n, data_dir=tiny, run_dir=f"run{n}", batch_size=6 // n, n_epochs=30)
@@ -100,7 +113,7 @@ def test_every_update_of_a_long_run_sees_the_same_samples(tiny, tmp_path):
     assert len(seen[0]) == 30 * 13 and sum(mirrored for *_, mirrored in seen[0]) == 15 * 13
 
 
-@pytest.mark.parametrize("fp16", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fp16", [False, pytest.param(True, marks=slow)])
 def test_adasum_learns_with_the_same_weights_on_both_ranks(tiny, tmp_path, fp16):
     options = {"batch_size": 3, "n_epochs": 8, "use_adasum": True, "fp16_allreduce": fp16}
     record(tmp_path, 2, data_dir=tiny, run_dir="run", **options)
@@ -109,10 +122,12 @@ def test_adasum_learns_with_the_same_weights_on_both_ranks(tiny, tmp_path, fp16)
     assert history.lr_scaled == history.lr
 
 
-def test_inference_scores_do_not_depend_on_the_rank_count(reference, tmp_path):
+@pytest.mark.parametrize("counts", [(3, 1), pytest.param((3, 2, 1), marks=slow)], ids=str)
+def test_inference_scores_do_not_depend_on_the_rank_count(reference, tmp_path, counts):
     found = []
-    for ranks in (3, 2, 1):  # Downwards, so that files of a larger launch are in the way.
-        cli("infer", reference, "--out_dir", "out", "--ranks", ranks, "--splits", "train", "test")
+    for ranks in counts:  # Downwards, so that files of a larger launch are in the way.
+        words = ["infer", reference, "--out_dir", "out", "--splits", "train", "test"]
+        cli(*words, "--ranks", ranks) if ranks > 1 else command(*words)
         (summary,) = map(xr.load_dataset, (tmp_path / "out").glob("inference_*.h5"))
         found.append([summary.rel_l2_train.item(), summary.rel_l2_test.item()])
         for split, count in (("train", 13), ("test", 1)):
@@ -128,4 +143,4 @@ def test_inference_scores_do_not_depend_on_the_rank_count(reference, tmp_path):
             expected = np.sqrt((error**2).sum((0, 2, 3)) / (truth**2).sum((0, 2, 3)))
             np.testing.assert_allclose(joined.rel_l2, expected, rtol=1e-5)
             np.testing.assert_allclose(summary[f"rel_l2_{split}"], expected.mean(), rtol=1e-5)
-    np.testing.assert_allclose(found, [found[0]] * 3, rtol=1e-5)
+    np.testing.assert_allclose(found, [found[0]] * len(counts), rtol=1e-5)

@@ -23,6 +23,7 @@ from support import (
     status,
     steps_done,
     train,
+    train_on_ranks,
     wait_for,
     wait_for_training,
 )
@@ -78,9 +79,8 @@ def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path, every):
         assert (status(folder)["state"], status(folder)["reason"]) == ("stopped", reason)
         assert last_checkpoint(folder)["position"]["step"] == status(folder)["step"]
         assert not (folder / "run.lock").exists() and not (folder / "stop.json").exists()
-    end = flags(data_dir=tiny, max_steps=steps_done(folder) + 1, ranks=2, **ENDLESS)
-    for name in ("run", "whole"):
-        cli("train", *end, "--run_dir", name)
+    end = ENDLESS | {"data_dir": tiny, "max_steps": steps_done(folder) + 1}
+    train_on_ranks([end | {"run_dir": name} for name in ("run", "whole")], launcher("mpirun", 2))
     assert_same_run(folder, tmp_path / "whole")
 
 

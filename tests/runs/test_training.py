@@ -43,10 +43,17 @@ print(f"{dict(history.sizes)} {history.seconds}\\n", end="")
 """
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=needs_horovod)])
-def test_the_python_example(data, tmp_path, ranks):
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [
+        (None, 1),
+        pytest.param("mpirun", 2, marks=needs_horovod),
+        pytest.param("horovod-mpi", 2, marks=[needs_horovod, pytest.mark.slow]),
+    ],
+)
+def test_the_python_example(data, tmp_path, name, ranks):
     (tmp_path / "example.py").write_text(EXAMPLE)
-    under = launcher("horovod-mpi", ranks) if ranks > 1 else []
+    under = launcher(name, ranks) if name else []
     for _ in range(2):  # The second time, it finds the run done.
         output = run(*under, sys.executable, "example.py")
         assert output.count(f"{{'rank': {ranks}, 'epochs': 3}} 12.0") == ranks
