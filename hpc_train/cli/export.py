@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import model_options, option
+from hpc_train.cli.options import PATH, model_options, option
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runs.options import parse_options
 from hpc_train.studies.study import Study, is_study
@@ -14,22 +14,23 @@ from hpc_train.util.extras import require
 
 
 @click.command()
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=PATH)
 @option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=PATH,
     required=True,
-    help="A .onnx file, for ONNX Runtime; or a .pt2 file, for torch.export.load.",
+    help="The file to write: FILE.onnx for ONNX Runtime, or FILE.pt2 for torch.export.load.",
 )
 @model_options(("load_nth_state_file", "trust_code"), with_defaults=False)
 def export(run: Path, out: Path, **flags: Any) -> None:
     """Write a model that runs without this package.
 
-    RUN is a run's folder or an ensemble's. The model takes and returns (batch, field, y, x) in
-    physical units. The file is checked against the run before it is kept.
+    RUN is a run's folder or an ensemble's. A flow model takes and returns (batch, field, y, x) in
+    physical units. The model of your own task has a tensor for each input and each target. The
+    file is checked against the run before it is kept.
     """
     options = parse_options(flags | {"inference_mode": True})
-    run, out = run.expanduser().absolute(), out.expanduser().absolute()
+    run, out = run.absolute(), out.absolute()
     if out.is_dir():
         raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'model.onnx'}.")
     if out.suffix.lower() not in (".onnx", ".pt2"):

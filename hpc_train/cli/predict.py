@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.options import model_options, option
+from hpc_train.cli.options import PATH, model_options, option
 from hpc_train.runs.options import parse_options
 from hpc_train.util.errors import InputError
 
@@ -14,21 +14,26 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 
 @click.command()
-@click.argument("run", type=click.Path(path_type=Path))
-@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
+@click.argument("run", type=PATH)
+@click.argument("source", metavar="INPUT", type=PATH)
 @option(
     "--out",
     required=True,
-    type=click.Path(path_type=Path),
-    help="A .nc file (NetCDF), a .vti or .vtk file (ParaView), or a .png.",
+    type=PATH,
+    help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView) or .png, and "
+    "for your own task .csv.",
 )
 @option("--reynolds", type=_POSITIVE, help="For a run that has the Reynolds number as an input.")
 @option(
-    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any other input; repeatable."
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="The value of an input of one number. It can be repeated.",
 )
-@option("--angle", type=float, help="Of an outline, in degrees, nose up.")
+@option("--angle", type=float, help="The angle of attack of an outline, in degrees, nose up.")
 @option("--chord", type=_POSITIVE, help="An outline's length along x, before it is turned.")
-@option("--position", metavar="X,Y[,Z]", help="Of an outline's middle.")
+@option("--position", metavar="X,Y[,Z]", help="Where the middle of an outline is placed.")
 @option(
     "--span", type=_POSITIVE, help="In 3-D, an outline's length along z; by default 1.2 chords."
 )
@@ -47,11 +52,13 @@ def predict(
     refine: bool,
     **flags: Any,
 ) -> None:
-    """Predict the flow past new geometry, with a run or an ensemble.
+    """Predict for new inputs, with a run or an ensemble.
 
-    INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an airfoil (.dat),
-    either of these as .txt, or a folder of such files. Of a folder, the bad files are named and
-    the others predicted; the exit status is then 1.
+    For a flow, INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an
+    airfoil (.dat), either of these as .txt, or a folder of such files. Of a folder, the bad files
+    are named and the others predicted; the exit status is then 1.
+
+    For your own task, INPUT is an .npz, NetCDF or CSV file that holds the inputs by name.
     """
     options = parse_options(flags | {"inference_mode": True})
     numbers = {"reynolds": reynolds, "angle": angle, "chord": chord, "span": span}
@@ -69,20 +76,12 @@ def predict(
             raise InputError(f"--position is X,Y or X,Y,Z, and not '{position}'.")
 
     from hpc_train.geometry.canvas import Pose
-    from hpc_train.serving.predict import predict as predict_flows
+    from hpc_train.problems.predictor import PredictRequest
+    from hpc_train.serving.predict import predict as run_request
 
-    predict_flows(
-        run,
-        source.expanduser(),
-        out.expanduser(),
-        values=values,
-        reynolds=reynolds,
-        pose=Pose(angle, chord, middle, span),
-        refined=refine,
-        epoch=options.load_nth_state_file,
-        device=options.device,
-        trust_code=options.trust_code,
-    )
+    pose = Pose(angle, chord, middle, span)
+    request = PredictRequest(source, out, values, reynolds, pose, refine)
+    run_request(run, request, options.load_nth_state_file, options.device, options.trust_code)
 
 
 def _number(flag: str, text: str) -> float:

@@ -19,6 +19,7 @@ from hpc_train.problems.options import ArgumentOptions, ProblemOptions
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.setup import Setup, SetupContext
     from hpc_train.runfiles.run import Run
     from hpc_train.training.checkpoint import Checkpoint
@@ -85,7 +86,10 @@ class Problem(ABC, Generic[OptionsT]):
         return self.name
 
     def defaults(self, options: OptionsT) -> dict[str, Any]:
-        """Values for options that the user has not set, where this kind has better ones."""
+        """Values for options that the user has not set, where this kind has better ones.
+
+        `lr` and `weight_decay` cannot be among them, since their defaults follow the optimiser.
+        """
         return {}
 
     def refuse_conflicts(self, options: OptionsT) -> None:
@@ -111,6 +115,15 @@ class Problem(ABC, Generic[OptionsT]):
         self, options: OptionsT, saved: Checkpoint, context: SetupContext, splits: tuple[str, ...]
     ) -> Setup:
         """The task that scores `saved` on `splits`, which `setup.wanted_splits` interprets."""
+
+    # The trained model, in one process.
+
+    def predictor(self, options: OptionsT, saved: Checkpoint, context: SetupContext) -> Predictor:
+        """For `predict`, `export`, `embed` and `load_surrogate`.
+
+        The default builds the task, and so reads the data set, and uses `Task.predict_targets`.
+        """
+        return self.for_inference(options, saved, context, ()).predictor(saved, context.device)
 
     # Tables and the report.
 

@@ -15,10 +15,12 @@ from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
 from hpc_train.probes.phases import PhaseClock
+from hpc_train.problems.predictor import Predictor
 from hpc_train.problems.regroup import RegroupedSamples, sample_name
+from hpc_train.problems.task_predictor import TaskPredictor
+from hpc_train.problems.task_scoring import score_task
 from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.training.checkpoint import Checkpoint
-from hpc_train.training.evaluation import evaluate
 from hpc_train.training.hooks import Monitor, Observation, View
 from hpc_train.training.objective import Objective
 from hpc_train.training.task import Task
@@ -111,9 +113,13 @@ class Setup:
         """Equal for two runs that have the same samples in this split."""
         return fingerprint([self.digests, list(self.sample_names(split))])
 
+    def predictor(self, saved: Checkpoint, device: torch.device) -> Predictor:
+        """For the default of `Problem.predictor`."""
+        return TaskPredictor(self.task, saved, device)
+
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
         """Score a split on all ranks, write this rank's predictions, and say the result."""
-        scores = evaluate(given.objective, given.loader, split, given.comm, given.clock)
+        scores = score_task(given, split, self.sample_names(split))
         say(", ".join(f"{name} {value:.4g}" for name, value in scores.items()))
         return scores
 

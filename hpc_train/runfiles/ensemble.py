@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import NormalDist
+from typing import Any
 
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import best_weights, read_status
 from hpc_train.runfiles.stored import read_record, to_stored, write_record
 from hpc_train.util.errors import InputError
 
-NOMINAL = 0.9  # The interval that the calibration makes right.
+NOMINAL = 0.9  # The calibration makes the interval of this coverage exact.
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, NOMINAL, 0.95, 0.99)
 FILE_NAME = "ensemble.json"
 
@@ -48,6 +49,16 @@ class Ensemble:
 
 def is_ensemble(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
+
+
+def mean_and_spread(members: Any) -> tuple[Any, Any]:
+    """The mean and the sample standard deviation over axis 0, of an array or a tensor."""
+    mean = members.mean(0)
+    # In two passes: a mean of squares would lose a small spread about a large value.
+    variance = ((members - mean) ** 2).sum(0) / (members.shape[0] - 1)
+    # The root's gradient is infinite at 0, so where the members agree it is taken at 1 instead.
+    agree = variance == 0
+    return mean, (variance + agree) ** 0.5 * ~agree
 
 
 def normal_width(coverage: float) -> float:

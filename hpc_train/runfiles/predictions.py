@@ -20,39 +20,37 @@ from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runfiles.stored import from_stored, to_stored
 from hpc_train.util.atomic import check_format
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError, RunError, suggest
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Axes = Mapping[str, int]
-_ORIGIN = ("size", "checkpoint", "data_fingerprint")
+RESERVED_NAMES = ("sample", "shot")
+_ORIGIN = ("size", "checkpoint", "data_fingerprint")  # The same in all files of one inference.
+_KINDS = {"": "{}", "_hat": "predicted {}", "_std": "standard deviation of the predicted {}"}
 
 
-class PredictionFile:
-    def __init__(self, file: netCDF4.Dataset) -> None:
-        self._file = file
-        self._filled = 0
-
-    def append(self, shots: list[str], arrays: Mapping[str, NDArray[Any]]) -> None:
-        rows = slice(self._filled, self._filled + len(shots))
-        self._file["shot"][rows] = np.array(shots, object)
-        for name, values in arrays.items():
-            self._file[name][rows] = values
-        self._filled = rows.stop
+@dataclass(frozen=True)
+class Variable:
+    axes: Mapping[str, int]  # Their sizes, without `sample`.
+    attributes: Mapping[str, str]
+    is_double: bool
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A prediction file's variables. Fields are on `sample` and their axes."""
+    """A prediction file's variables: fields, and scores of one number per sample.
 
-    frame: Frame
-    fields: dict[str, tuple[Axes, dict[str, str]]] = field(default_factory=dict)
+    A target `u` has up to three kinds of field: `u` is the truth, `u_hat` the prediction, and
+    `u_std` an ensemble's spread.
+    """
+
+    frame: Frame | None = None  # Of fields on a grid.
+    fields: dict[str, Variable] = field(default_factory=dict)
     coordinates: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     scores: list[str] = field(default_factory=list)
     precise: Collection[str] = ()  # The fields whose offset is too large for float32.
-    _wide: set[str] = field(default_factory=set, init=False)
 
     def add_fields(
         self,
@@ -62,41 +60,74 @@ class Schema:
         suffix: str = "",
         cell: int = 1,
     ) -> None:
-        """`kinds` are of "", `_hat` and `_std`. A coarser level has a `suffix` and a `cell`."""
+        """Fields on the grid. A coarser level has a `suffix`, and `cell` fine cells in each one."""
+        assert self.frame
         own = {axis + suffix: at for axis, at in self.frame.coordinates(grid, cell).items()}
         self.coordinates.update(own)
+        axes = {axis: len(at) for axis, at in own.items()}
         for name, kind in product(names, kinds):
-            axes = {axis: len(at) for axis, at in own.items()}
-            self.fields[name + kind + suffix] = axes, self.frame.attributes(name, kind)
-            if name in self.precise:
-                self._wide.add(name + kind + suffix)
+            attributes = self.frame.attributes(name, kind)
+            self.fields[name + kind + suffix] = Variable(axes, attributes, name in self.precise)
 
-    def storage(self, variable: str) -> str:
-        return "f4" if variable in self.fields and variable not in self._wide else "f8"
+    def add_array(self, name: str, kinds: Iterable[str], sample: NDArray[Any]) -> None:
+        """A field without coordinates, of the shape and the precision of `sample`."""
+        axes = {f"{name}_axis{axis}": size for axis, size in enumerate(sample.shape)}
+        for kind in kinds:
+            attributes = {"long_name": _KINDS[kind].format(name), "units": "unknown"}
+            self.fields[name + kind] = Variable(axes, attributes, sample.dtype == np.float64)
+
+
+class PredictionFile:
+    def __init__(self, file: netCDF4.Dataset, variables: Collection[str]) -> None:
+        self._file, self._variables = file, variables
+        self.count = 0  # Of the samples written.
+
+    def append(self, shots: list[str], arrays: Mapping[str, NDArray[Any]]) -> None:
+        """`arrays` have the samples on axis 0. A variable that they lack gets NaN."""
+        rows = slice(self.count, self.count + len(shots))
+        self._file["shot"][rows] = np.array(shots, object)
+        for name in self._variables:
+            variable = self._file[name]
+            shape = (len(shots), *variable.shape[1:])
+            values = arrays[name] if name in arrays else np.full(shape, np.nan, variable.dtype)
+            if values.shape != shape:  # NetCDF would broadcast or reshape it.
+                raise RunError(f"{name} has the shape {values.shape}, where {shape} is needed.")
+            if shots:
+                variable[rows] = values
+        self.count = rows.stop
+
+    def append_sample(self, shot: str, values: Mapping[str, Any]) -> None:
+        self.append([shot], {name: np.asarray(own)[None] for name, own in values.items()})
 
 
 @contextmanager
 def prediction_file(
     path: Path, samples: int, schema: Schema, attributes: Mapping[str, Attribute]
 ) -> Iterator[PredictionFile]:
-    """A rank without samples has all the variables too."""
-    frame = json.dumps(to_stored(schema.frame))
-    with new_netcdf(path, {**attributes, "frame": frame}) as file:
+    """The one writer of prediction files. A rank without samples gets all the variables too."""
+    if twice := schema.fields.keys() & {*schema.scores, *RESERVED_NAMES}:
+        raise InputError(f"The name '{twice.pop()}' is taken in a prediction file. Choose another.")
+    variables = schema.fields | {n: Variable({}, attributes_of(n), True) for n in schema.scores}
+    with new_netcdf(path, attributes) as file:
         file.createDimension("sample", samples)
         file.createVariable("shot", str, ("sample",)).long_name = "stem of the source file"
-        for axis, positions in schema.coordinates.items():
-            add_variable(file, axis, (axis,), positions, **schema.frame.attributes(axis[0]))
-        variables = dict(schema.fields)
-        variables.update({name: ({}, attributes_of(name)) for name in schema.scores})
-        for name, (axes, own) in variables.items():
-            variable = file.createVariable(name, schema.storage(name), ("sample", *axes))
-            variable.setncatts(own | {"coordinates": "shot"})
-        yield PredictionFile(file)
+        if frame := schema.frame:
+            file.frame = json.dumps(to_stored(frame))
+            for axis, positions in schema.coordinates.items():
+                add_variable(file, axis, (axis,), positions, **frame.attributes(axis[0]))
+        for name, own in variables.items():
+            for axis in own.axes.keys() - file.dimensions.keys():
+                file.createDimension(axis, own.axes[axis])
+            made = file.createVariable(name, "f8" if own.is_double else "f4", ("sample", *own.axes))
+            made.setncatts({**own.attributes, "coordinates": "shot"})
+        yield PredictionFile(file, variables)
 
 
 class Predictions:
     """One split's files of all ranks. It keeps one of them open after `read`, until `close`.
 
+    `predicted` names what the model predicts, and `targets` those of them whose truth is stored.
+    Both are empty in a file of scores alone, and `grid` is empty unless the fields are on one.
     With `on_fault`, a missing or damaged file is reported there and left out.
     """
 
@@ -124,11 +155,14 @@ class Predictions:
             try:
                 with _opened(path) as file:
                     self.attributes: dict[str, Any] = dict(file.__dict__)
-                    self.targets = [n for n in file.variables if f"{n}_hat" in file.variables]
+                    names = file.variables
+                    self.predicted = [n.removesuffix("_hat") for n in names if _is_hat(file, n)]
+                    self.targets = [name for name in self.predicted if name in names]
                     self.precise = [n for n in self.targets if file[n].dtype == np.float64]
-                    self.is_masked = "SDF" in file.variables
-                    self.has_spread = f"{self.targets[0]}_std" in file.variables
-                    self.grid: tuple[int, ...] = file[self.targets[0]].shape[1:]
+                    self.has_spread = any(f"{name}_std" in names for name in self.predicted)
+                    on_grid = [n for n in self.targets if file[n].dimensions[-1] == "x"]
+                    self.grid: tuple[int, ...] = file[on_grid[0]].shape[1:] if on_grid else ()
+                    self.is_masked = bool(self.grid) and "SDF" in names
                 break
             except InputError:
                 if path is candidates[-1]:
@@ -154,7 +188,7 @@ class Predictions:
 
     def read(self, shot: str, name: str) -> NDArray[Any]:
         path, row = self._places[shot]
-        with _blaming(path):
+        with _naming_damage(path):
             if self._open is None or self._open[0] != path:
                 self.close()
                 self._open = path, netCDF4.Dataset(path)
@@ -162,11 +196,11 @@ class Predictions:
             return np.asarray(self._open[1][name][row])
 
     def scores(self) -> dict[str, dict[str, float]]:
-        """By shot: the variables that have one value a sample."""
-        found = {}
+        """By shot: the variables that have one value per sample, and are not predictions."""
+        found, fields = {}, {name + kind for name in self.predicted for kind in _KINDS}
         for path in self.files:
             with _opened(path) as file:
-                own = file.variables.items()
+                own = [(k, v) for k, v in file.variables.items() if k not in fields]
                 columns = {k: v[:].tolist() for k, v in own if v.dimensions == ("sample",)}
             for row, shot in enumerate(columns.pop("shot")):
                 found[shot] = {name: values[row] for name, values in columns.items()}
@@ -223,16 +257,21 @@ def load_predictions(
     return joined.sortby("shot").set_xindex("shot")
 
 
+def _is_hat(file: netCDF4.Dataset, name: str) -> bool:
+    """A user's metric may also end in `_hat`."""
+    return name.endswith("_hat") and getattr(file[name], "long_name", "").startswith("predicted ")
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[netCDF4.Dataset]:
-    with _blaming(path), netCDF4.Dataset(path) as file:
+    with _naming_damage(path), netCDF4.Dataset(path) as file:
         file.set_auto_mask(False)
         check_format(file.format_version, path)
         yield file
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, KeyError, IndexError, AttributeError):

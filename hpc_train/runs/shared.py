@@ -21,7 +21,7 @@ from hpc_train.util.version import __version__
 
 _START_SECONDS = 120
 _PACKAGES = ("torch", "horovod", "mpi4py", "numpy", "h5py", "netCDF4", "xarray")
-_RECORDED = ("model_name", "loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
+_RECORDED = ("loss_type", "scale", "lr", "beta_1", "beta_2", "dropout")
 
 
 def make_loader(
@@ -82,6 +82,7 @@ def provenance(
         "size": comm.size,
         "device": str(device),
         **{name: getattr(options, name) for name in _RECORDED},
+        "model_name": problem.run_name(options),
         "preprocess_type": options.preprocess_type,
         "communicator": comm.name,
         "carrier": comm.carrier,

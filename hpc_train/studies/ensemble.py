@@ -13,7 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpc_train.datasets.layout import SDF
-from hpc_train.runfiles.ensemble import COVERAGES, NOMINAL, Ensemble, is_ensemble, normal_width
+from hpc_train.distributed.console import say
+from hpc_train.runfiles.ensemble import (
+    COVERAGES,
+    NOMINAL,
+    Ensemble,
+    is_ensemble,
+    mean_and_spread,
+    normal_width,
+)
 from hpc_train.runfiles.headline import REL_L2, rel_l2_errors
 from hpc_train.runfiles.history import read_rows, write_rows
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE, error_names
@@ -27,26 +35,25 @@ from hpc_train.util.netcdf import Attribute
 from hpc_train.util.quantities import relative_errors
 
 Array = NDArray[Any]
-# Bins of |error| / spread, a fifth of a per cent wide: no split need fit in memory for a quantile.
+# Bins of |error| / spread, each 0.2% wide. With them, a quantile needs no split in memory.
 _RATIOS = np.geomspace(1e-4, 1e6, 10_001)
-_INHERITED = ("data_fingerprint", "versions", "device")
+_INHERITED = ("problem", "data_fingerprint", "versions", "device")
 
 
 @dataclass(frozen=True)
 class _Sample:
     shot: str
-    truth: Array  # These three are (target, *grid).
-    mean: Array
-    spread: Array
+    truth: dict[str, Array]  # These three are by target. A target may have no truth.
+    mean: dict[str, Array]
+    spread: dict[str, Array]  # The members' standard deviation, before it is scaled.
     distance: Array | None
 
-    @property
-    def fluid(self) -> Array:
-        return np.ones(self.mean.shape[1:], bool) if self.distance is None else self.distance > 0
-
-    def errors_and_spreads(self) -> tuple[Array, Array]:
-        """Of the fluid cells, as (target, cell)."""
-        return np.abs(self.mean - self.truth)[:, self.fluid], self.spread[:, self.fluid]
+    def errors_and_spreads(self, target: str) -> tuple[Array, Array]:
+        """Of the cells that count: those in the fluid whose truth is known."""
+        known = np.isfinite(self.truth[target])
+        if self.distance is not None:
+            known &= self.distance > 0
+        return np.abs(self.mean[target] - self.truth[target])[known], self.spread[target][known]
 
 
 def calibrate(root: Path, finished: Sequence[Member]) -> None:
@@ -57,19 +64,36 @@ def calibrate(root: Path, finished: Sequence[Member]) -> None:
     if is_current and has_predictions(InferencePaths(out, 0), predicted):
         return
     sources = [member.inference() for member in finished]
-    targets = Predictions(sources[0], "validation").targets
-    counts = np.zeros((len(targets), len(_RATIOS) + 1))
-    for sample in _samples(sources, "validation"):
-        errors, spreads = sample.errors_and_spreads()
-        ratios = np.divide(errors, spreads, np.where(errors > 0, np.inf, 0), where=spreads > 0)
-        for own, bins in zip(counts, np.searchsorted(_RATIOS, ratios), strict=True):
-            own += np.bincount(bins, minlength=len(own))
-    shares = counts.cumsum(1) / counts.sum(1, keepdims=True)
-    ratios = _RATIOS[(shares < NOMINAL).sum(1).clip(max=len(_RATIOS) - 1)]
-    scales = dict(zip(targets, (ratios / normal_width(NOMINAL)).tolist(), strict=True))
-    ensemble = Ensemble(weights, scales)
+    ensemble = Ensemble(weights, _scales(sources))
     scores, coverages = combine(ensemble, sources, out, list(predicted))
     replace(ensemble, scores=scores, coverages=coverages).write(root)
+
+
+def _scales(sources: Sequence[InferencePaths]) -> dict[str, float]:
+    """For each target, the factor on the spread that gives the nominal coverage."""
+    first = Predictions(sources[0], "validation")
+    if not first.predicted:
+        raise InputError(
+            f"{sources[0].folder} holds scores but no predictions, so they cannot be combined. "
+            "Its log gives the cause."
+        )
+    counts = {target: np.zeros(len(_RATIOS) + 1) for target in first.targets}
+    for sample in _samples(sources, "validation"):
+        for target, own in counts.items():
+            errors, spreads = sample.errors_and_spreads(target)
+            ratios = np.divide(errors, spreads, np.where(errors > 0, np.inf, 0), where=spreads > 0)
+            own += np.bincount(np.searchsorted(_RATIOS, ratios), minlength=len(own))
+    scales = dict.fromkeys(first.predicted, 1.0)
+    for target in scales:
+        if target in counts and counts[target].any():
+            below = (counts[target].cumsum() / counts[target].sum() < NOMINAL).sum()
+            scales[target] = float(_RATIOS[min(below, len(_RATIOS) - 1)] / normal_width(NOMINAL))
+        else:
+            say(
+                f"Warning: The validation samples have no truth for {target}, so {target}_std is "
+                "the members' standard deviation, without calibration."
+            )
+    return scales
 
 
 def combine(
@@ -81,7 +105,7 @@ def combine(
     summaries = [read_rows(source.summary) for source in sources]
     rows = [rows[source.epoch] for (rows, _), source in zip(summaries, sources, strict=True)]
     theirs = summaries[0][1]
-    attributes: dict[str, Attribute] = {name: theirs[name] for name in _INHERITED}
+    attributes: dict[str, Attribute] = {name: theirs[name] for name in _INHERITED if name in theirs}
     attributes |= {"rank": 0, "size": 1, "members": ",".join(ensemble.members)}
     attributes |= {"model_name": "ensemble", "epoch_start": 0, "epoch_end": 0}
     scores: dict[str, float] = {}
@@ -89,7 +113,7 @@ def combine(
     for split in splits:
         own, coverages[split] = _write_split(ensemble, sources, split, paths, attributes)
         baselines = (f"{REL_L2}_mean_field_{split}", f"{HEADLINE_BASELINE}_{split}")
-        # A member may since have scored other splits alone.
+        # Any member may have the baselines, since some may have scored other splits in between.
         scores |= own | {k: v for r in rows[::-1] for k, v in r.items() if k.startswith(baselines)}
     scores = {name: score for name, score in scores.items() if math.isfinite(score)}
     phases = {name for row in rows for name in row if name.startswith("seconds_")}
@@ -106,52 +130,40 @@ def _write_split(
     paths: InferencePaths,
     attributes: Mapping[str, Attribute],
 ) -> tuple[dict[str, float], list[float]]:
-    first, targets = Predictions(sources[0], split), list(ensemble.scales)
+    first = Predictions(sources[0], split)
     # A member's files may be from before the typical sizes were stored.
     typical = next(filter(None, (Predictions(source, split).typical for source in sources)), {})
-    labelled = {
+    labelled = {  # A training shot may have no flow.
         shot
         for shot, own in first.scores().items()
-        if not math.isnan(own.get(HEADLINE, own[REL_L2]))  # A training shot may have no flow.
+        if first.targets and not math.isnan(own.get(HEADLINE, own.get(REL_L2, 0)))
     }
-    names = [REL_L2, *(f"{REL_L2}_{target}" for target in targets), "spread", "coverage"]
-    names += error_names(targets)
-    schema = Schema(first.frame, scores=names, precise=first.precise)
-    schema.add_fields(targets, ("", "_hat", "_std"), first.grid)
-    schema.add_fields([SDF] * first.is_masked, [""], first.grid)
-    variables = [*schema.fields, *names]
-    scales = np.array(list(ensemble.scales.values()))
-    widths = [normal_width(share) for share in COVERAGES]
+    headline = HEADLINE if first.grid else REL_L2  # rel_error is defined for fields on a grid.
+    names = [REL_L2, *(f"{REL_L2}_{target}" for target in first.targets), "spread", "coverage"]
+    names += error_names(first.targets) if first.grid else []
+    widths = np.array([normal_width(share) for share in COVERAGES])
     table, covered, cells = [], np.zeros(len(widths)), 0
     own = {**attributes, "split": split, "split_fingerprint": first.fingerprint}
     own["typical_sizes"] = json.dumps(typical)
+    schema = _schema(first, names)
     with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
-            errors, spreads = sample.errors_and_spreads()
-            inside = np.array([(errors <= w * scales[:, None] * spreads).sum() for w in widths])
             # The spread is measured as an error would be, but needs no truth.
-            off = sample.mean + sample.spread
-            row = {
-                "spread": relative_errors(targets, off, sample.mean, sample.fluid, typical)[
-                    HEADLINE
-                ]
-            }
+            shifted = {name: mean + sample.spread[name] for name, mean in sample.mean.items()}
+            row = {"spread": _errors(first, sample, shifted, sample.mean, typical)[headline]}
             if sample.shot in labelled:
-                covered, cells = covered + inside, cells + errors.size
-                row["coverage"] = inside[COVERAGES.index(NOMINAL)] / errors.size
-                row |= rel_l2_errors(targets, sample.mean, sample.truth)
-                row |= relative_errors(targets, sample.mean, sample.truth, sample.fluid, typical)
+                inside, count = _count_covered(sample, ensemble.scales, widths)
+                covered, cells = covered + inside, cells + count
+                row["coverage"] = inside[COVERAGES.index(NOMINAL)] / count if count else math.nan
+                row |= _errors(first, sample, sample.mean, sample.truth, typical)
             table.append([row.get(name, math.nan) for name in names])
-            deviations = (s * spread for s, spread in zip(scales, sample.spread, strict=True))
-            trios = zip(sample.truth, sample.mean, deviations, strict=True)
-            arrays = [
-                *(field for trio in trios for field in trio),
-                *[sample.distance] * first.is_masked,
-            ]
-            values = zip(variables, (*arrays, *table[-1]), strict=True)
-            file.append([sample.shot], {name: np.asarray(value)[None] for name, value in values})
+            fields = sample.truth | ({} if sample.distance is None else {SDF: sample.distance})
+            for name, scale in ensemble.scales.items():
+                fields[f"{name}_hat"] = sample.mean[name]
+                fields[f"{name}_std"] = scale * sample.spread[name]
+            file.append_sample(sample.shot, fields | row)
     columns = dict(zip(names, np.ma.masked_invalid(table).T, strict=True))
-    shares = (covered / max(1, cells)).tolist()
+    shares = (covered / cells).tolist() if cells else [0.0] * len(widths)
     scores = {
         name.replace(stem, f"{stem}_{split}", 1): float(np.ma.filled(values.mean(), np.nan))
         for stem in (REL_L2, HEADLINE)
@@ -159,10 +171,57 @@ def _write_split(
         if name.startswith(stem)
     }
     return scores | {
-        f"coverage_{split}": shares[COVERAGES.index(NOMINAL)],
-        f"spearman_{split}": _spearman(columns["spread"], columns[HEADLINE]),
+        f"coverage_{split}": shares[COVERAGES.index(NOMINAL)] if cells else math.nan,
+        f"spearman_{split}": _spearman(columns["spread"], columns[headline]),
         f"samples_{split}": len(table),
     }, shares
+
+
+def _schema(member: Predictions, scores: list[str]) -> Schema:
+    """The member's fields, with a spread beside each prediction."""
+    if member.grid:
+        schema = Schema(member.frame, scores=scores, precise=member.precise)
+        schema.add_fields(member.targets, ("", "_hat", "_std"), member.grid)
+        schema.add_fields([SDF] if member.is_masked else [], [""], member.grid)
+        return schema
+    schema = Schema(scores=scores)
+    with closing(member):
+        for name in member.predicted:
+            kinds = ("", "_hat", "_std") if name in member.targets else ("_hat", "_std")
+            schema.add_array(name, kinds, member.read(member.shots[0], f"{name}_hat"))
+    return schema
+
+
+def _errors(
+    member: Predictions,
+    sample: _Sample,
+    found: Mapping[str, Array],
+    truth: Mapping[str, Array],
+    typical: Mapping[str, float],
+) -> dict[str, float]:
+    """`rel_l2`, and on a grid `rel_error`, over the targets that `truth` has."""
+    targets = list(truth)
+    # Zeros change no norm, so they pad targets of different sizes to one length.
+    pair = np.zeros((2, len(targets), max(own.size for own in truth.values())))
+    for row, name in enumerate(targets):
+        pair[:, row, : truth[name].size] = found[name].ravel(), truth[name].ravel()
+    errors = rel_l2_errors(targets, *pair)
+    if member.grid:
+        fluid = np.ones(member.grid, bool) if sample.distance is None else sample.distance > 0
+        errors |= relative_errors(targets, pair[0], pair[1], fluid.ravel(), typical)
+    return errors
+
+
+def _count_covered(
+    sample: _Sample, scales: Mapping[str, float], widths: Array
+) -> tuple[Array, int]:
+    """For each width, the cells whose error is within so many calibrated spreads; and all cells."""
+    inside, count = np.zeros(len(widths)), 0
+    for target in sample.truth:
+        errors, spreads = sample.errors_and_spreads(target)
+        inside += [(errors <= width * scales[target] * spreads).sum() for width in widths]
+        count += errors.size
+    return inside, count
 
 
 def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]:
@@ -173,11 +232,13 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]
             if other.fingerprint != first.fingerprint:
                 raise InputError(f"{source.folder} and {sources[0].folder} are of different data.")
         for shot in first.shots:
-            hats = [[own.read(shot, f"{name}_hat") for name in first.targets] for own in every]
-            flows = np.array(hats, np.float64)
-            truth = np.array([first.read(shot, name) for name in first.targets], np.float64)
+            mean, spread = {}, {}
+            for name in first.predicted:
+                members = np.array([own.read(shot, f"{name}_hat") for own in every], np.float64)
+                mean[name], spread[name] = mean_and_spread(members)
+            truth = {name: first.read(shot, name).astype(np.float64) for name in first.targets}
             distance = first.read(shot, SDF) if first.is_masked else None
-            yield _Sample(shot, truth, flows.mean(0), flows.std(0, ddof=1), distance)
+            yield _Sample(shot, truth, mean, spread, distance)
 
 
 def _spearman(one: Any, other: Any) -> float:

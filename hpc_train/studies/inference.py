@@ -8,7 +8,7 @@ from pathlib import Path
 from hpc_train.distributed import console
 from hpc_train.distributed.world import connect
 from hpc_train.runfiles.ensemble import Ensemble
-from hpc_train.runfiles.headline import of_quantities
+from hpc_train.runfiles.headline import REL_L2, of_quantities
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runs.factory import build_trainer
@@ -63,9 +63,11 @@ def _combine(ensemble: Ensemble, folders: list[Path], out: Path, splits: list[st
     scores, _ = combine(ensemble, sources, out, splits)
     console.log_to(InferencePaths(out, 0).log)
     for split in splits:
-        error = scores.get(f"{HEADLINE}_{split}", float("nan"))
-        console.say(
-            f"Ensemble, {split}: {HEADLINE} {error:.2%}{of_quantities(scores, split, '.2%')}; its "
-            f"90% interval covers {scores[f'coverage_{split}']:.1%} of the cells."
-        )
+        name = HEADLINE if f"{HEADLINE}_{split}" in scores else REL_L2
+        if f"{name}_{split}" in scores:  # Without truth, there is no error.
+            console.say(
+                f"Ensemble, {split}: {name} {scores[f'{name}_{split}']:.2%}"
+                f"{of_quantities(scores, split, '.2%')}; its 90% interval covers "
+                f"{scores[f'coverage_{split}']:.1%} of the cells."
+            )
     console.say(f"The ensemble's predictions are in {out}.")

@@ -14,7 +14,7 @@ from hpc_train.models.blocks import child_blocks
 
 @dataclass(frozen=True)
 class Scores:
-    """One value a sample under each name.
+    """One value per sample under each name.
 
     Where `applies` has a name, that loss or metric counts only for the samples marked there.
     """
@@ -43,8 +43,19 @@ class Task(ABC):
     def score(self, batch: Batch) -> Scores:
         """Run the model on `batch`."""
 
+    def predict_targets(self, batch: Batch) -> Mapping[str, Tensor]:
+        """The predictions by name, in physical units, with the samples on axis 0.
+
+        Prediction files, ensembles, `predict`, `export` and `load_surrogate` use it. The entries
+        that it reads from `batch` are the inputs, and an entry with a prediction's name is its
+        truth. It is optional if `score` calls the model once, on entries of the batch as they are,
+        and a loss compares the output directly with one other entry.
+        """
+        raise NotImplementedError
+
     @staticmethod
     def collate(samples: list[Any]) -> Batch:
+        """Join samples into a batch."""
         batch: Batch = default_collate(samples)
         return batch
 

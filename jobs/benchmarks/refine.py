@@ -13,7 +13,8 @@ import torch
 
 from hpc_train.geometry.domain import sample_distance
 from hpc_train.problems.steady.predict.refinement import refine
-from hpc_train.serving.surrogate import TrainedSurrogate, load_members
+from hpc_train.runs.trained import load_run
+from hpc_train.serving.surrogate import TrainedSurrogate
 from hpc_train.solvers import lbm
 from hpc_train.solvers.lbm.convergence import TOLERANCE, relative_difference
 from hpc_train.solvers.lbm.solver import solve_on_grid
@@ -54,8 +55,8 @@ def solvers(geometry, sdf, reynolds, surrogate):
 
 
 def main(run, flows=10):
-    members, scales = load_members(Path(run), None, torch.device("cpu"))
-    surrogate, recipe = TrainedSurrogate(members, scales), members[0].frame.generator
+    predictor = load_run(Path(run), None, torch.device("cpu"))
+    surrogate, recipe = TrainedSurrogate(predictor), predictor.training.frame.generator
     reynolds, rows, errors, gaps = float(recipe["reynolds"]), {}, [], []
     for number in [0, *range(int(flows))]:  # The first is a warm-up.
         random = np.random.default_rng([int(recipe["seed"]), FIRST_TEST_SHOT + number])

@@ -140,7 +140,7 @@ def test_a_users_network_and_task(run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"(?s)'idle' gives no tensor.*\n  down  \(1, 3, 8, 8\)"):
         run_embed("a", layer="idle")
     train(task="toys:Regression", run_dir="b", max_steps=1)
-    with pytest.raises(InputError, match="a run of your own task"):
+    with pytest.raises(InputError, match="embed needs a flow model"):
         run_embed("b")
 
 

@@ -23,9 +23,9 @@ from support import (
 
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.status import best_weights
-from hpc_train.runs.trained import load_trained
+from hpc_train.runs.trained import load_run
+from hpc_train.serving.export import TOLERANCE, difference
 from hpc_train.serving.export import formats as export_formats
-from hpc_train.serving.export.check import TOLERANCE, difference, plausible_inputs
 from hpc_train.studies.study import Study
 from hpc_train.util import extras
 from hpc_train.util.errors import InputError, RunError
@@ -75,6 +75,7 @@ np.save("pt2.npy", [o.numpy() for o in (outputs if isinstance(outputs, tuple) el
 assert json.loads(extra["metadata.json"]) == found
 json.dump(found, open("metadata.json", "w"))
 """
+CPU = torch.device("cpu")
 
 
 def run_alone(given):
@@ -127,7 +128,7 @@ def assert_exports(suffixes, grid, **options):
     rewrite_weights("run", stir)
     given = torch.tensor(np.stack([plain_fields(n, grid)["SDF"][None] for n in range(10, 27)]))
     with torch.no_grad():
-        expected = load_trained(Path("run"), device="cpu").model(given)
+        expected = load_run(Path("run"), None, CPU).surrogate(given)
     fluid = (given > 0).all(0)[0]
     assert expected[..., fluid].std(0).max() > 10 * TOLERANCE  # The inputs matter.
     for suffix in suffixes:
@@ -213,17 +214,17 @@ def test_a_set_without_a_distance_and_a_chosen_epoch(home):
     metadata = session.get_modelmeta().custom_metadata_map
     assert metadata["masked"] == "false" and json.loads(metadata["models"])[0]["epoch"] == 0
     given = fields["v"][None, None]
-    expected = load_trained(Path("run"), 0, "cpu").model(torch.tensor(given)).detach()
+    expected = load_run(Path("run"), 0, CPU).surrogate(torch.tensor(given)).detach()
     np.testing.assert_allclose(session.run(None, {"inputs": given})[0], expected, atol=0.02, rtol=0)
 
 
 def test_an_ensemble_gives_its_mean_and_calibrated_deviation(home):
     members = [own_run(home, Path(f"study/member_{n}"), seed=n) for n in range(3)]
-    trained = [load_trained(member, device="cpu") for member in members]
+    trained = [load_run(member, None, CPU) for member in members]
     weights = {member.name: best_weights(status(member)) for member in members}
     Ensemble(weights, {"v": 0.5, "u": 3.0}).write(Path("study"))
     given = torch.tensor(plain_fields(20, (9, 14))["SDF"])[None, None]
-    each = torch.stack([t.model(given).detach() for t in trained])
+    each = torch.stack([t.surrogate(given).detach() for t in trained])
     expected = [each.mean(0), each.std(0) * torch.tensor([3.0, 0.5]).view(2, 1, 1)]
     assert expected[1].max() > 0.01
     for suffix, kind in export_formats.FORMATS.items():
@@ -274,8 +275,8 @@ def test_a_failure_is_one_line_and_keeps_the_old_file(home, capfd, quirk, name, 
 def test_the_check_reads_the_written_file(home, monkeypatch):
     kind = export_formats.FORMATS[".onnx"]
 
-    def write_wrongly(program, metadata, path):
-        kind.write(program, metadata, path)
+    def write_wrongly(program, inputs, metadata, path):
+        kind.write(program, inputs, metadata, path)
         model = onnx.load_from_string(path.read_bytes())
         bias = next(t for t in model.graph.initializer if t.name.endswith("bias"))
         bias.raw_data = (onnx.numpy_helper.to_array(bias) + np.float32(3e-4)).tobytes()
@@ -290,8 +291,12 @@ def test_the_check_reads_the_written_file(home, monkeypatch):
 def test_the_difference_sees_small_fields_bad_values_and_deviations():
     good = torch.ones(1, 2, 3, 3) * torch.tensor([1e5, 1e-6]).view(2, 1, 1)
 
+    def named(mean, deviation):
+        pairs = (("p", "u"), mean), (("p_std", "u_std"), deviation)
+        return {n: own for names, both in pairs for n, own in zip(names, both[0], strict=False)}
+
     def measure(*found):
-        return difference(found, [good, good], [1.0, 1e-6], [1.0, 1.0])
+        return difference(named(*found), named(good, good), {"p": 1, "u": 1e-6}, {"p": 1, "u": 1})
 
     assert measure(good.nextafter(2 * good), good) == 0
     for bad in (good + 1e-9, good * (1 + 1e-5), good * torch.nan, good[:, :1]):
@@ -299,8 +304,8 @@ def test_the_difference_sees_small_fields_bad_values_and_deviations():
 
 
 def test_the_checks_inputs_are_like_the_data(home):
-    trained = load_trained(Path(own_run(home, inputs="SDF,Re")), device="cpu")
-    distance, reynolds = plausible_inputs(trained.layout, trained.statistics, 3).unbind(1)
+    plan = load_run(Path(own_run(home, inputs="SDF,Re")), None, CPU).plan_export()
+    distance, reynolds = plan.example(3).values()
     assert all(0 < (own <= 0).float().mean() < 0.3 for own in distance)
     assert 50 <= reynolds.min() < reynolds.max() <= 140 and not distance[0].equal(distance[1])
 

@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -17,7 +16,6 @@ from hpc_train.problems.steady.predict.refinement import refine
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.status import best_weights
 from hpc_train.runs import trained
-from hpc_train.serving.export import _metadata
 from hpc_train.serving.surrogate import load_surrogate
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, RunError
@@ -240,7 +238,7 @@ def test_a_set_in_metres_with_its_distance_in_cells(tmp_path, capsys):
         shot.to_netcdf(f"data/shot{number}.nc")
     train(data_dir="data", run_dir="run", max_steps=1)
     model, found = load_surrogate("run"), predict("run", polygon())
-    about = _metadata([trained.load_trained(tmp_path / "run", device="cpu")])
+    about = trained.load_run(tmp_path / "run", None, torch.device("cpu")).plan_export().metadata
     assert about["sdf_scale"] == model.sdf_scale == pytest.approx(7.5, rel=0.02)
     assert (about["units"]["SDF"], about["units"]["x"]) == ("unknown", "m")
     sdf = model.sdf_scale * BODY.signed_distance(*np.meshgrid(found.x, found.y))
@@ -265,10 +263,9 @@ def test_refusals_that_come_first(run, foreign, tmp_path, monkeypatch):
     np.savez("a.npz", np.eye(4))
     with pytest.raises(InputError, match=r"must end in.*hpc-train import"):
         predict(foreign, "a.npz")
-    one = trained.load_trained(run, device="cpu")
-    frame = replace(one.frame, generator=one.frame.generator | {"reynolds": "8:16"})
-    ranged = [replace(one, frame=frame)], None
-    monkeypatch.setattr("hpc_train.serving.predict.load_members", lambda *_: ranged)
+    one = trained.load_run(run, None, torch.device("cpu"))
+    one.training.frame.generator["reynolds"] = "8:16"
+    monkeypatch.setattr("hpc_train.serving.predict.load_predictor", lambda *_, **__: one)
     for source in (polygon(), write_h5(tmp_path / "bare.h5", {"SDF": CANVAS.distance(BODY)})):
         with pytest.raises(InputError, match="Pass --reynolds VALUE"):
             predict(run, source, "--refine")

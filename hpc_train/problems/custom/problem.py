@@ -9,6 +9,7 @@ from hpc_train.problems.base import CheckRequest, Problem
 from hpc_train.problems.custom.options import CustomOptions
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.setup import Setup, SetupContext
     from hpc_train.training.checkpoint import Checkpoint
 
@@ -49,3 +50,12 @@ class CustomProblem(Problem[CustomOptions]):
         from hpc_train.problems.custom.setup import inference_setup
 
         return inference_setup(options, saved, context, splits)
+
+    def predictor(
+        self, options: CustomOptions, saved: Checkpoint, context: SetupContext
+    ) -> Predictor:
+        from hpc_train.problems.custom.setup import make_task
+        from hpc_train.problems.task_predictor import TaskPredictor
+
+        # Unlike `for_inference`, this does not mind if the data have changed since training.
+        return TaskPredictor(make_task(options, options.seed), saved, context.device)

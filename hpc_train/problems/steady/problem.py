@@ -13,6 +13,7 @@ from hpc_train.runfiles.names import HEADLINE
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.setup import Setup, SetupContext
     from hpc_train.runfiles.run import Run
     from hpc_train.training.checkpoint import Checkpoint
@@ -116,6 +117,13 @@ class SteadyProblem(Problem[SteadyOptions]):
         from hpc_train.problems.steady.for_inference import inference_setup
 
         return inference_setup(options, saved, context, splits)
+
+    def predictor(
+        self, options: SteadyOptions, saved: Checkpoint, context: SetupContext
+    ) -> Predictor:
+        from hpc_train.problems.steady.predict.predictor import FlowPredictor
+
+        return FlowPredictor(saved, options, context.device)
 
     def headline(self, options: SteadyOptions) -> tuple[str, ...]:
         return ("rel_l2", HEADLINE) if options.score_revision > 1 else ("rel_l2",)

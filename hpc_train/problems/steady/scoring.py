@@ -1,13 +1,13 @@
 """One pass over a split that writes this rank's predictions and scores them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from hpc_train.datasets.layout import LABELLED, SDF
+from hpc_train.datasets.layout import LABELLED, SDF, Layout
 from hpc_train.datasets.loader import Batch, Loader
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
@@ -20,7 +20,7 @@ from hpc_train.problems.steady.metrics import NAMES
 from hpc_train.problems.steady.scores import Comparison
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.names import error_names
-from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.predictions import RESERVED_NAMES, Schema, prediction_file
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.util.errors import InputError
@@ -102,11 +102,10 @@ class Scorer:
 
     def _schema(self) -> Schema:
         layout = self._layout
-        schema = Schema(self._frame, scores=list(self._scores), precise=dict(layout.offsets))
+        schema = flow_schema(layout, self._frame, ("", "_hat"), list(self._scores))
         for level, suffix in self._suffixes.items():
             grid, cell = layout.level_grid(level), 2 ** (layout.levels - 1 - level)
             schema.add_fields(layout.targets, ("", "_hat"), grid, suffix, cell)
-        schema.add_fields([SDF] * layout.masked, [""], layout.grid)
         return schema
 
     def _arrays(
@@ -130,12 +129,27 @@ class Scorer:
         return arrays | {name: metrics[key].cpu().numpy() for name, key in self._scores.items()}
 
 
+def flow_schema(
+    layout: Layout,
+    frame: Frame,
+    kinds: Sequence[str],
+    scores: Sequence[str] = (),
+    others: Sequence[str] | None = None,
+) -> Schema:
+    """Of every flow's prediction file: `kinds` of each target, and `others`, by default the SDF."""
+    schema = Schema(frame, scores=list(scores), precise=dict(layout.offsets))
+    schema.add_fields(layout.targets, kinds, layout.grid)
+    if others is None:
+        others = [SDF] if layout.masked else []
+    schema.add_fields(others, [""], layout.grid)
+    return schema
+
+
 def check_target_names(targets: tuple[str, ...]) -> None:
     """Targets name variables in the result files, so refuse now what could not be written later."""
     taken = {
         SDF,
-        "sample",
-        "shot",
+        *RESERVED_NAMES,
         *error_names(targets),
         "rel_l2",
         "spread",

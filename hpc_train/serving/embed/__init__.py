@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hpc_train.distributed.console import say
-from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
-from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads
+from hpc_train.problems.latents import Column
+from hpc_train.problems.predictor import Predictor
 from hpc_train.runfiles.names import HEADLINE
-from hpc_train.runs.trained import Trained
-from hpc_train.serving.embed.features import Column, Measurer
 from hpc_train.serving.embed.picture import draw_embedding
-from hpc_train.serving.embed.projection import Embedding, project, write_embedding
+from hpc_train.serving.embed.projection import project, write_embedding
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.float32 import float32_precision
@@ -20,7 +18,7 @@ MAX_SAMPLES = 50_000
 
 
 def embed_run(
-    trained: Trained,
+    predictor: Predictor,
     *,
     splits: Sequence[str],
     out: Path | None,
@@ -30,53 +28,38 @@ def embed_run(
     seed: int,
 ) -> None:
     """No `splits` stands for all. Every refusal of an option comes before the long pass."""
-    options = trained.options
-    layout, shots = choose_shots(options, trained.saved)
-    if absent := [split for split in splits if split not in shots]:
-        raise InputError(f"{options.data_dir} has no {absent[0]} samples, only {', '.join(shots)}.")
-    shots = {split: own for split, own in shots.items() if split in splits or not splits}
-    if (count := sum(map(len, shots.values()))) > MAX_SAMPLES:
+    weights = predictor.weights[0]
+    with float32_precision(predictor.device):
+        reader = predictor.latent_reader(splits, layer)
+    if (count := len(reader.shots)) > MAX_SAMPLES:
         raise InputError(
-            f"{options.data_dir} gives {count:,} samples, and the limit is {MAX_SAMPLES:,}. Choose "
+            f"{reader.data_dir} gives {count:,} samples, and the limit is {MAX_SAMPLES:,}. Choose "
             "fewer with --splits, or a part of the set with --data_dir."
         )
-    typical = trained.statistics.typical(layout.targets)
-    with float32_precision(trained.device):
-        measurer = Measurer(trained.model, layout, shots, layer, typical)
-    # For one vector the two errors agree, and the default picture keeps the name that it had.
-    keeps_name = colour is None and not rel_l2_misleads(layout.targets)
-    colour = _colour(colour or HEADLINE, measurer.columns)
-    folder = out or trained.paths.root / "embedding"
-    file, picture = _outputs(folder, trained.epoch, REL_L2 if keeps_name else colour)
-    warn_of_trained_shots(trained.saved, layout, shots, {})
+    column = _colour(colour or HEADLINE, reader.columns)
+    folder = out or weights.run / "embedding"
+    file, picture = _outputs(folder, weights.epoch, column if colour else reader.error_name)
     make_folder(file.parent)
-    say(f"Weights: {trained.checkpoint}")
-    with float32_precision(trained.device):
-        features = measurer.measure()
-    say(f"Samples: {count}, each with {features.shape[1]} features from layer {measurer.layer}.")
+    say(f"Weights: {weights.checkpoint}")
+    with float32_precision(predictor.device):
+        features = reader.measure()
+    say(f"Samples: {count}, each with {features.shape[1]} features from layer {reader.layer}.")
     found = project(features, perplexity, seed)
     if not found.perplexity:
         say("There are too few distinct samples for t-SNE, so `tsne` repeats the PCA coordinates.")
     elif found.perplexity < perplexity:
         say(f"The perplexity is lowered to {found.perplexity:.3g} for so few samples.")
-    embedding = Embedding(
-        [shot.name for own in shots.values() for shot in own],
-        [split for split, own in shots.items() for _ in own],
-        measurer.columns,
-        features,
-        found,
-    )
     attributes: dict[str, Attribute] = {
-        "model_name": options.model_name,
-        "checkpoint": trained.checkpoint.name,
-        "epoch": trained.epoch,
-        "data_dir": str(options.data_dir),
-        "layer": measurer.layer,
+        "model_name": weights.model_name,
+        "checkpoint": weights.checkpoint.name,
+        "epoch": weights.epoch,
+        "data_dir": str(reader.data_dir),
+        "layer": reader.layer,
         "seed": seed,
     }
-    write_embedding(file, embedding, attributes)
-    title = f"{trained.paths.root.name}: {options.model_name} after epoch {trained.epoch}"
-    draw_embedding(picture, embedding, colour, f"{title}, layer {measurer.layer}")
+    write_embedding(file, reader, found, attributes)
+    title = f"{weights.run.name}: {weights.model_name} after epoch {weights.epoch}"
+    draw_embedding(picture, reader, found, column, f"{title}, layer {reader.layer}")
     say(f"{file.name} and {picture.name} are in {file.parent.absolute()}.")
 
 

@@ -13,26 +13,30 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hpc_train.geometry.grids import Array
+from hpc_train.problems.latents import LatentReader
 from hpc_train.runfiles.headline import REL_L2
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
-from hpc_train.serving.embed.projection import Embedding
+from hpc_train.serving.embed.projection import Projection
 from hpc_train.util.atomic import atomic_path
 
 _MARKERS = dict(zip(SPLITS, "o^s", strict=True))
 _COLOURS = dict(zip(SPLITS, ("C0", "C1", "C2"), strict=True))
 _GREY = "0.7"
 _LOG_RANGE = 8  # Positive values that span this factor get a logarithmic scale.
-_NAMED = 3
+_NAMED = 3  # How many of the worst samples are named.
 _ERRORS = (HEADLINE, REL_L2)
 
 
 @matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
-def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) -> None:
+def draw_embedding(
+    path: Path, samples: LatentReader, found: Projection, colour: str, title: str
+) -> None:
     """`colour` is `split` or a column. Markers show the split."""
-    found, splits = embedding.projection, np.array(embedding.splits)
+    splits = np.array(samples.splits)
     figure = Figure(figsize=(12, 5.8), layout="constrained")
     left, right = figure.subplots(1, 2)
+    maps = {left: found.pca, right: found.tsne}
     figure.suptitle(title)
     shares = [f"component {n + 1} ({found.variance_ratio[n]:.0%} of the variance)" for n in (0, 1)]
     left.set(title="PCA", xlabel=shares[0], ylabel=shares[1])
@@ -43,7 +47,7 @@ def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) ->
     if colour == "split":
         colours, missing = to_rgba_array([_COLOURS[split] for split in splits]), 0
     else:
-        column = embedding.columns[colour]
+        column = samples.columns[colour]
         share = colour.startswith(_ERRORS) or colour == "solid_fraction"
         colours = _colour_bar(figure, right, column.values, column.long_name, percent=share)
         missing = int((~np.isfinite(column.values)).sum())
@@ -51,7 +55,7 @@ def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) ->
     keys = []
     for split, marker in _MARKERS.items():
         if (own := splits == split).any():
-            for axes, points in ((left, found.pca), (right, found.tsne)):
+            for axes, points in maps.items():
                 axes.scatter(*points[own, :2].T, size, colours[own], marker=marker, linewidths=0)
             shade = _COLOURS[split] if colour == "split" else "0.25"
             keys.append(_key(f"{split} ({own.sum()})", marker, shade))
@@ -59,7 +63,8 @@ def draw_embedding(path: Path, embedding: Embedding, colour: str, title: str) ->
         keys.append(_key(f"no value ({missing})", "o", _GREY))
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     if colour.startswith(_ERRORS):
-        _name_worst(embedding, embedding.columns[colour].values, left, right)
+        names = _mark_worst(samples, samples.columns[colour].values, maps)
+        right.set_xlabel(names, color="crimson", fontsize=8)
     with atomic_path(path) as temporary:
         figure.savefig(temporary, format="png", dpi=110)
 
@@ -71,7 +76,7 @@ def _colour_bar(figure: Figure, axes: Axes, values: Array, label: str, *, percen
         return to_rgba_array([_GREY] * len(values))
     low, high = known.min(), known.max()
     logarithmic = low > 0 and high > _LOG_RANGE * low
-    margin = (low == high) * (0.1 * abs(low) or 1)
+    margin = (0.1 * abs(low) or 1) if low == high else 0
     norm = (LogNorm if logarithmic else Normalize)(low - margin, high + margin)
     scale = ScalarMappable(norm, matplotlib.colormaps["viridis"].with_extremes(bad=_GREY))
     text = FuncFormatter(lambda value, _: f"{100 * value:g}%" if percent else f"{value:g}")
@@ -82,18 +87,16 @@ def _colour_bar(figure: Figure, axes: Axes, values: Array, label: str, *, percen
     return np.asarray(scale.to_rgba(np.ma.masked_invalid(values)))
 
 
-def _name_worst(embedding: Embedding, errors: Array, left: Axes, right: Axes) -> None:
-    """Numbers on the maps and names beside them, since long names would cover each other."""
-    found = embedding.projection
+def _mark_worst(samples: LatentReader, errors: Array, maps: dict[Axes, Array]) -> str:
+    """Number them on the maps, where names would cover each other, and return the key."""
     worst = [row for row in np.argsort(-errors)[:_NAMED] if not np.isnan(errors[row])]
     names = []
     for place, row in enumerate(worst, 1):
-        names.append(f"{place}: {embedding.splits[row]}/{embedding.shots[row][-20:]}")
-        for axes, points in ((left, found.pca), (right, found.tsne)):
+        names.append(f"{place}: {samples.splits[row]}/{samples.shots[row][-20:]}")
+        for axes, points in maps.items():
             where: Any = points[row, :2]
             axes.annotate(str(place), where, (4, 4), textcoords="offset points", color="crimson")
-    if names:
-        right.set_xlabel(f"largest errors\n{'   '.join(names)}", color="crimson", fontsize=8)
+    return f"largest errors\n{'   '.join(names)}" if names else ""
 
 
 def _key(label: str, marker: str, colour: str) -> Line2D:

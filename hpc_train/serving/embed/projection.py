@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.geometry.grids import Array
-from hpc_train.serving.embed.features import Column
+from hpc_train.problems.latents import LatentReader
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 _COMPONENTS = 50
@@ -16,6 +16,7 @@ _FEWEST_FOR_TSNE = 4  # Three points lie in a plane already.
 
 @dataclass(frozen=True)
 class Projection:
+    features: Array
     pca: Array  # Of at least two components; those that the samples do not span are 0.
     variance: Array
     variance_ratio: Array
@@ -23,21 +24,13 @@ class Projection:
     perplexity: float  # As used. With 0, `tsne` repeats the first two components.
 
 
-@dataclass(frozen=True)
-class Embedding:
-    shots: list[str]
-    splits: list[str]
-    columns: Mapping[str, Column]
-    features: Array
-    projection: Projection
-
-
 def project(features: Array, perplexity: float, seed: int) -> Projection:
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 
     count = len(features)
-    spanned = min(_COMPONENTS, count - 1, features.shape[1]) * bool(np.ptp(features, axis=0).any())
+    is_varied = np.ptp(features, axis=0).any()
+    spanned = min(_COMPONENTS, count - 1, features.shape[1]) if is_varied else 0
     pca = np.zeros((count, max(2, spanned)), np.float32)
     variance, ratio = np.zeros((2, pca.shape[1]))
     if spanned:
@@ -47,22 +40,23 @@ def project(features: Array, perplexity: float, seed: int) -> Projection:
         variance[:spanned] = analysis.explained_variance_
         ratio[:spanned] = analysis.explained_variance_ratio_
     if count < _FEWEST_FOR_TSNE or not spanned:
-        return Projection(pca, variance, ratio, pca[:, :2], 0.0)
-    perplexity = min(perplexity, (count - 1) / 3)  # It looks at 3 neighbours a unit of perplexity.
+        return Projection(features, pca, variance, ratio, pca[:, :2], 0.0)
+    perplexity = min(perplexity, (count - 1) / 3)  # t-SNE needs 3 x perplexity neighbours.
     scaled = pca / pca[:, 0].std()
     # Starting near the PCA map keeps the large-scale order; the noise lets seeds differ.
     start = 1e-4 * (scaled[:, :2] + np.random.default_rng(seed).normal(0, 0.2, (count, 2)))
     # scikit-learn's own rate has a floor of 50, which flings the points of a small set apart.
     rate = max(count / 48, min(50, count / 4))
     tsne = TSNE(perplexity=perplexity, init=start, learning_rate=rate, random_state=seed)
-    return Projection(pca, variance, ratio, tsne.fit_transform(scaled), perplexity)
+    return Projection(features, pca, variance, ratio, tsne.fit_transform(scaled), perplexity)
 
 
-def write_embedding(path: Path, embedding: Embedding, attributes: Mapping[str, Attribute]) -> None:
-    found = embedding.projection
+def write_embedding(
+    path: Path, samples: LatentReader, found: Projection, attributes: Mapping[str, Attribute]
+) -> None:
     by_sample = {
-        **{name: ((), c.values, c.long_name) for name, c in embedding.columns.items()},
-        "features": (("feature",), embedding.features, "latent features, pooled over the grid"),
+        **{name: ((), c.values, c.long_name) for name, c in samples.columns.items()},
+        "features": (("feature",), found.features, "latent features, pooled over the grid"),
         "pca": (("component",), found.pca, "principal components of the features"),
         "tsne": (("tsne_axis",), found.tsne, "t-SNE coordinates"),
     }
@@ -71,14 +65,12 @@ def write_embedding(path: Path, embedding: Embedding, attributes: Mapping[str, A
         "pca_explained_variance_ratio": (found.variance_ratio, "share of the features' variance"),
     }
     labels = {
-        "shot": (embedding.shots, "stem of the source file"),
-        "split": (embedding.splits, "train, validation or test"),
+        "shot": (samples.shots, "stem of the source file"),
+        "split": (samples.splits, "train, validation or test"),
     }
     with new_netcdf(path, {**attributes, "perplexity": found.perplexity}) as file:
-        file.createDimension("sample", len(embedding.shots))
         for name, (texts, long_name) in labels.items():
-            file.createVariable(name, str, ("sample",)).long_name = long_name
-            file[name][:] = np.array(texts, object)
+            add_variable(file, name, ("sample",), np.array(texts, object), long_name=long_name)
         for name, (axes, values, long_name) in by_sample.items():
             add_variable(
                 file, name, ("sample", *axes), values, long_name=long_name, coordinates="shot split"

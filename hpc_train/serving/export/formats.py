@@ -14,29 +14,21 @@ from torch.export import ExportedProgram
 from hpc_train.serving.export.tracing import weight_bytes
 from hpc_train.util.errors import InputError
 
-Predictor = Callable[[Tensor], Sequence[Tensor]]
+Function = Callable[..., Sequence[Tensor]]  # From a file's inputs, by position, to its outputs.
 
 MAX_ONNX_BYTES = 2_000_000_000  # Of weights. A file ends at 2 GiB, and holds the graph too.
 _OPSET = 20  # The first with GELU as one operator.
-_INPUT = "inputs"
 
 
 @dataclass(frozen=True)
 class Format:
-    write: Callable[[ExportedProgram, Mapping[str, Any], Path], None]
-    read: Callable[[Path], Predictor]
+    write: Callable[[ExportedProgram, Sequence[str], Mapping[str, Any], Path], None]
+    read: Callable[[Path], Function]
 
 
-def as_predictor(model: Callable[[Tensor], Any]) -> Predictor:
-    @torch.no_grad()
-    def predict(given: Tensor) -> Sequence[Tensor]:
-        outputs = model(given)
-        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
-
-    return predict
-
-
-def _write_onnx(program: ExportedProgram, metadata: Mapping[str, Any], path: Path) -> None:
+def _write_onnx(
+    program: ExportedProgram, inputs: Sequence[str], metadata: Mapping[str, Any], path: Path
+) -> None:
     if (size := weight_bytes(program)) > MAX_ONNX_BYTES:
         raise InputError(
             f"The model has {size / 1e9:.3g} GB of weights, and an ONNX file holds at most "
@@ -46,7 +38,7 @@ def _write_onnx(program: ExportedProgram, metadata: Mapping[str, Any], path: Pat
         program,
         dynamo=True,
         opset_version=_OPSET,
-        input_names=[_INPUT],
+        input_names=list(inputs),
         output_names=metadata["outputs"],
         verbose=False,
     )
@@ -71,18 +63,27 @@ def _write_onnx(program: ExportedProgram, metadata: Mapping[str, Any], path: Pat
     path.write_bytes(model.SerializeToString())
 
 
-def _read_onnx(path: Path) -> Predictor:
+def _read_onnx(path: Path) -> Function:
     import onnxruntime  # type: ignore[import-untyped]
 
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4  # Errors are raised as well as logged.
     settings.intra_op_num_threads = torch.get_num_threads()  # It would take a whole login node.
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    return lambda given: [torch.from_numpy(o) for o in session.run(None, {_INPUT: given.numpy()})]
+    names = [value.name for value in session.get_inputs()]
+
+    def run(*inputs: Tensor) -> Sequence[Tensor]:
+        arrays = {name: values.numpy() for name, values in zip(names, inputs, strict=True)}
+        return [torch.from_numpy(output) for output in session.run(None, arrays)]
+
+    return run
 
 
-def _write_pt2(program: ExportedProgram, metadata: Mapping[str, Any], path: Path) -> None:
-    # On a large grid they outweigh the network. The public property of torch 2.6 refuses None.
+def _write_pt2(
+    program: ExportedProgram, inputs: Sequence[str], metadata: Mapping[str, Any], path: Path
+) -> None:
+    # On a large grid the example inputs outweigh the network, and a task's are its training data.
+    # The public property of torch 2.6 refuses None.
     program._example_inputs = None
     for name, weight in program.state_dict.items():
         if isinstance(weight, torch.nn.Parameter):  # So that callers need no `no_grad`.
@@ -92,9 +93,16 @@ def _write_pt2(program: ExportedProgram, metadata: Mapping[str, Any], path: Path
     path.write_bytes(content.getbuffer())
 
 
-def _read_pt2(path: Path) -> Predictor:
+def _read_pt2(path: Path) -> Function:
     with path.open("rb") as file:  # Given a name, torch wants it to end in .pt2.
-        return as_predictor(torch.export.load(file).module())
+        model = torch.export.load(file).module()
+
+    @torch.no_grad()
+    def run(*inputs: Tensor) -> Sequence[Tensor]:
+        outputs = model(*inputs)
+        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
+
+    return run
 
 
 FORMATS = {".onnx": Format(_write_onnx, _read_onnx), ".pt2": Format(_write_pt2, _read_pt2)}

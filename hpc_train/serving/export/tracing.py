@@ -1,10 +1,10 @@
-"""Tracing a surrogate, or an ensemble of them, into a graph whose batch size is free."""
+"""Tracing a predictor into a graph whose batch size is free."""
 
 import io
 import logging
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
@@ -13,48 +13,58 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.overrides import TorchFunctionMode
 
+from hpc_train.datasets.loader import Batch
 from hpc_train.models.network import CoarseToFine
-from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.predictor import Predictor
 
 # torch 2.6 refuses an unbounded size, which might equal the number that marks a slice's end.
 # `Dim.AUTO` avoids that too, but it accepts a model that is right for some batch sizes only.
 _MAX_BATCH = 2**31 - 1
 
 
-class InFloat32(nn.Module):
-    """A surrogate whose layout has offsets, with physical values in float32 on both sides."""
+class FileModel(nn.Module):
+    """A predictor's model as the exported file offers it, with tensors by position.
 
-    def __init__(self, model: Surrogate) -> None:
+    If `stacked`, one tensor holds all inputs along axis 1, one the targets, and one an ensemble's
+    deviations.
+    """
+
+    def __init__(self, predictor: Predictor, stacked: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._stacked = predictor.model, stacked
+        self.eval()
+        targets = list(predictor.targets)
+        deviations = [f"{name}_std" for name in targets] if predictor.ensemble else []
+        # For each of the file's tensors, by its name: the predictor's names for what it holds.
+        if stacked:
+            self._inputs = {"inputs": list(predictor.inputs)}
+            self._outputs = {"prediction": targets}
+            self._outputs |= {"deviation": deviations} if deviations else {}
+        else:
+            self._inputs = {name: [name] for name in predictor.inputs}
+            self._outputs = {f"{name}_hat": [name] for name in targets}
+            self._outputs |= {name: [name] for name in deviations}
+        self.input_names, self.output_names = list(self._inputs), list(self._outputs)
 
-    def forward(self, given: Tensor) -> Tensor:
-        model = self.model
-        *_, flow = model.by_level(model.shifted(given))
-        fields = zip(model.layout.targets, flow.unbind(1), strict=True)
-        return model.masked(torch.stack([f + model.layout.offset(n) for n, f in fields], 1), given)
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = self._pack(self.model(self._unpack(inputs, self._inputs)), self._outputs)
+        return outputs if len(outputs) > 1 else outputs[0]
 
+    def packed(self, batch: Batch) -> tuple[Tensor, ...]:
+        """The file's inputs."""
+        return self._pack(batch, self._inputs)
 
-def exportable(model: Surrogate) -> nn.Module:
-    return InFloat32(model).eval() if model.layout.offsets else model
+    def unpacked(self, outputs: Sequence[Tensor]) -> Batch:
+        """The file's outputs, under the predictor's names."""
+        return self._unpack(outputs, self._outputs)
 
+    def _pack(self, named: Batch, groups: Mapping[str, list[str]]) -> tuple[Tensor, ...]:
+        parts = [[named[name] for name in names] for names in groups.values()]
+        return tuple(torch.stack(own, 1) if self._stacked else own[0] for own in parts)
 
-class Committee(nn.Module):
-    """Gives the members' mean, and their standard deviation times each target's scale."""
-
-    scales: Tensor
-
-    def __init__(self, members: Sequence[Surrogate], scales: Sequence[float]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(map(exportable, members))
-        self.register_buffer("scales", torch.tensor(scales).view(-1, *[1] * members[0].layout.dim))
-
-    def forward(self, given: Tensor) -> tuple[Tensor, Tensor]:
-        each = torch.stack([member(given) for member in self.members])
-        mean = each.mean(0)
-        # In two passes: a mean of squares would lose a small spread about a large value.
-        variance = (each - mean).square().sum(0) / (len(self.members) - 1)
-        return mean, self.scales * variance.sqrt()
+    def _unpack(self, tensors: Sequence[Tensor], groups: Mapping[str, list[str]]) -> Batch:
+        parts = [part for own in tensors for part in own.unbind(1)] if self._stacked else tensors
+        return dict(zip((name for names in groups.values() for name in names), parts, strict=True))
 
 
 class _ExpandAddcmul(TorchFunctionMode):
@@ -69,7 +79,7 @@ class _ExpandAddcmul(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def trace(model: nn.Module, example: Tensor) -> ExportedProgram:
+def trace(model: FileModel, example: tuple[Tensor, ...]) -> ExportedProgram:
     """`example` needs two samples or more, since torch takes a size of 1 for a constant."""
     with ExitStack() as stack, torch.no_grad():
         for part in model.modules():
@@ -78,8 +88,9 @@ def trace(model: nn.Module, example: Tensor) -> ExportedProgram:
                 stack.callback(setattr, part, "chunk_bytes", part.chunk_bytes)
                 part.chunk_bytes = math.inf
         stack.enter_context(_ExpandAddcmul())
-        free = ({0: Dim("batch", min=1, max=_MAX_BATCH)},)
-        program = torch.export.export(model, (example,), dynamic_shapes=free, strict=False)
+        batch = Dim("batch", min=1, max=_MAX_BATCH)
+        free = {"inputs": tuple({0: batch} for _ in example)}
+        program = torch.export.export(model, example, dynamic_shapes=free, strict=False)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It has this machine's paths.
         # These checks tie the graph to the CPU, and keep unused results alive.
@@ -100,7 +111,7 @@ def weight_bytes(program: ExportedProgram) -> int:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """The exporters print, log and warn, by the page when they fail."""
+    """The exporters print, log and warn, and write whole pages when they fail."""
     with ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.CRITICAL)

@@ -22,18 +22,18 @@ from hpc_train.datasets.geometry_files import (
     read_onto,
     read_section,
 )
-from hpc_train.datasets.layout import SDF, Layout, grid_text
+from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.generation.shot_plan import listed
-from hpc_train.geometry.canvas import Canvas, Pose, placed
+from hpc_train.geometry.canvas import Pose, placed
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import column_of
-from hpc_train.problems.steady.predict.own_files import is_answer
+from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.predict.writers import is_prediction
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
@@ -49,74 +49,64 @@ class Case:
     truth: dict[str, Array] | None = None
     geometry: lbm.Obstacles | None = None  # Where it is known better than on the grid.
     reynolds: float | None = None  # As a shot records it, whether or not it is an input.
-    doubts: tuple[str, ...] = ()  # How its file differs from the training's.
+    warnings: tuple[str, ...] = ()  # How its file differs from the training data.
 
 
 class Cases:
-    """`values` are inputs of one number. `unit` is the canvas's length in those of the SDF.
+    """Of several files or shots, those that cannot be read are left out and listed in `refusals`.
 
-    Of several files or shots, those that cannot be read are left out and listed in `refusals`.
+    `values` are the inputs of one number.
     """
 
     def __init__(
-        self,
-        source: Path,
-        layout: Layout,
-        statistics: Statistics,
-        frame: Frame,
-        canvas: Canvas,
-        unit: float,
-        values: Mapping[str, float],
-        pose: Pose,
+        self, source: Path, training: TrainingRange, values: Mapping[str, float], pose: Pose
     ) -> None:
-        self._layout, self._canvas, self._unit = layout, canvas, unit
-        self._frame, self._values, self._pose = frame, values, pose
-        self._varying = statistics.varying or []
-        stored_rules = statistics.field_rules
-        self._is_older_run = stored_rules is None
+        self._layout = layout = training.layout
+        self._training, self._canvas = training, training.canvas
+        self._values, self._pose = values, pose
         self._rules = {
             name: from_stored(FieldRule, rule, "The checkpoint")
-            for name, rule in (stored_rules or {}).items()
+            for name, rule in (training.statistics.field_rules or {}).items()
         }
         self._shots: list[Shot] = []
         self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
         self.refusals: list[str] = []
         self.notes: list[str] = []
         self.has_truth = self.has_airfoil = False
-        self.paths, has_answers = _files(source)
+        self.paths, has_predictions = _files(source)
         if pose.given() and not any(path.suffix.lower() in OUTLINES for path in self.paths):
             raise InputError(
                 f"--{next(iter(pose.given()))} places an outline ({', '.join(OUTLINES)}), and "
                 f"{source} has none. Leave it out."
             )
-        self._sound = self._accepted(self.paths, self._open)
-        if self._sound[0].suffix.lower() in SHOTS and self._is_shot(self._sound[0]):
-            self._find_shots(None if has_answers or self.refusals else source)
+        self._readable = self._accepted(self.paths, self._open)
+        if self._readable[0].suffix.lower() in SHOTS and self._is_shot(self._readable[0]):
+            self._find_shots(None if has_predictions or self.refusals else source)
             self.names = [shot.name for shot in self._shots]
             return
         if not layout.masked:
             raise InputError(
-                f"{self._sound[0]} can give only geometry, and the run has no SDF. Give a shot "
+                f"{self._readable[0]} can give only geometry, and the run has no SDF. Give a shot "
                 f"with {', '.join(layout.given)} on {grid_text(layout.grid)} cells."
             )
-        self._require(self._sound[0], [name for name in layout.given if name != SDF])
-        self._sound = self._accepted(self._sound, self._check_geometry)
+        self._require(self._readable[0], [name for name in layout.given if name != SDF])
+        self._readable = self._accepted(self._readable, self._check_geometry)
         stems = Counter(path.stem for path in self.paths)
-        self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self._sound]
+        self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self._readable]
 
     def _accepted(self, items: Iterable[_Item], check: Callable[[_Item], object]) -> list[_Item]:
-        """Those that pass. The output's size must be known before the first is predicted."""
-        sound = []
+        """Those that pass. All are checked first, since the output file needs their number."""
+        accepted = []
         for item in items:
             try:
                 check(item)
-                sound.append(item)
+                accepted.append(item)
             except InputError as error:
                 self.refusals.append(str(error))
-        if not sound:
+        if not accepted:
             several = f"None of the {len(self.refusals)} can be predicted:{listed(self.refusals)}"
             raise InputError(several if len(self.refusals) > 1 else self.refusals[0])
-        return sound
+        return accepted
 
     def _open(self, path: Path) -> None:
         if path.suffix.lower() in SHOTS:
@@ -129,7 +119,9 @@ class Cases:
         with suppress(InputError):  # Reading the files one by one then names the bad ones.
             parts = [geometries(whole, self._layout)] if whole else []
         if not parts:
-            self._accepted(self._sound, lambda path: parts.append(geometries(path, self._layout)))
+            self._accepted(
+                self._readable, lambda path: parts.append(geometries(path, self._layout))
+            )
         self._stored, shots = parts[0][0], [shot for _, own in parts for shot in own]
         with closing(Reader(self._stored)) as reader:
 
@@ -152,15 +144,7 @@ class Cases:
 
     def require_reynolds(self) -> None:
         """For the solver, where neither the run nor an option gives the number."""
-        lacking: Path | Shot | None = None if self._shots else self._sound[0]
-        if self._shots:
-            with closing(Reader(self._stored)) as reader:
-                for shot in self._shots:
-                    with reader.opened(shot) as file:
-                        if _number(file, shot, "reynolds") is None:
-                            lacking = shot
-                            break
-        if lacking:
+        if lacking := next((case.name for case in self if case.reynolds is None), None):
             raise InputError(
                 f"--refine needs a Reynolds number. The run's data have a range of them, and "
                 f"{lacking} gives none. Pass --reynolds VALUE."
@@ -171,13 +155,13 @@ class Cases:
             with closing(Reader(self._stored)) as reader:
                 yield from (self._from_shot(reader, shot) for shot in self._shots)
             return
-        for name, path in zip(self.names, self._sound, strict=True):
+        for name, path in zip(self.names, self._readable, strict=True):
             file = self._outlines.get(path) or read_onto(path, self._canvas)
-            sdf = self._canvas.distance(file.geometry) * np.float32(self._unit)
+            sdf = self._canvas.distance(file.geometry) * np.float32(self._training.sdf_scale)
             yield self._completed(Case(name, {SDF: sdf}, geometry=file.geometry))
 
     def _pose_of(self, section: Array | None) -> Pose:
-        """The training's mean place is that of bounding boxes, which camber lifts off the chord."""
+        """Centre an airfoil's bounding box, and not its chord, where the training's solids lay."""
         pose, usual = self._pose, self._canvas.airfoil.position
         if section is None or not usual or pose.position:
             return pose
@@ -187,7 +171,7 @@ class Cases:
 
     def _completed(self, case: Case) -> Case:
         """With the inputs that options give, and then those that follow from the geometry."""
-        layout, given, doubts = self._layout, dict(case.given), list(case.doubts)
+        layout, given, warnings = self._layout, dict(case.given), list(case.warnings)
         for name, value in self._values.items():
             given[name] = np.full(layout.grid, value, float if layout.offset(name) else np.float32)
         for name, rule in self._rules.items():
@@ -195,11 +179,11 @@ class Cases:
                 continue
             given[name] = layout.restored(name, rule.apply(given[SDF]))
             if cells := rule.estimated_cells(given[SDF]):
-                doubts.append(
+                warnings.append(
                     f"{name} is taken from neighbours in {cells} cells that were solid in every "
                     "training shot."
                 )
-        return replace(case, given=given, doubts=tuple(doubts))
+        return replace(case, given=given, warnings=tuple(warnings))
 
     def _from_shot(self, reader: Reader, shot: Shot) -> Case:
         stored, has_truth = self._stored, self._has_truth(reader, shot)
@@ -218,20 +202,20 @@ class Cases:
             layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
             own = Reader(layout)
             sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
-            doubts = tuple(self._displaced(file))
+            warnings = tuple(self._coordinate_warnings(file))
         if own.walls and own.walls.is_exception:
-            doubts += (f"In this shot, {own.walls.remark()}.",)
+            warnings += (f"In this shot, {own.walls.remark()}.",)
         finest = layout.levels - 1
         fields = zip(layout.given, sample["given"], strict=True)
         given = {name: layout.restored(name, field) for name, field in fields}
         flow = zip(layout.targets, sample[f"targets{finest}"], strict=True)
         fluid = sample[f"fluid{finest}"][0].view(bool)
         truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
-        return self._completed(Case(shot.name, given, truth, None, reynolds, doubts))
+        return self._completed(Case(shot.name, given, truth, None, reynolds, warnings))
 
-    def _displaced(self, file: ShotFile) -> Iterator[str]:
-        """The model sees cells alone, so it cannot allow for other coordinates."""
-        frame, grid = self._frame, self._layout.grid
+    def _coordinate_warnings(self, file: ShotFile) -> Iterator[str]:
+        """The model sees only cells, so it cannot allow for a shot with other coordinates."""
+        frame, grid = self._training.frame, self._layout.grid
         if not (frame.is_located and (found := placement(file, self._stored))):
             return
         theirs = Frame(*found).coordinates(grid)
@@ -275,9 +259,10 @@ class Cases:
 
     def _require(self, source: Path | Shot, names: list[str]) -> None:
         missing = [name for name in names if name not in self._values and name not in self._rules]
-        if fields := [name for name in missing if name in self._varying]:
+        statistics = self._training.statistics
+        if fields := [name for name in missing if name in (statistics.varying or ())]:
             cause = "In training, that did not follow from the geometry alone."
-            if self._is_older_run:
+            if statistics.field_rules is None:
                 cause = "A run trained anew keeps such fields where they follow from the geometry."
             raise InputError(
                 f"The run needs {' and '.join(fields)} in every cell, which {source} does not "
@@ -305,7 +290,7 @@ def _number(file: ShotFile, shot: Shot, name: str) -> float | None:
 def _files(source: Path) -> tuple[list[Path], bool]:
     """A folder's shots, or else its other geometry: a data set may have pictures beside it.
 
-    Also whether answers of `predict` lie among the shots.
+    Also whether files that `predict` wrote lie among the shots.
     """
     if not source.is_dir():
         if source.exists() and source.suffix.lower() not in SUFFIXES:
@@ -315,10 +300,10 @@ def _files(source: Path) -> tuple[list[Path], bool]:
             )
         return list_geometries(source), False
     found = [path for own in find_files(source).values() for path in own]
-    shots = [path for path in found if not is_answer(path)]
+    shots = [path for path in found if not is_prediction(path)]
     if shots and not any(path.parent == source for path in shots):
         return shots, shots != found
-    others = [p for p in sorted(set(list_geometries(source)) - set(found)) if not is_answer(p)]
+    others = [p for p in sorted(set(list_geometries(source)) - set(found)) if not is_prediction(p)]
     if shots and others:
         say(f"{source} holds HDF5 or NetCDF files, so {len(others)} of other kinds are left out.")
     if not (shots or others):

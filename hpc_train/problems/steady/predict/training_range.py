@@ -1,7 +1,9 @@
 """What the training data were like: their domain, and whether a new case resembles them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,60 +15,72 @@ from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, axis_names
 from hpc_train.problems.steady.options import SteadyOptions
 
-# A new draw passes the extremes of a small set easily, so the limits lie a little beyond them.
+# A new sample easily exceeds the extremes of a small set, so the limits lie a little beyond them.
 _RANGE_SLACK = 0.05  # Of an input's range.
 _DEPTH_SLACK, _REACH_SLACK = 0.5, 0.15  # Of the distance's extremes, in solids and in the fluid.
 _SMALLEST = 0.5  # Of the least solid share.
 
 
-class Familiarity:
-    def __init__(
-        self, layout: Layout, statistics: Statistics, frame: Frame, options: SteadyOptions
-    ) -> None:
-        self._layout, self._statistics, self._options = layout, statistics, options
-        self._solids = statistics.solids or {}
-        self.canvas = self._canvas(frame)
-        self.unit = sdf_scale(layout, statistics, frame)
+@dataclass(frozen=True)
+class TrainingRange:
+    """All that a checkpoint records of the data that the run was trained on."""
 
-    def doubts(self, given: Mapping[str, Array]) -> list[str]:
+    layout: Layout
+    statistics: Statistics
+    frame: Frame
+    options: SteadyOptions
+
+    @property
+    def sdf_scale(self) -> float:
+        """What a distance in the coordinates' unit is multiplied by to give the model's SDF."""
+        return self.frame.sdf_scale(self.statistics.spacing) if self.layout.masked else 1.0
+
+    @property
+    def reynolds(self) -> float | None:
+        """The Reynolds number of a generated set, if all its shots share one."""
+        with suppress(KeyError, ValueError):
+            return float((self.frame.generator or {})["reynolds"])
+        return None
+
+    def warnings(self, given: Mapping[str, Array]) -> list[str]:
         """A sentence for each way in which the inputs lie outside the training data."""
-        found = [doubt for name, field in given.items() for doubt in self._of_input(name, field)]
+        others = [name for name in given if name != SDF]
+        found = [line for name in others for line in self._input_warnings(name, given[name])]
         if SDF in given:
-            found += list(self._of_solids(given[SDF] > 0)) or self._of_distance(given[SDF])
+            sdf = given[SDF]
+            found += list(self._solid_warnings(sdf > 0)) or self._distance_warnings(sdf)
         return found
 
-    def _of_input(self, name: str, field: Array) -> Iterator[str]:
-        if name == SDF:
-            return
-        low, high = (self._statistics.fields[name][end] for end in ("low", "high"))
-        if self._options.mirror != "none" and name in (self._options.mirror_negate or ()):
+    def _input_warnings(self, name: str, field: Array) -> Iterator[str]:
+        low, high = (self.statistics.fields[name][end] for end in ("low", "high"))
+        if self.options.mirror != "none" and name in (self.options.mirror_negate or ()):
             low, high = min(low, -high), max(high, -low)
-        slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high - self._layout.offset(name))
+        slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high - self.layout.offset(name))
         least, most = float(field.min()), float(field.max())
         if least < low - slack or most > high + slack:
-            digits = 12 if self._layout.offset(name) else 4
+            digits = 12 if self.layout.offset(name) else 4
             here, there = _span(least, most, digits), _span(low, high, digits)
             yield f"{name} is {here}, and in training it was {there}."
-        if least == most and name in (self._statistics.varying or ()):
+        if least == most and name in (self.statistics.varying or ()):
             yield f"{name} is one number here, and in training it varied over the grid."
 
-    def _of_solids(self, fluid: Array) -> Iterator[str]:
-        if not self._solids:
+    def _solid_warnings(self, fluid: Array) -> Iterator[str]:
+        if not (solids := self.statistics.solids):
             return
-        dim = self._layout.dim
+        dim = self.layout.dim
         own = {k: v.item() for k, v in solid_facts(np.array([solid_rows(fluid)]), dim).items()}
-        seen = self._solids["share"]
+        seen = solids["share"]
         if not _SMALLEST * seen["low"] <= own["share"] <= 1.1 * seen["high"] + seen["std"]:
             yield (
                 f"Solids fill {100 * own['share']:.2g}% of the domain, and in training they filled "
                 f"{100 * seen['low']:.2g}% to {100 * seen['high']:.2g}%."
             )
         for axis, centres in zip(axis_names(dim), self.canvas.axes, strict=True):
-            if f"{axis}_first" not in own.keys() & self._solids.keys():
+            if f"{axis}_first" not in own.keys() & solids.keys():
                 continue
-            first, last = self._solids[f"{axis}_first"], self._solids[f"{axis}_last"]
+            first, last = solids[f"{axis}_first"], solids[f"{axis}_last"]
             low, high, slack = first["low"], last["high"], 1 + max(first["std"], last["std"])
-            if axis in str(self._options.mirror):
+            if axis in str(self.options.mirror):
                 low = min(low, len(centres) - 1 - high)
                 high = len(centres) - 1 - low
             begin, end = own[f"{axis}_first"], own[f"{axis}_last"]
@@ -77,8 +91,8 @@ class Familiarity:
                     f"{_span(*there)}."
                 )
 
-    def _of_distance(self, sdf: Array) -> list[str]:
-        seen, cell = self._statistics.fields[SDF], self._statistics.cell
+    def _distance_warnings(self, sdf: Array) -> list[str]:
+        seen, cell = self.statistics.fields[SDF], self.statistics.cell
         if sdf.min() < seen["low"] - _DEPTH_SLACK * abs(seen["low"]) - cell:
             return [
                 f"A solid is {-2 * sdf.min():.3g} thick, and in training none was over "
@@ -91,8 +105,10 @@ class Familiarity:
             ]
         return []
 
-    def _canvas(self, frame: Frame) -> Canvas:
-        layout, solids = self._layout, self._solids
+    @cached_property
+    def canvas(self) -> Canvas:
+        """The domain on which new shapes are drawn."""
+        layout, frame, solids = self.layout, self.frame, self.statistics.solids or {}
         if frame.generator:
             return solver_canvas(layout.dim, layout.grid[0])
         canvas = Canvas(layout.grid, frame.origin, frame.spacing)
@@ -107,11 +123,6 @@ class Familiarity:
         middle = frame.origin + (first + last) / 2 * frame.spacing
         chord = float(last[-1] - first[-1] + 1) * frame.spacing[-1]
         return replace(canvas, airfoil=Pose(chord=chord, position=tuple(middle[::-1].tolist())))
-
-
-def sdf_scale(layout: Layout, statistics: Statistics, frame: Frame) -> float:
-    """What a distance in the coordinates' unit is multiplied by to give the model's SDF."""
-    return frame.sdf_scale(statistics.spacing) if layout.masked else 1.0
 
 
 def _span(low: float, high: float, digits: int = 4) -> str:

@@ -32,10 +32,10 @@ def write_vtk(
     steps = (*frame.spacing[::-1], *[frame.spacing[-1]] * flat)
     spacing = " ".join(repr(float(step)) for step in steps)
     columns = {name: field.reshape(np.prod(grid), -1) for name, field in fields.items()}
-    facts = {k: np.array([[v]]) for k, v in {**numbers, "format_version": FORMAT_VERSION}.items()}
+    scalars = {k: np.array([[v]]) for k, v in {**numbers, "format_version": FORMAT_VERSION}.items()}
     pieces = _xml if path.suffix.lower() == ".vti" else _legacy
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        for piece in pieces(cells, origin, spacing, columns, facts):
+        for piece in pieces(cells, origin, spacing, columns, scalars):
             file.write(piece.encode() if isinstance(piece, str) else piece)
 
 
@@ -45,7 +45,7 @@ def _width(values: Array) -> int:
 
 
 def _xml(
-    cells: list[int], origin: str, spacing: str, fields: dict[str, Array], facts: dict[str, Array]
+    cells: list[int], origin: str, spacing: str, fields: dict[str, Array], scalars: dict[str, Array]
 ) -> Iterator[str | bytes]:
     def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
         for name, values in named.items():
@@ -66,7 +66,7 @@ def _xml(
         '<VTKFile type="ImageData" version="1.0" byte_order="LittleEndian" header_type="UInt64">\n'
         f'<ImageData WholeExtent="{extent}" Origin="{origin}" Spacing="{spacing}">\n<FieldData>\n'
     )
-    yield from arrays(facts)
+    yield from arrays(scalars)
     active = f" Vectors={quoteattr(vector)}" if vector else ""
     yield f'</FieldData>\n<Piece Extent="{extent}">\n<PointData{active}>\n'
     yield from arrays(fields)
@@ -74,7 +74,7 @@ def _xml(
 
 
 def _legacy(
-    cells: list[int], origin: str, spacing: str, fields: dict[str, Array], facts: dict[str, Array]
+    cells: list[int], origin: str, spacing: str, fields: dict[str, Array], scalars: dict[str, Array]
 ) -> Iterator[str | bytes]:
     def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
         yield f"FIELD FieldData {len(named)}\n"
@@ -85,7 +85,7 @@ def _legacy(
             yield values.astype(f">f{width}").tobytes() + b"\n"
 
     yield "# vtk DataFile Version 3.0\nhpc-train predict\nBINARY\nDATASET STRUCTURED_POINTS\n"
-    yield from arrays(facts)
+    yield from arrays(scalars)
     yield (
         f"DIMENSIONS {' '.join(map(str, cells))}\nORIGIN {origin}\nSPACING {spacing}\n"
         f"POINT_DATA {np.prod(cells)}\n"

@@ -1,22 +1,24 @@
 """Writing what `predict` finds, in the format that the file's name asks for."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import h5py
 import numpy as np
 
-from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.predict.vtk_files import write_vtk
-from hpc_train.runfiles.predictions import Schema, prediction_file
 from hpc_train.util.errors import InputError
-from hpc_train.util.netcdf import Attribute
+from hpc_train.util.version import FORMAT_VERSION
 
 NETCDF, VTK, PICTURE = (".nc", ".h5"), (".vti", ".vtk"), (".png",)
+_SOFTWARE = "hpc-train predict"
 
 
 @dataclass
@@ -45,40 +47,35 @@ def output_paths(out: Path, names: Sequence[str]) -> list[Path]:
     return [out.with_name(f"{out.stem}_{name}{out.suffix}") for name in safe]
 
 
-@contextmanager
-def answer_writer(
-    out: Path,
-    names: Sequence[str],
-    layout: Layout,
-    schema: Schema,
-    attributes: Mapping[str, Attribute],
-) -> Iterator[Callable[[Answer], None]]:
-    """Yield the function that takes the answers, in the order of `names`."""
-    if out.suffix.lower() in NETCDF:
-        with prediction_file(out, len(names), schema, attributes) as file:
-
-            def append(answer: Answer) -> None:
-                gap = np.full(layout.grid, np.nan, np.float32)
-                rows = {name: answer.fields.get(name, gap)[None] for name in schema.fields}
-                rows |= {n: np.array([answer.numbers.get(n, np.nan)]) for n in schema.scores}
-                file.append([answer.name], rows)
-
-            yield append
+def write_case(path: Path, answer: Answer, layout: Layout, frame: Frame, reference: str) -> None:
+    """A VTK file or a picture. `reference` says where any true flow comes from."""
+    fields = answer.fields
+    if path.suffix.lower() in VTK:
+        write_vtk(path, frame, layout.grid, _vectors(fields, layout) | fields, answer.numbers)
         return
-    paths = iter(output_paths(out, names))
+    from hpc_train.problems.steady.painter import PredictedFlow, paint_flow  # Slow to import.
+    from hpc_train.util.plotting.style import save_figure
 
-    def write(answer: Answer) -> None:
-        if out.suffix.lower() in VTK:
-            fields = _vectors(answer.fields, layout) | answer.fields
-            write_vtk(next(paths), schema.frame, layout.grid, fields, answer.numbers)
-            return
-        from hpc_train.problems.steady.predict.picture import draw_answer  # Slow to import.
+    predicted, truth, deviation = (
+        {name: fields[name + suffix] for name in layout.targets if name + suffix in fields}
+        for suffix in ("_hat", "", "_std")
+    )
+    flow = PredictedFlow(frame, fields.get(SDF), predicted, truth, deviation)
+    heading = [summary_of(answer), *(f"Warning: {text}" for text in answer.warnings)]
+    metadata = {"format_version": str(FORMAT_VERSION), "Software": _SOFTWARE}
+    save_figure(paint_flow(flow, heading=heading, reference=reference), path, 110, metadata)
 
-        lines = [summary_of(answer), *(f"Warning: {text}" for text in answer.warnings)]
-        reference = str(attributes.get("reference"))
-        draw_answer(next(paths), lines, answer.fields, layout, schema.frame, reference)
 
-    yield write
+def is_prediction(path: Path) -> bool:
+    """Whether `predict` wrote this file, which must then not be read again as its input."""
+    with suppress(OSError):  # A file that cannot be read is named by its reader.
+        if path.suffix.lower() in PICTURE:
+            with path.open("rb") as picture:  # Its text chunks come before the pixels.
+                return f"tEXtSoftware\0{_SOFTWARE}".encode() in picture.read(1024)
+        if path.suffix.lower() in NETCDF:
+            with h5py.File(path, "r") as file:
+                return "outside_training" in file and "frame" in file.attrs
+    return False
 
 
 def summary_of(answer: Answer) -> str:

@@ -1,54 +1,61 @@
-"""One streamed pass that gives each sample's latent features, errors and parameters."""
+"""For `embed`: one pass that reads each sample's latent features, errors and parameters."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from hpc_train.datasets.files import Fault
-from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.distributed.console import progress
 from hpc_train.geometry.grids import Array
 from hpc_train.models.latent import choose_layer, reading_latents
+from hpc_train.problems.latents import Column
+from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.model import Surrogate
-from hpc_train.runfiles.headline import REL_L2, rel_l2_errors
-from hpc_train.runfiles.names import attributes_of, error_names
+from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.runfiles.headline import REL_L2, rel_l2_errors, rel_l2_misleads
+from hpc_train.runfiles.names import HEADLINE, attributes_of, error_names
+from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import relative_errors
 
-_OURS = ("sample", "shot", "split", "feature", "features", "component", "tsne_axis", "tsne")
+_TAKEN_NAMES = ("sample", "shot", "split", "feature", "features", "component", "tsne_axis", "tsne")
 _LONGEST_NAME = 60
 
 
-@dataclass(frozen=True)
-class Column:
-    """One number a sample; NaN where it has none."""
-
-    long_name: str
-    values: Array
-
-
-class Measurer:
+class FlowLatents:
     """Building it reads one shot of each split, so that names are known before the long pass."""
 
     def __init__(
         self,
         model: Surrogate,
-        layout: Layout,
-        shots: Mapping[str, Sequence[Shot]],
+        training: TrainingRange,
+        saved: Checkpoint,
+        splits: Sequence[str],
         layer: str | None,
-        typical: Mapping[str, float],
     ) -> None:
+        self.data_dir = training.options.data_dir
+        layout, shots = choose_shots(training.options, saved)
+        if absent := [split for split in splits if split not in shots]:
+            raise InputError(
+                f"{self.data_dir} has no {absent[0]} samples, only {', '.join(shots)}."
+            )
+        shots = {split: own for split, own in shots.items() if split in splits or not splits}
+        warn_of_trained_shots(saved, layout, shots, {})
         self._model, self._layout, self._device = model, layout, model.input_unit.device
         self._shots = [shot for own in shots.values() for shot in own]
+        self.shots = [shot.name for shot in self._shots]
+        self.splits = [split for split, own in shots.items() for _ in own]
+        # For one vector the two errors are equal, and scripts expect rel_l2 in the picture's name.
+        self.error_name = HEADLINE if rel_l2_misleads(layout.targets) else REL_L2
         self.columns: dict[str, Column] = {}
-        self._typical = typical
-        names = [REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets), *error_names(layout.targets)]
+        self._typical = training.statistics.typical(layout.targets)
+        names = [*error_names(layout.targets), REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets)]
         self._errors = {n: self._column(n, attributes_of(n)["long_name"]) for n in names}
         self._solids = self._column("solid_fraction", "solid fraction") if layout.masked else None
         self._parameters: dict[str, Array] = {}
@@ -69,7 +76,6 @@ class Measurer:
 
     @torch.no_grad()
     def measure(self) -> Array:
-        """The features, `(sample, feature)`. It also fills the columns."""
         layout, count = self._layout, len(self._shots)
         finest, features = layout.levels - 1, np.empty((count, 0), np.float32)
         with (
@@ -131,7 +137,7 @@ class Measurer:
     def _column(self, name: str, long_name: str) -> Array:
         """A new column, under a name that is free and that suits NetCDF and file names."""
         key = re.sub(r"\W", "_", name)[:_LONGEST_NAME]
-        while not key or key in (*_OURS, *self.columns) or key.startswith(("pca", "_")):
+        while not key or key in (*_TAKEN_NAMES, *self.columns) or key.startswith(("pca", "_")):
             key = f"parameter_{key}"
         self.columns[key] = Column(long_name, np.full(len(self._shots), np.nan))
         return self.columns[key].values

@@ -1,0 +1,72 @@
+"""`ArrayPredictor`: calling a model whose inputs have the same shapes in every sample."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpc_train.datasets.loader import Batch
+from hpc_train.problems.predictor import Predictor
+from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.float32 import float32_precision
+
+# A large batch is run in parts, to bound the memory.
+_VALUES_AT_ONCE, _SAMPLES_AT_ONCE = 2**18, 1024
+
+
+class ArrayPredictor(Predictor):
+    """Its model takes and gives tensors with a batch axis in front."""
+
+    @abstractmethod
+    def checked_input(self, name: str, value: Tensor) -> tuple[Tensor, bool]:
+        """A user's value in the model's type and shape, with a batch axis in front, and whether it
+        came with that axis. Raises `InputError` if it does not fit."""
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Inputs are numbers, arrays or tensors, each with or without a batch axis in front.
+
+        The results are tensors if any input is one, and otherwise NumPy arrays.
+        """
+        batch, is_batch = self.as_batch(inputs)
+        largest = max(values[0].numel() for values in batch.values())
+        rows = min(max(1, _VALUES_AT_ONCE // largest), _SAMPLES_AT_ONCE)
+        parts = zip(*(values.split(rows) for values in batch.values()), strict=True)
+        with float32_precision(self.device), torch.autocast(self.device.type, enabled=False):
+            found = [self.model(dict(zip(batch, part, strict=True))) for part in parts]
+        results = {name: torch.cat([part[name] for part in found]) for name in found[0]}
+        results = {name: values if is_batch else values[0] for name, values in results.items()}
+        if tensors := [value for value in inputs.values() if isinstance(value, Tensor)]:
+            return {name: values.to(tensors[0].device) for name, values in results.items()}
+        return {name: values.detach().cpu().numpy() for name, values in results.items()}
+
+    def as_batch(self, inputs: Mapping[str, Any]) -> tuple[Batch, bool]:
+        """The checked inputs, each with as many samples, and whether any came with a batch axis."""
+        known = f"The run's inputs are {', '.join(self.inputs)}."
+        if unknown := [name for name in inputs if name not in self.inputs]:
+            near = suggest(unknown[0], self.inputs)
+            raise InputError(f"There is no input {unknown[0]}. {known}{near}")
+        if missing := [name for name in self.inputs if name not in inputs]:
+            raise InputError(f"No value was given for {', '.join(missing)}. {known}")
+        batch, counts = {}, set()
+        for name in self.inputs:
+            value = _as_tensor(name, inputs[name]).to(self.device)
+            batch[name], has_axis = self.checked_input(name, value)
+            if not batch[name].isfinite().all():
+                raise InputError(f"{name} is NaN or infinite in places. Give every cell a value.")
+            if has_axis:
+                counts.add(len(batch[name]))
+        if len(counts - {1}) > 1 or 0 in counts:
+            raise InputError(f"The inputs have {sorted(counts)} samples; give each as many, or 1.")
+        count = max(counts, default=1)
+        batch = {name: own.expand(count, *own.shape[1:]) for name, own in batch.items()}
+        return batch, bool(counts)
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    try:
+        return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, "f8"))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number, an array or a tensor.") from None

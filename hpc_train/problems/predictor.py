@@ -1,0 +1,142 @@
+"""`Predictor`: a trained model as a function from named inputs to named targets.
+
+`predict`, `export`, `embed` and `load_surrogate` use a run only through this class. A kind of
+problem restores the predictor of one run, and `Predictor.join` makes an ensemble of several.
+It assumes no shapes and no file formats. `ArrayPredictor` adds what inputs of fixed shapes share.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import torch
+from torch import nn
+
+from hpc_train.datasets.loader import Batch
+from hpc_train.geometry.canvas import Pose
+from hpc_train.problems.latents import LatentReader
+from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
+from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.util.errors import InputError
+from hpc_train.util.netcdf import Attribute
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Where the weights of one model come from."""
+
+    run: Path
+    checkpoint: Path
+    model_name: str
+    epoch: int  # The number by which outputs are named.
+    step: int
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    """The arguments of the `predict` command. The kind of problem interprets both paths."""
+
+    source: Path
+    out: Path
+    values: Mapping[str, float]  # Inputs of one number, from --set.
+    reynolds: float | None
+    pose: Pose
+    refine: bool
+
+    def flags(self) -> list[str]:
+        """Those given, of the flags that only some kinds take."""
+        others = {"set": self.values, "reynolds": self.reynolds, "refine": self.refine}
+        return [*(flag for flag, value in others.items() if value), *self.pose.given()]
+
+
+class PredictJob(Protocol):
+    """A request that has passed its checks. Nothing has been written yet."""
+
+    sources: list[Path]  # The files or folders that it reads,
+    outputs: list[Path]  # and those that it will write.
+
+    def run(self, attributes: Mapping[str, Attribute]) -> list[str]:
+        """Predict and write. Returns a message for each part of the work that failed."""
+
+
+@dataclass(frozen=True)
+class ExportPlan:
+    # Plausible inputs of so many samples, on which the model is traced and the file is checked.
+    example: Callable[[int], Batch]
+    spreads: Mapping[str, float]  # Each target's standard deviation, the unit of the file's check.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the file takes one tensor with the inputs along axis 1, and gives the targets in the
+    # same way. Otherwise each has a tensor of its own.
+    stacked: bool = False
+
+
+class Predictor(ABC):
+    """Inputs to targets in physical units, from one run or an ensemble."""
+
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...]
+    # Maps a dict of tensors to a dict of the targets, whose shapes may differ from call to call.
+    # That of an ensemble gives `{target}_std` too.
+    model: nn.Module
+    predict_flags: ClassVar[tuple[str, ...]] = ("set",)  # Those of `PredictRequest` that it takes.
+    positional_input: str | None = None  # What a surrogate's one positional argument stands for.
+    domain = ""  # Follows the names of inputs and targets in messages, as in " on 8 x 8 cells".
+    public_attributes: Mapping[str, Any] = {}  # What a surrogate has beside inputs and targets.
+
+    def __init__(self, saved: Checkpoint, model_name: str, device: torch.device) -> None:
+        self.device = device
+        run = saved.path.parent.parent
+        self.weights = [Weights(run, saved.path, model_name, saved.epoch, saved.position.step)]
+        self.ensemble: Ensemble | None = None
+
+    @abstractmethod
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """For `load_surrogate`: check a user's inputs, and give the targets by name."""
+
+    @abstractmethod
+    def plan_predict(self, request: PredictRequest) -> PredictJob:
+        """For `predict`: check the input and the output's format. The job reads and writes them."""
+
+    def plan_export(self) -> ExportPlan:
+        """For `export`: make `model` ready for tracing, and describe the file."""
+        raise InputError(f"{self.weights[0].model_name} cannot be exported. Use load_surrogate.")
+
+    def latent_reader(self, splits: Sequence[str], layer: str | None) -> LatentReader:
+        """For `embed`: the samples of `splits` in the run's data set, or of all if it is empty."""
+        raise InputError(f"embed needs a flow model on a grid, which {self.weights[0].run} is not.")
+
+    def join(self, others: Sequence["Predictor"], ensemble: Ensemble) -> None:
+        """Become the ensemble of this run and the others."""
+        scales = {name: ensemble.scales[name] for name in self.targets}
+        self.model = _EnsembleModel([self.model, *(other.model for other in others)], scales).eval()
+        self.weights += [weights for other in others for weights in other.weights]
+        self.ensemble = ensemble
+
+    def load_weights(self, model: nn.Module, saved: Checkpoint) -> None:
+        """It also freezes `model`, and moves it to the device."""
+        try:
+            model.load_state_dict(saved.weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"{saved.path} does not fit {self.weights[0].model_name} as it is now. Restore the "
+                f"network's code as it was in training. {' '.join(str(error).split())[:400]}"
+            ) from None
+        model.to(self.device).eval().requires_grad_(False)
+
+
+class _EnsembleModel(nn.Module):
+    """Gives the members' mean, and their standard deviation times each target's scale."""
+
+    def __init__(self, members: Sequence[nn.Module], scales: Mapping[str, float]) -> None:
+        super().__init__()
+        self.members, self._scales = nn.ModuleList(members), scales
+
+    def forward(self, batch: Batch) -> Batch:
+        found = [member(batch) for member in self.members]
+        means, deviations = {}, {}
+        for name, scale in self._scales.items():
+            means[name], spread = mean_and_spread(torch.stack([own[name] for own in found]))
+            deviations[f"{name}_std"] = scale * spread
+        return means | deviations
