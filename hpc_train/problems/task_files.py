@@ -17,8 +17,13 @@ from hpc_train.runfiles.predictions import Schema, prediction_file
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.netcdf import Attribute
-from hpc_train.util.tables.lines import read_lines
-from hpc_train.util.tables.rows import check_width, names_in, read_columns, without_comments
+from hpc_train.util.tables.lines import (
+    check_width,
+    names_in,
+    read_columns,
+    read_lines,
+    without_comments,
+)
 
 MAX_CSV_COLUMNS = 16_384  # As in a spreadsheet.
 _NETCDF = (".nc", ".h5")

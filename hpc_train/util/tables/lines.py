@@ -1,11 +1,12 @@
-"""Splitting a file into lines of cells."""
+"""Splitting a file into lines of cells, and telling a table's rows from its header and notes."""
 
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hpc_train.util.tables.numbers import DECIMAL, is_missing, is_number
+from hpc_train.util.tables.numbers import DECIMAL, decimal_marks, is_missing, is_number, read_column
 from hpc_train.util.text import decode
 
 SPACE = " "
@@ -17,6 +18,8 @@ _LINES_IN_A_CELL = 20
 _ONLY_NUMBERS = re.compile(rf"\s*+((?!,){DECIMAL}(?:\s++(?!,){DECIMAL})++)\s*+(?:[#!].*)?")
 _NUMBER_AND_COMMENT = re.compile(rf"({DECIMAL})\s*+[#!].*")
 _COMMENT = re.compile(r"\s*+(?:#++|!|%|//)")
+# A row in brackets, as in `(0, 0)` or `[[0, 0],`. One or two such lines alone are notes.
+_BRACKETED = re.compile(r'[\s"]*+[(\[]++([^()\[\]]++)[)\]]++[\s",;]*+')
 # The typographic minus, and the full-width minus, plus and point.
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _PADDING = " \t\xa0\u200b\ufeff\x00\x1a"
@@ -42,8 +45,11 @@ class Line(NamedTuple):
 
 
 def read_lines(content: bytes) -> list[Line]:
-    """Those that hold anything. A gap in their numbers stands for empty ones."""
+    """The lines that hold anything. A gap in their numbers stands for empty lines."""
     texts = re.split(r"\r\n?|\n", decode(content).translate(_PLAIN_SIGNS))
+    bracketed = [_BRACKETED.fullmatch(text) for text in texts]
+    if sum(bool(found and re.search(r"\d", found[1])) for found in bracketed) >= 3:
+        texts = [found[1] if found else text for found, text in zip(bracketed, texts, strict=True)]
     separator = _separator(texts[:_VOTING_LINES])
     lines, row = [], 0
     while row < len(texts):
@@ -58,7 +64,7 @@ def read_lines(content: bytes) -> list[Line]:
 
 
 def _separator(texts: list[str]) -> str:
-    """The one that sets a number apart in most lines. Failing that, the one that most have."""
+    """The mark that sets a number apart in most lines, or else the one that most lines have."""
     texts = [text for text in texts if not _COMMENT.match(text)]
     votes = Counter(mark for text in texts if (mark := _vote(text)))
     if not votes and not any(is_number(word) for text in texts for word in text.split()):
@@ -67,7 +73,7 @@ def _separator(texts: list[str]) -> str:
 
 
 def _vote(text: str) -> str | None:
-    """Spaces count only against a comma, since notes have them too."""
+    """The separator that this line suggests. Notes have spaces too, so those only beat a comma."""
     numbers = [word for word in text.split() if is_number(word)]
     for mark in (mark for mark in _SEPARATORS if mark in text.strip()):
         if mark == "," and len(numbers) > 1 and "," in "".join(numbers):
@@ -126,3 +132,97 @@ def _without_comment(cells: list[str]) -> list[str]:
             if cell in ("#", "!") or not (rest and all(map(is_number, rest[:1]))):
                 return cells[:column]
     return cells
+
+
+def is_text(line: Line) -> bool:
+    return not any(is_number(cell) or is_missing(cell) for cell in line.cells)
+
+
+def is_all_numbers(line: Line) -> bool:
+    return not line.is_comment and len(line.filled) > 1 and all(map(is_number, line.filled))
+
+
+def names_in(header: Line) -> list[str]:
+    """Where spaces separate the columns, the `[m]` of `x [m]` is no column."""
+    names: list[str] = []
+    for cell in header.cells:
+        if header.separator == SPACE and names and UNIT.fullmatch(cell):
+            names[-1] += f" {cell}"
+        else:
+            names.append(cell)
+    return names
+
+
+def find_header(lines: list[Line], is_header: Callable[[list[str]], bool]) -> int | None:
+    """The place of the widest line that `is_header`, above any line of numbers alone."""
+    best, widest, has_rows = None, 1, False
+    for place, line in enumerate(lines[:-1]):
+        if is_all_numbers(line):
+            break
+        if not is_text(line):
+            has_rows |= best is not None and not line.is_comment
+        elif is_header(names := names_in(line)):
+            width = sum(map(bool, names))
+            if width > widest or (width == widest and not has_rows):
+                best, widest, has_rows = place, width, False
+    return best
+
+
+def without_comments(lines: list[Line]) -> list[Line]:
+    """The lines that are no comments. In a first column of names, `#5` is a name."""
+    rows = (line for line in lines if not line.is_comment and not is_text(line))
+    first = next(rows, None)
+    has_names = first is None or not is_number(first.cells[0])
+    kept = []
+    for line in lines:
+        if not line.is_comment:
+            kept.append(line)
+        elif has_names and line.cells[0].isdigit() and any(map(is_number, line.cells[1:])):
+            is_row = first is None or len(line.cells) == len(first.cells)
+            if is_row and (first is None or first.cells[0]):
+                kept.append(
+                    Line(line.number, [f"#{line.cells[0]}", *line.cells[1:]], line.separator)
+                )
+    return kept
+
+
+def check_width(row: Line, width: int) -> None:
+    """Refuse a long row, and a short one where spaces separate, as its cells would shift."""
+    is_short = row.separator == SPACE and len(row.cells) < width
+    if is_short or any(row.cells[width:]):
+        remedy = (
+            "Give every row the same columns"
+            if row.separator != ","
+            else "Quote a cell that has a comma; with decimal commas, separate by semicolons"
+        )
+        raise ValueError(
+            f"line {row.number} has {len(row.cells)} columns, where {width} were expected: "
+            f"{row.text}. {remedy}"
+        )
+
+
+def is_detail(line: Line) -> bool:
+    """Whether the line is a label with a value, such as `Thickness: 12 %`."""
+    return re.match(r"[^\W\d][^:=]*[:=](\s|$)", line.filled[0]) is not None
+
+
+def is_summary(row: Line) -> bool:
+    pattern = r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average):?"
+    return re.fullmatch(pattern, row.filled[0]) is not None
+
+
+def read_columns(
+    rows: list[Line], columns: Sequence[int], names: Sequence[str], usual_mark: str = ""
+) -> list[list[float]]:
+    """`usual_mark` is the decimal mark if no cell shows it."""
+    cells = [[row.cell(column) for row in rows] for column in columns]
+    marks = decimal_marks(cell for own in cells for cell in own if is_number(cell))
+    if any(row.separator == ";" for row in rows) and any(map(_may_have_thousands, cells)):
+        usual_mark = ","
+    lines, marks = [row.number for row in rows], marks or set(usual_mark)
+    return [read_column(own, lines, name, marks) for own, name in zip(cells, names, strict=True)]
+
+
+def _may_have_thousands(cells: list[str]) -> bool:
+    """As in 500 beside 1.000. A program that wrote three decimals would have written 500.000."""
+    return any(map(str.isdigit, cells)) and any(re.fullmatch(r"\d+\.\d\d0", cell) for cell in cells)

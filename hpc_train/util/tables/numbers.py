@@ -27,7 +27,7 @@ def is_missing(cell: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those that a table is seen to use: `0,125` shows its mark, and `1,250` does not."""
+    """The decimal marks that a table shows: `0,125` shows its mark, and `1,250` does not."""
     marks: set[str] = set()
     for cell in cells:
         if not (grouped := _GROUPED.fullmatch(cell.strip("()"))):

@@ -8,9 +8,10 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_train.util.tables.lines import SPACE, UNIT, Line, read_lines
-from hpc_train.util.tables.numbers import is_missing, is_number
-from hpc_train.util.tables.rows import (
+from hpc_train.util.tables.lines import (
+    SPACE,
+    UNIT,
+    Line,
     check_width,
     find_header,
     is_all_numbers,
@@ -19,10 +20,12 @@ from hpc_train.util.tables.rows import (
     is_text,
     names_in,
     read_columns,
+    read_lines,
     without_comments,
 )
+from hpc_train.util.tables.numbers import is_missing, is_number
 
-_AXIS = re.compile(r"(?:(?:points?|pos|position|coord|coordinate)[\W_]*)?([xy])(?:[\W_].*)?")
+_AXIS = re.compile(r"(?:(?:points?|pos|position|coord|coordinate)[\W_]*)?([xyz])(?:[\W_].*)?")
 _NO_ORDINATE = re.compile(r"\.{3,}|…+")  # As printed tables of airfoils mark a station without one.
 _FRACTION = re.compile(r"[+-]?\d*+[.,]\d++")
 
@@ -34,10 +37,11 @@ class Points:
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _Columns:
     columns: list[int]  # Those that hold numbers.
     names: list[str]
     width: int
+    z: int | None = None  # The column that a header names so.
 
 
 def read_points(content: bytes, notes: list[str]) -> list[Points]:
@@ -54,21 +58,36 @@ def read_points(content: bytes, notes: list[str]) -> list[Points]:
         usual_mark = "," if rows[0].separator == ";" else ""
         values = np.array(read_columns(rows, shape.columns, shape.names, usual_mark)).T
         tables.append(Points(_x_and_y(values, rows[0]), rows[0].number))
+        if shape.z is not None and _varies(rows, shape.z, 1e-6 * np.ptp(values, axis=0).max()):
+            notes.append(f"From line {rows[0].number}, z varies. Only x and y are used.")
     return tables
 
 
 def holds_points(content: bytes) -> bool:
-    """As opposed to prose: whether three lines in a row are mostly numbers."""
+    """Whether it is a table, not prose: three lines in a row are mostly numbers."""
     counts = [(sum(map(is_number, ln.cells)), len(ln.filled)) for ln in read_lines(content)]
     return "yyy" in "".join("y" if own >= max(2, cells / 2) else "n" for own, cells in counts)
 
 
+def _varies(rows: list[Line], column: int, rounding: float) -> bool:
+    try:
+        return bool(np.ptp(read_columns(rows, [column], ["z"])) > rounding)
+    except ValueError:  # An unused column need not be readable.
+        return len({row.cell(column) for row in rows}) > 1
+
+
+def _axis_of(name: str) -> str | None:
+    found = _AXIS.fullmatch(name.lower())
+    return found[1] if found else None
+
+
 def _axes(names: list[str]) -> list[int] | None:
-    axes = [found and found[1] for found in (_AXIS.fullmatch(name.lower()) for name in names)]
+    """The columns of x and y, if the names have one of each."""
+    axes = list(map(_axis_of, names))
     return [axes.index(axis) for axis in "xy"] if axes.count("x") == axes.count("y") == 1 else None
 
 
-def _below_header(lines: list[Line]) -> tuple[list[Line], _Shape] | None:
+def _below_header(lines: list[Line]) -> tuple[list[Line], _Columns] | None:
     place = find_header(lines, lambda names: bool(_axes(names)))
     if place is None:
         return None
@@ -92,11 +111,12 @@ def _below_header(lines: list[Line]) -> tuple[list[Line], _Shape] | None:
     lengths = {unit.strip("[]()") for own in units for unit in own} & {"mm", "cm", "m", "in", "ft"}
     if len(lengths) > 1:
         raise ValueError(f"it gives x and y in {' and '.join(sorted(lengths))}; use one unit")
-    return body, _Shape(_axes(names) or [], ["x", "y"], len(names))
+    z = next((column for column, name in enumerate(names) if _axis_of(name) == "z"), None)
+    return body, _Columns(_axes(names) or [], ["x", "y"], len(names), z)
 
 
 def _is_aligned_by_tabs(body: list[Line], names: list[str]) -> bool:
-    """Then a tab more or less is no column."""
+    """Whether tabs only align the numbers, so that one more or less makes no column."""
     rows, count = [line for line in body if is_all_numbers(line)], sum(map(bool, names))
     return bool(rows) and all(r.separator in "\t " and len(r.filled) == count for r in rows)
 
@@ -105,7 +125,7 @@ def _closed_up(line: Line) -> Line:
     return line._replace(cells=line.filled) if line.separator == "\t" else line
 
 
-def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _Shape]:
+def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _Columns]:
     lines = [_closed_up(line) for line in lines if not line.is_comment]
     first = next((place for place, line in enumerate(lines) if is_all_numbers(line)), None)
     if first is None:  # Each point may have a name.
@@ -114,15 +134,15 @@ def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _S
             (n for n, (own, then) in enumerate(kinds) if own == then and sum(own) > 1), None
         )
     if first is None:
-        return [], _Shape([0, 1], ["x", "y"], 2)
+        return [], _Columns([0, 1], ["x", "y"], 2)
     widths = [len(line.filled) for line in lines[first : first + 4]]
     if first and widths == [4, 2, 2, 2]:  # The plot window under the title of a file from MSES.
         first += 1
     row = lines[first]
     columns = [column for column, cell in enumerate(row.cells) if is_number(cell)]
     names = ["x", "y"] if len(columns) == 2 else [f"column {column + 1}" for column in columns]
-    shape = _Shape(columns, names, len(row.cells))
-    while first and _is_spoilt_first_row(lines[first - 1], shape):
+    shape = _Columns(columns, names, len(row.cells))
+    while first and _is_faulty_first_row(lines[first - 1], shape):
         first -= 1
     title = lines[first - 1]
     y = title.cell(columns[1])
@@ -131,8 +151,8 @@ def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _S
     return lines[first:], shape
 
 
-def _is_spoilt_first_row(line: Line, shape: _Shape) -> bool:
-    """As opposed to a title, such as `NACA 2412`, or a detail, such as `Chord,100`."""
+def _is_faulty_first_row(line: Line, shape: _Columns) -> bool:
+    """Whether it is a row with a fault, not a title (`NACA 2412`) or a detail (`Chord,100`)."""
     cells = [line.cell(column) for column in shape.columns]
     if len(line.filled) > shape.width:
         fractions = sum(bool(_FRACTION.fullmatch(cell)) for cell in line.cells)
@@ -148,12 +168,14 @@ def _is_spoilt_first_row(line: Line, shape: _Shape) -> bool:
     return is_number(cells[1]) and not re.fullmatch(r"[^\W\d]{2}(?:\D*|.*\D)", cells[0])
 
 
-def _has_no_ordinate(line: Line, shape: _Shape) -> bool:
+def _has_no_ordinate(line: Line, shape: _Columns) -> bool:
     x, y = shape.columns[-2:]
     return bool(_NO_ORDINATE.fullmatch(line.cell(y))) and is_number(line.cell(x))
 
 
-def _tables(body: list[Line], shape: _Shape, used: set[int], notes: list[str]) -> list[list[Line]]:
+def _tables(
+    body: list[Line], shape: _Columns, used: set[int], notes: list[str]
+) -> list[list[Line]]:
     """Text ends a table. Another may follow, after an empty line or under a header of its own."""
     tables: list[list[Line]] = []
     between: list[Line] = []
@@ -167,7 +189,7 @@ def _tables(body: list[Line], shape: _Shape, used: set[int], notes: list[str]) -
             between.append(line)
             continue
         if between:
-            if len(between) > 1 and _is_spoilt_first_row(between[-1], shape):
+            if len(between) > 1 and _is_faulty_first_row(between[-1], shape):
                 _refuse_row(between[-1], shape)
             has_header = any(_axes(names_in(own)) for own in between)
             if not has_header and between[0].number - 1 in used:
@@ -189,7 +211,7 @@ def _tables(body: list[Line], shape: _Shape, used: set[int], notes: list[str]) -
     return tables
 
 
-def _refuse_row(line: Line, shape: _Shape) -> NoReturn:
+def _refuse_row(line: Line, shape: _Columns) -> NoReturn:
     read_columns([line], shape.columns, shape.names, ",")  # This names the cell.
     raise ValueError(f"line {line.number} has {line.text}, which is no point; correct it")
 
@@ -201,7 +223,7 @@ def _may_hold_points(notes: list[Line], last_row: Line) -> bool:
     return (is_attached and is_alike) or any(map(is_all_numbers, notes))
 
 
-def _is_note(line: Line, shape: _Shape, last_row: Line, follows_gap: bool) -> bool:
+def _is_note(line: Line, shape: _Columns, last_row: Line, follows_gap: bool) -> bool:
     """Whether a line below the rows is text, as opposed to a row with a fault."""
     cells = [line.cell(column) for column in sorted(shape.columns)]
     if is_detail(line):
@@ -223,7 +245,7 @@ def _is_note(line: Line, shape: _Shape, last_row: Line, follows_gap: bool) -> bo
 
 
 def _x_and_y(values: NDArray[np.float64], first: Line) -> NDArray[np.float64]:
-    """Without a running number before them, or a constant z after them."""
+    """The columns x and y, without a running number before them or a constant z after them."""
     width = values.shape[1]
     if values.shape[1] > 2 and not np.ptp(values[:, -1]):
         values = values[:, :-1]

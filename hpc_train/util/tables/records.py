@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter
 from itertools import pairwise
 
-from hpc_train.util.tables.lines import SPACE, UNIT, Line, read_lines
-from hpc_train.util.tables.numbers import DECIMAL, is_missing, is_number
-from hpc_train.util.tables.rows import (
+from hpc_train.util.tables.lines import (
+    SPACE,
+    UNIT,
+    Line,
     check_width,
     find_header,
     is_all_numbers,
@@ -16,12 +17,14 @@ from hpc_train.util.tables.rows import (
     is_text,
     names_in,
     read_columns,
+    read_lines,
     without_comments,
 )
+from hpc_train.util.tables.numbers import DECIMAL, is_missing, is_number
 
 _NAMES = re.compile(r"(?i)(case|run|file|folder)([ _]?(name|id))?|name|id")
 _NOTES = re.compile(r"(?i)(note|comment|remark|description)s?")
-_UNITS_LABEL = re.compile(rf"(?i)|-|units?:?|{UNIT.pattern}")
+_UNITS_LABEL = re.compile(rf"(?i)|units?:?|{UNIT.pattern}")
 _SI = r"[kMcmµ]?(?:m|s|g|K|N|W|J|Pa|Hz)\^?[23²³]?"
 _UNIT = re.compile(
     rf"{UNIT.pattern}|[-1%]?|°[CF]?|deg(?:rees?)?|rad|bar|rpm|none"
@@ -94,7 +97,7 @@ def _header_above_rows(lines: list[Line]) -> int | None:
 
 
 def _name_column(names: list[str], rows: list[Line]) -> int:
-    """One that is headed so, or else the first. A column of text comes before one of numbers."""
+    """The column of the rows' names: one headed so, or else the first. Text beats numbers."""
     rows = [row for row in rows if not is_text(row)]
     used = [c for c, name in enumerate(names) if not _NOTES.fullmatch(name)]
     first = [c for c in used if any(row.cell(c) for row in rows)][:1]
@@ -104,11 +107,14 @@ def _name_column(names: list[str], rows: list[Line]) -> int:
 
 
 def _is_units(line: Line, key: int) -> bool:
-    """A 1 is the unit of a pure number, so a line that has one needs a label, or none."""
+    """Whether it gives the columns' units. A 1 is the unit of a pure number, or else a value."""
     others = [cell for column, cell in enumerate(line.cells) if column != key]
+    are_units = bool(set(others) - {"", "-", "1"}) and all(map(_UNIT.fullmatch, others))
     if _UNITS_LABEL.fullmatch(line.cell(key)):
         return all(cell == "1" or not is_number(cell) for cell in others)
-    return is_text(line) and bool(set(others) - {"", "-"}) and all(map(_UNIT.fullmatch, others))
+    if line.cell(key) == "-":  # It may also be a case's name.
+        return is_text(line) or are_units
+    return is_text(line) and are_units
 
 
 def _above_notes(lines: list[Line], header: Line) -> list[Line]:
