@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from hpc_train.cli.options import launch_if_asked, option
+from hpc_train.cli.options import PATH, launch_if_asked, option
 from hpc_train.util.errors import InputError
 
 _COUNT = click.IntRange(min=0)
@@ -13,7 +13,7 @@ _DEFAULT_PATCH = {2: 32, 3: 8}
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("data", type=PATH)
 @option("--train", type=_COUNT, show_default="512", help="Training flows.")
 @option("--val", type=_COUNT, show_default="64", help="Validation flows.")
 @option("--test", type=_COUNT, show_default="64", help="Test flows.")
@@ -24,12 +24,12 @@ _DEFAULT_PATCH = {2: 32, 3: 8}
     show_default="32; 8 in 3-D",
     help="Cells along a patch's side.",
 )
-@option("--levels", type=click.IntRange(1, 8), default=3, help="Each doubles the cells a side.")
+@option("--levels", type=click.IntRange(1, 8), default=3, help="Each doubles the cells per side.")
 @option(
     "--reynolds",
     metavar="RE|LOW:HIGH",
     default="20",
-    help="On a length of 0.5. A range gives each flow its own, as a model input.",
+    help="Based on a length of 0.5. A range gives each flow its own, as a model input.",
 )
 @option(
     "--shapes",
@@ -39,8 +39,8 @@ _DEFAULT_PATCH = {2: 32, 3: 8}
 )
 @option(
     "--geometry",
-    type=click.Path(path_type=Path),
-    help="Your own masks or signed distances, a file or a folder. Without counts, one flow a file.",
+    type=PATH,
+    help="A file or a folder of your own obstacles. Without counts, each file gives one flow.",
 )
 @option("--seed", type=_COUNT, default=0, help="For the obstacles and the Reynolds numbers.")
 @option("--ranks", type=click.IntRange(min=1), help="Launch this many local ranks.")
@@ -74,18 +74,9 @@ def generate(
     asked = {"train": train, "validation": val, "test": test}
     counts = {split: count for split, count in asked.items() if count is not None}
     kinds = DEFAULT_KINDS if shapes is None else shapes.lower().replace(",", " ").split()
-    recipe = flows.Recipe(
-        patch or _DEFAULT_PATCH[dim],
-        levels,
-        limits,
-        seed,
-        dim,
-        tuple(dict.fromkeys(kinds)),
-        geometry and geometry.expanduser(),
-    )
-    flows.generate(
-        data.expanduser(), counts if geometry else _DEFAULT_COUNTS | counts, recipe, connect()
-    )
+    patch = patch or _DEFAULT_PATCH[dim]
+    recipe = flows.Recipe(patch, levels, limits, seed, dim, tuple(dict.fromkeys(kinds)), geometry)
+    flows.generate(data, counts if geometry else _DEFAULT_COUNTS | counts, recipe, connect())
 
 
 def _reynolds(text: str) -> tuple[float, float]:

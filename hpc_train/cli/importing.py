@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from hpc_train.cli.datasets import plot_option, plot_set
-from hpc_train.cli.options import option
+from hpc_train.cli.options import PATH, option
 
 
 @click.command("import")
-@click.argument("source", type=click.Path(path_type=Path))
-@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("source", type=PATH)
+@click.argument("data", type=PATH)
 @option(
     "--format",
     "format_name",
@@ -44,14 +44,15 @@ def import_(
     """Convert SOURCE, a file or a folder, into a new data set."""
     from hpc_train.distributed.console import say
     from hpc_train.distributed.world import connect
-    from hpc_train.importers import convert
+    from hpc_train.importers import import_data
 
     given = {name: value for name, value in options.items() if value is not None}
 
     def work() -> None:
-        count, notes = convert(source.expanduser(), data.expanduser(), format_name, given)
+        notes: list[str] = []
+        count = import_data(source, data, format_name, notes, **given)
         say(f"Imported {count} {'shot' if count == 1 else 'shots'} into {data}.")
         if plot:
-            plot_set(data.expanduser(), plot, notes)
+            plot_set(data, plot, notes)
 
     connect().on_root(work)

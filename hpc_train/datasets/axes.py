@@ -1,21 +1,16 @@
-"""What each axis of a stored field is, and how to bring the field onto ascending (z, y, x)."""
+"""Finding a stored field's axes and coordinates, to bring it onto ascending (z, y, x)."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from hpc_train.datasets.files import Fault, File, Variable
-from hpc_train.datasets.find_coordinates import (
-    Line,
-    is_monotonic,
-    line_of,
-    plain_axis,
-    stated_axis,
-)
 from hpc_train.geometry.grids import AXES, Array, axis_names
 
 SAMPLE, TIME = "sample", "time"
@@ -28,15 +23,25 @@ _ROLES = {
     r"n?(sample|shot|snapshot|case|batch|member|run|sim|simulation|realization|flow)s?": SAMPLE,
 }
 _GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
-_SHORT = 3  # Letters. Such a name may be a symbol for anything.
+_SHORT = 3  # A name of at most this many letters may be a symbol for anything.
 _CLOCKS = ("t", "time", "times", "Time", "iteration")
+_PLAIN_NAME = re.compile(r"([xyz])(c|[_-]?coord\w*)?")
+# An axis among words for places, as in `grid_x`, `xs` or `y_centers`, but not `inlet_x`.
+_PLACE = (
+    r"(?:grid|mesh|cell|node|face|edge|cent(?:er|re|roid)|coord(?:inate)?|pos(?:ition)?|axis"
+    r"|point|vert(?:ex|ice)|val(?:ue)?|mid|loc(?:ation)?|array|[123]d)s?"
+)
+_LONGER_NAME = re.compile(
+    rf"(?:{_PLACE}[ _.-]?)*([xyz])(?:\1|_?[cfgmns]|_[ckmu]m)?(?:[ _.-]?{_PLACE})*(?: ?[(\[].*)?"
+)
+_UNEVEN = 0.05  # Of a cell: coordinates that were printed with few digits are still uniform.
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """Of one variable. Axes are counted as they are stored."""
+    """How one variable is stored. Axes are numbered in their stored order."""
 
-    order: tuple[int, ...]  # The axes in space, as they are wanted.
+    order: tuple[int, ...]  # The axes in space, in the order (z, y, x).
     shape: tuple[int, ...]  # Their lengths.
     sample_axis: int | None
     samples: int
@@ -47,7 +52,7 @@ class Arrangement:
     is_order_stated: bool = True  # False where the axes are only assumed to be (z, y, x).
 
     def apply(self, values: Array) -> Array:
-        """`values` has a length of 1 on all other axes."""
+        """The values on ascending (z, y, x). All their other axes must have a length of 1."""
         others = [axis for axis in range(values.ndim) if axis not in self.order]
         values = values.transpose([*others, *self.order]).reshape(self.shape)
         return np.flip(values, self.descending) if self.descending else values
@@ -56,8 +61,22 @@ class Arrangement:
 _OF_PATCHES: dict[object, Arrangement] = {}
 
 
+class _Coordinate(NamedTuple):
+    """Evenly spaced positions, which change along the array's axis `along`."""
+
+    along: int
+    step: float
+    low: float
+
+    @property
+    def counts_cells(self) -> bool:
+        """Whether it is 0, 1, 2 and so on, which says nothing of where the cells are."""
+        return abs(self.step) == 1 and self.low in (0, 1)
+
+
 @lru_cache(maxsize=256)
 def role_of(name: str) -> str | None:
+    """What an axis of this name is: x, y, z, patch_x and so on, `sample` or `time`."""
     plain = re.sub(r"\(.*\)|\[.*\]|_lv\d+$", "", name.rpartition("/")[2])
     words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).lower())
     matches = ((re.fullmatch(pattern, w), role) for pattern, role in _ROLES.items() for w in words)
@@ -66,7 +85,7 @@ def role_of(name: str) -> str | None:
 
 
 class Axes:
-    """Of one open file. Its coordinates are read once."""
+    """Finds the axes of the variables in one open file, and reads each coordinate once."""
 
     def __init__(
         self, file: File, fields: Iterable[str], rename: Mapping[str, str], revision: int
@@ -76,12 +95,12 @@ class Axes:
         self._knows_any_name = revision > 1
         self._rename = rename if self._knows_any_name else {}
         self._taken = {name.lower() for name in (*fields, *rename)}
-        self._steps: dict[str, Line] = {}
+        self._coordinates: dict[str, _Coordinate] = {}
         self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
 
     def is_coordinate(self, name: str) -> bool:
-        """Whether this array has served as one."""
-        return name in self._steps
+        """Whether this array has been used as a coordinate."""
+        return name in self._coordinates
 
     def long_axes(self, variable: Variable) -> dict[int, str | None]:
         """The role, where names tell it, of each axis that is longer than 1."""
@@ -107,7 +126,7 @@ class Axes:
 
     def check_uniform(self, variable: Variable) -> None:
         """Refuses a stretched coordinate, also of patches."""
-        self._named_lines(variable, self.long_axes(variable))
+        self._named_coordinates(variable, self.long_axes(variable))
 
     def arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
         if not patched:
@@ -140,14 +159,13 @@ class Axes:
         steps = {} if patched else self._locate(variable, roles, wanted)
         order = _ordered(variable, roles, wanted)
         known = [steps[axis] for axis in order if axis in steps]
+        descending = [axis for axis, line in steps.items() if line.step < 0]
         return Arrangement(
             order,
             tuple(variable.shape[axis] for axis in order),
             sample_axis,
             1 if sample_axis is None else variable.shape[sample_axis],
-            tuple(
-                place for place, axis in enumerate(order) if axis in steps and steps[axis].step < 0
-            ),
+            tuple(sorted(map(order.index, descending))),
             tuple(abs(line.step) for line in known) if len(known) == dim else None,
             tuple(line.low for line in known) if len(known) == dim else None,
             tuple(axis for axis in order if axis not in steps or steps[axis].counts_cells),
@@ -159,20 +177,22 @@ class Axes:
         declared = str(coordinate and coordinate.attribute("axis")).lower()
         return {"t": TIME}.get(declared, declared if declared in AXES else None)
 
-    def _named_lines(self, variable: Variable, roles: dict[int, str | None]) -> dict[int, Line]:
+    def _named_coordinates(
+        self, variable: Variable, roles: dict[int, str | None]
+    ) -> dict[int, _Coordinate]:
         names, lines = variable.axis_names(), {}
         for axis in (axis for axis, role in roles.items() if role != SAMPLE):
             coordinate = self._file.variable(names[axis]) if names[axis] else None
             fits = coordinate and coordinate.shape == (variable.shape[axis],)
             if coordinate and fits and coordinate.dtype.kind in "fiu":
-                lines[axis] = self._step(coordinate)
+                lines[axis] = self._coordinate(coordinate)
         return lines
 
     def _locate(
         self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
-    ) -> dict[int, Line]:
+    ) -> dict[int, _Coordinate]:
         """The coordinate of each axis that has one."""
-        lines = self._named_lines(variable, roles)
+        lines = self._named_coordinates(variable, roles)
         if len(lines) < len(roles):
             order = _ordered(variable, roles, wanted)
             loose = self._loose_coordinates(variable)
@@ -181,7 +201,7 @@ class Axes:
                 wanted = _plane(named if len(named) == len(roles) else list(loose), wanted)
             for role, coordinate in loose.items():
                 if role in wanted and (axis := order[wanted.index(role)]) not in lines:
-                    line = self._step(coordinate)
+                    line = self._coordinate(coordinate)
                     faces = coordinate.shape[line.along] == variable.shape[axis] + 1
                     lines[axis] = line._replace(low=line.low + faces * abs(line.step) / 2)
         return lines
@@ -192,7 +212,9 @@ class Axes:
         for role, coordinate in self._loose_coordinates(variable).items():
             long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
             if len(long) > 1:  # A mesh grid lies on the last axes.
-                fitting = [sorted(roles)[long.index(self._step(coordinate).along) - len(long)]]
+                fitting = [
+                    sorted(roles)[long.index(self._coordinate(coordinate).along) - len(long)]
+                ]
             else:
                 own, length = coordinate.axis_names()[long[0]], coordinate.shape[long[0]]
                 fitting = [axis for axis in roles if own and names[axis] == own]
@@ -222,7 +244,7 @@ class Axes:
                 names[name] = self._rename.get(name, plain)
         found: dict[str, Variable] = {}
         for name, plain in names.items():
-            if (axis := plain_axis(plain)) and (array := self._fitting(name, lengths)):
+            if (axis := _plain_axis(plain)) and (array := self._fitting(name, lengths)):
                 found.setdefault(axis, array)
         if not self._knows_any_name or len(found) >= len(lengths):
             return found
@@ -242,20 +264,20 @@ class Axes:
         return {a: array for a, array in found.items() if a not in doubtful or "z" in found}
 
     def _fitting(self, name: str, lengths: list[int]) -> Variable | None:
-        try:
+        with suppress(KeyError):  # A link to nothing.
             variable = self._file.variable(name)
-        except KeyError:  # A link to nothing.
-            return None
-        return (
-            variable
-            if variable and variable.dtype.kind in "fiu" and _fits(variable, lengths)
-            else None
-        )
+            if variable and variable.dtype.kind in "fiu" and _fits(variable, lengths):
+                return variable
+        return None
 
-    def _step(self, coordinate: Variable) -> Line:
-        if coordinate.name not in self._steps:
-            self._steps[coordinate.name] = line_of(coordinate)
-        return self._steps[coordinate.name]
+    def _coordinate(self, array: Variable) -> _Coordinate:
+        """Refuses one that is not evenly spaced."""
+        if array.name not in self._coordinates:
+            values = array.values(dtype=np.float64)
+            if not (found := _fit_steps(values.tobytes(), values.shape, rounding_of(array))):
+                raise stretched(array.name, is_guess=not _plain_axis(array.name))
+            self._coordinates[array.name] = found
+        return self._coordinates[array.name]
 
 
 def _fits(coordinate: Variable, lengths: list[int]) -> bool:
@@ -267,7 +289,7 @@ def _fits(coordinate: Variable, lengths: list[int]) -> bool:
 
 
 def _may_place_cells(array: Variable, name: str) -> bool:
-    """Otherwise it holds other places, such as those of probes, or a field such as `Yf`."""
+    """False for other positions, such as those of probes, and for a field such as `Yf`."""
     values = array.values(dtype=np.float64).squeeze()
     if values.ndim > 1 and len(name) > _SHORT:  # A curved grid's `grid_x` may rise and fall.
         return bool(np.ptp(values) > 0)
@@ -294,3 +316,54 @@ def _ordered(
     places = {role: axis for axis, role in roles.items()}
     unnamed = (axis for axis, role in roles.items() if role is None)
     return tuple(places[role] if role in places else next(unnamed) for role in wanted)
+
+
+def _plain_axis(name: str) -> str | None:
+    """The axis of a name such as `x`, `xc` or `x_coords`."""
+    match = _PLAIN_NAME.fullmatch(name.lower())
+    return match[1] if match else None
+
+
+def stated_axis(name: str, variable: Variable) -> str | None:
+    """The axis that an array's `axis` attribute or its name in several words gives."""
+    if (declared := str(variable.attribute("axis")).lower()) in AXES:
+        return declared
+    match = _LONGER_NAME.fullmatch(name.lower())
+    return match[1] if match else None
+
+
+def is_monotonic(values: Array, axis: int = 0) -> bool:
+    steps = np.diff(values, axis=axis)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def is_uniform(positions: Array, rounding: float = 1e-7) -> bool:
+    return _fit_steps(positions.astype(np.float64).tobytes(), positions.shape, rounding) is not None
+
+
+def rounding_of(variable: Variable) -> float:
+    return float(np.finfo(variable.dtype).eps) if variable.dtype.kind == "f" else 0.0
+
+
+def stretched(name: str, *, is_guess: bool) -> Fault:
+    text = (
+        f"the coordinate {name} is not evenly spaced, so the grid is stretched or curved. "
+        "Resample the fields onto a uniform grid"
+    )
+    return Fault(
+        f"{text}, or pass --rename {name}=unused if it is no coordinate" if is_guess else text
+    )
+
+
+@lru_cache(maxsize=3)  # The files of a set share their coordinates.
+def _fit_steps(content: bytes, shape: tuple[int, ...], rounding: float) -> _Coordinate | None:
+    values = np.frombuffer(content).reshape(shape)
+    corner = values.flat[0]
+    spans = [values.take(-1, axis).flat[0] - corner for axis in range(values.ndim)]
+    along = int(np.argmax(np.abs(spans)))
+    step = float(spans[along]) / max(1, shape[along] - 1)
+    even = corner + step * np.arange(shape[along])
+    slack = _UNEVEN * abs(step) + rounding * np.abs(even).max()
+    if step and np.abs(values.swapaxes(along, -1) - even).max() <= slack:
+        return _Coordinate(along, step, float(even.min()))
+    return None

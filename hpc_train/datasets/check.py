@@ -12,20 +12,19 @@ import numpy as np
 from hpc_train.datasets.detect_layout import Survey
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.processes import Pool
-from hpc_train.datasets.read_notes import Remarks
-from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.reader import Reader, ReadNotes
+from hpc_train.datasets.reading_warnings import check_spacing
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.datasets.unused_variables import doubt_of_spacing
 from hpc_train.datasets.walls import Walls
 from hpc_train.distributed.console import progress
 from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError
 
-_BYTES_A_TASK = 2**24  # Less than this in all is not worth starting processes for.
+_BYTES_PER_TASK = 2**24  # Less than this in all is not worth starting processes for.
 
 
 @dataclass(frozen=True)
-class _Sound:
+class _CheckedShot:
     digest: bytes
     input_digests: tuple[bytes, ...]
     has_other_spacing: bool
@@ -35,7 +34,7 @@ class _Sound:
     has_flow: bool
     is_at_rest: bool
     has_wall_between_cells: bool
-    doubt: str | None  # Of its coordinates, or from its import.
+    doubt: str | None  # A warning about its coordinates, or one that its import recorded.
 
 
 @dataclass
@@ -44,8 +43,8 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     doubted: list[Shot] = field(default_factory=list)  # The first shot of each warning.
-    remarks: Remarks = field(default_factory=Remarks)
-    sound: dict[str, int] = field(default_factory=dict)
+    read_notes: ReadNotes = field(default_factory=ReadNotes)
+    sound: dict[str, int] = field(default_factory=dict)  # By split: how many shots can be read.
     ranges: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
     solid_share: dict[str, float] = field(default_factory=dict)
 
@@ -54,19 +53,19 @@ def check(found: Survey, workers: int) -> Findings:
     findings, layout = Findings(), found.layout
     everything = _read_all(found.all_shots, layout, workers)
     pairs = zip(found.all_shots, everything, strict=True)
-    readable = {shot: result for shot, result in pairs if isinstance(result, _Sound)}
-    _doubt_shots(readable, found, findings)
-    _doubt_fields(readable, layout, findings)
+    readable = {shot: result for shot, result in pairs if isinstance(result, _CheckedShot)}
+    _check_shots(readable, found, findings)
+    _check_fields(readable, layout, findings)
     results = iter(everything)
     seen: dict[bytes, tuple[str, Shot]] = {}
     for split, shots in found.shots.items():
-        sound = []
+        checked = []
         for shot, result in zip(shots, results, strict=False):
             if isinstance(result, str):
                 findings.faults.append(result)
                 continue
-            sound.append(result)
-            findings.remarks.add(shot, result.walls)
+            checked.append(result)
+            findings.read_notes.add(shot, result.walls)
             other_split, other = seen.setdefault(result.digest, (split, shot))
             if other_split != split:
                 findings.faults.append(
@@ -75,17 +74,17 @@ def check(found: Survey, workers: int) -> Findings:
                 )
             elif other is not shot:
                 findings.warnings.append(f"{shot} is the same flow as {other}, and counts twice.")
-        findings.sound[split] = len(sound)
-        if sound:
-            table = np.array([result.ranges for result in sound])
+        findings.sound[split] = len(checked)
+        if checked:
+            table = np.array([result.ranges for result in checked])
             bounds = zip(table[..., 0].min(0).tolist(), table[..., 1].max(0).tolist(), strict=True)
             findings.ranges[split] = dict(zip(layout.given + layout.targets, bounds, strict=True))
-            findings.solid_share[split] = float(np.mean([result.solid_share for result in sound]))
+            findings.solid_share[split] = float(np.mean([result.solid_share for result in checked]))
     return findings
 
 
-def _doubt_shots(readable: dict[Shot, _Sound], found: Survey, findings: Findings) -> None:
-    """What may spoil a model, though each shot can be read."""
+def _check_shots(readable: dict[Shot, _CheckedShot], found: Survey, findings: Findings) -> None:
+    """Warn of what may spoil a model, although each shot can be read."""
 
     def warn(shots: list[Shot], text: str, advice: str = "") -> None:
         if shots:
@@ -121,8 +120,8 @@ def _doubt_shots(readable: dict[Shot, _Sound], found: Survey, findings: Findings
         warn(resting, " has targets that are zero everywhere", " Is it at rest, or unwritten?")
 
 
-def _doubt_fields(readable: dict[Shot, _Sound], layout: Layout, findings: Findings) -> None:
-    """Fields from which nothing can be learnt."""
+def _check_fields(readable: dict[Shot, _CheckedShot], layout: Layout, findings: Findings) -> None:
+    """Warn of fields from which nothing can be learnt."""
     results = list(readable.values())
     clear = [own for own in results if layout.masked and not own.solid_share]
     if count := sum(not own.has_wall_between_cells for own in clear):
@@ -144,10 +143,11 @@ def _doubt_fields(readable: dict[Shot, _Sound], layout: Layout, findings: Findin
             )
 
 
-def _read_all(shots: list[Shot], layout: Layout, workers: int) -> list[_Sound | str]:
-    size = max(1, _BYTES_A_TASK // layout.sample_bytes())
+def _read_all(shots: list[Shot], layout: Layout, workers: int) -> list[_CheckedShot | str]:
+    """What each shot holds, or the message with which it is refused."""
+    size = max(1, _BYTES_PER_TASK // layout.sample_bytes())
     tasks = [shots[start : start + size] for start in range(0, len(shots), size)]
-    results: list[_Sound | str] = []
+    results: list[_CheckedShot | str] = []
     with progress("Checking") as show:
         for part in _in_parallel(tasks, layout, workers) if tasks[1:] else [_read(shots, layout)]:
             results += part
@@ -157,7 +157,7 @@ def _read_all(shots: list[Shot], layout: Layout, workers: int) -> list[_Sound | 
 
 def _in_parallel(
     tasks: list[list[Shot]], layout: Layout, workers: int
-) -> Iterator[list[_Sound | str]]:
+) -> Iterator[list[_CheckedShot | str]]:
     """A damaged file can crash the HDF5 library, so a task that dies is repeated shot by shot."""
     done = 0
     while done < len(tasks):
@@ -176,8 +176,8 @@ def _in_parallel(
             pool.close()
 
 
-def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
-    results: list[_Sound | str] = []
+def _read(shots: list[Shot], layout: Layout) -> list[_CheckedShot | str]:
+    results: list[_CheckedShot | str] = []
     with closing(Reader(layout)) as reader:
         for shot in shots:
             try:
@@ -188,7 +188,7 @@ def _read(shots: list[Shot], layout: Layout) -> list[_Sound | str]:
     return results
 
 
-def _examine(reader: Reader, file: ShotFile, shot: Shot) -> _Sound:
+def _examine(reader: Reader, file: ShotFile, shot: Shot) -> _CheckedShot:
     layout, finest = reader.layout, reader.layout.levels - 1
     sample = reader.sample(file, shot)
     given, targets = sample["given"], sample[f"targets{finest}"]
@@ -201,8 +201,8 @@ def _examine(reader: Reader, file: ShotFile, shot: Shot) -> _Sound:
     ranges += [[layout.offset(name)] for name in layout.given + layout.targets]
     doubt = file.file.attribute("import_warning")
     if not (layout.patched or shot.position) and (target := file.find(layout.targets[0])):
-        doubt = doubt_of_spacing(file, target, layout.dim) or doubt
-    return _Sound(
+        doubt = check_spacing(file, target, layout.dim) or doubt
+    return _CheckedShot(
         digest.digest(),
         inputs,
         file.has_other_spacing(layout),

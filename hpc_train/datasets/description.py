@@ -1,4 +1,4 @@
-"""What `check` says of a data set."""
+"""The text that `check` prints about a data set."""
 
 import math
 from contextlib import closing, suppress
@@ -11,25 +11,19 @@ from hpc_train.datasets.reader import Reader
 from hpc_train.geometry.grids import axis_names
 from hpc_train.util.errors import InputError
 
-# Fitted to the default network's peaks on a CPU, at 128^2 and 1024^2 cells.
+# Bytes, fitted to the default network's peak memory on a CPU, at 128^2 and 1024^2 cells.
 _IDLE, _TWO_WORKERS = 0.33e9, 0.33e9
-_A_CELL, _CHUNK, _A_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
+_PER_CELL, _CHUNK, _PER_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
 
 
 def describe(found: Survey, findings: Findings, batch_size: int) -> list[str]:
+    table = _table(found, findings)
     memory = _memory(found.layout, len(found.all_shots), batch_size)
-    return [
-        *reading_lines(found),
-        "",
-        *_table(found, findings),
-        "",
-        memory,
-        *notes(found, findings),
-    ]
+    return [*reading_lines(found), "", *table, "", memory, *notes(found, findings)]
 
 
 def reading_lines(found: Survey) -> list[str]:
-    """What the set is taken to be."""
+    """How the set is read: its files, grid, fields, axes and walls."""
     layout, options = found.layout, found.options
     kind = "patched" if layout.patched else "plain"
     files = len({shot.path for shot in found.all_shots})
@@ -52,11 +46,8 @@ def _decisions(found: Survey) -> list[str]:
             stored = file.arrangement(target, layout.dim, patched=False)
             lines.append(_axes_line(stored, is_matlab=bool(target.attribute("MATLAB_class"))))
         if walls := reader.walls:
-            words = ("lower", "higher") if walls.is_mask else ("negative", "positive")
-            lines.append(
-                f"Walls: the fluid is where {walls.name} is {words[walls.side > 0]}"
-                + (", as fluid_side says." if layout.side_is_given else ".")
-            )
+            reason = ", as fluid_side says" if layout.side_is_given else ""
+            lines.append(f"Walls: the fluid is {walls.where}{reason}.")
     return lines
 
 
@@ -82,7 +73,7 @@ def notes(found: Survey, findings: Findings) -> list[str]:
         warnings.append("There are no training samples, so the set serves for inference only.")
     if not found.layout.masked:
         warnings.append("There is no SDF, so no cell counts as solid.")
-    lines = findings.remarks.lines() + [f"Note: {note}" for note in findings.notes]
+    lines = findings.read_notes.lines() + [f"Note: {note}" for note in findings.notes]
     return lines + [f"Warning: {warning}" for warning in warnings]
 
 
@@ -102,7 +93,7 @@ def _table(found: Survey, findings: Findings) -> list[str]:
 
 
 def _range_text(low: float, high: float) -> str:
-    """With the digits that show the variation of a field with an offset."""
+    """A range, with enough digits to show the variation of a field that is far from zero."""
     if not low <= high:
         return "-"
     share = (high - low) / max(abs(low), abs(high)) if low < high else 1.0
@@ -113,9 +104,9 @@ def _range_text(low: float, high: float) -> str:
 def _memory(layout: Layout, samples: int, batch_size: int) -> str:
     data = samples * layout.sample_bytes()
     cells = batch_size * math.prod(layout.grid)
-    work = _IDLE + min(cells * _A_CELL, _CHUNK + cells * _A_CELL_BESIDE_CHUNKS)
+    work = _IDLE + min(cells * _PER_CELL, _CHUNK + cells * _PER_CELL_BESIDE_CHUNKS)
     return (
-        f"Memory a rank, with the default network and batch_size {batch_size}: about "
+        f"Memory per rank, with the default network and batch_size {batch_size}: about "
         f"{(work + data) / 1e9:.2f} GB with the data held ({data / 1e9:.3g} GB), or "
         f"{(work + _TWO_WORKERS) / 1e9:.2f} GB streaming."
     )

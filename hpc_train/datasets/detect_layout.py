@@ -1,41 +1,41 @@
-"""From a folder and the user's options to a set's shots and their layout."""
+"""Finding a set's shots, their splits and their layout, from a folder and the user's options."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpc_train.datasets.dimension import dimension_of
-from hpc_train.datasets.files import Fault, blaming
-from hpc_train.datasets.find_files import (
-    SPLIT_FOLDERS,
-    find_files,
-    manifest_options,
-    split_by_ratio,
-)
+from hpc_train.datasets.axes import SAMPLE
+from hpc_train.datasets.files import Fault, Variable, blaming
+from hpc_train.datasets.find_files import SPLIT_FOLDERS, find_files, manifest_options
 from hpc_train.datasets.fluid_side import with_fluid_side, with_side_for_prediction
 from hpc_train.datasets.layout import SDF, Layout, derived_levels
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
-from hpc_train.datasets.reading_warnings import doubts_of_reading, idle_options
+from hpc_train.datasets.reading_warnings import check_spacing, reading_warnings, unused_options
 from hpc_train.datasets.resplit import (
     Splits,
     holding_out,
     in_file_order,
     redrawn,
+    split_by_ratio,
     with_distinct_names,
 )
-from hpc_train.datasets.shot_file import READING_REVISION, Shot, ShotFile
-from hpc_train.datasets.unused_variables import doubt_of_spacing
+from hpc_train.datasets.shot_file import MAX_CELLS, MIN_SIDE, READING_REVISION, Shot, ShotFile
 from hpc_train.datasets.walls import SIDES
 from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError
 
-_VOTERS = 5  # Several, so that an odd first shot is blamed, and not all the others.
+_COMPARED_FILES = 5  # Several, so that an odd first shot is blamed, and not all the others.
+_ROUGH = 3.0  # Neighbours in space differ by less than this many times the steps within a slice.
+_ALIKE = 0.8  # Two mean differences count as equal above this ratio.
 
 
 class UnreadableSetError(InputError):
@@ -48,11 +48,11 @@ class UnreadableSetError(InputError):
 
 @dataclass(frozen=True)
 class Survey:
-    options: GridOptions  # With the set's own, and `dim`, filled in.
+    options: GridOptions  # With `dim` and those of the set's dataset.yaml filled in.
     layout: Layout
     shots: dict[str, list[Shot]]  # Of each split that has any.
     by_ratio: bool
-    warnings: tuple[str, ...] = ()  # They have been shown.
+    warnings: tuple[str, ...] = ()  # These have been printed already.
 
     @property
     def all_shots(self) -> list[Shot]:
@@ -67,22 +67,22 @@ def survey(
     trained: Layout | None = None,
     is_other_data: bool = False,
 ) -> Survey:
-    """Reads a few files. The faults of the others show when they are read.
+    """Detect the set from a few of its files. The faults of the others show when they are read.
 
     With `unlabelled`, training shots may have geometry alone. `regroup` may amend splits that were
     drawn, by ratio or from a seed. A stored run gives its layout as `trained`, so that the shots
-    are read as it read them; the sides of other data than its own are judged anew.
+    are read as it read them; the sides of other data than its own are decided anew.
     """
     files = shot_files(options.data_dir)
     paths = [path for split in files.values() for path in split]
     asked, options = options, _with_fields(options)
-    layout = replace(_usual_layout(paths, options, trained), unlabelled=unlabelled)
+    layout = replace(_commonest_layout(paths, options, trained), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
     every = [shot for split in shots.values() for shot in split]
     by_ratio = "" in shots
     layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
-    warnings += [] if trained else idle_options(asked, layout, paths, by_ratio=by_ratio)
-    warnings += doubts_of_reading(layout, every)
+    warnings += [] if trained else unused_options(asked, layout, paths, by_ratio=by_ratio)
+    warnings += reading_warnings(layout, every)
     for warning in warnings:
         say(f"Warning: {warning}")
     if by_ratio or is_resplit(options):
@@ -96,7 +96,7 @@ def survey(
 
 
 def shot_files(folder: Path) -> dict[str, list[Path]]:
-    """By split. A folder without any is refused."""
+    """The files of each split. A folder without any is refused."""
     files = find_files(folder)
     if not any(files.values()):
         raise InputError(
@@ -118,7 +118,9 @@ def _divided(shots: Splits, layout: Layout, options: GridOptions) -> Splits:
         alone = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
     shots = {split: [shot for shot in own if shot not in alone] for split, own in shots.items()}
     if "" in shots:
-        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+        shots = in_file_order(
+            split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+        )
     if options.split_seed is not None:
         shots = redrawn(shots, options.split_seed)
     if options.folds is not None:
@@ -131,9 +133,8 @@ def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
     with closing(Reader(layout)) as reader:
         for shot in shots:
             with suppress(InputError), reader.opened(shot) as file:
-                found |= (
-                    set() if reader.holds_flow(file, replace(shot, flow="optional")) else {shot}
-                )
+                if not reader.holds_flow(file, replace(shot, flow="optional")):
+                    found.add(shot)
     return found
 
 
@@ -148,9 +149,7 @@ def _for_training(shots: list[Shot], layout: Layout, most: int | None) -> list[S
 
 def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
     """The shots in a file or a folder, with or without their flow, for a model of `trained`."""
-    paths = (
-        [source] if source.is_file() else [p for own in find_files(source).values() for p in own]
-    )
+    paths = [source] if source.is_file() else list(chain(*find_files(source).values()))
     if not paths:
         raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
     with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
@@ -165,7 +164,7 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
     )
     shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
     layout = with_side_for_prediction(layout, shots, trained)
-    for doubt in doubts_of_reading(layout, shots):
+    for doubt in reading_warnings(layout, shots):
         say(f"Warning: {doubt}")
     return layout, shots
 
@@ -201,30 +200,26 @@ def _with_fields(options: GridOptions) -> GridOptions:
     return options.parse(values)
 
 
-@contextmanager
-def _opened(path: Path, options: GridOptions, revision: int) -> Iterator[ShotFile]:
-    fields = (*(options.inputs or ()), *(options.targets or ()))
-    with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
-        yield file
-
-
-def _usual_layout(paths: Sequence[Path], options: GridOptions, trained: Layout | None) -> Layout:
+def _commonest_layout(
+    paths: Sequence[Path], options: GridOptions, trained: Layout | None
+) -> Layout:
     votes: Counter[Layout] = Counter()
     revision = trained.reading_revision if trained else READING_REVISION
-    refusals, judged = [], False
+    fields = (*(options.inputs or ()), *(options.targets or ()))
+    refusals, is_guessed = [], False
     for path in paths:
         try:
-            with _opened(path, options, revision) as file:
-                layout, judged = _layout_of(file, options, trained, several=len(paths) > 3)
+            with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
+                layout, is_guessed = _layout_of(file, options, trained, several=len(paths) > 3)
             votes[replace(layout, reading_revision=revision)] += 1
         except InputError as error:
             refusals.append(str(error))
-        if votes.total() == _VOTERS or (votes and len(refusals) > _VOTERS):
+        if votes.total() == _COMPARED_FILES or (votes and len(refusals) > _COMPARED_FILES):
             break
     if not votes:
         raise UnreadableSetError(refusals)
     layout = votes.most_common(1)[0][0]
-    if judged:
+    if is_guessed:
         meaning = "one 3-D flow" if layout.dim == 3 else "many 2-D flows"
         say(f"Fields on three axes without a z are read as {meaning}. --dim overrules that.")
     return layout
@@ -237,10 +232,12 @@ def _layout_of(
     levels = file.levels(options.targets[0])
     finest = levels - 1 if levels else None
     target = file.require(options.targets[0], finest)
-    dim, judged = dimension_of(file, target, patched=bool(levels))
+    dim, is_guessed = _dimension(file, target, patched=bool(levels))
     # An unnamed leading axis is the user's to interpret.
-    if options.dim and (judged or (dim == 3 and not any(target.axis_names()[:1]) and not levels)):
-        dim, judged = options.dim, False
+    if options.dim and (
+        is_guessed or (dim == 3 and not any(target.axis_names()[:1]) and not levels)
+    ):
+        dim, is_guessed = options.dim, False
     if dim is None and several and len(set(target.shape) - {1}) == 1:
         dim = 3  # Many files, each a cube.
     if dim is None:
@@ -252,7 +249,7 @@ def _layout_of(
         raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")
     grid = file.grid(target, dim, patched=bool(levels))
     if not levels and (trained is None or trained.reading_revision > 1):
-        doubt_of_spacing(file, target, dim)  # Refuses a stretched grid.
+        check_spacing(file, target, dim)  # Refuses a stretched grid.
     layout = Layout(
         options.inputs,
         options.targets,
@@ -265,7 +262,7 @@ def _layout_of(
         side_is_given=options.fluid_side in SIDES,
         spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
     )
-    return layout, judged
+    return layout, is_guessed
 
 
 def _has_walls(
@@ -283,7 +280,7 @@ def _has_walls(
 
 
 def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
-    """Opening each of many small files would be slow, so those like a known one are not."""
+    """The shots in these files. To save time, a file as large as one of one shot is not opened."""
     shots: list[Shot] = []
     single_size = 0.0
     with closing(Reader(layout)) as reader:
@@ -303,7 +300,7 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
 
 
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
-    level = layout.levels - 1 if layout.patched else None
+    level = layout.stored_level
     target = file.find(layout.targets[0], level) or file.walls(level, or_mask=True)
     target = target or file.require(layout.inputs[0], level)
     count = file.arrangement(target, layout.dim, patched=layout.patched).samples
@@ -314,3 +311,80 @@ def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
         texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts]
         names = texts if all(texts) and len(set(texts)) == count else names
     return [Shot(path, name, index, count) for index, name in enumerate(names)]
+
+
+def _dimension(file: ShotFile, target: Variable, *, patched: bool) -> tuple[int | None, bool]:
+    """The dimension, or None if the file cannot tell; and whether it was guessed from values."""
+    roles = file.axes.long_axes(target)
+    space = {axis: role for axis, role in roles.items() if role != SAMPLE}
+    if patched:
+        stored = len(target.shape) - (len(space) < len(roles))
+        return (3 if stored >= 6 and len(space) >= 3 else 2), False
+    if len(space) != 3:
+        return (2 if len(space) < 3 else 3), False
+    named = {role for role in space.values() if role}
+    # A z behind an unnamed leading axis may be that of many slices on (z, x).
+    if len(space) < len(roles) or ("z" in named and next(iter(space.values()))):
+        return 3, False
+    axis = next((axis for axis, role in space.items() if role is None), next(iter(space)))
+    length = target.shape[axis]
+    depth = file.find("z")
+    if depth and math.prod(depth.shape) in (length, math.prod(target.shape)):
+        return 3, False
+    if length < MIN_SIDE or math.prod(target.shape) > MAX_CELLS:  # It cannot be a 3-D grid.
+        return 2, False
+    return _dimension_by_values(file, target, axis, named=bool(named)), True
+
+
+def _dimension_by_values(file: ShotFile, target: Variable, axis: int, *, named: bool) -> int | None:
+    if file.find("w"):
+        return 3
+    if axis and not any(target.axis_names()) and named:  # z would come before y and x.
+        return None
+    walls = file.walls(None, or_mask=True)
+    if walls and walls.shape != target.shape:  # One geometry for all samples.
+        return 2
+    if (
+        walls
+        and walls is file.find(SDF)
+        and (found := _dimension_by_distance(_slices(walls, axis)))
+    ):
+        return found
+    slices = _slices(target, axis)
+    between = _mean_size(slices[1::2] - slices[::2])
+    within = max(_mean_size(np.diff(slices, axis=side)) for side in (1, 2))
+    if between > _ROUGH * within:
+        return 2
+    is_cube = len(set(target.shape) - {1}) == 1
+    return 2 if not is_cube and between > _ALIKE * within and _unrelated(target, axis) else None
+
+
+def _unrelated(variable: Variable, axis: int) -> bool:
+    """Slices through a 3-D field differ the more, the further apart they are. Samples do not."""
+    runs = _slices(variable, axis, 4).reshape(4, 4, -1)
+    changes = [_mean_size(runs[:, apart:] - runs[:, :-apart]) for apart in (1, 2, 3)]
+    return min(changes) > _ALIKE * max(changes)
+
+
+def _dimension_by_distance(slices: Array) -> int | None:
+    """In 2-D a distance has a slope of 1 nearly everywhere; in a slice through 3-D it has not."""
+    steps = [np.abs(np.diff(slices, axis=side)) for side in (1, 2)]
+    change = np.abs(slices[1::2] - slices[::2])
+    if not np.isfinite(slices).all() or not change.any() or not all(s.any() for s in steps):
+        return None
+    if change.max() > _ROUGH * max(step.max() for step in steps):
+        return 2
+    slope = np.hypot(*(np.gradient(slices, axis=i + 1) / s.max() for i, s in enumerate(steps)))
+    return 2 if np.quantile(slope, 0.2) > 0.9 else 3
+
+
+def _slices(variable: Variable, axis: int, run: int = 2) -> Array:
+    """Four runs of neighbouring slices."""
+    variable.check_real()
+    starts = np.linspace(0, variable.shape[axis] - run, 4).astype(int)
+    positions = [int(start) + step for start in starts for step in range(run)]
+    return np.stack([variable.values((axis, at), np.float64).squeeze() for at in positions])
+
+
+def _mean_size(values: Array) -> float:
+    return float(np.abs(np.nan_to_num(values)).mean(dtype=float))

@@ -9,7 +9,7 @@ _Batch = dict[str, Tensor]
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pageable memory, a copy would wait for all that is queued on the stream."""
+    """Queue a copy to the GPU. It is pinned first, or it would wait for all work on the stream."""
     if device.type != "cuda" or tensor.is_cuda:
         return tensor
     return tensor.pin_memory().to(device, non_blocking=True)

@@ -21,7 +21,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.util.stall_guard import report_progress
 
 _TOLERANCE = 1e-5  # Of the field's range.
-_FIRST_LOOK = 4  # Shots a rank. Most fields that follow no rule show it in these.
+_FIRST_LOOK = 4  # Shots per rank. Most fields that follow no rule show that within these.
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -54,26 +54,27 @@ def find_field_rules(
     """The rules that hold in all shots, as a checkpoint stores them. Every rank must call it."""
     layout = data.layout
     names = [name for name in statistics.varying or () if name != SDF and layout.masked]
-    tallies = {
-        name: _Tally(layout.grid, statistics.fields[name], layout.offset(name)) for name in names
+    all_sums = {
+        name: _FieldSums(layout.grid, statistics.fields[name], layout.offset(name))
+        for name in names
     }
     mine, rules = comm.share(len(data.shots)), {}
     for indices in (mine[:_FIRST_LOOK], mine[_FIRST_LOOK:]):
-        if not tallies:
+        if not all_sums:
             break
         with comm.checking():
             for index in indices:
                 given = dict(zip(layout.given, data[index]["given"].numpy(), strict=True))
-                for name, tally in tallies.items():
-                    tally.add(given[name], given[SDF])
+                for name, sums in all_sums.items():
+                    sums.add(given[name], given[SDF])
                 report_progress()
-        rules = {name: rule for name, tally in tallies.items() if (rule := tally.rule(comm))}
-        tallies = {name: tallies[name] for name in rules}
+        rules = {name: rule for name, sums in all_sums.items() if (rule := sums.rule(comm))}
+        all_sums = {name: all_sums[name] for name in rules}
     data.reader.close()
     return {name: dict(vars(rule)) for name, rule in rules.items()}
 
 
-class _Tally:
+class _FieldSums:
     """Sums of one field, scaled to the range 0 to 1, in the fluid and in solids."""
 
     def __init__(self, grid: tuple[int, ...], figures: dict[str, float], offset: float) -> None:
@@ -125,7 +126,7 @@ class _Tally:
 
 
 def _filled(field: Array, hidden: Array) -> tuple[Array, Array]:
-    """Cells that were solid in every shot get the nearest value. Also where that is in doubt."""
+    """Give cells that were always solid the nearest value. Also returns where that is a guess."""
     from scipy import ndimage  # Slow to import, and rarely needed.
 
     nearest = ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)

@@ -12,8 +12,7 @@ import h5py
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.datasets.files import blaming
 from hpc_train.datasets.options import GridOptions
-from hpc_train.datasets.resplit import by_digest
-from hpc_train.datasets.shot_file import Shot, ShotFile
+from hpc_train.datasets.shot_file import ShotFile
 from hpc_train.distributed.console import say
 from hpc_train.util.errors import InputError
 
@@ -29,7 +28,7 @@ _MAYBE_HDF5 = (".hdf", ".mat")
 
 
 def find_files(folder: Path) -> dict[str, list[Path]]:
-    """By split; under "" where the set has no split folders."""
+    """The files of each split. In a set without splits, all are under ""."""
     found = split_folders(folder)
     for place in (folder, *found.values()):
         others = (p for p in _entries(place) if not p.suffix and p not in found.values())
@@ -70,7 +69,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
 
 
 def list_shots(folder: Path) -> list[Path]:
-    """Leaves out a mesh or statistics file: one with a name and fields unlike the shots'."""
+    """A folder's shots, without a mesh or statistics file whose name and fields differ."""
     files = _data_files(folder)
     if unused := sorted(set(_matlab_files(folder)) - set(files)):
         say(
@@ -90,25 +89,6 @@ def list_shots(folder: Path) -> list[Path]:
     return [path for path in files if path not in strays]
 
 
-def split_by_ratio(
-    shots: list[Shot], validation_ratio: float, test_ratio: float
-) -> dict[str, list[Shot]]:
-    """A split that depends on the names alone, so runs with other seeds share their test set."""
-    places = {shot: index for index, shot in enumerate(shots)}
-    order = [places[shot] for shot in by_digest(shots)]
-    n_test, n_validation = (
-        max(1, round(ratio * len(shots))) if ratio else 0
-        for ratio in (test_ratio, validation_ratio)
-    )
-    held_out = n_test + n_validation
-    splits = {
-        "train": order[held_out:],
-        "validation": order[n_test:held_out],
-        "test": order[:n_test],
-    }
-    return {split: [shots[i] for i in sorted(chosen)] for split, chosen in splits.items() if chosen}
-
-
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     return read_yaml(path) if os.path.isfile(path) else {}
@@ -122,7 +102,7 @@ def manifest_options(folder: Path, group: type[GridOptions] = GridOptions) -> di
 
 
 def _fields(path: Path) -> set[str] | None:
-    """None for a damaged file, which may still be a shot."""
+    """The names of a file's fields, or None for a damaged file, which may still be a shot."""
     try:
         with blaming(path), closing(ShotFile(path)) as file:
             return {name.rpartition("/")[2].lower() for name in file.field_names()}

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import math
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from hpc_train.datasets.files import blaming
-from hpc_train.datasets.layout import SDF, grid_text
-from hpc_train.datasets.shot_file import MIN_SIDE, Shot, ShotFile
-from hpc_train.datasets.solids import MASK_NAMES
+from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.shot_file import MASK_NAMES, Shot, ShotFile, check_grid
+from hpc_train.datasets.walls import is_mask, sharpened
 from hpc_train.geometry.canvas import Canvas, Pose, placed, solver_canvas
-from hpc_train.geometry.distance import signed_distance
 from hpc_train.geometry.domain import Obstacles
-from hpc_train.geometry.grids import Array, axis_names
-from hpc_train.geometry.image_files import NoImageError, read_image
+from hpc_train.geometry.grids import Array, axis_names, cell_positions, signed_distance
+from hpc_train.geometry.image_files import read_image
 from hpc_train.geometry.outline_files import MAX_BYTES as MAX_TEXT_BYTES
 from hpc_train.geometry.outline_files import is_section, read_airfoil, read_polygons
 from hpc_train.geometry.sampled import SampledGeometry
@@ -31,6 +29,13 @@ OUTLINES = (".csv", ".tsv", ".dat", ".txt")
 SUFFIXES = (".npy", *SHOTS, *IMAGES, *OUTLINES)
 MAX_BYTES = 2**30
 MAX_CELLS = 2**24
+# For obstacles that do not fit the grid, by their kind. `{}` is the extent of the domain.
+_REMEDIES = {
+    "array": "move or scale the obstacles to suit the domain, which has {}",
+    "polygon": "change the outline's coordinates to suit the domain, which has {}. `predict` can "
+    "place it with --position and --chord",
+    "airfoil": "use a finer grid, or another --chord or --position. The domain has {}",
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ def list_geometries(source: Path) -> list[Path]:
 
 
 def _is_geometry(path: Path) -> bool:
-    """A README.txt beside the shapes is none."""
+    """Whether the file holds an obstacle, unlike a README.txt beside the shapes."""
     if path.suffix.lower() == ".txt":
         with suppress(OSError):
             return holds_points(_text_of(path))
@@ -85,12 +90,12 @@ def _text_of(path: Path) -> bytes:
 
 
 def read_geometry(path: Path, dim: int, cells: int) -> GeometryFile:
-    """For the solver's domain, on a grid of `cells` a side."""
+    """For the solver's domain, on a grid of `cells` per side."""
     return read_onto(path, solver_canvas(dim, cells))
 
 
 def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryFile:
-    """Refuses obstacles that the canvas cannot hold or show."""
+    """Read a file's obstacles onto the canvas, and refuse those that it cannot hold or show."""
     kind, pose, inverted = path.suffix.lower(), pose or Pose(), False
     geometry: Obstacles
     notes: list[str] = []
@@ -108,15 +113,15 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
                 notes.append(f"It is read as {taken}. If that is wrong, end its name in .{other}.")
             rings = [read_airfoil(content, notes)] if is_airfoil else read_polygons(content, notes)
             geometry, wall = placed(rings, canvas, pose, is_airfoil)
+            _check_place(geometry, wall, canvas, "airfoil" if is_airfoil else "polygon")
         else:
             values, axes = _array(path, content, canvas)
             sdf, inverted = _as_distance(values, axes, canvas.has_walls)
             geometry = SampledGeometry(sdf, axes)
-            wall = geometry.wall
-        _check_place(geometry, wall, canvas, kind in OUTLINES)
+            _check_place(geometry, geometry.wall, canvas, "array")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, Fault) as error:
         raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     # Black on white and white on black are equally usual.
     inverted &= kind not in IMAGES
@@ -133,13 +138,7 @@ def _array(path: Path, content: bytes, canvas: Canvas) -> tuple[Array, list[Arra
         return values, canvas.fitted(values.shape)
     if dim != 2:
         raise ValueError("an image is 2-D; give a 3-D mask as .npy, or an outline to draw out")
-    try:
-        values, shape = read_image(content, max(canvas.grid))
-    except NoImageError:
-        others = ", ".join(suffix for suffix in SUFFIXES if suffix not in IMAGES)
-        raise ValueError(
-            f"it is no whole PNG, JPEG, TIFF or BMP image; other geometry must end in {others}"
-        ) from None
+    values, shape = read_image(content, max(canvas.grid))
     return values, canvas.fitted(shape, values.shape)
 
 
@@ -153,7 +152,7 @@ def _from_npy(content: bytes, dim: int) -> Array:
 
 
 def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array] | None]:
-    """A distance before a mask, and the finest level of a patched shot."""
+    """The shot's distance, or else its mask, on its finest level; and its coordinates."""
     with blaming(path), closing(ShotFile(path)) as file:
         levels = max(map(file.levels, (SDF, *MASK_NAMES)))
         variable = file.walls(levels - 1 if levels else None, or_mask=True)
@@ -168,28 +167,19 @@ def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array] | None]:
         found = file.arrangement(variable, dim, patched=bool(levels))
     if found.origin is None or found.spacing is None:
         return values, None
-    lines = zip(found.origin, found.spacing, grid, strict=True)
-    return values, [low + step * np.arange(cells) for low, step, cells in lines]
+    return values, cell_positions(found.origin, found.spacing, grid)
 
 
 def _check_array(shape: tuple[int, ...], kind: Any, dim: int) -> None:
     if np.dtype(kind).kind not in "fiub":
         raise ValueError("it does not hold real numbers")
     if len(shape) != dim:
-        remedy = (
-            f"; to generate {len(shape)}-D flows, pass --dim {len(shape)}"
-            if len(shape) in (2, 3)
-            else ""
-        )
+        remedy = f"; to generate {len(shape)}-D flows, pass --dim {len(shape)}"
         raise ValueError(
             f"its array has the shape {shape}, but one {dim}-D geometry is on "
-            f"({', '.join(axis_names(dim))}){remedy}"
+            f"({', '.join(axis_names(dim))}){remedy if len(shape) in (2, 3) else ''}"
         )
-    if min(shape) < MIN_SIDE or math.prod(shape) > MAX_CELLS:
-        raise ValueError(
-            f"it has {grid_text(shape)} cells; use at least {MIN_SIDE} a side and at most "
-            f"{MAX_CELLS:,} in all"
-        )
+    check_grid(shape, MAX_CELLS)
 
 
 def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Array, bool]:
@@ -197,9 +187,9 @@ def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Arr
     values = values.astype(np.float64)
     if not np.isfinite(values).all():
         raise ValueError("it has NaN or unwritten cells; give every cell a value, in solids too")
-    low, high = values.min(), values.max()
-    is_mask = ((values == low) | (values == high)).all()
-    solid = values == high if is_mask and low >= 0 else values <= 0
+    values = sharpened(values)
+    low, high, has_two_values = values.min(), values.max(), is_mask(values)
+    solid = values == high if has_two_values and low >= 0 else values <= 0
     if solid.all() or not solid.any():
         raise ValueError(
             "it shows no obstacle; a mask has two values, and a distance is negative in solids"
@@ -212,20 +202,17 @@ def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Arr
         )
     inverted = bool(border.all()) and not has_walls
     # A distance that stops at zero does not say where between two cells the wall is.
-    if is_mask or not low < 0 < high:
+    if has_two_values or not low < 0 < high:
         return signed_distance(solid ^ inverted, [np.diff(axis).mean() for axis in axes]), inverted
     return -values if inverted else values, inverted
 
 
-def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, is_outline: bool) -> None:
-    """`wall` has rows of ([z,] y, x)."""
+def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, kind: str) -> None:
+    """Refuse obstacles that the grid cannot hold or show. `wall` has rows of ([z,] y, x)."""
     names, (lows, highs) = axis_names(len(canvas.grid)), canvas.edges
     spans = zip(names[::-1], lows[::-1], highs[::-1], strict=True)
-    means = "change the outline's coordinates" if is_outline else "move or scale the obstacles"
-    remedy = f"; {means} to suit the domain, which has " + " and ".join(
-        f"{name} from {low:.4g} to {high:.4g}" for name, low, high in spans
-    )
-    remedy += ". `predict` can place it with --position and --chord" * is_outline
+    extent = " and ".join(f"{name} from {low:.4g} to {high:.4g}" for name, low, high in spans)
+    remedy = f"; {_REMEDIES[kind].format(extent)}"
     first, last = wall.min(axis=0), wall.max(axis=0)
     near = []
     for axis, (name, centres) in enumerate(zip(names, canvas.axes, strict=True)):
@@ -242,7 +229,10 @@ def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, is_outline: b
             )
         near.append(centres[(centres > first[axis] - step) & (centres < last[axis] + step)])
     if (geometry.signed_distance(*np.meshgrid(*near[::-1], sparse=True)) > 0).all():
+        size, cell = (
+            " x ".join(f"{n:.2g}" for n in own[::-1]) for own in (last - first, canvas.spacing)
+        )
         raise ValueError(
-            f"its obstacles cover none of {max(canvas.grid)} cells a side, being too small or too "
-            f"thin{remedy}"
+            f"its obstacles cover none of {max(canvas.grid)} cells per side: as placed, they "
+            f"measure {size}, and a cell {cell}, so they are too small or too thin{remedy}"
         )

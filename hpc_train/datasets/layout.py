@@ -20,19 +20,25 @@ class Layout:
     levels: int
     patched: bool
     masked: bool
-    rename: tuple[tuple[str, str], ...] = ()  # Stored name, field.
+    rename: tuple[tuple[str, str], ...] = ()  # Pairs of a stored name and a field's name.
     fluid_side: int = 1  # The stored distance's sign in the fluid, where a shot does not show it.
-    side_is_given: bool = False  # By the user, so that no shot overrules it.
+    side_is_given: bool = False  # The user gave `fluid_side`, so no shot overrules it.
     unlabelled: bool = False  # Whether a shot may have geometry alone; its targets are then 0.
-    spacing: tuple[float, ...] | None = field(default=None, compare=False)  # By the coordinates.
-    # Field and value. The reader subtracts it before it rounds the field to float32.
+    spacing: tuple[float, ...] | None = field(default=None, compare=False)  # From the coordinates.
+    # Pairs of a field and a value, which the reader subtracts before it rounds to float32.
     offsets: tuple[tuple[str, float], ...] = ()
     walls: str = field(default="", compare=False)  # Stored as a "distance" or a "mask", if known.
-    reading_revision: int = 1  # 2 knows coordinates under more names. A run keeps its own.
+    # Revision 2 reads coordinates of more names, and anti-aliased masks. A run keeps its own.
+    reading_revision: int = 1
 
     @property
     def dim(self) -> int:
         return len(self.grid)
+
+    @property
+    def stored_level(self) -> int | None:
+        """The finest level as `ShotFile.find` takes it: None in the plain layout."""
+        return self.levels - 1 if self.patched else None
 
     @property
     def given(self) -> tuple[str, ...]:

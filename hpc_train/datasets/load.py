@@ -12,12 +12,12 @@ import torch
 
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.processes import Pool
-from hpc_train.datasets.read_notes import Remarks
+from hpc_train.datasets.reader import ReadNotes
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.staging import stamp
 from hpc_train.datasets.statistics import Statistics, combine
-from hpc_train.datasets.summary import Summary, empty_sum, read_all
+from hpc_train.datasets.summary import ShotSummaries, empty_sum, read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import progress, say
 from hpc_train.distributed.host_memory import HostMemory
@@ -27,7 +27,7 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
 
 _MEMORY_SHARE = 0.5
-_ROUND_BYTES = 2**27  # What a rank reads between two meetings.
+_ROUND_BYTES = 2**27  # What a rank reads before the ranks next check for errors and stops.
 _TASK_BYTES = 2**22
 _SHOTS_FOR_WORKERS, _MOST_WORKERS = 1000, 8  # A rank with that many shots uses its other cores.
 
@@ -47,6 +47,7 @@ def checksums(inventory: Inventory) -> dict[str, str]:
 
 
 def fits_in_memory(samples: int, layout: Layout, loading: str, comm: Communicator) -> bool:
+    """Whether to hold the data in memory. Every rank must call it, and gets the same answer."""
     if loading == "stream":
         return False
     needed = samples * layout.sample_bytes()
@@ -71,12 +72,12 @@ def scan(
 ) -> Scan:
     """Each file is read by one rank; a set in memory then reaches each host once.
 
-    With the `known` inventory of an earlier scan, no statistics are taken, and a streamed shot
+    With the `known` inventory of an earlier pass, no statistics are taken, and a streamed shot
     whose file is unchanged is not read.
     """
     splits, statistics = {}, None
     inventory: Inventory = {}
-    remarks = Remarks()
+    read_notes = ReadNotes()
     per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
     worthwhile = sum(map(len, shots.values())) >= _SHOTS_FOR_WORKERS * comm.size
     cores = min(torch.get_num_threads(), _MOST_WORKERS)
@@ -84,7 +85,9 @@ def scan(
         for split, own in shots.items():
             splits[split] = data = Shots(own, layout)
             memory = data.hold(comm) if in_memory else None
-            reader = _Reader(data, split, known or {}, measure=split == "train" and known is None)
+            reader = _SplitReader(
+                data, split, known or {}, measure=split == "train" and known is None
+            )
             mine, longest = comm.share(len(data)), len(comm.share(len(data), rank=0))
             with progress(f"Reading {split} shots") as show:
                 for start in range(0, longest, per_round):
@@ -94,16 +97,16 @@ def scan(
                     show(len(reader.inventory) / longest, "")
             if memory:
                 memory.complete()
-            for part, said in comm.allgather((reader.inventory, reader.remarks)):
+            for part, said in comm.allgather((reader.inventory, reader.read_notes)):
                 inventory |= part
-                remarks.merge(said)
+                read_notes.merge(said)
             data.checksums = [inventory[f"{split}/{shot.name}"][0] for shot in own]
             if reader.measure:
                 target_sum = torch.from_numpy(reader.target_sum)
                 comm.sum_(target_sum)
                 table = np.array([row for part in comm.allgather(reader.rows) for row in part])
                 statistics = combine(table, target_sum, layout)
-    for line in remarks.lines():
+    for line in read_notes.lines():
         say(line)
     _warn_of_leaks(inventory)
     return Scan(splits, inventory, statistics)
@@ -120,7 +123,7 @@ def _warn_of_leaks(inventory: Inventory) -> None:
             return
 
 
-class _Reader:
+class _SplitReader:
     """Collects what one rank learns from its share of a split."""
 
     def __init__(
@@ -131,7 +134,7 @@ class _Reader:
         self._known = known
         self.measure = measure
         self.inventory: Inventory = {}
-        self.remarks = Remarks()
+        self.read_notes = ReadNotes()
         self.rows: list[Array] = []
         self.target_sum = empty_sum(data.layout)
 
@@ -155,17 +158,17 @@ class _Reader:
             for summary in pool.map(work, shots):
                 self._add(tasks[done], summary)
                 done += 1
-        except BrokenProcessPool:  # A signal to the whole job ends them too.
+        except BrokenProcessPool:  # A signal to the whole job ends the workers too.
             for task, rest in zip(tasks[done:], shots[done:], strict=True):
                 self._add(task, work(rest))
 
-    def _add(self, indices: list[int], summary: Summary) -> None:
+    def _add(self, indices: list[int], summary: ShotSummaries) -> None:
         for index, checksum in zip(indices, summary.checksums, strict=True):
             self.inventory[f"{self._split}/{self._data.shots[index].name}"][0] = checksum
         for index, sample in zip(indices, summary.samples, strict=False):
             for key, array in self._data.held.items():
                 array.numpy()[index] = sample[key]
-        self.remarks.merge(summary.remarks)
+        self.read_notes.merge(summary.read_notes)
         self.rows += summary.rows
         self.target_sum += summary.target_sum
         report_progress()

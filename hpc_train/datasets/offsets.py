@@ -15,9 +15,9 @@ from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import quantities
 
-_FAR = 50  # Ranges. A field that lies this far from zero gets an offset.
-_MOST_SHOTS, _MOST_BYTES = 8, 2**27  # Of those that are read for it.
-_NOTICED = 0.01  # A rounding error, as a share of the variation.
+_FAR = 50  # A field gets an offset if it lies this many times its range from zero.
+_MOST_SHOTS, _MOST_BYTES = 8, 2**27  # Limits on what is read to find the offsets.
+_NOTICED = 0.01  # A rounding error above this share of the variation is warned of.
 
 
 def with_offsets(layout: Layout, shots: Sequence[Shot], signed: Collection[str] = ()) -> Layout:
@@ -53,7 +53,7 @@ def float32_error(value: float) -> float:
 
 
 def _values(layout: Layout, shots: Sequence[Shot], names: Collection[str]) -> dict[str, Array]:
-    """The cells of all `shots`, without the zeros in solids. A faulty shot is left to the scan."""
+    """The cells of all `shots`, without the zeros in solids. A faulty shot is refused later."""
     if not names:
         return {}
     found: dict[str, list[Array]] = {}

@@ -16,18 +16,19 @@ from hpc_train.datasets.detect_layout import Survey
 from hpc_train.datasets.files import Fault
 from hpc_train.datasets.find_files import MANIFEST, SPLIT_FOLDERS, read_manifest
 from hpc_train.datasets.layout import SDF, Layout
-from hpc_train.datasets.new_set import new_set
+from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import MAX_SAMPLES, Shot, ShotFile
+from hpc_train.datasets.writer import new_set
 from hpc_train.distributed.console import progress
-from hpc_train.geometry.grids import AXES, Array, axis_names, split_patches
+from hpc_train.geometry.grids import AXES, Array, axis_names, cell_positions, split_patches
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import add_variable, new_netcdf
 
 # A variable's axes after `sample`, and its values.
 _Content = dict[str, tuple[tuple[str, ...], Array]]
-_Packed = tuple[_Content, str, dict[str, Array]]  # With a shot's attributes and coordinates.
+_Packed = tuple[_Content, str, list[Array]]  # With a shot's attributes and coordinates.
 
 
 class _NeedsFloat64(Exception):
@@ -35,7 +36,7 @@ class _NeedsFloat64(Exception):
 
 
 def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[str]]:
-    """The shots keep their names, order, splits and values.
+    """Write the packed set. The shots keep their names, order, splits and values.
 
     Returns the number of files, and the variables that are left out.
     """
@@ -44,7 +45,7 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
         groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
     layout, files, done = found.layout, 0, 0
     left_out: set[str] = set()
-    wide: set[str] = set()  # The variables that need float64.
+    needs_float64: set[str] = set()
     with (
         new_set(destination) as staging,
         closing(Reader(layout)) as reader,
@@ -53,7 +54,7 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
 
         def content(shot: Shot) -> _Packed:
             values, attributes, coordinates = _content(reader, shot, left_out)
-            return _narrowed(values, wide), attributes, coordinates
+            return _narrowed(values, needs_float64), attributes, coordinates
 
         def advance(count: int) -> None:
             show((done + count) / sum(map(len, groups.values())), "")
@@ -77,17 +78,17 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
     return files, left_out
 
 
-def _narrowed(content: _Content, wide: set[str]) -> _Content:
+def _narrowed(content: _Content, needs_float64: set[str]) -> _Content:
     """Fields in float32, unless that would change a value here or did so in an earlier shot."""
     narrowed = dict(content)
     for name, (axes, values) in content.items():
-        if axes and name not in wide:
+        if axes and name not in needs_float64:
             with np.errstate(over="ignore"):
                 single = values.astype(np.float32)
             if np.array_equal(single, values, equal_nan=True):
                 narrowed[name] = axes, single
             else:
-                wide.add(name)
+                needs_float64.add(name)
     return narrowed
 
 
@@ -102,8 +103,9 @@ def _write(
         for index, shot in enumerate(shots):
             content, attributes, coordinates = read(shot)
             notes[index] = attributes
-            for axis, positions in coordinates.items() if index == 0 else ():
-                add_variable(file, axis, (axis,), positions)
+            if index == 0 and coordinates:
+                for axis, positions in zip(axis_names(len(coordinates)), coordinates, strict=True):
+                    add_variable(file, axis, (axis,), positions)
             for name, (axes, values) in content.items():
                 _variable(file, shot, name, axes, values)[index] = values
             advance(index + 1)
@@ -112,7 +114,7 @@ def _write(
 def _variable(
     file: netCDF4.Dataset, shot: Shot, name: str, axes: tuple[str, ...], values: Array
 ) -> Any:
-    """Shots that lack an unused field leave it as NaN."""
+    """The file's variable, created at its first use. It is NaN for shots that lack it."""
     if name not in file.variables:
         for axis, size in zip(axes, values.shape, strict=True):
             if axis not in file.dimensions:
@@ -127,7 +129,7 @@ def _variable(
 
 
 def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
-    """All that the shot has on its grid or as one number; its attributes; its coordinates."""
+    """The shot's fields and parameters, its attributes as JSON, and its coordinates."""
     layout = reader.layout
     content: _Content = {}
     with reader.opened(shot) as file:
@@ -139,7 +141,10 @@ def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
         numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
         for name, stored in numbers.items():
             with suppress(Fault):
-                if _is_free(name, layout) and (value := file.parameter(stored, shot)) is not None:
+                if (
+                    _is_usable_name(name, layout)
+                    and (value := file.parameter(stored, shot)) is not None
+                ):
                     content.setdefault(name, ((), np.array(value, np.float64)))
         finest = layout.levels - 1
         for level in range(finest, -1 if layout.patched else finest - 1, -1):
@@ -154,20 +159,13 @@ def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
                     file.require(stored, level if layout.patched else None).largest = np.inf
                     fields.setdefault(name, reader.field(file, shot, stored, level, np.float64))
             if level == finest:
-                given = [name for name in layout.given if name != SDF and name not in content]
-                fields |= {name: _input(file, shot, name, layout) for name in given}
+                for name in layout.given:
+                    if name != SDF and name not in content:
+                        fields[name] = reader.stored_input(file, shot, name, np.float64)
                 left_out |= {v for k, v in others.items() if k not in fields and k not in content}
             content |= _stored(fields, level if layout.patched else None)
-        return content, attributes, {} if layout.patched else _coordinates(file, reader)
-
-
-def _input(file: ShotFile, shot: Shot, name: str, layout: Layout) -> Array:
-    """Also in the patched layout, an input may be one plain array."""
-    patches = file.find(name, layout.levels - 1) if layout.patched else None
-    if not patches and (value := file.parameter(name, shot)) is not None:
-        return np.full(layout.grid, value)
-    variable = patches or file.require(name)
-    return file.read(variable, layout.grid, shot, patched=bool(patches), dtype=np.float64)
+        place = None if layout.patched else placement(file, layout)
+    return content, attributes, cell_positions(*place, layout.grid) if place else []
 
 
 def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str]:
@@ -180,14 +178,14 @@ def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str
         except (KeyError, Fault):  # A link to nothing.
             left_out.add(stored)
             continue
-        if variable and _is_free(name, layout) and name not in (*others, *layout.inputs):
+        if variable and _is_usable_name(name, layout) and name not in (*others, *layout.inputs):
             others[name] = stored
         elif variable and not (name == "attributes" and _is_packed(file)):
             left_out.add(stored)
     return others
 
 
-def _is_free(name: str, layout: Layout) -> bool:
+def _is_usable_name(name: str, layout: Layout) -> bool:
     own = (SAMPLE, "shot", "attributes", "format_version", SDF, *AXES, *layout.targets)
     return name not in own and re.fullmatch(r"\w[\w .+-]*", name.rstrip()) is not None
 
@@ -203,15 +201,6 @@ def _stored(fields: dict[str, Array], level: int | None) -> _Content:
         return {name: (axes, values) for name, values in fields.items()}
     axes = tuple(f"{prefix}{axis}_lv{level}" for prefix in ("patch_", "") for axis in axes)
     return {f"{n}_lv{level}": (axes, split_patches(v, 2**level)) for n, v in fields.items()}
-
-
-def _coordinates(file: ShotFile, reader: Reader) -> dict[str, Array]:
-    layout = reader.layout
-    found = file.arrangement(file.require(layout.targets[0]), layout.dim, patched=False)
-    if found.origin is None or found.spacing is None:
-        return {}
-    axes = zip(axis_names(layout.dim), found.origin, found.spacing, layout.grid, strict=True)
-    return {axis: origin + step * np.arange(cells) for axis, origin, step, cells in axes}
 
 
 def _attributes(file: ShotFile, shot: Shot) -> str:

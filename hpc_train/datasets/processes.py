@@ -22,6 +22,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
+    """Processes that start in this block ignore stop signals, and do not rerun `__main__`."""
     resource_tracker.ensure_running()  # Now, because starting it unblocks signals.
     # Batch systems signal every process of a job, and a rank still needs its data to stop well.
     # Workers inherit this mask, so it covers their slow start too.
@@ -36,7 +37,7 @@ def starting_workers() -> Iterator[None]:
 
 
 class Pool:
-    """With no workers, tasks run in line. Workers start when first needed."""
+    """A pool of processes, which start when first needed. With none, tasks run in this one."""
 
     def __init__(self, workers: int) -> None:
         self._executor = None
@@ -56,6 +57,8 @@ class Pool:
 
 
 def _follow_parent() -> None:
+    """Make a worker end when its parent does."""
+
     def wait() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()

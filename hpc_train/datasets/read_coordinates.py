@@ -20,7 +20,7 @@ Placement = tuple[tuple[float, ...], tuple[float, ...]]  # The origin, and the s
 
 def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float]) -> Frame:
     """`spacing` is what the distance suggests, for a shot without coordinates."""
-    level = layout.levels - 1 if layout.patched else None
+    level = layout.stored_level
     with closing(Reader(layout)) as reader, reader.opened(shot) as file:
         variables = {n: file.find(n, level) or file.find(n) for n in layout.given + layout.targets}
         for axis in axis_names(layout.dim):
@@ -36,18 +36,17 @@ def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float
     generator = read_manifest(folder).get("generator")
     recipe = generator if isinstance(generator, dict) else None
     frame = Frame(origin, steps, bool(found), units, long_names, recipe)
-    lengths = [SDF] * (frame.sdf_scale(spacing) == 1) + list(axis_names(layout.dim))[::-1]
+    axes = axis_names(layout.dim)[::-1]
+    lengths = (SDF, *axes) if frame.sdf_scale(spacing) == 1 else axes
     if unit := next((units[name] for name in lengths if name in units), None):
         return replace(frame, units=dict.fromkeys(lengths, unit) | units)
     return frame
 
 
 def placement(file: ShotFile, layout: Layout) -> Placement | None:
-    """None for a shot without coordinates."""
-    return _of_patches(file, layout) if layout.patched else _of_grid(file, layout)
-
-
-def _of_grid(file: ShotFile, layout: Layout) -> Placement | None:
+    """Where the shot's cells lie, or None if it has no coordinates."""
+    if layout.patched:
+        return _of_patches(file, layout)
     variable = file.find(layout.targets[0]) or file.walls(None, or_mask=True)
     found = variable and file.arrangement(variable, layout.dim, patched=False)
     return (found.origin, found.spacing) if found and found.origin and found.spacing else None

@@ -1,7 +1,7 @@
 """Reading shots as samples, in the patched or the plain layout, and refusing faulty ones."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from hpc_train.datasets.walls import Walls, read_distance
 from hpc_train.geometry.grids import Array, axis_names, coarsen
 
 _KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
+_OTHER_SPACING = "Warning: a model cannot see that shots have other cell sizes than the first ones"
 
 
 class Reader:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.walls: Walls | None = None  # Of the last shot.
+        self.walls: Walls | None = None  # These three describe the shot that was read last.
         self.has_flow = True
         self.has_other_spacing = False
         self._open: dict[Path, ShotFile] = {}
@@ -33,14 +34,9 @@ class Reader:
 
     @contextmanager
     def opened(self, shot: Shot) -> Iterator[ShotFile]:
-        layout = self.layout
+        """The shot's file. Whatever goes wrong with it in the block becomes an InputError."""
         with blaming(shot.path, shot.place):
-            file = self._open.pop(shot.path, None) or ShotFile(
-                shot.path,
-                layout.given + layout.targets,
-                dict(layout.rename),
-                layout.reading_revision,
-            )
+            file = self._open.pop(shot.path, None) or ShotFile.for_layout(shot.path, self.layout)
             self._open[shot.path] = file
             try:
                 yield file
@@ -67,7 +63,7 @@ class Reader:
                     for name in layout.targets
                 }
                 sdf = self.distance(file, shot, level, stored) if layout.masked else None
-                targets = [self._finished(v, name, level, sdf) for name, v in stored.items()]
+                targets = [self._prepared(v, name, level, sdf) for name, v in stored.items()]
             else:
                 targets, sdf = coarsen(targets, sdf)
             fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
@@ -89,7 +85,7 @@ class Reader:
     def field(
         self, file: ShotFile, shot: Shot, name: str, level: int, dtype: type = np.float32
     ) -> Array:
-        """As stored, gaps included."""
+        """A field as it is stored, with NaN in its gaps."""
         if not self.has_flow and name in self.layout.targets:
             return np.zeros(self.layout.level_grid(level), dtype)
         variable = file.require(name, level if self.layout.patched else None)
@@ -98,31 +94,36 @@ class Reader:
         )
 
     def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
-        """The finest level comes first, and settles how the shot stores its walls."""
+        """The SDF on one level. Read the finest first: it decides how the walls are read."""
         finest = level == self.layout.levels - 1
         known = None if finest else self.walls
         values, self.walls = read_distance(file, shot, self.layout, level, targets, known)
-        return self._whole(values, SDF, level, None)
+        return self._without_gaps(values, SDF, level, None)
+
+    def stored_input(self, file: ShotFile, shot: Shot, name: str, dtype: type) -> Array:
+        """An input on the finest grid. It may be stored as patches, one array or one number."""
+        layout = self.layout
+        if not (layout.patched and file.find(name, layout.levels - 1)):
+            if (value := file.parameter(name, shot)) is not None:
+                return np.broadcast_to(value, layout.grid)
+            if plain := file.find(name):
+                return file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
+        return self.field(file, shot, name, layout.levels - 1, dtype)
 
     def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
-        layout, finest = self.layout, self.layout.levels - 1
         if name == SDF and sdf is not None:
             return sdf
-        dtype = self._precision(name)
-        if not (layout.patched and file.find(name, finest)):
-            if (value := file.parameter(name, shot)) is not None:
-                return np.full(layout.grid, value - layout.offset(name), np.float32)
-            if layout.patched and (plain := file.find(name)):
-                values = file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
-                return self._finished(values, name, finest, sdf)
-        return self._finished(self.field(file, shot, name, finest, dtype), name, finest, sdf)
+        values = self.stored_input(file, shot, name, self._precision(name))
+        if not any(values.strides):  # One number, which holds in solids too.
+            return np.full(values.shape, values.flat[0] - self.layout.offset(name), np.float32)
+        return self._prepared(values, name, self.layout.levels - 1, sdf)
 
     def _precision(self, name: str) -> type:
         return np.float64 if self.layout.offset(name) else np.float32
 
-    def _finished(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+    def _prepared(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
         """Without gaps and less its offset. A 0 in a solid stands for no value, and stays 0."""
-        values = self._whole(values, name, level, sdf)
+        values = self._without_gaps(values, name, level, sdf)
         if not (offset := self.layout.offset(name)):
             return values
         is_void = False if sdf is None else (values == 0) & (sdf <= 0)
@@ -130,12 +131,11 @@ class Reader:
 
     def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
         layout = self.layout
-        level = layout.levels - 1 if layout.patched else None
         flag = file.file.variable("has_flow")  # As `pack` marks such shots.
-        if any(file.find(name, level) for name in layout.targets):
+        if any(file.find(name, layout.stored_level) for name in layout.targets):
             if not flag or file.parameter(flag.name, shot):
                 return True
-        elif shot.flow == "needed" and not file.walls(level, or_mask=True):
+        elif shot.flow == "needed" and not file.walls(layout.stored_level, or_mask=True):
             return True  # So that the first missing field is named.
         if shot.flow == "needed":
             raise Fault(
@@ -153,8 +153,8 @@ class Reader:
         if not layout.masked and file.find(SDF, 0 if layout.patched else None):
             raise Fault("it has an SDF, and the set's first shots have none")
 
-    def _whole(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
-        """With the gaps in solids as 0. A gap elsewhere is a fault."""
+    def _without_gaps(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+        """The values with NaN in solids as 0. A NaN in the fluid is refused."""
         if not np.isnan(values.min()):
             return values
         gaps = np.isnan(values)
@@ -172,8 +172,32 @@ class Reader:
 
 
 def read_shot(shot: Shot | Path, layout: Layout) -> dict[str, Array]:
-    reader = Reader(layout)
-    try:
+    with closing(Reader(layout)) as reader:
         return reader.read(shot if isinstance(shot, Shot) else Shot(shot, shot.stem))
-    finally:
-        reader.close()
+
+
+class ReadNotes:
+    """Notes for the user on shots that are not stored as usual, each with a count."""
+
+    def __init__(self) -> None:
+        self._notes: dict[str, tuple[int, str]] = {}  # By text: the count, and the first shot.
+
+    def add(self, shot: Shot, walls: Walls | None, *, has_other_spacing: bool = False) -> None:
+        if walls and (text := walls.remark()):
+            self._count(f"Note: {text}", 1, str(shot))
+        if has_other_spacing:
+            self._count(_OTHER_SPACING, 1, str(shot))
+
+    def merge(self, other: "ReadNotes") -> None:
+        for text, (count, shot) in other._notes.items():
+            self._count(text, count, shot)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{text} (shots: {count}; the first is {shot})."
+            for text, (count, shot) in self._notes.items()
+        ]
+
+    def _count(self, text: str, count: int, shot: str) -> None:
+        before, first = self._notes.get(text, (0, shot))
+        self._notes[text] = before + count, first

@@ -1,26 +1,51 @@
-"""Warnings of how a set is read: options without effect, and what its first shot holds besides."""
+"""Signs that a set is misread: options without effect, a stretched grid, and unseen solids."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
-from hpc_train.datasets.files import Fault, blaming
-from hpc_train.datasets.layout import Layout
+import numpy as np
+
+from hpc_train.datasets.axes import (
+    Arrangement,
+    is_monotonic,
+    is_uniform,
+    rounding_of,
+    stated_axis,
+    stretched,
+)
+from hpc_train.datasets.files import Fault, Variable, blaming
+from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
-from hpc_train.datasets.shot_file import READING_REVISION, Shot, ShotFile
-from hpc_train.datasets.unused_variables import doubt_of_spacing, ignored_masks
-from hpc_train.datasets.walls import SIDES
+from hpc_train.datasets.shot_file import MASK_NAMES, READING_REVISION, Shot, ShotFile
+from hpc_train.datasets.walls import (
+    SIDES,
+    StoredWalls,
+    cell_steps,
+    is_at_rest,
+    is_mask,
+    read_evidence,
+    sharpened,
+    velocity_names,
+)
+from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError, suggest
 
 _RATIOS = ("validation_ratio", "test_ratio")
-_FILES = 5
+_FILES, _MOST_REGIONS = 5, 100  # How many are looked at.
+_WIDTHS = {f"{lead}{axis}" for lead in ("d", "delta", "delta_") for axis in "xyz"}
+_MOST_STACKED = 3  # Coordinates may be stacked in one array, as in `(y, x, 2)`.
+_FLAT = 1e-3  # Of a step: how much a mesh grid may differ from line to line.
 
 
-def idle_options(
+def unused_options(
     asked: GridOptions, layout: Layout, paths: Sequence[Path], *, by_ratio: bool
 ) -> list[str]:
-    """`asked` is without the set's own options."""
+    """Warnings of options that have no effect. `asked` has the user's, without the set's own."""
     given = asked.given()
     ratios = [name for name in _RATIOS if name in given and not by_ratio]
     if len(ratios) == len(_RATIOS):  # A run's config.yaml lists both, chosen or not.
@@ -32,46 +57,53 @@ def idle_options(
     ]
     if asked.fluid_side in SIDES and not layout.masked:
         lines.append("fluid_side has no effect, since no SDF or mask gives the set solids.")
-    return lines + _idle_renames(layout, paths) if layout.rename else lines
+    return lines + _unused_renames(layout, paths) if layout.rename else lines
 
 
-def _idle_renames(layout: Layout, paths: Sequence[Path]) -> list[str]:
-    idle, names = dict(layout.rename), []
+def _unused_renames(layout: Layout, paths: Sequence[Path]) -> list[str]:
+    unused, names = dict(layout.rename), []
     for path in paths[:: -(-len(paths) // _FILES)]:
         with suppress(InputError), blaming(path), closing(ShotFile(path)) as file:
             names += file.field_names()
             attributes = {name.lower() for name in file.file.attributes()}
-            idle = {
+            unused = {
                 old: new
-                for old, new in idle.items()
+                for old, new in unused.items()
                 if not (old.lower() in attributes or file.find(old) or file.find(old, 0))
             }
     return [
         f"rename {old}={new} has no effect, since the shots have no {old}.{suggest(old, names)}"
-        for old, new in idle.items()
+        for old, new in unused.items()
     ]
 
 
-def doubts_of_reading(layout: Layout, shots: Sequence[Shot]) -> list[str]:
-    """From the first shot that can be read."""
+def reading_warnings(layout: Layout, shots: Sequence[Shot]) -> list[str]:
+    """The warnings of the first shot that can be read."""
     with closing(Reader(layout)) as reader:
         for shot in shots[:_FILES]:
             with suppress(InputError), reader.opened(shot) as file:
-                fluid = reader.sample(file, shot)[f"fluid{layout.levels - 1}"][0].view(bool)
-                doubts = [*ignored_masks(file, shot, layout, fluid), _of_axes(file, shot, layout)]
-                return [f"{shot}: {doubt}" for doubt in doubts if doubt]
+                sample = reader.sample(file, shot)
+                fluid = sample[f"fluid{layout.levels - 1}"][0].view(bool)
+                found = [
+                    *_ignored_masks(file, shot, layout, fluid),
+                    _axes_warning(file, shot, layout),
+                ]
+                if layout.masked:
+                    sdf = sample["given"][layout.given.index(SDF)]
+                    found.append(_unsigned_distance(file, shot, layout, sdf))
+                return [f"{shot}: {text}" for text in found if text]
     return []
 
 
-def _of_axes(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
+def _axes_warning(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
     """A stored run goes on reading coordinates as it did, so it is told what a new one would do."""
     if layout.patched or not (target := file.find(layout.targets[0])):
         return None
-    fields = layout.given + layout.targets
-    with closing(ShotFile(shot.path, fields, dict(layout.rename), READING_REVISION)) as anew:
+    latest = replace(layout, reading_revision=READING_REVISION)
+    with closing(ShotFile.for_layout(shot.path, latest)) as anew:
         try:
             twin = anew.require(layout.targets[0])
-            doubt = doubt_of_spacing(anew, twin, layout.dim)
+            doubt = check_spacing(anew, twin, layout.dim)
             new = anew.arrangement(twin, layout.dim, patched=False)
         except Fault as fault:
             return f"this run treats the grid as uniform, but {fault}."
@@ -82,3 +114,135 @@ def _of_axes(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
             "without regard to them, and goes on so. A new run would follow them."
         )
     return doubt
+
+
+@dataclass(frozen=True)
+class _PossibleCoordinate:
+    """Values that rise or fall along one axis of the grid, and along no other."""
+
+    name: str
+    axes: frozenset[int]  # The target's axes that they may belong to.
+    is_even: bool
+    is_named: bool  # As a coordinate.
+
+
+def check_spacing(file: ShotFile, target: Variable, dim: int) -> str | None:
+    """Looks for coordinates of any name, along the axes that have none of a known name.
+
+    An uneven one is refused if the other axes have coordinates too. Alone, it may be a profile.
+    """
+    found = file.arrangement(target, dim, patched=False)
+    if not found.unlocated:
+        return None
+    candidates: list[_PossibleCoordinate] = []
+    for array in file.unused():
+        if not file.axes.is_coordinate(array.name):
+            with suppress(Fault):  # An unused array need not be readable.
+                candidates += _candidates(array, target, found)
+    uneven = sorted(
+        (one for one in candidates if not one.is_even), key=lambda one: not one.is_named
+    )
+    if not uneven:
+        return None
+    even = [one for one in candidates if one.is_even]
+    if uneven[0].is_named or (
+        _cover_all_axes(candidates, found) and not _cover_all_axes(even, found)
+    ):
+        raise stretched(uneven[0].name, is_guess=True)
+    return (
+        f"{uneven[0].name} rises or falls unevenly along an axis. If it is a coordinate, the grid "
+        f"is stretched: resample the fields. If not, --rename {uneven[0].name}=unused says so."
+    )
+
+
+def _cover_all_axes(candidates: list[_PossibleCoordinate], found: Arrangement) -> bool:
+    """Whether each axis without a coordinate can have one of its own."""
+    choices = ([n for n, one in enumerate(candidates) if a in one.axes] for a in found.unlocated)
+    return any(len(set(choice)) == len(choice) for choice in product(*choices))
+
+
+def _candidates(
+    array: Variable, target: Variable, found: Arrangement
+) -> Iterator[_PossibleCoordinate]:
+    shape, dim = array.shape, len(found.shape)
+    has_samples = found.samples > 1 and len(shape) > 1 and shape[0] == found.samples
+    has_samples = has_samples and (len(shape) > dim or shape[0] not in found.shape)
+    size = math.prod(shape[1:] if has_samples else shape)
+    if not 1 < size <= _MOST_STACKED * math.prod(side + 1 for side in found.shape):
+        return
+    values = array.values((0, 0) if has_samples else None, np.float64)
+    own_axes = [n for n, side in zip(array.axis_names(), values.shape, strict=True) if side > 1]
+    values = values.squeeze()
+    plain = array.name.rpartition("/")[2].lower()
+    is_named = plain in _WIDTHS or stated_axis(plain, array) is not None
+    stack = [axis for axis, side in enumerate(values.shape) if side <= _MOST_STACKED]
+    for part in np.moveaxis(values, stack[0], 0) if stack and values.ndim > 1 else [values]:
+        for along, line in _lines(part):
+            axes = {a for a in found.unlocated if len(line) - target.shape[a] in (0, 1)}
+            if part.ndim == dim:
+                axes &= {sorted(found.order)[along]}
+            elif part.ndim > 1:
+                continue
+            elif len(own_axes) == 1 and own_axes[0] and own_axes[0] in target.axis_names():
+                axes &= {target.axis_names().index(own_axes[0])}
+            elif len(line) == found.samples and not is_named:  # One number per sample.
+                continue
+            positions = np.cumsum(line) if plain in _WIDTHS else line
+            if axes and is_monotonic(positions):
+                is_even = is_uniform(positions, max(rounding_of(array), 1e-7))
+                yield _PossibleCoordinate(array.name, frozenset(axes), is_even, is_named)
+
+
+def _lines(values: Array) -> Iterator[tuple[int, Array]]:
+    """Each axis along which all lines of `values` are the same, with that line."""
+    for along in range(values.ndim):
+        lines = np.moveaxis(values, along, -1).reshape(-1, values.shape[along])
+        if np.abs(lines - lines[0]).max() <= _FLAT * np.ptp(lines[0]) / len(lines[0]):
+            yield along, lines[0]
+
+
+def _ignored_masks(file: ShotFile, shot: Shot, layout: Layout, fluid: Array) -> Iterator[str]:
+    """Masks that mark solids where training sees `fluid`. Without a name, the velocity tells."""
+    level = layout.stored_level
+    used = file.walls(level, or_mask=True) if layout.masked else None
+    inputs = filter(None, (file.find(name, level) for name in layout.inputs if not layout.masked))
+    for array in [*file.unused(), *inputs]:
+        if array is used or len(array.shape) < layout.dim:
+            continue
+        with suppress(Fault):  # It is not on the grid.
+            values = sharpened(file.read(array, layout.grid, shot, patched=layout.patched))
+            if not (is_mask(values) or MASK_NAMES.keys() & file.names_of(array)):
+                continue
+            from scipy.ndimage import minimum_filter  # Slow to import, and rarely needed.
+
+            mask, fields = StoredWalls(file, array, values), read_evidence(file, shot, layout)
+            side = mask.stated_side or mask.shown_by({n: fields[n] for n in velocity_names(fields)})
+            # A mask and a distance may differ by a cell at the walls.
+            missed = np.count_nonzero(minimum_filter(fluid, 3) & (mask.higher != (side > 0)))
+            if side and missed:
+                yield (
+                    f"{mask.name} marks at least {missed} cells as solid that count as fluid. To "
+                    f"take the solids from it, pass --rename {mask.name}=SDF and have SDF among "
+                    "the --inputs."
+                )
+
+
+def _unsigned_distance(file: ShotFile, shot: Shot, layout: Layout, sdf: Array) -> str | None:
+    """The walls of an unsigned distance divide the grid into regions, and a body's is at rest."""
+    if sdf.min() < 0:
+        return None
+    from scipy.ndimage import label
+
+    # Of two neighbours on either side of a wall, one is within half a step of it.
+    regions, count = label(sdf > 0.6 * cell_steps(sdf).max())
+    if not 1 < count <= _MOST_REGIONS:
+        return None
+    fields = read_evidence(file, shot, layout)
+    masks = (regions == number for number in range(1, count + 1))
+    if not (cells := sum(inside.sum() for inside in masks if is_at_rest(inside, fields))):
+        return None
+    return (
+        f"{SDF} seems to have no sign: it is positive in at least {cells} cells behind a wall, "
+        "where the velocity is at rest. They count as fluid. If they are a body, make the "
+        "distance negative there, or store a mask named solid in its place."
+    )

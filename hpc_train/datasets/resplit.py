@@ -1,4 +1,4 @@
-"""Other splits of a set's shots: redrawn from a seed, or with one fold held out."""
+"""Dividing a set's shots into splits: by ratio, from a seed, or with one fold held out."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ Splits = dict[str, list[Shot]]
 
 
 class Seen(IntEnum):
-    """Whether earlier runs have trained on a shot. Sets number alike, so a name is only a hint."""
+    """Whether earlier runs trained on a shot. Many sets use the same names, so a name is a hint."""
 
     NEVER = 0
     BY_NAME = 1
@@ -32,7 +32,7 @@ def with_distinct_names(shots: Splits) -> Splits:
 
 
 def redrawn(shots: Splits, seed: int) -> Splits:
-    """Splits of the same sizes."""
+    """Splits of the same sizes, drawn from `seed`."""
     pool = _shuffled([shot for own in shots.values() for shot in own], f"split {seed}")
     drawn = {}
     for split, own in shots.items():
@@ -69,7 +69,7 @@ def sparing_trained(
     """
     train = set(shots.get("train", ()))
     # Without a seed, the shots that a smaller set has held out come first.
-    pool = _shuffled(list(train), f"spare {seed}") if seed is not None else by_digest(list(train))
+    pool = _shuffled(list(train), "" if seed is None else f"spare {seed}")
     held_out = {split: list(shots.get(split, ())) for split in ("test", "validation")}
     for replacement in (Seen.NEVER, Seen.BY_NAME):
         spare = (s for s in pool if s in train and seen(s) == replacement and can_score(s))
@@ -84,9 +84,15 @@ def sparing_trained(
     return in_file_order(kept | {"train": list(train)})
 
 
-def by_digest(shots: list[Shot]) -> list[Shot]:
-    """The order in which a split by ratio holds shots out."""
-    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(shot.name)).digest())
+def split_by_ratio(shots: list[Shot], validation_ratio: float, test_ratio: float) -> Splits:
+    """A split that depends on the names alone, so runs with other seeds share their test set."""
+    order = _shuffled(shots)
+    n_test, n_validation = (
+        max(1, round(ratio * len(shots))) if ratio else 0
+        for ratio in (test_ratio, validation_ratio)
+    )
+    held_out = n_test + n_validation
+    return {"train": order[held_out:], "validation": order[n_test:held_out], "test": order[:n_test]}
 
 
 def in_file_order(shots: Splits) -> Splits:
@@ -97,6 +103,7 @@ def in_file_order(shots: Splits) -> Splits:
     }
 
 
-def _shuffled(shots: list[Shot], salt: str) -> list[Shot]:
-    """By the names alone, so that no library's random stream can change a stored run's split."""
-    return sorted(shots, key=lambda s: hashlib.sha256(os.fsencode(f"{salt}:{s.name}")).digest())
+def _shuffled(shots: list[Shot], salt: str = "") -> list[Shot]:
+    """Ordered by a hash of the names, so that no library's random stream can change a split."""
+    lead = f"{salt}:" if salt else ""
+    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(lead + shot.name)).digest())

@@ -9,7 +9,7 @@ from hpc_train.distributed.communicator import share
 
 
 class ShardSampler(DistributedSampler[int]):
-    """Shards without padding: each sample goes to exactly one rank, once an epoch.
+    """Shards without padding: each sample goes to exactly one rank, once per epoch.
 
     The global batches depend on the seed, the epoch and their size alone. Each is then dealt out
     as evenly as possible, so a rank's share of a batch may be smaller than another's, or empty.

@@ -2,19 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from hpc_train.datasets.axes import Arrangement, Axes
 from hpc_train.datasets.files import Fault, Variable, open_file
 from hpc_train.datasets.layout import SDF, Layout, grid_text
-from hpc_train.datasets.solids import MASK_NAMES
 from hpc_train.geometry.grids import Array, join_patches
 from hpc_train.util.errors import suggest
 
@@ -22,8 +21,19 @@ READING_REVISION = 2  # Of new runs; see `Layout.reading_revision`.
 MAX_CELLS = 2**27
 MIN_SIDE = 8
 MAX_SAMPLES = 10**6
-_LEVEL_SUFFIX = re.compile(r"_lv\d+$")
+LEVEL_SUFFIX = re.compile(r"_lv\d+$")
 _PLACES = re.compile(r"(patch_)?[xyzXYZ](_starts)?|sample|shot")
+_MASK_WORDS = {"solid": -1, "obstacle": -1, "fluid": 1}
+# The names of masks, each with its fluid side: +1 is where it is not zero, and 0 is unknown.
+MASK_NAMES = {
+    "mask": 0,
+    **{
+        form.format(word): side
+        for word, side in _MASK_WORDS.items()
+        for form in ("{}", "is_{}", "is{}", "{}_mask", "{}mask", "mask_{}")
+    },
+    "body_mask": -1,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +56,7 @@ class Shot:
 
 
 class ShotFile:
-    """Use it inside `blaming`. `fields` are those wanted, so that none is mistaken for another."""
+    """An open file of shots. Use it inside `blaming`. No other field is mistaken for `fields`."""
 
     def __init__(
         self,
@@ -62,6 +72,12 @@ class ShotFile:
         self._found: dict[tuple[str, int | None], Variable | None] = {}
         self._names = cache(self.file.names)
         self._arranged: dict[str, Arrangement] = {}
+
+    @classmethod
+    def for_layout(cls, path: Path, layout: Layout) -> Self:
+        return cls(
+            path, layout.given + layout.targets, dict(layout.rename), layout.reading_revision
+        )
 
     def close(self) -> None:
         self.file.close()
@@ -116,7 +132,7 @@ class ShotFile:
 
     def names_of(self, variable: Variable) -> list[str]:
         """In lower case: the name that the user gave it, if any, and its own."""
-        stored = _LEVEL_SUFFIX.sub("", variable.name)
+        stored = LEVEL_SUFFIX.sub("", variable.name)
         own = stored.rpartition("/")[2].lower()
         renamed = (new for old, new in self._rename.items() if old.lower() in (stored.lower(), own))
         return [*map(str.lower, renamed), own]
@@ -126,7 +142,7 @@ class ShotFile:
         taken = {name.lower() for name in self._wanted | self._rename.keys()}
         found = []
         for name in self._names(nested=True):
-            stored = _LEVEL_SUFFIX.sub("", name).lower()
+            stored = LEVEL_SUFFIX.sub("", name).lower()
             if not {stored, stored.rpartition("/")[2]} & taken:
                 with suppress(KeyError, Fault):  # A link to nothing.
                     found.append(self.file.variable(name))
@@ -140,7 +156,7 @@ class ShotFile:
         return own is not None and not np.allclose(own, layout.spacing, rtol=0.01, atol=0)
 
     def levels(self, field: str) -> int:
-        """0 in the plain layout."""
+        """How many levels the field is stored on: 0 in the plain layout."""
         count = 0
         while self.find(field, count):
             count += 1
@@ -149,13 +165,13 @@ class ShotFile:
     def field_names(self) -> list[str]:
         variables = filter(None, map(self.file.variable, self.file.names(nested=True)))
         names = (variable.name for variable in variables if len(variable.shape) > 1)
-        return sorted({_LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
+        return sorted({LEVEL_SUFFIX.sub("", name) for name in names if "_starts_" not in name})
 
     def other_names(self, fields: Iterable[str]) -> list[str]:
         """The variables, without level suffixes, that are neither `fields` nor coordinates."""
         used = filter(None, (self.find(name, level) for name in fields for level in (None, 0)))
-        taken = {_LEVEL_SUFFIX.sub("", variable.name) for variable in used} | {*fields}
-        names = (_LEVEL_SUFFIX.sub("", name) for name in self.file.names(nested=True))
+        taken = {LEVEL_SUFFIX.sub("", variable.name) for variable in used} | {*fields}
+        names = (LEVEL_SUFFIX.sub("", name) for name in self.file.names(nested=True))
         return [
             self._rename.get(name, name)
             for name in dict.fromkeys(names)
@@ -164,27 +180,23 @@ class ShotFile:
 
     def arrangement(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
         if variable.name not in self._arranged:
-            if variable.dtype.kind not in "fiub":
-                raise Fault(f"{variable.name} does not hold real numbers")
-            # Before any coordinate is read.
-            if max(variable.shape, default=0) > MAX_CELLS or (
-                math.prod(sorted(variable.shape)[-2:]) > MAX_CELLS * 1000
-            ):
-                raise _size_fault(variable.name, variable.shape)
+            variable.check_real()
+            # Refuse an absurd size before any coordinate is read.
+            longest = sorted(variable.shape)[-2:]
+            if max(longest, default=0) > MAX_CELLS or math.prod(longest) > MAX_CELLS * 1000:
+                check_grid(variable.shape)
             found = self.axes.arrange(variable, dim, patched=patched)
             if math.prod(found.shape) > MAX_CELLS:
-                raise _size_fault(variable.name, joined(found.shape, dim))
-            if found.samples > MAX_SAMPLES:
-                raise Fault(f"{variable.name} has more than the limit of {MAX_SAMPLES:,} samples")
+                check_grid(_joined(found.shape, dim))
+            check_count(found.samples)
             self._arranged[variable.name] = found
         return self._arranged[variable.name]
 
     def grid(self, variable: Variable, dim: int, *, patched: bool) -> tuple[int, ...]:
         if patched:
             self.axes.check_uniform(variable)
-        grid = joined(self.arrangement(variable, dim, patched=patched).shape, dim)
-        if min(grid) < MIN_SIDE:
-            raise _size_fault(variable.name, grid)
+        grid = _joined(self.arrangement(variable, dim, patched=patched).shape, dim)
+        check_grid(grid)
         return grid
 
     def read(
@@ -196,9 +208,9 @@ class ShotFile:
         patched: bool,
         dtype: type = np.float32,
     ) -> Array:
-        """On `grid`, with the patches joined. Without a sample axis, it serves all samples."""
+        """One shot's values on `grid`. A variable without a sample axis serves all samples."""
         found = self.arrangement(variable, len(grid), patched=patched)
-        if joined(found.shape, len(grid)) != grid:
+        if _joined(found.shape, len(grid)) != grid:
             raise Fault(
                 f"{variable.name} has the shape {variable.shape}, where the set has "
                 f"{grid_text(grid)} cells"
@@ -207,7 +219,7 @@ class ShotFile:
         return np.ascontiguousarray(join_patches(values) if values.ndim > len(grid) else values)
 
     def parameter(self, field: str, shot: Shot) -> float | None:
-        """An input that is one number a sample, as a variable or as an attribute of the file."""
+        """An input that is one number per sample, as a variable or as an attribute of the file."""
         if variable := self.find(field):
             long = [axis for axis, side in enumerate(variable.shape) if side != 1]
             if len(long) > 1 or (long and shot.count == 1):
@@ -228,9 +240,7 @@ class ShotFile:
         return float(value)
 
 
-def _values(
-    variable: Variable, sample_axis: int | None, shot: Shot, dtype: type = np.float32
-) -> Array:
+def _values(variable: Variable, sample_axis: int | None, shot: Shot, dtype: type) -> Array:
     if sample_axis is None:
         return variable.values(None, dtype)
     if (found := variable.shape[sample_axis]) != shot.count:
@@ -241,12 +251,18 @@ def _values(
     return variable.values((sample_axis, shot.position), dtype)
 
 
-def joined(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
+def _joined(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
     return shape if len(shape) == dim else tuple(shape[d] * shape[dim + d] for d in range(dim))
 
 
-def _size_fault(name: str, grid: tuple[int, ...]) -> Fault:
-    return Fault(
-        f"{name} has {grid_text(grid)} cells; a grid needs at least {MIN_SIDE} a side and at most "
-        f"{MAX_CELLS:,} in all"
-    )
+def check_grid(grid: Sequence[int], most_cells: int = MAX_CELLS) -> None:
+    if min(grid) < MIN_SIDE or math.prod(grid) > most_cells:
+        raise Fault(
+            f"a grid of {grid_text(tuple(grid))} cells is outside the limits of at least "
+            f"{MIN_SIDE} per side and at most {most_cells:,} in all."
+        )
+
+
+def check_count(samples: int) -> None:
+    if samples > MAX_SAMPLES:
+        raise Fault(f"it has {samples:,} samples, over the limit of {MAX_SAMPLES:,}. Split it.")

@@ -30,14 +30,14 @@ class Shots(Dataset[dict[str, Tensor]]):
         self.shots = shots
         self.reader = Reader(layout)
         self.layout = layout
-        self.labelled_share = 1.0  # Of an epoch.
+        self.labelled_share = 1.0  # The share of an epoch's samples that have a flow.
         self._repeated: list[int] = []
         self.held: dict[str, Tensor] = {}
-        self.checksums: list[str] = []  # From the scan. A streamed shot must still have its own.
+        self.checksums: list[str] = []  # From the loading pass. A streamed shot must still match.
         self._stamps: dict[Path, list[int]] = {}
 
     def hold(self, comm: Communicator) -> HostMemory:
-        """Make room for the whole split, for the scan to fill. Every rank must call it."""
+        """Make room for the whole split, for the loading pass to fill. Every rank must call it."""
         places, end = {}, 0
         for name, (shape, kind) in self.layout.sample_arrays().items():
             size = len(self.shots) * math.prod(shape) * np.dtype(kind).itemsize
@@ -49,7 +49,7 @@ class Shots(Dataset[dict[str, Tensor]]):
         return memory
 
     def repeat_labelled(self, labelled: list[int]) -> None:
-        """Until they are about half of an epoch; or most batches would have no label at all."""
+        """Repeat these shots to about half of an epoch, or most batches would have no label."""
         times = max(1, round((len(self.shots) - len(labelled)) / len(labelled)))
         self._repeated = labelled * (times - 1)
         self.labelled_share = times * len(labelled) / len(self)

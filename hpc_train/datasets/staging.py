@@ -15,7 +15,7 @@ from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
 
-_ROUND = 64  # Files that a host copies between two meetings of the ranks.
+_ROUND = 64  # Files that a host copies before the ranks next check for errors and stops.
 
 
 def stage(
@@ -25,7 +25,7 @@ def stage(
     comm: Communicator,
     between_rounds: Callable[[], None],
 ) -> dict[str, list[Shot]]:
-    """The shots on this host. Its ranks share the copying, and skip what is there."""
+    """Copy the shots to this host, and return the copies. Its ranks share the work."""
     with comm.checking():
         name = hashlib.sha256(os.fsencode(f"{os.getuid()}{source}")).hexdigest()[:12]
         folder = _expand(target, comm) / f"hpc_train-{name}"
@@ -73,6 +73,6 @@ def _copy(original: Path, copy: Path) -> bool:
 
 
 def stamp(path: Path) -> list[int]:
-    """What changes when a file does. A copy has its original's."""
+    """A file's size and time, which change when it does. A copy has its original's."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns]

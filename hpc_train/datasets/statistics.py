@@ -60,7 +60,7 @@ class Statistics:
 
 
 def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
-    """From all samples' summaries in one order, so that no bit depends on the rank count."""
+    """The statistics of all samples. Their summaries have one order, whatever the rank count."""
     summaries, solid_rows = summaries[:, :-2], summaries[:, -2:]
     fields: dict[str, dict[str, float]] = {}
     labelled = np.flatnonzero(summaries[:, -2, 0]).tolist()
@@ -109,7 +109,7 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
 
 
 def _sample_sizes(quantity: Quantity, rows: Array) -> Array:
-    """From the samples' summaries of their targets."""
+    """Each sample's root mean square of a vector, or standard deviation of a scalar."""
     count, mean, deviation, _, _ = np.moveaxis(rows[:, quantity.columns], 2, 0)
     squares: Array = deviation / count + (mean**2 if quantity.is_vector else 0)
     return np.asarray(np.sqrt(squares.sum(1)))

@@ -1,4 +1,4 @@
-"""What the pass over a data set learns from a run of shots. Workers do this without torch."""
+"""The checksums and statistics of single shots, which workers compute without torch."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.layout import LABELLED, SDF, Layout
-from hpc_train.datasets.read_notes import Remarks
-from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.reader import Reader, ReadNotes
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.grids import Array, axis_names
 
@@ -18,21 +17,21 @@ _JUMP = 1.02  # Of the largest step of the distance in the fluid.
 
 
 @dataclass
-class Summary:
+class ShotSummaries:
     checksums: list[str] = field(default_factory=list)
     samples: list[dict[str, Array]] = field(default_factory=list)  # If they are to be kept.
     rows: list[Array] = field(default_factory=list)  # If they are to be measured.
     target_sum: Array | float = 0.0
-    remarks: Remarks = field(default_factory=Remarks)
+    read_notes: ReadNotes = field(default_factory=ReadNotes)
 
 
-def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool) -> Summary:
-    summary = Summary()
+def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool) -> ShotSummaries:
+    summary = ShotSummaries()
     with closing(Reader(layout)) as reader:
         for shot in shots:
             sample = reader.read(shot)
             summary.checksums.append(checksum(sample))
-            summary.remarks.add(shot, reader.walls, has_other_spacing=reader.has_other_spacing)
+            summary.read_notes.add(shot, reader.walls, has_other_spacing=reader.has_other_spacing)
             if keep:
                 summary.samples.append(sample)
             if measure:
@@ -60,8 +59,11 @@ def checksum(sample: dict[str, Array]) -> str:
 
 
 def summarise(sample: dict[str, Array], layout: Layout) -> Array:
-    """One row of count, mean, squared deviation, low and high per field; then the spacings; then
-    the solids' share and their first cells; then their last cells."""
+    """Rows of five numbers, which `statistics.combine` reads.
+
+    Each field has its count, mean, squared deviation, low and high. The cell sizes follow in one
+    row, and then the two `solid_rows`.
+    """
     finest = layout.levels - 1
     fluid = sample[f"fluid{finest}"][0].view(bool)
     rows = []
@@ -87,7 +89,7 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
 
 
 def _largest_step(distance: Array, fluid: Array, axis: int) -> float:
-    """That in the fluid, if there is a larger one elsewhere: solids may hold no true distance."""
+    """The largest step. Solids may hold no true distance, so jumps there are ignored."""
     anywhere = np.abs(np.diff(distance, axis=axis)).max()
     outside = np.abs(np.diff(np.where(fluid, distance, np.nan), axis=axis))
     in_fluid = np.fmax.reduce(outside, None, initial=0)
@@ -95,10 +97,12 @@ def _largest_step(distance: Array, fluid: Array, axis: int) -> float:
 
 
 def solid_rows(fluid: Array) -> list[list[float]]:
-    """The share of solid cells and the first such cell along each axis; 0 and the last ones."""
+    """Two rows: the solid share and the first solid cell along each axis; 0 and the last ones."""
     solids = fluid.size - np.count_nonzero(fluid)
     first, last = [solids / fluid.size, 0.0, 0.0, 0.0, 0.0], [0.0] * 5
-    for axis in range(fluid.ndim) if solids else ():
+    if not solids:
+        return [first, last]
+    for axis in range(fluid.ndim):
         clear = fluid.all(axis=tuple(other for other in range(fluid.ndim) if other != axis))
         first[1 + axis], last[1 + axis] = np.flatnonzero(~clear)[[0, -1]].tolist()
     return [first, last]
@@ -106,7 +110,8 @@ def solid_rows(fluid: Array) -> list[list[float]]:
 
 def solid_facts(rows: Array, dim: int) -> dict[str, Array]:
     """From samples' `solid_rows`: `share`, and where there are solids, `x_first` and so on."""
-    facts, some = {"share": rows[:, 0, 0]}, rows[rows[:, 0, 0] > 0]
-    for column, axis in enumerate(axis_names(dim), 1) if len(some) else ():
-        facts[f"{axis}_first"], facts[f"{axis}_last"] = some[:, :, column].T
-    return facts
+    extents, some = {"share": rows[:, 0, 0]}, rows[rows[:, 0, 0] > 0]
+    if len(some):
+        for column, axis in enumerate(axis_names(dim), 1):
+            extents[f"{axis}_first"], extents[f"{axis}_last"] = some[:, :, column].T
+    return extents

@@ -1,12 +1,18 @@
-"""Writing shots as NetCDF-4, in the patched or the plain layout."""
+"""Writing a new data set, and its shots as NetCDF-4 in the patched or the plain layout."""
 
-from collections.abc import Mapping
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
 from hpc_train.geometry.grids import Array, axis_names, coarsen, split_patches
+from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 
@@ -59,3 +65,18 @@ def write_plain(
         for name, field in fields.items():
             stored = field if field.dtype == np.float64 else field.astype(np.float32)
             add_variable(file, name, tuple(coordinates)[: field.ndim], stored)
+
+
+@contextmanager
+def new_set(destination: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which becomes `destination` only if the block raises nothing."""
+    destination = destination.resolve()
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise InputError(f"{destination} exists already. Choose a new or an empty folder.")
+    staging = destination.with_name(f".{destination.name}.{secrets.token_hex(4)}.partial")
+    try:
+        make_folder(staging)
+        yield staging
+        os.replace(staging, destination)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

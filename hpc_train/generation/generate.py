@@ -21,11 +21,11 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import format_duration, progress, say
 from hpc_train.generation.recipe import REYNOLDS, Recipe
 from hpc_train.generation.shot_plan import (
-    Order,
+    PlannedShot,
     counts_for_files,
-    file_orders,
     listed,
-    random_orders,
+    random_shots,
+    shots_of_files,
 )
 from hpc_train.solvers import lbm
 from hpc_train.util.atomic import make_folder, remove_leftovers
@@ -45,12 +45,12 @@ _NOTES = {
 
 
 def generate(folder: Path, counts: dict[str, int], recipe: Recipe, comm: Communicator) -> None:
-    """Bring each split up to its count. Whole shots from an earlier call are kept.
+    """Bring each split up to its count. Intact shots from an earlier call are kept.
 
-    With the user's own geometry, empty `counts` stand for one shot a file.
+    With the user's own geometry, empty `counts` stand for one shot per file.
     """
     wanted = comm.on_root(lambda: _prepare(folder, counts, recipe))
-    damaged = [o for o in wanted[comm.rank :: comm.size] if not _is_whole(folder, o, recipe)]
+    damaged = [o for o in wanted[comm.rank :: comm.size] if not _is_intact(folder, o, recipe)]
     # Dealt again, since what is missing may all have been one rank's.
     missing = sorted((o for part in comm.allgather(damaged) for o in part), key=lambda o: o.number)
     mine = missing[comm.rank :: comm.size]
@@ -60,12 +60,12 @@ def generate(folder: Path, counts: dict[str, int], recipe: Recipe, comm: Communi
     )
     began, tally, failures = time.monotonic(), Counter[str](), []
     with progress("Simulating") as show:
-        for done, order in enumerate(mine, 1):
+        for done, shot in enumerate(mine, 1):
             try:
-                tally.update(_simulate(folder / order.name, order, recipe))
+                tally.update(_simulate(folder / shot.name, shot, recipe))
             except lbm.NoSteadyFlow as error:
-                (folder / order.name).unlink(missing_ok=True)  # It may be of an earlier geometry.
-                failures.append(f"{order.source} (for {order.name}): {error}")
+                (folder / shot.name).unlink(missing_ok=True)  # It may be of an earlier geometry.
+                failures.append(f"{shot.source} (for {shot.name}): {error}")
             left = (time.monotonic() - began) / done * (len(mine) - done)
             show(done / len(mine), f"{format_duration(left)} left")
     for name, total in sorted(sum(comm.allgather(tally), Counter[str]()).items()):
@@ -79,28 +79,28 @@ def generate(folder: Path, counts: dict[str, int], recipe: Recipe, comm: Communi
     say(f"The data set is in {folder} ({format_duration(time.monotonic() - began)}).")
 
 
-def _prepare(folder: Path, counts: dict[str, int], recipe: Recipe) -> list[Order]:
+def _prepare(folder: Path, counts: dict[str, int], recipe: Recipe) -> list[PlannedShot]:
     recipe.check()
     record = recipe.record()
     if recipe.geometry is None:
-        orders = random_orders(counts)
+        shots = random_shots(counts)
     else:
         files = list_geometries(recipe.geometry)
-        orders = file_orders(files, counts or counts_for_files(len(files)), recipe)
+        shots = shots_of_files(files, counts or counts_for_files(len(files)), recipe)
         # Other names or counts would deal the files to other shots, and perhaps to other splits.
-        names = b"/".join(os.fsencode(order.source.name) for order in orders if order.source)
-        sizes = Counter(order.split for order in orders)
+        names = b"/".join(os.fsencode(shot.source.name) for shot in shots if shot.source)
+        sizes = Counter(shot.split for shot in shots)
         record["counts"] = ", ".join(f"{count} {split}" for split, count in sizes.items())
         record["file_names"] = f"sha256:{hashlib.sha256(names).hexdigest()[:12]}"
     make_folder(folder)
-    _claim(folder, recipe, record)
-    for place in {folder / order.name.parent for order in orders}:
+    _record_recipe(folder, recipe, record)
+    for place in {folder / shot.name.parent for shot in shots}:
         make_folder(place)
         remove_leftovers(place)
-    return orders
+    return shots
 
 
-def _claim(folder: Path, recipe: Recipe, record: dict[str, Any]) -> None:
+def _record_recipe(folder: Path, recipe: Recipe, record: dict[str, Any]) -> None:
     """Record the recipe, or refuse a folder that holds other data."""
     manifest = read_manifest(folder)
     if manifest.get("packed"):
@@ -125,31 +125,31 @@ def _claim(folder: Path, recipe: Recipe, record: dict[str, Any]) -> None:
         write_yaml(folder / MANIFEST, recipe.training_options() | {"generator": record})
 
 
-def _is_whole(folder: Path, order: Order, recipe: Recipe) -> bool:
-    path, grid = folder / order.name, (recipe.cells,) * recipe.dim
+def _is_intact(folder: Path, shot: PlannedShot, recipe: Recipe) -> bool:
+    path, grid = folder / shot.name, (recipe.cells,) * recipe.dim
     try:
         read_shot(
             path, Layout((SDF,), lbm.field_names(recipe.dim), grid, recipe.levels, True, True)
         )
     except InputError:
         return False
-    if order.source is None:
+    if shot.source is None:
         return True
     with h5py.File(path, "r", locking=False) as file:
-        return bool(file.attrs.get("geometry_sha256") == order.source_sha256.encode())
+        return bool(file.attrs.get("geometry_sha256") == shot.source_sha256.encode())
 
 
-def _simulate(path: Path, order: Order, recipe: Recipe) -> dict[str, int]:
+def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> dict[str, int]:
     """Write one shot, and return its part in the notes."""
-    reynolds = recipe.reynolds_of(order.number)
+    reynolds = recipe.reynolds_of(shot.number)
     described: dict[str, Attribute]
-    if order.source is None:
-        geometry, flow, notes = _draw(order, recipe, reynolds)
+    if shot.source is None:
+        geometry, flow, notes = _draw(shot, recipe, reynolds)
         described = {"obstacles": json.dumps(geometry.describe())}
     else:
-        file = read_geometry(order.source, recipe.dim, recipe.cells)
+        file = read_geometry(shot.source, recipe.dim, recipe.cells)
         flow, notes = _steady_flow(file.geometry, recipe, reynolds)
-        name = os.fsencode(order.source.name).decode(errors="replace")
+        name = os.fsencode(shot.source.name).decode(errors="replace")
         described = {"geometry": name, "geometry_sha256": file.sha256}
     solved = {
         "reynolds": reynolds,
@@ -164,7 +164,7 @@ def _simulate(path: Path, order: Order, recipe: Recipe) -> dict[str, int]:
         flow.fields,
         levels=recipe.levels,
         domain=lbm.DOMAIN,
-        number=order.number,
+        number=shot.number,
         attributes=described | solved | notes,
         parameters={REYNOLDS: reynolds} if recipe.varies else None,
     )
@@ -172,9 +172,9 @@ def _simulate(path: Path, order: Order, recipe: Recipe) -> dict[str, int]:
 
 
 def _draw(
-    order: Order, recipe: Recipe, reynolds: float
+    shot: PlannedShot, recipe: Recipe, reynolds: float
 ) -> tuple[lbm.Geometry, lbm.Flow, dict[str, int]]:
-    random = np.random.default_rng([recipe.seed, order.number])
+    random = np.random.default_rng([recipe.seed, shot.number])
     for rejected in range(_DRAWS):
         geometry = lbm.random_obstacles(random, recipe.shapes, recipe.dim)
         try:
@@ -184,7 +184,7 @@ def _draw(
             continue
         return geometry, flow, notes | {"rejected_geometries": rejected}
     raise RunError(
-        f"None of {_DRAWS} geometries for {order.name} has a steady flow at Re {reynolds:g} "
+        f"None of {_DRAWS} geometries for {shot.name} has a steady flow at Re {reynolds:g} "
         f"({last}). Lower --reynolds."
     )
 

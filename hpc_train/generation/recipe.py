@@ -18,7 +18,7 @@ _STANDARD_REYNOLDS = 20.0
 
 @dataclass(frozen=True)
 class Recipe:
-    """With a shot's number, all that its content depends on."""
+    """All that a shot's content depends on, besides its number."""
 
     patch: int
     levels: int
@@ -47,7 +47,7 @@ class Recipe:
 
     @property
     def is_standard(self) -> bool:
-        """True for the benchmark's sets, from which a wake that is steady here is never dropped."""
+        """True for the benchmark's sets, which keep a flow that only the outlet makes steady."""
         usual = self.geometry is None and self.dim == 2 and {*self.shapes} == {*lbm.DEFAULT_KINDS}
         return usual and self.limits[1] <= _STANDARD_REYNOLDS
 

@@ -20,7 +20,7 @@ _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedShot:
     """One shot to simulate."""
 
     split: str
@@ -33,13 +33,15 @@ class Order:
         return Path(SPLIT_FOLDERS[self.split][0], f"shot{self.number:06}.h5")
 
 
-def random_orders(counts: dict[str, int]) -> list[Order]:
+def random_shots(counts: dict[str, int]) -> list[PlannedShot]:
     if not any(counts.values()):
         raise InputError("No flows were asked for. Give --train, --val or --test a count.")
     for split, count in counts.items():
         if count > len(_NUMBERS[split]):
             raise InputError(f"The {split} split holds at most {len(_NUMBERS[split]):,} flows.")
-    return [Order(split, n) for split in _NUMBERS for n in _NUMBERS[split][: counts.get(split, 0)]]
+    return [
+        PlannedShot(split, n) for split in _NUMBERS for n in _NUMBERS[split][: counts.get(split, 0)]
+    ]
 
 
 def counts_for_files(files: int) -> dict[str, int]:
@@ -48,23 +50,23 @@ def counts_for_files(files: int) -> dict[str, int]:
     return {"train": files - 2 * held_out, "validation": held_out, "test": held_out}
 
 
-def file_orders(files: list[Path], counts: dict[str, int], recipe: Recipe) -> list[Order]:
+def shots_of_files(files: list[Path], counts: dict[str, int], recipe: Recipe) -> list[PlannedShot]:
     """Deal the files to the splits in turn, and read each, to refuse bad ones before any work."""
-    orders = random_orders(counts)
-    if len(orders) > len(files) and not recipe.varies:
+    shots = random_shots(counts)
+    if len(shots) > len(files) and not recipe.varies:
         raise InputError(
-            f"{len(orders)} flows were asked for, but {recipe.geometry} has a geometry for only "
+            f"{len(shots)} flows were asked for, but {recipe.geometry} has a geometry for only "
             f"{len(files)}. Lower the counts or leave them out, or give --reynolds a range."
         )
-    if len(orders) < len(files):
-        say(f"Using the first {len(orders)} of the {len(files)} files in {recipe.geometry}.")
-        files = files[: len(orders)]
+    if len(shots) < len(files):
+        say(f"Using the first {len(shots)} of the {len(files)} files in {recipe.geometry}.")
+        files = files[: len(shots)]
     sums = _read_all(files, recipe)
     turns = {split: cycle(share) for split, share in _shares(files, counts).items()}
-    sources = [next(turns[order.split]) for order in orders]
+    sources = [next(turns[shot.split]) for shot in shots]
     return [
-        replace(order, source=source, source_sha256=sums[source])
-        for order, source in zip(orders, sources, strict=True)
+        replace(shot, source=source, source_sha256=sums[source])
+        for shot, source in zip(shots, sources, strict=True)
     ]
 
 
@@ -96,7 +98,8 @@ def _read_all(files: list[Path], recipe: Recipe) -> dict[Path, str]:
             faults.append(str(error))
             continue
         sums[path] = file.sha256
-        inverted += [str(path)] * file.inverted
+        if file.inverted:
+            inverted.append(str(path))
         notes += [f"{path}: {note}" for note in file.notes]
     if faults:
         several = f"{len(faults)} geometries were refused:{listed(faults)}"

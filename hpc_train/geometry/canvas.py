@@ -1,12 +1,12 @@
 """The grid that a geometry file is laid on, and where on it an outline goes."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hpc_train.geometry.domain import DOMAIN, Obstacles
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, cell_positions
 from hpc_train.geometry.shapes import Geometry, Polygon, Prism, Shape
 
 # Obstacles keep this far from the domain's edge, so that the solver's coarsest grid is clear too.
@@ -17,7 +17,7 @@ _CHORD, _SPAN = 1.25 / 4, 1.2
 
 @dataclass(frozen=True)
 class Pose:
-    """What is None stays as the file has it."""
+    """Where an outline is placed. A value of None keeps what the file has."""
 
     angle: float | None = None  # In degrees, nose up: clockwise.
     chord: float | None = None  # The length along x before the turn.
@@ -25,8 +25,7 @@ class Pose:
     span: float | None = None  # Along z.
 
     def given(self) -> dict[str, object]:
-        values = {own.name: getattr(self, own.name) for own in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,13 @@ class Canvas:
     grid: tuple[int, ...]  # These three are on (z,) y, x.
     origin: tuple[float, ...]  # The first cell's centre.
     spacing: tuple[float, ...]
-    margin: float = 0.0  # That obstacles keep from the edge; at least a cell.
+    margin: float = 0.0  # How far obstacles must stay from the edge; at least one cell.
     has_walls: bool = False  # Whether solids may touch the edge instead.
-    airfoil: Pose = field(default_factory=Pose)  # Where not in the middle, at the usual size.
+    airfoil: Pose = field(default_factory=Pose)  # An airfoil's place and size, if not the defaults.
 
     @property
     def axes(self) -> list[Array]:
-        lines = zip(self.origin, self.spacing, self.grid, strict=True)
-        return [first + step * np.arange(cells) for first, step, cells in lines]
+        return cell_positions(self.origin, self.spacing, self.grid)
 
     @property
     def edges(self) -> tuple[Array, Array]:
@@ -94,9 +92,7 @@ def placed(
     turn = chord / length * np.exp(-1j * math.radians(pose.angle or 0))
     target = complex(*pose.position[:2]) if pose.position else middle
     moved = [target + turn * (ring[:, 0] + 1j * ring[:, 1] - middle) for ring in rings]
-    shapes: list[Shape] = [
-        Polygon(tuple(zip(ring.real.tolist(), ring.imag.tolist(), strict=True))) for ring in moved
-    ]
+    shapes: list[Shape] = [Polygon.through(ring) for ring in moved]
     points = np.concatenate(moved)
     wall = np.column_stack([points.imag, points.real])
     if len(canvas.grid) == 3:

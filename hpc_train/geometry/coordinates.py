@@ -44,7 +44,7 @@ class Frame:
         return {"long_name": _KINDS.get(kind, "{}").format(text), "units": units}
 
     def sdf_scale(self, steps: Sequence[float]) -> float:
-        """The coordinates' unit of length in that of an SDF which grows by `steps` a cell.
+        """The coordinates' unit of length in that of an SDF which grows by `steps` per cell.
 
         It is not 1 where, for example, a set has x in metres and counts its distance in cells.
         """

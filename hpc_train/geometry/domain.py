@@ -50,7 +50,7 @@ def check_settings(cells: int, reynolds: float, dim: int = 2) -> None:
         faster = "are not steady" if dim == 2 else "need too fine a grid in 3-D"
         raise ValueError(
             f"The Reynolds number is {reynolds:g}; use {MIN_REYNOLDS:g} to {MAX_REYNOLDS[dim]:g}. "
-            f"Slower flows take too many steps to settle, and faster ones {faster}."
+            f"Slower flows take too many steps to converge, and faster ones {faster}."
         )
 
 

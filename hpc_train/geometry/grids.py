@@ -1,5 +1,6 @@
-"""Patches and levels of a field."""
+"""Fields on uniform grids: their cells, patches and levels, and the distance to a mask's walls."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ AXES = ("z", "y", "x")
 
 def axis_names(dim: int) -> tuple[str, ...]:
     return AXES[-dim:]
+
+
+def cell_positions(
+    origin: Sequence[float], spacing: Sequence[float], grid: Sequence[int]
+) -> list[Array]:
+    """The cell centres along each axis. `origin` is the first cell's centre."""
+    axes = zip(origin, spacing, grid, strict=True)
+    return [first + step * np.arange(cells) for first, step, cells in axes]
 
 
 def join_patches(patches: Array) -> Array:
@@ -29,7 +38,7 @@ def split_patches(field: Array, per_axis: int) -> Array:
 
 
 def halve(field: Array) -> Array:
-    """The mean over blocks of two cells a side; an odd last cell is its own block."""
+    """The mean over blocks of two cells per side; an odd last cell is its own block."""
     if any(cells % 2 for cells in field.shape):
         field = np.pad(field, [(0, cells % 2) for cells in field.shape], mode="edge")
     for axis in range(field.ndim):
@@ -46,3 +55,19 @@ def coarsen(fields: list[Array], sdf: Array | None) -> tuple[list[Array], Array 
     coarse_sdf = halve(sdf)
     weight = np.where(coarse_sdf > 0, 1 / np.maximum(halve(fluid), 1e-3), 0).astype(np.float32)
     return [halve(field * fluid) * weight for field in fields], coarse_sdf
+
+
+def signed_distance(solid: Array, spacing: float | Sequence[float] = 1.0) -> Array:
+    """Negative in solids, with the wall midway between a solid and a fluid cell.
+
+    Without any wall, every cell is as far from one as the grid's diagonal is long.
+    """
+    from scipy.ndimage import distance_transform_edt  # Slow to import, and rarely needed.
+
+    steps = np.broadcast_to(np.asarray(spacing, float), solid.ndim)
+    if solid.all() or not solid.any():
+        return np.where(solid, -1.0, 1.0) * float(np.linalg.norm(steps * solid.shape))
+    half = steps.min() / 2
+    outside = distance_transform_edt(~solid, steps)
+    inside = distance_transform_edt(solid, steps)
+    return np.asarray(np.where(solid, half - inside, outside - half))

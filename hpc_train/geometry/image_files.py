@@ -10,14 +10,14 @@ from hpc_train.geometry.grids import Array
 
 MAX_PIXELS = 2**26
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
-# Pixels to a cell of the grid: enough to place a wall within a cell, and few enough to be quick.
+# Pixels per cell of the grid: enough to place a wall within a cell, and few enough to be quick.
 _PIXELS_PER_CELL, _SIDES = 4, (512, 4096)
 _LEAST_CONTRAST = 8  # Of 255; less is a blank page's noise.
 _MOST_GREY = 0.25  # The share of pixels that may be far from both tones.
-
-
-class NoImageError(Exception):
-    """The bytes are damaged, or of another kind."""
+_NO_IMAGE = (
+    "it is no whole PNG, JPEG, TIFF or BMP image; other geometry must end in .npy, .h5, .hdf5, "
+    ".nc, .csv, .tsv, .dat, .txt"
+)
 
 
 def read_image(content: bytes, cells: int) -> tuple[Array, tuple[int, int]]:
@@ -51,7 +51,7 @@ def _decoded(content: bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, SyntaxError, EOFError):
-        raise NoImageError from None
+        raise ValueError(_NO_IMAGE) from None
 
 
 def _tones(image: Image.Image) -> Array:
@@ -61,7 +61,7 @@ def _tones(image: Image.Image) -> Array:
     if not image.has_transparency_data:
         grey = np.array(image.convert("L"), np.float32)
         is_noise = np.ptp(grey) < _LEAST_CONTRAST and grey.max() >= _LEAST_CONTRAST
-        return grey * (not is_noise)  # Labels such as 0 and 1 are no noise.
+        return np.zeros_like(grey) if is_noise else grey  # Labels such as 0 and 1 are no noise.
     grey, alpha = np.moveaxis(np.array(image.convert("RGBA").convert("LA")), -1, 0)
     shown = grey[alpha > 127]
     if shown.size and np.ptp(shown) < 128 and (alpha <= 127).any():

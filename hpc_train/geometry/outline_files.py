@@ -10,7 +10,7 @@ from hpc_train.util.tables.points import Points, read_points
 
 MAX_POINTS = 5000
 MAX_BYTES = 2**22
-# Real airfoils' trailing edges often cross. A loop with this share of the bounding box is no such.
+# Real airfoils' trailing edges often cross. A loop with this share of the bounding box is an error.
 _SMALLEST_LOOP = 0.005
 _SAME = 1e-9  # Of the extent. Computed corners, such as sin(0) and sin(2 pi), differ by rounding.
 
@@ -102,7 +102,7 @@ def _tables(content: bytes, notes: list[str] | None) -> list[Points]:
         cause = "" if count else ", since no line has two numbers"
         raise ValueError(
             f"it has {count:,} points{cause}; an outline needs 3 to {MAX_POINTS:,}, one x and y "
-            "a line"
+            "per line"
         )
     return tables
 

@@ -64,8 +64,7 @@ def _polygon(rng: Generator, x: float, y: float, dim: int) -> shapes.Polygon:
     turns = rng.uniform() + (np.arange(corners) + rng.uniform(-0.2, 0.2, corners)) / corners
     smallest, largest = HALF_AXES[dim]
     radii = rng.uniform(smallest + 0.1, largest + 0.1, corners)
-    points = complex(x, y) + radii * np.exp(2j * math.pi * turns)
-    return shapes.Polygon(tuple(zip(points.real.tolist(), points.imag.tolist(), strict=True)))
+    return shapes.Polygon.through(complex(x, y) + radii * np.exp(2j * math.pi * turns))
 
 
 def _airfoil(rng: Generator, dim: int) -> shapes.Shape:

@@ -30,7 +30,8 @@ class SampledGeometry:
         if (values > 0).all() or (values <= 0).all():
             raise ValueError("A signed distance must be positive in fluid and negative in solids.")
         if coordinates is None:
-            coordinates = centred_axes(values.shape)
+            step = WIDTH / max(values.shape)
+            coordinates = [(np.arange(cells) - (cells - 1) / 2) * step for cells in values.shape]
         self.dim = values.ndim
         self._origin = np.array([axis[0] for axis in coordinates], np.float64)
         self._steps = np.array([(axis[-1] - axis[0]) / (len(axis) - 1) for axis in coordinates])
@@ -65,11 +66,6 @@ class SampledGeometry:
         band = ndimage.binary_dilation(fluid, iterations=_NEAR_CELLS)
         band &= ndimage.binary_dilation(~fluid, iterations=_NEAR_CELLS)
         return np.asarray(ndimage.map_coordinates(band, index.T, order=0, mode="nearest"), bool)
-
-
-def centred_axes(shape: tuple[int, ...]) -> list[Points]:
-    """The centres of square cells about the origin, such that the longest side spans the domain."""
-    return [(np.arange(cells) - (cells - 1) / 2) * (WIDTH / max(shape)) for cells in shape]
 
 
 def _crossings(values: Points) -> Points:

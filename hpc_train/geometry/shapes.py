@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
 from hpc_train.geometry.domain import Points
@@ -72,6 +72,10 @@ class Polygon(Shape):
 
     vertices: tuple[tuple[float, float], ...]
 
+    @classmethod
+    def through(cls, points: NDArray[np.complex128]) -> "Polygon":
+        return cls(tuple(zip(points.real.tolist(), points.imag.tolist(), strict=True)))
+
     def signed_distance(self, *point: Points) -> Points:
         x, y = np.broadcast_arrays(*point)
         squared, inside = np.full(x.shape, np.inf), np.zeros(x.shape, bool)
@@ -112,8 +116,8 @@ class Naca(Shape):
         tangent = 1 - 2j * self.camber * (s - self.crest) / reach**2
         offset = 5 * self.thickness * half * 1j * tangent / np.abs(tangent)
         points = np.concatenate([line + offset, (line - offset)[-2:0:-1]])
-        points = complex(self.x, self.y) + self.chord * np.exp(-1j * self.attack) * points
-        return Polygon(tuple(zip(points.real.tolist(), points.imag.tolist(), strict=True)))
+        turned = self.chord * np.exp(-1j * self.attack) * points
+        return Polygon.through(complex(self.x, self.y) + turned)
 
     def signed_distance(self, *point: Points) -> Points:
         return self.outline().signed_distance(*point)
@@ -171,16 +175,6 @@ class Geometry:
     """The union of one or more shapes, which may overlap."""
 
     shapes: tuple[Shape, ...]
-
-    @classmethod
-    def from_polygon(cls, vertices: ArrayLike) -> "Geometry":
-        """One obstacle, from rows of (x, y) in the domain's coordinates."""
-        rows = np.asarray(vertices, dtype=np.float64)
-        if rows.ndim != 2 or rows.shape[1] != 2 or not np.isfinite(rows).all():
-            raise ValueError("A polygon's vertices must be rows of two finite numbers, (x, y).")
-        if len(rows) < 3 or np.linalg.matrix_rank(rows - rows[0]) < 2:
-            raise ValueError("A polygon needs at least three vertices that are not in one line.")
-        return cls((Polygon(tuple((x, y) for x, y in rows.tolist())),))
 
     @property
     def dim(self) -> int:

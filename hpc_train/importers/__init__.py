@@ -1,54 +1,59 @@
 """Converting data sets from other layouts, all or nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from hpc_train.datasets.find_files import SPLIT_FOLDERS, split_folders
-from hpc_train.datasets.new_set import new_set
+from hpc_train.datasets.writer import new_set
 from hpc_train.distributed.console import progress, say
-from hpc_train.importers.samples import Importer, Source, reading
 from hpc_train.importers.set_writer import SetWriter
 from hpc_train.importers.settings import Settings, parse_settings
+from hpc_train.importers.sources import Source, files, pairs, reading
 from hpc_train.util.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
 class _Format:
+    """`module` has the format's `CREDIT` and `SUFFIXES`, and `read`, which yields its shots."""
+
     module: str
     options: tuple[str, ...] = ()
+    find: Callable[[Path, tuple[str, ...]], list[Source]] | None = files  # None: the module's own.
 
 
 FORMATS = {
     "deep-flow-prediction": _Format("deep_flow_prediction"),
-    "deepcfd": _Format("deepcfd"),
-    "flowbench": _Format("flowbench", ("fluid_side",)),
+    "deepcfd": _Format("deepcfd", (), pairs),
+    "flowbench": _Format("flowbench", ("fluid_side",), pairs),
     "npz": _Format("npz", ("axes", "inputs", "rename", "time", "fluid_side")),
     "pdebench": _Format("pdebench", ("time",)),
     "the-well": _Format("the_well", ("time",)),
     "vtk": _Format(
-        "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side")
+        "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side"), None
     ),
 }
 
 
-def import_data(source: Path, destination: Path, format_name: str, **options: str) -> int:
+def import_data(
+    source: Path,
+    destination: Path,
+    format_name: str,
+    notes: list[str] | None = None,
+    **options: str,
+) -> int:
     """Convert a file or a folder, keeping its split folders. Returns the number of shots.
 
-    `options` are those of the command, as text.
+    `options` are those of the command, as text. `notes` gets what was decided and warned of.
     """
-    return convert(source, destination, format_name, options)[0]
-
-
-def convert(
-    source: Path, destination: Path, format_name: str, options: dict[str, str]
-) -> tuple[int, list[str]]:
-    """As `import_data`, but also returns what was decided and warned of."""
-    importer = _importer(format_name.lower().replace("_", "-"), options)
+    format_name = format_name.lower().replace("_", "-")
+    importer = _importer(format_name, options)
     settings = parse_settings(options)
     with new_set(destination) as staging, progress("Importing") as show:
-        found = _find(importer, source, settings)
-        writer = SetWriter(staging)
+        found = _find(importer, FORMATS[format_name], source, settings)
+        writer = SetWriter(staging, [] if notes is None else notes)
         for done, (split, item) in enumerate(found):
             with reading(item.path):
                 for sample in importer.read(item, settings):
@@ -57,10 +62,10 @@ def convert(
         if not writer.count:
             raise InputError(f"{source} holds no samples.")
         writer.finish(importer.CREDIT or source.resolve().name)
-    return writer.count, writer.notes
+    return writer.count
 
 
-def _importer(name: str, options: dict[str, str]) -> Importer:
+def _importer(name: str, options: dict[str, str]) -> ModuleType:
     if name not in FORMATS:
         raise InputError(
             f"Unknown format '{name}'; the formats are {', '.join(FORMATS)}."
@@ -83,8 +88,11 @@ def _importer(name: str, options: dict[str, str]) -> Importer:
         ) from None
 
 
-def _find(importer: Importer, source: Path, settings: Settings) -> list[tuple[str, Source]]:
+def _find(
+    importer: ModuleType, known: _Format, source: Path, settings: Settings
+) -> list[tuple[str, Source]]:
     """Each source, with the split folder that its shots go to."""
+    find = known.find
     if not source.exists():
         raise InputError(f"The source {source} does not exist.")
     with reading(source):
@@ -95,7 +103,7 @@ def _find(importer: Importer, source: Path, settings: Settings) -> list[tuple[st
         found = [
             (split, item)
             for split, place in places.items()
-            for item in importer.find(place, settings)
+            for item in (find(place, importer.SUFFIXES) if find else importer.find(place, settings))
         ]
         if splits and any(p.suffix.lower() in importer.SUFFIXES for p in source.iterdir()):
             say(f"Warning: the files in {source} that are in no split folder are left out.")

@@ -3,19 +3,18 @@
 import math
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.limits import check_bytes
-from hpc_train.importers.samples import SourceError, damaged, reading
+from hpc_train.importers.sources import SourceError, check_bytes, damaged, reading
 from hpc_train.util.errors import suggest
 
 
-class Member:
+class NpzArray:
     def __init__(self, path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self.name = entry.filename.removesuffix(".npy")
         self._path, self._archive, self._entry = path, archive, entry
@@ -36,7 +35,7 @@ class Member:
             return self._take(stream, self.shape, self.name, "Save fewer samples in a file.")
 
     def rows(self) -> Iterator[Array]:
-        """Along the first axis. Only Fortran's order keeps them from being read one by one."""
+        """Its parts along the first axis. In Fortran's order, it has to be read whole first."""
         if self._fortran:
             yield from self.whole()
             return
@@ -62,21 +61,18 @@ class Member:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[dict[str, Member]]:
-    with reading(path):
-        archive = zipfile.ZipFile(path)
-    with archive:
+def open_archive(path: Path) -> Iterator[dict[str, NpzArray]]:
+    """The file's arrays by name."""
+    with ExitStack() as stack:
         with reading(path):
-            members = [
-                Member(path, archive, entry)
-                for entry in archive.infolist()
-                if entry.filename.endswith(".npy")
-            ]
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
+            members = [NpzArray(path, archive, entry) for entry in entries]
         yield {member.name: member for member in members}
 
 
 @contextmanager
-def open_member(path: Path, name: str) -> Iterator[Member]:
+def open_member(path: Path, name: str) -> Iterator[NpzArray]:
     with open_archive(path) as members:
         with reading(path):
             if name not in members:

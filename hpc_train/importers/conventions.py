@@ -1,4 +1,4 @@
-"""From other people's names and geometry to ours."""
+"""Converting the names of fields, distances and masks to this package's conventions."""
 
 import re
 from collections.abc import Mapping
@@ -6,23 +6,23 @@ from collections.abc import Mapping
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
-from hpc_train.datasets.solids import (
-    fluid_side,
-    has_negative_sign_only,
+from hpc_train.datasets.walls import (
     is_at_rest,
+    is_clipped,
     marked,
+    sharpened,
     side_by_name,
     side_with_flow,
     velocity_names,
 )
-from hpc_train.geometry.distance import signed_distance
-from hpc_train.geometry.grids import Array
-from hpc_train.importers.samples import SourceError
+from hpc_train.geometry.grids import Array, signed_distance
+from hpc_train.importers.sources import SourceError
 from hpc_train.util.errors import suggest
 
 VELOCITY = ("u", "v", "w")
 _COMPONENT = re.compile(r"(?:u|v|vel|velocity)_?([xyz])|([xyz])[-_]?velocity")
 REVERSED = "The distance is negative where the flow is, so its sign is reversed."
+NO_WALLS = "--fluid_side has no effect: it has no SDF or mask. Leave it out."
 _USUAL = {"sdf": SDF, "pressure": "p", "p": "p", "u": "u", "v": "v", "w": "w"}
 
 
@@ -34,7 +34,7 @@ def usual_name(name: str) -> str:
 
 
 def safe_name(name: str) -> str:
-    """One that NetCDF and a comma-separated option both take."""
+    """A name that both NetCDF and a comma-separated option accept."""
     return re.sub(r"[^\w.+-]+", "_", name).strip("_.+-") or "field"
 
 
@@ -65,15 +65,15 @@ def renamed(names: list[str], rename: Mapping[str, str]) -> dict[str, str]:
     return dict(zip(names, new, strict=True))
 
 
-def orient_distance(sdf: Array, flow: list[Array], notes: list[str], side: int = 0) -> Array:
-    """`flow` holds velocity components, and `side` is the sign in the fluid, if it is given.
+def orient_distance(sdf: Array, fields: Mapping[str, Array], notes: list[str], side: int) -> Array:
+    """The distance, positive in the fluid. `side` is its stored sign there, or 0 if not given.
 
-    Only a velocity that leaves no doubt overrules the documented sign.
+    Only a velocity among `fields` that leaves no doubt overrules the documented sign.
     """
-    velocity = dict(zip(VELOCITY, flow, strict=False))
-    if side or fluid_side(SDF, sdf, velocity) >= 0:
+    velocity = {name: fields[name] for name in VELOCITY if name in fields}
+    if side or not (is_clipped(sdf) or side_with_flow(sdf > 0, velocity) < 0):
         return -sdf if side < 0 else sdf
-    if not (has_negative_sign_only(sdf) or is_at_rest(sdf > 0, velocity)):
+    if not (is_clipped(sdf) or is_at_rest(sdf > 0, velocity)):
         raise SourceError(
             "the fluid should be where the distance is positive, but it is nearly at rest there. "
             "Say which sign the distance has in the fluid with --fluid_side positive or negative."
@@ -83,8 +83,8 @@ def orient_distance(sdf: Array, flow: list[Array], notes: list[str], side: int =
 
 
 def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int = 0) -> Array:
-    """`side` is +1 if the higher value is fluid. Without it, the name or the flow must tell."""
-    higher, stated = marked(mask.astype(float)), side_by_name(name, mask)
+    """A mask's solid cells. `side` is +1 if its higher value is fluid, or 0 if not given."""
+    higher, stated = marked(sharpened(mask.astype(float))), side_by_name(name, mask)
     velocity = {n: flow[n] for n in velocity_names(flow)}
     if not side and stated and side_with_flow(higher, velocity) == -stated:
         raise SourceError(

@@ -4,28 +4,22 @@ Each holds an array `a` on [channel, x, y]: free stream x and y, mask (1 in the 
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from hpc_train.geometry.distance import signed_distance
-from hpc_train.geometry.grids import Array
+from hpc_train.datasets.shot_file import check_grid
+from hpc_train.geometry.grids import Array, signed_distance
 from hpc_train.importers.archives import open_member
-from hpc_train.importers.limits import check_grid
-from hpc_train.importers.samples import Sample, Source, SourceError, files
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError
 
 CREDIT = "Deep-Flow-Prediction, by Thuerey, Weissenow, Prantl and Hu"
-SUFFIXES: tuple[str, ...] = (".npz",)
+SUFFIXES = (".npz",)
 _X_START, _Y_START, _SIDE = -0.5, -1.0, 2.0
 _STREAM_TOLERANCE = 1e-4  # Of the speed.
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return files(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_member(source.path, "a") as member:
         shape = member.shape
         if len(shape) != 3 or shape[0] != 6 or shape[1] != shape[2]:
@@ -38,23 +32,20 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
     notes = _axis_warnings(solid)
     u_inf, v_inf = _free_stream(stream_x, stream_y, solid, notes)
     spacing = _SIDE / len(mask)
-    fields = {
+    inputs = {
         "SDF": signed_distance(solid) * spacing,
         "u_inf": np.full(mask.shape, u_inf),
         "v_inf": np.full(mask.shape, v_inf),
-        "u": u,
-        "v": v,
-        "p": p,
     }
     steps = spacing * np.arange(len(mask))
     coordinates = {"y": _Y_START + steps, "x": _X_START + steps}
-    yield Sample(fields, ["SDF", "u_inf", "v_inf"], ["u", "v", "p"], coordinates, notes=notes)
+    yield ImportedShot.of(inputs, {"u": u, "v": v, "p": p}, coordinates=coordinates, notes=notes)
 
 
 def _free_stream(
     along_x: Array, along_y: Array, solid: Array, notes: list[str]
 ) -> tuple[float, float]:
-    """The format repeats it in every fluid cell, and has 0 inside the body."""
+    """The free stream, which the format repeats in each fluid cell, with 0 in the body."""
     in_fluid = np.stack([along_x[~solid], along_y[~solid]])
     size = np.abs(in_fluid).max()
     if size == 0:

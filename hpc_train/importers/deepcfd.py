@@ -5,27 +5,21 @@ Y holds u, v and p.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from hpc_train.geometry.distance import signed_distance
-from hpc_train.geometry.grids import Array
-from hpc_train.importers.limits import check_count, check_grid
+from hpc_train.datasets.shot_file import check_count, check_grid
+from hpc_train.geometry.grids import Array, signed_distance
 from hpc_train.importers.pickles import load_array
-from hpc_train.importers.samples import Sample, Source, SourceError, pairs, partner
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError, partner
 
 CREDIT = "DeepCFD, by Ribeiro, Rehman, Ahmed and Dengel (arXiv:2004.08826)"
-SUFFIXES: tuple[str, ...] = (".pkl",)
+SUFFIXES = (".pkl",)
 _OBSTACLE, _OUTLET = 0, 4
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return pairs(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     other = partner(source.path, "Y")
     given, flows = load_array(source.path), load_array(other)
     if given.ndim != 4 or given.shape[1] != 3 or flows.shape != given.shape:
@@ -48,7 +42,7 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
             "wall_distance": wall_distance,
         }
         targets = dict(zip("uvp", flows[index].transpose(0, 2, 1), strict=True))
-        yield Sample(inputs | targets, list(inputs), list(targets), place=(index, len(given)))
+        yield ImportedShot.of(inputs, targets, place=(index, len(given)))
 
 
 def _signed(distance: Array, solid: Array) -> Array:

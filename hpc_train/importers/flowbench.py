@@ -5,19 +5,18 @@ whose strips along x are the force coefficients.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
+from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array, axis_names
 from hpc_train.importers.archives import open_member
 from hpc_train.importers.conventions import cell_centres, orient_distance
-from hpc_train.importers.limits import check_count, check_grid
-from hpc_train.importers.samples import Sample, Source, SourceError, pairs, partner
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError, partner
 
 CREDIT = "FlowBench, by Tali and others (arXiv:2409.18032), CC BY-NC 4.0"
-SUFFIXES: tuple[str, ...] = (".npz",)
+SUFFIXES = (".npz",)
 _SIDE = 2.0
 # By the dimensions, and the channels of X and of Y: the parameters and the targets.
 _FAMILIES = {
@@ -30,11 +29,7 @@ _FAMILIES = {
 }
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return pairs(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     other = partner(source.path, "Y")
     with open_member(source.path, "data") as given, open_member(other, "data") as flows:
         x, y = given.shape, flows.shape
@@ -47,17 +42,13 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
         check_count(x[0])
         check_grid(x[2:])
         for index, (one, flow) in enumerate(zip(given.rows(), flows.rows(), strict=True)):
-            yield _sample(one, flow, *family, (index, x[0]), settings.fluid_side)
+            yield _sample(one, flow, family, (index, x[0]), settings.fluid_side)
 
 
 def _sample(
-    given: Array,
-    flow: Array,
-    parameters: list[str],
-    targets: list[str],
-    place: tuple[int, int],
-    side: int,
-) -> Sample:
+    given: Array, flow: Array, family: tuple[list[str], ...], place: tuple[int, int], side: int
+) -> ImportedShot:
+    parameters, targets = family
     fields = dict(zip(targets, flow, strict=False))
     for name, plane in zip(parameters, given, strict=False):
         if np.ptp(plane) > 0:
@@ -66,8 +57,8 @@ def _sample(
     # FlowBench's scripts put the distance before the mask, and its manual lists it after.
     distance = given[-1] if np.isin(given[-2], (0, 1, 255)).all() else given[-2]
     grid = distance.shape
-    sample = Sample(fields, ["SDF", *parameters], targets, place=place)
-    fields["SDF"] = orient_distance(distance, list(flow[: len(grid)]), sample.notes, side)
+    sample = ImportedShot(fields, ["SDF", *parameters], targets, place=place)
+    fields["SDF"] = orient_distance(distance, fields, sample.notes, side)
     for axis, cells in zip(axis_names(len(grid)), grid, strict=True):
         sample.coordinates[axis] = cell_centres(0, _SIDE, cells)
     if len(flow) > len(targets):

@@ -2,30 +2,26 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
-from hpc_train.datasets.solids import MASK_NAMES, is_mask
+from hpc_train.datasets.shot_file import MASK_NAMES, check_count, check_grid
+from hpc_train.datasets.walls import is_mask, sharpened
 from hpc_train.geometry.grids import AXES, Array
 from hpc_train.importers import conventions
-from hpc_train.importers.archives import Member, open_archive
-from hpc_train.importers.limits import check_count, check_grid
-from hpc_train.importers.samples import Sample, Source, SourceError, files, pick_step
+from hpc_train.importers.archives import NpzArray, open_archive
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
 from hpc_train.util.errors import suggest
 
 CREDIT = ""
-SUFFIXES: tuple[str, ...] = (".npz",)
+SUFFIXES = (".npz",)
 _Axes = tuple[str, ...]
+_CLOCKS = ("t", "time")
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return files(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_archive(source.path) as stored:
         names = conventions.renamed(list(stored), settings.rename)
         members = {names[name]: member for name, member in stored.items() if member.real}
@@ -34,13 +30,8 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
             for name, member in stored.items()
             if not member.real
         ]
-        for name in ("t", "time"):
-            if (
-                name in members
-                and len(members[name].shape) == 1
-                and "time" in (settings.axes or ())
-            ):
-                del members[name]
+        if "time" in (settings.axes or ()):  # The times of the steps are no parameter.
+            members = {n: m for n, m in members.items() if n not in _CLOCKS or len(m.shape) != 1}
         positions = {n.lower(): members.pop(n) for n in list(members) if n.lower() in AXES}
         sizes = _sizes(members, settings)
         space = [axis for axis in AXES if axis in sizes]
@@ -61,7 +52,7 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
             yield sample
 
 
-def _sizes(members: dict[str, Member], settings: Settings) -> dict[str, int]:
+def _sizes(members: dict[str, NpzArray], settings: Settings) -> dict[str, int]:
     """The length of each axis, in the arrays' order."""
     shapes = {name: member.shape for name, member in members.items()}
     name = max(shapes, key=lambda name: len(shapes[name]), default="")
@@ -102,7 +93,7 @@ def _axes_of(name: str, shape: tuple[int, ...], sizes: dict[str, int]) -> _Axes:
     return matches[0]
 
 
-def _stream(member: Member, axes: _Axes, step: int) -> Iterator[Array]:
+def _stream(member: NpzArray, axes: _Axes, step: int) -> Iterator[Array]:
     """Each sample's values on (y, x), at one time."""
     rows = member.rows() if "sample" in axes else itertools.repeat(member.whole())
     inner = [axis for axis in axes if axis != "sample"]
@@ -112,7 +103,7 @@ def _stream(member: Member, axes: _Axes, step: int) -> Iterator[Array]:
         yield np.asarray(values[step] if "time" in inner else values)
 
 
-def _coordinate(axis: str, member: Member, sizes: dict[str, int]) -> Array:
+def _coordinate(axis: str, member: NpzArray, sizes: dict[str, int]) -> Array:
     """From a vector, or from `meshgrid`'s result."""
     space = [name for name in sizes if name in AXES]
     if member.shape == (sizes[axis],):
@@ -127,31 +118,19 @@ def _coordinate(axis: str, member: Member, sizes: dict[str, int]) -> Array:
     )
 
 
-def _sample(fields: dict[str, Array], coordinates: dict[str, Array], settings: Settings) -> Sample:
-    sample = Sample(fields, [], [], dict(coordinates))
+def _sample(
+    fields: dict[str, Array], coordinates: dict[str, Array], settings: Settings
+) -> ImportedShot:
+    sample = ImportedShot(fields, [], [], dict(coordinates))
     masks = [name for name in fields if name.lower() in MASK_NAMES and fields[name].ndim]
     given = _chosen_inputs(fields, settings, masks)
     sample.targets = [n for n in fields if fields[n].ndim and n not in (*given, *masks, SDF)]
     if not sample.targets:
         raise SourceError("no field is left to be a target. Name fewer --inputs.")
-    # Only a velocity is known to vanish in solids.
-    flow = [fields[name] for name in conventions.VELOCITY if name in sample.targets]
-    if SDF in fields and not fields[SDF].ndim:
-        raise SourceError("SDF is a single number, and must be a field.")
-    targets = {name: fields[name].astype(float) for name in sample.targets}
-    side = settings.fluid_side
-    if side and SDF not in fields and not masks:
-        raise SourceError("--fluid_side has no effect: it has no SDF or mask. Leave it out.")
-    if SDF in fields and is_mask(fields[SDF].astype(float)):
-        solid = _solid(SDF, fields[SDF], targets, side)
-        fields[SDF] = conventions.distance_of_mask(solid, coordinates)
-    elif SDF in fields:
-        fields[SDF] = conventions.orient_distance(
-            fields[SDF].astype(float), flow, sample.notes, side
-        )
-    elif masks:
-        solid = _solid(masks[0], fields[masks[0]], targets, side)
-        fields[SDF] = conventions.distance_of_mask(solid, coordinates)
+    if SDF in fields or masks:
+        fields[SDF] = _distance(SDF if SDF in fields else masks[0], sample, settings.fluid_side)
+    elif settings.fluid_side:
+        raise SourceError(conventions.NO_WALLS)
     sample.inputs = given
     if settings.inputs is None and SDF in fields:
         sample.inputs.insert(0, SDF)
@@ -176,7 +155,18 @@ def _chosen_inputs(fields: dict[str, Array], settings: Settings, masks: list[str
     return list(dict.fromkeys(chosen))
 
 
-def _solid(name: str, mask: Array, targets: dict[str, Array], side: int) -> Array:
-    if np.unique(mask).size > 2 or not np.isfinite(mask).all():
+def _distance(name: str, sample: ImportedShot, side: int) -> Array:
+    """The SDF, from the distance or the mask of this name."""
+    if not sample.fields[name].ndim:
+        raise SourceError("SDF is a single number, and must be a field.")
+    values = sharpened(sample.fields[name].astype(float))
+    targets = {target: sample.fields[target] for target in sample.targets}
+    if name == SDF and not is_mask(values):
+        return conventions.orient_distance(values, targets, sample.notes, side)
+    is_fraction = values.min() == 0 and values.max() == 1
+    if not is_fraction and (np.unique(values).size > 2 or not np.isfinite(values).all()):
         raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    return conventions.solid_of_mask(name, mask, targets, side)
+    solid = conventions.solid_of_mask(
+        name, values, {n: v.astype(float) for n, v in targets.items()}, side
+    )
+    return conventions.distance_of_mask(solid, sample.coordinates)

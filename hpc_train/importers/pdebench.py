@@ -10,30 +10,25 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import h5py
 import numpy as np
 
+from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array
-from hpc_train.importers import trajectories
-from hpc_train.importers.limits import check_count, check_grid
-from hpc_train.importers.samples import Sample, Source, SourceError, files, pick_step
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
 from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
 
 CREDIT = "PDEBench, by Takamoto and others (arXiv:2210.07182)"
-SUFFIXES: tuple[str, ...] = trajectories.SUFFIXES
+SUFFIXES = (".h5", ".hdf5")
 _ATTRIBUTES = {"beta": "beta", "M": "M", "Eta": "eta", "Zeta": "zeta"}  # By parameter.
 _PARAMETER = re.compile(rf"_({'|'.join(_ATTRIBUTES)})(\d+\.?\d*(?:e[-+]?\d+)?)(?=_|$)")
 _GROUPED_FIELDS = {1: ["h"], 2: ["activator", "inhibitor"]}
+_Y_FIRST = 2  # Groups with this many fields are of the diffusion-reaction problem.
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return files(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_hdf5(source.path) as file:
         if "tensor" in file or "density" in file:
             yield from _stacked(file, _parameters(source.name, file), settings)
@@ -64,7 +59,9 @@ def _parameters(name: str, file: h5py.File) -> dict[str, Array]:
     return {symbol: np.array(value) for symbol, value in values.items()}
 
 
-def _stacked(file: h5py.File, parameters: dict[str, Array], settings: Settings) -> Iterator[Sample]:
+def _stacked(
+    file: h5py.File, parameters: dict[str, Array], settings: Settings
+) -> Iterator[ImportedShot]:
     darcy = "tensor" in file
     shape = numbers(file, "tensor" if darcy else "density").shape
     step = _step(shape[1:], settings)
@@ -85,7 +82,7 @@ def _stacked(file: h5py.File, parameters: dict[str, Array], settings: Settings) 
         yield sample
 
 
-def _incompressible(file: h5py.File, settings: Settings) -> Iterator[Sample]:
+def _incompressible(file: h5py.File, settings: Settings) -> Iterator[ImportedShot]:
     shape = numbers(file, "velocity").shape
     step = _step(shape[1:-1], settings)
     check_count(shape[0])
@@ -105,11 +102,11 @@ def _incompressible(file: h5py.File, settings: Settings) -> Iterator[Sample]:
         yield sample
 
 
-def _grouped(file: h5py.File, settings: Settings) -> Iterator[Sample]:
+def _grouped(file: h5py.File, settings: Settings) -> Iterator[ImportedShot]:
     check_count(len(file))
 
     def state(data: h5py.Dataset, time: int) -> dict[str, Array]:
-        fields = np.moveaxis(data[time], -1, 0) if _has_y_first(data) else data[time].T
+        fields = np.moveaxis(data[time], -1, 0) if data.shape[-1] == _Y_FIRST else data[time].T
         return dict(zip(_GROUPED_FIELDS[data.shape[-1]], fields, strict=True))
 
     for index, name in enumerate(sorted(file, key=int)):
@@ -121,15 +118,10 @@ def _grouped(file: h5py.File, settings: Settings) -> Iterator[Sample]:
             )
         sample = from_the_start({}, partial(state, data), step)
         grid = data.shape[1:-1]
-        x_first = grid[::-1] if _has_y_first(data) else grid
+        x_first = grid[::-1] if data.shape[-1] == _Y_FIRST else grid
         sample.coordinates = _coordinates(file, name + "/grid/{}", x_first)
         sample.place = index, len(file)
         yield sample
-
-
-def _has_y_first(data: h5py.Dataset) -> bool:
-    """Whether a group's data are of the diffusion-reaction problem."""
-    return bool(data.shape[-1] == 2)
 
 
 def _step(shape: tuple[int, ...], settings: Settings) -> int:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.limits import check_bytes
-from hpc_train.importers.samples import SourceError, damaged, reading
+from hpc_train.importers.sources import SourceError, check_bytes, damaged, reading
 
 _REMEDY = "Save it as one NumPy array of numbers."
+_DAMAGE = (AttributeError, LookupError, MemoryError, OverflowError, TypeError, ValueError)
 
 
 def load_array(path: Path) -> Array:
@@ -24,21 +24,14 @@ def load_array(path: Path) -> Array:
         try:
             with path.open("rb") as file:
                 content = _Unpickler(file, encoding="latin1").load()  # As Python 2 wrote bytes.
-        except (
-            AttributeError,
-            LookupError,
-            MemoryError,
-            OverflowError,
-            TypeError,
-            ValueError,
-        ) as e:
-            raise damaged(e) from None
-        if not isinstance(content, _Array) or content.values is None:
+        except _DAMAGE as error:
+            raise damaged(error) from None
+        if not isinstance(content, _ArrayStandIn) or content.values is None:
             raise SourceError(f"it holds a {type(content).__name__}, not an array. {_REMEDY}")
         return content.values
 
 
-class _Type:
+class _DtypeStandIn:
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[fiub]\d+", code):
             kind = "Python objects" if code.startswith("O") else f"the type {code}"
@@ -49,7 +42,7 @@ class _Type:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-class _Array:
+class _ArrayStandIn:
     values: Array | None = None
 
     def __init__(self, *_: object) -> None:
@@ -61,10 +54,10 @@ class _Array:
 
 
 def _from_buffer(
-    raw: bytes | str, kind: _Type, shape: tuple[int, ...], order: Any, axes: Any = None
-) -> _Array:
+    raw: bytes | str, kind: _DtypeStandIn, shape: tuple[int, ...], order: Any, axes: Any = None
+) -> _ArrayStandIn:
     flat = np.frombuffer(raw.encode("latin1") if isinstance(raw, str) else raw, kind.dtype)
-    array = _Array()
+    array = _ArrayStandIn()
     # Recent NumPy stores a transposed array in its memory's order, with the axes to restore.
     array.values = flat.reshape(shape, order="C" if order == "K" else order)
     if order == "K":
@@ -78,9 +71,9 @@ def _text_as_bytes(text: str = "", _: str = "latin1") -> str:
 
 
 _ADMITTED: dict[str, Any] = {
-    "numpy.dtype": _Type,
-    "numpy.ndarray": _Array,
-    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.dtype": _DtypeStandIn,
+    "numpy.ndarray": _ArrayStandIn,
+    "numpy.core.multiarray._reconstruct": _ArrayStandIn,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _text_as_bytes,
     "__builtin__.bytes": _text_as_bytes,

@@ -1,20 +1,21 @@
 """Checking samples, and writing them as the shots of one data set."""
 
 import hashlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
+from hpc_train.datasets.axes import is_uniform
 from hpc_train.datasets.files.base import UNWRITTEN
-from hpc_train.datasets.find_coordinates import is_uniform
 from hpc_train.datasets.find_files import MANIFEST
 from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.writer import write_plain
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import AXES, Array, axis_names
 from hpc_train.importers.conventions import REVERSED
-from hpc_train.importers.samples import Sample, Source, SourceError
+from hpc_train.importers.sources import ImportedShot, Source, SourceError
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
@@ -26,20 +27,20 @@ _ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may tak
 
 
 class SetWriter:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, notes: list[str]) -> None:
         self.count = 0
-        self.notes: list[str] = []  # What has been said of the samples.
+        self.notes = notes  # Gets the notes and warnings that are printed.
         self._folder = folder
-        self._first: tuple[Source, Sample] | None = None
+        self._first: tuple[Source, ImportedShot] | None = None
         self._names: dict[str, tuple[str, Path]] = {}
         self._by_inputs: dict[bytes, Source] = {}
-        self._warnings: dict[str, tuple[int, str, str]] = {}  # The count, first shot and its text.
-        self._at_rest = 0
+        self._warnings: dict[str, tuple[str, str]] = {}  # By kind: the first shot, and its text.
+        self._counts = Counter[str]()  # The shots with each kind of warning.
 
-    def add(self, split: str, source: Source, sample: Sample) -> None:
+    def add(self, split: str, source: Source, sample: ImportedShot) -> None:
         try:
-            _settle_axes(sample)
-            _settle_values(sample)
+            _make_axes_ascend(sample)
+            _prepare_values(sample)
             self._compare(source, sample)
         except SourceError as fault:
             if sample.place is None:
@@ -52,19 +53,14 @@ class SetWriter:
         attributes: dict[str, Attribute] = {"source": origin, **sample.attributes}
         if sample.warnings:
             attributes["import_warning"] = " ".join(sample.warnings.values())
-        make_folder(self._folder / split)
-        write_plain(
-            self._folder / split / f"{name}.h5",
-            sample.fields,
-            sample.coordinates,
-            attributes,
-        )
+        make_folder(folder := self._folder / split)
+        write_plain(folder / f"{name}.h5", sample.fields, sample.coordinates, attributes)
         self.count += 1
 
     def finish(self, credit: str) -> None:
         assert self._first is not None
         inputs, targets = self._first[1].inputs, self._first[1].targets
-        if self._at_rest == self.count:
+        if self._counts["at rest"] == self.count:
             raise InputError(
                 f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
                 "fluid cell of every sample. Pick another time step, or check the source."
@@ -73,8 +69,8 @@ class SetWriter:
         if SDF in self._first[1].fields:  # So that no reader guesses the sign again.
             manifest["fluid_side"] = "positive"
         write_yaml(self._folder / MANIFEST, manifest)
-        for count, shot, text in self._warnings.values():
-            warning = f"Warning: {shot}: {text} (Such shots: {count} of {self.count}.)"
+        for kind, (shot, text) in self._warnings.items():
+            warning = f"Warning: {shot}: {text} (Such shots: {self._counts[kind]} of {self.count}.)"
             self.notes.append(warning)
             say(warning)
         if twins := self.count - len(self._by_inputs):
@@ -84,7 +80,7 @@ class SetWriter:
             )
         say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
 
-    def _report(self, shot: str, source: Source, sample: Sample) -> None:
+    def _report(self, shot: str, source: Source, sample: ImportedShot) -> None:
         """Say each note once, and count the shots of each kind of warning."""
         for note in sample.notes:
             if note not in self.notes and len(self.notes) < _MOST_NOTES:
@@ -92,24 +88,20 @@ class SetWriter:
                 say(f"{source.path}: {note}")
                 if len(self.notes) == _MOST_NOTES:
                     say("Further notes are not shown.")
-        if not any(sample.fields[target].any() for target in sample.targets):
-            self._at_rest += 1
-            self._warn("at rest", shot, "Every target is zero. Remove the shot if its run failed.")
         assert self._first is not None
-        if not _same_cells(sample, self._first[1]):
-            text = (
-                f"The grid has {_cells(sample)}, and the first shot's has {_cells(self._first[1])}"
-                ", since each covers its own mesh. --bounds gives all shots the same box."
+        first, warnings = self._first[1], {}
+        if not any(sample.fields[target].any() for target in sample.targets):
+            warnings["at rest"] = "Every target is zero. Remove the shot if its run failed."
+        if not _same_cells(sample, first):
+            warnings["cell size"] = (
+                f"The grid has {_cells(sample)}, and the first shot's has {_cells(first)}, since "
+                "each covers its own mesh. --bounds gives all shots the same box."
             )
-            self._warn("cell size", shot, text)
-        for kind, text in sample.warnings.items():
-            self._warn(kind, shot, text)
+        for kind, text in (warnings | sample.warnings).items():
+            self._warnings.setdefault(kind, (shot, text))
+            self._counts[kind] += 1
 
-    def _warn(self, kind: str, shot: str, text: str) -> None:
-        count, shot, text = self._warnings.get(kind, (0, shot, text))
-        self._warnings[kind] = count + 1, shot, text
-
-    def _name(self, split: str, source: Source, sample: Sample) -> str:
+    def _name(self, split: str, source: Source, sample: ImportedShot) -> str:
         stem = source.name.encode(errors="replace").decode().replace("\\", "_")
         stem += f"_{sample.place[0]:06}" if sample.place else ""
         name = f"shot_{stem}"
@@ -121,7 +113,7 @@ class SetWriter:
         self._names[name] = split, source.path
         return name
 
-    def _compare(self, source: Source, sample: Sample) -> None:
+    def _compare(self, source: Source, sample: ImportedShot) -> None:
         self._first = self._first or (source, sample)
         model, first = self._first
         if (set(sample.inputs), set(sample.targets)) != (set(first.inputs), set(first.targets)):
@@ -151,7 +143,7 @@ class SetWriter:
             )
 
 
-def _settle_axes(sample: Sample) -> None:
+def _make_axes_ascend(sample: ImportedShot) -> None:
     """Give every axis coordinates that ascend in equal steps."""
     grid = sample.fields[sample.targets[0]].shape
     coordinates = {}
@@ -175,7 +167,7 @@ def _settle_axes(sample: Sample) -> None:
     sample.coordinates = coordinates
 
 
-def _settle_values(sample: Sample) -> None:
+def _prepare_values(sample: ImportedShot) -> None:
     """Refuse now what training would, zero the targets in solids, and choose each precision."""
     if not sample.inputs:
         raise SourceError("nothing is left to be a model's input. Pick a later --time.")
@@ -215,22 +207,22 @@ def _precision(values: Array) -> type[np.floating]:
     return np.float32 if rounding <= _ROUNDING * np.ptp(values) else np.float64
 
 
-def _grid(sample: Sample) -> tuple[int, ...]:
+def _grid(sample: ImportedShot) -> tuple[int, ...]:
     return tuple(len(positions) for positions in sample.coordinates.values())
 
 
-def _spacing(sample: Sample) -> list[float]:
+def _spacing(sample: ImportedShot) -> list[float]:
     return [np.diff(positions).mean() for positions in sample.coordinates.values()]
 
 
-def _same_cells(sample: Sample, other: Sample) -> bool:
+def _same_cells(sample: ImportedShot, other: ImportedShot) -> bool:
     return np.allclose(_spacing(sample), _spacing(other), rtol=_SPACING_TOLERANCE, atol=0)
 
 
-def _cells(sample: Sample) -> str:
+def _cells(sample: ImportedShot) -> str:
     size = " x ".join(f"{step:.4g}" for step in _spacing(sample))
     return f"{grid_text(_grid(sample))} cells of {size}"
 
 
-def _roles(sample: Sample) -> str:
+def _roles(sample: ImportedShot) -> str:
     return f"{', '.join(sample.inputs)} to {', '.join(sample.targets)}"

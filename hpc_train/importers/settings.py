@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpc_train.datasets.walls import SIDES
 from hpc_train.util.errors import InputError
 
 
@@ -78,8 +79,8 @@ def _bounds(text: str) -> tuple[tuple[float, float], ...]:
 
 
 def _side(text: str) -> int:
-    _require(text in ("positive", "negative"))
-    return 1 if text == "positive" else -1
+    _require(text in SIDES)
+    return SIDES[text]
 
 
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {

@@ -4,33 +4,26 @@ Attributes say along which of these a field varies. It lacks the others, or has 
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array
-from hpc_train.importers import trajectories
 from hpc_train.importers.conventions import distance_of_mask, safe_name
-from hpc_train.importers.limits import check_count, check_grid
-from hpc_train.importers.samples import Sample, Source, SourceError, files, pick_step
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
 from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
 
 CREDIT = "The Well, by Ohana and others (arXiv:2412.00568)"
-SUFFIXES: tuple[str, ...] = trajectories.SUFFIXES
+SUFFIXES = (".h5", ".hdf5")
 
 
-def find(place: Path, settings: Settings) -> list[Source]:
-    return files(place, SUFFIXES)
-
-
-def read(source: Source, settings: Settings) -> Iterator[Sample]:
+def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_hdf5(source.path) as file:
         axes = _axes(file)
         grid = tuple(numbers(file, f"dimensions/{axis}").shape[-1] for axis in axes)
@@ -41,12 +34,12 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
         steps = times.shape[-1] if times.shape else 1
         step = pick_step(steps, settings)
         fields = [
-            _Field(numbers(file, f"t{order}_fields/{name}"), (count, steps), grid, order)
+            _StoredField(numbers(file, f"t{order}_fields/{name}"), (count, steps), grid, order)
             for order in range(3)
             for name in _texts(file.get(f"t{order}_fields"), "field_names")
         ]
         scalars = [
-            _Field(numbers(file, f"scalars/{name}"), (count, steps), (), 0)
+            _StoredField(numbers(file, f"scalars/{name}"), (count, steps), (), 0)
             for name in _texts(file.get("scalars"), "field_names")
         ]
         changing = [field for field in fields if field.changes]
@@ -70,7 +63,7 @@ def read(source: Source, settings: Settings) -> Iterator[Sample]:
             yield sample
 
 
-class _Field:
+class _StoredField:
     def __init__(
         self, array: h5py.Dataset, leading: tuple[int, int], grid: tuple[int, ...], order: int
     ) -> None:
@@ -99,15 +92,14 @@ class _Field:
         values: Any = np.reshape(
             self._array[tuple(itertools.compress((index, time), self._used))], self._stored
         )
-        return {
-            "_".join([self.name, "".join("xyz"[axis] for axis in part)][: 1 + bool(part)]): (
-                np.broadcast_to(values[(..., *part)], self._grid).T
-            )
-            for part in itertools.product(range(dim), repeat=self._order)
-        }
+        found = {}
+        for part in itertools.product(range(dim), repeat=self._order):
+            name = f"{self.name}_{''.join('xyz'[axis] for axis in part)}" if part else self.name
+            found[name] = np.broadcast_to(values[(..., *part)], self._grid).T
+        return found
 
 
-def _values(fields: list[_Field], index: int, time: int) -> dict[str, Array]:
+def _values(fields: list[_StoredField], index: int, time: int) -> dict[str, Array]:
     return {name: part for field in fields for name, part in field.components(index, time).items()}
 
 
@@ -135,7 +127,7 @@ def _inner_walls(
             mask = numbers(condition, "mask")
             shape = tuple(grid[axes.index(axis)] for axis in on)
             each = mask.ndim > len(shape) and bool(condition.attrs.get("sample_varying"))
-            if mask.shape[each:] != shape or math.prod(mask.shape[:each]) <= index * each:
+            if (mask.shape[1:] if each else mask.shape) != shape or (each and len(mask) <= index):
                 raise SourceError(
                     f"{mask.name.lstrip('/')} has the shape {mask.shape}, where a wall that stands "
                     f"still has {shape}."

@@ -7,9 +7,7 @@ import h5py
 
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.conventions import with_usual_names
-from hpc_train.importers.samples import Sample, SourceError
-
-SUFFIXES = (".h5", ".hdf5")
+from hpc_train.importers.sources import ImportedShot, SourceError
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -27,7 +25,7 @@ def numbers(group: h5py.Group, name: str) -> h5py.Dataset:
 
 def from_the_start(
     constants: dict[str, Array], state: Callable[[int], dict[str, Array]], step: int
-) -> Sample:
+) -> ImportedShot:
     """The state at `step` as targets. Runs differ by how they start, so that is an input."""
     targets = with_usual_names(state(step))
     inputs = with_usual_names(constants)
@@ -36,4 +34,4 @@ def from_the_start(
         inputs |= {f"{name}_initial": values for name, values in start.items()}
     if both := inputs.keys() & targets.keys():
         raise SourceError(f"{min(both)} names both a constant and a changing field. Rename one.")
-    return Sample(inputs | targets, list(inputs), list(targets))
+    return ImportedShot.of(inputs, targets)

@@ -64,7 +64,7 @@ def test_a_run_that_runs_out_of_memory_says_so_and_resumes(tmp_path, monkeypatch
 
 
 def test_each_command_names_its_own_options(monkeypatch, last_words):
-    monkeypatch.setattr("hpc_train.importers.convert", lambda *_, **__: bytearray(VAST))
+    monkeypatch.setattr("hpc_train.importers.import_data", lambda *_, **__: bytearray(VAST))
     line = last_words("import", ".", "data", "--format", "vtk")
     assert "Out of memory" in line and "--grid" in line and "--batch_size" not in line
 

@@ -75,7 +75,7 @@ def test_check_lists_every_bad_file_and_exits_2(tmp_path):
 
 def test_check_in_parallel(tmp_path, monkeypatch):
     faults = spoil(tmp_path / "set")
-    monkeypatch.setattr(check, "_BYTES_A_TASK", 10_000)
+    monkeypatch.setattr(check, "_BYTES_PER_TASK", 10_000)
     with pytest.raises(InputError) as refusal:
         command("check", tmp_path / "set", "--workers", 2)
     assert_listed(str(refusal.value), faults)

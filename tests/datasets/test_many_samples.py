@@ -42,7 +42,7 @@ def decoded(monkeypatch, tmp_path):
 
         return block
 
-    for kind in (hdf5._Dataset, classic._Variable, matlab._Matrix):
+    for kind in (hdf5._Dataset, classic._ClassicVariable, matlab._MatlabArray):
         monkeypatch.setattr(kind, "block", counting(kind.block))
     for module in (unpacking, matlab):
         monkeypatch.setattr(module, "SMALL_SLAB", 100)
@@ -195,7 +195,7 @@ def test_matlab_files_of_one_shot_each_with_a_parameter_and_faults(tmp_path):
     savemat("set/case4.mat", FLOWS[4] | {"u": FLOWS[4]["u"] * 1j})
     Path("set/case5.mat").write_bytes(Path("set/case5.mat").read_bytes()[:700])
     Path("set/case6.mat").write_text("1 2 3")
-    faults = r"(?s)bad shots in set: 3(?=.*case4.mat: u does not hold real)(?=.*case5)(?=.*-v7)"
+    faults = r"(?s)shots in \S*set: 3(?=.*case4.mat: u does not hold real)(?=.*case5)(?=.*-v7)"
     with pytest.raises(InputError, match=faults):
         command("check", "set")
 
@@ -230,6 +230,6 @@ def test_a_damaged_chunk_is_blamed_on_its_own_samples(tmp_path, decoded, capsys)
     with open("set/all.nc", "r+b") as file:
         file.seek(chunk.byte_offset + 20)
         file.write(bytes(40))
-    with pytest.raises(InputError, match=r"(?s)bad shots in set: 4\n.*sample 20.*damaged"):
+    with pytest.raises(InputError, match=r"(?s)bad shots in \S*set: 4\n.*sample 20.*damaged"):
         command("check", "set")
     assert "TMPDIR" not in capsys.readouterr().out

@@ -343,7 +343,7 @@ def cut_classic(missing):
         (netcdf(lambda s: s.expand_dims({"iteration": 3})), "3 time steps"),
         (hdf5(lambda s: s.expand_dims(a=5), lambda s: {"time": np.arange(5)}), "5 time steps"),
         (netcdf(lambda s: s.expand_dims({"component": 2}, -1)), r"must be on \(y, x\)"),
-        (hdf5(lambda s: s.expand_dims(a=4), lambda s: {"z": np.arange(4)}), "at least 8 a side"),
+        (hdf5(lambda s: s.expand_dims(a=4), lambda s: {"z": np.arange(4)}), "at least 8 per side"),
         (half_written(), r"u is .*unwritten .* \(y, x\) = \(0, 0\)"),
         (half_written_netcdf, r"SDF is .*unwritten in 140 .* \(y, x\) = \(15, 0\)"),
         (cut_classic(4), "truncated"),

@@ -5,12 +5,13 @@ from PIL import Image
 from hpc_train.datasets.geometry_files import read_onto
 from hpc_train.geometry.canvas import Canvas, Pose, solver_canvas
 from hpc_train.geometry.outline_files import read_airfoil, read_polygons
+from hpc_train.geometry.shapes import Polygon
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 
 CANVAS = solver_canvas(2, 32)
 CORNERS = [[-0.5, 0.25], [0.75, 0.5], [-0.25, 1.0]]
-TRIANGLE = lbm.Geometry.from_polygon(CORNERS)
+TRIANGLE = lbm.Geometry((Polygon(CORNERS),))
 SECTION = np.array(lbm.Naca(0.5, 0, 1, 0.04, 0.4, 0.18).outline().vertices)
 UPPER, LOWER = SECTION[:41], np.vstack([SECTION[:1], SECTION[:39:-1]])
 
@@ -44,7 +45,7 @@ def test_polygon_as_people_save_it(text):
 def test_winding_does_not_matter_and_a_closed_ring_ends_a_body(tmp_path):
     other = np.subtract(CORNERS, (0, 1.5))
     (path := tmp_path / "two.csv").write_text(rows([*CORNERS, CORNERS[0], *other[::-1]], "{},{}"))
-    both = lbm.Geometry(TRIANGLE.shapes + lbm.Geometry.from_polygon(other).shapes)
+    both = lbm.Geometry((*TRIANGLE.shapes, Polygon(other)))
     np.testing.assert_allclose(distance(path), CANVAS.distance(both), atol=1e-6)
     turn = np.linspace(0, 2 * np.pi, 41)
     circle = 0.25 * np.column_stack([np.cos(turn), np.sin(turn)])
@@ -136,7 +137,8 @@ def test_solids_may_touch_the_edge_where_the_domain_has_walls(tmp_path):
         ("a.csv", "0,0\n1,1\n1,0\n0,1\n", r"crosses itself at \(0.5, 0.5\)"),
         ("a.csv", "10,0\n11,0\n11,1\n", "outside the domain.*x from -2 to 2.*--position"),
         ("a.csv", "0,0\n3,0\n1,1\n", "clear of the domain's edge"),
-        ("a.csv", "0,0\n0.01,0\n0,0.01\n", "cover none"),
+        ("a.csv", "0,0\n0.01,0\n0,0.01\n", "cover none.*measure 0.01 x 0.01.*--chord"),
+        ("a.dat", rows(SECTION * [1, 0.01]), "too thin.*--chord"),
         ("a.dat", f"cut\n41. 41.\n{rows(UPPER)}{rows(LOWER[:9])}", "announces 41 upper"),
         ("a.dat", rows(UPPER[::-1]), "a part is missing"),
         ("a.png", np.full((20, 20), 255), "no obstacle"),

@@ -6,7 +6,7 @@ from matplotlib.path import Path
 from scipy.spatial import KDTree
 
 from hpc_train.geometry.domain import check_obstacles, sample_distance
-from hpc_train.geometry.shapes import Ellipsoid, Prism
+from hpc_train.geometry.shapes import Ellipsoid, Polygon, Prism
 from hpc_train.solvers.lbm import (
     KINDS,
     Box,
@@ -94,17 +94,9 @@ def test_a_seed_keeps_its_obstacles():
 def test_polygon_has_the_distance_of_two_boxes(order):
     corner = [(0, 0), (1, 0), (1, 0.4), (0.4, 0.4), (0.4, 1), (0, 1), (0, 0)][::order]
     boxes = Geometry((Box(0.5, 0.2, 0.5, 0.2), Box(0.2, 0.5, 0.2, 0.5)))
-    found, expected = (sample_distance(g, 50) for g in (Geometry.from_polygon(corner), boxes))
+    found, expected = (sample_distance(g, 50) for g in (Geometry((Polygon(corner),)), boxes))
     np.testing.assert_allclose(found[expected > 0], expected[expected > 0], atol=1e-6)
     assert (found[expected < -1e-6] < 0).all()
-
-
-@pytest.mark.parametrize(
-    "vertices", [[(0, 0), (1, 1)], [(0, 0), (1, 1), (2, 2)], [0, 1, 2], [(0, np.nan)] * 3]
-)
-def test_polygon_without_area_is_refused(vertices):
-    with pytest.raises(ValueError, match="polygon"):
-        Geometry.from_polygon(vertices)
 
 
 def test_airfoil_has_the_form_that_its_digits_say():

@@ -12,7 +12,7 @@ import yaml
 from support import SHARED, needs_shared, status, train, write_h5
 
 from hpc_train import InputError
-from hpc_train.importers import import_data, limits
+from hpc_train.importers import import_data, sources
 from hpc_train.importers.pickles import load_array
 
 IN, OUT = Path("in"), Path("out")
@@ -194,7 +194,7 @@ def test_other_pickles_are_refused(content, message):
 def test_a_pickle_past_the_limit_is_not_read():
     dump(dataY=noise(2))
     with (IN / "dataX.pkl").open("wb") as file:
-        file.truncate(limits.MAX_BYTES + 1)
+        file.truncate(sources.MAX_BYTES + 1)
     refused("deepcfd", "dataX.pkl: the pickle takes 4.0 GiB, and the limit")
 
 

@@ -41,8 +41,8 @@ def blaming(path: Path, where: str = "") -> Iterator[None]:
     try:
         yield
     except Fault as fault:
-        text = str(fault)
-        raise InputError(f"{path}{where}: {text}{'.' * (text[-1] not in '.?')}") from None
+        text = str(fault) if str(fault).endswith((".", "?")) else f"{fault}."
+        raise InputError(f"{path}{where}: {text}") from None
     except (OSError, KeyError, RuntimeError, UnicodeError) as error:  # All mean a damaged file.
         raise InputError(f"{path}{where} cannot be read: {_why(path, error)}.") from None
 

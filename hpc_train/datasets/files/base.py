@@ -15,7 +15,7 @@ UNWRITTEN = 9.9e36  # NetCDF's default fill value for floats is finite.
 
 
 class Fault(Exception):
-    """What is wrong with the open file."""
+    """Something is wrong with the open file. `blaming` adds the file's name."""
 
 
 class Variable(ABC):
@@ -26,28 +26,31 @@ class Variable(ABC):
 
     @abstractmethod
     def attribute(self, name: str) -> Any:
-        """Its first value or its text, or None."""
+        """The attribute's first value or its text, or None."""
 
     @abstractmethod
     def axis_names(self) -> tuple[str, ...]:
-        """With "" for an axis that has no name."""
+        """The name of each axis, or "" where it has none."""
 
     @abstractmethod
     def raw(self, selection: Selection = None) -> Array:
-        """A selected axis keeps a length of 1."""
+        """The values as they are stored. A selected axis keeps a length of 1."""
+
+    def check_real(self) -> None:
+        if self.dtype.kind not in "fiub":
+            raise Fault(f"{self.name} does not hold real numbers")
 
     def own_fill(self) -> float | None:
-        """What its writer has chosen for unwritten cells, outside NetCDF's attributes."""
+        """The fill value that HDF5 itself records, as opposed to NetCDF's attributes."""
         return None
 
     def unwritten(self, selection: Selection) -> Array | None:
-        """Where the file has no storage, if anywhere."""
+        """A mask of the cells that the file has no storage for, or None if it has all."""
         return None
 
     def values(self, selection: Selection = None, dtype: type = np.float32) -> Array:
-        """Unpacked, with NaN for each value that is missing, unwritten or infinite."""
-        if self.dtype.kind not in "fiub":
-            raise Fault(f"{self.name} does not hold real numbers")
+        """Scaled as NetCDF says, with NaN where a value is missing, unwritten or infinite."""
+        self.check_real()
         values = raw = self.raw(selection)
         if raw.dtype.kind == "i" and str(self.attribute("_Unsigned")).lower() == "true":
             values = raw.astype(f"u{raw.itemsize}")
@@ -79,23 +82,28 @@ class Variable(ABC):
             raise Fault(f"the {attribute} of {self.name} is {value!r}, not a number") from None
 
 
-class File(ABC):
-    @abstractmethod
-    def variable(self, name: str) -> Variable | None: ...
+class File:
+    """A format's reader fills `_variables` when it opens a file, or overrides `variable`."""
 
-    @abstractmethod
+    _variables: dict[str, Variable | None]
+
+    def variable(self, name: str) -> Variable | None:
+        return self._variables.get(name)
+
     def names(self, *, nested: bool = False) -> list[str]:
-        """The top level's entries, or the paths of the variables in all groups."""
+        """The top level's entries, or with `nested` the paths of the variables in all groups."""
+        names = (name if nested else name.partition("/")[0] for name in self._variables)
+        return list(dict.fromkeys(names))
 
-    @abstractmethod
     def attribute(self, name: str) -> Any:
-        """Its first value or its text, or None."""
+        """The attribute's first value or its text, or None."""
+        return first(self.attributes().get(name))
 
-    @abstractmethod
-    def attributes(self) -> dict[str, Any]: ...
+    def attributes(self) -> dict[str, Any]:
+        return {}
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._variables.clear()
 
 
 def first(value: Any) -> Any:

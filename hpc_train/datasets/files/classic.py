@@ -1,4 +1,4 @@
-"""NetCDF-3, which is not HDF5."""
+"""Reading NetCDF-3, the classic format, which is not HDF5."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpc_train.datasets.files.base import File, Variable, first
+from hpc_train.datasets.files.base import File, first
 from hpc_train.datasets.files.unpacking import Block, ChunkedVariable, Identity, identity_of
 from hpc_train.geometry.grids import Array
 
@@ -17,22 +17,12 @@ class ClassicFile(File):
 
         self._file = netCDF4.Dataset(path.absolute())
         self._file.set_auto_maskandscale(False)
-        # The library reads what lies beyond the file's end as zeros.
         status = path.stat()
-        self._identity = identity_of(path, status)
-        if status.st_size < _least_size(self._file):
+        if status.st_size < _least_size(self._file):  # The library would read the rest as zeros.
             self._file.close()
             raise OSError("truncated")
-
-    def variable(self, name: str) -> Variable | None:
-        stored = self._file.variables.get(name)
-        return None if stored is None else _Variable(stored, self._identity)
-
-    def names(self, *, nested: bool = False) -> list[str]:
-        return list(self._file.variables)
-
-    def attribute(self, name: str) -> Any:
-        return first(self.attributes().get(name))
+        identity, stored = identity_of(path, status), self._file.variables
+        self._variables = {name: _ClassicVariable(stored[name], identity) for name in stored}
 
     def attributes(self) -> dict[str, Any]:
         return dict(self._file.__dict__)
@@ -41,9 +31,9 @@ class ClassicFile(File):
         self._file.close()
 
 
-class _Variable(ChunkedVariable):
+class _ClassicVariable(ChunkedVariable):
     def __init__(self, variable: Any, identity: Identity) -> None:
-        self._variable, self._identity = variable, identity
+        self._variable, self.identity = variable, identity
         self._attributes = variable.__dict__
         self.name, self.shape, self.dtype = variable.name, variable.shape, variable.dtype
 
@@ -53,15 +43,12 @@ class _Variable(ChunkedVariable):
     def axis_names(self) -> tuple[str, ...]:
         return tuple(self._variable.dimensions)
 
-    def identity(self) -> Identity:
-        return self._identity
-
     def block(self, block: Block) -> Array:
         return np.asarray(self._variable[block or ...])
 
 
 def _least_size(file: Any) -> int:
-    """The header's and the values' bytes, by the format's grammar."""
+    """The bytes that the header and the values take, by the format's specification."""
     count = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4
     offset = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
 

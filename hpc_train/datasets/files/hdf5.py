@@ -41,7 +41,7 @@ def _attribute(owner: Any, name: str) -> Array:
 class Hdf5File(File):
     def __init__(self, path: Path) -> None:
         self._root = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, _access())
-        self._variables: dict[str, Variable | None] = {}
+        self._variables = {}
         self._axes: dict[bytes, tuple[str, ...]] = {}
         self._links: dict[str, int] = {}
         self._order: int | None = None
@@ -82,9 +82,8 @@ class Hdf5File(File):
         return list(dict.fromkeys([*self._links, *paths]))
 
     def attribute(self, name: str) -> Any:
-        return (
-            first(_attribute(self._root, name)) if h5a.exists(self._root, name.encode()) else None
-        )
+        exists = h5a.exists(self._root, name.encode())
+        return first(_attribute(self._root, name)) if exists else None
 
     def attributes(self) -> dict[str, Any]:
         return {name: value for name, value in self._file.attrs.items() if name[:1] != "_"}
@@ -130,10 +129,8 @@ class _Dataset(ChunkedVariable):
     def dimension_numbers(self) -> bytes:
         if b"_Netcdf4Coordinates" not in self._attributes:
             return b""
-        attribute, numbers = (
-            h5a.open(self._id, b"_Netcdf4Coordinates"),
-            np.zeros(len(self.shape), np.int32),
-        )
+        attribute = h5a.open(self._id, b"_Netcdf4Coordinates")
+        numbers = np.zeros(len(self.shape), np.int32)
         if attribute.get_storage_size() != numbers.nbytes:
             return b""
         attribute.read(numbers, h5t.NATIVE_INT32)
@@ -157,12 +154,9 @@ class _Dataset(ChunkedVariable):
             names = tuple(first(label) or name for label, name in zip(labels, names, strict=True))
         return names
 
-    def identity(self) -> Identity:
-        return self._identity
-
     @cached_property
-    def _identity(self) -> Identity:
-        """Of the open file that holds the values, which a link may have led to."""
+    def identity(self) -> Identity:  # type: ignore[override]
+        """That of the file which holds the values. A link may have led to another file."""
         file = h5i.get_file_id(self._id)
         return identity_of(Path(os.fsdecode(file.name)), os.fstat(file.get_vfd_handle()))
 
@@ -197,7 +191,7 @@ class _Dataset(ChunkedVariable):
 
     def unwritten(self, selection: Selection) -> Array | None:
         """Such cells read as zeros in plain HDF5, so only the storage tells."""
-        key = (self._identity, self.name) if selection and self._chunk else None
+        key = (self.identity, self.name) if selection and self._chunk else None
         if key in _COMPLETE:
             return None
         if (corners := self._stored) is None:

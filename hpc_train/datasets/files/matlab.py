@@ -35,32 +35,16 @@ class MatlabFile(File):
     def __init__(self, path: Path) -> None:
         identity = identity_of(path, path.stat())
         self._variables = {
-            name: _Matrix(identity, name, shape, kind)
+            name: _MatlabArray(identity, name, shape, kind)
             for name, (shape, kind) in _listing(identity).items()
         }
 
-    def variable(self, name: str) -> ChunkedVariable | None:
-        return self._variables.get(name)
 
-    def names(self, *, nested: bool = False) -> list[str]:
-        names = (name if nested else name.partition("/")[0] for name in self._variables)
-        return list(dict.fromkeys(names))
-
-    def attribute(self, name: str) -> Any:
-        return None
-
-    def attributes(self) -> dict[str, Any]:
-        return {}
-
-    def close(self) -> None:
-        self._variables.clear()
-
-
-class _Matrix(ChunkedVariable):
+class _MatlabArray(ChunkedVariable):
     def __init__(
         self, identity: Identity, name: str, shape: tuple[int, ...], kind: np.dtype[Any]
     ) -> None:
-        self._identity = identity
+        self.identity = identity
         self.name, self.shape, self.dtype = name, shape[::-1], kind
         self._small: Array | None = None
 
@@ -69,9 +53,6 @@ class _Matrix(ChunkedVariable):
 
     def axis_names(self) -> tuple[str, ...]:
         return ("",) * len(self.shape)
-
-    def identity(self) -> Identity:
-        return self._identity
 
     def chunk_shape(self, axis: int) -> tuple[int, ...]:
         return self.shape  # It can only be read whole.
@@ -86,7 +67,7 @@ class _Matrix(ChunkedVariable):
 
     def _load(self) -> Array:
         top = self.name.partition("/")[0]
-        values = dict(_members(top, _load(self._identity.path, top)))[self.name]
+        values = dict(_members(top, _load(self.identity.path, top)))[self.name]
         if values.dtype.kind not in "fiub":
             raise Fault(f"{self.name} does not hold real numbers")
         if values.shape[::-1] != self.shape:

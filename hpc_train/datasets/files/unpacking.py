@@ -44,7 +44,7 @@ _failed: set[str] = set()
 
 @contextmanager
 def keeping_slabs() -> Iterator[None]:
-    """For shuffled reads. Otherwise a slab is removed when its variable's next one is needed."""
+    """Keep all slabs, for shuffled reads. Otherwise each is removed when the next is needed."""
     token = _keeping.set(True)
     try:
         yield
@@ -53,26 +53,25 @@ def keeping_slabs() -> Iterator[None]:
 
 
 class Identity(NamedTuple):
-    """Of a file as it is now."""
+    """A file and its version: the status changes whenever the file does."""
 
     path: Path
     status: tuple[int, ...]
 
 
 def identity_of(path: Path, status: os.stat_result) -> Identity:
-    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return Identity(path.absolute(), facts)
+    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Identity(path.absolute(), version)
 
 
 class ChunkedVariable(Variable):
     """A variable whose samples are read in linear time, however it is stored."""
 
-    @abstractmethod
-    def block(self, block: Block) -> Array:
-        """Straight from the file."""
+    identity: Identity  # Of the file that holds the values.
 
     @abstractmethod
-    def identity(self) -> Identity: ...
+    def block(self, block: Block) -> Array:
+        """Read these values straight from the file."""
 
     def chunk_shape(self, axis: int) -> tuple[int, ...]:
         """What is fetched together. In a contiguous array, that is a stretch of its bytes."""
@@ -93,14 +92,14 @@ class ChunkedVariable(Variable):
         return tuple(block)
 
     def _unpacked(self, axis: int, position: int) -> Array | None:
-        """None where the sample is to be read straight from the file."""
+        """One sample from its slab, or None if it should be read straight from the file."""
         shape, chunk, itemsize = self.shape, self.chunk_shape(axis), self.dtype.itemsize
         span = min(chunk[axis], shape[axis])
         slab_bytes = span * itemsize * math.prod(shape) // shape[axis]
         if span <= _FEW_SAMPLES or slab_bytes <= SMALL_SLAB or self.dtype.kind not in "fiub":
             return None
         first = position - position % span
-        key = ascii((self.identity(), self.name, axis, first))
+        key = ascii((self.identity, self.name, axis, first))
         if key in _failed:
             return None
         blocks = _blocks(shape, chunk, itemsize, axis, first)
@@ -153,7 +152,7 @@ def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -
         _release(variable.name)
     if len(_open) >= _OPEN_SLABS:
         _release(next(iter(_open)))
-    path = _folder(variable.identity().path.parent) / name
+    path = _folder(variable.identity.path.parent) / name
     size = variable.dtype.itemsize * sum(map(_cells, blocks))
     with ExitStack() as on_failure:
         file = on_failure.enter_context(path.open("a+b"))
@@ -178,7 +177,7 @@ def _release(variable: str) -> None:
 def _fill(
     file: BinaryIO, variable: ChunkedVariable, blocks: list[Block], axis: int, size: int
 ) -> None:
-    """Block after block, and within each, sample after sample."""
+    """Write the slab block by block, and within each block sample by sample."""
     if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
         raise OSError(errno.ENOSPC, "too little space is free")
     for block in blocks:
@@ -204,7 +203,7 @@ def _gather(
 
 @cache
 def _folder(source: Path) -> Path:
-    """For the slabs of one data folder. A process holds a shared lock on it until it ends."""
+    """The slabs' folder for one data folder. A process holds a shared lock on it until it ends."""
     _remove_unused()
     digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:12]
     folder = Path(tempfile.gettempdir(), _prefix() + digest)
@@ -232,7 +231,7 @@ def _leave(descriptor: int) -> None:
 
 
 def _remove_unused() -> None:
-    """Also those that a killed job has left."""
+    """Remove the folders that no process holds, including those that a killed job has left."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
         with suppress(OSError), ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)

@@ -47,7 +47,7 @@ class Faces:
         )
 
     def distance(self, points: Array) -> Array:
-        """To the nearest point on any face."""
+        """From each point to the nearest point on any face."""
         return self.nearest(points)[1]
 
     def nearest(self, points: Array) -> tuple[Array, Array]:
@@ -106,7 +106,7 @@ def faces_of(surface: Any, mesh: Mesh) -> Faces:
 
 
 def boundary_faces(mesh: Mesh) -> Faces:
-    """Where the mesh ends."""
+    """The faces where the mesh ends."""
     faces, front, back = _outline(mesh.cells, mesh)
     # At hanging nodes, cells touch without sharing a face. A warped face may have its own cell on
     # both sides. A thin trailing edge has cells on both sides too, but the fluid rests on it.
@@ -142,3 +142,12 @@ def _outline(cells: Any, mesh: Mesh) -> tuple[Faces, Array, Array]:
         mesh.probe(np.vstack([faces.centres + step, faces.centres - step]))[0], 2
     )
     return faces, front, back
+
+
+def box_sides(mesh: Mesh, faces: Faces) -> dict[str, Array]:
+    """The faces on each side of the mesh's box: xmin, xmax and so on."""
+    return {
+        "xyz"[axis] + end: (np.abs(faces.corners[:, :, axis] - position) <= mesh.tiny).all(axis=1)
+        for axis in range(mesh.dim)
+        for end, position in (("min", mesh.low[axis]), ("max", mesh.high[axis]))
+    }

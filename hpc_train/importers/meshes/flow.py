@@ -12,17 +12,16 @@ from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.meshes.faces import Faces, boundary_faces, immersed_faces, join
 from hpc_train.importers.meshes.immersed import has_unmarked_solid
 from hpc_train.importers.meshes.loading import field_names, load_case
-from hpc_train.importers.meshes.merging import with_fields
-from hpc_train.importers.meshes.mesh import Mesh
+from hpc_train.importers.meshes.mesh import Mesh, with_fields
 from hpc_train.importers.meshes.walls import find_walls
-from hpc_train.importers.samples import Source, SourceError
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import Source, SourceError
 
 _WALL_FIELD = re.compile(r"wall.?(shear|heat)|y.?plus|skin.?friction|heat.?flux", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Flow:
+class MeshFlow:
     mesh: Mesh
     boundary: Faces
     walls: Faces  # Of the boundary and the patches.
@@ -33,7 +32,7 @@ class Flow:
     warnings: dict[str, str]
 
 
-def read_flow(source: Source, settings: Settings) -> Flow:
+def read_flow(source: Source, settings: Settings) -> MeshFlow:
     blocks, further = load_case(source)
     mesh = Mesh(with_fields(blocks, further) if further else blocks, settings)
     notes = list(mesh.notes)
@@ -65,7 +64,7 @@ def read_flow(source: Source, settings: Settings) -> Flow:
         )
     targets = [name for name in (*VELOCITY[: mesh.dim], "p") if name in mesh.fields]
     targets = targets if "u" in targets else list(mesh.fields)
-    return Flow(
+    return MeshFlow(
         mesh, boundary, walls, immersed_faces(mesh), inner, targets, notes + found.notes, warnings
     )
 

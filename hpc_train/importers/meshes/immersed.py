@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
-from hpc_train.datasets.solids import MASK_NAMES, is_mask
+from hpc_train.datasets.shot_file import MASK_NAMES
+from hpc_train.datasets.walls import is_mask
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.conventions import VELOCITY, orient_distance, solid_of_mask
+from hpc_train.importers.conventions import NO_WALLS, VELOCITY, orient_distance, solid_of_mask
 from hpc_train.importers.meshes.fields import Field
-from hpc_train.importers.samples import SourceError
+from hpc_train.importers.sources import SourceError
 
 _VALID = "vtkValidPointMask"  # ParaView's resampling leaves it 0 where there was no mesh.
 _STAGNATION_POINTS = 4
@@ -68,12 +69,12 @@ def take_solids(
         elif name.upper() == SDF and field.values.dtype.kind in "iub":
             marks.setdefault(SDF, field)
     if side and not marks:
-        raise SourceError("--fluid_side has no effect: it has no SDF or mask. Leave it out.")
+        raise SourceError(NO_WALLS)
     level = None
     for name, field in marks.items():
         flow = {n: fields[n].beside(field, mesh) for n in VELOCITY if n in fields}
         if name == SDF and not is_mask(field.values):
-            distance = orient_distance(field.values, list(flow.values()), notes, side)
+            distance = orient_distance(field.values, flow, notes, side)
             notes.append(f"{field.array} gives the distance to the solids within the mesh.")
             # Some solvers blank the distance in solids.
             return Immersed(replace(field, values=np.nan_to_num(distance)), is_distance=True)

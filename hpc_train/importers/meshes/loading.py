@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 
 import pyvista as pv
 
-from hpc_train.importers.limits import check_bytes
-from hpc_train.importers.samples import Source, SourceError, damaged, entries, reading
+from hpc_train.importers.sources import Source, SourceError, check_bytes, damaged, entries, reading
 
 INDEXES = (".vtm", ".pvtu")
 MAX_MESH_SIZE = 100_000_000

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from hpc_train.geometry.grids import Array
 from hpc_train.importers.conventions import VELOCITY, renamed
 from hpc_train.importers.meshes.fields import scalar_fields, stored_arrays
 from hpc_train.importers.meshes.immersed import take_solids
+from hpc_train.importers.meshes.loading import Blocks, field_names
 from hpc_train.importers.meshes.polyhedra import searchable
-from hpc_train.importers.samples import SourceError
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import SourceError
 
 _PRECISION = 1e-6  # Of the mesh's size; its points are often float32.
 _CHUNK = 2**20
@@ -21,10 +23,11 @@ _REMEDY = "Export the volume mesh, and keep other VTK files out of the source."
 # No field's name has a space.
 CELL = "cell number"
 LEVEL = "fluid level"
+_MATCHING = 1e-5  # Of the mesh's size: how far the points of two files of one case may differ.
 
 
 class Mesh:
-    """`cells` and `patches` stay in the file's axes, and hold the fields under our names.
+    """A case's cells and patches, in the file's axes, with the fields under our names.
 
     `fields` are as the file has them, on points or on cells. `cells` has them all on its points.
     """
@@ -34,7 +37,7 @@ class Mesh:
         top = max(block.max_cell_dimensionality for _, block in blocks)
         if top < 2:
             raise SourceError(f"it holds only points or lines. {_REMEDY}")
-        cells = joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
+        cells = _joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
         low, high = np.reshape(cells.bounds, (3, 2)).T
         if not np.isfinite(cells.points).all():
             raise SourceError("some of its points are NaN or infinite. Export it again.")
@@ -145,7 +148,7 @@ class Mesh:
         return patch
 
 
-def joined(blocks: list[Any], dim: int) -> Any:
+def _joined(blocks: list[Any], dim: int) -> Any:
     """One grid, of the cells of `dim` dimensions."""
     grids = [block.cast_to_unstructured_grid() for block in blocks]
     cells = grids[0] if len(grids) == 1 else pv.merge(grids, merge_points=False)
@@ -156,3 +159,48 @@ def joined(blocks: list[Any], dim: int) -> Any:
     if not cells.n_points or np.max(cells.cell_connectivity) >= cells.n_points:
         raise SourceError("its cells use points that it lacks. Export it again.")
     return cells
+
+
+def with_fields(blocks: Blocks, others: dict[Path, Blocks]) -> Blocks:
+    """Put the fields of `others` on the mesh, for solvers that write one file per field."""
+    top = max(block.max_cell_dimensionality for _, block in blocks)
+    meshes = [
+        _joined([block for _, block in some if block.max_cell_dimensionality == top], top)
+        for some in (blocks, *others.values())
+    ]
+    # Finite elements of a higher order have more points, and the others' fields lose nothing there.
+    finest = max(meshes, key=lambda mesh: mesh.n_points)
+    for mesh in meshes:
+        if mesh is finest:
+            continue
+        if twice := set(field_names(mesh)) & set(field_names(finest)):
+            raise SourceError(f"two of the files beside it hold {min(twice)}. Keep one.")
+        if not _copy_fields(mesh, finest):
+            raise SourceError(
+                f"{', '.join(path.name for path in others)} beside it would give it more fields, "
+                "but the meshes differ. Put each flow's files in a folder of their own."
+            )
+    return [("", finest), *(block for block in blocks if block[1].max_cell_dimensionality < top)]
+
+
+def _copy_fields(source: Any, target: Any) -> bool:
+    """Returns whether the two cover the same volume."""
+    tolerance = _MATCHING * target.length
+    if not np.allclose(source.bounds, target.bounds, rtol=0, atol=100 * tolerance):
+        return False
+    same = np.array_equal(source.points, target.points) and np.array_equal(
+        source.cell_connectivity, target.cell_connectivity
+    )
+    for data, into in (
+        (source.point_data, target.point_data),
+        (source.cell_data, target.cell_data),
+    ):
+        names = [name for name in field_names(source) if name in data]
+        if names and not same:
+            on_cells = data.association == pv.FieldAssociation.CELL
+            places = pv.PolyData(target.cell_centers().points if on_cells else target.points)
+            data = places.sample(searchable(source), tolerance=tolerance).point_data
+            if not data["vtkValidPointMask"].all():
+                return False
+        into.update({name: data[name] for name in names})
+    return True

@@ -1,4 +1,4 @@
-"""The table that gives each case its numbers: a header, then a row a case."""
+"""The table that gives each case its numbers: a header, then one row per case."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ import numpy as np
 
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.samples import SourceError, reading
+from hpc_train.importers.sources import SourceError, reading
 from hpc_train.util.errors import suggest
 from hpc_train.util.tables.records import read_records
 

@@ -51,7 +51,9 @@ def _tetrahedra(cells: Any) -> tuple[Array, Array]:
         lowest = cells.points[loops].dot([1.0, np.e, np.pi]).argmin(axis=1)[:, None]
         loops = np.take_along_axis(loops, (lowest + np.arange(size)) % size, axis=1)
         triangles = [[0, n, n + 1] for n in range(1, size - 1)]
-        for triangle in triangles + [[1, 2, 3], [1, 3, 0]] * int(size == 4):
+        if size == 4:
+            triangles += [[1, 2, 3], [1, 3, 0]]
+        for triangle in triangles:
             base = loops[:, triangle]
             solid = (base != apex[chosen, None]).all(axis=1)
             corners.append(np.column_stack([base, apex[chosen]])[solid])

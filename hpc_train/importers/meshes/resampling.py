@@ -1,22 +1,26 @@
-"""A flow on a mesh as a sample on a uniform grid."""
+"""Resampling a flow from its mesh to a uniform grid, and measuring what that loses."""
+
+from collections.abc import Mapping
 
 import numpy as np
+from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import binary_dilation
 
 from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.shot_file import check_grid
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.conventions import cell_centres
-from hpc_train.importers.limits import check_grid
-from hpc_train.importers.meshes.flow import Flow
-from hpc_train.importers.meshes.losses import lost_bodies, resampling_errors
+from hpc_train.importers.conventions import VELOCITY, cell_centres
+from hpc_train.importers.meshes.faces import box_sides, connected_pieces, join
+from hpc_train.importers.meshes.flow import MeshFlow
 from hpc_train.importers.meshes.mesh import LEVEL, Mesh
-from hpc_train.importers.samples import Sample, SourceError
 from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import ImportedShot, SourceError
 
 _LARGE_ERROR = 0.1
+_MOST_POINTS = 200_000
 
 
-def resample(flow: Flow, settings: Settings) -> Sample:
+def resample(flow: MeshFlow, settings: Settings) -> ImportedShot:
     mesh = flow.mesh
     coordinates = _coordinates(mesh, settings)
     grids = np.meshgrid(*coordinates.values(), indexing="ij")
@@ -37,9 +41,9 @@ def resample(flow: Flow, settings: Settings) -> Sample:
             level = np.sign(level) * flow.immersed_walls.distance(points[inside])
         sdf[inside] = np.minimum(sdf[inside], level)
     fields = {name: array.reshape(grids[0].shape) for name, array in (values | {SDF: sdf}).items()}
-    sample = Sample(fields, [SDF], flow.targets, coordinates, notes=flow.notes)
+    sample = ImportedShot(fields, [SDF], flow.targets, coordinates, notes=flow.notes)
     sample.warnings, sample.own_box = warnings, settings.bounds is None
-    _add_losses(flow, sample)
+    _warn_of_losses(flow, sample)
     return sample
 
 
@@ -68,7 +72,9 @@ def _restore_cell_values(mesh: Mesh, points: Array, cells: Array, values: dict[s
             values[name][centred] = field.values[cells[centred]]
 
 
-def _signed_distance(flow: Flow, points: Array, inside: Array, warnings: dict[str, str]) -> Array:
+def _signed_distance(
+    flow: MeshFlow, points: Array, inside: Array, warnings: dict[str, str]
+) -> Array:
     mesh, walls = flow.mesh, flow.walls
     # As for a mask without walls, and more than any distance in the mesh.
     sdf = np.full(len(points), np.linalg.norm(mesh.high - mesh.low))
@@ -86,11 +92,11 @@ def _signed_distance(flow: Flow, points: Array, inside: Array, warnings: dict[st
     return sdf
 
 
-def _add_losses(flow: Flow, sample: Sample) -> None:
+def _warn_of_losses(flow: MeshFlow, sample: ImportedShot) -> None:
     fluid = sample.fields[SDF] > 0
-    if lost := lost_bodies(flow, ~fluid, sample.coordinates):
+    if lost := _lost_bodies(flow, ~fluid, sample.coordinates):
         sample.warnings["lost body"] = lost
-    if errors := resampling_errors(flow, sample.fields, fluid, sample.coordinates):
+    if errors := _resampling_errors(flow, sample.fields, fluid, sample.coordinates):
         worst = max(errors, key=lambda quantity: errors[quantity])
         sample.attributes["resampling_error"] = errors[worst]
         if errors[worst] > _LARGE_ERROR:
@@ -110,3 +116,90 @@ def _refuse_holes(sdf: Array, coordinates: dict[str, Array]) -> None:
             f"{len(holes)} cells of the grid are within the mesh but in none of its cells, first "
             f"at {', '.join(reversed(at))}. Repair the mesh there, or export it as tetrahedra."
         )
+
+
+def _lost_bodies(flow: MeshFlow, solid: Array, coordinates: Mapping[str, Array]) -> str | None:
+    """A warning, if a body covers too few of the grid's cells to have a shape."""
+    mesh, axes = flow.mesh, list(coordinates.values())[::-1]
+    walls = join([flow.walls, flow.immersed_walls], mesh.dim)
+    walls = walls[~np.any(list(box_sides(mesh, walls).values()), axis=0)]
+    if not len(walls):
+        return None
+    steps = np.array([positions[1] - positions[0] for positions in axes])
+    start, end = (np.array([positions[n] for positions in axes]) for n in (0, -1))
+    bodies, outside, lost = 0, 0, []
+    for piece in connected_pieces(walls.nodes(mesh.tiny)):
+        low, high = walls.corners[piece].min(axis=(0, 1)), walls.corners[piece].max(axis=(0, 1))
+        if np.count_nonzero(high - low > 0.8 * (mesh.high - mesh.low)) >= mesh.dim - 1:
+            continue  # A channel's wall.
+        bodies += 1
+        if (high < start - steps / 2).any() or (low > end + steps / 2).any():
+            outside += 1
+            continue
+        ends = zip(axes, low - steps / 2, high + steps / 2, strict=True)
+        box = [slice(*np.searchsorted(positions, [a, b])) for positions, a, b in ends]
+        if (cells := int(solid[tuple(reversed(box))].sum())) < 2**mesh.dim:
+            lost.append((cells, low, high))
+    if bodies and outside == bodies:
+        return "No body is within the grid's box. Check --bounds."
+    if not lost:
+        return None
+    cells, low, high = min(lost, key=lambda body: body[0])
+    place = ",".join(f"{a:.3g}:{b:.3g}" for a, b in zip(low, high, strict=True))
+    covered = {0: "no cell", 1: "only 1 cell"}.get(cells, f"only {cells} cells")
+    return (
+        f"Resampling loses {len(lost)} of {bodies} bodies: the one on {place} covers {covered} of "
+        f"the grid, whose cells are {' x '.join(f'{step:.3g}' for step in steps)}. Give --bounds "
+        "closer to it, or a finer --grid."
+    )
+
+
+def _resampling_errors(
+    flow: MeshFlow, fields: Mapping[str, Array], fluid: Array, coordinates: Mapping[str, Array]
+) -> dict[str, float]:
+    """How far the grid, interpolated back, is from the mesh's own values within its box.
+
+    Each is a root mean square, as a share of the quantity's own variation there.
+    """
+    quantities: dict[str, list[str]] = {}
+    for name in flow.targets:
+        vector = name in VELOCITY and "v" in flow.targets
+        quantities.setdefault("the velocity" if vector else name, []).append(name)
+
+    def back(values: Array, points: Array) -> Array:
+        axes = tuple(coordinates.values())
+        interpolate = RegularGridInterpolator(axes, np.where(fluid, values, 0.0))
+        return np.asarray(interpolate(points))
+
+    errors = {}
+    for quantity, names in quantities.items():
+        chosen, points = _own_places(flow, names[0], coordinates)
+        # Solids hold no values, so the fluid cells around a point share all the weight.
+        weight = back(np.ones(fluid.shape), points)
+        chosen, points, weight = chosen[weight > 0], points[weight > 0], weight[weight > 0]
+        own = np.array([flow.mesh.fields[name].values[chosen] for name in names])
+        if not own.size or not np.isfinite(own).all():
+            continue
+        found = np.array([back(fields[name].astype(float), points) / weight for name in names])
+        variation = own - own.mean(axis=1, keepdims=True, dtype=float)
+        scale = np.abs(variation).max()
+        if scale > 100 * np.spacing(np.abs(own).max()):  # More than rounding.
+            size = np.linalg.norm(variation / scale)
+            errors[quantity] = float(np.linalg.norm((found - own) / scale) / size)
+    return errors
+
+
+def _own_places(flow: MeshFlow, name: str, coordinates: Mapping[str, Array]) -> tuple[Array, Array]:
+    """Indices and (z, y, x) of a field's values in the fluid, between the grid's cell centres."""
+    mesh = flow.mesh
+    field = mesh.fields[name]
+    points = mesh.cell_centres() if field.on_cells else mesh.cells.points[:, mesh.axes]
+    points = np.asarray(points, float)[:, ::-1]
+    usable = np.ones(len(points), bool) if field.on_cells else flow.inner_points.copy()
+    if mesh.immersed:
+        usable &= mesh.immersed.solid_share(field, mesh.cells) == 0
+    for column, positions in zip(points.T, coordinates.values(), strict=True):
+        usable &= (positions[0] <= column) & (column <= positions[-1])
+    chosen = np.flatnonzero(usable)
+    chosen = chosen[:: 1 + len(chosen) // _MOST_POINTS]
+    return chosen, points[chosen]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.conventions import VELOCITY
-from hpc_train.importers.meshes.faces import Faces, connected_pieces
+from hpc_train.importers.meshes.faces import Faces, box_sides, connected_pieces
 from hpc_train.importers.meshes.mesh import Mesh
-from hpc_train.importers.meshes.sides import box_sides, other_parts
 
 _AT_REST = 1e-4  # Of the greatest speed in the mesh.
 _ACROSS, _ALONG = 0.5, 0.15  # The share of the speed that is normal to a face.
@@ -32,7 +32,7 @@ class Evidence:
         self._nodes = boundary.nodes(mesh.tiny)
         self._box = box_sides(mesh, boundary)
         self._on_box = np.any(list(self._box.values()), axis=0)
-        self.parts = self._box | other_parts(mesh, boundary, self._nodes, self._on_box)
+        self.parts = self._box | _other_parts(mesh, boundary, self._nodes, self._on_box)
         normals, sizes = boundary.normals_and_sizes()
         self._area = sizes ** (mesh.dim - 1)
         components = [mesh.fields[name] for name in VELOCITY[: mesh.dim] if name in mesh.fields]
@@ -62,7 +62,7 @@ class Evidence:
         self._crossed = ~self.parts["resting"] & (self._normal_speed > _ACROSS * self._speed)
 
     def judge(self, region: Array, *, named: bool, body: bool = False) -> Iterator[Verdict]:
-        """`region` marks the faces of a patch, or unless `named` those that are in no patch.
+        """Judge each piece of `region`: a patch if `named`, or else the faces in no patch.
 
         With `body`, the patch's name suggests a body.
         """
@@ -91,7 +91,7 @@ class Evidence:
         return bool(is_hole or (named and self.parts["resting"][faces].all()))
 
     def _kind(self, faces: Array, named: bool, body: bool) -> tuple[Kind, str]:
-        """Of a piece of the outside that is not at rest."""
+        """The kind of a piece of the outer boundary that is not at rest, and the reason."""
         inner = faces[self.parts["inner"][faces]]
         if not self.has_flow:
             if not inner.size:
@@ -127,7 +127,7 @@ class Evidence:
         return bool(self._normal_speed[faces] @ area > 0.3 * self._speed[faces] @ area)
 
     def _resting(self, still: Array) -> Array:
-        """A point where two sides meet may carry the value of the inlet or the lid."""
+        """The faces at rest. A point where two sides meet may have the inlet's velocity."""
         resting = still.all(axis=1)
         for side in (*self._box.values(), ~self._on_box):
             shared = np.isin(self._nodes, self._nodes[~side])
@@ -138,3 +138,31 @@ class Evidence:
 
     def _share(self, faces: Array, which: Array) -> float:
         return float(np.average(which, weights=self._area[faces]))
+
+
+def _other_parts(mesh: Mesh, boundary: Faces, nodes: Array, on_box: Array) -> dict[str, Array]:
+    """Names for the parts off the box: `outer` is on the convex hull, and `inner` is the rest.
+
+    Of that, `bodies` are the holes: pieces that are not joined to the outside.
+    """
+    outer = ~on_box
+    outer[~on_box] = _on_hull(boundary[~on_box], boundary)
+    to_box = np.minimum(boundary.corners - mesh.low, mesh.high - boundary.corners).min(axis=(1, 2))
+    bodies = np.zeros(len(boundary), bool)
+    for piece in connected_pieces(nodes):
+        bodies[piece] = to_box[piece].min() > mesh.tiny
+    return {"outer": outer & ~bodies, "inner": ~on_box & ~outer | bodies, "bodies": bodies}
+
+
+def _on_hull(faces: Faces, boundary: Faces) -> Array:
+    points = boundary.corners.reshape(-1, boundary.corners.shape[-1])
+    planes = np.unique(ConvexHull(np.unique(points, axis=0)).equations, axis=0)
+    normals, sizes = faces.normals_and_sizes()
+    centres, held = faces.centres, np.zeros(len(faces), bool)
+    chunk = max(1, 2**22 // len(planes))
+    for start in range(0, len(faces), chunk):
+        some = slice(start, start + chunk)
+        depth = -(centres[some] @ planes[:, :-1].T + planes[:, -1])
+        parallel = np.abs(normals[some] @ planes[:, :-1].T) > 0.95
+        held[some] = (parallel & (depth < 0.1 * sizes[some, None])).any(axis=1)
+    return held

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.importers.meshes.faces import Faces, faces_of, join
 from hpc_train.importers.meshes.mesh import Mesh
 from hpc_train.importers.meshes.wall_evidence import Evidence, Verdict
-from hpc_train.importers.samples import SourceError
+from hpc_train.importers.sources import SourceError
 from hpc_train.util.errors import suggest
 
 _OPEN_NAME = re.compile(
@@ -25,14 +24,10 @@ _OPEN_TYPE = re.compile(r"cyclic|empty|symmetry|wedge|processor|overset")
 _PATCH_TYPE = re.compile(r"(\S+)\s*\{[^{}]*?\btype\s+(\w+)\s*;")
 
 
-@dataclass
-class Walls:
-    patches: dict[str, Faces] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    warnings: dict[str, str] = field(default_factory=dict)
-
-
-def find_walls(mesh: Mesh, boundary: Faces, path: Path, wanted: tuple[str, ...] | None) -> Walls:
+def find_walls(
+    mesh: Mesh, boundary: Faces, path: Path, wanted: tuple[str, ...] | None
+) -> "WallChoice":
+    """`wanted` is --walls. Without it, the walls are detected."""
     pieces = defaultdict(list)
     for name, surface in mesh.patches:
         pieces[name].append(faces_of(surface, mesh))
@@ -41,29 +36,32 @@ def find_walls(mesh: Mesh, boundary: Faces, path: Path, wanted: tuple[str, ...] 
     velocity = boundary.velocity.copy()
     regions = {name: _covered(boundary, faces, velocity) for name, faces in patches.items()}
     evidence = Evidence(mesh, boundary, velocity)
+    walls = WallChoice(mesh, boundary, evidence)
     if wanted is None:
-        walls = _Choice(mesh, boundary, evidence).decide(patches, regions, _openfoam_types(path))
+        walls.decide(patches, regions, _openfoam_types(path))
     else:
         parts = {name: boundary[part] for name, part in evidence.parts.items() if part.any()}
-        walls = Walls(_matching(wanted, patches, parts))
+        walls.patches = _matching(wanted, patches, parts)
     marked = [f"those that {mesh.immersed.level.array} marks"] if mesh.immersed else []
     names = ", ".join([*walls.patches, *marked]) or "none"
     walls.notes.insert(0, f"The walls are {names}. --walls names others.")
     return walls
 
 
-class _Choice:
+class WallChoice:
     """The decision for each patch, and then for the faces that are in none."""
 
     def __init__(self, mesh: Mesh, boundary: Faces, evidence: Evidence) -> None:
         self._mesh, self._boundary, self._evidence = mesh, boundary, evidence
-        self._walls = Walls()
+        self.patches: dict[str, Faces] = {}  # The walls, by name.
+        self.notes: list[str] = []
+        self.warnings: dict[str, str] = {}
         self._reasons: dict[str, dict[str, None]] = defaultdict(dict)
         self._unclear: dict[str, str] = {}
 
     def decide(
         self, patches: dict[str, Faces], regions: dict[str, Array], types: dict[str, str]
-    ) -> Walls:
+    ) -> None:
         free = np.ones(len(self._boundary), bool)
         stated = {name: _stated(name, types.get(name, "")) for name in patches}
         for name, region in regions.items():
@@ -86,8 +84,8 @@ class _Choice:
                 self._record(name, patches[name], False, "it is not on the mesh's boundary")
         # A file that states its walls is believed where the flow leaves a doubt about the rest.
         immersed = self._mesh.immersed
-        believed = not self._unclear and bool(
-            self._walls.patches or (immersed and immersed.is_distance)
+        is_believed = not self._unclear and bool(
+            self.patches or (immersed and immersed.is_distance)
         )
         verdicts = list(self._evidence.judge(free, named=False))
         parts = self._evidence.parts
@@ -95,10 +93,9 @@ class _Choice:
             part = parts[name] & ~parts["bodies"] if name == "inner" else parts[name]
             self._add(name, part & free, verdicts)
         if self._unclear:
-            self._doubt(believed)
+            self._report_unclear(is_believed)
         reasons = [f"{reason}: {', '.join(names)}." for reason, names in self._reasons.items()]
-        self._walls.notes.append(" ".join(reasons))
-        return self._walls
+        self.notes.append(" ".join(reasons))
 
     def _add(self, name: str, region: Array, verdicts: list[Verdict]) -> None:
         for verdict in verdicts:
@@ -110,7 +107,7 @@ class _Choice:
         whole = count == region.sum()
         if count:
             label = name if whole else f"part of {name}"
-            self._walls.patches[label] = self._boundary[np.concatenate(walls)]
+            self.patches[label] = self._boundary[np.concatenate(walls)]
         for verdict in verdicts:
             if region[verdict.faces].any() and verdict.kind != "unclear":
                 is_wall = verdict.kind == "wall"
@@ -119,14 +116,14 @@ class _Choice:
 
     def _record(self, name: str, faces: Faces, is_wall: bool, reason: str) -> None:
         if is_wall:
-            self._walls.patches[name] = faces
+            self.patches[name] = faces
         self._explain(name, is_wall, reason)
 
     def _explain(self, name: str, is_wall: bool, reason: str) -> None:
         self._reasons[f"{'A wall' if is_wall else 'No wall'}, since {reason}"][name] = None
 
-    def _doubt(self, believed: bool) -> None:
-        names = ["resting" if name.startswith("part of ") else name for name in self._walls.patches]
+    def _report_unclear(self, is_believed: bool) -> None:
+        names = ["resting" if name.startswith("part of ") else name for name in self.patches]
         sure = list(dict.fromkeys(names))
         name, reason = next(iter(self._unclear.items()))
         text = (
@@ -134,9 +131,9 @@ class _Choice:
             f"walls, from `--walls {','.join(sure) or 'none'}` to "
             f"`--walls {','.join([*sure, *self._unclear])}`."
         )
-        if not believed:
+        if not is_believed:
             raise SourceError(f"nothing states {text}")
-        self._walls.warnings["unclear walls"] = f"Nothing states {text} It is taken for none."
+        self.warnings["unclear walls"] = f"Nothing states {text} It is taken for none."
 
 
 def _stated(name: str, kind: str) -> tuple[bool, str] | None:
@@ -171,7 +168,9 @@ def _matching(
 ) -> dict[str, Faces]:
     """A pattern that matches no patch may name a part of the boundary."""
     found: dict[str, Faces] = {}
-    for pattern in () if wanted == ("none",) else wanted:
+    if wanted == ("none",):
+        return found
+    for pattern in wanted:
         matches = {name: f for name, f in patches.items() if fnmatchcase(name, pattern)}
         matches = matches or {name: f for name, f in parts.items() if fnmatchcase(name, pattern)}
         if not matches:

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
+from hpc_train.datasets.files import Fault
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.settings import Settings
 from hpc_train.util.errors import InputError
 
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, pickle.UnpicklingError)
+MAX_BYTES = 4 * 2**30
 
 
 @dataclass(frozen=True)
@@ -28,45 +30,38 @@ class Source:
 
 
 @dataclass
-class Sample:
+class ImportedShot:
     """Fields on (y, x) or (z, y, x). One without axes is a parameter."""
 
     fields: dict[str, Array]
     inputs: list[str]
     targets: list[str]
-    coordinates: dict[str, Array] = field(default_factory=dict)  # Cell numbers, where absent.
+    coordinates: dict[str, Array] = field(default_factory=dict)  # An axis without any counts cells.
     place: tuple[int, int] | None = None  # Its index and the count, in a file of many.
     attributes: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # Each is said once for the whole set.
+    notes: list[str] = field(default_factory=list)  # Each is printed once for the whole set.
     warnings: dict[str, str] = field(default_factory=dict)  # By kind; the shot records them too.
     own_box: bool = False  # Whether its cells may have another size than the other samples'.
+
+    @classmethod
+    def of(cls, inputs: dict[str, Array], targets: dict[str, Array], **more: Any) -> "ImportedShot":
+        return cls(inputs | targets, list(inputs), list(targets), **more)
 
     @property
     def fraction(self) -> float:
         return (self.place[0] + 1) / self.place[1] if self.place else 1.0
 
 
-class Importer(Protocol):
-    """A format's module."""
-
-    CREDIT: str
-    SUFFIXES: tuple[str, ...]
-
-    def find(self, place: Path, settings: Settings) -> list[Source]: ...
-
-    def read(self, source: Source, settings: Settings) -> Iterator[Sample]: ...
-
-
-class SourceError(Exception):
+class SourceError(Fault):
     """What is wrong with the file being read, and the remedy."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Put the file's name to whatever goes wrong with it."""
+    """Turn whatever goes wrong with a file into a refusal that names it."""
     try:
         yield
-    except SourceError as fault:
+    except Fault as fault:
         raise InputError(f"{path}: {fault}") from None
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
@@ -93,7 +88,7 @@ def files(place: Path, suffixes: tuple[str, ...]) -> list[Source]:
 
 
 def pairs(place: Path, suffixes: tuple[str, ...]) -> list[Source]:
-    """The X file of each pair `*X`, `*Y`. Either file of a pair stands for both."""
+    """The X file of each pair `*X`, `*Y`. Naming either file of a pair selects both."""
     found = {}
     for source in files(place, suffixes):
         if source.name[-1].upper() in "XY":
@@ -113,6 +108,7 @@ def partner(path: Path, letter: str) -> Path:
 
 
 def pick_step(count: int, settings: Settings, what: str = "it has") -> int:
+    """The index of the time step that --time chooses among `count`."""
     if settings.time is None and count > 1:
         raise SourceError(
             f"{what} {count} time steps, and a shot is one. Pick it with --time last, or "
@@ -121,3 +117,12 @@ def pick_step(count: int, settings: Settings, what: str = "it has") -> int:
     if not count or (settings.time or 0) >= count:
         raise SourceError(f"{what} {count} time steps. --time counts them from 0.")
     return (settings.time or 0) % count
+
+
+def check_bytes(size: int, what: str, remedy: str) -> None:
+    """Refuse what is too large to be in memory at once."""
+    if size > MAX_BYTES:
+        raise SourceError(
+            f"{what} takes {size / 2**30:,.1f} GiB, and the limit for what is read at once is "
+            f"{MAX_BYTES // 2**30} GiB. {remedy}"
+        )
