@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hpc_train.util.errors import InputError, suggest
 
-# What a later start of a run may do with an option:
+# What may happen to an option when a run is resumed:
 #   fixed   It must stay as it is when training resumes. Inference ignores it.
 #   model   It must stay as it is in inference too, since the weights' meaning depends on it.
 #   free    It may change, since it has no bearing on what is learnt.

@@ -12,7 +12,7 @@ from hpc_train.util.errors import InputError, describe, suggest
 
 T = TypeVar("T")
 
-# The options that name code, with the class that each must give. By name, since they need torch.
+# The options that name code, and the base class for each. Importing these would load torch.
 BASES = {
     "model_name": "torch.nn.Module",
     "task": "hpc_train.Task",

@@ -18,7 +18,7 @@ _HOME = os.path.dirname(_PACKAGE)
 
 _closed: set[str] = set()  # The folders from which nothing is imported, as real paths.
 _set_aside: list[str] = []  # The entries that were taken off `sys.path`, in their order.
-_known_places: dict[str, set[str]] = {}
+_ancestor_cache: dict[str, set[str]] = {}
 
 
 class ClosedFolderError(ModuleNotFoundError):
@@ -52,11 +52,11 @@ def is_working_directory_unsafe() -> bool:
 
 def runs_around(path: "str | os.PathLike[str]") -> list[str]:
     """The run and study folders that `path` is or lies in, innermost first."""
-    return sorted(filter(holds_run, _places(os.path.abspath(path))), key=len, reverse=True)
+    return sorted(filter(holds_run, _real_ancestors(os.path.abspath(path))), key=len, reverse=True)
 
 
 def holds_run(folder: "str | os.PathLike[str]") -> bool:
-    """Whether this program has made it a run or a study. Other projects use its file names too."""
+    """Whether it is a run or a study. File names do not tell, since others use them too."""
     for name in ("study.json", "ensemble.json", "status.json", "slurm/jobs.json"):
         try:
             with open(os.path.join(folder, name), "rb") as file:
@@ -75,9 +75,9 @@ def holds_run(folder: "str | os.PathLike[str]") -> bool:
 def close(folder: "str | os.PathLike[str]") -> None:
     """From now on, neither this process nor its workers import anything from `folder`."""
     _closed.add(os.path.realpath(folder))
-    _known_places.clear()
-    if _Guard not in sys.meta_path:
-        sys.meta_path.insert(0, _Guard)
+    _ancestor_cache.clear()
+    if _ImportGuard not in sys.meta_path:
+        sys.meta_path.insert(0, _ImportGuard)
     for entry in [entry for entry in sys.path if _closed_around(entry)]:
         sys.path.remove(entry)
         _set_aside.append(entry)
@@ -115,8 +115,8 @@ def folder_that_withholds(error: BaseException) -> str | None:
     return None
 
 
-class _Guard:
-    """Sees where each module is found before it is run: a link or a package may lead anywhere."""
+class _ImportGuard:
+    """An import hook that refuses modules in closed folders, even those reached by a link."""
 
     @classmethod
     def find_spec(
@@ -135,22 +135,22 @@ class _Guard:
 def _closed_around(path: str) -> str | None:
     if not _closed:
         return None
-    around = _closed & _places(os.path.abspath(path))
+    around = _closed & _real_ancestors(os.path.abspath(path))
     return next((folder for folder in around if not _is_installation(path, folder)), None)
 
 
-def _places(path: str) -> set[str]:
+def _real_ancestors(path: str) -> set[str]:
     """The real paths of `path` and of all that holds it, both before and after following links."""
-    if path not in _known_places:
+    if path not in _ancestor_cache:
         parent = os.path.dirname(path)
-        places = _places(parent) if parent != path else set()
+        places = _real_ancestors(parent) if parent != path else set()
         real = os.path.realpath(path)
-        _known_places[path] = places | {real} | (_places(real) if real != path else set())
-    return _known_places[path]
+        _ancestor_cache[path] = places | {real} | (_real_ancestors(real) if real != path else set())
+    return _ancestor_cache[path]
 
 
 def _is_installation(path: str, folder: str | None = None) -> bool:
-    """Whether `path` is part of this very program, even though that lies in `folder`."""
+    """Whether `path` belongs to this program or its Python, if installed inside `folder`."""
     real = os.path.realpath(path) + os.sep
     if real == os.path.realpath(_HOME) + os.sep:
         return True

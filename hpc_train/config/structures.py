@@ -137,7 +137,7 @@ def _sources(value: Any) -> Any:
 
 
 def _decay(value: Any) -> Any:
-    """Also takes spellings such as `multi-step` and `on_plateau`."""
+    """Accepts spellings such as `multi-step` and `on_plateau`."""
     return re.sub(r"^on|[-_ ]", "", value.lower()) if isinstance(value, str) else value
 
 

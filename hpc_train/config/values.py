@@ -10,13 +10,14 @@ from hpc_train.util.errors import suggest
 
 MODEL_NAMES = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD")
 PLUGIN = r"[^\W\d]\w*(\.\w+)*:\w+"
+CLOCK_TIME = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]?\d)"
 
 
 def parse_seconds(value: Any) -> Any:
     """Seconds from a number, `MM:SS`, `HH:MM:SS` or `D-HH:MM:SS`."""
     if not isinstance(value, str):
         return value
-    if clock := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]?\d)", value.strip()):
+    if clock := re.fullmatch(CLOCK_TIME, value.strip()):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     try:

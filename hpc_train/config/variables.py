@@ -1,4 +1,4 @@
-"""`~` and environment variables in the paths of a job file, which no shell has seen."""
+"""Expanding `~` and environment variables in a job file's paths, as a shell would."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def with_expanded_paths(
 
 
 def expand(path: str, subject: str) -> str:
-    """A path that exists as it is written stays so: a folder may have a `$` in its name."""
+    """A path that exists as written is left alone, since a folder may have `$` in its name."""
     if os.path.lexists(path) or os.path.lexists(path.rpartition(":")[0]):  # As in `run:block`.
         return path
     template = Template(path)

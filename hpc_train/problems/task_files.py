@@ -17,13 +17,7 @@ from hpc_train.runfiles.predictions import Schema, prediction_file
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.netcdf import Attribute
-from hpc_train.util.tables.lines import (
-    check_width,
-    names_in,
-    read_columns,
-    read_lines,
-    without_comments,
-)
+from hpc_train.util.tables.lines import read_columns, read_lines, without_comments
 
 MAX_CSV_COLUMNS = 16_384  # As in a spreadsheet.
 _NETCDF = (".nc", ".h5")
@@ -139,15 +133,15 @@ def _read_csv(path: Path, shapes: _Shapes) -> _Content:
     lines = read_lines(path.read_bytes())
     wanted = [column for name, shape in shapes.items() for column in _columns(name, shape)]
     # The header may follow a title or comments.
-    place = next((n for n, line in enumerate(lines) if set(wanted) <= set(names_in(line))), 0)
-    header = names_in(lines[place]) if lines else []
+    place = next((n for n, line in enumerate(lines) if set(wanted) <= set(line.names())), 0)
+    header = lines[place].names() if lines else []
     _require(path, wanted, header)
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise ValueError(f"it has two columns {twice[0]}; rename one")
     if not (rows := without_comments(lines[place + 1 :])):
         raise ValueError("it has no rows below the header; add them")
     for row in rows:
-        check_width(row, len(header))
+        row.check_width(len(header))
     numbers = read_columns(rows, [header.index(name) for name in wanted], wanted)
     columns = dict(zip(wanted, numbers, strict=True))
     arrays = {

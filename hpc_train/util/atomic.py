@@ -35,7 +35,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def _lack_of_space(unfinished: Path) -> OSError | None:
-    """Ask the disk: NetCDF calls a full one "Permission denied", and torch gives no cause."""
+    """Try a write. NetCDF calls a full disk "Permission denied", and torch names no cause."""
     try:
         with unfinished.open("ab") as file:
             file.write(bytes(2**16))
@@ -57,7 +57,7 @@ def remove_leftovers(folder: Path) -> None:
 
 
 def make_folder(path: Path) -> None:
-    """Create a folder for output, or refuse it while nothing is at stake."""
+    """Create a folder for output. One that cannot be written is refused before any work."""
     refuse_backslash(path)
     try:
         path.mkdir(parents=True, exist_ok=True)

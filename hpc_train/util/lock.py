@@ -1,4 +1,4 @@
-"""One writer to a run folder, also where the file system has no locks.
+"""A lock file that allows one writer per run folder, even on a file system without locks.
 
 The holder rewrites the lock file every few seconds. A lock is stale when its process is gone or,
 seen from another host, when it has stopped changing. A lock that was copied with its folder never
@@ -48,7 +48,7 @@ class RunLock:
                 with suppress(OSError):
                     self.path.unlink()
                 raise InputError(f"Cannot write to {self.path.parent}: {error.strerror}.") from None
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._heartbeat, daemon=True).start()
 
     def release(self) -> None:
         with self._mutex, suppress(OSError):
@@ -65,7 +65,7 @@ class RunLock:
                     return not self.is_lost
             except FileNotFoundError:
                 pass
-            except OSError:  # A file server's hiccup proves nothing.
+            except OSError:  # A passing fault of the file server does not mean that it is lost.
                 return not self.is_lost
             time.sleep(0.05)
         self.is_lost = True
@@ -101,7 +101,7 @@ class RunLock:
             else:
                 aside.replace(self.path)
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         beats = 0
         while not self._released.wait(BEAT_SECONDS):
             beats += 1
@@ -136,7 +136,7 @@ def read_holder(path: Path) -> dict[str, Any]:
 
 
 def is_held(path: Path) -> bool:
-    """A quick answer, for commands that only look: another host's lock counts if it is recent."""
+    """For commands that only read. Another host's lock counts as held if it changed recently."""
     if (here := runs_here(read_holder(path))) is not None:
         return here and not _is_copy(path)
     try:
@@ -146,7 +146,7 @@ def is_held(path: Path) -> bool:
 
 
 def live_holder(path: Path) -> dict[str, Any]:
-    """Who holds the lock now. Empty if nobody does."""
+    """Who holds the lock now, or an empty dict if nobody does."""
     return read_holder(path) if is_held(path) else {}
 
 

@@ -1,4 +1,4 @@
-"""Recognising that memory or disk has run out, in the words of each library, and what helps."""
+"""Recognising each library's out-of-memory and disk-full errors, and suggesting remedies."""
 
 import re
 import traceback
@@ -10,9 +10,9 @@ _SHOWN_CHARACTERS = 160
 
 @dataclass(frozen=True)
 class _Shortage:
-    pattern: str  # In an error's type and text, which are all that workers and ranks pass on.
+    pattern: str  # Matches the error's type and text, since workers and ranks pass on no more.
     cause: str
-    remedies: dict[str, str]  # By the option that a command must have for each.
+    remedies: dict[str, str]  # By option. Only those that the command has are suggested.
     general_remedy: str
 
 
@@ -35,7 +35,7 @@ _LESS_HOST_MEMORY = _SMALLER_PASSES | {
 _MORE_MEMORY = "more memory (`mem` under Slurm)"
 _ELSEWHERE = ("run_dir", "study_dir", "out_dir", "out")
 
-# The first that fits counts: a full /dev/shm is reported as a full disk too.
+# The first match is used, since a full /dev/shm also looks like a full disk.
 _SHORTAGES = (
     _Shortage(
         r"(insufficient|allocate|out of) shared memory|(</torch_\w+>|semaphore:).*No space left",
@@ -79,7 +79,7 @@ _SHORTAGES = (
         "freeing space and repeating the command",
     ),
 )
-# Where no command says which options it has, as in a Python script.
+# The options to suggest where there is no command, as in a Python script.
 _TRAINING = (
     *("batch_size", "grad_accum", "chunk_memory", "precision", "loading", "workers"),
     *("run_dir", "keep_every_epochs"),
@@ -87,7 +87,7 @@ _TRAINING = (
 
 
 def explain(error: BaseException, options: Collection[str] | None = None) -> str | None:
-    """If `error` is a shortage: one line with its cause, and those of `options` that help."""
+    """One line with the shortage and the `options` that help, or None for any other error."""
     options = _TRAINING if options is None else options
     lines = list(_lines(error))
     if any(f"{shortage.cause} (" in str(error) for shortage in _SHORTAGES):

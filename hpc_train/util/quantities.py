@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-NEAR_REST = 0.05  # Of a quantity's typical size in the training samples.
+NEAR_REST = 0.05  # A sample is near rest below this share of a quantity's size in training.
 
 _JOINT = r"[ _:.\-\[(]?"
 _VELOCITY = r"(?:u|v|vel|velocity)"
 _MOMENTUM = r"(?:mom|momentum|rho_?[uv])"
-# These name a component even where the others are no targets.
+# These names are vector components even if the other components are not among the targets.
 _KNOWN = {
     "velocity": rf"[uvw]|{_VELOCITY}{_JOINT}[xyz][\])]?|(?:u|vel|velocity){_JOINT}[0-3][\])]?"
     rf"|[xyzuvw]{_JOINT}vel(?:ocity)?|vel(?:ocity)?{_JOINT}[uvw]",
@@ -36,7 +36,7 @@ _PATTERNS = (
 @dataclass(frozen=True)
 class Quantity:
     name: str
-    columns: tuple[int, ...]  # Among the targets.
+    columns: tuple[int, ...]  # Its indices among the targets.
     is_vector: bool
 
 
@@ -67,7 +67,7 @@ def sizes(
 ) -> dict[str, float]:
     """What each quantity's error is relative to, in one sample whose `truth` is `(target, *grid)`.
 
-    `typical` holds each quantity's size in training, which takes over as a sample comes to rest.
+    `typical` has each quantity's size in training. It is used for a sample that is near rest.
     """
     found = {}
     for quantity in quantities(targets):
@@ -99,5 +99,5 @@ def relative_errors(
 
 
 def _rms(cells: NDArray[Any]) -> float:
-    """Of the lengths of `(component, cell)`."""
+    """The RMS length of the vectors in an array of the shape `(component, cell)`."""
     return float(np.linalg.norm(cells)) / math.sqrt(cells.shape[1])

@@ -4,7 +4,7 @@ import os
 
 
 def current_job() -> str | None:
-    """An array's task is `ARRAY_TASK`: one task's own number also stands for the whole array."""
+    """The job's id. In an array it is like `12_3`, since a plain id may mean the whole array."""
     array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
     job = os.environ.get("SLURM_JOB_ID")
     return f"{array}_{task}" if job and array and task else job

@@ -31,34 +31,31 @@ def stall_guard(seconds: float | None, on_stall: Callable[[RunError], object]) -
     if seconds is None:
         yield
         return
-    done = threading.Event()
-    details = (threading.get_ident(), seconds, done, on_stall)
-    watcher = threading.Thread(target=_watch, args=details, daemon=True)
+    done, guarded_thread = threading.Event(), threading.get_ident()
+    advice = "If so long a pause is normal here, raise --stall_timeout."
+
+    def watch() -> None:
+        seen, silent = _reports, 0.0
+        # Counting ticks, and not reading a clock, keeps a suspended job from looking stalled.
+        while not done.wait(_TICK_SECONDS):
+            seen, silent = _reports, silent + _TICK_SECONDS if seen == _reports else 0.0
+            if silent < seconds:
+                continue
+            stack = list(traceback.walk_stack(sys._current_frames()[guarded_thread]))
+            if not any(frame.f_globals.get("WAITS_FOR_RANKS") for frame, _ in stack):
+                frame, line = stack[0]
+                where = f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
+                on_stall(RunError(f"Stalled for {seconds:g} s at {where}. {advice}"))
+                return
+            if silent >= seconds + _GRACE_SECONDS:
+                cause = f"Another rank is dead or has stalled for {seconds:g} s."
+                on_stall(PeerLostError(f"{cause} {advice}"))
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
         yield
     finally:
         done.set()
         watcher.join()  # A thread that frees tensors while Python exits aborts the process.
-
-
-def _watch(
-    thread: int, seconds: float, done: threading.Event, on_stall: Callable[[RunError], object]
-) -> None:
-    seen, silent = _reports, 0.0
-    advice = "If so long a pause is normal here, raise --stall_timeout."
-    # Counting ticks, and not reading a clock, keeps a suspended job from looking stalled.
-    while not done.wait(_TICK_SECONDS):
-        seen, silent = _reports, silent + _TICK_SECONDS if seen == _reports else 0.0
-        if silent < seconds:
-            continue
-        stack = list(traceback.walk_stack(sys._current_frames()[thread]))
-        if not any(frame.f_globals.get("WAITS_FOR_RANKS") for frame, _ in stack):
-            frame, line = stack[0]
-            where = f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
-            on_stall(RunError(f"Stalled for {seconds:g} s at {where}. {advice}"))
-            return
-        if silent >= seconds + _GRACE_SECONDS:
-            cause = f"Another rank is dead or has stalled for {seconds:g} s."
-            on_stall(PeerLostError(f"{cause} {advice}"))
-            return

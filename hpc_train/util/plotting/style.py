@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hpc_train.util.atomic import atomic_path
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"),
     *("#56b4e9", "#222222", "#999933", "#882255", "#999999"),
@@ -56,7 +56,7 @@ def house_style() -> Iterator[None]:
 def save_figure(
     figure: Figure, path: Path, dpi: int = 90, metadata: Mapping[str, str] | None = None
 ) -> None:
-    """In the format that the name's ending gives. A reader never sees half a file."""
+    """Write the figure atomically, in the format that the file's suffix names."""
     with atomic_path(path) as temporary, house_style():
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=dpi, metadata=metadata)
 
@@ -93,7 +93,7 @@ def label_text(text: object, most: int = 60) -> str:
 
 
 def value_axis(axes: Axes, which: str, values: Any, metric: str = "") -> None:
-    """Logarithmic where the values are positive and span a factor of 4."""
+    """Format an axis. It is logarithmic if the values are positive and span a factor of 4."""
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     axis = axes.xaxis if which == "x" else axes.yaxis

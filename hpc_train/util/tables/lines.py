@@ -25,11 +25,11 @@ _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _PADDING = " \t\xa0\u200b\ufeff\x00\x1a"
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     number: int
     cells: list[str]
     separator: str
-    is_comment: bool = False  # Its cells are then those after the sign, as they may be a header.
+    is_comment: bool = False  # The cells then follow the comment sign. They may be a header.
 
     @property
     def filled(self) -> list[str]:
@@ -40,11 +40,46 @@ class Line(NamedTuple):
 
     @property
     def text(self) -> str:
-        """For a message."""
+        """The start of the line, quoted for a message."""
         return repr(self.separator.join(self.filled)[:40])
 
+    def is_text(self) -> bool:
+        return not any(is_number(cell) or is_missing(cell) for cell in self.cells)
 
-def read_lines(content: bytes) -> list[Line]:
+    def is_all_numbers(self) -> bool:
+        return not self.is_comment and len(self.filled) > 1 and all(map(is_number, self.filled))
+
+    def is_detail(self) -> bool:
+        """Whether it gives one property, as in `Thickness: 12 %`."""
+        return re.match(r"[^\W\d][^:=]*[:=](\s|$)", self.filled[0]) is not None
+
+    def is_summary(self) -> bool:
+        pattern = r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average):?"
+        return re.fullmatch(pattern, self.filled[0]) is not None
+
+    def names(self) -> list[str]:
+        """A header's column names. Where spaces separate the columns, `x [m]` is one name."""
+        names: list[str] = []
+        for cell in self.cells:
+            if self.separator == SPACE and names and UNIT.fullmatch(cell):
+                names[-1] += f" {cell}"
+            else:
+                names.append(cell)
+        return names
+
+    def check_width(self, width: int) -> None:
+        """Where spaces separate the columns, a missing cell would shift the others."""
+        is_short = self.separator == SPACE and len(self.cells) < width
+        if is_short or any(self.cells[width:]):
+            commas = "Quote a cell that has a comma; with decimal commas, separate by semicolons"
+            remedy = commas if self.separator == "," else "Give every row the same columns"
+            raise ValueError(
+                f"line {self.number} has {len(self.cells)} columns, where {width} were expected: "
+                f"{self.text}. {remedy}"
+            )
+
+
+def read_lines(content: bytes) -> list[TextLine]:
     """The lines that hold anything. A gap in their numbers stands for empty lines."""
     texts = re.split(r"\r\n?|\n", decode(content).translate(_PLAIN_SIGNS))
     bracketed = [_BRACKETED.fullmatch(text) for text in texts]
@@ -84,7 +119,7 @@ def _vote(text: str) -> str | None:
 
 
 def _whole_row(texts: list[str], separator: str) -> tuple[str, int]:
-    """The first line with those that a quoted cell runs on into, and how many these are."""
+    """Join the lines that a quoted cell spans. Return the row, and how many lines it took."""
     reader = csv.reader((f"{text}\n" for text in texts), delimiter=separator, strict=True)
     try:
         next(reader)
@@ -98,17 +133,17 @@ def _whole_row(texts: list[str], separator: str) -> tuple[str, int]:
     return SPACE.join(texts[: reader.line_num]), reader.line_num
 
 
-def _line(number: int, text: str, separator: str) -> Line:
+def _line(number: int, text: str, separator: str) -> TextLine:
     has_tabs = separator == "\t" and "\t" in text.strip()
     if not has_tabs and (found := _ONLY_NUMBERS.fullmatch(text)):
-        return Line(number, found[1].split(), SPACE)
+        return TextLine(number, found[1].split(), SPACE)
     if separator not in text.strip(SPACE) or (separator == "\t" and not has_tabs):
         separator = SPACE
     cells = _split(text, separator)
     sign = _COMMENT.match(text)
     if sign and not is_missing(cells[0]):
-        return Line(number, _split(text[sign.end() :], separator), separator, True)
-    return Line(number, cells, separator)
+        return TextLine(number, _split(text[sign.end() :], separator), separator, True)
+    return TextLine(number, cells, separator)
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -134,43 +169,24 @@ def _without_comment(cells: list[str]) -> list[str]:
     return cells
 
 
-def is_text(line: Line) -> bool:
-    return not any(is_number(cell) or is_missing(cell) for cell in line.cells)
-
-
-def is_all_numbers(line: Line) -> bool:
-    return not line.is_comment and len(line.filled) > 1 and all(map(is_number, line.filled))
-
-
-def names_in(header: Line) -> list[str]:
-    """Where spaces separate the columns, the `[m]` of `x [m]` is no column."""
-    names: list[str] = []
-    for cell in header.cells:
-        if header.separator == SPACE and names and UNIT.fullmatch(cell):
-            names[-1] += f" {cell}"
-        else:
-            names.append(cell)
-    return names
-
-
-def find_header(lines: list[Line], is_header: Callable[[list[str]], bool]) -> int | None:
+def find_header(lines: list[TextLine], is_header: Callable[[list[str]], bool]) -> int | None:
     """The place of the widest line that `is_header`, above any line of numbers alone."""
     best, widest, has_rows = None, 1, False
     for place, line in enumerate(lines[:-1]):
-        if is_all_numbers(line):
+        if line.is_all_numbers():
             break
-        if not is_text(line):
+        if not line.is_text():
             has_rows |= best is not None and not line.is_comment
-        elif is_header(names := names_in(line)):
+        elif is_header(names := line.names()):
             width = sum(map(bool, names))
             if width > widest or (width == widest and not has_rows):
                 best, widest, has_rows = place, width, False
     return best
 
 
-def without_comments(lines: list[Line]) -> list[Line]:
+def without_comments(lines: list[TextLine]) -> list[TextLine]:
     """The lines that are no comments. In a first column of names, `#5` is a name."""
-    rows = (line for line in lines if not line.is_comment and not is_text(line))
+    rows = (line for line in lines if not line.is_comment and not line.is_text())
     first = next(rows, None)
     has_names = first is None or not is_number(first.cells[0])
     kept = []
@@ -181,38 +197,13 @@ def without_comments(lines: list[Line]) -> list[Line]:
             is_row = first is None or len(line.cells) == len(first.cells)
             if is_row and (first is None or first.cells[0]):
                 kept.append(
-                    Line(line.number, [f"#{line.cells[0]}", *line.cells[1:]], line.separator)
+                    TextLine(line.number, [f"#{line.cells[0]}", *line.cells[1:]], line.separator)
                 )
     return kept
 
 
-def check_width(row: Line, width: int) -> None:
-    """Refuse a long row, and a short one where spaces separate, as its cells would shift."""
-    is_short = row.separator == SPACE and len(row.cells) < width
-    if is_short or any(row.cells[width:]):
-        remedy = (
-            "Give every row the same columns"
-            if row.separator != ","
-            else "Quote a cell that has a comma; with decimal commas, separate by semicolons"
-        )
-        raise ValueError(
-            f"line {row.number} has {len(row.cells)} columns, where {width} were expected: "
-            f"{row.text}. {remedy}"
-        )
-
-
-def is_detail(line: Line) -> bool:
-    """Whether the line is a label with a value, such as `Thickness: 12 %`."""
-    return re.match(r"[^\W\d][^:=]*[:=](\s|$)", line.filled[0]) is not None
-
-
-def is_summary(row: Line) -> bool:
-    pattern = r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average):?"
-    return re.fullmatch(pattern, row.filled[0]) is not None
-
-
 def read_columns(
-    rows: list[Line], columns: Sequence[int], names: Sequence[str], usual_mark: str = ""
+    rows: list[TextLine], columns: Sequence[int], names: Sequence[str], usual_mark: str = ""
 ) -> list[list[float]]:
     """`usual_mark` is the decimal mark if no cell shows it."""
     cells = [[row.cell(column) for row in rows] for column in columns]

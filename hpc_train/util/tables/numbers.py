@@ -22,7 +22,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    """Whether it is what a program writes in place of a number."""
+    """Whether the cell stands for a missing number, as `NaN` and `#N/A` do."""
     return _MISSING.fullmatch(cell) is not None
 
 

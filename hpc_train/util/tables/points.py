@@ -11,14 +11,8 @@ from numpy.typing import NDArray
 from hpc_train.util.tables.lines import (
     SPACE,
     UNIT,
-    Line,
-    check_width,
+    TextLine,
     find_header,
-    is_all_numbers,
-    is_detail,
-    is_summary,
-    is_text,
-    names_in,
     read_columns,
     read_lines,
     without_comments,
@@ -37,8 +31,8 @@ class Points:
 
 
 @dataclass(frozen=True)
-class _Columns:
-    columns: list[int]  # Those that hold numbers.
+class _TableShape:
+    columns: list[int]  # The indices of those that hold numbers.
     names: list[str]
     width: int
     z: int | None = None  # The column that a header names so.
@@ -69,7 +63,7 @@ def holds_points(content: bytes) -> bool:
     return "yyy" in "".join("y" if own >= max(2, cells / 2) else "n" for own, cells in counts)
 
 
-def _varies(rows: list[Line], column: int, rounding: float) -> bool:
+def _varies(rows: list[TextLine], column: int, rounding: float) -> bool:
     try:
         return bool(np.ptp(read_columns(rows, [column], ["z"])) > rounding)
     except ValueError:  # An unused column need not be readable.
@@ -87,19 +81,19 @@ def _axes(names: list[str]) -> list[int] | None:
     return [axes.index(axis) for axis in "xy"] if axes.count("x") == axes.count("y") == 1 else None
 
 
-def _below_header(lines: list[Line]) -> tuple[list[Line], _Columns] | None:
+def _below_header(lines: list[TextLine]) -> tuple[list[TextLine], _TableShape] | None:
     place = find_header(lines, lambda names: bool(_axes(names)))
     if place is None:
         return None
     header, body = lines[place], without_comments(lines[place + 1 :])
-    names = names_in(header)
+    names = header.names()
     columns = _axes(names) or []
     units = [UNIT.findall(names[column]) for column in columns]
-    if body and is_text(body[0]) and not re.search(r"\d", "".join(map(body[0].cell, columns))):
+    if body and body[0].is_text() and not re.search(r"\d", "".join(map(body[0].cell, columns))):
         units = [[cell] if (cell := body[0].cell(column)) else [] for column in columns]
         units = units if len(body[0].cells) == len(names) and body[0].separator != SPACE else []
         body = body[1:]
-    first = next((line for line in body if not is_text(line)), None)
+    first = next((line for line in body if not line.is_text()), None)
     if first is None:
         return None
     if first.separator == SPACE or first.separator != header.separator:
@@ -112,36 +106,36 @@ def _below_header(lines: list[Line]) -> tuple[list[Line], _Columns] | None:
     if len(lengths) > 1:
         raise ValueError(f"it gives x and y in {' and '.join(sorted(lengths))}; use one unit")
     z = next((column for column, name in enumerate(names) if _axis_of(name) == "z"), None)
-    return body, _Columns(_axes(names) or [], ["x", "y"], len(names), z)
+    return body, _TableShape(_axes(names) or [], ["x", "y"], len(names), z)
 
 
-def _is_aligned_by_tabs(body: list[Line], names: list[str]) -> bool:
+def _is_aligned_by_tabs(body: list[TextLine], names: list[str]) -> bool:
     """Whether tabs only align the numbers, so that one more or less makes no column."""
-    rows, count = [line for line in body if is_all_numbers(line)], sum(map(bool, names))
+    rows, count = [line for line in body if line.is_all_numbers()], sum(map(bool, names))
     return bool(rows) and all(r.separator in "\t " and len(r.filled) == count for r in rows)
 
 
-def _closed_up(line: Line) -> Line:
+def _closed_up(line: TextLine) -> TextLine:
     return line._replace(cells=line.filled) if line.separator == "\t" else line
 
 
-def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _Columns]:
+def _without_header(lines: list[TextLine], notes: list[str]) -> tuple[list[TextLine], _TableShape]:
     lines = [_closed_up(line) for line in lines if not line.is_comment]
-    first = next((place for place, line in enumerate(lines) if is_all_numbers(line)), None)
+    first = next((place for place, line in enumerate(lines) if line.is_all_numbers()), None)
     if first is None:  # Each point may have a name.
         kinds = pairwise([is_number(cell) for cell in line.cells] for line in lines)
         first = next(
             (n for n, (own, then) in enumerate(kinds) if own == then and sum(own) > 1), None
         )
     if first is None:
-        return [], _Columns([0, 1], ["x", "y"], 2)
+        return [], _TableShape([0, 1], ["x", "y"], 2)
     widths = [len(line.filled) for line in lines[first : first + 4]]
     if first and widths == [4, 2, 2, 2]:  # The plot window under the title of a file from MSES.
         first += 1
     row = lines[first]
     columns = [column for column, cell in enumerate(row.cells) if is_number(cell)]
     names = ["x", "y"] if len(columns) == 2 else [f"column {column + 1}" for column in columns]
-    shape = _Columns(columns, names, len(row.cells))
+    shape = _TableShape(columns, names, len(row.cells))
     while first and _is_faulty_first_row(lines[first - 1], shape):
         first -= 1
     title = lines[first - 1]
@@ -151,7 +145,7 @@ def _without_header(lines: list[Line], notes: list[str]) -> tuple[list[Line], _C
     return lines[first:], shape
 
 
-def _is_faulty_first_row(line: Line, shape: _Columns) -> bool:
+def _is_faulty_first_row(line: TextLine, shape: _TableShape) -> bool:
     """Whether it is a row with a fault, not a title (`NACA 2412`) or a detail (`Chord,100`)."""
     cells = [line.cell(column) for column in shape.columns]
     if len(line.filled) > shape.width:
@@ -168,17 +162,17 @@ def _is_faulty_first_row(line: Line, shape: _Columns) -> bool:
     return is_number(cells[1]) and not re.fullmatch(r"[^\W\d]{2}(?:\D*|.*\D)", cells[0])
 
 
-def _has_no_ordinate(line: Line, shape: _Columns) -> bool:
+def _has_no_ordinate(line: TextLine, shape: _TableShape) -> bool:
     x, y = shape.columns[-2:]
     return bool(_NO_ORDINATE.fullmatch(line.cell(y))) and is_number(line.cell(x))
 
 
 def _tables(
-    body: list[Line], shape: _Columns, used: set[int], notes: list[str]
-) -> list[list[Line]]:
+    body: list[TextLine], shape: _TableShape, used: set[int], notes: list[str]
+) -> list[list[TextLine]]:
     """Text ends a table. Another may follow, after an empty line or under a header of its own."""
-    tables: list[list[Line]] = []
-    between: list[Line] = []
+    tables: list[list[TextLine]] = []
+    between: list[TextLine] = []
     for line in body:
         is_row = all(is_number(line.cell(column)) for column in shape.columns)
         follows_gap = line.number - 1 not in used
@@ -191,7 +185,7 @@ def _tables(
         if between:
             if len(between) > 1 and _is_faulty_first_row(between[-1], shape):
                 _refuse_row(between[-1], shape)
-            has_header = any(_axes(names_in(own)) for own in between)
+            has_header = any(_axes(own.names()) for own in between)
             if not has_header and between[0].number - 1 in used:
                 raise ValueError(
                     f"line {between[0].number} has {between[0].text} among the points; correct "
@@ -199,8 +193,8 @@ def _tables(
                 )
         if not is_row:
             _refuse_row(line, shape)
-        check_width(line, shape.width)
-        if is_summary(line):
+        line.check_width(shape.width)
+        if line.is_summary():
             raise ValueError(f"line {line.number} has {line.text}, which is no point; remove it")
         if between or not tables:
             tables.append([])
@@ -211,22 +205,22 @@ def _tables(
     return tables
 
 
-def _refuse_row(line: Line, shape: _Columns) -> NoReturn:
+def _refuse_row(line: TextLine, shape: _TableShape) -> NoReturn:
     read_columns([line], shape.columns, shape.names, ",")  # This names the cell.
     raise ValueError(f"line {line.number} has {line.text}, which is no point; correct it")
 
 
-def _may_hold_points(notes: list[Line], last_row: Line) -> bool:
+def _may_hold_points(notes: list[TextLine], last_row: TextLine) -> bool:
     """Whether notes begin like one more row, or have a table of other columns."""
     is_attached = notes[0].number == last_row.number + 1
-    is_alike = len(notes[0].cells) == len(last_row.cells) and not is_detail(notes[0])
-    return (is_attached and is_alike) or any(map(is_all_numbers, notes))
+    is_alike = len(notes[0].cells) == len(last_row.cells) and not notes[0].is_detail()
+    return (is_attached and is_alike) or any(line.is_all_numbers() for line in notes)
 
 
-def _is_note(line: Line, shape: _Columns, last_row: Line, follows_gap: bool) -> bool:
+def _is_note(line: TextLine, shape: _TableShape, last_row: TextLine, follows_gap: bool) -> bool:
     """Whether a line below the rows is text, as opposed to a row with a fault."""
     cells = [line.cell(column) for column in sorted(shape.columns)]
-    if is_detail(line):
+    if line.is_detail():
         return True
     if any(map(is_missing, cells)):
         return False
@@ -244,7 +238,7 @@ def _is_note(line: Line, shape: _Columns, last_row: Line, follows_gap: bool) -> 
     return follows_gap or not all(re.match(r"[+-]?[.,]?\d", cell) for cell in cells)
 
 
-def _x_and_y(values: NDArray[np.float64], first: Line) -> NDArray[np.float64]:
+def _x_and_y(values: NDArray[np.float64], first: TextLine) -> NDArray[np.float64]:
     """The columns x and y, without a running number before them or a constant z after them."""
     width = values.shape[1]
     if values.shape[1] > 2 and not np.ptp(values[:, -1]):

@@ -8,14 +8,8 @@ from itertools import pairwise
 from hpc_train.util.tables.lines import (
     SPACE,
     UNIT,
-    Line,
-    check_width,
+    TextLine,
     find_header,
-    is_all_numbers,
-    is_detail,
-    is_summary,
-    is_text,
-    names_in,
     read_columns,
     read_lines,
     without_comments,
@@ -30,7 +24,7 @@ _UNIT = re.compile(
     rf"{UNIT.pattern}|[-1%]?|°[CF]?|deg(?:rees?)?|rad|bar|rpm|none"
     rf"|(?:1|{_SI})(?:[/ *·]{_SI})*"
 )
-# A number with a unit or a stray sign. A column of these is no text.
+# A number with a unit or a stray sign. A column of these is refused, and not left out.
 _QUANTITY = re.compile(rf"[~<>$€£]?{DECIMAL} ?(?:[^\W\d]|[°%/^-])[\w°%/^]{{0,5}}")
 
 
@@ -46,7 +40,7 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
             "it needs a line that names the columns, as in `case,Re,angle`, and rows below it"
         )
     header = lines[place]
-    names, rows = names_in(header), without_comments(lines[place + 1 :])
+    names, rows = header.names(), without_comments(lines[place + 1 :])
     key = _name_column(names, rows)
     if rows and _is_units(rows[0], key):
         rows = rows[1:]
@@ -54,7 +48,7 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
     if not rows:
         raise ValueError(f"it has no rows below the header in line {header.number}; add them")
     for row in rows:
-        check_width(row, len(names))
+        row.check_width(len(names))
     columns = _number_columns(names, rows, key, header.number, notes)
     # A slash cannot be in a variable's name, so a unit such as [m/s] is dropped.
     names = [UNIT.sub("", names[c]).strip() if "/" in names[c] else names[c] for c in columns]
@@ -69,7 +63,7 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
     return records
 
 
-def _header_above_rows(lines: list[Line]) -> int | None:
+def _header_above_rows(lines: list[TextLine]) -> int | None:
     """The line of text that is most like a header, above the first row of the usual width."""
     counts = [0 if line.is_comment else sum(map(is_number, line.cells[1:])) for line in lines]
     if not any(counts):
@@ -80,7 +74,7 @@ def _header_above_rows(lines: list[Line]) -> int | None:
     above = [
         place
         for place, line in enumerate(lines[:first])
-        if is_text(line) and len(line.filled) >= counts[first] and len(line.cells) > 1
+        if line.is_text() and len(line.filled) >= counts[first] and len(line.cells) > 1
     ]
     return max(
         above,
@@ -88,7 +82,7 @@ def _header_above_rows(lines: list[Line]) -> int | None:
             lines[place].separator == lines[first].separator,
             not lines[place].is_comment,
             not all(map(_UNIT.fullmatch, lines[place].cells[1:])),
-            -abs(len(names_in(lines[place])) - width),
+            -abs(len(lines[place].names()) - width),
             len(lines[place].filled),
             place,
         ),
@@ -96,9 +90,9 @@ def _header_above_rows(lines: list[Line]) -> int | None:
     )
 
 
-def _name_column(names: list[str], rows: list[Line]) -> int:
+def _name_column(names: list[str], rows: list[TextLine]) -> int:
     """The column of the rows' names: one headed so, or else the first. Text beats numbers."""
-    rows = [row for row in rows if not is_text(row)]
+    rows = [row for row in rows if not row.is_text()]
     used = [c for c, name in enumerate(names) if not _NOTES.fullmatch(name)]
     first = [c for c in used if any(row.cell(c) for row in rows)][:1]
     choices = [c for c in used if _NAMES.fullmatch(names[c])] + first
@@ -106,49 +100,49 @@ def _name_column(names: list[str], rows: list[Line]) -> int:
     return next(iter(texts + choices), 0)
 
 
-def _is_units(line: Line, key: int) -> bool:
+def _is_units(line: TextLine, key: int) -> bool:
     """Whether it gives the columns' units. A 1 is the unit of a pure number, or else a value."""
     others = [cell for column, cell in enumerate(line.cells) if column != key]
     are_units = bool(set(others) - {"", "-", "1"}) and all(map(_UNIT.fullmatch, others))
     if _UNITS_LABEL.fullmatch(line.cell(key)):
         return all(cell == "1" or not is_number(cell) for cell in others)
     if line.cell(key) == "-":  # It may also be a case's name.
-        return is_text(line) or are_units
-    return is_text(line) and are_units
+        return line.is_text() or are_units
+    return line.is_text() and are_units
 
 
-def _above_notes(lines: list[Line], header: Line) -> list[Line]:
-    """Without the notes or the sum that follow the table."""
+def _above_notes(lines: list[TextLine], header: TextLine) -> list[TextLine]:
+    """The rows, without the notes or the sum that follow the table."""
 
-    def is_split_alike(line: Line) -> bool:
-        is_plain = is_all_numbers(line) or line.separator == lines[0].separator
+    def is_split_alike(line: TextLine) -> bool:
+        is_plain = line.is_all_numbers() or line.separator == lines[0].separator
         return len(line.cells) > 1 and (line.separator == header.separator or is_plain)
 
     for place, (above, line) in enumerate(pairwise(lines), 1):
         follows_gap = line.number > above.number + 1
-        is_prose = is_text(line) or (
+        is_prose = line.is_text() or (
             line.separator == SPACE and len(line.cells) != len(above.cells)
         )
         is_short = len(line.filled) < len(above.filled)
         if (
             is_split_alike(line)
             and not (follows_gap and is_prose)
-            and not (is_detail(line) and is_short)
+            and not (line.is_detail() and is_short)
         ):
             continue
-        rest = (own for own in lines[place + 1 :] if is_split_alike(own) and not is_text(own))
-        if any(len(own.cells) == len(above.cells) and not is_detail(own) for own in rest):
+        rest = (own for own in lines[place + 1 :] if is_split_alike(own) and not own.is_text())
+        if any(len(own.cells) == len(above.cells) and not own.is_detail() for own in rest):
             raise ValueError(
                 f"line {line.number} has {line.text}, and more rows follow; keep one table, and "
                 "begin each note in it with #"
             )
         return lines[:place]
-    is_sum = lines and is_summary(lines[-1]) and not all(lines[-1].cells)
+    is_sum = lines and lines[-1].is_summary() and not all(lines[-1].cells)
     return lines[:-1] if is_sum else lines
 
 
 def _number_columns(
-    names: list[str], rows: list[Line], key: int, line: int, notes: list[str]
+    names: list[str], rows: list[TextLine], key: int, line: int, notes: list[str]
 ) -> list[int]:
     columns, texts = [], []
     for column, name in enumerate(names):
