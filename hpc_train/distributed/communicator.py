@@ -8,18 +8,16 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
 
 from hpc_train.util.errors import InputError, SharedInputError
 
 if TYPE_CHECKING:  # Reporting a bad option must not wait for torch.
     from torch import Tensor
 
-    # Starts a collective on the numbered tensor, and returns a function that waits for it.
-    Send = Callable[[int, Tensor], Callable[[], object]]
-
 T = TypeVar("T")
-
+# Starts a collective on the numbered tensor, and returns a function that waits for it.
+Send = Callable[[int, "Tensor"], Callable[[], object]]
 _MESSAGE_BYTES = 2**30  # MPI counts a message's elements in 32 bits.
 
 
@@ -116,8 +114,7 @@ class Communicator(ABC):
     @property
     def leaders(self) -> list[int]:
         """The first rank of each host."""
-        firsts: dict[str, int] = {}
-        return [r for r, host in enumerate(self.hosts) if firsts.setdefault(host, r) == r]
+        return [self.hosts.index(host) for host in dict.fromkeys(self.hosts)]
 
     def sum_over_hosts_(self, tensor: Tensor) -> None:
         """Sum a CPU tensor over the `leaders`. Other ranks call this too, but add nothing."""
@@ -134,7 +131,7 @@ class Communicator(ABC):
     def _begin(
         self, tensors: Sequence[Tensor], send: Send, *, on_host: bool = False
     ) -> Callable[[], None]:
-        """Send each tensor, through host memory if need be. Calling the result awaits them all."""
+        """Send each tensor, through host memory if need be. Call the result to wait for all."""
         sent = [tensor.cpu() for tensor in tensors] if self.via_host or on_host else tensors
         waits = [send(number, tensor) for number, tensor in enumerate(sent)]
 
@@ -150,7 +147,7 @@ class Communicator(ABC):
         self.any(False)
 
     def close(self) -> None:  # noqa: B027 - optional
-        """Leave in good order, together with the other ranks."""
+        """Shut the library down. Every rank must call this."""
 
     def abort(self, status: int) -> NoReturn:
         """End this rank at once, without the orderly shutdown that would wait for its peers."""
@@ -161,16 +158,16 @@ class Communicator(ABC):
         os._exit(status)
 
     def _abort_peers(self, status: int) -> None:  # noqa: B027 - optional
-        """By default, the other ranks notice a closed connection."""
+        """By default, the other ranks end when they notice the closed connection."""
 
     def agree(self, refusal: InputError | None) -> None:
-        """Raise on all ranks the first refusal that any of them has."""
+        """If any rank has an InputError, raise the lowest such rank's on all ranks."""
         if (message := self.first(None if refusal is None else str(refusal))) is not None:
             raise SharedInputError(message) from None
 
     @contextmanager
     def checking(self) -> Iterator[None]:
-        """A block, free of collectives, in which one rank's refusal becomes everyone's."""
+        """An InputError in this block is raised on all ranks. It must not call a collective."""
         refusal = None
         try:
             yield
@@ -179,7 +176,7 @@ class Communicator(ABC):
         self.agree(refusal)
 
     def on_root(self, work: Callable[[], T]) -> T:
-        """Do `work` on rank 0 alone, and give every rank its result or its refusal."""
+        """Do `work` on rank 0 alone, and give every rank its result or its InputError."""
         result = None
         with self.checking():
             if self.is_root:
@@ -226,18 +223,3 @@ class SerialCommunicator(Communicator):
 
 class BackendUnavailableError(Exception):
     """A back end cannot serve this launch; the message says why."""
-
-
-def mpi_world(size: int) -> Any:
-    """mpi4py's world, if it spans the `size` ranks that the launcher started."""
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        reason = str(error).splitlines()[0]
-        raise BackendUnavailableError(f"mpi4py cannot load MPI ({reason})") from error
-    if MPI.COMM_WORLD.size != size:
-        raise BackendUnavailableError(
-            f"MPI sees {MPI.COMM_WORLD.size} of the {size} ranks, so the launcher belongs to "
-            "another MPI than the library"
-        )
-    return MPI.COMM_WORLD

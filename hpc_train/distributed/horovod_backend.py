@@ -6,19 +6,15 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import util
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from hpc_train.distributed.communicator import BackendUnavailableError, Communicator
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, Send, T
 from hpc_train.distributed.launch import Launch
 from hpc_train.util.errors import PeerLostError
 
-if TYPE_CHECKING:
-    from hpc_train.distributed.communicator import Send
-
-T = TypeVar("T")
 WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
 
@@ -103,7 +99,7 @@ class HorovodCommunicator(Communicator):
 
     def _sender(
         self, label: str, collective: Callable[..., int], *, polls: bool = True, **options: Any
-    ) -> "Send":
+    ) -> Send:
         def send(number: int, tensor: Tensor) -> Callable[[], None]:
             # A name that recurs lets Horovod skip negotiating that message again.
             name = f"{label}.{number}.{tensor.dtype}.{tensor.numel()}"

@@ -17,7 +17,7 @@ _MESSAGE_BYTES = 2**26
 
 
 class HostMemory:
-    """Zeroed `bytes`, each of which one rank at most may write before `complete`.
+    """`bytes` starts as zeros. Each rank writes its own part, and then all call `complete`.
 
     Where a host's ranks cannot share memory, each has a copy. All ranks must make the same calls.
     """
@@ -49,7 +49,7 @@ class HostMemory:
 
 
 def _map_on_host(size: int, comm: Communicator) -> mmap.mmap | None:
-    """A file without a name: unlike one in /dev/shm, it has no quota and cannot outlive a kill."""
+    """Map an anonymous file. Unlike one in /dev/shm, it has no quota, and a kill frees it."""
     with ExitStack() as stack:
         offer = mapped = None
         if not comm.local_rank and hasattr(os, "memfd_create"):

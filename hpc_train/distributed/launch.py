@@ -1,11 +1,16 @@
 """Detecting the launcher, and this process's rank, from environment variables."""
 
 import os
+import re
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Literal
 
-from hpc_train.distributed.slurm_step import runs_alone
+import psutil
 
 Kind = Literal["none", "local", "gloo", "torchrun", "mpi", "srun"]
 
@@ -25,6 +30,9 @@ _NAMES = {
     "mpi": "MPI",
     "srun": "srun without MPI",
 }
+# The title of a task's parent process names the step, and the batch script has a fixed file name.
+_STEP_TITLE = re.compile(r"slurmstepd: \[\d+\.(\w+)")
+_BATCH_SCRIPT = re.compile(r"/job\d+/slurm_script\b")
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
 
 def _slurm_launch(environment: Mapping[str, str]) -> Launch:
     task_pid = int(environment.get("SLURM_TASK_PID", os.getpid()))
-    if runs_alone(task_pid, after_pty="SLURM_PTY_PORT" in environment):
+    if _runs_alone(task_pid, after_pty="SLURM_PTY_PORT" in environment):
         return Launch()
     rank, size = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
     one_host = size == 1 or environment.get("SLURM_STEP_NUM_NODES") == "1"
@@ -71,6 +79,44 @@ def _step_has_mpi(environment: Mapping[str, str]) -> bool:
     step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
     by_pmix = environment.get("PMIX_NAMESPACE") == f"slurm.pmix.{step}"
     return by_pmix or environment.get("PMI_JOBID") == step
+
+
+@cache  # The answer must not change when a parent exits.
+def _runs_alone(task_pid: int, *, after_pty: bool) -> bool:
+    """Whether this process has only inherited a task's variables, and is no task of the step.
+
+    A shell from `srun --pty` is task 0 of a step, and many sites make the shell of `salloc` one
+    too. Whatever is started from that shell gets the task's variables.
+    `task_pid` is the process that Slurm started. `after_pty` says that this step, or one from
+    which it was started, has a terminal.
+    """
+    try:
+        task = psutil.Process(task_pid)
+        if _is_batch_script(task):  # sbatch hands on the variables of a step that it is called in.
+            return True
+        # An srun that is typed in a shell starts its tasks without a terminal.
+        return after_pty and task.terminal() is not None and _was_typed(task)
+    except (psutil.Error, OSError):  # A container may hide the task.
+        return after_pty and psutil.Process().terminal() is not None
+
+
+def _is_batch_script(task: psutil.Process) -> bool:
+    with suppress(psutil.Error):  # Some sites hide other users' processes.
+        if step := _STEP_TITLE.match(" ".join(psutil.Process(task.ppid()).cmdline())):
+            return step[1] == "batch"
+    # A script may also start itself with srun, which connects each task's input to a pipe.
+    has_script_name = _BATCH_SCRIPT.search(" ".join(task.cmdline()[:3]))
+    return bool(has_script_name) and not Path(f"/proc/{task.pid}/fd/0").is_fifo()
+
+
+def _was_typed(task: psutil.Process) -> bool:
+    """False for `srun --pty COMMAND`, where every task runs the command or its wrapper script."""
+    if hasattr(sys, "ps1") or sys.flags.interactive:  # At Python's own prompt.
+        return True
+    if os.getpgrp() != os.getpgid(task.pid):  # A shell gives each typed command a new group.
+        return True
+    # `$(COMMAND)` stays in the shell's group. Such a shell was given no script and no command.
+    return all(word.startswith("-") for word in task.cmdline()[1:])
 
 
 def usable_cores() -> frozenset[int]:

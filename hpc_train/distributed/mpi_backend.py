@@ -3,17 +3,31 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, T
 from hpc_train.distributed.horovod_backend import HorovodCommunicator, controllers
 from hpc_train.distributed.launch import Launch
 
-T = TypeVar("T")
 WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
+
+
+def mpi_world(size: int) -> Any:
+    """mpi4py's world, if it spans the `size` ranks that the launcher started."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise BackendUnavailableError(f"mpi4py cannot load MPI ({reason})") from error
+    if MPI.COMM_WORLD.size != size:
+        raise BackendUnavailableError(
+            f"MPI sees {MPI.COMM_WORLD.size} of the {size} ranks, so the launcher belongs to "
+            "another MPI than the library"
+        )
+    return MPI.COMM_WORLD
 
 
 class _MpiMessages(Communicator):

@@ -49,15 +49,13 @@ def start_ranks(
     if ranks == 1:
         jobs = [(command, environment)]
     elif reason := _why_not_mpirun():
-        environment |= {
-            "HPC_TRAIN_SIZE": str(ranks),
-            "HPC_TRAIN_PORT": str(_free_port()),
-            "HPC_TRAIN_NO_HOROVOD": reason,
-        }
+        with socket.create_server(("127.0.0.1", 0)) as probe:  # The system picks a free port.
+            environment["HPC_TRAIN_PORT"] = str(probe.getsockname()[1])
+        environment |= {"HPC_TRAIN_SIZE": str(ranks), "HPC_TRAIN_NO_HOROVOD": reason}
         jobs = [(command, environment | {"HPC_TRAIN_RANK": str(rank)}) for rank in range(ranks)]
     else:
         jobs = [([*mpirun_command(ranks), *command], environment)]
-    # In sessions of their own, so that Ctrl-C reaches this process alone.
+    # Each gets a session of its own, so that Ctrl-C reaches only this process.
     return [
         subprocess.Popen(
             line,
@@ -104,11 +102,6 @@ def _mpirun_flags() -> list[str]:
     return [*flags, "--allow-run-as-root"] if os.geteuid() == 0 else flags
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
 def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: bool) -> int:
     asked = False
 
@@ -142,7 +135,7 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
 
 
 def exit_status(children: list[subprocess.Popen[bytes]]) -> int | None:
-    """That of the first rank that has failed, 0 once all have succeeded, and None until then."""
+    """The first failed rank's status, 0 once all have succeeded, and None until then."""
     statuses = [child.poll() for child in children]
     return next(filter(None, statuses), None if None in statuses else 0)
 

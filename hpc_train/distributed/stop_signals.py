@@ -1,4 +1,4 @@
-"""The ways of asking a run to stop. They only set a flag: the trainer stops, and saves."""
+"""Signals and files that ask a run to stop. They only set a flag, on which the trainer acts."""
 
 import json
 import os
@@ -56,14 +56,12 @@ def _note_signal(number: int, frame: FrameType | None) -> None:
     if number == signal.SIGINT:
         if earlier is not None:
             raise KeyboardInterrupt
-        with suppress(
-            OSError
-        ):  # The signal may have interrupted a print, so that is not safe here.
+        with suppress(OSError):  # `print` is unsafe here, since the signal may interrupt one.
             os.write(2, mailbox.CTRL_C_NOTICE)
 
 
 def ask_to_stop(path: Path, addressees: list[str]) -> None:
-    """The request names lock tokens and Slurm jobs, so it cannot stop a later start."""
+    """`addressees` are lock tokens and Slurm jobs, so that the file cannot stop a later start."""
     write_atomic(path, json.dumps(addressees))
 
 

@@ -9,24 +9,21 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, mpi_world
+from hpc_train.distributed.communicator import BackendUnavailableError, Communicator, Send, T
 from hpc_train.distributed.launch import Launch
+from hpc_train.distributed.mpi_backend import mpi_world
 from hpc_train.util.errors import InputError, PeerLostError
 
-if TYPE_CHECKING:
-    from hpc_train.distributed.communicator import Send
-
-T = TypeVar("T")
 WAITS_FOR_RANKS = True  # The stall guard blames a stall in this module on another rank.
 
 _RENDEZVOUS_TIMEOUT = timedelta(minutes=5)
-_NO_LIMIT = timedelta(days=1)  # `stall_timeout` is the limit that counts.
+_NO_LIMIT = timedelta(days=1)  # `stall_timeout` ends a stalled job instead.
 _LOOPBACK = "127.0.0.1"
 
 
@@ -72,12 +69,6 @@ class TorchCommunicator(Communicator):
             dist.all_gather_object(values, value)
         return values
 
-    def gather(self, value: T) -> list[T]:
-        values: list[Any] = [None] * self.size if self.is_root else []
-        with _detecting_lost_ranks():
-            dist.gather_object(value, values or None, dst=0)
-        return values
-
     def broadcast(self, value: T) -> T:
         box = [value]
         with _detecting_lost_ranks():
@@ -88,7 +79,7 @@ class TorchCommunicator(Communicator):
         dist.destroy_process_group()
 
 
-def _sender(collective: Callable[..., Any], **options: int) -> "Send":
+def _sender(collective: Callable[..., Any], **options: int) -> Send:
     @_detecting_lost_ranks()
     def send(number: int, tensor: Tensor) -> Callable[[], object]:
         # Under NCCL it is the current stream that waits, not the host.

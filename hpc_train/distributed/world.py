@@ -65,7 +65,7 @@ def fail(error: BaseException, options: Collection[str] | None = None) -> NoRetu
 
 
 def abort(error: BaseException, options: Collection[str] | None = None) -> NoReturn:
-    """End all ranks for this one's error, from any thread."""
+    """Report this rank's error and end all ranks. Any thread may call it."""
     world = _world or SerialCommunicator()
     if isinstance(error, PeerLostError):
         time.sleep(2)  # Most launchers end this rank meanwhile, so only the real error shows.
@@ -102,7 +102,7 @@ def _choose(launch: Launch) -> Communicator:
     try:
         if asked == "mpi4py" and launch.kind == "mpi":
             return MpiCommunicator(launch)
-        if reason := why_not_horovod(launch):
+        if reason := _why_not_horovod(launch, asked):
             raise BackendUnavailableError(reason)
         return (HorovodMpiCommunicator if launch.kind == "mpi" else HorovodCommunicator)(launch)
     except BackendUnavailableError as reason:
@@ -111,10 +111,10 @@ def _choose(launch: Launch) -> Communicator:
         return TorchCommunicator(launch)
 
 
-def why_not_horovod(launch: Launch) -> str | None:
-    if os.environ.get("HPC_TRAIN_BACKEND") == "torch":
+def _why_not_horovod(launch: Launch, asked: str) -> str | None:
+    if asked == "torch":
         return "HPC_TRAIN_BACKEND asks for it"
-    if os.environ.get("HPC_TRAIN_BACKEND") == "mpi4py":
+    if asked == "mpi4py":
         return "HPC_TRAIN_BACKEND asks for mpi4py, and MPI did not start these ranks"
     return {
         "local": os.environ.get("HPC_TRAIN_NO_HOROVOD", "Horovod is not available"),

@@ -10,7 +10,7 @@ import psutil
 from hpc_train.distributed import stop_signals
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
-from hpc_train.distributed.job_time_left import DeadlineUnknownError, job_seconds_left
+from hpc_train.distributed.job_time_left import job_seconds_left
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status
 from hpc_train.training.hooks import Hook
@@ -75,7 +75,7 @@ class RunFolderLock(Hook):
         moments = {}
         if self._comm.is_root and max_wall_time is not None:
             moments[stop_signals.WALL_TIME] = self._began + max_wall_time - _TO_EXIT
-        if self._comm.is_root and (left := _job_time_left()) is not None:
+        if self._comm.is_root and (left := job_seconds_left()) is not None:
             moments[stop_signals.JOB_TIME] = time.monotonic() + left - _TO_REQUEUE
         return moments
 
@@ -89,17 +89,6 @@ class RunFolderLock(Hook):
         if self._lock and self._lock.is_lost:
             self.check()
         return self._requests.reason()
-
-
-def _job_time_left() -> float | None:
-    try:
-        return job_seconds_left()
-    except DeadlineUnknownError as cause:
-        say(
-            f"Warning: the time limit of Slurm job {current_job()} could not be found ({cause}). "
-            "The run cannot stop and save ahead of that limit unless you set max_wall_time."
-        )
-        return None
 
 
 def _is_interactive() -> bool:
