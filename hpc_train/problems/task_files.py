@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import netCDF4
 import numpy as np
@@ -107,9 +107,9 @@ def _read(path: Path, shapes: _Shapes) -> _Content:
 
 
 def _read_npz(path: Path, shapes: _Shapes) -> _Content:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+    with ZipFile(path) as packed, np.load(path) as archive:
         _require(path, shapes, archive.files)
-        _check_size(path, sum(archive.zip.getinfo(f"{name}.npy").file_size for name in shapes))
+        _check_size(path, sum(packed.getinfo(f"{name}.npy").file_size for name in shapes))
         labels = next((archive[name] for name in _LABELS if name in archive), np.array([]))
         return {name: archive[name] for name in shapes}, labels.astype(str).ravel().tolist()
 
@@ -124,8 +124,8 @@ def _read_netcdf(path: Path, shapes: _Shapes) -> _Content:
             if "sample" in (axes := file[name].dimensions):
                 values = np.moveaxis(values, axes.index("sample"), 0)
             arrays[name] = values
-        labels = next((file[name][...] for name in _LABELS if name in file.variables), [])
-        return arrays, np.ravel(labels).astype(str).tolist()
+        label = next((name for name in _LABELS if name in file.variables), None)
+        return arrays, np.ravel(file[label][...]).astype(str).tolist() if label else []
 
 
 def _read_csv(path: Path, shapes: _Shapes) -> _Content:

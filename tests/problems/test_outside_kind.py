@@ -80,3 +80,23 @@ def test_a_run_whose_package_is_gone_says_so(monkeypatch):
     registry._from_other_packages.cache_clear()
     with pytest.raises(InputError, match="'springs', which no installed package provides"):
         command("infer", "runs/springs")
+
+
+def test_a_kind_reads_and_writes_its_own_files_in_predict(monkeypatch):
+    from spring_chains import ChainPredictor
+    from springs import SpringProblem
+
+    command("train", job_file("data", n_epochs=40, batch_size=2))
+    monkeypatch.setattr(SpringProblem, "predictor", lambda _, *given: ChainPredictor(*given))
+    chains = {"short.txt": [0.5, 0], "long.txt": [-1, 0.25, 1]}
+    Path("chains").mkdir()
+    for name, stretches in chains.items():
+        np.savetxt(f"chains/{name}", stretches)
+    command("predict", "runs/springs", "chains", "--out", "beside")
+    for name, stretches in chains.items():
+        forces = np.loadtxt(Path("chains", name).with_suffix(".force"))
+        np.testing.assert_allclose(forces, 2 * np.array(stretches) + 1, atol=0.05)
+    with pytest.raises(InputError, match="--angle does not apply to chains"):
+        command("predict", "runs/springs", "chains", "--out", "beside", "--angle", 0)
+    with pytest.raises(InputError, match="chains cannot be exported"):
+        command("export", "runs/springs", "--out", "chains.pt2")
