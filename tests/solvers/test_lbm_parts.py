@@ -3,8 +3,7 @@ import pytest
 
 from hpc_train.solvers.lbm.boundaries import edge_links, wall_links, with_ghosts
 from hpc_train.solvers.lbm.convergence import is_unsteady
-from hpc_train.solvers.lbm.jit import compiled
-from hpc_train.solvers.lbm.kernel import march, new_tape
+from hpc_train.solvers.lbm.kernel import compiled, march, new_tape
 from hpc_train.solvers.lbm.lattice import LATTICES
 
 

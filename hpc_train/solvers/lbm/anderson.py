@@ -4,12 +4,11 @@ import numpy as np
 
 from hpc_train.solvers.lbm.lattice import Field
 
-_DEPTH = 24
-_MAX_BYTES = 2**30
+_DEPTH, _MAX_BYTES = 24, 2**30  # The most states that are kept, and the most memory for them.
 _RIDGE = 1e-5
 
 
-class Mixer:
+class AndersonMixer:
     """Near the steady state a time step is linear, so the change of a blend of states is the blend
     of their changes. The blend that changes least cancels the slow oscillations."""
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpc_train.solvers.lbm.anderson import Mixer
+from hpc_train.solvers.lbm.anderson import AndersonMixer
 from hpc_train.solvers.lbm.lattice import Field
 from hpc_train.solvers.lbm.simulation import Simulation
 
@@ -18,7 +18,7 @@ MIN_DECAY = 0.9
 
 
 class NoSteadyFlow(Exception):
-    """The flow past this geometry does not settle at this Reynolds number."""
+    """The flow past this geometry does not become steady at this Reynolds number."""
 
 
 class Diverged(NoSteadyFlow):
@@ -39,7 +39,7 @@ def run_to_steady_state(
     # Overflow is reported below, and is harmless inside solids.
     with np.errstate(over="ignore", invalid="ignore"):
         fields = simulation.fields()
-        mixer = Mixer(simulation.state, fields) if mixed else None
+        mixer = AndersonMixer(simulation.state, fields) if mixed else None
         while not is_steady(residuals, tolerance):
             if is_unsteady(residuals):
                 raise NoSteadyFlow(

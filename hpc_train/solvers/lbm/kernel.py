@@ -6,24 +6,37 @@ memory traffic. Solid and ghost cells collide like any other, so that the grid i
 loop. The boundary conditions overwrite every population that the fluid takes from those cells.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, cast
 
 import numpy as np
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 from hpc_train.solvers.lbm.boundaries import EdgeLinks, WallLinks
-from hpc_train.solvers.lbm.jit import compiled
 from hpc_train.solvers.lbm.lattice import LATTICES, SOUND_SPEED, Field, Lattice
 from hpc_train.solvers.lbm.simd import WIDTH, Lanes
 
 Offsets = NDArray[np.uint64]
+P = ParamSpec("P")
 
 DAMPING = 0.5  # The share of the density's departure from its running mean that a damping removes.
 MEAN_WEIGHT = 0.5  # The weight of the newest density in that mean.
+
+
+def compiled(function: Callable[P, None]) -> Callable[P, None]:
+    """Compile on first call, and cache the result on disk where that is possible.
+
+    The cache only notices edits to a function's own file, so all compiled code is in this file.
+    After a change to the lattices, the lanes or the links' fields, touch this file too.
+    """
+    try:
+        dispatcher = njit(cache=True, error_model="numpy")(function)
+    except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
+        dispatcher = njit(error_model="numpy")(function)
+    return cast(Callable[P, None], dispatcher)
 
 
 def new_tape(cells: int, shifts: Sequence[int], steps: int) -> tuple[Field, NDArray[np.int64]]:

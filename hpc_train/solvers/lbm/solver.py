@@ -83,7 +83,7 @@ def solve_on_grid(
     damped: bool = True,
     mixed: bool = False,
 ) -> tuple[Simulation, float]:
-    """Return the settled simulation and its residual. The grid spans the domain's width."""
+    """Return the converged simulation and its residual. The grid spans the domain's width."""
     units = Units.choose(domain.WIDTH / len(sdf), domain.REFERENCE_LENGTH / reynolds, speed)
     simulation = Simulation(sdf, units, start)
     try:
