@@ -30,7 +30,7 @@ class GlobalGenerator(nn.Module):
 
     def __init__(
         self,
-        shape: NetworkSpec,
+        spec: NetworkSpec,
         stride: int,
         widths: Sequence[int] = _GENERATOR_WIDTHS,
         *,
@@ -38,23 +38,23 @@ class GlobalGenerator(nn.Module):
     ) -> None:
         super().__init__()
         self.width = widths[0]
-        make, inputs, dropout = shape.make, shape.inputs, shape.dropout
-        grid = tuple(side // stride for side in shape.rounded(stride))
+        make, inputs, dropout = spec.make, spec.inputs, spec.dropout
+        grid = tuple(side // stride for side in spec.rounded(stride))
         depth = max(1, math.ceil(math.log2(min(grid) / _BOTTOM_SIDE)))
         widths = (*widths, *[widths[-1]] * depth)[: depth + 1]
         steps = list(itertools.pairwise(widths))
-        self.stem = make.gather(inputs, widths[0], stride)
+        self.stem = make.block_conv(inputs, widths[0], stride)
         # A learnt position embedding: convolutions cannot tell where the inlet and the outlet are.
         self.position = nn.Parameter(random_waves(widths[0], grid))
         self.entry = make.residual(widths[0]) if deep else nn.Identity()
         self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
-        self.down = nn.ModuleList(make.local(fine, coarse, stride=2) for fine, coarse in steps)
+        self.down = nn.ModuleList(make.conv(fine, coarse, stride=2) for fine, coarse in steps)
         self.bottom = nn.Sequential(
             make.residual(widths[-1], dropout),
             Attention(widths[-1]),
             make.residual(widths[-1], dropout),
         )
-        self.up = nn.ModuleList(make.spread(coarse, fine, 2) for fine, coarse in steps)
+        self.up = nn.ModuleList(make.pixel_shuffle(coarse, fine, 2) for fine, coarse in steps)
         self.decode = nn.ModuleList(make.residual(width, dropout) for width, _ in steps)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -74,38 +74,38 @@ class LocalEnhancer(nn.Module):
     """Refines a window of the parent level's features with the matching window of the inputs."""
 
     def __init__(
-        self, shape: NetworkSpec, level: int, strides: list[int], widths: list[int], *, short: bool
+        self, spec: NetworkSpec, level: int, strides: list[int], widths: list[int], *, short: bool
     ) -> None:
         super().__init__()
         self.width, self.zoom = widths[level], strides[level - 1] // strides[level]
-        self.stem = shape.make.gather(shape.inputs, self.width, strides[level])
-        self.inherit = shape.make.spread(widths[level - 1], self.width, self.zoom)
+        self.stem = spec.make.block_conv(spec.inputs, self.width, strides[level])
+        self.inherit = spec.make.pixel_shuffle(widths[level - 1], self.width, self.zoom)
         # Without a zoom, the parent enhancer has already mixed neighbours on this grid of features.
-        pointwise = shape.architecture.pointwise_enhancers and level > 1 and self.zoom == 1
-        residual = None if pointwise else shape.make.residual(self.width, short=short)
+        pointwise = spec.architecture.pointwise_enhancers and level > 1 and self.zoom == 1
+        residual = None if pointwise else spec.make.residual(self.width, short=short)
         self.block = residual or nn.SiLU()
         self.reach = residual.reach if residual else 0
 
     def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
-        features: Tensor = self.block(self.stem(inputs) + self.inherit(parent))
-        return features
+        return cast(Tensor, self.block(self.stem(inputs) + self.inherit(parent)))
 
 
 def trunk_stride(grid: tuple[int, ...], least: int) -> int:
+    """By how much the generator's first layer coarsens the grid."""
     stride = least
     while math.prod(side / stride for side in grid) > _TRUNK_CELLS and min(grid) >= 16 * stride:
         stride *= 2
     return stride
 
 
-def _is_large(shape: NetworkSpec) -> bool:
-    return shape.levels > 1 and min(shape.grid) >= shape.architecture.large_side
+def _is_large(spec: NetworkSpec) -> bool:
+    return spec.levels > 1 and min(spec.grid) >= spec.architecture.large_side
 
 
-def _sizes(shape: NetworkSpec, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
+def _sizes(spec: NetworkSpec, cells: list[int]) -> tuple[list[int], Sequence[int], list[int]]:
     """The stride of each level's features, the generator's widths, and each level's width."""
-    stride = trunk_stride(shape.grid, cells[0])
-    if _is_large(shape):
+    stride = trunk_stride(spec.grid, cells[0])
+    if _is_large(spec):
         strides = [max(stride, 2 * _LARGE_GRID_STRIDE)]
         for cell in cells[1:]:
             strides.append(max(cell, _LARGE_GRID_STRIDE, strides[-1] // 2))
@@ -121,33 +121,30 @@ class AMRNet(CoarseToFine):
 
     generator: GlobalGenerator
 
-    def __init__(self, shape: NetworkSpec, chunk_bytes: float) -> None:
+    def __init__(self, spec: NetworkSpec, chunk_bytes: float) -> None:
         super().__init__()
-        make, outputs, levels = shape.make, shape.outputs, shape.levels
+        make, outputs, levels = spec.make, spec.outputs, spec.levels
         self.levels, self.chunk_bytes = range(levels), chunk_bytes
         # Each level's cell size and feature stride are both counted in cells of the finest grid.
-        cells = [shape.cell(level) for level in self.levels]
-        strides, generator_widths, widths = _sizes(shape, cells)
-        self._grids = [shape.level_grid(level) for level in self.levels]
-        self._grid = shape.rounded(strides[0])
-        dim = len(shape.grid)
+        cells = [spec.cell(level) for level in self.levels]
+        strides, generator_widths, widths = _sizes(spec, cells)
+        self._spec, self._grid = spec, spec.rounded(strides[0])
+        dim = len(spec.grid)
         features = sum(width / stride**dim for width, stride in zip(widths, strides, strict=True))
         values_per_cell = _LIVE_MAPS * features + _LIVE_FIELDS * outputs
-        self._sample_bytes = 4 * math.prod(shape.grid) * values_per_cell
+        self._sample_bytes = 4 * math.prod(spec.grid) * values_per_cell
 
         # At equal cost, another generator block helps more than a wider reach in the enhancers.
-        deep = shape.architecture.deep_generator and _is_large(shape)
-        self.generator = GlobalGenerator(shape, strides[0], generator_widths, deep=deep)
+        deep = spec.architecture.deep_generator and _is_large(spec)
+        self.generator = GlobalGenerator(spec, strides[0], generator_widths, deep=deep)
         self.enhancers = nn.ModuleList(
-            LocalEnhancer(shape, level, strides, widths, short=deep) for level in range(1, levels)
+            LocalEnhancer(spec, level, strides, widths, short=deep) for level in range(1, levels)
         )
         self.heads = nn.ModuleList(
-            make.spread(width, outputs, own // cell)
+            make.pixel_shuffle(width, outputs, own // cell)
             for width, own, cell in zip(widths, strides, cells, strict=True)
         )
-        start_at_zero(self.heads)
-        mark_output(self.heads)
-        self._store_channels_last(shape)
+        mark_output(start_at_zero(self.heads))
 
     def largest_pass(self) -> int | None:
         """Fewer samples per pass save memory at no cost, whereas chunks must be computed twice."""
@@ -161,11 +158,11 @@ class AMRNet(CoarseToFine):
         inputs = padded(inputs, self._grid)
         features = self.generator(inputs)
         prediction = self.heads[0](features).float().contiguous()
-        yield crop(prediction, self._grids[0])
+        yield crop(prediction, self._spec.level_grid(0))
         smooth = "bilinear" if inputs.dim() == 4 else "trilinear"
         for level, enhancer in enumerate(self.enhancers, 1):
             features = run_patchwise(enhancer, inputs, features, 2**level, self.chunk_bytes)
             # A finer level only corrects its parent's prediction.
             inherited = functional.interpolate(prediction, scale_factor=2, mode=smooth)
             prediction = inherited + self.heads[level](features).contiguous()
-            yield crop(prediction, self._grids[level])
+            yield crop(prediction, self._spec.level_grid(level))

@@ -10,34 +10,32 @@ from hpc_train.models.options import PaddingMode
 
 
 @dataclass(frozen=True)
-class Convolutions:
+class LayerFactory:
     """A factory for the layers of one network, in its dimension and with its padding."""
 
     dim: int
     padding_mode: PaddingMode
     residual_kind: "type[Residual]"
 
-    def local(
-        self, inputs: int, outputs: int, stride: int = 1, size: int = 3
-    ) -> nn.Conv2d | nn.Conv3d:
+    def conv(self, inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
         kind = nn.Conv2d if self.dim == 2 else nn.Conv3d
         return kind(inputs, outputs, size, stride, size // 2, padding_mode=self.padding_mode)
 
     def norm(self, width: int) -> nn.Module:
         return (nn.BatchNorm2d if self.dim == 2 else nn.BatchNorm3d)(width)
 
-    def gather(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
-        """A strided convolution that maps each block of `factor` cells per side to one cell."""
+    def block_conv(self, inputs: int, outputs: int, factor: int = 1) -> nn.Conv2d | nn.Conv3d:
+        """Maps each block of `factor` cells per side to one cell. By default it is pointwise."""
         return (nn.Conv2d if self.dim == 2 else nn.Conv3d)(inputs, outputs, factor, factor)
 
     def residual(self, width: int, dropout: float = 0.0, *, short: bool = False) -> "Residual":
         return self.residual_kind(self, width, dropout, short=short)
 
-    def spread(self, inputs: int, outputs: int, factor: int) -> "Spread":
-        return Spread(self.gather(inputs, outputs * factor**self.dim), factor)
+    def pixel_shuffle(self, inputs: int, outputs: int, factor: int) -> "PixelShuffle":
+        return PixelShuffle(self.block_conv(inputs, outputs * factor**self.dim), factor)
 
 
-class Spread(nn.Module):
+class PixelShuffle(nn.Module):
     """A pixel shuffle in 2-D or 3-D: each cell becomes a block of `factor` cells per side."""
 
     def __init__(self, mix: nn.Conv2d | nn.Conv3d, factor: int) -> None:
@@ -70,21 +68,20 @@ class Residual(nn.Module):
     If it is `short`, the second convolution has the kernel size 1.
     """
 
-    def __init__(self, make: Convolutions, width: int, dropout: float, *, short: bool) -> None:
+    def __init__(self, make: LayerFactory, width: int, dropout: float, *, short: bool) -> None:
         super().__init__()
         self.reach = 1 if short else 2  # The radius of the receptive field, in cells.
-        self.first = make.local(width, width)
-        self.gate = make.gather(width, width)
-        self.second = (make.gather if short else make.local)(width, width)
+        self.first = make.conv(width, width)
+        self.gate = make.block_conv(width, width)
+        self.second = start_at_zero((make.block_conv if short else make.conv)(width, width))
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
-        start_at_zero(self.second)
 
     def forward(self, features: Tensor) -> Tensor:
         change: Tensor = self.second(self.dropout(self._hidden(features)))
         return features + change
 
     def _hidden(self, features: Tensor) -> Tensor:
-        # Products of unbounded features diverge. A norm per cell does not depend on the patch.
+        # Products of unbounded features diverge. Each cell is normed alone, so patches agree.
         cells = features.movedim(1, -1)
         normed = functional.layer_norm(cells, cells.shape[-1:]).movedim(-1, 1)
         # An activation after `first` would die, since Muon's steps push its inputs below zero.
@@ -111,8 +108,7 @@ class Attention(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 3 * width)
-        self.merge = nn.Linear(width, width)
-        start_at_zero(self.merge)
+        self.merge = start_at_zero(nn.Linear(width, width))
 
     def forward(self, features: Tensor) -> Tensor:
         cells = features.movedim(1, -1)
@@ -140,15 +136,17 @@ def child_blocks(model: nn.Module) -> dict[str, list[nn.Parameter]]:
     return {name: parameters for name, parameters in blocks.items() if parameters}
 
 
-def start_at_zero(module: nn.Module) -> None:
+def start_at_zero(module: nn.Module) -> nn.Module:
     for parameter in module.parameters():
         nn.init.zeros_(parameter)
+    return module
 
 
-def mark_output(module: nn.Module) -> None:
+def mark_output(module: nn.Module) -> nn.Module:
     """Keep Muon off an output layer, whose steps must follow the size of its gradient."""
     for parameter in module.parameters():
         parameter.is_output = True  # type: ignore[attr-defined]
+    return module
 
 
 def is_output(parameter: Tensor) -> bool:

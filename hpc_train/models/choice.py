@@ -1,4 +1,4 @@
-"""The network that options name."""
+"""Building the network that the options name: one of ours, or the user's own."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hpc_train.config import plugins
 from hpc_train.models.amr_net import AMRNet
-from hpc_train.models.blocks import child_blocks
+from hpc_train.models.blocks import channels_last, child_blocks
 from hpc_train.models.network import Network, NetworkSpec
 from hpc_train.models.options import NetworkOptions
 from hpc_train.models.published import PublishedCoarseToFine
@@ -15,28 +15,32 @@ from hpc_train.models.unets import PatchedUNet, UNet
 from hpc_train.util.errors import InputError
 
 
-def make_network(shape: NetworkSpec, options: NetworkOptions) -> Network:
+def make_network(spec: NetworkSpec, options: NetworkOptions) -> Network:
     name, published = options.model_name, options.preset == "paper"
     if plugins.is_plugin(name):
-        return _UsersNetwork(shape, options)
+        return _UsersNetwork(spec, options)
+    network: Network
     if name in ("UNet", "Patched_UNet"):
-        return (UNet if name == "UNet" else PatchedUNet)(shape, published=published)
-    chunk_bytes = options.chunk_memory * 1e9 if name == "AMR_Net" else math.inf
-    return (PublishedCoarseToFine if published else AMRNet)(shape, chunk_bytes)
+        network = (UNet if name == "UNet" else PatchedUNet)(spec, published=published)
+    else:
+        chunk_bytes = options.chunk_memory * 1e9 if name == "AMR_Net" else math.inf
+        network = (PublishedCoarseToFine if published else AMRNet)(spec, chunk_bytes)
+    network.to(memory_format=channels_last(len(spec.grid)))  # type: ignore[call-overload]
+    return network
 
 
 class _UsersNetwork(Network):
-    def __init__(self, shape: NetworkSpec, options: NetworkOptions) -> None:
+    def __init__(self, spec: NetworkSpec, options: NetworkOptions) -> None:
         super().__init__()
-        self.levels, self._name = [shape.levels - 1], options.model_name
-        self._output = (shape.outputs, *shape.grid)
+        self.levels, self._name = [spec.levels - 1], options.model_name
+        self._output = (spec.outputs, *spec.grid)
         offered = {
-            "in_channels": shape.inputs,
-            "out_channels": shape.outputs,
-            "dim": len(shape.grid),
-            "grid": shape.grid,
-            "padding_mode": shape.padding_mode,
-            "dropout": shape.dropout,
+            "in_channels": spec.inputs,
+            "out_channels": spec.outputs,
+            "dim": len(spec.grid),
+            "grid": spec.grid,
+            "padding_mode": spec.padding_mode,
+            "dropout": spec.dropout,
         }
         self.net = plugins.build(self._name, "model_name", nn.Module, options.model_args, offered)
 
@@ -52,9 +56,6 @@ class _UsersNetwork(Network):
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         return child_blocks(self.net)
-
-    def compilable(self) -> list[nn.Module]:
-        return [self.net]
 
     def layers(self) -> dict[str, nn.Module]:
         return {name: module for name, module in self.net.named_modules() if name}

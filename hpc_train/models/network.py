@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.models.blocks import Architecture, Convolutions, channels_last
+from hpc_train.models.blocks import Architecture, LayerFactory, channels_last
 from hpc_train.models.legacy import OLD_REVISIONS
 from hpc_train.models.options import PaddingMode
 
@@ -30,8 +30,8 @@ class NetworkSpec:
         return OLD_REVISIONS.get(self.revision, Architecture())
 
     @property
-    def make(self) -> Convolutions:
-        return Convolutions(len(self.grid), self.padding_mode, self.architecture.residual)
+    def make(self) -> LayerFactory:
+        return LayerFactory(len(self.grid), self.padding_mode, self.architecture.residual)
 
     def cell(self, level: int) -> int:
         """The side of a level's cell, in cells of the finest grid."""
@@ -57,9 +57,9 @@ class Network(nn.Module, ABC):
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         """The groups of weights that a stage can train or freeze, from input to output."""
 
-    @abstractmethod
     def compilable(self) -> list[nn.Module]:
         """The submodules that do most of the arithmetic, for `torch.compile`."""
+        return list(self.children())
 
     def largest_pass(self) -> int | None:
         """How many samples fit the memory limit at once, where the network has one."""
@@ -76,9 +76,6 @@ class Network(nn.Module, ABC):
     def forward(self, inputs: Tensor) -> Tensor:
         *_, finest = self.by_level(inputs)
         return finest
-
-    def _store_channels_last(self, shape: NetworkSpec) -> None:
-        self.to(memory_format=channels_last(len(shape.grid)))  # type: ignore[call-overload]
 
 
 class CoarseToFine(Network):

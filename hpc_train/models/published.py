@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.models.blocks import Convolutions, crop, mark_output
+from hpc_train.models.blocks import LayerFactory, crop, mark_output
 from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, pooled
 from hpc_train.models.patchwise import run_patchwise
 
@@ -19,29 +19,24 @@ _HALVINGS = 3
 
 
 def _conv_block(
-    make: Convolutions, inputs: int, outputs: int, size: int = 3, stride: int = 1
+    make: LayerFactory, inputs: int, outputs: int, size: int = 3, stride: int = 1
 ) -> nn.Module:
-    return nn.Sequential(make.local(inputs, outputs, stride, size), make.norm(outputs), nn.ReLU())
+    return nn.Sequential(make.conv(inputs, outputs, stride, size), make.norm(outputs), nn.ReLU())
 
 
-def _upsample(make: Convolutions, inputs: int, outputs: int) -> nn.Module:
+def _upsample(make: LayerFactory, inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Upsample(scale_factor=2), _conv_block(make, inputs, outputs))
 
 
-def _head(make: Convolutions, width: int, outputs: int, size: int) -> nn.Module:
-    mark_output(head := nn.Sequential(make.local(width, outputs, size=size), nn.Tanh()))
-    return head
+def _head(make: LayerFactory, width: int, outputs: int, size: int) -> nn.Module:
+    return mark_output(nn.Sequential(make.conv(width, outputs, size=size), nn.Tanh()))
 
 
 class _Residual(nn.Module):
-    def __init__(self, make: Convolutions, width: int, dropout: float = 0.0) -> None:
+    def __init__(self, make: LayerFactory, width: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.change = nn.Sequential(
-            _conv_block(make, width, width),
-            nn.Dropout(dropout),
-            make.local(width, width),
-            make.norm(width),
-        )
+        first, second = _conv_block(make, width, width), make.conv(width, width)
+        self.change = nn.Sequential(first, nn.Dropout(dropout), second, make.norm(width))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.add(features, self.change(features))
@@ -51,7 +46,7 @@ class _Enhancer(nn.Module):
     zoom = 2
     reach = 18  # The receptive field's radius in cells: 4 in `down`, and 12 + 2 in `up`.
 
-    def __init__(self, make: Convolutions, inputs: int, parent: int, width: int) -> None:
+    def __init__(self, make: LayerFactory, inputs: int, parent: int, width: int) -> None:
         super().__init__()
         self.width = width
         stem = _conv_block(make, inputs, width, size=7)
@@ -70,56 +65,55 @@ class PublishedCoarseToFine(CoarseToFine):
     bounded = True
     generator: nn.Sequential
 
-    def __init__(self, shape: NetworkSpec, chunk_bytes: float) -> None:
+    def __init__(self, spec: NetworkSpec, chunk_bytes: float) -> None:
         super().__init__()
-        make, self._shape, self.chunk_bytes = shape.make, shape, chunk_bytes
-        self.levels = range(shape.levels)
-        bottom_cell = shape.cell(0) << _HALVINGS
-        self._grid = shape.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
+        make, self._spec, self.chunk_bytes = spec.make, spec, chunk_bytes
+        self.levels = range(spec.levels)
+        bottom_cell = spec.cell(0) << _HALVINGS
+        self._grid = spec.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
         steps = list(itertools.pairwise(_GENERATOR_WIDTH << n for n in range(_HALVINGS + 1)))
         self.generator = nn.Sequential(
-            _conv_block(make, shape.inputs, _GENERATOR_WIDTH, 7),
+            _conv_block(make, spec.inputs, _GENERATOR_WIDTH, 7),
             *(_conv_block(make, fine, coarse, stride=2) for fine, coarse in steps),
-            *(_Residual(make, steps[-1][1], shape.dropout) for _ in range(9)),
+            *(_Residual(make, steps[-1][1], spec.dropout) for _ in range(9)),
             *(_upsample(make, coarse, fine) for fine, coarse in reversed(steps)),
         )
         widths = [max(_NARROWEST, _GENERATOR_WIDTH >> level) for level in self.levels]
         self.enhancers = nn.ModuleList(
-            _Enhancer(make, shape.inputs, *pair) for pair in itertools.pairwise(widths)
+            _Enhancer(make, spec.inputs, *pair) for pair in itertools.pairwise(widths)
         )
-        self.heads = nn.ModuleList(_head(make, width, shape.outputs, 7) for width in widths)
-        self._store_channels_last(shape)
+        self.heads = nn.ModuleList(_head(make, width, spec.outputs, 7) for width in widths)
 
     def bottleneck(self) -> nn.Module:
         return self.generator[-1 - _HALVINGS]  # The last residual block.
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
-        shape, inputs = self._shape, padded(inputs, self._grid)
-        features = self.generator(pooled(inputs, shape.cell(0)))
+        spec, inputs = self._spec, padded(inputs, self._grid)
+        features = self.generator(pooled(inputs, spec.cell(0)))
         for level, head in enumerate(self.heads):
             if level:
-                own, enhancer = pooled(inputs, shape.cell(level)), self.enhancers[level - 1]
+                own, enhancer = pooled(inputs, spec.cell(level)), self.enhancers[level - 1]
                 features = run_patchwise(enhancer, own, features, 2**level, self.chunk_bytes)
-            yield crop(head(features).float(), shape.level_grid(level))
+            yield crop(head(features).float(), spec.level_grid(level))
 
 
 class PublishedUNet(nn.Module):
     """A U-Net that keeps its depth on a small grid, but stops halving at 2 cells per side."""
 
-    def __init__(self, shape: NetworkSpec, width: int, depth: int) -> None:
+    def __init__(self, spec: NetworkSpec, width: int, depth: int) -> None:
         super().__init__()
-        make = shape.make
+        make = spec.make
 
         def pair(inputs: int, outputs: int) -> nn.Module:
             first = _conv_block(make, inputs, outputs)
             return nn.Sequential(first, _conv_block(make, outputs, outputs))
 
         widths = [width << level for level in range(depth - 1)]
-        rising = list(itertools.pairwise([shape.inputs, *widths]))
+        rising = list(itertools.pairwise([spec.inputs, *widths]))
         self.encode = nn.ModuleList(pair(*step) for step in rising)
-        self.bottom = nn.Sequential(pair(widths[-1], widths[-1]), nn.Dropout(shape.dropout))
+        self.bottom = nn.Sequential(pair(widths[-1], widths[-1]), nn.Dropout(spec.dropout))
         self.decode = nn.ModuleList(pair(2 * own, max(width, own // 2)) for own in widths)
-        self.head = _head(make, width, shape.outputs, 1)
+        self.head = _head(make, width, spec.outputs, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         pool = functional.max_pool2d if features.dim() == 4 else functional.max_pool3d

@@ -17,14 +17,13 @@ _STEM_STRIDE = 4
 class CompactUNet(nn.Module):
     """A strided stem and a pixel-shuffle head keep nearly all arithmetic on a coarse grid."""
 
-    def __init__(self, shape: NetworkSpec) -> None:
+    def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        stride = trunk_stride(shape.grid, max(1, min(_STEM_STRIDE, min(shape.grid) // 8)))
-        self._grid = shape.rounded(stride)
-        self.trunk = GlobalGenerator(shape, stride)
-        self.head = shape.make.spread(self.trunk.width, shape.outputs, stride)
-        start_at_zero(self.head)
-        mark_output(self.head)
+        stride = trunk_stride(spec.grid, max(1, min(_STEM_STRIDE, min(spec.grid) // 8)))
+        self._grid = spec.rounded(stride)
+        self.trunk = GlobalGenerator(spec, stride)
+        self.head = spec.make.pixel_shuffle(self.trunk.width, spec.outputs, stride)
+        mark_output(start_at_zero(self.head))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return crop(self.head(self.trunk(padded(inputs, self._grid))), inputs.shape[2:])
@@ -38,11 +37,10 @@ class CompactUNet(nn.Module):
 
 
 class UNet(Network):
-    def __init__(self, shape: NetworkSpec, *, published: bool) -> None:
+    def __init__(self, spec: NetworkSpec, *, published: bool) -> None:
         super().__init__()
-        self.levels, self.bounded = [shape.levels - 1], published
-        self.net = PublishedUNet(shape, width=8, depth=8) if published else CompactUNet(shape)
-        self._store_channels_last(shape)
+        self.levels, self.bounded = [spec.levels - 1], published
+        self.net = PublishedUNet(spec, width=8, depth=8) if published else CompactUNet(spec)
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
         yield self.net(padded(inputs, inputs.shape[2:])).float().contiguous()
@@ -54,9 +52,6 @@ class UNet(Network):
         encoder = [p for p in self.parameters() if p not in decoder_only]
         return {"encoder": encoder, "decoder": decoder}
 
-    def compilable(self) -> list[nn.Module]:
-        return [self.net]
-
     def bottleneck(self) -> nn.Module:
         return self.net.bottom
 
@@ -64,23 +59,22 @@ class UNet(Network):
 class PatchedUNet(Network):
     """One U-Net per level. No patch sees its neighbours or its parent, so seams show."""
 
-    def __init__(self, shape: NetworkSpec, *, published: bool) -> None:
+    def __init__(self, spec: NetworkSpec, *, published: bool) -> None:
         super().__init__()
-        self._shape, self.levels, self.bounded = shape, range(shape.levels), published
-        patch = replace(shape, grid=tuple(max(2, side) for side in shape.level_grid(0)))
-        self._grid = tuple(side * shape.cell(0) for side in patch.grid)
+        self._spec, self.levels, self.bounded = spec, range(spec.levels), published
+        patch = replace(spec, grid=tuple(max(2, side) for side in spec.level_grid(0)))
+        self._grid = tuple(side * spec.cell(0) for side in patch.grid)
         self.nets = nn.ModuleList(
             PublishedUNet(patch, width=64, depth=6) if published else CompactUNet(patch)
             for _ in self.levels
         )
-        self._store_channels_last(shape)
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
-        shape, inputs = self._shape, padded(inputs, self._grid)
+        spec, inputs = self._spec, padded(inputs, self._grid)
         for level, net in enumerate(self.nets):
-            patches = _as_patches(pooled(inputs, shape.cell(level)), 2**level)
+            patches = _as_patches(pooled(inputs, spec.cell(level)), 2**level)
             prediction = net(padded(patches, patches.shape[2:])).float()
-            yield crop(_joined(prediction, 2**level), shape.level_grid(level))
+            yield crop(_joined(prediction, 2**level), spec.level_grid(level))
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
         return {f"level{level}": parameters_of(net) for level, net in enumerate(self.nets)}
