@@ -12,8 +12,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from hpc_train.problems.steady import report as flow_plots
+from hpc_train.problems.steady.error_analysis import analyse_errors
 from hpc_train.problems.steady.painter import PredictedFlow, paint_flow, scales_of
-from hpc_train.problems.steady.report import error_plots, flow_plots
 from hpc_train.report import curves, timing
 from hpc_train.report.sample_errors import draw_distribution
 from hpc_train.runfiles.run import Run, label_of
@@ -58,13 +59,13 @@ def error_distribution(run: _Folder) -> Figure:
 def spectrum(run: _Folder, split: str | None = None) -> Figure:
     """The energy of the truth and of the error, by wavenumber."""
     with _opened(run) as own:
-        return error_plots.draw_spectrum(_errors(own, split))
+        return flow_plots.draw_spectrum(analyse_errors(_with_fields(own, split), own.levels))
 
 
 def seams(run: _Folder, split: str | None = None) -> Figure:
     """The error's jump from cell to cell, with the patches' borders marked."""
     with _opened(run) as own:
-        return error_plots.draw_seams(_errors(own, split))
+        return flow_plots.draw_seams(analyse_errors(_with_fields(own, split), own.levels))
 
 
 def times(run: _Folder) -> Figure:
@@ -88,13 +89,9 @@ def _with_fields(run: Run, split: str | None) -> SampleScores:
     return scored
 
 
-def _errors(run: Run, split: str | None) -> error_plots.ErrorAnalysis:
-    return error_plots.analyse_errors(_with_fields(run, split), run.levels)
-
-
 def _flow(run: Run, sample: str, split: str | None) -> PredictedFlow:
     scored = _with_fields(run, split)
-    return flow_plots.read_flow(scored.predictions, scored.shot(sample))
+    return PredictedFlow.read(scored.predictions, scored.shot(sample))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Measures of a prediction beside `rel_l2`. Each is NaN for a sample to which it does not apply."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,25 +12,26 @@ from hpc_train.problems.steady.fields import pressure_column, velocity_columns
 from hpc_train.problems.steady.scores import Comparison, Yardstick
 from hpc_train.util.errors import InputError, suggest
 
-NAMES = (
-    "near_wall_error",
-    "wake_error",
-    "max_error",
-    "vrmse",
-    "divergence",
-    "seam_jump",
-    "drag_error",
-    "lift_error",
-)
+_WALLS, _LEVELS = "an SDF", "more than one level"
+_VELOCITY, _PRESSURE = "the whole velocity among the targets", "p among the targets"
+# What each metric needs of the data. The method of `_Measures` with its name computes it.
+_NEEDS = {
+    "near_wall_error": [_WALLS],
+    "wake_error": [_WALLS, _VELOCITY],
+    "max_error": [],
+    "vrmse": [],
+    "divergence": [_VELOCITY],
+    "seam_jump": [_LEVELS],
+    "drag_error": [_WALLS, _PRESSURE],
+    "lift_error": [_WALLS, _PRESSURE],
+}
+NAMES = tuple(_NEEDS)
 _NEAR_CELLS = 3
 _WAKE_SPEED = 0.8  # A wake is slower than this share of the mean speed along the stream.
 
-Columns = list[int]
-Measure = Callable[[Tensor, Tensor, Tensor, Tensor, Columns], Tensor]
-
 
 class Metrics:
-    """`wanted` may say `all`: those that the fields allow.
+    """Computes the `wanted` metrics, where `all` stands for each one that the data allow.
 
     With a `yardstick`, a measure is the mean over the quantities that are not at rest, and a scalar
     counts from its true mean. Without one, it is of all targets together.
@@ -45,36 +46,33 @@ class Metrics:
         yardstick: Yardstick | None = None,
     ) -> None:
         self._layout, self._spacing, self._cell, self._yardstick = layout, spacing, cell, yardstick
-        self._velocity = velocity_columns(layout.targets, layout.dim) or []
+        velocity = velocity_columns(layout.targets, layout.dim)
         pressure = pressure_column(layout.targets)
-        walls = {"an SDF": layout.masked}
-        velocity = {"the whole velocity among the targets": bool(self._velocity)}
-        forces = walls | {"p among the targets": pressure is not None}
-        columns = list(range(len(layout.targets)))
-        each = [list(q.columns) for q in yardstick.quantities] if yardstick else [columns]
-        # A measure, the groups of targets that it is taken of, and what it needs.
-        known: dict[str, tuple[Measure, list[Columns], dict[str, bool]]] = {
-            "near_wall_error": (self._near_wall, each, walls),
-            "wake_error": (self._wake, each, walls | velocity),
-            "max_error": (_max_error, each, {}),
-            "vrmse": (_vrmse, [[column] for column in columns], {}),
-            "divergence": (self._divergence, [self._velocity], velocity),
-            "seam_jump": (self._seams, each, {"more than one level": layout.levels > 1}),
-            "drag_error": (partial(self._force_error, -1), [[pressure or 0]], forces),
-            "lift_error": (partial(self._force_error, -2), [[pressure or 0]], forces),
+        has = {
+            _WALLS: layout.masked,
+            _VELOCITY: velocity is not None,
+            _PRESSURE: pressure is not None,
+            _LEVELS: layout.levels > 1,
         }
         for name in wanted:
             if name not in (*NAMES, "all"):
                 raise InputError(
-                    f"metrics: unknown '{name}'; they are {', '.join(known)}.{suggest(name, known)}"
+                    f"metrics: unknown '{name}'; they are {', '.join(NAMES)}.{suggest(name, NAMES)}"
                 )
-            needs = known[name][2] if name in known else {}
-            if unmet := [need for need, is_met in needs.items() if not is_met]:
+            if unmet := [need for need in _NEEDS.get(name, ()) if not has[need]]:
                 raise InputError(f"metrics: {name} needs {unmet[0]}.")
+        columns = list(range(len(layout.targets)))
+        by_quantity = [list(q.columns) for q in yardstick.quantities] if yardstick else [columns]
+        other_groups = {
+            "vrmse": [[column] for column in columns],
+            "divergence": [velocity or []],
+            **dict.fromkeys(("drag_error", "lift_error"), [[pressure or 0]]),
+        }
+        # By metric: the groups of targets that it is taken of, and then averaged over.
         self.measures = {
-            name: (measure, groups)
-            for name, (measure, groups, needs) in known.items()
-            if name in wanted or ("all" in wanted and all(needs.values()))
+            name: other_groups.get(name, by_quantity)
+            for name, needs in _NEEDS.items()
+            if name in wanted or ("all" in wanted and all(has[need] for need in needs))
         }
 
     def __call__(
@@ -88,106 +86,102 @@ class Metrics:
             flow, truth, moving = compared.centred(flow), compared.centred(truth), compared.moving()
         else:
             flow, moving = flow * fluid, flow.new_ones(flow.shape[:2], dtype=torch.bool)
+        measures = _Measures(flow, truth, fluid, given, self._layout, self._spacing, self._cell)
+        found = {}
+        for name, groups in self.measures.items():
+            values = torch.stack([getattr(measures, name)(columns) for columns in groups], 1)
+            is_moving = moving[:, [columns[0] for columns in groups]]
+            found[name] = values.where(is_moving, torch.nan).nanmean(1)
+        return found
 
-        def mean(measure: Measure, groups: list[Columns]) -> Tensor:
-            values = torch.stack([measure(flow, truth, fluid, given, own) for own in groups], 1)
-            return values.where(moving[:, [own[0] for own in groups]], torch.nan).nanmean(1)
 
-        return {name: mean(*own) for name, own in self.measures.items()}
+@dataclass(frozen=True)
+class _Measures:
+    """The metrics of one batch. Each is of the targets in `columns`, and has a value per sample."""
 
-    def _near_wall(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
-    ) -> Tensor:
-        distance = given.narrow(1, self._layout.given.index(SDF), 1)
-        return _relative(
-            (flow - truth)[:, columns],
-            truth[:, columns],
-            fluid * (distance <= _NEAR_CELLS * self._cell),
-        )
+    flow: Tensor
+    truth: Tensor
+    fluid: Tensor
+    given: Tensor
+    layout: Layout
+    spacing: physics.Spacing
+    cell: float
 
-    def _wake(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
-    ) -> Tensor:
+    def near_wall_error(self, columns: list[int]) -> Tensor:
+        distance = self.given.narrow(1, self.layout.given.index(SDF), 1)
+        near = self.fluid * (distance <= _NEAR_CELLS * self.cell)
+        return _relative(self._error(columns), self.truth[:, columns], near)
+
+    def wake_error(self, columns: list[int]) -> Tensor:
         """The relative error in the slow cells downstream of the solids' centre."""
-        cells = tuple(range(2, flow.dim()))
-        velocity = truth[:, self._velocity]
+        truth, fluid, cells = self.truth, self.fluid, tuple(range(2, self.flow.dim()))
+        velocity = truth[:, velocity_columns(self.layout.targets, self.layout.dim)]
         stream = velocity.sum(cells, keepdim=True) / fluid.sum(cells, keepdim=True)
         slow = (velocity * stream).sum(1, True) < _WAKE_SPEED * stream.square().sum(1, True)
-        axes = (
-            h * torch.arange(n).to(flow) for h, n in zip(self._spacing, flow.shape[2:], strict=True)
-        )
+        sides = zip(self.spacing, truth.shape[2:], strict=True)
+        axes = (step * torch.arange(count).to(self.flow) for step, count in sides)
         along = (torch.stack(torch.meshgrid(*axes, indexing="ij")) * stream).sum(1, True)
         centre = (along * (1 - fluid)).sum(cells, True) / (1 - fluid).sum(cells, True)
-        return _relative(
-            (flow - truth)[:, columns], truth[:, columns], fluid * (slow & (along > centre))
-        )
+        return _relative(self._error(columns), truth[:, columns], fluid * (slow & (along > centre)))
 
-    def _divergence(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
-    ) -> Tensor:
+    def max_error(self, columns: list[int]) -> Tensor:
+        """The largest error over the largest true value."""
+        largest = self.truth[:, columns].abs().flatten(1).amax(1)
+        return self._error(columns).abs().flatten(1).amax(1) / largest
+
+    def vrmse(self, columns: list[int]) -> Tensor:
+        """One target's RMS error over the truth's standard deviation."""
+        truth, cells = self.truth[:, columns], tuple(range(2, self.flow.dim()))
+        mean = truth.sum(cells, True) / self.fluid.sum(cells, True)
+        variance = ((truth - mean).square() * self.fluid).sum(cells)
+        ratio = self._error(columns).square().sum(cells) / variance
+        return torch.where(variance > 0, ratio, torch.nan).sqrt()[:, 0]
+
+    def divergence(self, columns: list[int]) -> Tensor:
         """Relative to the true velocity's gradient."""
-        residual = physics.divergence(flow[:, columns], self._spacing)
-        scale = physics.gradient(truth[:, columns], self._spacing)
-        return _relative(residual, scale, physics.clear_of_walls(fluid, residual))
+        residual = physics.divergence(self.flow[:, columns], self.spacing)
+        scale = physics.gradient(self.truth[:, columns], self.spacing)
+        return _relative(residual, scale, physics.clear_of_walls(self.fluid, residual))
 
-    def _seams(
-        self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
-    ) -> Tensor:
+    def seam_jump(self, columns: list[int]) -> Tensor:
         """The RMS step of the error from one patch to the next, over the truth's RMS."""
-        flow, truth = flow[:, columns], truth[:, columns]
-        error, jumps, both = flow - truth, [], []
-        for axis, patch in enumerate(self._layout.level_grid(0), 2):
-            after = torch.arange(patch, flow.shape[axis], patch, device=flow.device)
+        error, fluid, jumps, both = self._error(columns), self.fluid, [], []
+        for axis, patch in enumerate(self.layout.level_grid(0), 2):
+            after = torch.arange(patch, error.shape[axis], patch, device=error.device)
             jump = error.index_select(axis, after) - error.index_select(axis, after - 1)
             jumps.append(jump.flatten(2))
             in_fluid = fluid.index_select(axis, after) * fluid.index_select(axis, after - 1)
             both.append(in_fluid.flatten(2))
-        return physics.rms(torch.cat(jumps, 2), torch.cat(both, 2)) / physics.rms(truth, fluid)
+        size = physics.rms(self.truth[:, columns], fluid)
+        return physics.rms(torch.cat(jumps, 2), torch.cat(both, 2)) / size
 
-    def _force_error(
-        self,
-        component: int,
-        flow: Tensor,
-        truth: Tensor,
-        fluid: Tensor,
-        given: Tensor,
-        columns: Columns,
-    ) -> Tensor:
-        """The error of the pressure force on the solids (no friction), over the true force."""
+    def drag_error(self, columns: list[int]) -> Tensor:
+        return self._force_errors(columns)[:, -1]
 
-        def force(fields: Tensor) -> Tensor:
-            pressure, solid, parts = fields[:, columns], 1 - fluid, []
-            for axis, step in enumerate(self._spacing, 2):
-                length = flow.shape[axis] - 1
-                pushes = pressure.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
-                resists = pressure.narrow(axis, 1, length) * solid.narrow(axis, 0, length)
-                parts.append((pushes - resists).flatten(1).sum(1) / step)
-            return torch.stack(parts, 1)
+    def lift_error(self, columns: list[int]) -> Tensor:
+        return self._force_errors(columns)[:, -2]
 
-        size = force(truth).norm(dim=1, keepdim=True)
-        errors = (force(flow) - force(truth)).abs() / size
-        return torch.where(size > 0, errors, torch.nan)[:, component]
+    def _force_errors(self, columns: list[int]) -> Tensor:
+        """By axis: the error of the pressure force on the solids, over the true force."""
+        predicted, true = (self._force(fields[:, columns]) for fields in (self.flow, self.truth))
+        size = true.norm(dim=1, keepdim=True)
+        return torch.where(size > 0, (predicted - true).abs() / size, torch.nan)
+
+    def _force(self, pressure: Tensor) -> Tensor:
+        """Friction is left out."""
+        solid, parts = 1 - self.fluid, []
+        for axis, step in enumerate(self.spacing, 2):
+            length = pressure.shape[axis] - 1
+            pushes = pressure.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
+            resists = pressure.narrow(axis, 1, length) * solid.narrow(axis, 0, length)
+            parts.append((pushes - resists).flatten(1).sum(1) / step)
+        return torch.stack(parts, 1)
+
+    def _error(self, columns: list[int]) -> Tensor:
+        return self.flow[:, columns] - self.truth[:, columns]
 
 
 def _relative(error: Tensor, reference: Tensor, where: Tensor) -> Tensor:
     size = (reference.square() * where).flatten(1).sum(1)
     squares = (error.square() * where).flatten(1).sum(1)
     return torch.where(size > 0, squares / size, torch.nan).sqrt()
-
-
-def _max_error(
-    flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns
-) -> Tensor:
-    """The largest error over the largest true value."""
-    return (flow - truth)[:, columns].abs().flatten(1).amax(1) / truth[:, columns].abs().flatten(
-        1
-    ).amax(1)
-
-
-def _vrmse(flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, columns: Columns) -> Tensor:
-    """One target's RMS error over the truth's standard deviation."""
-    flow, truth, cells = flow[:, columns], truth[:, columns], tuple(range(2, flow.dim()))
-    mean = truth.sum(cells, True) / fluid.sum(cells, True)
-    variance = ((truth - mean).square() * fluid).sum(cells)
-    ratio = (flow - truth).square().sum(cells) / variance
-    return torch.where(variance > 0, ratio, torch.nan).sqrt()[:, 0]

@@ -39,7 +39,7 @@ class Surrogate(nn.Module):
             pairs = [statistics.scaling(n, options.preprocess_type, options.scale) for n in names]
             self._constant(f"{role}_offset", self._less_offsets(names, [zero for zero, _ in pairs]))
             self._constant(f"{role}_unit", [unit for _, unit in pairs])
-        shape = NetworkSpec(
+        spec = NetworkSpec(
             len(layout.inputs) + len(self._wall_widths),
             len(layout.targets),
             layout.grid,
@@ -48,7 +48,7 @@ class Surrogate(nn.Module):
             options.dropout,
             options.network_revision,
         )
-        self.network = make_network(shape, options)
+        self.network = make_network(spec, options)
         fields = [statistics.fields[name] for name in layout.targets]
         self._constant("target_spread", [field["std"] for field in fields])
         if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
@@ -82,6 +82,13 @@ class Surrogate(nn.Module):
         fields = zip(physical.unbind(1), offsets, strict=True)
         given = torch.stack([field - offset for field, offset in fields], 1)
         return torch.where(physical == 0, self.masked(given, physical), given).float()
+
+    def scaling(self) -> dict[str, tuple[float, float]]:
+        """The physical offset and unit of each input and output."""
+        offsets = torch.cat([self.input_offset, self.output_offset]).flatten().tolist()
+        units = torch.cat([self.input_unit, self.output_unit]).flatten().tolist()
+        fields = zip(self.layout.inputs + self.layout.targets, offsets, units, strict=True)
+        return {name: (offset + self.layout.offset(name), unit) for name, offset, unit in fields}
 
     def rebased(self, weights: Mapping[str, Any], theirs: Layout) -> dict[str, Any]:
         """Another run's weights, with their scaling relative to this layout's offsets."""

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import component_axis
+from hpc_train.runfiles.predictions import Predictions
 from hpc_train.util.plotting.style import NotebookFigure, house_style, label_text, number
 
 ERROR_PERCENTILE = 99.5  # A few cells at a wall would otherwise leave the rest blank.
@@ -117,6 +119,16 @@ class PredictedFlow:
     predicted: Mapping[str, Array]
     truth: Mapping[str, Array]
     deviation: Mapping[str, Array] = field(default_factory=dict)  # Among an ensemble's members.
+
+    @classmethod
+    def read(cls, files: Predictions, shot: str) -> "PredictedFlow":
+        def fields(suffix: str) -> dict[str, Array]:
+            return {name: files.read(shot, name + suffix) for name in files.targets}
+
+        with closing(files):
+            distance = files.read(shot, "SDF") if files.is_masked else None
+            deviation = fields("_std") if files.has_spread else {}
+            return cls(files.frame, distance, fields("_hat"), fields(""), deviation)
 
     @property
     def solid(self) -> Array:

@@ -53,13 +53,6 @@ def momentum_parts(
     return convection, torch.zeros_like(convection), _curl(diffusion, spacing)
 
 
-def momentum(
-    velocity: Tensor, pressure: Tensor | None, viscosity: Tensor | float, spacing: Spacing
-) -> Tensor:
-    convection, grad_p, diffusion = momentum_parts(velocity, pressure, spacing)
-    return convection + grad_p - viscosity * diffusion
-
-
 def _curl(vector: Tensor, spacing: Spacing) -> Tensor:
     parts = vector.split(1, 1)
     pairs = itertools.combinations(range(len(spacing)), 2)

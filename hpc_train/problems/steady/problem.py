@@ -103,7 +103,7 @@ class SteadyProblem(Problem[SteadyOptions]):
     def for_training(
         self, options: SteadyOptions, saved: Checkpoint | None, context: SetupContext
     ) -> Setup:
-        from hpc_train.problems.steady.for_training import training_setup
+        from hpc_train.problems.steady.build import training_setup
 
         return training_setup(options, saved, context)
 
@@ -114,7 +114,7 @@ class SteadyProblem(Problem[SteadyOptions]):
         context: SetupContext,
         splits: tuple[str, ...],
     ) -> Setup:
-        from hpc_train.problems.steady.for_inference import inference_setup
+        from hpc_train.problems.steady.build import inference_setup
 
         return inference_setup(options, saved, context, splits)
 
@@ -129,6 +129,6 @@ class SteadyProblem(Problem[SteadyOptions]):
         return ("rel_l2", HEADLINE) if options.score_revision > 1 else ("rel_l2",)
 
     def report_sections(self, run: Run) -> list[Section]:
-        from hpc_train.problems.steady.report.sections import flow_sections
+        from hpc_train.problems.steady.report import flow_sections
 
         return flow_sections(run)

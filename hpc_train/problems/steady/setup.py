@@ -1,4 +1,4 @@
-"""A flow task as built for one run: its log lines, its monitors, and its inference."""
+"""A flow task as built for one run: its log lines, its monitors, `init_from` and inference."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpc_train.config import plugins
-from hpc_train.datasets.layout import grid_text
+from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.setup import InferencePass, Observer, Setup, fingerprint
-from hpc_train.problems.steady import init_from
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.scoring import Scorer
@@ -21,7 +20,11 @@ from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.hooks import Monitor
+from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import quantities
+
+# An inherited scaling is far off if its offset differs by 3 units, or its unit by a factor of 5.
+_FAR_SHIFT, _FAR_FACTOR = 3, 5
 
 
 @dataclass(kw_only=True)
@@ -32,7 +35,7 @@ class SteadySetup(Setup):
     frame: Frame
 
     def __post_init__(self) -> None:
-        self._own_scaling = init_from.scaling(self.task.model)  # Before any weights are loaded.
+        self._own_scaling = self.task.model.scaling()  # Before any weights are loaded.
 
     def describe_model(self) -> str:
         name = self.flow_options.model_name
@@ -73,10 +76,39 @@ class SteadySetup(Setup):
             yield "figures", options.figures_every, Figures(self.task, paths.figures)
 
     def inherit(self, source: Checkpoint) -> tuple[Mapping[str, Any], set[str]]:
-        return init_from.inherit(source, self.task.model, self.flow_options)
+        """The scaling is among the weights, but is not loaded for other fields or preprocessing."""
+        model, options = self.task.model, self.flow_options
+        revision = source.options["network_revision"]
+        is_fast_network = options.preset == "fast" and not plugins.is_plugin(options.model_name)
+        if is_fast_network and revision != options.network_revision:
+            # Weights of the same shape have another meaning there.
+            raise InputError(f"init_from: {source.path} needs --network_revision {revision}.")
+        layout = source.read("layout", Layout) if "layout" in source.entries else None
+        prefixes: tuple[str, ...] = ()
+        if layout is None or layout.inputs != model.layout.inputs:
+            prefixes += ("input_",)
+        if layout is None or layout.targets != model.layout.targets:
+            prefixes += ("target_", "output_")
+        if any(source.options[n] != getattr(options, n) for n in ("preprocess_type", "scale")):
+            prefixes += ("input_", "target_")
+        weights = model.rebased(source.weights, layout) if layout else source.weights
+        return weights, {key for key in weights if key.startswith(prefixes)}
 
     def inheritance_warnings(self) -> Iterator[str]:
-        return init_from.scaling_warnings(self._own_scaling, self.task.model, self.statistics)
+        """Warn of each field whose inherited scaling is far from the one that suits these data."""
+        for name, (offset, unit) in self.task.model.scaling().items():
+            own_offset, own_unit = self._own_scaling[name]
+            low, high = (self.statistics.fields[name][end] for end in ("low", "high"))
+            is_shifted = abs(own_offset - offset) > _FAR_SHIFT * unit
+            is_rescaled = high > low and not unit / _FAR_FACTOR <= own_unit <= unit * _FAR_FACTOR
+            if is_shifted or is_rescaled:
+                yield (
+                    f"Warning: {name} is {low:.6g} to {high:.6g} here, far from the scaling that "
+                    f"init_from brings along: an offset of {offset:.6g} and a unit of {unit:.3g}, "
+                    f"where these data would have {own_offset:.6g} and {own_unit:.3g}. The run may "
+                    "learn badly. Convert the data to the earlier run's units, or load blocks "
+                    "without the scaling, as in --init_from RUN:BLOCK."
+                )
 
     def sample_names(self, split: str) -> Sequence[str]:
         return [shot.name for shot in self.task.splits[split].shots]
@@ -99,21 +131,6 @@ class SteadySetup(Setup):
         scores = scorer.score(split, names, given.predictions, given.attributes)
         say(_describe_errors(scores, split, self.task.model.layout.targets, len(names)))
         return scores
-
-
-def describe_data(
-    task: FlowTask, options: SteadyOptions, in_memory: bool, labelled: int = 0
-) -> str:
-    layout = task.model.layout
-    parts = [
-        ", ".join(f"{len(data.shots)} {split}" for split, data in task.splits.items()),
-        *([f"labelled: {labelled}"] if labelled else []),
-        f"{', '.join(layout.inputs)} -> {', '.join(layout.targets)} on "
-        f"{grid_text(layout.grid)} cells",
-        f"levels: {layout.levels}",
-        "in memory" if in_memory else "streamed from disk",
-    ]
-    return f"Data: {options.data_dir}: {'; '.join(parts)}."
 
 
 def _describe_errors(

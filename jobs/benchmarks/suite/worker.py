@@ -18,7 +18,7 @@ from hpc_train.datasets.sampler import ShardSampler
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
 from hpc_train.problems.setup import SetupContext
-from hpc_train.problems.steady.for_training import training_setup
+from hpc_train.problems.steady.build import training_setup
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans

@@ -29,13 +29,18 @@ def kovasznay(*sides):
     return torch.stack([u, v, *[0 * u] * (len(sides) - 2), (1 - wave**2) / 2])[None], spacing
 
 
+def momentum(velocity, pressure, viscosity, spacing):
+    convection, grad_p, diffusion = physics.momentum_parts(velocity, pressure, spacing)
+    return convection + grad_p - viscosity * diffusion
+
+
 def residual_sizes(sides, viscosity=VISCOSITY):
     flow, spacing = kovasznay(*sides)
     velocity, pressure = flow[:, :-1].flip(1), flow[:, -1:]
     residuals = [
         physics.divergence(velocity, spacing),
-        physics.momentum(velocity, pressure, viscosity, spacing),
-        physics.momentum(velocity, None, viscosity, spacing),
+        momentum(velocity, pressure, viscosity, spacing),
+        momentum(velocity, None, viscosity, spacing),
     ]
     return np.array([residual.square().mean().sqrt() for residual in residuals])
 

@@ -1,35 +1,42 @@
-"""From a data set to the flow task of a training run."""
+"""From a data set to the flow task, for a training run or for scoring a checkpoint."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import torch
 
 from hpc_train.datasets.field_inputs import find_field_rules
-from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.fluid_side import warn_of_guessed_side
+from hpc_train.datasets.layout import Layout, grid_text
 from hpc_train.datasets.load import checksums, fits_in_memory, scan
 from hpc_train.datasets.offsets import with_offsets
 from hpc_train.datasets.read_coordinates import read_frame
+from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stage
-from hpc_train.datasets.statistics import Statistics
-from hpc_train.datasets.summary import is_labelled
+from hpc_train.datasets.statistics import Statistics, combine
+from hpc_train.datasets.summary import is_labelled, read_all
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded
+from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
 from hpc_train.problems.steady.baseline import BASELINE, Baseline
-from hpc_train.problems.steady.dataset import open_for_training
+from hpc_train.problems.steady.dataset import choose_shots, open_for_training, warn_of_trained_shots
 from hpc_train.problems.steady.label_free import Scales
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
-from hpc_train.problems.steady.setup import SteadySetup, describe_data
+from hpc_train.problems.steady.setup import SteadySetup
 from hpc_train.problems.steady.targets import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.meters import Meters
+from hpc_train.util.errors import InputError
 
 _CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
+_MOST_SHOTS, _MOST_BYTES = 256, 2**30  # The most that is read to complete an older checkpoint.
 
 
 def training_setup(
@@ -38,11 +45,11 @@ def training_setup(
     comm = context.comm
     found, lineage = comm.on_root(lambda: open_for_training(options, saved))
     options, shots, layout = options.updated(found.options.given()), found.shots, found.layout
+    negated = options.mirror_negate or ()
     if saved:
         layout = replace(layout, offsets=saved.read("layout", Layout).offsets)
     elif options.score_revision > 1:
-        signed = options.mirror_negate or ()
-        layout = comm.on_root(lambda: with_offsets(found.layout, found.all_shots, signed))
+        layout = comm.on_root(lambda: with_offsets(found.layout, found.all_shots, negated))
 
     in_memory = fits_in_memory(len(found.all_shots), layout, options.loading, comm)
     if options.stage_to:
@@ -66,7 +73,9 @@ def training_setup(
             refuse_changed_data(checksums(known), digests, options.data_dir, context.run)
         else:
             review_targets(layout, statistics, shots["train"])
-        mirror = _mirror(options, layout, len(train))
+        mirror = None
+        if options.mirror and options.mirror != "none":
+            mirror = Mirror(options.mirror, negated, layout, len(train), options.seed)
         if statistics.labelled:
             train.repeat_labelled(statistics.labelled)
         model = make_model(options.seed).to(context.device)
@@ -77,7 +86,7 @@ def training_setup(
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     return SteadySetup(
         task=task,
-        description=describe_data(task, options, in_memory, len(statistics.labelled or ())),
+        description=_describe_data(task, options, in_memory, len(statistics.labelled or ())),
         digests=digests,
         make_model=make_model,
         in_memory=in_memory,
@@ -96,10 +105,52 @@ def training_setup(
     )
 
 
-def _mirror(options: SteadyOptions, layout: Layout, samples: int) -> Mirror | None:
-    if not options.mirror or options.mirror == "none":
-        return None
-    return Mirror(options.mirror, options.mirror_negate or (), layout, samples, options.seed)
+def inference_setup(
+    options: SteadyOptions, saved: Checkpoint, context: SetupContext, splits: tuple[str, ...]
+) -> SteadySetup:
+    comm = context.comm
+    layout, shots = comm.on_root(lambda: choose_shots(options, saved))
+    statistics = saved.read("statistics", Statistics)
+    if not statistics.sizes:
+        statistics = comm.on_root(lambda: _completed(saved, layout, shots.get("train", [])))
+    warn_of_guessed_side(saved.read("layout", Layout), statistics.solids)
+    with comm.checking():
+        shots = wanted_splits(shots, splits, options.data_dir)
+    in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
+    data = scan(shots, layout, in_memory, comm, known={})
+    digests = checksums(data.inventory)
+    comm.on_root(lambda: warn_of_trained_shots(saved, layout, shots, digests))
+    first = next(iter(shots.values()))[0]
+    frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
+    options = options.model_copy(update={"losses": None, "metrics": ("all",)})
+    with comm.checking():
+        model = Surrogate(layout, statistics, options).to(context.device)
+        task = FlowTask(data.splits, model, statistics, options)
+    return SteadySetup(
+        task=task,
+        description=_describe_data(task, options, in_memory),
+        digests=digests,
+        make_model=lambda seed: model,
+        in_memory=in_memory,
+        flow_options=options,
+        statistics=statistics,
+        frame=frame,
+    )
+
+
+def _describe_data(
+    task: FlowTask, options: SteadyOptions, in_memory: bool, labelled: int = 0
+) -> str:
+    layout = task.model.layout
+    parts = [
+        ", ".join(f"{len(data.shots)} {split}" for split, data in task.splits.items()),
+        *([f"labelled: {labelled}"] if labelled else []),
+        f"{', '.join(layout.inputs)} -> {', '.join(layout.targets)} on "
+        f"{grid_text(layout.grid)} cells",
+        f"levels: {layout.levels}",
+        "in memory" if in_memory else "streamed from disk",
+    ]
+    return f"Data: {options.data_dir}: {'; '.join(parts)}."
 
 
 def _mean_field_errors(
@@ -129,3 +180,23 @@ def _calibrate(task: FlowTask, statistics: Statistics) -> Scales:
     count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // torch.Size(layout.grid).numel()))
     batch = task.collate(list(islice(labelled, count)))
     return task.residuals.calibrate(batch, task.arguments.viscosity)
+
+
+def _completed(saved: Checkpoint, layout: Layout, shots: list[Shot]) -> Statistics:
+    """The statistics of an older checkpoint, with what they lack for `rel_error`.
+
+    That is measured on `shots` if the run trained on them, and is otherwise estimated later.
+    """
+    statistics, inventory = saved.read("statistics", Statistics), json.loads(saved.entries["shots"])
+    own = [shots[index] for index in statistics.labelled or () if index < len(shots)] or shots
+    own = [shot for shot in own if f"train/{shot.name}" in inventory]
+    if not own:
+        return statistics
+    with suppress(InputError):
+        count = min(_MOST_SHOTS, math.ceil(_MOST_BYTES / layout.sample_bytes()))
+        some = own[:: math.ceil(len(own) / count)]
+        found = read_all(some, layout, keep=False, measure=True)
+        if found.checksums == [inventory[f"train/{shot.name}"][0] for shot in some]:
+            new = combine(np.array(found.rows), torch.as_tensor(found.target_sum), layout)
+            return replace(statistics, sizes=new.sizes, fluid_mean=new.fluid_mean)
+    return statistics

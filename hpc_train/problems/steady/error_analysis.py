@@ -1,21 +1,17 @@
-"""How the error is spread over wavelengths and the patches' borders."""
+"""How the error of predicted flows is spread over wavelengths and over the patches' borders."""
 
 import math
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.report.flow_plots import read_flow
+from hpc_train.geometry.grids import Array, axis_names
+from hpc_train.problems.steady.painter import PredictedFlow
 from hpc_train.runfiles.sample_scores import SampleScores
-from hpc_train.util.plotting import style
-from hpc_train.util.plotting.style import COLOURS, GREY, chart, label_text
 from hpc_train.util.quantities import quantities, sizes
 
-_MOST_SAMPLES = 64
-_MOST_CELLS = 2**24  # Over all samples that are read.
+_MOST_SAMPLES, _MOST_CELLS = 64, 2**24  # The most that is read, in all.
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     totals, faces = ([np.zeros(n - 1) for n in grid] for _ in range(2))
     groups = quantities(files.targets)
     for place in range(count):
-        sample = read_flow(files, ranked[(2 * place + 1) * len(ranked) // (2 * count)])
+        sample = PredictedFlow.read(files, ranked[(2 * place + 1) * len(ranked) // (2 * count)])
         truth = np.array(list(sample.truth.values()), float)
         error, fluid = np.array(list(sample.predicted.values())) - truth, ~sample.solid
         for column in (own.columns[0] for own in groups if not own.is_vector):
@@ -82,34 +78,9 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     }
     jumps = {
         axis: np.sqrt(total / np.where(cells, cells, np.nan))
-        for axis, total, cells in zip("zyx"[-len(grid) :], totals, faces, strict=True)
+        for axis, total, cells in zip(axis_names(len(grid)), totals, faces, strict=True)
     }
     unit = files.frame.attributes("x")["units"]
     unit = "unit length" if unit in ("1", "unknown") else unit
     wavenumbers = width * np.arange(1, last + 1)
     return ErrorAnalysis(count, unit, wavenumbers, spectra, jumps, patches=2 ** (levels - 1))
-
-
-def draw_spectrum(found: ErrorAnalysis) -> Figure:
-    axes = chart(f"waves per {found.length_unit}", "share of the truth's variance")
-    for colour, (name, (truth, error)) in zip(COLOURS, found.spectra.items(), strict=False):
-        axes.plot(found.wavenumbers, truth, color=colour, label=label_text(f"{name}: truth", 20))
-        axes.plot(
-            found.wavenumbers, error, "--", color=colour, label=label_text(f"{name}: error", 20)
-        )
-    style.value_axis(axes, "x", found.wavenumbers)
-    style.value_axis(axes, "y", list(found.spectra.values()))
-    return style.finish(axes, 4)
-
-
-def draw_seams(found: ErrorAnalysis) -> Figure:
-    axes = chart("position, as a share of the domain", "jump of the relative error")
-    for colour, (axis, jumps) in zip(COLOURS, reversed(found.jumps.items()), strict=False):
-        places = np.arange(1, len(jumps) + 1) / (len(jumps) + 1)
-        axes.plot(places, jumps, color=colour, lw=1.2, label=f"along {axis}")
-    for border in range(1, found.patches):
-        label = "patch border" if border == 1 else None
-        axes.axvline(border / found.patches, color=GREY, ls=":", lw=1, label=label, zorder=1)
-    axes.set(xlim=(0, 1), ylim=(0, None))
-    axes.grid(False, axis="x")
-    return style.finish(axes, 4)

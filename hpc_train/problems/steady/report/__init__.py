@@ -1,1 +1,0 @@
-"""The report's sections on predicted flow fields. Nothing here needs torch."""
