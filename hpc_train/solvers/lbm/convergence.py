@@ -40,7 +40,8 @@ def run_to_steady_state(
     with np.errstate(over="ignore", invalid="ignore"):
         fields = simulation.fields()
         mixer = AndersonMixer(simulation.state, fields) if mixed else None
-        while not is_steady(residuals, tolerance):
+        # Ask for two small residuals in a row, since one may be the turning point of a swing.
+        while len(residuals) < 2 or max(residuals[-2:]) >= tolerance:
             if is_unsteady(residuals):
                 raise NoSteadyFlow(
                     f"The flow stayed unsteady: after {simulation.steps} steps it still changes by "
@@ -62,11 +63,6 @@ def run_to_steady_state(
                 simulation.state = mixer.mix(simulation.state, before, fields)
                 fields = simulation.fields()
     return residuals[-1]
-
-
-def is_steady(residuals: list[float], tolerance: float) -> bool:
-    """Ask for two small residuals in a row, since one may be the turning point of a swing."""
-    return len(residuals) >= 2 and max(residuals[-2:]) < tolerance
 
 
 def is_unsteady(residuals: list[float]) -> bool:

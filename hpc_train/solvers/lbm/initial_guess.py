@@ -32,13 +32,13 @@ def stack_guess(guess: Mapping[str, ArrayLike], fluid: Mask, viscosity: float) -
             raise ValueError(f"The start has no {name}; it needs every velocity component.")
     if "p" not in guess:
         # Without its pressure, even the exact velocity is no better a start than the inflow.
-        fields[-1] = pressure_of(fields[:-1], fluid, viscosity)
+        fields[-1] = _fit_pressure(fields[:-1], fluid, viscosity)
     # The outlet holds the pressure near 0, and any other level would cause a sound wave.
     fields[-1] = fields[-1][nearest_cells(fluid)] - fields[-1][..., -1].mean()
     return fields
 
 
-def pressure_of(velocity: Field, fluid: Mask, viscosity: float) -> Points:
+def _fit_pressure(velocity: Field, fluid: Mask, viscosity: float) -> Points:
     """Fit a pressure to the steady momentum equation by least squares, up to a constant."""
     h, shape, axes = WIDTH / len(fluid), fluid.shape, range(fluid.ndim)
     by_axis = velocity[::-1].astype(np.float64)

@@ -46,7 +46,6 @@ class Units:
         return fields * self._scales(fields.ndim - 1)
 
     def to_physical(self, state: Field) -> Field:
-        """The inverse of `to_lattice`."""
         return state / self._scales(state.ndim - 1)
 
     def _scales(self, dim: int) -> Field:
