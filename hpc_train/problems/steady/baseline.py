@@ -3,40 +3,45 @@
 import torch
 from torch import Tensor
 
-from hpc_train.datasets.layout import Layout
-from hpc_train.datasets.statistics import Statistics
-from hpc_train.problems.steady.scores import Comparison, Yardstick
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.problems.steady.scores import Comparison, ErrorNorm
+from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.names import HEADLINE_BASELINE, error_names
-from hpc_train.util.quantities import quantities
-
-BASELINE = "rel_l2_mean_field_{split}"
+from hpc_train.training.meters import Meters
 
 
 class Baseline:
-    def __init__(
-        self, layout: Layout, statistics: Statistics, device: torch.device, *, as_released: bool
-    ) -> None:
-        """`as_released` leaves `rel_l2` as score revision 1 has it, to the last bit."""
-        self._as_released = as_released
-        self.names = [BASELINE, *error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}")]
-        self._yardstick = Yardstick(layout, statistics, device)
-        self._for_rel_l2 = statistics.mean_field.to(device)
-        self._for_rel_error = _fluid_mean(layout, statistics).to(device)
+    def __init__(self, task: FlowTask, device: torch.device) -> None:
+        layout, statistics = task.model.layout, task.statistics
+        errors = error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}")
+        self.names = ["rel_l2_mean_field_{split}", *errors]
+        self.norm = ErrorNorm(layout, statistics, device)
+        self._rel_l2_norm = self.norm if task.norm else None  # None under score revision 1.
+        self._mean_field, fluid_mean = statistics.mean_field.to(device), statistics.fluid_mean
+        if fluid_mean is None:
+            # An older checkpoint's mean field counts solids as 0, which suits only a vector.
+            fluid_mean = statistics.mean_field.clone()
+            for quantity in self.norm.quantities:
+                if layout.masked and not quantity.is_vector:
+                    fluid_mean[quantity.columns] = statistics.fields[quantity.name]["mean"]
+        self._fluid_mean = fluid_mean.to(device)
 
     def __call__(self, truth: Tensor, fluid: Tensor) -> dict[str, Tensor]:
-        yardstick = None if self._as_released else self._yardstick
-        rel_l2, _ = Comparison(self._for_rel_l2, truth, fluid, yardstick).relative()
-        errors = Comparison(self._for_rel_error, truth, fluid, self._yardstick).errors()
+        rel_l2, _ = Comparison(self._mean_field, truth, fluid, self._rel_l2_norm).relative()
+        errors = Comparison(self._fluid_mean, truth, fluid, self.norm).errors()
         return dict(zip(self.names, (rel_l2, *errors), strict=True))
 
 
-def _fluid_mean(layout: Layout, statistics: Statistics) -> Tensor:
-    """An older checkpoint's mean field counts solids as 0, which suits a vector alone. A scalar
-    gets its mean over all fluid cells."""
-    if statistics.fluid_mean is not None:
-        return statistics.fluid_mean
-    field = statistics.mean_field.clone()
-    for quantity in quantities(layout.targets):
-        if layout.masked and not quantity.is_vector:
-            field[quantity.columns] = statistics.fields[quantity.name]["mean"]
-    return field
+def held_out_baselines(task: FlowTask, comm: Communicator) -> dict[str, float]:
+    """The means over the splits in memory, so that a report can judge a run that is still going."""
+    errors: dict[str, float] = {}
+    baseline, finest = Baseline(task, torch.device("cpu")), task.model.layout.levels - 1
+    for split, data in task.splits.items():
+        if split != "train":
+            meters = Meters(baseline.names if task.norm else baseline.names[:1])
+            truth, fluid = data.held[f"targets{finest}"], data.held[f"fluid{finest}"]
+            for index in comm.share(len(data)):
+                meters.add(baseline(truth[index][None], fluid[index][None].float()))
+            comm.sum_(meters.totals)
+            errors |= meters.means(split)
+    return errors

@@ -19,9 +19,8 @@ from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stage
 from hpc_train.datasets.statistics import Statistics, combine
 from hpc_train.datasets.summary import is_labelled, read_all
-from hpc_train.distributed.communicator import Communicator
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
-from hpc_train.problems.steady.baseline import BASELINE, Baseline
+from hpc_train.problems.steady.baseline import held_out_baselines
 from hpc_train.problems.steady.dataset import choose_shots, open_for_training, warn_of_trained_shots
 from hpc_train.problems.steady.label_free import Scales
 from hpc_train.problems.steady.mirror import Mirror
@@ -32,7 +31,6 @@ from hpc_train.problems.steady.targets import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint import Checkpoint
-from hpc_train.training.meters import Meters
 from hpc_train.util.errors import InputError
 
 _CALIBRATION_CELLS, _CALIBRATION_FLOWS = 2**21, 8
@@ -81,12 +79,12 @@ def training_setup(
         model = make_model(options.seed).to(context.device)
         task = FlowTask(data.splits, model, statistics, options, mirror)
     if task.residuals:
-        task.residuals.scales = comm.on_root(lambda: _calibrate(task, statistics))
+        task.residuals.scales = comm.on_root(lambda: _calibrate(task))
     first = shots["train"][0]
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     return SteadySetup(
         task=task,
-        description=_describe_data(task, options, in_memory, len(statistics.labelled or ())),
+        description=_describe_data(task, in_memory, len(statistics.labelled or ())),
         digests=digests,
         make_model=make_model,
         in_memory=in_memory,
@@ -98,9 +96,7 @@ def training_setup(
             "statistics": to_stored(statistics),
             "shots": json.dumps(data.inventory),  # As text, it loads far faster than a dict.
         },
-        baselines=_mean_field_errors(task, statistics, comm) if in_memory else {},
-        flow_options=options,
-        statistics=statistics,
+        baselines=held_out_baselines(task, comm) if in_memory else {},
         frame=frame,
     )
 
@@ -112,7 +108,7 @@ def inference_setup(
     layout, shots = comm.on_root(lambda: choose_shots(options, saved))
     statistics = saved.read("statistics", Statistics)
     if not statistics.sizes:
-        statistics = comm.on_root(lambda: _completed(saved, layout, shots.get("train", [])))
+        statistics = comm.on_root(lambda: _with_sizes(saved, layout, shots.get("train", [])))
     warn_of_guessed_side(saved.read("layout", Layout), statistics.solids)
     with comm.checking():
         shots = wanted_splits(shots, splits, options.data_dir)
@@ -128,19 +124,15 @@ def inference_setup(
         task = FlowTask(data.splits, model, statistics, options)
     return SteadySetup(
         task=task,
-        description=_describe_data(task, options, in_memory),
+        description=_describe_data(task, in_memory),
         digests=digests,
         make_model=lambda seed: model,
         in_memory=in_memory,
-        flow_options=options,
-        statistics=statistics,
         frame=frame,
     )
 
 
-def _describe_data(
-    task: FlowTask, options: SteadyOptions, in_memory: bool, labelled: int = 0
-) -> str:
+def _describe_data(task: FlowTask, in_memory: bool, labelled: int = 0) -> str:
     layout = task.model.layout
     parts = [
         ", ".join(f"{len(data.shots)} {split}" for split, data in task.splits.items()),
@@ -150,42 +142,25 @@ def _describe_data(
         f"levels: {layout.levels}",
         "in memory" if in_memory else "streamed from disk",
     ]
-    return f"Data: {options.data_dir}: {'; '.join(parts)}."
+    return f"Data: {task.options.data_dir}: {'; '.join(parts)}."
 
 
-def _mean_field_errors(
-    task: FlowTask, statistics: Statistics, comm: Communicator
-) -> dict[str, float]:
-    """So that a report can judge a run that is still going. A streamed set is not read for it."""
-    layout = task.model.layout
-    errors: dict[str, float] = {}
-    baseline = Baseline(layout, statistics, torch.device("cpu"), as_released=not task.judge)
-    for split in (name for name in task.splits if name != "train"):
-        data = task.splits[split]
-        meters = Meters(baseline.names if task.judge else [BASELINE])
-        truth, fluid = (data.held[f"{n}{layout.levels - 1}"] for n in ("targets", "fluid"))
-        for index in comm.share(len(data)):
-            meters.add(baseline(truth[index][None], fluid[index][None].float()))
-        comm.sum_(meters.totals)
-        errors |= meters.means(split)
-    return errors
-
-
-def _calibrate(task: FlowTask, statistics: Statistics) -> Scales:
+def _calibrate(task: FlowTask) -> Scales:
+    """The scales of the label-free loss terms, from the first few labelled flows that move."""
     layout, data = task.model.layout, task.splits["train"]
     assert task.residuals
-    resting = set((statistics.resting or {}).get("velocity", ()))
+    resting = set((task.statistics.resting or {}).get("velocity", ()))
     samples = (data[index] for index in range(len(data)) if index not in resting)
     labelled = filter(is_labelled, samples)
-    count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // torch.Size(layout.grid).numel()))
+    count = max(1, min(_CALIBRATION_FLOWS, _CALIBRATION_CELLS // math.prod(layout.grid)))
     batch = task.collate(list(islice(labelled, count)))
     return task.residuals.calibrate(batch, task.arguments.viscosity)
 
 
-def _completed(saved: Checkpoint, layout: Layout, shots: list[Shot]) -> Statistics:
-    """The statistics of an older checkpoint, with what they lack for `rel_error`.
+def _with_sizes(saved: Checkpoint, layout: Layout, shots: list[Shot]) -> Statistics:
+    """The statistics of an older checkpoint, with the sizes and the mean that `rel_error` needs.
 
-    That is measured on `shots` if the run trained on them, and is otherwise estimated later.
+    They are measured on `shots` if the run trained on those, and are otherwise estimated later.
     """
     statistics, inventory = saved.read("statistics", Statistics), json.loads(saved.entries["shots"])
     own = [shots[index] for index in statistics.labelled or () if index < len(shots)] or shots

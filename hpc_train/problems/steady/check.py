@@ -1,4 +1,4 @@
-"""Looking at a set of flows without training on it, and so without torch."""
+"""Checking, drawing and previewing a data set of flows. None of this waits for torch to load."""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Opening the data set of a training run, and comparing it with the run's own."""
+"""Finding the shots of a data set and putting them into splits, for training or for inference."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -12,17 +12,16 @@ from typing import Any
 from hpc_train.datasets.detect_layout import Survey, is_resplit, require_training_shots, survey
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.load import Inventory
-from hpc_train.datasets.reader import Reader, read_shot
-from hpc_train.datasets.resplit import Splits, in_file_order, sparing_trained, with_distinct_names
+from hpc_train.datasets.reader import read_shot
+from hpc_train.datasets.resplit import Splits, in_file_order, with_distinct_names
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.summary import checksum
-from hpc_train.distributed.console import say
 from hpc_train.problems.steady.domain import warn_of_another_domain
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
+from hpc_train.problems.steady.loss_options import loss_weights
 from hpc_train.problems.steady.mirror import negated_fields
 from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.problems.steady.scoring import check_target_names
-from hpc_train.problems.steady.task import loss_weights
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
@@ -33,9 +32,9 @@ _SHOTS_COMPARED = 8  # Several, so that a set with one corrected shot is still r
 def open_for_training(
     options: SteadyOptions, saved: Checkpoint | None
 ) -> tuple[Survey, dict[str, Any]]:
-    """The shots of a new run, or of that of the checkpoint `saved`; and its lineage.
+    """The shots of a new run or of one that resumes from `saved`, and the lineage to store.
 
-    A run that starts from others draws no shot into validation or test that they trained on.
+    With `init_from`, shots that the earlier runs trained on are kept out of validation and test.
     """
     if saved:
         regroup = (lambda shots, _: _as_stored(shots, saved)) if options.init_from else None
@@ -52,9 +51,7 @@ def open_for_training(
 
         found = _find_shots(
             options,
-            lambda shots, layout: _without_trained_held_out(
-                shots, layout, trained(layout), options
-            ),
+            lambda shots, layout: trained(layout).kept_in_training(shots, options.split_seed),
         )
         trained(found.layout).warn(found.shots, {}, names=True)
     return found, {LINEAGE: records}
@@ -64,29 +61,6 @@ def _as_stored(shots: Splits, saved: Checkpoint) -> Splits:
     """A shot that the run does not list is beyond its `max_labelled`, or is refused as added."""
     known = _splits_by_name(json.loads(saved.entries["shots"]))
     return _grouped([shot for own in shots.values() for shot in own], known, "train")
-
-
-def _without_trained_held_out(
-    shots: Splits, layout: Layout, trained: TrainedShots, options: SteadyOptions
-) -> Splits:
-    with closing(Reader(layout)) as reader:
-
-        def can_score(shot: Shot) -> bool:
-            if not layout.unlabelled:
-                return True
-            with reader.opened(shot) as file:
-                return reader.holds_flow(file, replace(shot, flow="optional"))
-
-        spared = sparing_trained(shots, trained.seen, can_score, options.split_seed)
-    if moved := len(set(spared.get("train", ())) - set(shots.get("train", ()))):
-        say(f"Shots kept in training, since the init_from runs trained on them: {moved}.")
-    for split, own in shots.items():
-        if (left := len(spared.get(split, ()))) < len(own):
-            say(
-                f"Warning: the {split} split has {left} shots instead of {len(own)}, since the "
-                "init_from runs trained on all the others. Add new cases to fill it."
-            )
-    return spared
 
 
 def _find_shots(
@@ -123,6 +97,7 @@ def choose_shots(options: SteadyOptions, saved: Checkpoint) -> tuple[Layout, Spl
     warn_of_another_domain(saved, inventory, layout, found.all_shots)
     if not (found.by_ratio or is_resplit(options)):
         return layout, found.shots
+    # The splits were drawn, and not given by folders, so take them from the checkpoint.
     every = [shot for own in with_distinct_names(found.shots).values() for shot in own]
     known = _known_splits(every, inventory, layout)
     if not (known or found.by_ratio):
@@ -140,6 +115,7 @@ def warn_of_trained_shots(
 
 
 def _grouped(shots: list[Shot], known: Mapping[str, str], others: str | None) -> Splits:
+    """`known` gives splits by the shot's name. The rest go into `others`, or are left out."""
     return in_file_order({s: [x for x in shots if known.get(x.name, others) == s] for s in SPLITS})
 
 

@@ -20,7 +20,8 @@ from hpc_train.util.errors import InputError
 
 _MOST_SHOTS = 32
 _COORDINATE_SLACK = 0.01
-_MEDIAN_FACTOR, _WORST_FACTOR = 1.1, 1.5  # Between the SDF's step per cell here and in training.
+# The SDF's step per cell may differ from the training's by these factors, typically and at worst.
+_MEDIAN_FACTOR, _WORST_FACTOR = 1.1, 1.5
 _CONSEQUENCE = (
     "The model has learnt one size of domain, so expect wrong predictions. If only the unit of "
     "length differs, convert the data to the run's."
@@ -63,7 +64,7 @@ def warn_of_another_domain(
 
 
 def _new_to_the_run(shots: Sequence[Shot], inventory: Inventory) -> Sequence[Shot]:
-    """A selection, without the files that are still as the run has read them."""
+    """Some of the shots that are new, or whose files have changed since the run read them."""
     stamps = {key.partition("/")[2]: entry[1:] for key, entry in inventory.items()}
     found = list(_evenly_chosen([shot for shot in shots if shot.name not in stamps]))
     for shot in _evenly_chosen([shot for shot in shots if shot.name in stamps]):

@@ -1,4 +1,4 @@
-"""What a field is, as far as its name tells."""
+"""Recognising the velocity components and the pressure by their names."""
 
 import re
 from collections.abc import Sequence

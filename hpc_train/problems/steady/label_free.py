@@ -1,15 +1,11 @@
 """The loss terms that need no reference flow, each relative to its size in the labelled flows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
-from hpc_train.config.groups import explain
-from hpc_train.config.values import Positive
 from hpc_train.datasets.device_prefetch import upload
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.loader import Batch
@@ -17,50 +13,23 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.problems.steady import physics
 from hpc_train.problems.steady.fields import column_of, pressure_column, velocity_columns
+from hpc_train.problems.steady.loss_options import LossArguments
 from hpc_train.problems.steady.model import Surrogate
-from hpc_train.problems.steady.scores import Yardstick
+from hpc_train.problems.steady.scores import ErrorNorm
 from hpc_train.training.loss_terms import monotonicity_loss
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import quantities
 
-_UNEXPLAINED = 0.5  # The most that a fitted viscosity may leave of the labels' imbalance.
+_UNEXPLAINED = 0.5  # A fitted viscosity must balance the other terms up to this share.
 _NUDGE = 0.05  # How far `Monotonicity` raises an input, as a share of its training range.
-
-
-class LossArguments(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    huber_delta: Positive = 0.1
-    spacing: Positive | tuple[Positive, ...] | None = None
-    viscosity: Positive | None = None
-    monotone_input: str = SDF
-    monotone_target: str | None = None
-    monotone_sign: Literal[-1, 1] | None = None
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any] | None) -> "LossArguments":
-        if name := min((values or {}).keys() - cls.model_fields.keys(), default=None):
-            raise InputError(f"loss_args: unknown '{name}'.{suggest(name, cls.model_fields)}")
-        try:
-            return cls(**values or {})
-        except ValidationError as error:
-            raise InputError(f"loss_args: {explain(error)}") from None
-
-
-def grid_spacing(layout: Layout, statistics: Statistics, given: Any = None) -> tuple[float, ...]:
-    """As given, or by the coordinates, or by the SDF's step per cell. In the order of the axes."""
-    if isinstance(given, tuple) and len(given) != layout.dim:
-        raise InputError(f"loss_args: spacing needs one number, or {layout.dim} as in (y, x).")
-    spacing = given or layout.spacing or statistics.spacing
-    return tuple(spacing) if isinstance(spacing, tuple | list) else (spacing,) * layout.dim
 
 
 @dataclass(frozen=True)
 class Scales:
     """Typical sizes in the labelled flows, which make the residuals dimensionless."""
 
-    slope: float
-    speed: float
+    slope: float = 1.0  # Of the velocity.
+    speed: float = 1.0
     convection: float = 1.0
     viscosity: float = 0.0  # Times the Reynolds number, where that is an input.
     density: float = 1.0  # What the pressure is divided by.
@@ -69,7 +38,7 @@ class Scales:
 class Residuals:
     """The continuity, momentum and wall terms.
 
-    With a `yardstick`, the fields are scaled by it, and the pressure may be in any unit.
+    With a `norm`, the fields are scaled by it, and the pressure may be in any unit.
     """
 
     def __init__(
@@ -77,10 +46,10 @@ class Residuals:
         names: Collection[str],
         layout: Layout,
         spacing: physics.Spacing,
-        yardstick: Yardstick | None = None,
+        norm: ErrorNorm | None = None,
     ) -> None:
-        self.names, self._yardstick = names, yardstick
-        self.scales = Scales(1.0, 1.0)
+        self.names, self._norm = names, norm
+        self.scales = Scales()
         self._layout, self._spacing = layout, spacing
         velocity = velocity_columns(layout.targets, layout.dim)
         if velocity is None:
@@ -94,7 +63,7 @@ class Residuals:
         self._reynolds = column_of(layout.given, "re", "reynolds")
 
     def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
-        flow = self._yardstick.scaled(flow) if self._yardstick else flow
+        flow = self._norm.scaled(flow) if self._norm else flow
         velocity, terms = self._velocity_of(flow), {}
         if "continuity" in self.names:
             residual = physics.divergence(velocity, self._spacing)
@@ -113,13 +82,13 @@ class Residuals:
         return torch.stack([flow[:, column] for column in self._velocity], 1)
 
     def calibrate(self, labelled: Batch, viscosity: float | None) -> Scales:
-        """From a few flows. The viscosity, unless given, is the one that balances them best."""
+        """Measure the scales in a few flows. Unless given, the viscosity is fitted to them."""
         finest = self._layout.levels - 1
         flow, given, fluid = (
             labelled[name].double() for name in (f"targets{finest}", "given", f"fluid{finest}")
         )
-        factors = self._yardstick.factors if self._yardstick else [1.0] * flow.shape[1]
-        flow = flow * flow.new_tensor(factors).view(-1, *[1] * self._layout.dim)
+        if self._norm:
+            flow = flow * flow.new_tensor(self._norm.factors).view(-1, *[1] * self._layout.dim)
         velocity = self._velocity_of(flow)
         sizes = [
             _rms_off_walls(physics.gradient(velocity, self._spacing), fluid),
@@ -128,26 +97,19 @@ class Residuals:
         if "momentum" in self.names:
             convection, grad_p, diffusion = self._momentum_parts(flow, given)
             clear = physics.clear_of_walls(fluid, convection)
-            fitted = self._fit(
-                convection * clear, grad_p * clear, diffusion * clear, viscosity, factors
-            )
+            fitted = self._fit(convection * clear, grad_p * clear, diffusion * clear, viscosity)
             sizes += [_rms_off_walls(convection, fluid), *flow.new_tensor(fitted)]
         # Rounded, so that the thread count cannot change a resumed run's loss.
         return Scales(*(float(f"{size.mean():.5g}") for size in sizes))
 
     def _fit(
-        self,
-        convection: Tensor,
-        grad_p: Tensor,
-        diffusion: Tensor,
-        given: float | None,
-        factors: list[float],
+        self, convection: Tensor, grad_p: Tensor, diffusion: Tensor, given: float | None
     ) -> tuple[float, float]:
-        """The viscosity and the density, for the fields times their `factors`."""
-        speed = factors[self._velocity[0]]
+        """The viscosity and the density, in the units of the scaled fields."""
+        speed = self._norm.factors[self._velocity[0]] if self._norm else 1.0
         viscosity, density = (given or 0) * speed, 1.0
-        if self._yardstick and self._pressure is not None:
-            kinematic = factors[self._pressure] / speed**2
+        if self._norm and self._pressure is not None:
+            kinematic = self._norm.factors[self._pressure] / speed**2
             density = _fit_density(convection, grad_p, diffusion, viscosity) or kinematic
             say(f"The labelled flows' pressure is that of a density of {density / kinematic:.3g}.")
         if not viscosity:
@@ -157,10 +119,9 @@ class Residuals:
         return viscosity, density
 
     def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        velocity = self._velocity_of(flow)
         pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
-        convection, grad_p, diffusion = physics.momentum_parts(
-            self._velocity_of(flow), pressure, self._spacing
-        )
+        convection, grad_p, diffusion = physics.momentum_parts(velocity, pressure, self._spacing)
         if self._reynolds is not None:
             reynolds = given[:, self._reynolds].flatten(1).amax(1)
             if offset := self._layout.offset(self._layout.given[self._reynolds]):
@@ -214,10 +175,8 @@ class Monotonicity:
         self, arguments: LossArguments, layout: Layout, statistics: Statistics, *, centred: bool
     ) -> None:
         name, target = arguments.monotone_input, arguments.monotone_target
-        for key, value, known in (
-            ("input", name, layout.inputs),
-            ("target", target, layout.targets),
-        ):
+        checks = ("input", name, layout.inputs), ("target", target, layout.targets)
+        for key, value, known in checks:
             if value is not None and value not in known:
                 raise InputError(
                     f"loss_args: monotone_{key} is {value}, and the {key}s are {', '.join(known)}."
@@ -250,6 +209,4 @@ class Monotonicity:
 
     def _quantity(self, flow: Tensor) -> Tensor:
         cells = flow.flatten(2)
-        return (
-            torch.var(cells, 2).mean(1) if self._target is None else cells[:, self._target].mean(1)
-        )
+        return (cells.var(2) if self._target is None else cells[:, self._target]).mean(1)

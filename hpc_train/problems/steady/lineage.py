@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from hpc_train.datasets.files.unpacking import keeping_slabs
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.reader import Reader
-from hpc_train.datasets.resplit import Seen, Splits
+from hpc_train.datasets.resplit import Seen, Splits, sparing_trained
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
@@ -58,7 +58,7 @@ class TrainedShots:
     def __init__(self, records: Sequence[Record], layout: Layout) -> None:
         self._layout = layout
         self._by_name: dict[str, str] = {}
-        # A checksum depends on how a run read the shot, so each such way has a table of its own.
+        # A checksum depends on how a run read the shot, so there is one table for each such layout.
         self._by_checksum: dict[Layout, dict[str, str]] = {}
         for record in records:
             shots: dict[str, str] = json.loads(record["shots"])
@@ -71,15 +71,36 @@ class TrainedShots:
                 if reading:
                     self._by_checksum.setdefault(reading, {}).setdefault(shots[key], text)
         self._readers = {reading: Reader(reading) for reading in self._by_checksum}
-        self._twins: dict[Shot, str | None] = {}
+        self._duplicates: dict[Shot, str | None] = {}
 
     def close(self) -> None:
         for reader in self._readers.values():
             reader.close()
 
-    def seen(self, shot: Shot) -> Seen:
+    def kept_in_training(self, shots: Splits, seed: int | None) -> Splits:
+        """The splits, after trained shots in validation and test are swapped for untrained ones."""
+        with closing(Reader(self._layout)) as reader:
+
+            def can_score(shot: Shot) -> bool:
+                if not self._layout.unlabelled:
+                    return True
+                with reader.opened(shot) as file:
+                    return reader.holds_flow(file, replace(shot, flow="optional"))
+
+            swapped = sparing_trained(shots, self._seen, can_score, seed)
+        if moved := len(set(swapped.get("train", ())) - set(shots.get("train", ()))):
+            say(f"Shots kept in training, since the init_from runs trained on them: {moved}.")
+        for split, own in shots.items():
+            if (left := len(swapped.get(split, ()))) < len(own):
+                say(
+                    f"Warning: the {split} split has {left} shots instead of {len(own)}, since the "
+                    "init_from runs trained on all the others. Add new cases to fill it."
+                )
+        return swapped
+
+    def _seen(self, shot: Shot) -> Seen:
         with keeping_slabs():
-            if self._twin(shot):
+            if self._duplicate_of(shot):
                 return Seen.BY_VALUES
         return Seen.BY_NAME if shot.name in self._by_name else Seen.NEVER
 
@@ -88,34 +109,37 @@ class TrainedShots:
         for split, own in shots.items():
             if split == "train":
                 continue
-            twins = {shot: self._twin(shot, checksums.get(f"{split}/{shot.name}")) for shot in own}
-            if same := [shot for shot in own if twins[shot]]:
+            found = {
+                shot: self._duplicate_of(shot, checksums.get(f"{split}/{shot.name}"))
+                for shot in own
+            }
+            if same := [shot for shot in own if found[shot]]:
                 say(
                     f"Warning: the weights were trained on {len(same)} of the {len(own)} {split} "
                     f"shots, so the {split} scores are too good. {same[0]} has the values of "
-                    f"{twins[same[0]]}."
+                    f"{found[same[0]]}."
                 )
-            namesakes = [shot for shot in own if shot.name in self._by_name and not twins[shot]]
-            if names and namesakes:
+            same_name = [shot for shot in own if shot.name in self._by_name and not found[shot]]
+            if names and same_name:
                 say(
-                    f"Warning: {len(namesakes)} of the {len(own)} {split} shots have the name of a "
+                    f"Warning: {len(same_name)} of the {len(own)} {split} shots have the name of a "
                     f"shot that the weights were trained on, such as "
-                    f"{self._by_name[namesakes[0].name]}, and other values. If they are the same "
+                    f"{self._by_name[same_name[0].name]}, and other values. If they are the same "
                     f"cases, the {split} scores are too good."
                 )
 
-    def _twin(self, shot: Shot, known: str | None = None) -> str | None:
+    def _duplicate_of(self, shot: Shot, known: str | None = None) -> str | None:
         """The training shot with the same values, if any."""
-        if shot not in self._twins:
-            self._twins[shot] = None
+        if shot not in self._duplicates:
+            self._duplicates[shot] = None
             for reading, table in self._by_checksum.items():
                 with suppress(InputError):  # It may lack a field that the earlier run had.
                     value = known if reading == self._layout else None
-                    if twin := table.get(value or checksum(self._readers[reading].read(shot))):
-                        self._twins[shot] = twin
+                    if match := table.get(value or checksum(self._readers[reading].read(shot))):
+                        self._duplicates[shot] = match
                         break
             report_progress()
-        return self._twins[shot]
+        return self._duplicates[shot]
 
 
 def _as_read_by(run: Layout, stored: Layout) -> Layout | None:

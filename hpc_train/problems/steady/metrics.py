@@ -9,7 +9,7 @@ from torch import Tensor
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.problems.steady import physics
 from hpc_train.problems.steady.fields import pressure_column, velocity_columns
-from hpc_train.problems.steady.scores import Comparison, Yardstick
+from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.util.errors import InputError, suggest
 
 _WALLS, _LEVELS = "an SDF", "more than one level"
@@ -33,7 +33,7 @@ _WAKE_SPEED = 0.8  # A wake is slower than this share of the mean speed along th
 class Metrics:
     """Computes the `wanted` metrics, where `all` stands for each one that the data allow.
 
-    With a `yardstick`, a measure is the mean over the quantities that are not at rest, and a scalar
+    With a `norm`, a measure is the mean over the quantities that are not at rest, and a scalar
     counts from its true mean. Without one, it is of all targets together.
     """
 
@@ -43,9 +43,9 @@ class Metrics:
         layout: Layout,
         spacing: physics.Spacing,
         cell: float,
-        yardstick: Yardstick | None = None,
+        norm: ErrorNorm | None = None,
     ) -> None:
-        self._layout, self._spacing, self._cell, self._yardstick = layout, spacing, cell, yardstick
+        self._layout, self._spacing, self._cell, self._norm = layout, spacing, cell, norm
         velocity = velocity_columns(layout.targets, layout.dim)
         pressure = pressure_column(layout.targets)
         has = {
@@ -62,11 +62,12 @@ class Metrics:
             if unmet := [need for need in _NEEDS.get(name, ()) if not has[need]]:
                 raise InputError(f"metrics: {name} needs {unmet[0]}.")
         columns = list(range(len(layout.targets)))
-        by_quantity = [list(q.columns) for q in yardstick.quantities] if yardstick else [columns]
+        by_quantity = [list(q.columns) for q in norm.quantities] if norm else [columns]
         other_groups = {
             "vrmse": [[column] for column in columns],
             "divergence": [velocity or []],
-            **dict.fromkeys(("drag_error", "lift_error"), [[pressure or 0]]),
+            "drag_error": [[pressure or 0]],
+            "lift_error": [[pressure or 0]],
         }
         # By metric: the groups of targets that it is taken of, and then averaged over.
         self.measures = {
@@ -81,8 +82,8 @@ class Metrics:
         """`truth` is 0 in solids."""
         if not self.measures:
             return {}
-        if self._yardstick:
-            compared = Comparison(flow, truth, fluid, self._yardstick)
+        if self._norm:
+            compared = Comparison(flow, truth, fluid, self._norm)
             flow, truth, moving = compared.centred(flow), compared.centred(truth), compared.moving()
         else:
             flow, moving = flow * fluid, flow.new_ones(flow.shape[:2], dtype=torch.bool)
@@ -168,7 +169,7 @@ class _Measures:
         return torch.where(size > 0, (predicted - true).abs() / size, torch.nan)
 
     def _force(self, pressure: Tensor) -> Tensor:
-        """Friction is left out."""
+        """The pressure's force on the solids along each axis. Friction is left out."""
         solid, parts = 1 - self.fluid, []
         for axis, step in enumerate(self.spacing, 2):
             length = pressure.shape[axis] - 1

@@ -28,17 +28,13 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
             raise InputError(f"mirror_negate: {name} is no input or target.{suggest(name, fields)}")
     if named is not None:
         return named
-    negated = []
     for name in fields:
-        if along := component_axis(name):
-            if along == axis:
-                negated.append(name)
-        elif name.lower() not in _SCALARS:
+        if not component_axis(name) and name.lower() not in _SCALARS:
             raise InputError(
                 f"mirror {axis}: it is not known whether the field {name} changes sign. "
                 "List those that do with --mirror_negate, or pass --mirror_negate none."
             )
-    return tuple(negated)
+    return tuple(name for name in fields if component_axis(name) == axis)
 
 
 class Mirror:
@@ -48,15 +44,12 @@ class Mirror:
         self, axis: str, negated: tuple[str, ...], layout: Layout, samples: int, seed: int
     ) -> None:
         self._dimension = -1 - "xyz".index(axis)
-        self._parity = torch.from_numpy(
-            np.random.RandomState([seed, 0, 1]).randint(2, size=samples)
-        )
-        self._signs = {
-            role: torch.tensor([-1.0 if n in negated else 1.0 for n in names]).view(
-                -1, *[1] * layout.dim
-            )
-            for role, names in (("given", layout.given), ("targets", layout.targets))
-        }
+        random = np.random.RandomState([seed, 0, 1])
+        self._parity = torch.from_numpy(random.randint(2, size=samples))
+        self._signs = {}
+        for role, names in ("given", layout.given), ("targets", layout.targets):
+            signs = [-1.0 if name in negated else 1.0 for name in names]
+            self._signs[role] = torch.tensor(signs).view(-1, *[1] * layout.dim)
         # With an odd side, a reflected coarse level would no longer line up with the finest.
         self._aligned = layout.grid[self._dimension] % 2 ** (layout.levels - 1) == 0
         self._levels = layout.levels
@@ -72,9 +65,7 @@ class Mirror:
                 if (role := name.rstrip("0123456789")) in self._signs:
                     self._signs[role] = upload(self._signs[role], index.device)
                     image *= self._signs[role]
-                mirrored[name] = torch.where(
-                    chosen.view(-1, *[1] * (fields.dim() - 1)), image, fields
-                )
+                mirrored[name] = image.where(chosen.view(-1, *[1] * (fields.dim() - 1)), fields)
         if not self._aligned:
             _derive_coarse_levels(mirrored, self._levels)
         return mirrored

@@ -1,4 +1,4 @@
-"""A network with all that it needs to map physical fields to physical fields."""
+"""A network with the scaling of its inputs and outputs, so that it works in physical units."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ _OUTPUT_RANGE = 1.25  # The range of a bounded output, over the target's trainin
 class Surrogate(nn.Module):
     """Takes `(batch, layout.given, ...)`, and gives `(batch, layout.targets, ...)`.
 
-    `given` is as the reader gives it: less the layout's offsets. `shifted` does that to a field.
+    The reader has subtracted the layout's offsets from `given`. For other inputs, `shifted` does.
     """
 
     input_offset: Tensor

@@ -15,8 +15,9 @@ from hpc_train.datasets.reader import Reader
 from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import velocity_columns
+from hpc_train.problems.steady.scoring import flow_schema
 from hpc_train.problems.steady.task import FlowTask
-from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.predictions import prediction_file
 from hpc_train.training.hooks import Monitor, Observation, View
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
@@ -120,10 +121,7 @@ class Inferencer:
     def __call__(self, view: View) -> Observation:
         model, at = self._task.model, view.position
         layout = model.layout
-        schema = Schema(self._frame, precise=dict(layout.offsets))
-        schema.add_fields(layout.targets, ["_hat"], layout.grid)
-        schema.add_fields([SDF] * layout.masked, [""], layout.grid)
-        names = list(schema.fields)
+        schema = flow_schema(layout, self._frame, ["_hat"])
         make_folder(self._folder)
         path = self._folder / f"predictions_epoch_{at.epoch:03}_step_{at.step:08}.h5"
         attributes = {"epoch": at.epoch, "step": at.step}
@@ -131,7 +129,8 @@ class Inferencer:
             for name, given in zip(self._names, self._given.split(1), strict=True):
                 fields = [*model(given.to(model.target_unit.device)).cpu().unbind(1)]
                 fields += [given[:, layout.given.index(SDF)]] if layout.masked else []
-                file.append([name], {n: f.numpy() for n, f in zip(names, fields, strict=True)})
+                arrays = {n: f.numpy() for n, f in zip(schema.fields, fields, strict=True)}
+                file.append([name], arrays)
         return Observation()
 
 

@@ -94,8 +94,7 @@ class SteadyProblem(Problem[SteadyOptions]):
                 yield f"loss_args {name}", f"losses has no {' or '.join(_READERS[name])} term"
 
     def check_arguments(self, options: SteadyOptions) -> None:
-        from hpc_train.problems.steady.label_free import LossArguments
-        from hpc_train.problems.steady.task import loss_weights
+        from hpc_train.problems.steady.loss_options import LossArguments, loss_weights
 
         loss_weights(options)
         LossArguments.parse(options.loss_args)

@@ -12,14 +12,14 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.util.quantities import NEAR_REST, quantities
 
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
-# As a share of the training deviation, so that a sample whose target vanishes cannot dominate.
+# `rel_l2` divides by at least this share of the training deviation, so that no sample dominates.
 _SMALLEST_SIZE = 0.05
 _SAFE_EXPONENT = 12  # Fields between 2^-12 and 2^12 are squared as they are.
-_ROUNDING = 1e-6  # Of a field's mean. A uniform field seems to vary by less, in float32.
+_ROUNDING = 1e-6  # A field that varies by less than this share of its mean is uniform in float32.
 
 
-class Yardstick:
-    """What the targets are judged against, as `util.quantities` defines it, on a device."""
+class ErrorNorm:
+    """What `util.quantities` makes each error relative to, as tensors on a device."""
 
     def __init__(self, layout: Layout, statistics: Statistics, device: torch.device) -> None:
         def tensor(values: object, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -39,7 +39,7 @@ class Yardstick:
         self._owners = tensor(owners, torch.long)  # Each target's quantity.
         self._members = tensor([[c in q.columns for c in columns] for q in groups], torch.bool)
         self.typical = tensor([typical[q.name] * f for q, f in zip(groups, factors, strict=True)])
-        self.factors = [factors[owner] for owner in owners]  # Applied before squaring.
+        self.factors = [factors[owner] for owner in owners]  # They keep the squares within float32.
         # Each of these is None where it would change nothing, which saves its passes over the grid.
         shape = (-1, *[1] * layout.dim)
         self.scale = tensor(self.factors).view(shape) if set(factors) != {1} else None
@@ -63,17 +63,18 @@ class Yardstick:
 
 
 class Comparison:
-    """A prediction beside its truth, which is 0 in solids. Each pass over the grid is made once.
+    """The losses and errors of a prediction, which share their sums. `truth` is 0 in solids.
 
-    Without a `yardstick`, as under score revision 1, a target is judged against its own values.
+    Without a `norm`, as under score revision 1, an error is relative to the target's own values.
     """
 
     def __init__(
-        self, prediction: Tensor, truth: Tensor, fluid: Tensor, yardstick: Yardstick | None = None
+        self, prediction: Tensor, truth: Tensor, fluid: Tensor, norm: ErrorNorm | None = None
     ) -> None:
-        self._yardstick = yardstick
+        self._norm = norm
         self._truth, self._fluid = self._scaled(truth), fluid
         self._error = self._scaled((prediction - truth).mul_(fluid))
+        self._cells = fluid.flatten(2).sum(2).clamp(min=1)
 
     def loss(self, kind: str, unit: Tensor, spread: Tensor, delta: float = 0.1) -> Tensor:
         """`unit` and `spread` are each target's preprocessed unit and its training deviation."""
@@ -84,13 +85,13 @@ class Comparison:
             error = (self._error / unit).flatten(2)
             each = functional.huber_loss(error, torch.zeros_like(error), "none", delta)
             return (each.sum(2) / cells).mean(1)
-        if kind == "rel_l2" and self._yardstick and self._yardstick.scale is not None:
+        if kind == "rel_l2" and self._norm and self._norm.scale is not None:
             unit = torch.frexp(unit).mantissa  # It cancels, and must not overflow on the way.
         squares = self._errors / cells / unit.flatten() / unit.flatten()
         if kind == "rel_l2":
             size = self._mean_squares.sqrt().clamp(min=_SMALLEST_SIZE * spread.flatten())
-            if self._yardstick:
-                size = size.maximum(self._yardstick.repeated(self._sizes[1]))
+            if self._norm:
+                size = size.maximum(self._norm.repeated(self._sizes[1]))
             size = size / unit.flatten()
             return ((squares + _TINY).sqrt() / torch.where(size > 0, size, 1)).mean(1)
         return squares.mean(1) if kind == "mse" else (squares.mean(1) + _TINY).sqrt()
@@ -100,44 +101,40 @@ class Comparison:
 
         It is NaN where the truth is zero everywhere.
         """
-        errors, sizes, yardstick = self._errors.detach(), self._true_squares, self._yardstick
-        scale = yardstick.scale.flatten() if yardstick and yardstick.scale is not None else None
+        errors, sizes, norm = self._errors.detach(), self._true_squares, self._norm
+        scale = norm.scale.flatten() if norm and norm.scale is not None else None
         if scale is not None:
             errors, sizes = errors / scale.double() ** 2, sizes / scale.double() ** 2
-        if yardstick and yardstick.offsets is not None:
+        if norm and norm.offsets is not None:
             sums = self._sums.double() / (1 if scale is None else scale)
-            sizes = sizes + yardstick.offsets * (2 * sums + self._cells * yardstick.offsets)
+            sizes = sizes + norm.offsets * (2 * sums + self._cells * norm.offsets)
         per_target = torch.where(sizes > 0, errors / sizes, torch.nan).sqrt()
         size = sizes.sum(1)
         return _nan_as_inf((errors.sum(1) / size).sqrt()).where(size != 0, torch.nan), per_target
 
     def errors(self) -> list[Tensor]:
         """`rel_error`, and then that of each quantity. It is NaN for a constant quantity."""
-        assert self._yardstick
+        assert self._norm
         size = torch.maximum(*self._sizes)
-        error = (self._yardstick.summed(self._errors.detach()) / self._cells).sqrt()
+        error = (self._norm.summed(self._errors.detach()) / self._cells).sqrt()
         each = _nan_as_inf(error / size).where(size != 0, torch.nan)
         return [each.nanmean(1) if each.shape[1] > 1 else each[:, 0], *each.T]
 
     def moving(self) -> Tensor:
-        """On `(batch, target)`: whether its quantity is not at or near rest."""
-        assert self._yardstick
-        return self._yardstick.repeated(self._sizes[0] > self._sizes[1])
+        """On `(batch, target)`: False where the target's quantity is at or near rest."""
+        assert self._norm
+        return self._norm.repeated(self._sizes[0] > self._sizes[1])
 
     def centred(self, fields: Tensor) -> Tensor:
         """Scaled and masked, and each scalar less its true mean."""
-        assert self._yardstick
+        assert self._norm
         fields = self._scaled(fields)
-        if self._yardstick.scalars is not None:
+        if self._norm.scalars is not None:
             fields = fields - self._true_mean
         return fields * self._fluid
 
     def _scaled(self, fields: Tensor) -> Tensor:
-        return self._yardstick.scaled(fields) if self._yardstick else fields
-
-    @cached_property
-    def _cells(self) -> Tensor:
-        return self._fluid.flatten(2).sum(2).clamp(min=1)
+        return self._norm.scaled(fields) if self._norm else fields
 
     @cached_property
     def _errors(self) -> Tensor:
@@ -154,14 +151,14 @@ class Comparison:
     @cached_property
     def _true_mean(self) -> Tensor:
         """The true mean of a scalar, and 0 for a component."""
-        assert self._yardstick and self._yardstick.scalars is not None
-        scalars = self._yardstick.scalars
+        assert self._norm and self._norm.scalars is not None
+        scalars = self._norm.scalars
         return (self._sums / self._cells).view(-1, *scalars.shape) * scalars
 
     @cached_property
     def _mean_squares(self) -> Tensor:
-        """Of each target of the truth; with a yardstick, of a scalar about its mean."""
-        if not self._yardstick or self._yardstick.scalars is None:
+        """The mean square of each true target. With a norm, a scalar counts from its mean."""
+        if not self._norm or self._norm.scalars is None:
             return self._true_squares / self._cells
         varying = torch.addcmul(self._truth, self._true_mean, self._fluid, value=-1)
         squares = _squares(varying) / self._cells
@@ -169,10 +166,10 @@ class Comparison:
 
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
-        """Of each quantity: its own size, and what takes its place as the sample comes to rest."""
-        assert self._yardstick
-        size = self._yardstick.summed(self._mean_squares).sqrt()
-        return size, torch.sub(self._yardstick.typical, size, alpha=1 / NEAR_REST)
+        """Each quantity's size, and a lower limit that rises to the typical size near rest."""
+        assert self._norm
+        size = self._norm.summed(self._mean_squares).sqrt()
+        return size, torch.sub(self._norm.typical, size, alpha=1 / NEAR_REST)
 
 
 def relative_l2(prediction: Tensor, truth: Tensor, fluid: Tensor) -> tuple[Tensor, Tensor]:

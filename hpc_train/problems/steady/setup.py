@@ -1,4 +1,4 @@
-"""A flow task as built for one run: its log lines, its monitors, `init_from` and inference."""
+"""`SteadySetup`: the answers that a run needs about its flow task."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,13 +7,11 @@ from typing import Any
 
 from hpc_train.config import plugins
 from hpc_train.datasets.layout import Layout
-from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.setup import InferencePass, Observer, Setup, fingerprint
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
-from hpc_train.problems.steady.options import SteadyOptions
-from hpc_train.problems.steady.scoring import Scorer
+from hpc_train.problems.steady.scoring import score_flows
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
@@ -30,19 +28,17 @@ _FAR_SHIFT, _FAR_FACTOR = 3, 5
 @dataclass(kw_only=True)
 class SteadySetup(Setup):
     task: FlowTask
-    flow_options: SteadyOptions
-    statistics: Statistics
     frame: Frame
 
     def __post_init__(self) -> None:
         self._own_scaling = self.task.model.scaling()  # Before any weights are loaded.
 
     def describe_model(self) -> str:
-        name = self.flow_options.model_name
-        return name if plugins.is_plugin(name) else f"{name} ({self.flow_options.preset})"
+        name = self.task.options.model_name
+        return name if plugins.is_plugin(name) else f"{name} ({self.task.options.preset})"
 
     def describe_augmentation(self) -> Iterator[str]:
-        yield f"mirror {self.flow_options.mirror}"
+        yield f"mirror {self.task.options.mirror}"
 
     def describe_scores(self) -> Iterator[str]:
         targets, metric = self.task.model.layout.targets, self.task.selection_metric
@@ -59,7 +55,7 @@ class SteadySetup(Setup):
         yield from explanations(self.task.metrics.measures)
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
-        network = self.flow_options.model_name
+        network = self.task.options.model_name
         for name in ("dropout", "padding_mode"):
             if plugins.is_plugin(network) and not plugins.takes(network, "model_name", name):
                 yield name, "your class does not take it"
@@ -68,7 +64,7 @@ class SteadySetup(Setup):
         return {"probe": Probe, "mass_flux": MassFlux}
 
     def observers(self, paths: RunPaths) -> Iterator[Observer]:
-        options = self.flow_options
+        options = self.task.options
         if options.inferencer or options.inferencer_every:
             inferencer = Inferencer(self.task, options.inferencer, paths.inferencer, self.frame)
             yield "inferencer", options.inferencer_every, inferencer
@@ -77,7 +73,7 @@ class SteadySetup(Setup):
 
     def inherit(self, source: Checkpoint) -> tuple[Mapping[str, Any], set[str]]:
         """The scaling is among the weights, but is not loaded for other fields or preprocessing."""
-        model, options = self.task.model, self.flow_options
+        model, options = self.task.model, self.task.options
         revision = source.options["network_revision"]
         is_fast_network = options.preset == "fast" and not plugins.is_plugin(options.model_name)
         if is_fast_network and revision != options.network_revision:
@@ -98,7 +94,7 @@ class SteadySetup(Setup):
         """Warn of each field whose inherited scaling is far from the one that suits these data."""
         for name, (offset, unit) in self.task.model.scaling().items():
             own_offset, own_unit = self._own_scaling[name]
-            low, high = (self.statistics.fields[name][end] for end in ("low", "high"))
+            low, high = (self.task.statistics.fields[name][end] for end in ("low", "high"))
             is_shifted = abs(own_offset - offset) > _FAR_SHIFT * unit
             is_rescaled = high > low and not unit / _FAR_FACTOR <= own_unit <= unit * _FAR_FACTOR
             if is_shifted or is_rescaled:
@@ -118,18 +114,9 @@ class SteadySetup(Setup):
         return fingerprint({name: self.digests[f"{split}/{name}"] for name in names})
 
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
-        scorer = Scorer(
-            given.objective,
-            given.loader,
-            self.statistics,
-            self.frame,
-            given.comm,
-            given.clock,
-            all_levels=given.all_levels,
-        )
-        names = list(self.sample_names(split))
-        scores = scorer.score(split, names, given.predictions, given.attributes)
-        say(_describe_errors(scores, split, self.task.model.layout.targets, len(names)))
+        scores = score_flows(self.task, self.frame, given, split)
+        count = len(self.task.splits[split].shots)
+        say(_describe_errors(scores, split, self.task.model.layout.targets, count))
         return scores
 
 
@@ -137,11 +124,9 @@ def _describe_errors(
     scores: Mapping[str, float], split: str, targets: tuple[str, ...], count: int
 ) -> str:
     def error(part: str = "") -> str:
-        own, usual = (scores[f"{stem}_{split}{part}"] for stem in (HEADLINE, HEADLINE_BASELINE))
+        own, mean = (scores[f"{stem}_{split}{part}"] for stem in (HEADLINE, HEADLINE_BASELINE))
         samples = "" if part else f" over {count} samples"
-        return (
-            "constant" if math.isnan(own) else f"{own:.2%}{samples} (the mean field: {usual:.2%})"
-        )
+        return "constant" if math.isnan(own) else f"{own:.2%}{samples} (the mean field: {mean:.2%})"
 
     names = [quantity.name for quantity in quantities(targets)]
     parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []

@@ -29,9 +29,8 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
     constants = []
     groups = quantities(layout.targets)
     for quantity in groups:
-        own = {
-            layout.targets[column]: fields[layout.targets[column]] for column in quantity.columns
-        }
+        components = (layout.targets[column] for column in quantity.columns)
+        own = {name: fields[name] for name in components}
         if all(field["low"] == field["high"] for field in own.values()):
             constants.append(", ".join(f"{name} is {f['low']:.9g}" for name, f in own.items()))
         elif quantity.is_vector and len(own) == 1:

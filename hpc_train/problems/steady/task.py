@@ -9,41 +9,19 @@ from hpc_train.datasets.layout import LABELLED
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.statistics import Statistics
-from hpc_train.problems.steady.label_free import (
-    LossArguments,
-    Monotonicity,
-    Residuals,
-    grid_spacing,
-)
+from hpc_train.problems.steady.label_free import Monotonicity, Residuals
+from hpc_train.problems.steady.loss_options import LossArguments, loss_weights
 from hpc_train.problems.steady.metrics import Metrics
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import LABEL_FREE, SUPERVISED, SteadyOptions
 from hpc_train.problems.steady.physical_units import in_physical_units
-from hpc_train.problems.steady.scores import Comparison, Yardstick
+from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.runfiles.names import HEADLINE, error_names
 from hpc_train.training.loss_terms import hinged_loss
 from hpc_train.training.task import Scores, Task
-from hpc_train.util.errors import InputError, suggest
 
 _COARSE_WEIGHT = 0.25  # Of each coarser level's loss, beside 1 for the finest.
-_DEFAULT_WEIGHTS = dict.fromkeys((*SUPERVISED, "hinged"), 1.0) | dict.fromkeys(LABEL_FREE, 0.1)
-
-
-def loss_weights(options: SteadyOptions) -> dict[str, float]:
-    """The terms that count. A list without a supervised one gets `loss_type` too."""
-    named = options.losses or {}
-    if name := min(named.keys() - _DEFAULT_WEIGHTS.keys(), default=None):
-        raise InputError(
-            f"losses: unknown term '{name}'; the terms are {', '.join(_DEFAULT_WEIGHTS)}."
-            + suggest(name, _DEFAULT_WEIGHTS)
-        )
-    if named.keys() <= set(LABEL_FREE):
-        named = {options.loss_type.removesuffix("_loss"): None, **named}
-    weights = {name: _DEFAULT_WEIGHTS[name] if w is None else w for name, w in named.items()}
-    if not any(weights.values()):
-        raise InputError("losses: every term has the weight 0, so nothing would be learnt.")
-    return {name: weight for name, weight in weights.items() if weight}
 
 
 class FlowTask(Task):
@@ -59,25 +37,25 @@ class FlowTask(Task):
         mirror: Mirror | None = None,
     ) -> None:
         self.splits, self.model, self._mirror = splits, model, mirror
+        self.statistics, self.options = statistics, options
         self.weights = loss_weights(options)
         self.arguments = LossArguments.parse(options.loss_args)
         layout = model.layout
-        self.spacing = grid_spacing(layout, statistics, self.arguments.spacing)
-        self.yardstick = Yardstick(layout, statistics, model.target_unit.device)
-        # Score revision 1 judges each target against its own values, with their unit and offset.
-        self.judge = judge = self.yardstick if options.score_revision > 1 else None
-        self.selection_metric = HEADLINE if judge else "rel_l2"
+        self.spacing = self.arguments.grid_spacing(layout, statistics)
+        # Score revision 1 has no norm: each target's error is relative to that target's own values.
+        is_normed, device = options.score_revision > 1, model.target_unit.device
+        self.norm = norm = ErrorNorm(layout, statistics, device) if is_normed else None
+        self.selection_metric = HEADLINE if norm else "rel_l2"
         self.error_names = [HEADLINE, *error_names(layout.targets, f"{HEADLINE}_{{split}}")[1:]]
-        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, judge)
+        self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, norm)
         # Hinged supervision asks whose residuals are smaller, the label's or the prediction's.
         named = {*self.weights, *(("continuity", "wall") if "hinged" in self.weights else ())}
         residuals = [name for name in ("continuity", "momentum", "wall") if name in named]
-        self.residuals = Residuals(residuals, layout, self.spacing, judge) if residuals else None
+        self.residuals = Residuals(residuals, layout, self.spacing, norm) if residuals else None
         self._monotonicity = None
         if "monotonicity" in self.weights:
-            self._monotonicity = Monotonicity(
-                self.arguments, layout, statistics, centred=bool(judge)
-            )
+            self._monotonicity = Monotonicity(self.arguments, layout, statistics, centred=is_normed)
+        # `loss_type` is logged on each level, whether or not it is among the weighted terms.
         self._logged = options.loss_type.removesuffix("_loss")
         self._kinds = [n for n in SUPERVISED if n in self.weights or n == self._logged]
         self._phases = [f"{{split}}_Lv{level}" for level in model.network.levels]
@@ -122,14 +100,14 @@ class FlowTask(Task):
             if flow.requires_grad:  # So that the backward pass is timed per level too.
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
-            compared = Comparison(flow, truth, fluid, self.judge)
+            compared = Comparison(flow, truth, fluid, self.norm)
             terms = {kind: self._loss(kind, compared) for kind in self._kinds}
             metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = terms[self._logged]
             by_level.append(terms)
         *coarse, last = by_level
-        losses = {k: sum((_COARSE_WEIGHT * own[k] for own in coarse), last[k]) for k in self._kinds}
+        losses = {k: sum((_COARSE_WEIGHT * at[k] for at in coarse), last[k]) for k in self._kinds}
         if level == model.layout.levels - 1:
-            if self.judge:
+            if self.norm:
                 metrics |= zip(self.error_names, compared.errors(), strict=True)
             overall, per_target = compared.relative()
             names = [f"rel_l2_{{split}}_{name}" for name in model.layout.targets]
@@ -155,10 +133,8 @@ class FlowTask(Task):
     ) -> dict[str, Tensor]:
         terms = self.residuals(flow, given, fluid) if self.residuals else {}
         if self.residuals and "hinged" in self.weights:
-            costs = (
-                sum(own.values(), 0 * supervised)
-                for own in (terms, self.residuals(truth, given, fluid))
-            )
+            of_label = self.residuals(truth, given, fluid)
+            costs = (sum(each.values(), 0 * supervised) for each in (terms, of_label))
             terms["hinged"] = hinged_loss(supervised, *costs)
         if self._monotonicity:
             terms["monotonicity"] = self._monotonicity(self.model, flow, given)
