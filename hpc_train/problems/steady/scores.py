@@ -172,10 +172,6 @@ class Comparison:
         return size, torch.sub(self._norm.typical, size, alpha=1 / NEAR_REST)
 
 
-def relative_l2(prediction: Tensor, truth: Tensor, fluid: Tensor) -> tuple[Tensor, Tensor]:
-    return Comparison(prediction, truth, fluid).relative()
-
-
 def _factor(reach: float) -> float:
     """A power of two, which changes no digit, that brings a very large or small field near 1."""
     exponent = math.frexp(reach)[1]

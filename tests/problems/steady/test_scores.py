@@ -4,7 +4,7 @@ import torch
 from hpc_train import InputError
 from hpc_train.datasets.layout import Layout
 from hpc_train.problems.steady.mirror import Mirror, negated_fields
-from hpc_train.problems.steady.scores import Comparison, relative_l2
+from hpc_train.problems.steady.scores import Comparison
 
 FLUID = torch.tensor([[[[1.0, 1.0, 0.0]]]])
 TRUTH = torch.tensor([[[[6.0, 8.0, 0.0]], [[0.0, 0.0, 0.0]]]])
@@ -34,10 +34,10 @@ def test_losses_count_fluid_cells_in_preprocessed_units(kind, value):
 
 
 def test_relative_error():
-    overall, per_target = relative_l2(PREDICTION, TRUTH, FLUID)
+    overall, per_target = Comparison(PREDICTION, TRUTH, FLUID).relative()
     assert overall.item() == pytest.approx(52**0.5 / 10)
     assert per_target[0, 0] == pytest.approx(0.6) and per_target[0, 1].isnan()
-    assert relative_l2(PREDICTION * torch.nan, TRUTH, FLUID)[0].isinf()
+    assert Comparison(PREDICTION * torch.nan, TRUTH, FLUID).relative()[0].isinf()
 
 
 def layout(inputs, targets, grid=(4, 4), levels=1):
