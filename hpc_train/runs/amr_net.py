@@ -1,10 +1,15 @@
-"""What a run says to users of the published AMR-Net scripts, where it differs from those."""
+"""Notes and files for the users of the published AMR-Net scripts."""
 
 from pathlib import Path
 
 from hpc_train.config import plugins
+from hpc_train.distributed.console import say
 from hpc_train.problems.base import Problem
+from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
+from hpc_train.training.hooks import Hook, View
+from hpc_train.util.atomic import write_atomic
+from hpc_train.util.errors import RunError
 
 
 def is_published_style(given: Options) -> bool:
@@ -44,3 +49,32 @@ def ignored_weights_warning(given: Options) -> str | None:
         f"Warning: training ignores {' and '.join(asked)}. To score those weights, add "
         "--inference_mode. To start a new run from them, use --init_from."
     )
+
+
+class ChainLog(Hook):
+    """Writes the files `log_rst*.txt` that chained scripts count to find their next `run_number`.
+
+    A segment gets one in the working folder only once it has finished, so the job after a kill or
+    a stop repeats the unfinished segment. It runs on rank 0, if `run_number` is given.
+    """
+
+    def __init__(self, paths: RunPaths) -> None:
+        self._paths = paths
+        self._working_folder = Path.cwd()
+
+    def on_end(self, view: View) -> None:
+        if view.finished:
+            self.write_up_to(view.position.segment)
+
+    def write_up_to(self, last_finished: int) -> None:
+        """Write the logs that the working folder lacks. A file that is there is left alone."""
+        for segment in self._paths.results():
+            full_log = self._paths.log(segment)
+            path = self._working_folder / full_log.name
+            if segment > last_finished or path.exists():
+                continue
+            try:
+                write_atomic(path, f"Segment {segment} is over. Its log is {full_log}\n")
+            except RunError as error:
+                say(f"Warning: {error} A script that counts these logs will repeat this segment.")
+                return

@@ -1,7 +1,6 @@
 """From the options to a run's hooks and monitors, and to the metric that picks its weights."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,23 +8,21 @@ import torch
 
 from hpc_train.config import plugins
 from hpc_train.config.structures import Interval
-from hpc_train.distributed.communicator import Communicator
-from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.setup import Setup
-from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import storable
 from hpc_train.training.best_weights import Selection
 from hpc_train.training.callbacks.curves import Curves, in_notebook
 from hpc_train.training.callbacks.events import EventLog
 from hpc_train.training.callbacks.profiler import Profiler
-from hpc_train.training.callbacks.tensorboard import TensorBoard, require_tensorboard
-from hpc_train.training.checkpoint_files import PlainState, Stateful
+from hpc_train.training.callbacks.tensorboard import TensorBoard
 from hpc_train.training.evaluation import Watch
 from hpc_train.training.hooks import Hook, Monitor, Observation, View
 from hpc_train.training.objective import Objective
 from hpc_train.training.options import BudgetOptions, MonitoringOptions
 from hpc_train.training.position import Position
+from hpc_train.training.run_folder import RunFolder
+from hpc_train.training.state import PlainState, Stateful
 from hpc_train.training.task import for_split
 from hpc_train.util.errors import InputError, suggest
 
@@ -39,84 +36,69 @@ class GradientNorm(Monitor):
         return {"gradient_norm": view.position.gradient_norm}
 
 
-@dataclass
 class Callbacks:
-    selection: Selection
-    watches: list[Watch] = field(default_factory=list)
-    hooks: list[Hook] = field(default_factory=list)
-    state: dict[str, Stateful] = field(default_factory=dict)
+    """Every rank builds them, so that all refuse bad options alike. Nothing is written."""
 
-    def add_watch(
-        self, kind: str, every: str | None, observe: Callable[[View], Observation]
+    def __init__(
+        self, options: Options, setup: Setup, objective: Objective, folder: RunFolder
     ) -> None:
-        self.watches.append(Watch(kind, kind, Interval.parse(every or _EACH_EPOCH), observe))
+        paths, comm, clock = folder.paths, folder.comm, objective.clock
+        self.watches: list[Watch] = []
+        self.hooks: list[Hook] = []
+        self.stateful: dict[str, Stateful] = {}
+        monitors = _monitors(options, setup, objective)
+        monitored = [name for _, _, names in monitors for name in names]
+        self.selection = _selection(options, objective, monitored)
+        for number, (monitor, every, names) in enumerate(monitors):
+            label, measure = f"monitor {number}", partial(_measure, monitor)
+            selects = self.selection.metric in names
+            self.watches.append(Watch(label, "monitors", every, measure, selects))
+            self._keep_state(label, monitor)
+        for observer in setup.observers(paths):
+            self._add_watch(*observer)
+        self._add_logs(options, setup.task.selection_metric, folder)
+        if (timeline := options.horovod_timeline) and not comm.has_timeline:
+            raise InputError(
+                f"horovod_timeline needs ranks under Horovod (this is {comm.name}), and must be "
+                "set in a process's first trainer."
+            )
+        if options.profile:
+            self.hooks.append(Profiler(*options.profile, paths.profile, clock, comm, timeline))
+        for number, entry in enumerate(options.hooks or ()):
+            if not plugins.is_plugin(entry["name"]):
+                raise InputError(f"hooks: give '{entry['name']}' as package.module:Name.")
+            offered = {"run_dir": paths.root, "rank": comm.rank}
+            arguments = {key: value for key, value in entry.items() if key != "name"}
+            self.hooks.append(plugins.build(entry["name"], "hooks", Hook, arguments, offered))
+            self._keep_state(f"hook {number}", self.hooks[-1])
 
-    def keep_state(self, label: str, part: Any) -> None:
+    def _add_logs(self, options: Options, metric: str, folder: RunFolder) -> None:
+        """The event log, the curves and TensorBoard. Only rank 0 writes them."""
+        self.stateful["events"] = log = EventLog(folder.paths.events)
+        asked = bool(options.curves_every) or (folder.comm.size == 1 and in_notebook())
+        curves = Curves(folder.paths.curves, log, for_split(metric, "{split}"), asked=asked)
+        interval = Interval.parse(options.curves_every or ("5 s" if asked else "60 s"))
+        self.watches.append(Watch("curves", "curves", interval, curves, at_end=False))
+        hooks: list[Hook] = [log, curves]
+        if options.tensorboard:
+            hooks.append(board := TensorBoard(folder.paths.tensorboard, storable(options)))
+            if options.histograms_every:
+                self._add_watch("histograms", options.histograms_every, board.histograms)
+        if folder.comm.is_root:
+            self.hooks += hooks
+
+    def _add_watch(self, kind: str, every: str | None, run: Callable[[View], Observation]) -> None:
+        self.watches.append(Watch(kind, kind, Interval.parse(every or _EACH_EPOCH), run))
+
+    def _keep_state(self, label: str, part: Any) -> None:
         if hasattr(part, "state_dict"):
-            self.state[f"{label} {type(part).__name__}"] = PlainState(part)
-
-
-def make_callbacks(
-    options: Options,
-    setup: Setup,
-    objective: Objective,
-    paths: RunPaths,
-    comm: Communicator,
-    clock: PhaseClock,
-) -> Callbacks:
-    """Every rank builds them, so that all refuse alike. Nothing is written."""
-    monitors = _monitors(options, setup, objective)
-    monitored = [name for _, _, names in monitors for name in names]
-    made = Callbacks(_selection(options, objective, monitored))
-    for number, (monitor, interval, names) in enumerate(monitors):
-        label, selects = f"monitor {number}", made.selection.metric in names
-        made.watches.append(Watch(label, "monitors", interval, partial(_measure, monitor), selects))
-        made.keep_state(label, monitor)
-    for observer in setup.observers(paths):
-        made.add_watch(*observer)
-    _add_logs(made, options, setup.task.selection_metric, paths, comm)
-    if options.horovod_timeline and not comm.has_timeline:
-        raise InputError(
-            f"horovod_timeline needs ranks under Horovod (this is {comm.name}), and must be set "
-            "in a process's first trainer."
-        )
-    if options.profile:
-        timeline = options.horovod_timeline
-        made.hooks.append(Profiler(options.profile, paths.profile, clock, comm, timeline=timeline))
-    for number, entry in enumerate(options.hooks or ()):
-        if not plugins.is_plugin(entry["name"]):
-            raise InputError(f"hooks: give '{entry['name']}' as package.module:Name.")
-        offered = {"run_dir": paths.root, "rank": comm.rank}
-        arguments = {key: value for key, value in entry.items() if key != "name"}
-        made.hooks.append(plugins.build(entry["name"], "hooks", Hook, arguments, offered))
-        made.keep_state(f"hook {number}", made.hooks[-1])
-    return made
-
-
-def _add_logs(
-    made: Callbacks, options: Options, metric: str, paths: RunPaths, comm: Communicator
-) -> None:
-    """The event log, the curves and TensorBoard. Only rank 0 writes them."""
-    log = EventLog(paths.events)
-    asked = bool(options.curves_every) or (comm.size == 1 and in_notebook())
-    curves = Curves(paths.curves, log, for_split(metric, "{split}"), asked=asked)
-    interval = Interval.parse(options.curves_every or ("5 s" if asked else "60 s"))
-    made.watches.append(Watch("curves", "curves", interval, curves, at_end=False))
-    made.state["events"] = log
-    hooks: list[Hook] = [log, curves]
-    if options.tensorboard:
-        require_tensorboard()
-        hooks.append(board := TensorBoard(paths.tensorboard, storable(options)))
-        if options.histograms_every:
-            made.add_watch("histograms", options.histograms_every, board.histograms)
-    if comm.is_root:
-        made.hooks += hooks
+            self.stateful[f"{label} {type(part).__name__}"] = PlainState(part)
 
 
 def _monitors(
     options: MonitoringOptions, setup: Setup, objective: Objective
 ) -> list[tuple[Monitor, Interval, list[str]]]:
-    """Each with its interval, and the names of its values from a trial of a second instance."""
+    """Each monitor, its interval and its values' names. A spare instance is run to learn those."""
     monitors = []
     taken = [*_RESERVED, "loss"]
     taken += [for_split(name, split) for split in setup.task.splits for name in objective.names]

@@ -11,7 +11,7 @@ from hpc_train.runs.resume import BUDGETS
 from hpc_train.util.errors import InputError
 
 SECOND_ORDER = ("adahessian", "lbfgs")
-
+OFF_UNDER_LBFGS = {"scheduler": "constant", "warmup": 0, "clip_grad_norm": 0}
 _PAPER = {
     "batch_size": 16,
     "optimizer": "adam",
@@ -29,13 +29,7 @@ _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
     "sgd": {"lr": 0.05},
     "rmsprop": {"lr": 5e-4},
     "adahessian": {"lr": 0.1, "beta_2": 0.999},
-    "lbfgs": {
-        "lr": 1.0,
-        "lr_scaling": "none",
-        "scheduler": "constant",
-        "warmup": 0,
-        "clip_grad_norm": 0,
-    },
+    "lbfgs": {"lr": 1.0, "lr_scaling": "none", **OFF_UNDER_LBFGS},
 }
 
 
@@ -52,7 +46,7 @@ def run_dir_of(options: Options, ranks: int) -> Path:
 
 
 def with_defaults(options: Options, ranks: int, problem: Problem[Options] | None = None) -> Options:
-    """It refuses options that cannot work together. A stored run gives its own `problem`."""
+    """Fill in the defaults, and refuse options that conflict. A stored run passes `problem`."""
     problem = problem or problem_for(options)
     resolved = parse_options(default_values(options, ranks, problem) | options.given())
     _refuse_conflicts(resolved)

@@ -15,6 +15,7 @@ from hpc_train.runs.infer import InferenceRun, Request
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.train import build_parts
 from hpc_train.training.hooks import Hook
+from hpc_train.training.run_folder import RunFolder
 from hpc_train.training.trainer import _BaseTrainer
 from hpc_train.util.errors import InputError
 
@@ -22,16 +23,15 @@ from hpc_train.util.errors import InputError
 def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
     """A function that takes the training options by name and builds a trainer for that model.
 
-    Without a name: the `model_name` option's, the resumed run's, or AMR_Net.
+    Without a name, the model is that of the `model_name` option or the resumed run, or AMR_Net.
 
     Building it joins the ranks, then reads and checks the data. Bad input raises `InputError`.
     """
-    parse_options({"model_name": model_name})
+    named = {"model_name": model_name} if model_name else {}
+    parse_options({"model_name": model_name})  # Refuses an unknown name at once.
 
     def build(**values: Any) -> _BaseTrainer:
-        return build_trainer(
-            parse_options(values | ({"model_name": model_name} if model_name else {}))
-        )
+        return build_trainer(parse_options(values | named))
 
     return build
 
@@ -64,10 +64,10 @@ def build_trainer(
     for run in (paths.root, *map(Path, options.init_from or ())):
         trust.guard(run, options)
     is_new = not comm.on_root(lambda: runs_around(paths.root))
-    parts = build_parts(options, paths, comm, device, hooks, published_style=published_style)
+    parts = build_parts(options, RunFolder(paths, comm), device, hooks, published_style)
     # The published run.py always passes epoch 0, which must not replace the best weights.
-    options = options.model_copy(update={"load_nth_state_file": None})
-    if is_new:  # All that its checkpoints will hold comes from this start.
-        options = options.model_copy(update={"trust_code": True})
+    # A new run is trusted, since all the code that its checkpoints will name was given here.
+    changes = {"load_nth_state_file": None, "trust_code": options.trust_code or is_new}
+    options = options.model_copy(update=changes)
     inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
     return _BaseTrainer(comm, parts, inference, trains=True)

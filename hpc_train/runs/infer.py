@@ -1,7 +1,7 @@
 """Scoring a run's checkpoint on a data set, and writing the inference files."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -34,56 +34,48 @@ class Request:
     all_levels: bool = False
 
 
+@dataclass
 class InferenceRun:
-    def __init__(
-        self,
-        options: Options,
-        source: RunPaths,
-        out: Path,
-        comm: Communicator,
-        device: torch.device,
-        request: Request,
-    ) -> None:
-        self._options = options
-        self._source = source
-        self._out = out
-        self._comm = comm
-        self._device = device
-        self._request = request
-        self._prepared = False
-        self._row: dict[str, float] = {}
+    options: Options
+    source: RunPaths
+    out: Path
+    comm: Communicator
+    device: torch.device
+    request: Request
+    _prepared: bool = False
+    _row: dict[str, float] = field(default_factory=dict)
 
     def prepare(self) -> None:
         """Load the checkpoint and check the data. Nothing is written."""
-        with stall_guard(shared.stall_seconds(self._options, self._comm, starting=True), abort):
+        with stall_guard(shared.stall_seconds(self.options, self.comm, starting=True), abort):
             self._prepare()
 
     def run(self) -> dict[str, float]:
         if not self._prepared:
             self.prepare()
         self._prepared = False  # Training may have found better weights by the next call.
-        stall_seconds = shared.stall_seconds(self._options, self._comm)
-        with stall_guard(stall_seconds, abort), float32_precision(self._device):
+        stall_seconds = shared.stall_seconds(self.options, self.comm)
+        with stall_guard(stall_seconds, abort), float32_precision(self.device):
             return self._run()
 
     def _prepare(self) -> None:
-        comm, device = self._comm, self._device
+        comm, device = self.comm, self.device
         console.log_to(None)
-        epoch = self._options.load_nth_state_file
-        saved = load_checkpoint(self._source.root, "best" if epoch is None else epoch, comm)
+        epoch = self.options.load_nth_state_file
+        saved = load_checkpoint(self.source.root, "best" if epoch is None else epoch, comm)
         path, epoch = saved.path, saved.epoch
         with comm.checking():
             problem = problem_named(saved.problem)
-            options = for_inference(self._options, saved.options, self._source.root)
+            options = for_inference(self.options, saved.options, self.source.root)
         self._clock = clock = PhaseClock(device)
-        context = SetupContext(self._source.root, comm, device)
-        self._setup = setup = problem.for_inference(options, saved, context, self._request.splits)
+        context = SetupContext(self.source.root, comm, device)
+        self._setup = setup = problem.for_inference(options, saved, context, self.request.splits)
         setup.task.model.load_state_dict(saved.weights)
         global_batch = options.batch_size * comm.size
         self._loader = shared.make_loader(setup, options, comm, device, global_batch)
         with comm.checking():
             self._objective = Objective(setup.task, setup.losses, clock)
-        self._paths = InferencePaths(self._out, epoch)
+        self._paths = InferencePaths(self.out, epoch)
         self._attributes = shared.provenance(options, problem, setup, comm, device)
         self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
         console.say(f"Weights: {path}")
@@ -92,7 +84,7 @@ class InferenceRun:
         self._prepared = True
 
     def _run(self) -> dict[str, float]:
-        comm, paths, began = self._comm, self._paths, time.perf_counter()
+        comm, paths, began = self.comm, self._paths, time.perf_counter()
         comm.on_root(lambda: make_folder(paths.folder))
         console.log_to(paths.log)
         scores: dict[str, float] = {}
@@ -108,7 +100,7 @@ class InferenceRun:
         return scores
 
     def _infer(self, split: str) -> dict[str, float]:
-        comm, paths = self._comm, self._paths
+        comm, paths = self.comm, self._paths
         of_split = {"split": split, "split_fingerprint": self._setup.split_fingerprint(split)}
         given = InferencePass(
             self._objective,
@@ -117,7 +109,7 @@ class InferenceRun:
             self._clock,
             paths.predictions(split, comm.rank),
             self._attributes | of_split,
-            self._request.all_levels,
+            self.request.all_levels,
         )
         scores = self._setup.infer(split, given)
         if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.
@@ -129,8 +121,8 @@ class InferenceRun:
     def finalize(self, seconds: float | None) -> None:
         if not self._row or seconds is None:
             return
-        if self._comm.is_root:
-            memory = MeasureMemory(self._device)
+        if self.comm.is_root:
+            memory = MeasureMemory(self.device)
             attributes = self._attributes | {
                 "seconds": seconds,
                 "memory_reserved": memory.reserved(),
@@ -138,4 +130,4 @@ class InferenceRun:
             }
             rows = {self._paths.epoch: self._row}
             write_rows(self._paths.summary, list(self._row), rows, attributes)
-        self._comm.barrier()
+        self.comm.barrier()

@@ -7,8 +7,8 @@ from pathlib import Path
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.problems.setup import Setup
 from hpc_train.training.checkpoint import load_checkpoint
+from hpc_train.training.state import stored_weights
 from hpc_train.training.task import Task
-from hpc_train.training.weights import stored_weights
 from hpc_train.util.errors import InputError
 
 _KEYS_SHOWN = 8

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpc_train.config.structures import Stage
-from hpc_train.runs.defaults import optimizer_defaults
+from hpc_train.runs.defaults import OFF_UNDER_LBFGS, optimizer_defaults
 from hpc_train.runs.options import Options
+from hpc_train.runs.resume import BUDGETS
 from hpc_train.training.lr_decay import make_decay
-from hpc_train.training.options import BudgetOptions
-from hpc_train.training.plan import StagePlan
+from hpc_train.training.options import BudgetOptions, OptimizerOptions
+from hpc_train.training.schedule import StagePlan
 from hpc_train.util.errors import InputError, suggest
 
-BUDGET_ORDER = ("n_epochs", "max_steps", "time_budget")
+_BUDGETS = [name for name in BudgetOptions.model_fields if name in BUDGETS]  # In their order.
+# The options that a stage may set for itself, besides its optimiser and its budget.
+STAGE_SETTINGS = sorted({*Stage.model_fields} & {*OptimizerOptions.model_fields} - {"optimizer"})
 _LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.
-_CHANGED_BY_LBFGS = ("clip_grad_norm", "warmup", "scheduler")
-_STAGE_SETTINGS = ("optimizer_args", "lr", "weight_decay", "scheduler", "scheduler_args", "warmup")
 
 
 def global_batch(options: Options) -> int:
@@ -23,7 +24,7 @@ def global_batch(options: Options) -> int:
 
 
 def limits_of(owner: BudgetOptions | Stage) -> dict[str, float]:
-    return {name: limit for name in BUDGET_ORDER if (limit := getattr(owner, name))}
+    return {name: limit for name in _BUDGETS if (limit := getattr(owner, name))}
 
 
 def make_plans(options: Options, blocks: Sequence[str]) -> list[StagePlan]:
@@ -69,10 +70,10 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
         if {optimizer, options.optimizer} == {"muon", "adamw"}:  # These mean the same to both.
             values |= {"lr": options.lr, "weight_decay": options.weight_decay}
         if options.optimizer == "lbfgs":
-            values |= {n: Options.model_fields[n].default for n in _CHANGED_BY_LBFGS}
+            values |= {name: Options.model_fields[name].default for name in OFF_UNDER_LBFGS}
     if (stage.scheduler or values["scheduler"]) != options.scheduler:
         values["scheduler_args"] = None
-    values |= {n: getattr(stage, n) for n in _STAGE_SETTINGS if getattr(stage, n) is not None}
+    values |= {n: getattr(stage, n) for n in STAGE_SETTINGS if getattr(stage, n) is not None}
     if optimizer == "lbfgs" and stage.lr_decay != 1:
         raise InputError(f"{label}: lbfgs takes one step for all weights, so it has no lr_decay.")
     arguments = _optimizer_arguments(optimizer, values)

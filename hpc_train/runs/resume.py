@@ -13,7 +13,7 @@ BUDGETS, PER_START, FREE = Options.names("budget"), Options.names("start"), Opti
 
 
 def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
-    """The run's options, under those of this start."""
+    """The stored run's options, overridden by those that this start may change."""
     given, stored = options.given(), _inheritable(stored)
     _refuse_changes(given, stored, given.keys() - FREE - BUDGETS - PER_START, run)
     new_budget = given.keys() & BUDGETS or options.run_number is not None
@@ -25,7 +25,7 @@ def for_training(options: Options, stored: Mapping[str, Any], run: Path) -> Opti
 
 
 def for_inference(options: Options, stored: Mapping[str, Any], run: Path) -> Options:
-    """The run's options, once the code that they name has been found fit to be built."""
+    """The stored run's options. Any class that they name is checked before it can be built."""
     trust.guard(run, options)
     given, stored = options.given(), _inheritable(stored)
     _refuse_changes(given, stored, given.keys() & Options.names("model"), run)

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from contextlib import suppress
 from importlib import metadata
 
 import torch
@@ -42,7 +43,7 @@ def make_loader(
 def stall_seconds(
     options: DeviceOptions, comm: Communicator, *, starting: bool = False
 ) -> float | None:
-    """One process outside a job burns no allocation, and may be sitting in a debugger."""
+    """None for one process outside a job, which wastes no allocation and may be in a debugger."""
     if comm.size == 1 and "SLURM_JOB_ID" not in os.environ:
         return None
     # Imports and a stale lock take their time, however short the steps are.
@@ -72,10 +73,8 @@ def provenance(
     """The attributes that say how, where and from what a file was made."""
     versions = {"hpc_train": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
     return {
         "problem": problem.name,
         "rank": comm.rank,

@@ -12,33 +12,26 @@ from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.base import Problem
 from hpc_train.problems.registry import problem_for, problem_named
 from hpc_train.problems.setup import SetupContext
-from hpc_train.runfiles.paths import SPLITS, RunPaths
-from hpc_train.runs import amr_net, shared, trust
+from hpc_train.runfiles.paths import SPLITS
+from hpc_train.runs import amr_net, segments, shared, trust
 from hpc_train.runs.announcement import announce
-from hpc_train.runs.assembly import Learning, Start, assemble, build_learning
-from hpc_train.runs.compilation import compile_network
+from hpc_train.runs.assembly import Start, assemble, build_state
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.init_from import load_weights
 from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.runs.resume import for_training, refuse_smaller_budget
-from hpc_train.runs.run_folder import RunFolderLock
-from hpc_train.runs.segments import (
-    can_resume,
-    complete_result_files,
-    enter_segment,
-    open_folder,
-    report_done,
-)
 from hpc_train.runs.unused_options import refuse_keeping_the_worst
-from hpc_train.training.callbacks.amr_net_logs import ChainLog
 from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.training.checkpoint_files import CheckpointFolder
+from hpc_train.training.compilation import compile_network
 from hpc_train.training.hooks import Hook
 from hpc_train.training.options import DeviceOptions
-from hpc_train.training.parts import Parts
 from hpc_train.training.position import Position
+from hpc_train.training.run_folder import RunFolder
+from hpc_train.training.state import TrainingState
 from hpc_train.training.task import for_split
+from hpc_train.training.trainer import Parts
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import stall_guard
 
@@ -47,94 +40,77 @@ _DEFAULT_STEPS, _DEFAULT_EPOCHS = 3000, (30, 500)
 
 
 def build_parts(
-    options: Options,
-    paths: RunPaths,
-    comm: Communicator,
-    device: torch.device,
-    hooks: Sequence[Hook],
-    *,
-    published_style: bool,
+    given: Options, folder: RunFolder, device: torch.device, hooks: Sequence[Hook], published: bool
 ) -> Parts | None:
-    """None for a run that is done already. Nothing is written before every check has passed."""
+    """None for a run that is done already. `published` is true for a published AMR-Net command."""
     console.log_to(None)
-    CheckpointFolder(paths.checkpoints).write_held()  # As when a notebook's cell is run again.
-    lock, parts = RunFolderLock(paths, comm), None
+    CheckpointFolder(folder.paths.checkpoints).write_held()  # As when a notebook cell is run again.
+    parts = None
     try:
-        lock.enter()
-        with stall_guard(shared.stall_seconds(options, comm, starting=True), abort):
-            context = SetupContext(paths.root, comm, device, lock.stop_if_asked)
-            parts = _start(options, context, lock, hooks, published_style)
+        folder.enter()
+        with stall_guard(shared.stall_seconds(given, folder.comm, starting=True), abort):
+            parts = _start(given, folder, device, hooks, published)
     finally:
         if parts is None:
-            lock.leave()
+            folder.leave()
     return parts
 
 
 def _start(
-    given: Options,
-    context: SetupContext,
-    lock: RunFolderLock,
-    hooks: Sequence[Hook],
-    published_style: bool,
+    given: Options, folder: RunFolder, device: torch.device, hooks: Sequence[Hook], published: bool
 ) -> Parts | None:
-    paths, comm, device = RunPaths(context.run), context.comm, context.device
+    paths, comm = folder.paths, folder.comm
 
     # Find the checkpoint, if any, and resolve the options.
-    resumes = comm.on_root(lambda: can_resume(paths, given.run_number))
+    resumes = comm.on_root(lambda: segments.can_resume(paths, given.run_number))
     saved = load_checkpoint(paths.root, "newest", comm) if resumes else None
-    at, clock = saved.position if saved else Position(), PhaseClock(device)
+    at = saved.position if saved else Position()
     with comm.checking():
         problem = problem_named(saved.problem) if saved else problem_for(given)
-        options = _resolve_options(given, problem, saved, context)
+        options = for_training(given, saved.options, paths.root) if saved else given
+        options = with_defaults(options.updated({"run_dir": paths.root}), comm.size, problem)
+        trust.check_stored_names(given, options)
+        if not saved:
+            refuse_keeping_the_worst(options)
+        _refuse_unfit_launch(options, comm, device)
 
     # Read the data, and build the model.
+    context = SetupContext(paths.root, comm, device, folder.stop_if_asked)
     setup = problem.for_training(options, saved, context)
     options = options.updated(setup.options)
     loaded = load_weights(setup, options.init_from, comm) if options.init_from and not saved else []
     loader = shared.make_loader(setup, options, comm, device, global_batch(options))
 
-    # Build the parts that learn, and restore their state.
+    # Build the training state, and restore it from the checkpoint.
     last_on_disk = comm.on_root(paths.last_segment)
     with comm.checking():
-        is_current = enter_segment(at, options.run_number, last_on_disk)
+        is_current = segments.enter_segment(at, options.run_number, last_on_disk)
     options = _with_total_epochs(options, loader.batches("train"), at)
-    start = Start(given, options, problem, setup, saved, at, paths, lock, comm, device, clock)
-    learning = build_learning(start, loader, has_hooks=bool(hooks or options.hooks))
+    start = Start(given, options, problem, setup, saved, folder, PhaseClock(device))
+    state, callbacks = build_state(start, at, loader, has_hooks=bool(hooks or options.hooks))
     with comm.checking():
-        if not saved and _selects_by_an_error(problem, learning):
-            refuse_keeping_the_worst(options, learning.callbacks.selection.metric)
+        if not saved and _selects_by_an_error(problem, state):
+            refuse_keeping_the_worst(options, callbacks.selection.metric)
     if warning := amr_net.ignored_weights_warning(given):
         console.say(warning)
-    _restore(start, learning)
-    if not is_current or learning.stop_rules.finished():
-        _report_nothing_to_do(start, learning.stop_rules.ended_by() if is_current else None)
+    _restore(state, saved, CheckpointFolder(paths.checkpoints))
+    if not is_current or state.stop_rules.finished():
+        limit = state.stop_rules.ended_by() if is_current else None
+        ended_by = saved.entries["schedule"]["ended"] if saved else None
+        comm.on_root(lambda: segments.report_done(paths, at, given.run_number, limit, ended_by))
         return None
     with comm.checking():
         if saved and options.run_number is None:
             refuse_smaller_budget(options, saved.options, paths.root)
 
     # Every check has passed, so the run folder may be written.
-    comm.on_root(lambda: open_folder(paths, options))
-    complete_result_files(paths, at, comm)
+    segments.open_folder(paths, options, at, comm)
     console.log_to(paths.log(at.segment))
-    announce(start, learning, loaded)
-    if published_style and not saved and (note := amr_net.preset_note(given, options, problem)):
+    announce(start, state, loaded)
+    if published and not saved and (note := amr_net.preset_note(given, options, problem)):
         console.say(note)
     compile_network(setup.task, options)
-    return assemble(start, learning, hooks)
-
-
-def _resolve_options(
-    given: Options, problem: Problem[Options], saved: Checkpoint | None, context: SetupContext
-) -> Options:
-    """Fill in what follows from the launch and from the run so far."""
-    options = for_training(given, saved.options, context.run) if saved else given
-    options = with_defaults(options.updated({"run_dir": context.run}), context.comm.size, problem)
-    trust.check_stored_names(given, options)
-    if not saved:
-        refuse_keeping_the_worst(options)
-    _refuse_unfit_launch(options, context.comm, context.device)
-    return options
+    return assemble(start, state, callbacks, hooks)
 
 
 def _refuse_unfit_launch(options: DeviceOptions, comm: Communicator, device: torch.device) -> None:
@@ -153,7 +129,7 @@ def _refuse_unfit_launch(options: DeviceOptions, comm: Communicator, device: tor
 
 
 def _with_total_epochs(options: Options, steps_per_epoch: int, at: Position) -> Options:
-    """Stages that all have budgets need none for the run."""
+    """Set `n_epochs` to the run's total. Without any budget, choose one that suits the data."""
     epochs, stages = options.n_epochs, options.stages or ()
     if not limits_of(options) and not (stages and all(stage.has_budget for stage in stages)):
         fewest, most = _DEFAULT_EPOCHS
@@ -164,32 +140,21 @@ def _with_total_epochs(options: Options, steps_per_epoch: int, at: Position) -> 
     return options.model_copy(update={"n_epochs": epochs})
 
 
-def _selects_by_an_error(problem: Problem[Options], learning: Learning) -> bool:
+def _selects_by_an_error(problem: Problem[Options], state: TrainingState) -> bool:
     """Whether lower is known to be better for the metric that picks the best weights."""
-    objective, metric = learning.objective, learning.callbacks.selection.metric
+    objective, metric = state.objective, state.best_weights.rule.metric
     names = objective.names if problem.records_only_errors else ["loss", *objective.term_names]
     return any(metric == for_split(name, split) for name in names for split in SPLITS)
 
 
-def _restore(start: Start, learning: Learning) -> None:
-    at, saved, state = start.at, start.saved, learning.state
+def _restore(state: TrainingState, saved: Checkpoint | None, files: CheckpointFolder) -> None:
+    at, parts = state.at, state.stored_parts()
     if saved:
-        learning.stages.enter(at.stage)
-        for name in state.keys() & saved.entries.keys():  # A hook may be new to the run.
-            state[name].load_state_dict(saved.entries[name])
+        state.stages.enter(at.stage)
+        for name in parts.keys() & saved.entries.keys():  # A hook may be new to the run.
+            parts[name].load_state_dict(saved.entries[name])
         timings = saved.entries["timings"]["by_rank"]
-        start.clock.reset(timings[min(start.comm.rank, len(timings) - 1)] if at.batch else None)
-    learning.stop_rules.begin()
-    folder = CheckpointFolder(start.paths.checkpoints)
-    if not start.comm.on_root(lambda: folder.secure_best(at.best_step)):
-        learning.best_weights.forget()
-
-
-def _report_nothing_to_do(start: Start, limit: str | None) -> None:
-    at, paths, run_number = start.at, start.paths, start.options.run_number
-    ended_by = start.saved.entries["schedule"]["ended"] if start.saved else None
-    start.comm.on_root(lambda: report_done(paths, at, limit, ended_by))
-    if run_number is not None:
-        # A kill may have come between the segment's last checkpoint and its log.
-        last = max(run_number, at.segment if at.is_recorded and ended_by else at.segment - 1)
-        start.comm.on_root(lambda: ChainLog(paths).write_up_to(last))
+        state.clock.reset(timings[min(state.comm.rank, len(timings) - 1)] if at.batch else None)
+    state.stop_rules.begin()
+    if not state.comm.on_root(lambda: files.secure_best(at.best_step)):
+        state.best_weights.forget()

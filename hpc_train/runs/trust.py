@@ -49,7 +49,7 @@ def is_trusting(given: Options | None = None) -> bool:
 
 
 def guard(run: Path, given: Options | None = None) -> None:
-    """Unless the start trusts it, import nothing from this run or study, nor from a run's study."""
+    """Forbid imports from this run or study, and from a run's study, unless it is trusted."""
     folders = [up for up in (run, run.parent, Path(os.path.realpath(run)).parent) if _is_study(up)]
     if search_path.holds_run(run) or glob("checkpoints/*.pt", root_dir=run):
         folders.append(run)

@@ -8,9 +8,8 @@ from hpc_train.problems.base import Problem
 from hpc_train.problems.registry import problem_for
 from hpc_train.runs.defaults import default_values
 from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.plans import STAGE_SETTINGS
 from hpc_train.util.errors import InputError
-
-_PER_STAGE = ("lr", "weight_decay", "scheduler", "scheduler_args", "warmup", "optimizer_args")
 
 
 def unused_warnings(
@@ -64,7 +63,7 @@ def _update_reasons(options: Options) -> Iterator[tuple[str, str]]:
         for argument in options.optimizer_args or {}:
             for name in replaced.get(argument, ()):
                 yield name, f"optimizer_args set {argument}"
-    for name in _PER_STAGE:
+    for name in STAGE_SETTINGS:
         if all(getattr(stage, name) is not None for stage in stages):
             yield name, "every stage sets its own"
     for number, stage in enumerate(stages, 1):
@@ -73,9 +72,9 @@ def _update_reasons(options: Options) -> Iterator[tuple[str, str]]:
 
 
 def refuse_keeping_the_worst(options: Options, metric: str | None = None) -> None:
-    """For a new run. `metric` is the one that picks the weights, once that is known to be an error.
+    """Refuse `early_stop_mode max` for a new run whose best weights are picked by an error.
 
-    Before the task is built, only the options can tell.
+    `metric` is that error's name, once the task is built. Before that, only the options can tell.
     """
     name = options.early_stop_metric
     is_error = problem_for(options).records_only_errors and not (name and options.monitors)

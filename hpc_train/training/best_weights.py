@@ -29,7 +29,7 @@ class BestWeights:
     rule: Selection
 
     def update(self, training: Mapping[str, float]) -> float:
-        """Judge the validation just made. Returns its score, signed so that lower is better."""
+        """Compare this validation with the best. Returns its score, where lower is better."""
         at, rule, values = self.at, self.rule, {**training, **self.at.observed}
         score, ranks_weights = values[rule.metric], rule.ranks_weights
         if math.isnan(score) and rule.metric in training:  # This stage's blocks do not give it.

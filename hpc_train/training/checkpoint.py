@@ -13,7 +13,7 @@ from hpc_train.distributed.communicator import Communicator, SerialCommunicator
 from hpc_train.runfiles.migrations import migrate
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.stored import from_stored
-from hpc_train.training.checkpoint_files import CheckpointFolder, read_whole
+from hpc_train.training.checkpoint_files import CheckpointFolder, read_intact
 from hpc_train.training.position import Position
 from hpc_train.util import out_of_resources
 from hpc_train.util.atomic import check_format
@@ -79,7 +79,7 @@ def encode(entries: Mapping[str, Any]) -> bytes:
 
 def _find(source: Path, which: Literal["best", "newest"] | int) -> tuple[Path, bytes]:
     if source.is_file():
-        return source, read_whole(source)
+        return source, read_intact(source)
     if not source.is_dir():
         raise InputError(f"The run folder {source} does not exist.")
     folder = CheckpointFolder(RunPaths.containing(source).checkpoints)

@@ -4,20 +4,16 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
-import torch
 
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.training.position import Position
 from hpc_train.util.atomic import write_atomic
-from hpc_train.util.errors import InputError, RunError
+from hpc_train.util.errors import InputError
 
 KEEP_LAST = 3
 _OFFERED = 5  # How many intact checkpoints an error offers in place of a damaged one.
@@ -26,39 +22,6 @@ _NAME = re.compile(r"(?:(best|kept)_)?(?:epoch_(\d+)_)?step_(\d+)\.pt")
 # For each checkpoint folder that a trainer in this process has open, the call that writes what it
 # holds in memory. A script that loads a run between two of its epochs then gets current weights.
 HELD_IN_THIS_PROCESS: dict[Path, Callable[[], None]] = {}
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
-
-
-class PlainState:
-    """Checks a user's state as it is saved, since one odd value would make the file unloadable."""
-
-    def __init__(self, part: Stateful) -> None:
-        self._part = part
-
-    def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = self._plain(self._part.state_dict())
-        return state
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._part.load_state_dict(state)
-
-    def _plain(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, dict):
-            return {self._plain(key): self._plain(entry) for key, entry in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(self._plain, value))
-        if value is None or type(value) in (bool, int, float, str) or torch.is_tensor(value):
-            return value
-        raise RunError(
-            f"The state of {type(self._part).__name__} holds a {type(value).__name__}. A "
-            "checkpoint takes tensors, numbers, text, lists and dicts."
-        )
 
 
 @dataclass(frozen=True)
@@ -123,17 +86,15 @@ class CheckpointFolder:
         best = [entry for entry in saved if entry.role == "best"]
         if not best:
             say("No checkpoint is marked as the best, so the newest one is used.")
-            return self._first_intact(saved[::-1], "No checkpoint")
-        copies = _copies(saved, best[-1].step)
-        return self._first_intact(copies, "No copy of the best checkpoint")
+            return self.newest()
+        return self._first_intact(_copies(saved, best[-1].step), "No copy of the best checkpoint")
 
     def secure_best(self, step: int | None) -> bool:
-        """Make sure that the best weights so far have a whole file. False if they are lost."""
+        """Make sure that the best weights so far have an intact file. False if they are lost."""
         if step is None:
             return True
-        copies = _copies(self.listing(), step)
         try:
-            path, content = self._first_intact(copies, "")
+            path, content = self._first_intact(_copies(self.listing(), step), "")
         except InputError:
             say("Warning: the best checkpoint is lost, so the best is chosen anew from here on.")
             return False
@@ -170,7 +131,7 @@ class CheckpointFolder:
         faults = []
         for entry in candidates:
             try:
-                content = read_whole(entry.path)
+                content = read_intact(entry.path)
             except DamagedError as error:
                 faults.append(str(error))
                 continue
@@ -179,12 +140,12 @@ class CheckpointFolder:
             return entry.path, content
         remedy = self._alternatives(candidates) if what else None
         raise InputError(
-            "\n  ".join([f"{what} in {self.folder} is whole:", *faults])
+            "\n  ".join([f"{what} in {self.folder} is intact:", *faults])
             + f"\n{remedy or 'Restore one from a backup, or train again in another --run_dir.'}"
         )
 
     def _alternatives(self, damaged: list[CheckpointFile]) -> str | None:
-        """The newest few whole checkpoints beside these, and how to use each."""
+        """The newest few intact checkpoints other than these, and how to use each."""
         others = (s for s in self.listing()[::-1] if s not in damaged and _is_intact(s.path))
         lines = [
             f"{entry.path.name}: start a run from it with --init_from {entry.path}"
@@ -192,7 +153,7 @@ class CheckpointFolder:
             else f"{entry.path.name}: add --load_nth_state_file {entry.epoch}"
             for entry in islice(others, _OFFERED)
         ]
-        title = "Restore one from a backup, or use one of these, which are whole:"
+        title = "Restore one from a backup, or use one of these, which are intact:"
         return "\n  ".join([title, *lines]) if lines else None
 
 
@@ -203,13 +164,13 @@ def _copies(saved: list[CheckpointFile], step: int) -> list[CheckpointFile]:
 
 def _is_intact(path: Path) -> bool:
     try:
-        read_whole(path)
+        read_intact(path)
     except InputError:
         return False
     return True
 
 
-def read_whole(path: Path) -> bytes:
+def read_intact(path: Path) -> bytes:
     """Read a file and verify its checksums. torch does not, and would load flipped bits."""
     try:
         content = path.read_bytes()

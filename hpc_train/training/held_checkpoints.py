@@ -1,19 +1,18 @@
 """The checkpoints that a run has taken and not yet written. Rank 0 holds them in memory."""
 
 import atexit
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.history import absorb_journal
 from hpc_train.runfiles.journal import Journal
-from hpc_train.runfiles.paths import RunPaths
 from hpc_train.training.checkpoint import encode
 from hpc_train.training.checkpoint_files import HELD_IN_THIS_PROCESS, CheckpointFolder
 from hpc_train.training.position import Position
+from hpc_train.training.run_folder import RunFolder
 from hpc_train.util.errors import InputError, LockLostError, RunError
 from hpc_train.util.stall_guard import report_progress
 
@@ -29,25 +28,15 @@ class _Held:
 
 
 class HeldCheckpoints:
-    """Holds the newest checkpoint, the best one, and the permanent ones.
+    """Holds the newest checkpoint, the best one, and the permanent ones."""
 
-    `check_lock` raises if the run folder belongs to another start by now.
-    """
-
-    def __init__(
-        self,
-        paths: RunPaths,
-        rank: int,
-        at: Position,
-        resumed_from: str | None,
-        check_lock: Callable[[], None],
-    ) -> None:
+    def __init__(self, run_folder: RunFolder, at: Position, resumed_from: str | None) -> None:
+        self.run_folder = run_folder
         self.name = resumed_from  # The file name of the newest checkpoint on the disk.
         self.written_at = at.copy()  # Its position.
-        self._folder = CheckpointFolder(paths.checkpoints)
-        self._key = paths.checkpoints.resolve()
-        self._result_file = paths.result(rank, at.segment)
-        self._check_lock = check_lock
+        self._folder = CheckpointFolder(run_folder.paths.checkpoints)
+        self._key = self._folder.folder.resolve()
+        self._result_file = run_folder.paths.result(run_folder.comm.rank, at.segment)
         self._held: list[_Held] = []  # Oldest first.
 
     def open(self) -> None:
@@ -73,16 +62,16 @@ class HeldCheckpoints:
     def is_full(self) -> bool:
         return sum(len(held.content) for held in self._held if held.keep) >= MOST_BYTES
 
-    def write_together(self, comm: Communicator) -> None:
-        """Every rank must call this, and learns what is on the disk afterwards."""
+    def write_together(self) -> None:
+        """Every rank must call this. All then know which checkpoint is the newest on the disk."""
         self._write()
-        self.name, self.written_at = comm.broadcast((self.name, self.written_at))
+        self.name, self.written_at = self.run_folder.comm.broadcast((self.name, self.written_at))
 
     def write_alone(self, *, with_results: bool) -> None:
         """Write without the other ranks. Their rows stay in their journals until the next start."""
         has_rows = with_results and Journal(self._result_file).path.exists()
         if has_rows or self._held:
-            self._check_lock()
+            self.run_folder.check()
             if has_rows:
                 absorb_journal(self._result_file)
             self._write()

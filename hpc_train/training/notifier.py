@@ -1,4 +1,4 @@
-"""Telling the hooks of a run's events, with a view of the run as it stands."""
+"""Calling the hooks at a run's events, with a current view of the run."""
 
 import time
 from collections import defaultdict
@@ -9,27 +9,21 @@ from typing import Any
 
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View
-from hpc_train.training.position import Position
-from hpc_train.training.schedule import Schedule
-from hpc_train.training.stop_rules import StopRules
+from hpc_train.training.state import TrainingState
 from hpc_train.training.sync import StopAndSaveSync
-from hpc_train.training.task import Task
 from hpc_train.util.stall_guard import report_progress
 
 
 @dataclass
 class Notifier:
-    at: Position
+    state: TrainingState
     hooks: Sequence[Hook]
-    task: Task
-    schedule: Schedule
-    stop_rules: StopRules
     sync: StopAndSaveSync
     checkpoints: HeldCheckpoints
 
     def __post_init__(self) -> None:
-        # All of these are of this segment alone.
-        self._first_fraction = self.schedule.fraction(self.at)
+        # These cover only the current segment.
+        self._first_fraction = self.state.schedule.fraction(self.state.at)
         self._samples = 0
         self._epochs: list[EpochRecord] = []
         self._costs: defaultdict[str, float] = defaultdict(float)
@@ -37,7 +31,7 @@ class Notifier:
     def notify(self, event: str, *details: Any) -> None:
         report_progress()
         view = self.view()
-        with self.costing("hooks"):
+        with self.timing("hooks"):
             for hook in self.hooks:
                 getattr(hook, event)(view, *details)
 
@@ -62,24 +56,24 @@ class Notifier:
                 hook.on_failure(view, error)
 
     def view(self) -> View:
-        fraction, elapsed = self.schedule.fraction(self.at), self.sync.elapsed()
+        fraction, elapsed = self.state.schedule.fraction(self.state.at), self.sync.elapsed()
         gained = fraction - self._first_fraction
         return View(
-            task=self.task,
-            position=self.at.copy(),
+            task=self.state.objective.task,
+            position=self.state.at.copy(),
             fraction=fraction,
             segment_seconds=elapsed,
             samples_per_second=self._samples / elapsed,
             seconds_left=elapsed * (1 - fraction) / gained if gained > 0 else 0.0,
             checkpoint=self.checkpoints.name,
-            finished=self.stop_rules.finished(),
+            finished=self.state.stop_rules.finished(),
             stopped=self.sync.stopped,
             epochs=self._epochs,
             costs=self._costs,
         )
 
     @contextmanager
-    def costing(self, kind: str) -> Iterator[None]:
+    def timing(self, kind: str) -> Iterator[None]:
         """Add the block's time to the cost of that kind of monitoring."""
         began = time.perf_counter()
         yield

@@ -20,13 +20,13 @@ class Outcome:
 
 
 class Objective:
-    """It first runs the task on two samples, to learn the names and to find a fault early."""
+    """Building it runs the task on two samples, to learn the names and find faults early."""
 
     def __init__(
         self, task: Task, wanted: Mapping[str, float | None] | None, clock: PhaseClock
     ) -> None:
         self.task = task
-        self._clock = clock
+        self.clock = clock
         self.split = ""
         if wanted:
             task.weights = {
@@ -34,7 +34,7 @@ class Objective:
                 for name, weight in wanted.items()
             }
         scores = self._trial()
-        for name in task.weights.keys() - scores.losses.keys():
+        if (name := next((n for n in task.weights if n not in scores.losses), None)) is not None:
             raise InputError(
                 f"losses: the task has no term '{name}'; its terms are {', '.join(scores.losses)}."
                 + suggest(name, scores.losses)
@@ -71,7 +71,7 @@ class Objective:
         return Outcome(self._factors * terms, metrics)
 
     def _enter_phase(self, phase: str) -> None:
-        self._clock.switch(phase.replace("{split}", self.split))
+        self.clock.switch(phase.replace("{split}", self.split))
 
     def _trial(self) -> Scores:
         task, name = self.task, type(self.task).__name__
@@ -81,8 +81,8 @@ class Objective:
         if not isinstance(batch, Mapping) or not all(map(torch.is_tensor, batch.values())):
             raise InputError(f"{name}: a sample must be a dict of tensors, arrays or numbers.")
         task.model.eval()
-        with torch.no_grad(), float32_precision(self._clock.device):
-            scores = task.score({key: value.to(self._clock.device) for key, value in batch.items()})
+        with torch.no_grad(), float32_precision(self.clock.device):
+            scores = task.score({key: value.to(self.clock.device) for key, value in batch.items()})
         if not isinstance(scores, Scores) or not scores.losses:
             raise InputError(f"{name}.score must return Scores with at least one loss.")
         for key, values in (*scores.losses.items(), *scores.metrics.items()):

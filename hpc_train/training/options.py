@@ -88,7 +88,7 @@ class BudgetOptions(OptionGroup):
         None, "The run's total time, in seconds or HH:MM:SS.", "budget", common=True
     )
     max_wall_time: Seconds | None = option(
-        None, "This start saves and stops within this time, and can be resumed.", "start"
+        None, "Save and stop within this time. Repeat the command to resume.", "start"
     )
     early_stop_metric: str | None = option(
         None, "The metric that picks the best weights and drives early stopping."
@@ -140,7 +140,7 @@ class DeviceOptions(OptionGroup):
 
     device: Device = option("auto", "auto, cpu, cuda or cuda:N.", "start", common=True)
     ranks: Count | None = option(None, "Launch this many ranks on this host.", "free", common=True)
-    precision: Annotated[Precision, AnyCase] = option("fp32", "Of the training passes.")
+    precision: Annotated[Precision, AnyCase] = option("fp32", "The precision of training.")
     compile: bool = option(False, "Compile the network with torch.compile.", "free")
     cuda_graphs: bool = option(False, "Replay the network's kernels as CUDA graphs.", "free")
     tf32: bool = option(True, "On a GPU, let float32 training passes use TensorFloat-32.", "free")

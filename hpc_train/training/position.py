@@ -1,5 +1,6 @@
 """How far a run has come. All ranks hold the same values."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,10 +54,7 @@ class Position:
         return self.scored_step == self.validated_step == self.step
 
     def copy(self) -> "Position":
-        """Shallow, and much quicker than `dataclasses.replace`: each step takes two."""
-        other = object.__new__(Position)
-        vars(other).update(vars(self))
-        return other
+        return copy.copy(self)
 
     def summary(self) -> dict[str, Any]:
         """For the status file, where `epoch` is the last one that was worked on."""

@@ -3,10 +3,10 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from hpc_train.training.lr_decay import Plateau, StageProgress
-from hpc_train.training.plan import StagePlan
+from hpc_train.training.lr_decay import Factor, Plateau, StageProgress
 from hpc_train.training.position import Position
 
 _FORWARD_SHARE = 0.4  # The share of a step's time that the forward pass takes.
@@ -14,8 +14,25 @@ _LAST_STAGE = "the last stage's end"
 _EPOCHS, _STEPS, _TIME = "n_epochs", "max_steps", "time_budget"
 
 
+@dataclass(frozen=True)
+class StagePlan:
+    """A stage of training as plain data, with all defaults filled in."""
+
+    rate: float  # The peak, scaled for the rank count.
+    decay: Factor
+    warmup: float = 0.0
+    limits: Mapping[str, float] = field(default_factory=dict)  # n_epochs, max_steps, time_budget.
+    share: float = 1.0  # Of the run's budget, for a stage without limits.
+    blocks: Mapping[str, float] | None = None  # The trainable ones and their factors on the rate.
+    depth: int | None = None
+    optimizer: str = "sgd"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    clip_norm: float = 0.0
+    batches: int = 1  # Global batches per update.
+
+
 class Schedule:
-    """In each stage, a warm-up and a decay that span its budget, whichever limit is nearer.
+    """In each stage the rate warms up, and then decays until the nearest of the limits.
 
     A leg is one such warm-up and decay. Each stage starts one, and so does a change of the run's
     budget: the rate then warms up again, and decays over what is left.
@@ -50,10 +67,10 @@ class Schedule:
         return True
 
     def begin_stage(self, at: Position) -> None:
-        self._begin_leg(at, self._clocks(at))
+        self._begin_leg(at, self._used(at))
 
     def _begin_leg(self, at: Position, stage_start: Mapping[str, float]) -> None:
-        now, (stage, *later) = self._clocks(at), self._stages[at.stage :]
+        now, (stage, *later) = self._used(at), self._stages[at.stage :]
         ends = {name: stage_start[name] + n for name, n in self._in_batches(stage.limits).items()}
         if later and not ends:
             part = stage.share / sum(other.share for other in (stage, *later) if not other.limits)
@@ -77,7 +94,7 @@ class Schedule:
         if name in own or name == _TIME:
             return own.get(name, 0)
         # An update ends with its epoch at the latest.
-        each = self.batches_per_epoch / -(-self.batches_per_epoch // stage.batches)
+        each = self.batches_per_epoch / math.ceil(self.batches_per_epoch / stage.batches)
         return own.get(_STEPS, 0) * each + own.get(_EPOCHS, 0) / each
 
     def end_stage(self, reason: str) -> None:
@@ -85,7 +102,7 @@ class Schedule:
 
     def stage_is_over(self, at: Position) -> bool:
         """A stage takes at least one step."""
-        now, is_last = self._clocks(at), at.stage == len(self._stages) - 1
+        now, is_last = self._used(at), at.stage == len(self._stages) - 1
         if at.step > self._leg["stage_start"][_STEPS]:
             for name, end in self._leg["ends"].items():
                 if now[name] + (at.step_seconds if name == _TIME else 0) >= end:
@@ -93,9 +110,9 @@ class Schedule:
         return self._leg["stage_ended"] is not None
 
     def ended_by(self, at: Position) -> str | None:
-        """The limit that leaves no room for another step, if any. Once given, it stays."""
+        """The limit that leaves no room for another step, if any. The answer is then fixed."""
         if self._leg["ended"] is None:
-            now = self._clocks(at)
+            now = self._used(at)
             reached = [n for n, limit in self._limits.items() if n != _TIME and now[n] >= limit]
             if _TIME in self._limits and at.step and self._time_left(at) < at.step_seconds:
                 reached.append(_TIME)
@@ -111,10 +128,8 @@ class Schedule:
         if at.stage == len(self._stages) - 1:
             limits |= {n: min(end, limits.get(n, end)) for n, end in self._leg["ends"].items()}
         steps_per_epoch = math.ceil(self.batches_per_epoch / self._stages[at.stage].batches)
-        now, per_epoch = (
-            self._clocks(at),
-            {_EPOCHS: self.batches_per_epoch, _STEPS: steps_per_epoch},
-        )
+        now = self._used(at)
+        per_epoch = {_EPOCHS: self.batches_per_epoch, _STEPS: steps_per_epoch}
         left = (math.ceil((limits[n] - now[n]) / per_epoch[n]) for n in limits.keys() & per_epoch)
         return min(left, default=None)
 
@@ -125,7 +140,7 @@ class Schedule:
             return stage.rate * end / stage.warmup
         progress = StageProgress(
             max(0.0, (start - stage.warmup) / (1 - stage.warmup)),
-            int(self._clocks(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
+            int(self._used(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
             // self.batches_per_epoch,
             self._leg["plateau"]["cuts"],
         )
@@ -149,15 +164,12 @@ class Schedule:
 
     def _span(self, at: Position) -> tuple[float, float]:
         """The fractions of the leg at which the next step starts and ends."""
-        now, start, ends = self._clocks(at), self._leg["start"], dict(self._leg["ends"])
+        now, start, ends = self._used(at), self._leg["start"], dict(self._leg["ends"])
         for name, limit in self._limits.items():
             own = at.seconds + self._time_left(at) if name == _TIME else limit
             ends[name] = min(own, ends.get(name, own))
-        strides = {
-            _EPOCHS: self._stages[at.stage].batches,
-            _STEPS: 1,
-            _TIME: max(1e-3, at.step_seconds),
-        }
+        batches = self._stages[at.stage].batches
+        strides = {_EPOCHS: batches, _STEPS: 1, _TIME: max(1e-3, at.step_seconds)}
         spans = []
         for name, end in ends.items():
             done, length = now[name] - start[name], max(1e-3, end - start[name])
@@ -178,12 +190,9 @@ class Schedule:
             closing = min(closing, self._limits[_TIME] / 4)
         return self._limits[_TIME] - at.seconds - closing
 
-    def _clocks(self, at: Position) -> dict[str, float]:
-        return {
-            _EPOCHS: at.epoch * self.batches_per_epoch + at.batch,
-            _STEPS: at.step,
-            _TIME: at.seconds,
-        }
+    def _used(self, at: Position) -> dict[str, float]:
+        batches = at.epoch * self.batches_per_epoch + at.batch
+        return {_EPOCHS: batches, _STEPS: at.step, _TIME: at.seconds}
 
     def _in_batches(self, limits: Mapping[str, float]) -> dict[str, float]:
         return {

@@ -34,7 +34,7 @@ class Task(ABC):
     selection_mode: Literal["min", "max"] = "min"
     depth: int | None = None  # While a stage trains: how many of the blocks to run; None for all.
 
-    # For the tasks of this package.
+    # The rest is only for this package's own tasks.
     _phases: Sequence[str] = ("{split}",)
     _evaluation_only: Sequence[str] = ()
     _coverage: Mapping[str, float] = {}  # The share of training samples that a term applies to.
@@ -75,10 +75,10 @@ class Task(ABC):
         return [self.model]
 
     def _largest_pass(self) -> int | None:
-        """A batch is run in parts of so many samples, where that changes only the memory."""
+        """The most samples per forward pass, if splitting a batch saves memory at no cost."""
         return None
 
-    def _enter_phase(self, phase: str) -> None:  # noqa: B027 - the objective puts its clock here
+    def _enter_phase(self, phase: str) -> None:  # noqa: B027 - Objective replaces it.
         pass
 
 

@@ -2,15 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
+from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.hooks import Observation
-from hpc_train.training.parts import Parts
+from hpc_train.training.notifier import Notifier
+from hpc_train.training.run_folder import RunFolder
+from hpc_train.training.saving import Saver
+from hpc_train.training.state import TrainingState
+from hpc_train.training.sync import StopAndSaveSync
+from hpc_train.training.updates import Updater
 from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.float32 import float32_precision
 from hpc_train.util.stall_guard import stall_guard
+
+
+@dataclass(frozen=True)
+class Parts:
+    state: TrainingState
+    updater: Updater
+    sync: StopAndSaveSync
+    evaluator: Evaluator
+    notifier: Notifier
+    saver: Saver
+    run_folder: RunFolder
+    stall_seconds: float | None
+
+    def has_work(self) -> bool:
+        return not self.sync.stopped and not self.state.stop_rules.finished()
 
 
 class Inference(Protocol):
@@ -32,7 +54,7 @@ class _BaseTrainer:
         self._parts = parts
         self._inference = inference
         self._trains = trains
-        self._state = "built"  # Then "open", and at last "closed" or "failed".
+        self._status = "built"  # Then "open", and at last "closed" or "failed".
         self._epochs_asked = 0
 
     @property
@@ -47,11 +69,11 @@ class _BaseTrainer:
 
     def initialize(self) -> None:
         """Give all ranks the same weights, open the segment's files and start the clock."""
-        if self._state != "built":
+        if self._status != "built":
             return
-        self._state = "open"
+        self._status = "open"
         if parts := self._parts:
-            parts.updater.broadcast_weights()
+            parts.state.broadcast_weights()
             parts.sync.start_clock()
             parts.saver.checkpoints.open()
             with self._guarded(parts):
@@ -86,7 +108,7 @@ class _BaseTrainer:
 
     def infer(self) -> dict[str, float]:
         """Write the predictions of a checkpoint, by default the best, and return its scores."""
-        if self._state == "open" and self._parts:
+        if self._status == "open" and self._parts:
             with self._guarded(self._parts):
                 self._parts.saver.flush()
         return self._inference.run()
@@ -94,28 +116,28 @@ class _BaseTrainer:
     def finalize(self, seconds: float | None = None) -> None:
         """Complete the files. `seconds` replaces the measured duration in them."""
         # After a failure, what is in memory may be half updated, and the other ranks may be gone.
-        if self._state == "open" and (parts := self._parts):
+        if self._status == "open" and (parts := self._parts):
             with self._guarded(parts):
                 parts.run_folder.check()
                 parts.saver.flush(up_to_now=True)
-                parts.loader.close()
+                parts.state.loader.close()
                 parts.notifier.end(seconds)
-                self._comm.barrier()  # Whoever returns may read every rank's file.
+                self._comm.barrier()  # After this, the script may read every rank's file.
             self._leave(parts)
-        self._state = "closed"
+        self._status = "closed"
         self._inference.finalize(None if self._trains else seconds)
 
     def _train_epoch(self, parts: Parts) -> None:
         """The loop: step, agree, evaluate, notify, save.
 
-        It is entered at the evaluation, since a stop may have left one due when the run resumes.
+        It starts with the evaluation, since one may still be due when a stopped run resumes.
         """
         parts.run_folder.check()
         parts.updater.end_pass()
         while True:
             self._evaluate(parts)
             record = None
-            if parts.stop_rules.epoch_is_over():
+            if parts.state.stop_rules.epoch_is_over():
                 record = parts.updater.close_epoch()
                 parts.run_folder.check()
                 parts.notifier.epoch_done(record)
@@ -129,29 +151,29 @@ class _BaseTrainer:
 
     def _evaluate(self, parts: Parts) -> None:
         """Run the monitors and the validation that are due. None is due between two epochs."""
-        at = parts.position
-        while not at.is_scored and (due := parts.evaluator.due()):
-            began = at.seconds
-            parts.stages.set_training(False)
-            for watch in due.watches:
+        state = parts.state
+        while not state.at.is_scored and any(due := parts.evaluator.due()):
+            (validation, watches), began = due, state.at.seconds
+            state.stages.set_training(False)
+            for watch in watches:
                 parts.notifier.notify("on_observation", parts.evaluator.observe(watch))
-            if due.validation:
+            if validation:
                 parts.updater.end_pass()  # The loader's workers serve one pass at a time.
                 values = parts.evaluator.validate()
-                parts.stop_rules.observe(parts.best_weights.update(parts.meters.means("train")))
+                state.stop_rules.observe(state.best_weights.update(state.meters.means("train")))
                 parts.notifier.notify("on_observation", Observation(values))
             parts.sync.agree()
-            if due.validation:
+            if validation:
                 parts.sync.time_validation(began)
-            if not parts.stop_rules.ended_by():  # If it has ended only now, more may be due.
+            if not state.stop_rules.ended_by():  # If it has ended only now, more may be due.
                 return
 
     def _require_training(self) -> None:
         if not self._trains:
             raise InputError("This trainer is in inference mode; call infer().")
-        if self._state == "closed":
+        if self._status == "closed":
             raise InputError("This trainer is finalized; build a new one to continue the run.")
-        if self._state == "failed":
+        if self._status == "failed":
             raise RunError(
                 "This trainer has failed. Build a new one to resume from the checkpoint."
             )
@@ -166,16 +188,17 @@ class _BaseTrainer:
             self._fail(parts, error, with_results=False)
             abort(error)
 
+        device = parts.state.clock.device
         try:
             # The precision is for the optimiser and the scores. Training's passes set their own.
-            with stall_guard(parts.stall_seconds, on_stall), float32_precision(parts.device):
+            with stall_guard(parts.stall_seconds, on_stall), float32_precision(device):
                 yield
         except BaseException as error:
             self._fail(parts, error, with_results=True)
             raise
 
     def _fail(self, parts: Parts, error: BaseException, *, with_results: bool) -> None:
-        self._state = "failed"
+        self._status = "failed"
         with suppress(Exception):  # The first error is the one to report.
             parts.saver.checkpoints.write_alone(with_results=with_results)
         parts.notifier.failure(error)

@@ -1,77 +1,77 @@
 """Updating the weights, one step at a time, and counting the steps, epochs and stages."""
 
+import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import torch
 
-from hpc_train.datasets.loader import Batch, Loader, Share
+from hpc_train.datasets.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
-from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.best_weights import DIVERGED
 from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.hooks import EpochRecord
-from hpc_train.training.meters import Meters
 from hpc_train.training.notifier import Notifier
-from hpc_train.training.objective import Objective, Outcome
-from hpc_train.training.position import Position
-from hpc_train.training.schedule import Schedule
-from hpc_train.training.stages import Stages
-from hpc_train.training.steppers import StepResult
-from hpc_train.training.stop_rules import StopRules
+from hpc_train.training.objective import Outcome
+from hpc_train.training.state import TrainingState
+from hpc_train.training.steppers import Step, StepResult
 from hpc_train.training.sync import StopAndSaveSync
-from hpc_train.training.weights import broadcast_weights
-from hpc_train.util.errors import RunError
+from hpc_train.util.errors import InputError, RunError
 
 MOST_SKIPPED = 10
+
+
+def may_defer(device: torch.device, comm: Communicator, *, own_hooks: bool) -> bool:
+    """Whether results may be read a step late. A user's hook would then see the wrong weights."""
+    with comm.checking():
+        forced = os.environ.get("HPC_TRAIN_DEFER", "")
+        if forced not in ("", "0", "1"):
+            raise InputError(f"HPC_TRAIN_DEFER is '{forced}'. Set it to 0 or 1, or leave it unset.")
+    return all(comm.allgather(forced == "1" if forced else device.type == "cuda" and not own_hooks))
 
 
 @dataclass
 class Updater:
     """On a GPU it reads a step's results one step late, so that the device never waits for it."""
 
-    at: Position
-    comm: Communicator
-    objective: Objective
-    aggregator: Aggregator
-    loader: Loader
-    stages: Stages
-    schedule: Schedule
-    meters: Meters
-    clock: PhaseClock
+    state: TrainingState
     evaluator: Evaluator
-    stop_rules: StopRules
     sync: StopAndSaveSync
     notifier: Notifier
     seed: int
+    save_every_steps: int | None
+    profiled_steps: tuple[int, int] | None
     # The call that reads the last step's results, and that step's sample count.
-    _unread: tuple[Callable[[], StepResult], int] | None = field(default=None, init=False)
-    _pass: Iterator[Share] | None = field(default=None, init=False)
+    _unread: tuple[Callable[[], StepResult], int] | None = None
+    _pass: Iterator[Share] | None = None
 
     def update(self) -> None:
         """Take one step."""
-        at, stages = self.at, self.stages
-        if self.schedule.stage_is_over(at) and at.stage + 1 < len(stages.plans):
-            self._next_stage()
+        state, at, stages = self.state, self.state.at, self.state.stages
+        if state.schedule.stage_is_over(at) and at.stage + 1 < len(stages.plans):
+            at.stage += 1
+            state.stop_rules.begin_stage()
+            stages.enter(at.stage)
+            state.schedule.begin_stage(at)
+            say(stages.describe(at.stage))
         stages.set_training(True)
-        self._pass = self._pass or self.loader.shares("train", self.clock, at.epoch, at.batch)
+        self._pass = self._pass or state.loader.shares("train", state.clock, at.epoch, at.batch)
         shares = list(islice(self._pass, stages.plan.batches))
         share = Share.joined(shares)
         self._seed_step()
         after = at.copy()
         after.step, after.batch = at.step + 1, at.batch + len(shares)
-        after.rate = self.schedule.rate(at)
-        read = stages.stepper.launch(
-            share, self._score, lambda: self.sync.votes(after), after.rate, at.step
-        )
+        after.rate = state.schedule.rate(at)
+        step = Step(share, self._score, lambda: self.sync.votes(after), after.rate, at.step)
+        read = stages.stepper.launch(step)
         self._read_results()  # Of the step before, now that the device has this one to work on.
         at.step, at.batch, at.rate = after.step, after.batch, after.rate
         self._unread = read, share.global_samples
-        if not stages.stepper.may_lag(at) or not self._another_step_follows():
+        if not stages.stepper.may_lag() or self._results_are_needed_now():
             self._read_results()
 
     def end_pass(self) -> None:
@@ -79,79 +79,71 @@ class Updater:
         self._pass = None
 
     def close_epoch(self) -> EpochRecord:
-        """Where the budget has ended within the epoch, a longer budget can still complete it."""
-        at = self.at
-        metrics = self.meters.means("train") | at.observed
+        """Record the epoch. If the budget has cut it short, a longer one can still complete it."""
+        state, at = self.state, self.state.at
+        metrics = state.meters.means("train") | at.observed
         metrics |= {"step": at.step, "learning_rate": at.rate, "stage": at.stage}
-        if type(self.aggregator) is not Aggregator:
-            factors = zip(self.objective.weights, self.aggregator.factors().tolist(), strict=True)
+        if type(state.aggregator) is not Aggregator:
+            factors = zip(state.objective.weights, state.aggregator.factors().tolist(), strict=True)
             metrics |= {f"balance_{name}": factor for name, factor in factors}
         at.scored_epoch, at.scored_step = at.epoch, at.step
-        record = EpochRecord(at.epoch, metrics, self.clock.totals())
-        if at.batch == self.loader.batches("train"):
+        record = EpochRecord(at.epoch, metrics, state.clock.totals())
+        if at.batch == state.schedule.batches_per_epoch:
             at.epoch, at.batch = at.epoch + 1, 0
             self.evaluator.begin_epoch()
-            self.meters.totals.zero_()
+            state.meters.totals.zero_()
             # Different CPUs round matrix products differently, so the ranks' weights would drift.
-            if len(set(self.comm.hosts)) > 1:
-                self.broadcast_weights()
-            self.clock.reset()
+            if len(set(state.comm.hosts)) > 1:
+                state.broadcast_weights()
+            state.clock.reset()
         return record
 
-    def broadcast_weights(self) -> None:
-        broadcast_weights(self.objective.task.model, self.comm)
-
-    def _another_step_follows(self) -> bool:
-        """Whether nothing comes between this step and the next, so that no other part needs it."""
-        return not (
-            self.sync.stopped
+    def _results_are_needed_now(self) -> bool:
+        """Whether another part has work to do between this step and the next."""
+        state, at, profiled = self.state, self.state.at, self.profiled_steps
+        return bool(
+            state.stages.checks_for_collapse(at)  # That check reads the step's own gradient.
+            or (self.save_every_steps and at.step % self.save_every_steps == 0)
+            or (profiled and at.step in (profiled[0] - 1, profiled[1]))
+            or self.sync.stopped
             or self.sync.save_asked
-            or self.at.batch == self.loader.batches("train")
-            or self.schedule.stage_is_over(self.at)
-            or self.stop_rules.ended_by()
-            or self.evaluator.due()
+            or at.batch == state.schedule.batches_per_epoch
+            or state.schedule.stage_is_over(at)
+            or state.stop_rules.ended_by()
+            or any(self.evaluator.due())
         )
 
     def _read_results(self) -> None:
         if self._unread is None:
             return
-        at, (read, samples), self._unread = self.at, self._unread, None
+        state, at = self.state, self.state.at
+        (read, samples), self._unread = self._unread, None
         update = read()
         at.gradient_norm = update.gradient_norm
         self.sync.count_step(update.votes)
         if update.applied or update.overflowed:
             at.skipped_in_a_row = 0
-            self.meters.totals += update.meters.totals
+            state.meters.totals += update.meters.totals
         else:
-            self._note_skipped()
-        if update.applied and self.stages.restart_if_collapsed(at):
-            self.broadcast_weights()
-            self.schedule.begin_stage(at)
+            at.skipped_in_a_row += 1
+            problem = f"The loss or its gradient is not finite at step {at.step}"
+            if at.skipped_in_a_row >= min(MOST_SKIPPED, state.schedule.batches_per_epoch):
+                raise RunError(f"{problem} ({at.skipped_in_a_row} in a row). {DIVERGED}")
+            say(f"Warning: {problem}; that update is skipped.")
+        if update.applied and state.stages.restart_if_collapsed(at):
+            state.broadcast_weights()
+            state.schedule.begin_stage(at)
         self.notifier.step_done(update.loss, samples)
 
-    def _next_stage(self) -> None:
-        self.at.stage += 1
-        self.stop_rules.begin_stage()
-        self.stages.enter(self.at.stage)
-        self.schedule.begin_stage(self.at)
-        say(self.stages.describe(self.at.stage))
-
     def _score(self, batch: Batch) -> Outcome:
-        self.clock.switch("data_wait_train")
-        return self.objective(self.objective.task.augment(batch, self.at.epoch), "train")
+        objective = self.state.objective
+        self.state.clock.switch("data_wait_train")
+        return objective(objective.task.augment(batch, self.state.at.epoch), "train")
 
     def _seed_step(self) -> None:
-        """Dropout draws from a stream of its own for each step, so a resumed run repeats it."""
-        entropy = [self.seed, self.at.step, self.comm.rank]
+        """Seed dropout from the step and the rank, so that a resumed run repeats it."""
+        entropy = [self.seed, self.state.at.step, self.state.comm.rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0])
         torch.default_generator.manual_seed(seed)
-        if self.clock.device.type == "cuda":
+        if self.state.clock.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-
-    def _note_skipped(self) -> None:
-        at = self.at
-        at.skipped_in_a_row += 1
-        problem = f"The loss or its gradient is not finite at step {at.step}"
-        if at.skipped_in_a_row >= min(MOST_SKIPPED, self.loader.batches("train")):
-            raise RunError(f"{problem} ({at.skipped_in_a_row} in a row). {DIVERGED}")
-        say(f"Warning: {problem}; that update is skipped.")

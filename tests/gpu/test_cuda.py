@@ -37,9 +37,11 @@ def test_no_step_synchronises(usual, monkeypatch, own):
     update, checked = Updater.update, []
 
     def strict(updater):
-        if updater.at.epoch >= 3:  # Kernels are tuned and graphs recorded by now, for both sizes.
+        if (
+            updater.state.at.epoch >= 3
+        ):  # Kernels are tuned and graphs recorded by now, for both sizes.
             torch.cuda.set_sync_debug_mode("error")
-            checked.append(updater.at.step)
+            checked.append(updater.state.at.step)
         try:
             update(updater)
         finally:

@@ -85,7 +85,8 @@ from hpc_train.training.updates import Updater
 update = Updater.update
 
 def signalled(updater):
-    if updater.at.step + 1 == int(sys.argv[1]) and updater.comm.rank == updater.comm.size - 1:
+    state = updater.state
+    if state.at.step + 1 == int(sys.argv[1]) and state.comm.rank == state.comm.size - 1:
         os.kill(os.getpid(), signal.SIGUSR1)
     update(updater)
 

@@ -81,7 +81,7 @@ seen, augment = [], FlowTask.augment
 def record(task, batch, epoch):
     varied = augment(task, batch, epoch)
     mirrored = (varied["given"] != batch["given"]).flatten(1).any(1).tolist()
-    step = trainer._parts.position.step
+    step = trainer._parts.state.at.step
     seen.extend((step, i, m) for i, m in zip(batch["index"].tolist(), mirrored))
     return varied
 
@@ -89,7 +89,7 @@ FlowTask.augment = record
 trainer = get_trainer("AMR_Net")(**json.loads(sys.argv[1]))
 trainer.fit()
 trainer.finalize()
-model = trainer._parts.updater.objective.task.model
+model = trainer._parts.state.objective.task.model
 weights = sum(p.double().sum().item() for p in model.parameters())
 json.dump([seen, weights], open(f"seen_{trainer.size}_{trainer.rank}.json", "w"))
 """

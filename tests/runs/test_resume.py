@@ -105,7 +105,7 @@ def test_a_damaged_checkpoint_is_reported_and_passed_over(copied, whole, capsys,
 def test_a_run_without_a_whole_checkpoint_never_starts_afresh(copied, tiny):
     for path in (copied / "checkpoints").iterdir():
         path.write_bytes(b"")
-    with pytest.raises(InputError, match=r"No checkpoint in .* is whole"):
+    with pytest.raises(InputError, match=r"No checkpoint in .* is intact"):
         train(data_dir=tiny, run_dir=copied)
     shutil.rmtree(copied / "checkpoints")
     with pytest.raises(InputError, match="checkpoints are gone"):

@@ -10,7 +10,7 @@ from hpc_train import InputError
 from hpc_train.distributed.job_time_left import job_seconds_left
 from hpc_train.slurm.sbatch import clusters_in
 from hpc_train.slurm.srun import show_all_gpus
-from hpc_train.training.callbacks.deadline import Deadline
+from hpc_train.training.callbacks.timers import Deadline
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 

@@ -8,7 +8,7 @@ import torch
 from hpc_train import InputError, hinged_loss, monotonicity_loss
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.training.aggregators import make_aggregator
-from hpc_train.training.steppers.term_gradients import TermGradients
+from hpc_train.training.steppers.gradient import TermGradients
 
 NOTHING = torch.zeros(0)
 

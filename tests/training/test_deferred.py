@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hpc_train import Hook, Scores, Task
 from hpc_train.distributed.communicator import SerialCommunicator
-from hpc_train.training.deferral import may_defer
 from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.steppers.first_order import FirstOrderStepper
+from hpc_train.training.updates import may_defer
 from hpc_train.util.errors import InputError, RunError
 
 HERE = __name__
@@ -87,7 +87,7 @@ def test_results_lag_except_where_they_are_needed(monkeypatch):
     late, launched, launch = [], [], FirstOrderStepper.launch
 
     def counted(stepper, *arguments):
-        read, step = launch(stepper, *arguments), arguments[-1] + 1
+        read, step = launch(stepper, *arguments), arguments[0].number + 1
         launched.append(step)
         return lambda: late.append(launched[-1] - step) or read()
 

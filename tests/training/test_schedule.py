@@ -3,9 +3,8 @@ import pytest
 
 from hpc_train import InputError
 from hpc_train.training.lr_decay import make_decay
-from hpc_train.training.plan import StagePlan
 from hpc_train.training.position import Position
-from hpc_train.training.schedule import Schedule
+from hpc_train.training.schedule import Schedule, StagePlan
 
 
 def stage(decay="linear", arguments=None, warmup=0.1, **settings):

@@ -6,8 +6,8 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.objective import Outcome
-from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers import StepperSettings
+from hpc_train.training.schedule import StagePlan
+from hpc_train.training.steppers import Step, StepperSettings
 from hpc_train.training.steppers.adahessian import AdaHessianStepper
 from hpc_train.training.steppers.first_order import AdasumStepper
 from hpc_train.training.steppers.first_order import FirstOrderStepper as Stepper
@@ -31,13 +31,14 @@ def stepper_for(model, kind, plan=None, comm=None, **settings):
 
 def take(stepper, micro_batches, loss, rate=1.0, step=0):
     count = sum(map(len, micro_batches))
-    return stepper.step(
+    given = Step(
         Share([{"x": torch.tensor(rows)} for rows in micro_batches], count, count),
         lambda batch: Outcome(loss(batch["x"]).float()[None], {"first": batch["x"][:, 0]}),
         lambda: [5.0],
         rate,
         step,
     )
+    return stepper.step(given)
 
 
 def linear(size=2):

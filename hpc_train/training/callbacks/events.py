@@ -30,7 +30,7 @@ class EventLog(Hook):
     def __init__(self, path: Path) -> None:
         self.events: list[dict[str, Any]] = []
         self._path = path
-        self._count = 0  # Of the events so far, other than those of the life cycle.
+        self._count = 0  # The number of events so far, not counting those in _LIFE_CYCLE.
         self._stage = 0
 
     def on_start(self, view: View) -> None:
@@ -43,9 +43,8 @@ class EventLog(Hook):
                     self.events.append(event)
         self._count = min(kept, self._count)
         write_atomic(self._path, "".join(f"{json.dumps(event)}\n" for event in self.events))
-        self._add(
-            "start", view, {"segment": view.position.segment, "format_version": FORMAT_VERSION}
-        )
+        details = {"segment": view.position.segment, "format_version": FORMAT_VERSION}
+        self._add("start", view, details)
 
     def on_step(self, view: View, loss: float) -> None:
         at = view.position
@@ -74,18 +73,15 @@ class EventLog(Hook):
 
     def _add(self, kind: str, view: View, values: Mapping[str, Any]) -> None:
         at = view.position
-        event = {
+        event: dict[str, Any] = {
             "event": kind,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(at.seconds, 3),
             "epoch": at.epoch,
             "step": at.step,
-            # JSON has no NaN.
-            **{
-                k: None if isinstance(v, float) and not math.isfinite(v) else v
-                for k, v in values.items()
-            },
         }
+        for name, value in values.items():  # JSON has no NaN.
+            event[name] = None if isinstance(value, float) and not math.isfinite(value) else value
         self.events.append(event)
         self._count += kind not in _LIFE_CYCLE
         try:

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 from hpc_train.distributed import console
 from hpc_train.runfiles.headline import explained, with_parts
@@ -11,19 +12,19 @@ from hpc_train.training.hooks import Hook, View
 from hpc_train.training.task import for_split
 from hpc_train.util.errors import LockLostError, PeerLostError, describe
 
-_QUIET_SECONDS = 1.0  # Epochs that follow each other faster go to the log alone.
+_QUIET_SECONDS = 1.0  # Epochs that follow each other faster are only written to the log.
 
 
+@dataclass
 class Reporter(Hook):
     """A bar with loss, speed and time left, and a line for each epoch."""
 
-    def __init__(self, metric: str, selected_by: str, rank: int) -> None:
-        self._metric = metric
-        self._selected_by = selected_by
-        self._rank = rank
-        self._bar = ExitStack()
-        self._loss: float | None = None  # A running mean.
-        self._quiet_until = 0.0
+    metric: str
+    selected_by: str  # The metric that picks the best weights.
+    rank: int
+    _loss: float | None = None  # A running mean.
+    _quiet_until: float = 0.0
+    _bar: ExitStack = field(default_factory=ExitStack)
 
     def on_start(self, view: View) -> None:
         self._show = self._bar.enter_context(console.progress("Training"))
@@ -34,17 +35,17 @@ class Reporter(Hook):
         self._show(view.fraction, f"loss {self._loss or loss:.3g}  {self._pace(view)}")
 
     def on_epoch(self, view: View) -> None:
-        if self._rank:
+        if self.rank:
             return
         record, at = view.epochs[-1], view.position
         scores = []
         for split in SPLITS:
-            name = for_split(self._metric, split)
+            name = for_split(self.metric, split)
             if not math.isnan(value := record.metrics.get(name, math.nan)):
                 text = with_parts(name, record.metrics) if split == "validation" else f"{value:.4g}"
                 scores.append(f"{split} {text}")
         best = " (best)" if at.best_epoch == record.epoch and at.best_score is not None else ""
-        label = self._metric.replace("_{split}", "")
+        label = self.metric.replace("_{split}", "")
         line = f"Epoch {record.epoch}: {label} {', '.join(scores)}{best}  {self._pace(view)}"
         if console.terminal() and not view.finished and time.monotonic() < self._quiet_until:
             console.note(line)
@@ -56,22 +57,19 @@ class Reporter(Hook):
         self._bar.close()
         at = view.position
         used = f"{at.step} steps and {console.format_duration(at.seconds)}"
+        finished = f"Finished after {used}."
         if not view.finished:
             why = f" ({view.stopped})" if view.stopped else ""
             console.say(f"Stopped{why} after {used}. Repeat the command to continue.")
         elif at.best_score is None:
-            console.say(
-                f"Finished after {used}. Without validation, the last weights are the best."
-            )
+            console.say(f"{finished} Without validation, the last weights are the best.")
         else:
             early = " Stopped early: no progress." if view.finished == "patience" else ""
-            shown = [self._selected_by, *(for_split(self._metric, s) for s in SPLITS[1:])]
-            values = {self._selected_by: at.best_score} | at.best_values
+            shown = [self.selected_by, *(for_split(self.metric, s) for s in SPLITS[1:])]
+            values = {self.selected_by: at.best_score} | at.best_values
             names = (name for name in dict.fromkeys(shown) if name in values)
             scores = (f"{explained(name)} {with_parts(name, values)}" for name in names)
-            console.say(
-                f"Finished after {used}.{early} Best: epoch {at.best_epoch}, {', '.join(scores)}."
-            )
+            console.say(f"{finished}{early} Best: epoch {at.best_epoch}, {', '.join(scores)}.")
         if at.step and view.segment_seconds > 0:
             shares = (f"{k} {v / view.segment_seconds:.1%}" for k, v in view.costs.items())
             console.say(f"Share of the time spent watching: {', '.join(shares)}.")
@@ -79,7 +77,7 @@ class Reporter(Hook):
     def on_failure(self, view: View, error: BaseException) -> None:
         self._bar.close()
         if not isinstance(error, PeerLostError | LockLostError):
-            console.note(f"Failed on rank {self._rank}: {describe(error)}")
+            console.note(f"Failed on rank {self.rank}: {describe(error)}")
 
     def _pace(self, view: View) -> str:
         left = console.format_duration(view.seconds_left)

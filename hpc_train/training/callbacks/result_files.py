@@ -1,6 +1,7 @@
 """Keeping a rank's result file and the run's status current."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from hpc_train.probes.memory import MeasureMemory
@@ -9,45 +10,39 @@ from hpc_train.runfiles.journal import Entry, Journal
 from hpc_train.runfiles.status import State, read_status, write_status
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View
-from hpc_train.training.saving import floor_has_passed
+from hpc_train.training.saving import write_interval_has_passed
 from hpc_train.util.errors import LockLostError, PeerLostError, describe
 from hpc_train.util.netcdf import Attribute
 
 _STATUS_INTERVAL = 10.0
 
 
+@dataclass
 class ResultFile(Hook):
     """Between two rewrites of the file, the rows of new epochs go to its journal."""
 
-    def __init__(
-        self,
-        path: Path,
-        metrics: Sequence[str],
-        phases: Sequence[str],
-        attributes: Mapping[str, Attribute],
-        memory: MeasureMemory,
-    ) -> None:
-        self._path = path
-        self._phases = phases
-        self._names = [*metrics, "step", "learning_rate", *(f"seconds_{name}" for name in phases)]
-        self._attributes = attributes
-        self._memory = memory
+    path: Path
+    metrics: Sequence[str]
+    phases: Sequence[str]
+    attributes: Mapping[str, Attribute]
+    memory: MeasureMemory
+
+    def __post_init__(self) -> None:
+        self._journal = Journal(self.path)
         self._earlier: Rows = {}
-        self._earlier_seconds = 0.0
-        self._journal = Journal(path)
-        self._written_at = 0.0
+        self._earlier_seconds = self._written_at = 0.0
         self._is_behind = False
 
     def on_start(self, view: View) -> None:
         # A segment with an explicit `run_number` that is started again continues its file.
-        if self._path.exists():
-            rows, attributes = read_rows(self._path)
+        if self.path.exists():
+            rows, attributes = read_rows(self.path)
             self._earlier = {e: row for e, row in rows.items() if e < view.position.epoch}
             self._earlier_seconds = float(attributes["seconds"])
         self._write(view)
 
     def on_epoch(self, view: View) -> None:
-        if floor_has_passed(view.position, self._written_at):
+        if write_interval_has_passed(view.position, self._written_at):
             self._write(view)
             return
         record, seconds = view.epochs[-1], self._earlier_seconds + view.segment_seconds
@@ -63,50 +58,53 @@ class ResultFile(Hook):
         self._write(view)
 
     def _row(self, record: EpochRecord) -> dict[str, float]:
-        seconds = {f"seconds_{name}": record.seconds.get(name, 0.0) for name in self._phases}
+        seconds = {f"seconds_{name}": record.seconds.get(name, 0.0) for name in self.phases}
         return record.metrics | seconds
 
     def _write(self, view: View) -> None:
         rows = self._earlier | {record.epoch: self._row(record) for record in view.epochs}
-        self._memory.measure()
+        self.memory.measure()
         start = view.position.segment_start
         attributes = {
-            **self._attributes,
+            **self.attributes,
             "segment": view.position.segment,
             "epoch_start": start,
             "epoch_end": max(rows, default=start - 1),
             "seconds": self._earlier_seconds + view.segment_seconds,
-            "memory_reserved": self._memory.reserved(),
-            "memory_alloc": self._memory.alloc(),
+            "memory_reserved": self.memory.reserved(),
+            "memory_alloc": self.memory.alloc(),
         }
-        names = dict.fromkeys([*self._names, *(name for row in rows.values() for name in row)])
-        write_rows(self._path, list(names), rows, attributes)
+        always = [*self.metrics, "step", "learning_rate", *(f"seconds_{n}" for n in self.phases)]
+        names = dict.fromkeys([*always, *(name for row in rows.values() for name in row)])
+        write_rows(self.path, list(names), rows, attributes)
         self._journal.remove()
         self._written_at, self._is_behind = view.position.seconds, False
 
 
+@dataclass
 class StatusFile(Hook):
-    """Rank 0 keeps it, but a failure is written by the rank that fails."""
+    """Rank 0 writes it, except that a failure is written by the rank that fails."""
 
-    def __init__(self, path: Path, rank: int, size: int, checkpoints: HeldCheckpoints) -> None:
-        self._path = path
-        self._rank = rank
-        self._size = size
-        self._checkpoints = checkpoints
-        self._written_at = 0.0
+    path: Path
+    rank: int
+    size: int
+    checkpoints: HeldCheckpoints
+    _written_at: float = 0.0
 
     def on_start(self, view: View) -> None:
-        self._running(view)
+        self.on_save(view)
 
     def on_step(self, view: View, loss: float) -> None:
         if view.position.seconds - self._written_at > _STATUS_INTERVAL:
-            self._running(view)
+            self.on_save(view)
 
     def on_save(self, view: View) -> None:
-        self._running(view)
+        self._written_at = view.position.seconds
+        if self.rank == 0:
+            self._write(view, "running", None)
 
     def on_end(self, view: View) -> None:
-        if self._rank:
+        if self.rank:
             return
         if view.finished:
             self._write(view, "finished", f"reached {view.finished}")
@@ -116,29 +114,24 @@ class StatusFile(Hook):
     def on_failure(self, view: View, error: BaseException) -> None:
         if isinstance(error, LockLostError):
             return
-        if isinstance(error, PeerLostError) and read_status(self._path).get("state") == "failed":
+        if isinstance(error, PeerLostError) and read_status(self.path).get("state") == "failed":
             return
-        rank = f"rank {self._rank}: " if self._size > 1 else ""
+        rank = f"rank {self.rank}: " if self.size > 1 else ""
         self._write(view, "failed", rank + describe(error))
-
-    def _running(self, view: View) -> None:
-        self._written_at = view.position.seconds
-        if self._rank == 0:
-            self._write(view, "running", None)
 
     def _write(self, view: View, state: State, reason: str | None) -> None:
         at = view.position
         # Readers look for a checkpoint by these keys, so they describe the best weights on disk.
-        saved = self._checkpoints.written_at.summary()
+        saved = self.checkpoints.written_at.summary()
         best = {name: value for name, value in saved.items() if name.startswith("best_")}
         write_status(
-            self._path,
+            self.path,
             state,
             reason,
             **at.summary() | best,
             samples_per_second=round(view.samples_per_second, 1),
             seconds_left=round(view.seconds_left),
             segment=at.segment,
-            ranks=self._size,
+            ranks=self.size,
             checkpoint=view.checkpoint,
         )

@@ -1,6 +1,5 @@
 """Logging to TensorBoard. A resumed run logs no step twice."""
 
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,14 +17,11 @@ from hpc_train.util.extras import require
 _EVERY_STEPS = 10
 
 
-def require_tensorboard() -> None:
-    require("tensorboard", "The option tensorboard", "tensorboard")
-
-
 class TensorBoard(Hook):
     """For rank 0."""
 
     def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+        require("tensorboard", "The option tensorboard", "tensorboard")
         self._folder = folder
         self._config = config
         self._step = -1
@@ -108,14 +104,12 @@ class TensorBoard(Hook):
         return is_new
 
     def _drop_later_events(self, path: Path) -> None:
-        """Drop those after the checkpoint: only TensorBoard itself knows how to hide them."""
+        """Drop the events after the checkpoint. Readers other than TensorBoard would show them."""
         from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        records = [
-            (raw, Event.FromString(raw)) for raw in RawEventFileLoader(os.fspath(path)).Load()
-        ]
+        records = [(raw, Event.FromString(raw)) for raw in RawEventFileLoader(str(path)).Load()]
         for _, event in records:
             if event.step == self._step:
                 self._written |= {value.tag for value in event.summary.value}

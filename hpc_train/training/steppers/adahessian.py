@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hpc_train.datasets.loader import Share
-from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, StepperSettings, StepResult, Votes
+from hpc_train.training.schedule import StagePlan
+from hpc_train.training.steppers.base import Rates, Step, StepperSettings, StepResult
 from hpc_train.training.steppers.first_order import FirstOrderStepper
-from hpc_train.training.steppers.flat import as_real, flat_like
+from hpc_train.training.steppers.gradient import as_real, flat_like
 
 
 class AdaHessian(torch.optim.Optimizer):
@@ -60,21 +59,19 @@ class AdaHessianStepper(FirstOrderStepper):
 
     optimizer_class = AdaHessian
 
-    def __init__(
-        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
-    ):
-        super().__init__(rates, plan, setting)
+    def __init__(self, rates: Rates, plan: StagePlan, settings: StepperSettings) -> None:
+        super().__init__(rates, plan, settings)
         self._signs, self._sign_views = flat_like(self._parameters)
         self.diagonal, self._views = flat_like(self._parameters)
         assert isinstance(self._optimizer, AdaHessian)
         self._optimizer.diagonals = dict(zip(self._buckets.weights, self._views, strict=True))
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
-        random = np.random.RandomState([self._setting.seed, step, 3])
+    def step(self, step: Step) -> StepResult:
+        random = np.random.RandomState([self._settings.seed, step.number, 3])
         self._signs.copy_(torch.from_numpy(2 * random.randint(2, size=len(self._signs)) - 1))
         self.diagonal.zero_()
         with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second derivative.
-            return super().step(share, score, votes, rate, step)
+            return super().step(step)
 
     def _backward(self, loss: Tensor) -> None:
         weights = self._parameters

@@ -1,6 +1,6 @@
 """Adam and AdamW without `torch.optim.Optimizer`, which takes seconds to import torch's compiler.
 
-Only this module calls torch's private fused Adam kernels. Where torch lacks them, it uses the
+Only this module calls torch's private fused and foreach kernels. Where torch lacks them, it uses
 public functions, which take the same steps but sort the tensors by device and type on every call.
 """
 
@@ -67,3 +67,12 @@ class FusedAdam:
         for number, saved in state["state"].items():
             for name, tensor in own[number].items():
                 tensor.copy_(saved[name])
+
+
+def apply_to_each(method: str, tensors: list[Tensor], operand: Tensor | list[Any]) -> None:
+    """Call an in-place method on all tensors: in one private torch kernel, if there is one."""
+    if kernel := getattr(torch, f"_foreach_{method}", None):
+        kernel(tensors, operand)
+        return
+    for number, tensor in enumerate(tensors):
+        getattr(tensor, method)(operand[number] if isinstance(operand, list) else operand)

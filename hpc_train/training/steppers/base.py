@@ -1,9 +1,8 @@
 """The base of all steppers, which computes the gradient of the global batch's mean loss."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,18 +16,15 @@ from hpc_train.datasets.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
+from hpc_train.training.compilation import begin_cuda_graph_step
 from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
-from hpc_train.training.plan import StagePlan
-from hpc_train.training.position import Position
-from hpc_train.training.steppers.batch_norm import RunningStatistics
-from hpc_train.training.steppers.buffers import ChangingBuffers
-from hpc_train.training.steppers.gradient import FlatGradient
-from hpc_train.training.steppers.term_gradients import TermGradients
+from hpc_train.training.schedule import StagePlan
+from hpc_train.training.steppers.buffers import ChangingBuffers, RunningStatistics
+from hpc_train.training.steppers.gradient import FlatGradient, TermGradients
 
-Score = Callable[[Batch], Outcome]
-Votes = Callable[[], list[float]]  # A rank's requests to stop or save, summed with the gradient.
+Rates = Mapping[nn.Parameter, float]  # The trainable weights, with their factors on the rate.
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ZERO_GRADIENT = 1e-12
@@ -49,7 +45,16 @@ class StepperSettings:
     predivide: float = 1.0
     seed: int = 0
     kernels: KernelChoice | None = None  # None on a CPU.
-    prompt_steps: Container[Position] | None = None  # Steps whose results must not be read late.
+    defer: bool = False  # Whether a step's results may be read after the next step's launch.
+
+
+@dataclass(frozen=True)
+class Step:
+    share: Share  # This rank's samples.
+    score: Callable[[Batch], Outcome]
+    votes: Callable[[], list[float]]  # Its requests to stop or save, summed with the gradient.
+    rate: float
+    number: int  # Counted from 0.
 
 
 @dataclass
@@ -70,21 +75,18 @@ class Stepper(ABC):
     compresses = True  # Whether fp16_allreduce and the predivide factor apply to the gradient.
     allows_tf32 = True
 
-    def __init__(
-        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
-    ):
-        """`rates` has the trainable weights, and their factors on the learning rate."""
-        self._plan, self._setting = plan, setting
-        self._comm, self._clock, self._aggregator = setting.comm, setting.clock, setting.aggregator
-        self._rates = rates
+    def __init__(self, rates: Rates, plan: StagePlan, settings: StepperSettings) -> None:
+        self._plan, self._settings = plan, settings
+        self._comm, self._clock = settings.comm, settings.clock
+        self._rates, self._aggregator = rates, settings.aggregator
         self._aggregator.requires_grad_(self.learns_balance)
         self._balancing = list(self._aggregator.parameters()) if self.learns_balance else []
         self._parameters = [*rates, *self._balancing]
         self._buckets = FlatGradient(
             self._parameters,
             self._comm,
-            half=setting.fp16_allreduce and self.compresses,
-            predivide=setting.predivide if self.compresses else 1.0,
+            half=settings.fp16_allreduce and self.compresses,
+            predivide=settings.predivide if self.compresses else 1.0,
         )
         self._gradient = self._buckets.flat
         self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
@@ -93,27 +95,25 @@ class Stepper(ABC):
         if self.learns_balance and self._aggregator.needs_gradients:
             terms = len(self._aggregator.balance)
             self._term_gradients = TermGradients(terms, [*rates], self._comm)
-        self._statistics = RunningStatistics(setting.model)
-        self._buffers = ChangingBuffers(setting.model, self._comm)
-        self._precision = setting.precision
+        self._statistics = RunningStatistics(settings.model)
+        self._buffers = ChangingBuffers(settings.model, self._comm)
+        self._precision = settings.precision
         self._loss_scale = 1.0
-        self._kernels = setting.kernels
+        self._kernels = settings.kernels
         if self._kernels and not self.allows_tf32:
             self._kernels = replace(self._kernels, tf32=False)
 
     @abstractmethod
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
-        """Take one step. Metrics and `votes` are summed over the ranks along with the gradient."""
+    def step(self, step: Step) -> StepResult:
+        """Take one step. Metrics and votes are summed over the ranks along with the gradient."""
 
-    def launch(
-        self, share: Share, score: Score, votes: Votes, rate: float, step: int
-    ) -> Callable[[], StepResult]:
+    def launch(self, step: Step) -> Callable[[], StepResult]:
         """Start a step. Return a function that reads its result, even after the next launch."""
-        update = self.step(share, score, votes, rate, step)
+        update = self.step(step)
         return lambda: update
 
-    def may_lag(self, at: Position) -> bool:
-        """Whether the results of the step that led to `at` are best read after the next launch."""
+    def may_lag(self) -> bool:
+        """Whether the last step's results may be read after the next launch."""
         return False
 
     @abstractmethod
@@ -138,29 +138,27 @@ class Stepper(ABC):
         views = self._buckets.views[: len(self._rates)]
         return torch.stack([view.abs().max() if view.numel() else view.sum() for view in views])
 
-    def _compute_gradient(self, share: Share, score: Score, votes: Votes) -> StepResult:
+    def _compute_gradient(self, step: Step) -> StepResult:
         """Compute the summed gradient. `applied` in the result says whether it is usable."""
-        message, running = self._sum_over_ranks(share, score, votes)
+        message, running = self._sum_over_ranks(step)
         if self._loss_scale != 1:
             self._gradient /= self._loss_scale
             if self._term_gradients:
                 self._term_gradients.sums /= self._loss_scale
-        update = self._read(message.cpu(), share.global_samples, self._norm())
+        update = self._read(message.cpu(), step.share.global_samples, self._norm())
         if update.applied:
             self._statistics.accept(running)
         else:
             self._statistics.restore()
         return update
 
-    def _compute_gradient_on_device(
-        self, share: Share, score: Score, votes: Votes
-    ) -> tuple[Tensor, Callable[[], StepResult]]:
+    def _compute_gradient_on_device(self, step: Step) -> tuple[Tensor, Callable[[], StepResult]]:
         """Like `_compute_gradient` and then `_clip`, but the host does not wait for the device.
 
         The returned tensor is 1 if the update must be skipped, and the gradient is then zero.
         """
-        message, running = self._sum_over_ranks(share, score, votes)
-        gradient, samples = self._gradient, share.global_samples
+        message, running = self._sum_over_ranks(step)
+        gradient, samples = self._gradient, step.share.global_samples
         squares = gradient.dot(gradient).double()
         skip = ~(squares + message[0]).isfinite()
         receive = download(torch.cat([message, squares[None]]))
@@ -176,12 +174,10 @@ class Stepper(ABC):
 
         return skip.float(), read
 
-    def _sum_over_ranks(
-        self, share: Share, score: Score, votes: Votes
-    ) -> tuple[Tensor, Tensor | None]:
+    def _sum_over_ranks(self, step: Step) -> tuple[Tensor, Tensor | None]:
         """Sum the gradient. Return the summed message for `_read`, and the running statistics."""
-        device = self._gradient.device
-        meters = Meters(self._setting.metric_names, device)
+        share, device = step.share, self._gradient.device
+        meters = Meters(self._settings.metric_names, device)
         loss = meters.totals.new_zeros(1)
         self._gradient.zero_()
         if self._term_gradients:
@@ -191,9 +187,9 @@ class Stepper(ABC):
         self._samples_left = share.own_samples
         with self._kernels.chosen() if self._kernels else nullcontext():
             for batch in share.micro_batches:
-                loss += self._forward_backward(batch, share, score, meters)
+                loss += self._forward_backward(batch, step, meters)
         self._clock.switch("allreduce")
-        own_votes = upload(torch.tensor(votes(), dtype=torch.float64), device)
+        own_votes = upload(torch.tensor(step.votes(), dtype=torch.float64), device)
         changes = [flag[None] for flag in self._buffers.changes()]
         message = torch.cat([loss, meters.totals.flatten(), *changes, own_votes])
         running = self._statistics.weighted(share.own_samples / share.global_samples)
@@ -205,13 +201,12 @@ class Stepper(ABC):
         self._clock.switch("optimizer")
         return message, running
 
-    def _forward_backward(self, batch: Batch, share: Share, score: Score, meters: Meters) -> Tensor:
+    def _forward_backward(self, batch: Batch, step: Step, meters: Meters) -> Tensor:
         """Add one micro-batch to the gradient, and return the sum of its samples' losses."""
-        if "torch._inductor.cudagraph_trees" in sys.modules:  # Importing it would take seconds.
-            torch.compiler.cudagraph_mark_step_begin()  # The last outputs may be overwritten.
-        half = _HALF.get(self._precision)
+        begin_cuda_graph_step()
+        share, half = step.share, _HALF.get(self._precision)
         with torch.autocast(self._gradient.device.type, half) if half else nullcontext():
-            outcome = score(batch)
+            outcome = step.score(batch)
         if self._term_gradients:
             self._term_gradients.add(outcome.terms * (self._loss_scale / share.global_samples))
         total: Tensor = self._aggregator(outcome.terms)
@@ -230,15 +225,13 @@ class Stepper(ABC):
 
     def _read(self, message: Tensor, samples: int, norm: float) -> StepResult:
         """Unpack the message: the loss, the metrics, a flag per changing buffer, and the votes."""
-        meters = Meters(self._setting.metric_names)
+        meters = Meters(self._settings.metric_names)
         values, end = message.tolist(), 1 + meters.totals.numel()
         meters.totals = message[1:end].view_as(meters.totals)
         first_vote = end + len(self._buffers)
         self._buffers.share(values[end:first_vote])
-        loss = values[0] / samples
-        return StepResult(
-            loss, meters, values[first_vote:], norm, applied=math.isfinite(norm + loss)
-        )
+        loss, votes = values[0] / samples, values[first_vote:]
+        return StepResult(loss, meters, votes, norm, applied=math.isfinite(norm + loss))
 
     def _sample_weight(self, share: Share) -> float:
         return 1 / share.global_samples
@@ -259,6 +252,6 @@ class Stepper(ABC):
     def _rebalance(self, update: StepResult, step: int) -> None:
         if type(self._aggregator) is Aggregator:
             return
-        losses = update.meters.mean_of(self._setting.term_names)
+        losses = update.meters.mean_of(self._settings.term_names)
         gradients = self._term_gradients.sums if self._term_gradients else losses[:0]
         self._aggregator.observe(losses, gradients, step)

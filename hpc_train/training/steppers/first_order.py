@@ -5,27 +5,48 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from hpc_train.config import plugins
 from hpc_train.datasets.loader import Share
 from hpc_train.training.aggregators import Aggregator
-from hpc_train.training.plan import StagePlan
-from hpc_train.training.position import Position
+from hpc_train.training.schedule import StagePlan
 from hpc_train.training.steppers.adam import FusedAdam
-from hpc_train.training.steppers.base import Score, Stepper, StepperSettings, StepResult, Votes
+from hpc_train.training.steppers.base import Rates, Step, Stepper, StepperSettings, StepResult
 from hpc_train.training.steppers.muon import Muon
-from hpc_train.training.steppers.optimizers import make_optimizer
 
 _FIRST_SCALE, _GROW_AFTER = 2.0**12, 200  # fp16's loss scale doubles after so many good steps.
+
+Optimizer = torch.optim.Optimizer | FusedAdam | Muon
+_KINDS: dict[str, Callable[..., Optimizer]] = {
+    "muon": Muon,
+    "adamw": torch.optim.AdamW,
+    "adam": torch.optim.Adam,
+    "sgd": torch.optim.SGD,
+    "rmsprop": torch.optim.RMSprop,
+}
+
+
+def make_optimizer(
+    groups: list[dict[str, Any]], plan: StagePlan, kind: Callable[..., Optimizer] | None = None
+) -> Optimizer:
+    """Build the plan's optimiser, or one of the class `kind` if the stepper brings its own."""
+    name, arguments = plan.optimizer, plan.arguments
+    betas, decay = arguments.get("betas"), arguments.get("weight_decay")
+    # With any further optimizer_args, torch's own class is used, which checks them.
+    usual = len(arguments) == 2 and isinstance(betas, tuple) and isinstance(decay, float)
+    if name.startswith("adam") and usual and arguments["weight_decay"] >= 0:
+        return FusedAdam(groups, decoupled=name == "adamw", **arguments)
+    fused = name.startswith("adam") and "foreach" not in arguments
+    offered = {"params": groups, "lr": plan.rate, "fused": fused or None}
+    return plugins.call(kind or _KINDS[name], f"optimizer_args for {name}", arguments, offered)
 
 
 class FirstOrderStepper(Stepper):
     optimizer_class: type[torch.optim.Optimizer] | None = None  # None: the one that the plan names.
 
-    def __init__(
-        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
-    ):
-        super().__init__(rates, plan, setting)
+    def __init__(self, rates: Rates, plan: StagePlan, settings: StepperSettings) -> None:
+        super().__init__(rates, plan, settings)
         groups: list[dict[str, Any]] = [
             {"params": [self._real[p] for p in rates if rates[p] == factor], "factor": factor}
             for factor in dict.fromkeys(rates.values())
@@ -41,7 +62,7 @@ class FirstOrderStepper(Stepper):
         self._steps_at_scale = 0
         # Results can be read late only if the host needs none to finish a step or start the next.
         self._defers = (
-            setting.prompt_steps is not None
+            settings.defer
             and is_plain
             and type(self._aggregator) is Aggregator
             and isinstance(self._optimizer, FusedAdam | Muon)
@@ -53,33 +74,30 @@ class FirstOrderStepper(Stepper):
         self._comm.sum_directly_(tensor)
         self._clock.switch("optimizer")
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
-        update = self._compute_gradient(share, score, votes)
+    def step(self, step: Step) -> StepResult:
+        update = self._compute_gradient(step)
         if update.applied:
-            self._set_rate(rate)
-            self._apply(share, update)
-            self._rebalance(update, step)
+            self._set_rate(step.rate)
+            self._apply(step.share, update)
+            self._rebalance(update, step.number)
         if self._precision == "fp16":
             self._rescale(update)
         self._clock.switch(None)
         return update
 
-    def launch(
-        self, share: Share, score: Score, votes: Votes, rate: float, step: int
-    ) -> Callable[[], StepResult]:
+    def launch(self, step: Step) -> Callable[[], StepResult]:
         if not self._defers:
-            return super().launch(share, score, votes, rate, step)
+            return super().launch(step)
         assert isinstance(self._optimizer, FusedAdam | Muon)
-        skip, read = self._compute_gradient_on_device(share, score, votes)
-        self._set_rate(rate)
+        skip, read = self._compute_gradient_on_device(step)
+        self._set_rate(step.rate)
         self._optimizer.step(skip)
         self._clock.switch(None)
         return read
 
-    def may_lag(self, at: Position) -> bool:
+    def may_lag(self) -> bool:
         # Buffers that change must be shared before the next step reads them.
-        can_lag = self._defers and not self._buffers.may_change
-        return can_lag and at not in (self._setting.prompt_steps or ())
+        return self._defers and not self._buffers.may_change
 
     def _set_rate(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
@@ -141,7 +159,7 @@ class AdasumStepper(FirstOrderStepper):
         if share.own_samples:
             self._clip(self._own_norm)
             self._optimizer.step()
-        kind = torch.half if self._setting.fp16_allreduce else torch.float
+        kind = torch.half if self._settings.fp16_allreduce else torch.float
         changes = [
             (new - old).to(kind).contiguous() for new, old in zip(weights, before, strict=True)
         ]

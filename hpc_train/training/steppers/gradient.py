@@ -1,4 +1,4 @@
-"""The flat gradient, and its sum over the ranks in buckets while backward is still running."""
+"""Gradients as one flat tensor, which is summed over the ranks in buckets during backward."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -10,10 +10,27 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 from hpc_train.distributed.communicator import Communicator
-from hpc_train.training.steppers.flat import as_real, flat_like
 from hpc_train.util.errors import InputError
 
 BUCKET_BYTES = 2**24
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """A complex tensor as pairs of real numbers, in the same memory. A real one is returned."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def flat_like(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """One zeroed tensor, and a view of it with the shape and strides of each `as_real(tensor)`."""
+    reals, starts, size = [as_real(tensor) for tensor in tensors], [], 0
+    for tensor, real in zip(tensors, reals, strict=True):
+        if tensor.is_complex():
+            size += size % 2  # A complex view must begin at an even offset.
+        starts.append(size)
+        size += real.numel()
+    flat = reals[0].new_zeros(size, requires_grad=False)
+    places = zip(reals, starts, strict=True)
+    return flat, [flat.as_strided(real.shape, real.stride(), start) for real, start in places]
 
 
 class FlatGradient:
@@ -121,6 +138,43 @@ class FlatGradient:
     def _unpack(self, packed: Tensor, bucket: Tensor) -> None:
         if self._factor is not None:
             bucket.copy_(packed).div_(self._factor)
+
+
+class TermGradients:
+    """Each loss term's gradient at one weight matrix, which GradNorm needs to balance the terms.
+
+    It is the last matrix that the loss depends on, since a network may end in unused ones.
+    """
+
+    def __init__(self, terms: int, parameters: Sequence[nn.Parameter], comm: Communicator) -> None:
+        self._terms, self._comm = terms, comm
+        self._matrices = [p for p in parameters if p.dim() > 1] or list(parameters)
+        self._index: int | None = None
+        self._is_agreed = False
+        self.sums = as_real(parameters[0]).new_zeros(0)
+
+    def add(self, terms: Tensor) -> None:
+        if self._index is None:
+            reached, _ = trace(terms)
+            if used := [n for n, matrix in enumerate(self._matrices) if matrix in reached]:
+                self._choose(used[-1])
+        if self._index is not None and terms.requires_grad:
+            matrix = self._matrices[self._index]
+            for term, total in zip(terms.sum(1), self.sums.tensor_split(self._terms), strict=True):
+                found = torch.autograd.grad(term, matrix, retain_graph=True, materialize_grads=True)
+                total += as_real(found[0]).flatten()
+
+    def agree(self) -> None:
+        """Call after the passes, so that a rank without samples learns which matrix was chosen."""
+        if not self._is_agreed:
+            index = self._comm.first(self._index)
+            if index is None or index != self._index:
+                self._choose(len(self._matrices) - 1 if index is None else index)
+            self._is_agreed = True
+
+    def _choose(self, index: int) -> None:
+        self._index = index
+        self.sums = self.sums.new_zeros(self._terms * as_real(self._matrices[index]).numel())
 
 
 def trace(loss: Tensor) -> tuple[set[Tensor], bool]:

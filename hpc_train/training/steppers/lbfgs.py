@@ -10,13 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hpc_train.config import plugins
-from hpc_train.datasets.loader import Share
-from hpc_train.training.plan import StagePlan
-from hpc_train.training.steppers.base import Score, Stepper, StepperSettings, StepResult, Votes
-from hpc_train.training.steppers.flat import flat_like
+from hpc_train.training.schedule import StagePlan
+from hpc_train.training.steppers.base import Rates, Step, Stepper, StepperSettings, StepResult
+from hpc_train.training.steppers.gradient import flat_like
 
 _ARMIJO = 1e-4  # The line search accepts this fraction of the decrease that the slope predicts.
 _TRIALS = 8
@@ -26,10 +25,8 @@ class LbfgsStepper(Stepper):
     # A line search needs a loss whose definition stays fixed and whose last digits are right.
     learns_balance = allows_tf32 = compresses = False
 
-    def __init__(
-        self, rates: Mapping[nn.Parameter, float], plan: StagePlan, setting: StepperSettings
-    ):
-        super().__init__(rates, plan, setting)
+    def __init__(self, rates: Rates, plan: StagePlan, settings: StepperSettings) -> None:
+        super().__init__(rates, plan, settings)
         self._precision = "fp32"
         self._weights, self._views = flat_like(self._parameters)
         plugins.call(self._configure, "optimizer_args for lbfgs", plan.arguments)
@@ -42,14 +39,15 @@ class LbfgsStepper(Stepper):
         self._pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=history_size)
         self._iterations, self._decay = max_iter, weight_decay
 
-    def step(self, share: Share, score: Score, votes: Votes, rate: float, step: int) -> StepResult:
-        share = replace(share, micro_batches=list(share.micro_batches))  # They are read repeatedly.
+    def step(self, step: Step) -> StepResult:
+        batches = list(step.share.micro_batches)  # The line search reads them repeatedly.
+        step = replace(step, share=replace(step.share, micro_batches=batches))
         devices = [self._weights.device] if self._weights.is_cuda else []
 
         def measure_at(weights: Tensor) -> tuple[StepResult, float]:
             self._assign(weights)
             with torch.random.fork_rng(devices):  # Dropout must not change within a search.
-                found = self._compute_gradient(share, score, votes)
+                found = self._compute_gradient(step)
             self._gradient.add_(weights, alpha=self._decay)
             return found, found.loss + self._decay / 2 * float(weights.dot(weights))
 
@@ -63,7 +61,7 @@ class LbfgsStepper(Stepper):
                 break
             gradient = self._gradient.clone()
             direction = self._direction(gradient)
-            slope, length = float(gradient.dot(direction)), rate
+            slope, length = float(gradient.dot(direction)), step.rate
             if not slope < 0:  # The direction does not descend.
                 self._pairs.clear()
                 break

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from hpc_train.models.blocks import is_output
-from hpc_train.training.steppers.adam import FusedAdam
-from hpc_train.training.steppers.flat import flat_like
+from hpc_train.training.steppers.adam import FusedAdam, apply_to_each
+from hpc_train.training.steppers.gradient import flat_like
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _MAX_NS_STEPS = 6  # Rounding errors in the Gram matrix grow twelvefold with each iteration.
 
 
 @dataclass(frozen=True)
-class _Matrix:
+class _MatrixViews:
     """A weight and its update direction as 2-D views, each with its short side first."""
 
     weight: Tensor
@@ -71,7 +71,7 @@ class Muon:
             views = [tensor.detach().as_strided(*shape) for tensor in (weight, direction)]
             first, second = (view.T if rows > columns else view for view in views)
             gain = matrix_gain * math.sqrt(max(1, rows / columns))
-            self._matrices.append(_Matrix(first, second, gain, group_of[weight]))
+            self._matrices.append(_MatrixViews(first, second, gain, group_of[weight]))
         self.divide_among(1, 0, lambda _: None)
 
     def divide_among(self, ranks: int, rank: int, sum_: Callable[[Tensor], None]) -> None:
@@ -96,11 +96,11 @@ class Muon:
         if not self._weights:
             return
         applies = self._one if skip is None else 1 - skip
-        _apply_to_each("copy_", self._directions, [p.grad for p in self._weights])
+        apply_to_each("copy_", self._directions, [p.grad for p in self._weights])
         self._momentum.lerp_(self._direction, applies * (1 - self._beta))
         self._direction.lerp_(self._momentum, self._beta)
         for group, weights in self._decaying:
-            _apply_to_each("mul_", weights, 1 - applies * (group["lr"] * self._decay))
+            apply_to_each("mul_", weights, 1 - applies * (group["lr"] * self._decay))
         for is_mine, matrices, roots in self._batches:
             if is_mine:
                 for matrix, gram in zip(matrices, roots, strict=True):
@@ -141,15 +141,6 @@ def inverse_roots(grams: Tensor, steps: int) -> Tensor:
             rest = factor @ rest @ factor
     assert root is not None
     return root * torch.rsqrt(trace * size)
-
-
-def _apply_to_each(method: str, tensors: list[Tensor], operand: Tensor | list[Any]) -> None:
-    """Call an in-place method on all tensors: in one private torch kernel, if there is one."""
-    if kernel := getattr(torch, f"_foreach_{method}", None):
-        kernel(tensors, operand)
-        return
-    for number, tensor in enumerate(tensors):
-        getattr(tensor, method)(operand[number] if isinstance(operand, list) else operand)
 
 
 def _owners(costs: list[int], ranks: int) -> list[int]:

@@ -22,7 +22,7 @@ from hpc_train.problems.steady.build import training_setup
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans
-from hpc_train.training.steppers.optimizers import make_optimizer
+from hpc_train.training.steppers.first_order import make_optimizer
 from jobs.benchmarks.suite.marks import MarkSteps
 
 
