@@ -21,7 +21,7 @@ from hpc_train.cli import (
     validation,
 )
 from hpc_train.cli.help import GroupWithSections
-from hpc_train.distributed.ancestors import die_with_parent
+from hpc_train.distributed.spawn import die_with_parent
 from hpc_train.distributed.world import fail
 from hpc_train.runs import trust
 from hpc_train.util.errors import InputError, RunError, suggest

@@ -76,9 +76,9 @@ def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flag
 
     with importing_torch():
         from hpc_train.runs.factory import build_trainer
-        from hpc_train.runs.infer import Request
+        from hpc_train.runs.infer import InferenceRequest
 
-    request = Request(out_dir, names, all_levels)
+    request = InferenceRequest(out_dir, names, all_levels)
     if is_study(folder := run.absolute()):
         from hpc_train.studies.inference import infer_ensemble
 

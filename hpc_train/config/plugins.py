@@ -58,9 +58,8 @@ def call(
     except (TypeError, ValueError) as error:
         own = [key for key in signature.parameters if key not in named]
         unknown = next((key for key in values if key not in signature.parameters), None)
-        hint = (
-            f" It takes: {', '.join(own) or 'nothing'}.{suggest(unknown, own)}" if unknown else ""
-        )
+        listed = ", ".join(own) or "nothing"
+        hint = f" It takes: {listed}.{suggest(unknown, own)}" if unknown else ""
         raise InputError(f"{what}: {str(error).rstrip('.')}.{hint}") from None
 
 

@@ -7,7 +7,7 @@ from string import Template
 from typing import Any
 
 from hpc_train.config.groups import OptionGroup
-from hpc_train.config.structures import split_items
+from hpc_train.config.values import split_items
 from hpc_train.util.errors import InputError
 
 

@@ -12,8 +12,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from hpc_train.distributed.ancestors import launchers
-from hpc_train.distributed.launch import detect_launch
+from hpc_train.distributed.launch import detect_launch, launchers
 
 _PLAIN_INTERVAL = 20.0  # Seconds between two progress lines where there is no terminal.
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import util
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -85,8 +85,7 @@ class HorovodCommunicator(Communicator):
 
     def broadcast(self, value: T) -> T:
         with self._detecting_lost_ranks():
-            shared: T = self._hvd.broadcast_object(value, name="broadcast")
-        return shared
+            return cast(T, self._hvd.broadcast_object(value, name="broadcast"))
 
     def record_timeline(self, path: str | None) -> None:
         if path is None:

@@ -1,4 +1,4 @@
-"""Detecting the launcher, and this process's rank, from environment variables."""
+"""How this process was launched: the launcher, its processes, and this process's rank."""
 
 import os
 import re
@@ -30,6 +30,7 @@ _NAMES = {
     "mpi": "MPI",
     "srun": "srun without MPI",
 }
+_LAUNCHERS = {"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "horovodrun"}
 # The title of a task's parent process names the step, and the batch script has a fixed file name.
 _STEP_TITLE = re.compile(r"slurmstepd: \[\d+\.(\w+)")
 _BATCH_SCRIPT = re.compile(r"/job\d+/slurm_script\b")
@@ -117,6 +118,27 @@ def _was_typed(task: psutil.Process) -> bool:
         return True
     # `$(COMMAND)` stays in the shell's group. Such a shell was given no script and no command.
     return all(word.startswith("-") for word in task.cmdline()[1:])
+
+
+def launchers() -> list[psutil.Process]:
+    """The mpirun and horovodrun processes above this one on its host, outermost first."""
+    found = []
+    with suppress(psutil.Error):
+        for parent in reversed(psutil.Process().parents()):
+            with suppress(psutil.AccessDenied):
+                words = parent.cmdline()
+                # With MPI, horovodrun turns into a shell that runs mpirun.
+                shell = len(words) == 3 and words[2].startswith("mpirun --allow-run-as-root --tag")
+                if shell or _LAUNCHERS & {Path(word).name for word in words[:2]}:
+                    found.append(parent)
+    return found
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def usable_cores() -> frozenset[int]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -69,8 +69,7 @@ class _MpiMessages(Communicator):
         return list(self._world.gather(value) or [])
 
     def broadcast(self, value: T) -> T:
-        shared: T = self._world.bcast(value)
-        return shared
+        return cast(T, self._world.bcast(value))
 
     def _allreduce(self, tensor: Tensor) -> None:
         self._world.Allreduce(self._mpi.IN_PLACE, tensor.detach().numpy())

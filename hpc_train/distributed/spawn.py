@@ -8,19 +8,21 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import util
 from types import FrameType
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
 from hpc_train.distributed import mailbox
-from hpc_train.distributed.ancestors import PARENT_VARIABLE
+from hpc_train.distributed.launch import is_alive
 from hpc_train.util.errors import RunError
 
+PARENT_VARIABLE = "HPC_TRAIN_PARENT"
 _GRACE_SECONDS = 5
 
 
@@ -55,18 +57,24 @@ def start_ranks(
         jobs = [(command, environment | {"HPC_TRAIN_RANK": str(rank)}) for rank in range(ranks)]
     else:
         jobs = [([*mpirun_command(ranks), *command], environment)]
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
     # Each gets a session of its own, so that Ctrl-C reaches only this process.
-    return [
-        subprocess.Popen(
-            line,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        for line, env in jobs
-    ]
+    return [subprocess.Popen(job, env=env, start_new_session=True, **streams) for job, env in jobs]
+
+
+def die_with_parent() -> None:
+    """Exit when the `--ranks` launcher dies. A kill of its process group misses the ranks."""
+    if (pid := os.environ.pop(PARENT_VARIABLE, None)) is None:
+        return
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            parent = psutil.Process(int(pid))
+            while is_alive(parent):
+                time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _why_not_mpirun() -> str | None:

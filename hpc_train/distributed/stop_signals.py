@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from hpc_train.distributed import ancestors, mailbox
+from hpc_train.distributed import launch, mailbox
 from hpc_train.util.atomic import write_atomic
 from hpc_train.util.slurm_job import current_job
 
@@ -79,7 +79,7 @@ class StopRequests:
     def __init__(self, stop_file: Path, token: str | None) -> None:
         self._stop_file = stop_file
         self._token = token
-        self._launchers = ancestors.launchers() if token else []
+        self._launchers = launch.launchers() if token else []
         self._next_poll = 0.0
         self._found: str | None = None
 
@@ -92,6 +92,6 @@ class StopRequests:
     def _poll(self) -> str | None:
         if is_asked_to_stop(self._stop_file, self._token, current_job()):
             return BY_COMMAND
-        if not all(map(ancestors.is_alive, self._launchers)):
+        if not all(map(launch.is_alive, self._launchers)):
             return "the launcher has ended"  # A signal kills horovodrun but not its ranks.
         return mailbox.read("stop")

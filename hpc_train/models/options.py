@@ -3,8 +3,7 @@
 from typing import Annotated, Literal
 
 from hpc_train.config.groups import OptionGroup, option
-from hpc_train.config.structures import Arguments
-from hpc_train.config.values import AnyCase, Fraction, ModelName, Positive, Whole
+from hpc_train.config.values import AnyCase, Arguments, Fraction, ModelName, Positive, Whole
 
 PaddingMode = Literal["zeros", "reflect", "replicate"]
 

@@ -1,7 +1,7 @@
 """The options that every kind of problem is handed. A kind's own group extends one of these."""
 
 from hpc_train.config.groups import option
-from hpc_train.config.structures import Arguments
+from hpc_train.config.values import Arguments
 from hpc_train.datasets.options import DataOptions
 from hpc_train.training.options import LossOptions, StartOptions
 

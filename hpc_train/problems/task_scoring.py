@@ -12,7 +12,7 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.task_predictor import TaskModel, keeping_random_state
 from hpc_train.runfiles.predictions import RESERVED_NAMES, Schema, prediction_file
-from hpc_train.training.compilation import evaluating
+from hpc_train.training.kernels import evaluating
 from hpc_train.training.meters import Meters
 from hpc_train.util.errors import describe
 

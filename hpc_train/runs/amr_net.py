@@ -12,12 +12,6 @@ from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import RunError
 
 
-def is_published_style(given: Options) -> bool:
-    """Whether a training command has options that only the published scripts would give it."""
-    marks = (given.run_number, given.state_file_dir, given.load_nth_state_file)
-    return any(mark is not None for mark in marks)
-
-
 def preset_note(given: Options, resolved: Options, problem: Problem[Options]) -> str | None:
     """What the default preset changes for a published command that does not name a preset."""
     named = given.given()

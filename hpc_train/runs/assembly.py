@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpc_train.config.structures import Interval
+from hpc_train.config.values import Interval
 from hpc_train.datasets.loader import Loader
 from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
@@ -27,7 +27,6 @@ from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.evaluation import Evaluator, Watch
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import Hook
-from hpc_train.training.kernels import KernelChoice
 from hpc_train.training.meters import Meters
 from hpc_train.training.notifier import Notifier
 from hpc_train.training.objective import Objective
@@ -124,25 +123,15 @@ def assemble(start: Start, state: TrainingState, added: Callbacks, hooks: Sequen
 
 
 def _stages(start: Start, objective: Objective, aggregator: Aggregator, defer: bool) -> Stages:
-    options, task, on_gpu = start.options, start.setup.task, start.clock.device.type == "cuda"
+    options, task, comm = start.options, start.setup.task, start.folder.comm
+    metrics, terms = objective.training_names, objective.term_names
 
     def fresh_weights(attempt: int) -> dict[str, Any]:
         seed = int(np.random.SeedSequence([options.seed, attempt]).generate_state(1)[0])
         return stored_weights(start.setup.make_model(seed))
 
     settings = StepperSettings(
-        task.model,
-        aggregator,
-        start.folder.comm,
-        start.clock,
-        objective.training_names,
-        objective.term_names,
-        options.precision,
-        options.fp16_allreduce,
-        options.gradient_predivide_factor,
-        options.seed,
-        KernelChoice(options.tf32, options.deterministic) if on_gpu else None,
-        defer,
+        task.model, aggregator, comm, start.clock, metrics, terms, options, options.seed, defer
     )
     plans = make_plans(options, list(task.blocks()))
     reinits = 0 if options.init_from else options.max_reinits

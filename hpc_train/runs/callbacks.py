@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from hpc_train.config import plugins
-from hpc_train.config.structures import Interval
+from hpc_train.config.values import Interval
 from hpc_train.problems.setup import Setup
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import storable

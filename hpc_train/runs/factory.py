@@ -9,9 +9,8 @@ from hpc_train.distributed.placement import claim_device
 from hpc_train.distributed.world import connect
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
-from hpc_train.runs.amr_net import is_published_style
 from hpc_train.runs.defaults import run_dir_of
-from hpc_train.runs.infer import InferenceRun, Request
+from hpc_train.runs.infer import InferenceRequest, InferenceRun
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.train import build_parts
 from hpc_train.training.hooks import Hook
@@ -38,7 +37,7 @@ def get_trainer(model_name: str | None = None) -> Callable[..., _BaseTrainer]:
 
 def build_trainer(
     options: Options,
-    request: Request | None = None,
+    request: InferenceRequest | None = None,
     hooks: Sequence[Hook] = (),
     *,
     published_spelling: bool = False,
@@ -54,13 +53,16 @@ def build_trainer(
     device = claim_device(options.device, comm)
     paths = RunPaths(run_dir_of(options, comm.size))
     if options.inference_mode:
+        request = request or InferenceRequest()
         source = RunPaths.containing(options.state_file_dir or paths.root)
         trust.guard(source.root, options)
-        out = (request and request.out_dir) or (paths if options.run_dir else source).inference
-        inference = InferenceRun(options, source, out, comm, device, request or Request())
+        out = request.out_dir or (paths if options.run_dir else source).inference
+        inference = InferenceRun(options, source, out, comm, device, request)
         inference.prepare()
         return _BaseTrainer(comm, None, inference, trains=False)
-    published_style = published_spelling or is_published_style(options)
+    # Only the published AMR-Net scripts give these options to a training command.
+    marks = (options.run_number, options.state_file_dir, options.load_nth_state_file)
+    published_style = published_spelling or any(mark is not None for mark in marks)
     for run in (paths.root, *map(Path, options.init_from or ())):
         trust.guard(run, options)
     is_new = not comm.on_root(lambda: runs_around(paths.root))
@@ -69,5 +71,5 @@ def build_trainer(
     # A new run is trusted, since all the code that its checkpoints will name was given here.
     changes = {"load_nth_state_file": None, "trust_code": options.trust_code or is_new}
     options = options.model_copy(update=changes)
-    inference = InferenceRun(options, paths, paths.inference, comm, device, Request())
+    inference = InferenceRun(options, paths, paths.inference, comm, device, InferenceRequest())
     return _BaseTrainer(comm, parts, inference, trains=True)

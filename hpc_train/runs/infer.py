@@ -26,7 +26,7 @@ from hpc_train.util.stall_guard import stall_guard
 
 
 @dataclass(frozen=True)
-class Request:
+class InferenceRequest:
     """What the `infer` command can ask for beyond the training options."""
 
     out_dir: Path | None = None
@@ -41,7 +41,7 @@ class InferenceRun:
     out: Path
     comm: Communicator
     device: torch.device
-    request: Request
+    request: InferenceRequest
     _prepared: bool = False
     _row: dict[str, float] = field(default_factory=dict)
 

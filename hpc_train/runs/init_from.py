@@ -32,7 +32,7 @@ def load_weights(setup: Setup, sources: Sequence[str], comm: Communicator) -> li
         with comm.checking():
             theirs, excluded = setup.inherit(saved)
         wanted = (_keys_of(task, block) if block else set(own)) - excluded
-        fitting = {k: v for k, v in theirs.items() if k in wanted and _fits(v, own[k])}
+        fitting = {k: v for k, v in theirs.items() if k in wanted and _shape(v) == _shape(own[k])}
         with comm.checking():
             if not fitting.keys() & dict(task.model.named_parameters()).keys():
                 raise InputError(f"init_from: none of the weights in {path} fit this model.")
@@ -45,9 +45,8 @@ def load_weights(setup: Setup, sources: Sequence[str], comm: Communicator) -> li
     return [*lines, *setup.inheritance_warnings()]
 
 
-def _fits(theirs: object, own: object) -> bool:
-    """A layer's extra state need not be a tensor."""
-    return getattr(theirs, "shape", None) == getattr(own, "shape", None)
+def _shape(value: object) -> object:
+    return getattr(value, "shape", None)  # A layer's extra state need not be a tensor.
 
 
 def _require(place: Path, task: Task) -> None:
@@ -57,7 +56,7 @@ def _require(place: Path, task: Task) -> None:
 
 
 def _keys_of(task: Task, block: str) -> set[str]:
-    """Its weights, and the buffers of the layers that own them."""
+    """The names of the block's weights, and of the buffers of the layers that own them."""
     chosen = set(task.blocks()[block])
     names = {name for name, weight in task.model.named_parameters() if weight in chosen}
     layers = {name.rpartition(".")[0] for name in names}

@@ -43,7 +43,7 @@ class Options(
     DeviceOptions,
     RunOptions,
 ):
-    pass
+    """All options. Each part of the program is handed them as one of these groups."""
 
 
 parse_options = Options.parse

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hpc_train.config.structures import Stage
+from hpc_train.config.values import Stage
 from hpc_train.runs.defaults import OFF_UNDER_LBFGS, optimizer_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import BUDGETS

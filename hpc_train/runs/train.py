@@ -24,8 +24,8 @@ from hpc_train.runs.resume import for_training, refuse_smaller_budget
 from hpc_train.runs.unused_options import refuse_keeping_the_worst
 from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.training.checkpoint_files import CheckpointFolder
-from hpc_train.training.compilation import compile_network
 from hpc_train.training.hooks import Hook
+from hpc_train.training.kernels import compile_network
 from hpc_train.training.options import DeviceOptions
 from hpc_train.training.position import Position
 from hpc_train.training.run_folder import RunFolder

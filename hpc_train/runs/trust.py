@@ -18,6 +18,7 @@ from hpc_train.runs.options import Options
 
 VARIABLE = "HPC_TRAIN_TRUSTED"  # The names that the user has given, and `*` for --trust_code.
 _EVERYTHING = "*"
+_STUDY_FILES = ("study.json", "ensemble.json")
 
 
 @contextmanager
@@ -50,7 +51,8 @@ def is_trusting(given: Options | None = None) -> bool:
 
 def guard(run: Path, given: Options | None = None) -> None:
     """Forbid imports from this run or study, and from a run's study, unless it is trusted."""
-    folders = [up for up in (run, run.parent, Path(os.path.realpath(run)).parent) if _is_study(up)]
+    around = (run, run.parent, Path(os.path.realpath(run)).parent)
+    folders = [up for up in around if any(os.path.isfile(up / name) for name in _STUDY_FILES)]
     if search_path.holds_run(run) or glob("checkpoints/*.pt", root_dir=run):
         folders.append(run)
     for folder in folders:
@@ -58,10 +60,6 @@ def guard(run: Path, given: Options | None = None) -> None:
             search_path.reopen(folder)
         else:
             search_path.close(folder)
-
-
-def _is_study(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("study.json", "ensemble.json"))
 
 
 def check_stored_names(given: Options, resolved: Options, only: Iterable[str] = ()) -> None:

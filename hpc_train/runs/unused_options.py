@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from hpc_train.config.structures import Stage
+from hpc_train.config.values import Stage
 from hpc_train.problems.base import Problem
 from hpc_train.problems.registry import problem_for
 from hpc_train.runs.defaults import default_values
@@ -47,10 +47,6 @@ def _reasons(options: Options) -> Iterator[tuple[str, str]]:
         yield "max_reinits", "weights from init_from are never replaced"
     if options.monitors and all("every" in entry for entry in options.monitors):
         yield "monitor_every", "every monitor has its own interval"
-    yield from _update_reasons(options)
-
-
-def _update_reasons(options: Options) -> Iterator[tuple[str, str]]:
     stages = options.stages or (Stage(),)
     optimizers = {stage.optimizer or options.optimizer for stage in stages}
     for name, ignored_by in (("beta_1", {"rmsprop", "lbfgs"}), ("beta_2", {"sgd", "lbfgs"})):

@@ -12,7 +12,7 @@ from hpc_train.runfiles.headline import REL_L2, of_quantities
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runs.factory import build_trainer
-from hpc_train.runs.infer import Request
+from hpc_train.runs.infer import InferenceRequest
 from hpc_train.runs.options import Options
 from hpc_train.studies.ensemble import combine
 from hpc_train.studies.study import Study
@@ -20,7 +20,7 @@ from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 
 
-def infer_ensemble(root: Path, options: Options, request: Request) -> None:
+def infer_ensemble(root: Path, options: Options, request: InferenceRequest) -> None:
     comm = connect()
     with comm.checking():
         study = Study.read(root)

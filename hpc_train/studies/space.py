@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from hpc_train.config.structures import TRUTH_WORDS
+from hpc_train.config.values import TRUTH_WORDS
 from hpc_train.problems.registry import problem_for
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.resume import PER_START

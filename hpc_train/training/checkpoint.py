@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 
@@ -35,8 +35,7 @@ class Checkpoint:
 
     @property
     def weights(self) -> Mapping[str, Any]:
-        weights: Mapping[str, Any] = self.entries["model"]
-        return weights
+        return cast(Mapping[str, Any], self.entries["model"])
 
     @property
     def epoch(self) -> int:
@@ -52,9 +51,9 @@ class Checkpoint:
 def load_checkpoint(
     source: Path, which: Literal["best", "newest"] | int = "best", comm: Communicator | None = None
 ) -> Checkpoint:
-    """From a checkpoint file, or from a run: its best, its newest, or that after an epoch.
+    """Load a checkpoint file, or a run's best or newest checkpoint, or that after an epoch.
 
-    With `comm`, every rank must call it. Only rank 0 opens the file, and not a thousand at once.
+    With `comm`, every rank must call it. Only rank 0 reads the file, to spare the file system.
     """
     comm, content = comm or SerialCommunicator(), b""
 
@@ -100,7 +99,6 @@ def _decode(path: Path, content: bytes) -> Checkpoint:
         if {"config", "position", "model"} <= stored.keys():
             entries = migrate("checkpoint", stored)
             position = from_stored(Position, entries.pop("position"), path)
-            return Checkpoint(
-                path, entries.pop("problem"), entries.pop("config"), position, entries
-            )
+            problem, options = entries.pop("problem"), entries.pop("config")
+            return Checkpoint(path, problem, options, position, entries)
     raise InputError(f"{path} is not a checkpoint of hpc-train.")

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hpc_train.config.structures import Interval
+from hpc_train.config.values import Interval
 from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
-from hpc_train.training.compilation import evaluating
 from hpc_train.training.hooks import Observation, View
+from hpc_train.training.kernels import evaluating
 from hpc_train.training.meters import Meters
 from hpc_train.training.notifier import Notifier
 from hpc_train.training.objective import Objective

@@ -3,8 +3,7 @@
 import atexit
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.history import absorb_journal
@@ -20,8 +19,7 @@ from hpc_train.util.stall_guard import report_progress
 MOST_BYTES = 128 * 2**20
 
 
-@dataclass(frozen=True)
-class _Held:
+class _Held(NamedTuple):
     content: bytes
     at: Position
     keep: bool
@@ -76,15 +74,14 @@ class HeldCheckpoints:
                 absorb_journal(self._result_file)
             self._write()
 
-    def _write_if_ours(self) -> None:
+    def _write_if_ours(self, *, with_results: bool = False) -> None:
         with suppress(LockLostError):
-            self.write_alone(with_results=False)
+            self.write_alone(with_results=with_results)
 
     def _write_at_exit(self) -> None:
         """For a script that ends without `finalize`."""
         try:
-            with suppress(LockLostError):
-                self.write_alone(with_results=True)
+            self._write_if_ours(with_results=True)
         except (InputError, RunError) as error:
             say(f"Warning: {error}")
 

@@ -5,27 +5,25 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from hpc_train.config.groups import OptionGroup, option
-from hpc_train.config.structures import (
+from hpc_train.config.values import (
+    AnyCase,
     Arguments,
+    Count,
     Decay,
+    Device,
     Every,
+    Fraction,
+    Index,
+    MayBeOff,
     Named,
+    NonNegative,
     Optimizer,
+    Positive,
+    Seconds,
     Sources,
     Stages,
     StepWindow,
     Weights,
-)
-from hpc_train.config.values import (
-    AnyCase,
-    Count,
-    Device,
-    Fraction,
-    Index,
-    MayBeOff,
-    NonNegative,
-    Positive,
-    Seconds,
 )
 
 Aggregator = Literal["sum", "uncertainty", "gradnorm", "relobralo"]

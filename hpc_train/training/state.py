@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -83,18 +83,17 @@ class ModelState:
         self.model.load_state_dict(state)
 
 
+@dataclass
 class PlainState:
     """A user's hook or monitor in a checkpoint. A value that could not be loaded is refused."""
 
-    def __init__(self, part: Stateful) -> None:
-        self._part = part
+    part: Stateful
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = self._plain(self._part.state_dict())
-        return state
+        return cast(dict[str, Any], self._plain(self.part.state_dict()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._part.load_state_dict(state)
+        self.part.load_state_dict(state)
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -106,6 +105,6 @@ class PlainState:
         if value is None or type(value) in (bool, int, float, str) or torch.is_tensor(value):
             return value
         raise RunError(
-            f"The state of {type(self._part).__name__} holds a {type(value).__name__}. A "
+            f"The state of {type(self.part).__name__} holds a {type(value).__name__}. A "
             "checkpoint takes tensors, numbers, text, lists and dicts."
         )

@@ -13,7 +13,7 @@ import click
 
 import hpc_train
 from hpc_train.cli.main import program
-from hpc_train.config.structures import Stage
+from hpc_train.config.values import Stage
 from hpc_train.runs.options import Options
 from hpc_train.serving.surrogate import TrainedSurrogate
 from hpc_train.slurm.settings import Generation, Resources, Site

@@ -55,7 +55,7 @@ def test_watching_records_the_models_values_and_changes_nothing(tiny, tmp_path, 
     assert imread("run/curves.png").std() > 0.05
     assert not Path("plain/curves.png").exists()
     assert last.seconds_figures > 0
-    assert "figures " in capsys.readouterr().out.split("time spent watching")[2]
+    assert "figures " in capsys.readouterr().out.split("time spent on monitoring")[2]
 
 
 def test_validation_in_mid_epoch_does_not_disturb_streaming(tiny, tmp_path):

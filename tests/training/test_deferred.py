@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hpc_train import Hook, Scores, Task
 from hpc_train.distributed.communicator import SerialCommunicator
-from hpc_train.training.kernels import KernelChoice
+from hpc_train.training.kernels import gpu_kernels
 from hpc_train.training.steppers.first_order import FirstOrderStepper
 from hpc_train.training.updates import may_defer
 from hpc_train.util.errors import InputError, RunError
@@ -179,6 +179,6 @@ def test_the_choice_of_kernels_ends_with_the_passes(monkeypatch, exact):
 
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before = switches()
-    with KernelChoice(tf32=True, deterministic=exact).chosen():
+    with gpu_kernels(tf32=True, deterministic=exact):
         assert switches() == (True, True, not exact, exact, exact)
     assert switches() == before

@@ -6,6 +6,7 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.objective import Outcome
+from hpc_train.training.options import DeviceOptions
 from hpc_train.training.schedule import StagePlan
 from hpc_train.training.steppers import Step, StepperSettings
 from hpc_train.training.steppers.adahessian import AdaHessianStepper
@@ -23,8 +24,9 @@ class Counting(SerialCommunicator):
 
 def stepper_for(model, kind, plan=None, comm=None, **settings):
     clock = PhaseClock(torch.device("cpu"))
+    options = DeviceOptions(**settings)
     setting = StepperSettings(
-        model, Aggregator(1), comm or Counting(), clock, ["first"], ["first"], **settings
+        model, Aggregator(1), comm or Counting(), clock, ["first"], ["first"], options
     )
     return kind(dict.fromkeys(model.parameters(), 1.0), StagePlan(1.0, None, **plan or {}), setting)
 
@@ -71,9 +73,8 @@ def test_a_non_finite_gradient_changes_nothing(kind, value):
 
 def test_predividing_keeps_half_precision_from_overflowing():
     assert not one_step([[[1e5, 1.0]]], fp16_allreduce=True)[0].applied
-    assert one_step([[[1e5, 1.0]]], fp16_allreduce=True, predivide=8)[1] == pytest.approx(
-        [1e5, 1], rel=1e-3
-    )
+    _, mean = one_step([[[1e5, 1.0]]], fp16_allreduce=True, gradient_predivide_factor=8)
+    assert mean == pytest.approx([1e5, 1], rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", [Stepper, AdaHessianStepper])

@@ -1,7 +1,7 @@
 """The options of a user's own task."""
 
 from hpc_train.config.groups import option
-from hpc_train.config.structures import Plugin
+from hpc_train.config.values import Plugin
 from hpc_train.problems.options import ArgumentOptions
 
 

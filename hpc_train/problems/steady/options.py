@@ -3,8 +3,16 @@
 from typing import Annotated, Literal
 
 from hpc_train.config.groups import option
-from hpc_train.config.structures import Arguments, Every
-from hpc_train.config.values import AnyCase, Folder, MayBeOff, Names, Positive, Whole
+from hpc_train.config.values import (
+    AnyCase,
+    Arguments,
+    Every,
+    Folder,
+    MayBeOff,
+    Names,
+    Positive,
+    Whole,
+)
 from hpc_train.datasets.options import GridOptions, Preprocess
 from hpc_train.models.options import NetworkOptions
 from hpc_train.problems.options import ProblemOptions

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +16,30 @@ def in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
+@dataclass
 class Curves(Hook):
-    """Draws at its interval, and at the end. Unless the user `asked` for curves, a run that ends
-    before the first interval draws none."""
+    """Draws at its interval and at the end. A short run draws none, unless the user `asked`."""
 
-    def __init__(self, path: Path, log: EventLog, metric: str, *, asked: bool) -> None:
-        self._path, self._log, self._metric, self._asked = path, log, metric, asked
-        self._shown: Any = None
+    path: Path
+    log: EventLog
+    metric: str  # A name with `{split}` in it.
+    asked: bool
+    _shown: Any = None
 
     def __call__(self, view: View) -> Observation:
         self._draw()
         return Observation()
 
     def on_end(self, view: View) -> None:
-        if self._asked or self._path.exists():
+        if self.asked or self.path.exists():
             self._draw()
 
     def _draw(self) -> None:
-        _draw_curves(self._path, self._log.events, self._metric)
+        _draw_curves(self.path, self.log.events, self.metric)
         if in_notebook():
             from IPython import display
 
-            image = display.Image(self._path.read_bytes())
+            image = display.Image(self.path.read_bytes())
             if self._shown:
                 self._shown.update(image)
             else:
@@ -44,7 +47,7 @@ class Curves(Hook):
 
 
 def _draw_curves(path: Path, events: Sequence[Mapping[str, Any]], metric: str) -> None:
-    """The loss of single steps, and beside it `metric`, which is a name with `{split}` in it."""
+    """Plot the loss of single steps, and beside it `metric` for each split."""
     from hpc_train.util.plotting import style  # Matplotlib is slow to import.
 
     scores = {split: metric.replace("{split}", split) for split in SPLITS}

@@ -72,7 +72,7 @@ class Reporter(Hook):
             console.say(f"{finished}{early} Best: epoch {at.best_epoch}, {', '.join(scores)}.")
         if at.step and view.segment_seconds > 0:
             shares = (f"{k} {v / view.segment_seconds:.1%}" for k, v in view.costs.items())
-            console.say(f"Share of the time spent watching: {', '.join(shares)}.")
+            console.say(f"Share of the time spent on monitoring: {', '.join(shares)}.")
 
     def on_failure(self, view: View, error: BaseException) -> None:
         self._bar.close()

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,10 @@ from hpc_train.datasets.loader import Batch, Share
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
-from hpc_train.training.compilation import begin_cuda_graph_step
-from hpc_train.training.kernels import KernelChoice
+from hpc_train.training.kernels import begin_cuda_graph_step, gpu_kernels
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Outcome
+from hpc_train.training.options import DeviceOptions
 from hpc_train.training.schedule import StagePlan
 from hpc_train.training.steppers.buffers import ChangingBuffers, RunningStatistics
 from hpc_train.training.steppers.gradient import FlatGradient, TermGradients
@@ -40,11 +40,8 @@ class StepperSettings:
     clock: PhaseClock
     metric_names: Sequence[str]
     term_names: Sequence[str]
-    precision: str = "fp32"
-    fp16_allreduce: bool = False
-    predivide: float = 1.0
+    options: DeviceOptions = field(default_factory=DeviceOptions)
     seed: int = 0
-    kernels: KernelChoice | None = None  # None on a CPU.
     defer: bool = False  # Whether a step's results may be read after the next step's launch.
 
 
@@ -85,8 +82,8 @@ class Stepper(ABC):
         self._buckets = FlatGradient(
             self._parameters,
             self._comm,
-            half=settings.fp16_allreduce and self.compresses,
-            predivide=settings.predivide if self.compresses else 1.0,
+            half=settings.options.fp16_allreduce and self.compresses,
+            predivide=settings.options.gradient_predivide_factor if self.compresses else 1.0,
         )
         self._gradient = self._buckets.flat
         self._real = dict(zip(self._parameters, self._buckets.weights, strict=True))
@@ -97,11 +94,8 @@ class Stepper(ABC):
             self._term_gradients = TermGradients(terms, [*rates], self._comm)
         self._statistics = RunningStatistics(settings.model)
         self._buffers = ChangingBuffers(settings.model, self._comm)
-        self._precision = settings.precision
+        self._precision = settings.options.precision
         self._loss_scale = 1.0
-        self._kernels = settings.kernels
-        if self._kernels and not self.allows_tf32:
-            self._kernels = replace(self._kernels, tf32=False)
 
     @abstractmethod
     def step(self, step: Step) -> StepResult:
@@ -176,8 +170,9 @@ class Stepper(ABC):
 
     def _sum_over_ranks(self, step: Step) -> tuple[Tensor, Tensor | None]:
         """Sum the gradient. Return the summed message for `_read`, and the running statistics."""
-        share, device = step.share, self._gradient.device
+        share, options, device = step.share, self._settings.options, self._gradient.device
         meters = Meters(self._settings.metric_names, device)
+        on_gpu = self._clock.device.type == "cuda"
         loss = meters.totals.new_zeros(1)
         self._gradient.zero_()
         if self._term_gradients:
@@ -185,7 +180,8 @@ class Stepper(ABC):
         self._statistics.remember()
         self._buffers.remember()
         self._samples_left = share.own_samples
-        with self._kernels.chosen() if self._kernels else nullcontext():
+        tf32, exact = options.tf32 and self.allows_tf32, options.deterministic
+        with gpu_kernels(tf32=tf32, deterministic=exact) if on_gpu else nullcontext():
             for batch in share.micro_batches:
                 loss += self._forward_backward(batch, step, meters)
         self._clock.switch("allreduce")

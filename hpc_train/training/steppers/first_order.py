@@ -159,7 +159,7 @@ class AdasumStepper(FirstOrderStepper):
         if share.own_samples:
             self._clip(self._own_norm)
             self._optimizer.step()
-        kind = torch.half if self._settings.fp16_allreduce else torch.float
+        kind = torch.half if self._settings.options.fp16_allreduce else torch.float
         changes = [
             (new - old).to(kind).contiguous() for new, old in zip(weights, before, strict=True)
         ]
@@ -170,10 +170,10 @@ class AdasumStepper(FirstOrderStepper):
 
     def _optimizer_states(self) -> list[dict[str, Any]]:
         # The optimisers have seen different gradients, so each rank's is kept.
-        own = self._optimizer.state_dict()
-        own["state"] = {
-            index: {name: v.cpu() if torch.is_tensor(v) else v for name, v in entry.items()}
-            for index, entry in own["state"].items()
-        }
-        on_host = {name: v.cpu() if torch.is_tensor(v) else v for name, v in own.items()}
-        return self._comm.gather(on_host)
+        return self._comm.gather(_on_host(self._optimizer.state_dict()))
+
+
+def _on_host(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _on_host(value) for name, value in state.items()}
+    return state.cpu() if torch.is_tensor(state) else state
