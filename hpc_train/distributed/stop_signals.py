@@ -29,7 +29,7 @@ class StoppedEarly(SystemExit):
 
 
 def catch_signals(*, for_good: bool = False) -> None:
-    """Turn signals into stop requests until `release_signals`, or with `for_good` until exit."""
+    """Turn signals into stop requests, until `release_signals` or, `for_good`, until exit."""
     global _for_good
     _for_good |= for_good
     if not _replaced and threading.current_thread() is threading.main_thread():

@@ -27,7 +27,7 @@ _world: Communicator | None = None
 def connect(refusal: InputError | None = None, *, timeline: bool = False) -> Communicator:
     """Join the ranks that the launcher started. Later calls return the same communicator.
 
-    A rank that has already refused its input still joins, so that all ranks end with one message.
+    A rank with an InputError, `refusal`, still joins, so that all ranks end with one message.
     """
     global _world
     if _world is None:

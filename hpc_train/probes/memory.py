@@ -55,7 +55,7 @@ def available_bytes() -> int:
 def cgroup_limits(
     membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
 ) -> list[int]:
-    """The memory limits of this process's group and its parents; Slurm sets them on the job."""
+    """The memory limits of this process's cgroup and its parents. Slurm sets one on the job."""
     limits = []
     lines = membership.read_text().splitlines() if membership.exists() else []
     for _, controllers, group in (line.split(":", 2) for line in lines):

@@ -52,7 +52,7 @@ class Start:
     options: Options
     problem: Problem[Options]
     setup: Setup
-    saved: Checkpoint | None  # The one that it resumes from.
+    saved: Checkpoint | None  # The checkpoint that it resumes from.
     folder: RunFolder
     clock: PhaseClock
 

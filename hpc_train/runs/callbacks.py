@@ -144,7 +144,7 @@ def _selection(options: BudgetOptions, objective: Objective, monitored: list[str
     for own in {"train", split}:
         names = objective.training_names if own == "train" else objective.names
         known |= {for_split(name, own): for_split(name, own) for name in names}
-        if own == split:  # Also without the split, and a loss term by its bare name.
+        if own == split:  # A name may leave out the split, and a loss term its `loss_`.
             known |= {name.replace("_{split}", ""): for_split(name, split) for name in names}
             known |= {n: f"loss_{split}_{n}" for n in objective.weights if n not in known}
     name = options.early_stop_metric or task.selection_metric

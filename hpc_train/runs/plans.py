@@ -16,7 +16,7 @@ from hpc_train.util.errors import InputError, suggest
 _BUDGETS = [name for name in BudgetOptions.model_fields if name in BUDGETS]  # In their order.
 # The options that a stage may set for itself, besides its optimiser and its budget.
 STAGE_SETTINGS = sorted({*Stage.model_fields} & {*OptimizerOptions.model_fields} - {"optimizer"})
-_LBFGS_SAMPLES = 64  # Its curvature pairs are too noisy on fewer.
+_LBFGS_SAMPLES = 64  # Per update. With fewer, its estimates of the curvature are too noisy.
 
 
 def global_batch(options: Options) -> int:
@@ -30,7 +30,7 @@ def limits_of(owner: BudgetOptions | Stage) -> dict[str, float]:
 def make_plans(options: Options, blocks: Sequence[str]) -> list[StagePlan]:
     if not blocks:
         raise InputError("The model has no weights to train.")
-    stages = [grown for stage in options.stages or [Stage()] for grown in _grown(stage, blocks)]
+    stages = [new for stage in options.stages or [Stage()] for new in _expand_grow(stage, blocks)]
     _refuse_mixed_budgets(stages, options)
     return [_plan(stage, options, blocks, f"stage {n}") for n, stage in enumerate(stages, 1)]
 
@@ -51,7 +51,7 @@ def _refuse_mixed_budgets(stages: Sequence[Stage], options: BudgetOptions) -> No
             )
 
 
-def _grown(stage: Stage, blocks: Sequence[str]) -> list[Stage]:
+def _expand_grow(stage: Stage, blocks: Sequence[str]) -> list[Stage]:
     """`grow` stands for one stage per block, each on top of the earlier ones, then one for all."""
     if stage.blocks != ("grow",):
         return [stage]

@@ -24,7 +24,7 @@ class Aggregator(nn.Module):
         self.register_buffer("balance", torch.ones(terms))
 
     def forward(self, terms: Tensor) -> Tensor:
-        """Sum `terms`, of the shape (term, sample), over both axes."""
+        """The balanced sum of `terms`, which has the shape (term, sample)."""
         return (self.balance[:, None] * terms).sum()
 
     def observe(self, losses: Tensor, gradients: Tensor, step: int) -> None:

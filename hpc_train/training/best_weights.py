@@ -23,7 +23,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class BestWeights:
-    """It marks the best step in the position. The saver then keeps that step's checkpoint."""
+    """Marks the best step in the position. The saver then keeps that step's checkpoint."""
 
     at: Position
     rule: Selection
@@ -45,5 +45,5 @@ class BestWeights:
         return cost
 
     def forget(self) -> None:
-        """Choose anew from here on, since the best checkpoint is lost."""
+        """Start choosing again, since the best checkpoint is lost."""
         self.at.best_score = self.at.best_epoch = self.at.best_step = None

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def hinged_loss(distance: Tensor, predicted_cost: Tensor, label_cost: Tensor) -> Tensor:
-    """`distance` to the label where that has the lower cost, and 0 elsewhere."""
+    """`distance` where the label has a lower cost than the prediction, and 0 elsewhere."""
     return torch.where(label_cost < predicted_cost, distance, 0)
 
 

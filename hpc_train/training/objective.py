@@ -1,4 +1,4 @@
-"""A task's scores as one loss and as named metrics."""
+"""Turning a task's scores into weighted loss terms and named metrics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from hpc_train.util.float32 import float32_precision
 
 @dataclass(frozen=True)
 class Outcome:
-    terms: Tensor  # Weighted, on (term, sample), and 0 where one does not apply.
+    terms: Tensor  # Weighted, of the shape (term, sample), and 0 where a term does not apply.
     metrics: dict[str, Tensor]  # NaN where one does not apply.
 
 
@@ -62,7 +62,7 @@ class Objective:
             return values.float() if applies is None else values.float().where(applies, other)
 
         terms = torch.stack([masked(name, scores.losses[name], 0) for name in self.weights])
-        # A broken loss must spoil its mean, and NaN would be left out of it.
+        # The meters skip NaN, so a NaN loss is logged as infinite, to show in its mean.
         logged = terms.detach().nan_to_num(torch.inf, torch.inf, -torch.inf)
         metrics = {name: masked(name, v.detach(), torch.nan) for name, v in scores.metrics.items()}
         metrics["loss"] = (self._weights * logged).sum(0)

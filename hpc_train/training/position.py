@@ -21,7 +21,7 @@ class Position:
     rate: float = 0.0  # The learning rate of the last step.
     gradient_norm: float = 0.0  # Of the last step, before clipping.
     skipped_in_a_row: int = 0
-    scored_epoch: int | None = None  # When an epoch was last closed and recorded.
+    scored_epoch: int | None = None  # The epoch that was last closed, and the step at which it was.
     scored_step: int | None = None
     # Stages, which gives a collapsed start new weights:
     reinits: int = 0

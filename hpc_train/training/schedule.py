@@ -54,7 +54,7 @@ class Schedule:
         self._leg: dict[str, Any] = {}
 
     def begin(self, at: Position) -> bool:
-        """At the start of a segment. Returns whether the run's budget has changed."""
+        """Call at the start of a segment. Returns whether the run's budget has changed."""
         if not self._leg:
             self.begin_stage(at)
         if self._leg["budget"] == self._limits:
@@ -93,7 +93,7 @@ class Schedule:
         own = self._in_batches(stage.limits)
         if name in own or name == _TIME:
             return own.get(name, 0)
-        # An update ends with its epoch at the latest.
+        # An update never spans two epochs, so this is its mean number of batches.
         each = self.batches_per_epoch / math.ceil(self.batches_per_epoch / stage.batches)
         return own.get(_STEPS, 0) * each + own.get(_EPOCHS, 0) / each
 
@@ -101,7 +101,7 @@ class Schedule:
         self._leg["stage_ended"] = self._leg["stage_ended"] or reason
 
     def stage_is_over(self, at: Position) -> bool:
-        """A stage takes at least one step."""
+        """Whether the stage has reached its end. It always takes at least one step."""
         now, is_last = self._used(at), at.stage == len(self._stages) - 1
         if at.step > self._leg["stage_start"][_STEPS]:
             for name, end in self._leg["ends"].items():
@@ -147,7 +147,7 @@ class Schedule:
         return stage.rate * stage.decay(progress)
 
     def observe(self, at: Position, cost: float) -> None:
-        """Take note of a validation; lower is better."""
+        """Tell a plateau decay of a validation's score, where lower is better."""
         decay, seen = self._stages[at.stage].decay, self._leg["plateau"]
         if not isinstance(decay, Plateau):
             return
@@ -191,6 +191,7 @@ class Schedule:
         return self._limits[_TIME] - at.seconds - closing
 
     def _used(self, at: Position) -> dict[str, float]:
+        """How much of each kind of limit the run has used."""
         batches = at.epoch * self.batches_per_epoch + at.batch
         return {_EPOCHS: batches, _STEPS: at.step, _TIME: at.seconds}
 

@@ -15,7 +15,7 @@ from hpc_train.util.errors import InputError, RunError
 
 # A start has collapsed if, early on, this share of the weights gets no gradient for some steps.
 _IDLE_SHARE, _IDLE_STEPS, _EARLY_STEPS = 0.9, 5, 30
-_LEAST_RATE = 1e-7  # Below it, a head that starts at zero stays there, and passes no gradient.
+_LEAST_RATE = 1e-7  # Below this rate, an output layer that starts at zero passes no gradient.
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Stages:
         self.stepper: Stepper = kind(rates, plan, self.settings)
 
     def set_training(self, training: bool) -> None:
-        """Evaluation always runs every block. Frozen normalisation keeps its statistics."""
+        """Switch the model's mode. Frozen normalisation layers always stay in evaluation mode."""
         if training and self._is_training:
             return
         self._is_training = training

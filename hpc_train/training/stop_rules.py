@@ -15,7 +15,7 @@ class StopRules:
     rule: Selection
 
     def begin(self) -> None:
-        """At the start of a segment. A larger budget gives the run its full patience again."""
+        """Call at the start of a segment. A larger budget gives the run its full patience again."""
         if self.schedule.begin(self.at):
             self.at.waited = 0
 
@@ -40,10 +40,10 @@ class StopRules:
         return self.schedule.ended_by(self.at)
 
     def finished(self) -> str | None:
-        """That limit, once the last weights have been validated and recorded."""
+        """As `ended_by`, but only once the last weights have been validated and recorded."""
         return self.ended_by() if self.at.is_recorded else None
 
     def epoch_is_over(self) -> bool:
-        """Time may run out between two epochs. Weights not yet validated then get one more step."""
+        """Whether its batches are done, or the run has ended and these weights are validated."""
         is_whole = self.at.batch == self.schedule.batches_per_epoch
         return is_whole or bool(self.ended_by() and self.at.validated_step == self.at.step)

@@ -15,11 +15,11 @@ _MEAN_OF_STEPS = 20  # For the running mean of a step's time.
 class StopAndSaveSync:
     """Each rank votes, an allreduce adds the votes up, and every rank acts on the same sums.
 
-    Rank 0's clock travels with the votes, and is the run's clock.
+    Rank 0's time is sent with the votes, and all ranks use it as the run's time.
     """
 
     def __init__(self, comm: Communicator, hooks: Sequence[Hook], at: Position) -> None:
-        self.stopped: str | None = None  # The reason.
+        self.stopped: str | None = None  # Why the run is stopping, if it is.
         self.save_asked = False
         self._comm, self._hooks, self._at = comm, hooks, at
         self._own_reason: str | None = None
@@ -40,13 +40,13 @@ class StopAndSaveSync:
         return [seconds, save, self._own_reason is not None]
 
     def count_step(self, sums: list[float]) -> None:
-        """Act on the votes that have travelled with a step's gradient."""
+        """Act on the votes that were summed along with a step's gradient."""
         at, before = self._at, self._at.seconds
         self._count(sums)
         at.step_seconds += (at.seconds - before - at.step_seconds) / min(at.step, _MEAN_OF_STEPS)
 
     def agree(self) -> None:
-        """Vote between two steps, where there is no gradient to travel with."""
+        """Vote in an allreduce of its own. This is for use between two steps."""
         votes = torch.tensor(self.votes(self._at.copy()), dtype=torch.float64)
         self._comm.sum_(votes)
         self._count(votes.tolist())
