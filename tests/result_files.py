@@ -10,6 +10,9 @@ from hpc_train.runfiles.history import write_rows
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Schema, prediction_file
 from hpc_train.runfiles.status import write_status
+from hpc_train.studies.member import members
+from hpc_train.studies.study import Study
+from hpc_train.studies.training import train_member
 
 
 def write_run(root, ranks=1, epochs=8, row=lambda rank, epoch: {}, pace=10.0, **options):
@@ -71,3 +74,15 @@ def shown(tab, name):
 
 def share(text):
     return float(text.removesuffix("%")) / 100
+
+
+def study_of(root, kind, data, **options):
+    """A study of two members, which train in this process."""
+    options = {"data_dir": str(data), "score_revision": 2, "network_revision": 3} | options
+    study = Study(Path(root).absolute(), kind, 2, options)
+    study.root.mkdir()
+    study.write()
+    for member in members(study):
+        member.paths.root.mkdir()
+        train_member(member)
+    return study

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import xarray as xr
-from result_files import share, shown
+from result_files import share, shown, study_of
 from support import command, infer, plain_fields, status, table, train, write_h5
 
 from hpc_train import InputError, load_predictions, plots
@@ -20,9 +20,7 @@ from hpc_train.runfiles.run import Run
 from hpc_train.studies.conclusion import conclude
 from hpc_train.studies.member import members
 from hpc_train.studies.space import parse_space
-from hpc_train.studies.study import Study
 from hpc_train.studies.terminal import summary_text
-from hpc_train.studies.training import train_member
 
 # The pressure's factor and offset.
 PRESSURES = {
@@ -190,18 +188,6 @@ def test_watching_embedding_and_reporting_samples_at_rest_with_a_faint_pressure(
     found, expected = xr.load_dataset("run/embedding/embedding_000.nc"), load_predictions("run")
     for name in ("rel_error", "rel_error_p", "rel_l2_u"):
         np.testing.assert_allclose(found[name], expected[name], 1e-4)
-
-
-def study_of(root, kind, data, **options):
-    """Its members train in this process."""
-    options = {"data_dir": str(data), "score_revision": 2, "network_revision": 3} | options
-    study = Study(Path(root).absolute(), kind, 2, options)
-    study.root.mkdir()
-    study.write()
-    for member in members(study):
-        member.paths.root.mkdir()
-        train_member(member)
-    return study
 
 
 def test_an_ensemble_s_scores_and_calibration_survive_units_and_offsets(runs):

@@ -29,7 +29,8 @@ search = pytest.importorskip("hpc_train.studies.search", reason="needs the extra
 
 def simulate(root, trials, section, cost):
     """A search whose trials are a formula. The test score rewards the opposite of validation."""
-    study = Study(Path(root).absolute(), "search", trials, {}, space=parse_space(section, {}))
+    options = {"score_revision": 1}  # Every stored study has one. This one scores by rel_l2.
+    study = Study(Path(root).absolute(), "search", trials, options, space=parse_space(section, {}))
     for member in members(study):
         if member.notes().values is None:
             member.paths.root.mkdir(parents=True)
