@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
-from hpc_train.report.page import Page, Tile, as_text
+from hpc_train.report.page import Page, Tile, as_text, table_of
 from hpc_train.report.run_page import notes
 from hpc_train.report.sample_errors import draw_distribution
 from hpc_train.report.verdict import baseline_tiles, by_quantity
@@ -40,7 +40,7 @@ def comparison_page(runs: Sequence[Run]) -> Page:
 
 
 def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
-    """The choice is by validation where it can be, so that the test score stays unbiased."""
+    """The best run is chosen on validation if possible, so that its test score stays unbiased."""
     scored = [run for run in runs if run.verdict_split]
     if misleading := [run.name for run in scored if run.is_misleading]:
         return (
@@ -68,32 +68,28 @@ def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
 
 
 def _are_alike(runs: Sequence[Run]) -> bool:
-    """Errors of different quantities do not compare."""
+    """Whether the runs predict the same quantities, so that their errors can be compared."""
     return len({frozenset(own.name for own in run.quantities) for run in runs}) <= 1
 
 
 def _overview(runs: Sequence[Run]) -> Table:
-    scores = dict.fromkeys(
-        (run.headline, split) for run in runs for split in SPLITS if run.score(split) is not None
-    )
-    header = ["run", *(f"{split} {label_of(metric)}" for metric, split in scores), "mean field"]
-    header += ["best epoch", "time", "ranks", "restarts", "memory [GB]", "inference", "state"]
+    scores = [(r.headline, split) for r in runs for split in SPLITS if r.score(split) is not None]
     rows = [
-        [
-            run.name,
-            *(number(run.score(split, metric), metric) for metric, split in scores),
-            number(run.baseline(run.verdict_split or "test"), HEADLINE),
-            as_text(run.best_epoch),
-            duration(run.seconds),
-            str(run.ranks),
-            str(run.restarts),
-            number(max(timing.peak_memory(run).values(), default=None)),
-            duration(timing.latency(run)),
-            ": ".join(filter(None, (run.state, run.status.get("reason")))),
-        ]
+        {
+            "run": run.name,
+            **{f"{split} {label_of(m)}": number(run.score(split, m), m) for m, split in scores},
+            "mean field": number(run.baseline(run.verdict_split or "test"), HEADLINE),
+            "best epoch": run.best_epoch,
+            "time": duration(run.seconds),
+            "ranks": run.ranks,
+            "restarts": run.restarts,
+            "memory [GB]": number(max(timing.peak_memory(run).values(), default=None)),
+            "inference": duration(timing.latency(run)),
+            "state": ": ".join(filter(None, (run.state, run.status.get("reason")))),
+        }
         for run in runs
     ]
-    return Table("runs", "Scores of the best weights", header, rows)
+    return table_of("runs", "Scores of the best weights", rows)
 
 
 def _differences(runs: Sequence[Run]) -> Table:
@@ -140,10 +136,8 @@ def _time(runs: Sequence[Run]) -> Section:
     groups: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: run.ranks):
         if run.status.get("samples_per_second"):
-            work = [
-                *map(run.attributes.get, _WORK_ATTRIBUTES),
-                *map(run.options.get, _WORK_OPTIONS),
-            ]
+            work = [run.attributes.get(name) for name in _WORK_ATTRIBUTES]
+            work += [run.options.get(name) for name in _WORK_OPTIONS]
             groups.setdefault(repr(work), []).append(run)
     scaled = [group for group in groups.values() if group[0].ranks != group[-1].ranks]
     for place, group in enumerate(scaled):
@@ -151,22 +145,21 @@ def _time(runs: Sequence[Run]) -> Section:
         paces = [run.status["samples_per_second"] for run in group]
         gains = [pace / paces[0] for pace in paces]
         rows = [
-            [
-                run.name,
-                str(run.ranks),
-                as_text(run.attributes.get("global_batch")),
-                f"{pace:,}",
-                f"{gain:.2f}",
-                f"{gain * base.ranks / run.ranks:.0%}",
-            ]
+            {
+                "run": run.name,
+                "ranks": run.ranks,
+                "global batch": run.attributes.get("global_batch"),
+                "samples/s": f"{pace:,}",
+                "speed-up": f"{gain:.2f}",
+                "efficiency": f"{gain * base.ranks / run.ranks:.0%}",
+            }
             for run, pace, gain in zip(group, paces, gains, strict=True)
         ]
-        header = ["run", "ranks", "global batch", "samples/s", "speed-up", "efficiency"]
         title = f"Speed-up over {base.name}"
         caption = "By the last segment's samples per second, with evaluation and saving."
         figure = timing.draw_scaling(ranks, gains)
         section.plots.append(Plot(f"speed_up_{place}", title, figure, caption))
-        section.tables.append(Table(f"scaling_{place}", title, header, rows))
+        section.tables.append(table_of(f"scaling_{place}", title, rows))
     if not scaled and len({run.ranks for run in runs}) > 1:
         section.text = "No speed-up is given: the runs differ in data, network, device or method."
     return section

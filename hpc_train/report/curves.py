@@ -1,6 +1,7 @@
 """Plots of a run's history."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,9 +26,7 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
     for split in SPLITS:
         epochs, values = run.curve(of_split(metric, split))
         if len(epochs):
-            axes.plot(
-                epochs, values, marker=_marker(epochs), color=SPLIT_COLOURS[split], label=split
-            )
+            _draw_line(axes, epochs, values, color=SPLIT_COLOURS[split], label=split)
             shown += values.tolist()
     judged = run.verdict_split
     if judged and (baseline := _baseline(run, metric, judged)):
@@ -49,15 +48,14 @@ def _baseline(run: Run, metric: str, split: str) -> float | None:
 def draw_series(run: Run, name: str) -> Figure:
     """A variable that belongs to no split."""
     axes = chart("epoch", name, whole_x=True)
-    epochs, values = run.curve(name)
-    axes.plot(epochs, values, marker=_marker(epochs), color=GREY)
+    _draw_line(axes, *run.curve(name), color=GREY)
     return _with_events(run, axes)
 
 
 def draw_steps(run: Run) -> Figure:
     axes = chart("step", "loss of one batch")
     steps, losses = list(run.step_losses), list(run.step_losses.values())
-    axes.plot(steps, losses, marker=_marker(steps), color=SPLIT_COLOURS["train"], lw=1)
+    _draw_line(axes, steps, losses, color=SPLIT_COLOURS["train"], lw=1)
     style.value_axis(axes, "x", steps)
     style.value_axis(axes, "y", losses)
     return style.finish(axes)
@@ -69,9 +67,7 @@ def draw_runs(runs: Sequence[Run], metric: str, split: str, by_time: bool = Fals
     curves = [run.curve(of_split(metric, split)) for run in runs]
     for place, (run, (epochs, values)) in enumerate(zip(runs, curves, strict=True)):
         look = style.line_style(place) | {"label": label_text(run.name, 18)}
-        axes.plot(
-            _elapsed(run, epochs) if by_time else epochs, values, marker=_marker(epochs), **look
-        )
+        _draw_line(axes, _elapsed(run, epochs) if by_time else epochs, values, **look)
     style.value_axis(axes, "y", np.concatenate([values for _, values in curves]), metric)
     return style.finish(axes)
 
@@ -85,8 +81,8 @@ def _elapsed(run: Run, epochs: Array) -> Array:
     return totals[np.searchsorted(run.history.epochs, epochs)]
 
 
-def _marker(points: Sized) -> str:
-    return "." if len(points) <= _MOST_MARKERS else ""
+def _draw_line(axes: Axes, x: Any, y: Any, **look: Any) -> None:
+    axes.plot(x, y, marker="." if len(x) <= _MOST_MARKERS else "", **look)
 
 
 def _with_events(run: Run, axes: Axes) -> Figure:

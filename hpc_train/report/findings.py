@@ -1,4 +1,4 @@
-"""What a run's figures say, in plain words. Each rule is silent unless the effect is clear."""
+"""Findings on a run, such as overfitting or a slow rank. Each is given only if it is clear."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ def accuracy(run: Run) -> Iterator[str]:
 
 
 def _overfitting(run: Run) -> Iterator[str]:
-    """Judged by a loss or an error, where lower is better whatever a task selects by."""
+    """It goes by a loss or an error, since for a task's own metric higher may be better."""
     metric = run.metric if run.has_relative_error else "loss_{split}"
     epochs, held = run.curve(of_split(metric, "validation"))
     own_epochs, own = run.curve(of_split(metric, "train"))
@@ -91,7 +91,7 @@ def _time(run: Run) -> Iterator[str]:
 
 
 def _slow_rank(run: Run) -> Iterator[str]:
-    """Over the epochs in which the same ranks took part as in the last."""
+    """Compare the ranks' work, over the epochs that had the same ranks as the last one."""
     history, seconds = run.history, timing.phases(run)
     present = np.isfinite(history.variables["segment"])
     ranks = np.flatnonzero(present[:, -1])

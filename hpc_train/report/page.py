@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hpc_train.util.plotting.sections import Plot, Section
+from hpc_train.util.plotting.sections import Plot, Section, Table
 from hpc_train.util.version import FORMAT_VERSION, __version__
 
 
@@ -50,8 +51,14 @@ class Page:
         )
 
 
+def table_of(name: str, title: str, rows: Sequence[Mapping[str, object]], **look: Any) -> Table:
+    """A table of rows that map each column's heading to its value."""
+    cells = [[as_text(value) for value in row.values()] for row in rows]
+    return Table(name, title, list(rows[0]) if rows else [], cells, **look)
+
+
 def as_text(value: object) -> str:
-    """An option's value."""
+    """A value as a table shows it."""
     if value is None:
         return "\N{EN DASH}"
     if isinstance(value, float):

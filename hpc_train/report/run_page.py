@@ -5,7 +5,7 @@ import re
 
 from hpc_train.report import curves, timing
 from hpc_train.report.findings import findings
-from hpc_train.report.page import Page, Tile, as_text
+from hpc_train.report.page import Page, Tile, as_text, table_of
 from hpc_train.report.sample_errors import add_problem_sections
 from hpc_train.report.verdict import quantities_table, score_tiles, verdict
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
@@ -41,8 +41,8 @@ def notes(run: Run) -> list[str]:
         )
     if run.inference and not run.is_inference_current:
         found.append(
-            f"The predictions are of epoch {run.inference.epoch}, and not of the best weights, "
-            "which the scores are of. `hpc-train infer` renews them."
+            f"The predictions are of epoch {run.inference.epoch}, but the scores are of the best "
+            "weights. `hpc-train infer` renews the predictions."
         )
     found += [
         f"The {split} predictions are of other data than the run's own {split} split, and score "
@@ -150,30 +150,24 @@ def _time(run: Run) -> Section:
     seconds, memory = timing.by_rank(run), timing.peak_memory(run)
     total = sum(float(values.sum()) for values in seconds.values()) or 1
     shares = ", ".join(f"{phase} {values.sum() / total:.0%}" for phase, values in seconds.items())
-    caption = f"Of the wall time: {shares}. Monitoring includes rank 0's hooks."
+    of_ranks = f"Of the wall time: {shares}. Monitoring includes rank 0's hooks."
+    of_epochs = "The ranks' mean, without hooks and other time. Allreduce includes their waiting."
     section.plots = [
-        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), caption),
-        Plot(
-            "time_epochs",
-            "Time per epoch",
-            timing.draw_epochs(run),
-            "The mean over the ranks, without hooks and other time. Allreduce includes waiting "
-            "for slower ranks.",
-        ),
+        Plot("time_ranks", "Time per rank", timing.draw_ranks(run), of_ranks),
+        Plot("time_epochs", "Time per epoch", timing.draw_epochs(run), of_epochs),
         Plot("memory", "Memory per rank", timing.draw_memory(run)),
     ]
     hosts = {r: h.get("host") for ranks in run.history.headers.values() for r, h in ranks.items()}
     rows = [
-        [
-            str(rank),
-            as_text(hosts[rank]),
-            *(f"{values[place]:,.2f}" for values in seconds.values()),
-            number(memory[rank]),
-        ]
+        {
+            "rank": rank,
+            "host": hosts[rank],
+            **{f"{phase} [s]": f"{values[place]:,.2f}" for phase, values in seconds.items()},
+            "memory [GB]": number(memory[rank]),
+        }
         for place, rank in enumerate(run.history.ranks)
     ]
-    header = ["rank", "host", *(f"{phase} [s]" for phase in seconds), "memory [GB]"]
-    section.tables = [Table("ranks", "Ranks", header, rows, is_folded=len(rows) > 8)]
+    section.tables = [table_of("ranks", "Ranks", rows, is_folded=len(rows) > 8)]
     return section
 
 
@@ -190,13 +184,12 @@ def _setup(run: Run) -> Section:
         for stored, seconds in zip(run.history.segments, run.segment_seconds, strict=True)
     ]
     header = ["segment", "epochs", "time", "ranks", "hosts", "Slurm job"]
-    options = [[name, as_text(value)] for name, value in run.options.items() if value is not None]
-    versions = [
-        [k, as_text(v)] for k, v in json.loads(run.attributes.get("versions", "{}")).items()
-    ]
+    options = [{"option": k, "value": v} for k, v in run.options.items() if v is not None]
+    installed = json.loads(run.attributes.get("versions", "{}"))
+    versions = [{"package": name, "version": version} for name, version in installed.items()]
     tables = [
         Table("segments", "Starts", header, starts, len(starts) > 8, is_text=True),
-        Table("options", "Options", ["option", "value"], options, True, is_text=True),
-        Table("versions", "Versions", ["package", "version"], versions, True, is_text=True),
+        table_of("options", "Options", options, is_folded=True, is_text=True),
+        table_of("versions", "Versions", versions, is_folded=True, is_text=True),
     ]
     return Section("Set-up", tables=[table for table in tables if table.rows])

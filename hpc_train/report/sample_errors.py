@@ -1,5 +1,4 @@
-"""What the prediction files add to a page: the errors of single samples, for any kind of problem,
-and the sections that the run's own kind of problem gives."""
+"""The errors of single samples, and the sections that a run's kind of problem adds to its page."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The page of a study, from its members as they stand."""
+"""The page of a study, which need not have finished."""
 
 import math
 from collections import Counter
@@ -71,14 +71,13 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
     shown = sorted(runs, key=lambda run: run.name != summary.best)[:_MOST_CURVES]
     shown.sort(key=lambda run: run.name)
     if study.kind == "search":
-        _search(page, summary, label, runs)
+        _add_search(page, summary, label, runs)
     else:
-        _spread(page, summary, label, finished)
-        _quantities(page, summary, finished)
+        _add_spread(page, summary, label, finished)
     if study.kind == "cv":
-        _out_of_fold(page, finished)
+        _add_out_of_fold(page, finished)
     if summary.ensemble:
-        _ensemble(page, summary, summary.ensemble)
+        _add_ensemble(page, summary, summary.ensemble)
     others = ", ".join(f"{n} {state}" for state, n in states.items() if state != "finished")
     page.tiles += [
         Tile("Finished", f"{states['finished']} of {study.size}", others),
@@ -126,8 +125,8 @@ def _tables(summary: Summary, label: str, *, misleads: bool) -> list[Table]:
     ]
 
 
-def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
-    """`runs` are the finished members."""
+def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
+    """Add the mean score of the finished members, `runs`, and its spread among them."""
     if not summary.statistics:
         return
     splits = dict(zip(summary.scores, SPLITS, strict=True))
@@ -139,7 +138,7 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
     page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
     baseline = None if summary.is_misleading else mean_of_all([r.baseline(split) for r in runs])
     page.tiles += baseline_tiles(baseline)
-    # Where there are several quantities, `_quantities` names those that fail.
+    # Where there are several quantities, `failures` names those that fail.
     if baseline and not beats(own["mean"], baseline) and len(quantity_errors(runs, split)) < 2:
         page.findings.append(
             f"On average, the members do no better than the mean training field: their {name} "
@@ -160,22 +159,16 @@ def _spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
         caption += " Dashed lines are the ensemble's."
     plot = Plot("spread", "Finished members", figure, caption)
     table = Table("statistics", f"Statistics of {label}", header, rows)
-    page.sections.append(Section("Spread", "", [plot], [table]))
-
-
-def _quantities(page: Page, summary: Summary, finished: Sequence[Run]) -> None:
-    if not summary.statistics:
-        return
+    page.sections.append(section := Section("Spread", "", [plot], [table]))
     if summary.is_misleading:
         page.verdict += f" {NO_VERDICT}"
-        return
-    split = SPLITS[summary.scores.index(list(summary.statistics)[-1])]
-    page.verdict += by_quantity(finished, split)
-    page.findings += failures(finished, split, "the members do on average")
-    page.sections[-1].tables.append(quantities_table(finished, split))
+    else:
+        page.verdict += by_quantity(runs, split)
+        page.findings += failures(runs, split, "the members do on average")
+        section.tables.append(quantities_table(runs, split))
 
 
-def _out_of_fold(page: Page, finished: Sequence[Run]) -> None:
+def _add_out_of_fold(page: Page, finished: Sequence[Run]) -> None:
     folds = {run.name: run.scored["test"] for run in finished if "test" in run.scored}
     if not folds:
         return
@@ -190,7 +183,7 @@ def _out_of_fold(page: Page, finished: Sequence[Run]) -> None:
     section.tables.append(Table("worst", "The worst samples", ["shot", "fold", metric], rows))
 
 
-def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
+def _add_ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
     caption = (
         f"The spread is scaled so that the {NOMINAL:.0%} interval is right on validation. Above "
         "the diagonal, intervals are wider than they need be."
@@ -199,7 +192,7 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
     section = Section("Uncertainty", plots=[Plot("calibration", "Calibration", figure, caption)])
     page.sections.append(section)
     if summary.rows[-1]["state"] == "partial":
-        page.notes.append(f"The ensemble is of {', '.join(ensemble.members)}, as calibrated last.")
+        page.notes.append(f"The ensemble consists of {', '.join(ensemble.members)}.")
     try:
         run = Run(summary.study.root)
     except InputError:
@@ -211,10 +204,8 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
             page.verdict += f" A single member averages {number(alone['mean'], name)}."
         page.findings += failures([run], split, "the ensemble does")
         coverage = number(run.score(split, "coverage_{split}"), "coverage")
-        page.tiles = [
-            *score_tiles(run),
-            Tile("Coverage", coverage, f"of the {NOMINAL:.0%} interval"),
-        ]
+        page.tiles = score_tiles(run)
+        page.tiles.append(Tile("Coverage", coverage, f"of the {NOMINAL:.0%} interval"))
         section.tables.append(scores_table(run))
         name = name if name in ensemble.scores else f"{REL_L2}_{split}"
         if not math.isclose(run.best.get(name, 0), ensemble.scores.get(name, np.nan), rel_tol=1e-5):
@@ -230,7 +221,7 @@ def _ensemble(page: Page, summary: Summary, ensemble: Ensemble) -> None:
     page.notes += run.faults + old_score_notes(run)
 
 
-def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
+def _add_search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> None:
     study, score = summary.study, summary.scores[1]
     if not any(row[score] is not None for row in summary.rows):
         return
@@ -243,9 +234,7 @@ def _search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -> No
         caption = "By PED-ANOVA, as of the last `hpc-train study summary`."
         section.plots.append(Plot("importance", "Parameter importance", figure, caption))
     else:
-        section.text = (
-            "`hpc-train study summary` adds the options' importance, from five trials on."
-        )
+        section.text = "After five trials, `hpc-train study summary` adds the options' importance."
     options = sorted(study.space, key=lambda name: -importance.get(name, 0))[:_MOST_OPTIONS]
     section.plots += [
         Plot(f"option_{place}", name, study_plots.draw_search(summary, label, sign, name))

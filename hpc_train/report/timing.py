@@ -27,14 +27,12 @@ _COLOURS["other"] = COLOURS[9]
 
 
 def phases(run: Run) -> dict[str, Array]:
-    """Seconds on (rank, epoch); 0 where a rank took no part."""
+    """Each phase's seconds, with the shape (rank, epoch). A rank that took no part has 0."""
     history = run.history
     found = {phase: np.zeros((len(history.ranks), len(history.epochs))) for phase in _PHASES}
     for name, values in history.variables.items():
         if name.startswith("seconds_"):
-            phase = next(
-                p for p, form in _PHASES.items() if re.fullmatch(f"seconds_({form})", name)
-            )
+            phase = next(p for p in _PHASES if re.fullmatch(f"seconds_({_PHASES[p]})", name))
             found[phase] += np.nan_to_num(values)
     return found
 
@@ -53,7 +51,7 @@ def by_rank(run: Run) -> dict[str, Array]:
 
 
 def peak_memory(run: Run, kind: str = "memory_reserved") -> dict[int, float]:
-    """In GB by rank, over all segments."""
+    """Each rank's highest memory use in any segment, in GB."""
     peaks: dict[int, float] = {}
     for ranks in run.history.headers.values():
         peaks |= {rank: max(peaks.get(rank, 0), float(own[kind])) for rank, own in ranks.items()}
@@ -67,7 +65,7 @@ def latency(run: Run) -> float | None:
         if split in run.predicted:
             own: float = run.predicted[split].predictions.counts.get(0, 0)
         else:
-            own = run.inferred.get(f"samples_{split}", 0) / run.inference_ranks
+            own = run.inferred.get(f"samples_{split}", 0) / run.inference_attributes.get("size", 1)
         if own:
             names = (n for n in run.inferred if re.fullmatch(rf"seconds_{split}(_Lv\d+)?", n))
             seconds, samples = seconds + sum(run.inferred[name] for name in names), samples + own

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from hpc_train.report.page import Tile
+from hpc_train.report.page import Tile, table_of
 from hpc_train.runfiles.headline import REL_L2_CAVEAT
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.run import Run, label_of
@@ -50,7 +50,7 @@ class QuantityScore:
 
 
 def quantity_errors(runs: Sequence[Run], split: str) -> list[QuantityScore]:
-    """Of one run, or the means over a study's members."""
+    """The error of each quantity: one run's, or the mean over a study's members."""
     found = []
     for quantity in runs[0].quantities if runs else ():
         errors = [run.score(split, f"{HEADLINE}_{{split}}_{quantity.name}") for run in runs]
@@ -83,16 +83,15 @@ def verdict(run: Run) -> str:
         text += quantities
     elif (baseline := run.baseline(split)) and score:
         if beats(score, baseline):
-            text += (
-                f" The mean field scores {_share(baseline)}, {baseline / score:.1f} times as much."
-            )
+            gain = baseline / score
+            text += f" The mean field scores {_share(baseline)}, {gain:.1f} times as much."
         else:
             text += f" That is no better than the mean field ({_share(baseline)})."
     return f"{text} No held-out samples were scored." if split == "train" else text
 
 
 def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -> Iterator[str]:
-    """The quantities that a mean over all would hide."""
+    """Findings on single quantities, which the mean over all of them would hide."""
     found = quantity_errors(runs, split)
     if len(found) > 1 and (failed := [own.name for own in found if own.fails]):
         yield (
@@ -130,24 +129,24 @@ def baseline_tiles(baseline: float | None) -> list[Tile]:
 
 
 def quantities_table(runs: Sequence[Run], split: str) -> Table:
-    """It has no rows for a single quantity."""
+    """The errors by quantity. The table has no rows if there is only one."""
     found = quantity_errors(runs, split)
     rows = [
-        [
-            own.name,
-            "its RMS length" if own.is_vector else "its standard deviation",
-            _share(own.error),
-            _share(own.baseline),
-            "no better" if own.fails else number(own.gain),
-        ]
+        {
+            "quantity": own.name,
+            "relative to": "its RMS length" if own.is_vector else "its standard deviation",
+            HEADLINE: _share(own.error),
+            "mean field": _share(own.baseline),
+            "times better": "no better" if own.fails else number(own.gain),
+        }
         for own in found
     ]
-    header = ["quantity", "relative to", HEADLINE, "mean field", "times better"]
     title = f"{split.capitalize()} error by quantity"
-    return Table("quantities", title, header, rows if len(rows) > 1 else [])
+    return table_of("quantities", title, rows if len(rows) > 1 else [])
 
 
 def mean_of_all(values: Sequence[float | None]) -> float | None:
+    """The mean, or None if any value is missing."""
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None
 

@@ -27,7 +27,7 @@ def targets_in(names: Iterable[str]) -> list[str]:
 
 
 def rel_l2_misleads(targets: Sequence[str]) -> bool:
-    """It does unless the targets are the components of one vector, where it equals `rel_error`."""
+    """`rel_l2` equals `rel_error` for the components of one vector, and misleads otherwise."""
     found = quantities(targets)
     return len(found) > 1 or not all(quantity.is_vector for quantity in found)
 
@@ -35,7 +35,7 @@ def rel_l2_misleads(targets: Sequence[str]) -> bool:
 def rel_l2_errors(
     targets: Sequence[str], prediction: NDArray[Any], truth: NDArray[Any]
 ) -> dict[str, float]:
-    """Of one sample, over all targets and of each. Fields are `(target, *grid)`, 0 in solids."""
+    """One sample's errors, overall and by target. Fields are `(target, *grid)`, 0 in solids."""
     errors, sizes = (
         np.square(field, dtype=np.float64).reshape(len(field), -1).sum(1)
         for field in (prediction - truth, truth)
@@ -46,7 +46,7 @@ def rel_l2_errors(
 
 
 def of_quantities(scores: Mapping[str, float], split: str, form: str = ".4g") -> str:
-    """Such as " (velocity 0.02, p 0.9)", to follow their mean; nothing for one quantity."""
+    """Each quantity's error, as in " (velocity 0.02, p 0.9)". It is empty for one quantity."""
     stem = f"{HEADLINE}_{split}_"
     own = {n.removeprefix(stem): v for n, v in scores.items() if n.startswith(stem)}
     parts = [f"{name} {value:{form}}" for name, value in own.items() if not math.isnan(value)]
@@ -60,7 +60,7 @@ def with_parts(name: str, scores: Mapping[str, float]) -> str:
 
 
 def meaning_of(name: str) -> str:
-    """What a score measures, if its name promises more than that. Otherwise it is empty."""
+    """What a score measures, if its name could mislead, as `drag_error` can. Else it is empty."""
     match = _FORCE_ERROR.match(name)
     return attributes_of(match[0])["long_name"] if match else ""
 

@@ -1,4 +1,4 @@
-"""The result files, one per rank and segment, and the history that they form together."""
+"""The result files, one per rank and segment (one start of a run), and their joined history."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_train.runfiles.journal import Entry, Journal
+from hpc_train.runfiles.journal import Journal
 from hpc_train.runfiles.names import attributes_of
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.util.atomic import check_format
@@ -30,19 +30,14 @@ def write_rows(
     path: Path, names: Sequence[str], rows: Rows, attributes: Mapping[str, Attribute]
 ) -> None:
     with new_netcdf(path, attributes) as file:
-        add_rows(file, names, rows)
-
-
-def add_rows(file: netCDF4.Dataset, names: Sequence[str], rows: Rows) -> None:
-    add_variable(
-        file, "epochs", ("epochs",), np.array(list(rows), np.int64), long_name="epoch", units="1"
-    )
-    # Defining all variables before writing any saves a rewrite of the header for each.
-    variables = {name: file.createVariable(name, "f8", ("epochs",)) for name in names}
-    for name, variable in variables.items():
-        variable.setncatts(attributes_of(name))
-    for name, variable in variables.items():
-        variable[:] = np.array([row.get(name, np.nan) for row in rows.values()], np.float64)
+        epochs = np.array(list(rows), np.int64)
+        add_variable(file, "epochs", ("epochs",), epochs, long_name="epoch", units="1")
+        # Defining all variables before writing any saves a rewrite of the header for each.
+        variables = {name: file.createVariable(name, "f8", ("epochs",)) for name in names}
+        for name, variable in variables.items():
+            variable.setncatts(attributes_of(name))
+        for name, variable in variables.items():
+            variable[:] = np.array([row.get(name, np.nan) for row in rows.values()], np.float64)
 
 
 def read_rows(path: Path) -> tuple[Rows, dict[str, Attribute]]:
@@ -68,7 +63,7 @@ def absorb_journal(path: Path, before_epoch: float = math.inf) -> None:
 
 
 def _read_columns(path: Path, *needed: str) -> tuple[list[int], Columns, dict[str, Attribute]]:
-    """The file's rows, followed by those of its journal."""
+    """The file's rows, then its journal's. A file without the attributes `needed` is damaged."""
     try:
         # The journal comes first: a writer removes it only after it has replaced the file.
         entries = Journal(path).read()
@@ -78,34 +73,24 @@ def _read_columns(path: Path, *needed: str) -> tuple[list[int], Columns, dict[st
             attributes = {name: np.asarray(file.getncattr(name)).item() for name in names}
             check_format(attributes["format_version"], path)
             columns = {name: variable[:] for name, variable in file.variables.items()}
-            return _with_journal(columns.pop("epochs").tolist(), columns, attributes, entries)
+        epochs = columns.pop("epochs").tolist()
+        if later := [entry for entry in entries if not epochs or entry.epoch > epochs[-1]]:
+            for name in dict.fromkeys([*columns, *(name for e in later for name in e.values)]):
+                stored = columns.get(name, np.full(len(epochs), np.nan))
+                columns[name] = np.append(stored, [e.values.get(name, np.nan) for e in later])
+            attributes |= {"epoch_end": later[-1].epoch, "seconds": later[-1].seconds}
+        return [*epochs, *(entry.epoch for entry in later)], columns, attributes
     except (OSError, RuntimeError, KeyError, AttributeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"The result file {path} is damaged ({cause}). Move it away.") from None
-
-
-def _with_journal(
-    epochs: list[int], columns: Columns, attributes: dict[str, Attribute], entries: list[Entry]
-) -> tuple[list[int], Columns, dict[str, Attribute]]:
-    later = [entry for entry in entries if not epochs or entry.epoch > epochs[-1]]
-    if not later:
-        return epochs, columns, attributes
-    missing = np.full(len(epochs), np.nan)
-    columns = {
-        name: np.append(columns.get(name, missing), [e.values.get(name, np.nan) for e in later])
-        for name in dict.fromkeys([*columns, *(name for e in later for name in e.values)])
-    }
-    attributes = attributes | {"epoch_end": later[-1].epoch, "seconds": later[-1].seconds}
-    return [*epochs, *(entry.epoch for entry in later)], columns, attributes
 
 
 @dataclass(frozen=True)
 class History:
     ranks: list[int]
     epochs: list[int]
-    variables: Columns  # On (rank, epoch).
-    # The files' attributes, by segment and rank.
-    headers: dict[int, dict[int, dict[str, Attribute]]]
+    variables: Columns  # Each has the shape (rank, epoch).
+    headers: dict[int, dict[int, dict[str, Attribute]]]  # The attributes, by segment and rank.
 
     @property
     def segments(self) -> list[dict[str, Attribute]]:

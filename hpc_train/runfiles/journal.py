@@ -38,7 +38,7 @@ class Journal:
             raise RunError(f"Cannot write {self.path}: {error.strerror}.") from error
 
     def read(self) -> list[Entry]:
-        """Up to the first line that is not whole, which a kill or a running writer may leave."""
+        """The entries before the first broken line, which a kill or a running writer may leave."""
         entries = []
         with suppress(OSError, ValueError, InputError):
             for line in self.path.read_bytes().splitlines():

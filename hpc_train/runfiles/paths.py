@@ -14,9 +14,35 @@ def default_run_dir(model_name: str, run_number: int | None, ranks: int) -> Path
     return Path(parent, model_name.rpartition(":")[2]).absolute()
 
 
+class _InRun:
+    """An attribute of `RunPaths` that gives the path of this name in the run's folder."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, paths: "RunPaths", owner: type) -> Path:
+        return paths.root / self._name
+
+
 @dataclass(frozen=True)
 class RunPaths:
     root: Path
+
+    config = _InRun("config.yaml")
+    status = _InRun("status.json")
+    checkpoints = _InRun("checkpoints")
+    inference = _InRun("inference")
+    study = _InRun("study.json")  # Only a study has it. Its runs are in subfolders.
+    lock = _InRun("run.lock")
+    stop = _InRun("stop.json")
+    slurm = _InRun("slurm")
+    slurm_jobs = _InRun("slurm/jobs.json")
+    events = _InRun("events.jsonl")
+    curves = _InRun("curves.png")
+    figures = _InRun("figures")
+    inferencer = _InRun("inferencer")
+    tensorboard = _InRun("tensorboard")
+    profile = _InRun("profile")
 
     @classmethod
     def containing(cls, folder: Path) -> "RunPaths":
@@ -36,63 +62,6 @@ class RunPaths:
         """Whether the folder holds state files that the published AMR-Net code has saved."""
         return any(self.root.glob("model_[0-9]*_[0-9][0-9][0-9]*.pt"))
 
-    @property
-    def config(self) -> Path:
-        return self.root / "config.yaml"
-
-    @property
-    def status(self) -> Path:
-        return self.root / "status.json"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.root / "checkpoints"
-
-    @property
-    def inference(self) -> Path:
-        return self.root / "inference"
-
-    @property
-    def study(self) -> Path:
-        """If this file exists, the folder is a study, and its runs are in subfolders."""
-        return self.root / "study.json"
-
-    @property
-    def lock(self) -> Path:
-        return self.root / "run.lock"
-
-    @property
-    def stop(self) -> Path:
-        return self.root / "stop.json"
-
-    @property
-    def slurm(self) -> Path:
-        return self.root / "slurm"
-
-    @property
-    def events(self) -> Path:
-        return self.root / "events.jsonl"
-
-    @property
-    def curves(self) -> Path:
-        return self.root / "curves.png"
-
-    @property
-    def figures(self) -> Path:
-        return self.root / "figures"
-
-    @property
-    def inferencer(self) -> Path:
-        return self.root / "inferencer"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.root / "tensorboard"
-
-    @property
-    def profile(self) -> Path:
-        return self.root / "profile"
-
     def result(self, rank: int, segment: int) -> Path:
         return self.root / f"flow_cnn_result_rank{rank}_rst{segment:03}.h5"
 
@@ -109,7 +78,7 @@ class RunPaths:
 
     def last_segment(self) -> int:
         """The highest segment that has left a file, or -1."""
-        # One listing and one search: a thousand ranks leave a thousand names for each segment.
+        # The names are searched as one text, since each segment may have a thousand ranks' files.
         names = "/".join([*os.listdir(self.root), ""]) if self.root.is_dir() else ""
         return max(map(int, set(re.findall(r"_rst(\d+)\.(?:h5|txt)/", names))), default=-1)
 
@@ -123,7 +92,7 @@ class InferencePaths:
 
     @classmethod
     def found_in(cls, folder: Path) -> list["InferencePaths"]:
-        """All that the folder holds, sorted by epoch."""
+        """The inferences in `folder`, sorted by epoch."""
         names = (re.fullmatch(r"inference_(\d+)\.h5", p.name) for p in folder.glob("inference_*"))
         return [cls(folder, epoch) for epoch in sorted(int(name[1]) for name in names if name)]
 

@@ -20,7 +20,7 @@ from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
 from hpc_train.runfiles.history import History, read_history, read_rows
 from hpc_train.runfiles.migrations import migrate
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
-from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
+from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.runfiles.status import read_status
@@ -40,7 +40,7 @@ def of_split(metric: str, split: str) -> str:
 
 
 def without_split(name: str) -> str:
-    """The pattern, with `{split}`, of a variable's name."""
+    """The pattern of a score's name: `loss_{split}` for `loss_test`."""
     return _SPLIT.sub("{split}", name, count=1)
 
 
@@ -63,6 +63,9 @@ class Run:
             raise InputError(f"{root} holds no results of a run. {hint}")
         if not self.status and self.paths.results():
             self._fault(f"{self.paths.status} is missing or damaged.")
+        self._inference_scores, self.inference_attributes = self._read_inference_summary()
+        step = re.search(r"step_(\d+)", self.inference_attributes.get("checkpoint", ""))
+        self._inferred_step = int(step[1]) if step else None
 
     def _fault(self, text: str) -> None:
         text = text.replace(f" {self.paths.root}/", " ").removeprefix(f"{self.paths.root}/")
@@ -83,7 +86,7 @@ class Run:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Those of the last segment's result file."""
+        """The attributes of the last segment's result file."""
         return self.history.segments[-1] if self.history.headers else {}
 
     @cached_property
@@ -141,7 +144,7 @@ class Run:
 
     @property
     def levels(self) -> int:
-        names = [*self.history.variables, *self._summary[0]]
+        names = [*self.history.variables, *self._inference_scores]
         return 1 + max((int(m[1]) for n in names if (m := re.search(r"_Lv(\d+)$", n))), default=0)
 
     def curve(self, name: str) -> tuple[Array, Array]:
@@ -178,14 +181,14 @@ class Run:
     @property
     def problem(self) -> str:
         """The name under which the run's kind of problem is registered."""
-        stored = {"config": self.options, **self._summary[1], **self.attributes}
+        stored = {"config": self.options, **self.inference_attributes, **self.attributes}
         return str(migrate("results", stored)["problem"])
 
     @cached_property
     def targets(self) -> list[str]:
         """The fields that have relative errors of their own."""
-        names = [*self.history.variables, *self.status.get("best_values", ()), *self._summary[0]]
-        return targets_in(names)
+        best = self.status.get("best_values", ())
+        return targets_in([*self.history.variables, *best, *self._inference_scores])
 
     @property
     def quantities(self) -> list[Quantity]:
@@ -199,7 +202,7 @@ class Run:
 
     @property
     def is_misleading(self) -> bool:
-        """Whether the only error known is one that units and offsets decide."""
+        """Whether only `rel_l2` is known, of targets whose units and offsets would decide it."""
         return self.headline == L2_ERROR and rel_l2_misleads(self.targets)
 
     def errors_first(self, names: Iterable[str]) -> list[str]:
@@ -226,8 +229,7 @@ class Run:
             return dict(values)
         if not self.history.epochs:
             return dict(self.inferred)
-        epoch = self.history.epochs[-1] if self.best_epoch is None else self.best_epoch
-        return self._row(epoch)
+        return self._row(self.history.epochs[-1] if self.best_epoch is None else self.best_epoch)
 
     def _row(self, epoch: int) -> dict[str, float]:
         curves = {name: self.curve(name) for name in self.history.variables}
@@ -255,9 +257,7 @@ class Run:
         values = (float(known.get(name, math.nan)) for name in names)
         return next(filter(math.isfinite, values), None)
 
-    @cached_property
-    def _summary(self) -> tuple[dict[str, float], dict[str, Any]]:
-        """The inference summary's scores, and its attributes."""
+    def _read_inference_summary(self) -> tuple[dict[str, float], dict[str, Any]]:
         try:
             if self.inference:
                 rows, attributes = read_rows(self.inference.summary)
@@ -269,20 +269,11 @@ class Run:
     @cached_property
     def inferred(self) -> dict[str, float]:
         """The last inference's scores. Older files get `rel_error` here, where they need it."""
-        row = dict(self._summary[0])
+        row = dict(self._inference_scores)
         if rel_l2_misleads(self.targets) and ERROR not in map(without_split, row):
             for scored in self.scored.values():
                 row |= scored.rescored
         return row
-
-    @property
-    def inference_ranks(self) -> int:
-        return int(self._summary[1].get("size", 1))
-
-    @property
-    def _inferred_step(self) -> int | None:
-        step = re.search(r"step_(\d+)", self._summary[1].get("checkpoint", ""))
-        return int(step[1]) if step else None
 
     @property
     def is_inference_current(self) -> bool:
@@ -303,7 +294,7 @@ class Run:
         names = (of_split(name, split) for name in ("samples_{split}", *_BASELINES, self.metric))
         # A training score is a mean over an epoch, while the weights change, so it never matches.
         known = self.attributes | (recorded if split != "train" else {})
-        inferred = self._summary[0]
+        inferred = self._inference_scores
         return all(
             math.isclose(known[name], inferred[name], rel_tol=1e-3)
             for name in names
@@ -313,12 +304,15 @@ class Run:
     @cached_property
     def predicted(self) -> dict[str, SampleScores]:
         """The splits of the last inference, with the held-out ones first."""
-        found = {}
+        found, files, row = {}, self.inference, self._inference_scores
         for split in HELD_OUT_FIRST:
-            if self.inference and self._has_predictions(self.inference, split):
+            # Baselines have always come with prediction files, so then a lost file is a fault.
+            is_expected = any(of_split(name, split) in row for name in _BASELINES)
+            # Files of a split that the summary lacks are left from an earlier inference.
+            is_recent = not row or f"samples_{split}" in row
+            if files and (is_expected or (is_recent and files.all_predictions(split))):
                 try:
-                    files = Predictions(self.inference, split, self._fault)
-                    found[split] = SampleScores(split, files)
+                    found[split] = SampleScores(split, Predictions(files, split, self._fault))
                 except InputError as error:
                     self._fault(str(error))
         return found
@@ -327,10 +321,3 @@ class Run:
     def scored(self) -> dict[str, SampleScores]:
         """The predicted splits whose samples have errors by which to rank them."""
         return {split: own for split, own in self.predicted.items() if own.ranked}
-
-    def _has_predictions(self, paths: InferencePaths, split: str) -> bool:
-        row = self._summary[0]
-        if any(of_split(name, split) in row for name in _BASELINES):
-            return True  # These have always come with prediction files, so a lost one is a fault.
-        # Files of a split that the summary lacks are left from an earlier inference.
-        return bool(paths.all_predictions(split)) and (not row or f"samples_{split}" in row)

@@ -1,4 +1,4 @@
-"""`status.json`: a run's state and progress. It also serves launchers that lose exit codes."""
+"""`status.json`: a run's state and progress. It tells the outcome if a launcher hides it."""
 
 import json
 from datetime import UTC, datetime

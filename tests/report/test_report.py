@@ -11,7 +11,7 @@ from support import cli, command, infer, job_file, run, status, table, train
 from hpc_train import InputError, load_predictions, load_results
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page
-from hpc_train.report.study_page import _spread
+from hpc_train.report.study_page import _add_spread
 from hpc_train.report.study_plots import draw_members
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import Run
@@ -136,7 +136,7 @@ def test_repeats_show_their_spread_and_a_loss_to_the_baseline():
     for baseline, count in ((0.6, 0), (0.4, 1)):
         page, member = Page("", "", "", [], []), SimpleNamespace(name="run", quantities=[])
         member.baseline = dict.fromkeys(SPLITS, baseline).get
-        _spread(page, summary, "rel_l2", [member])
+        _add_spread(page, summary, "rel_l2", [member])
         assert sum("no better than the mean" in text for text in page.findings) == count
     axes = draw_members(summary, "rel_l2").axes[2]
     low, high = axes.get_ylim()
