@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hpc_train.report.page import Tile, table_of
-from hpc_train.runfiles.headline import REL_L2_CAVEAT
+from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
-from hpc_train.runfiles.run import Run, label_of
+from hpc_train.runfiles.run import L2_ERROR, Run, label_of
 from hpc_train.util.plotting.sections import Table
 from hpc_train.util.plotting.style import counted, number
 
@@ -79,7 +79,9 @@ def verdict(run: Run) -> str:
         text = f"{split.capitalize()} {label}: {number(score, label)}."
         return f"{text} {NO_VERDICT}" if run.is_misleading else text
     text = f"{split.capitalize()} error ({label}): {_share(score)}."
-    if quantities := by_quantity([run], split):
+    if run.headline == L2_ERROR and rel_l2_misleads(run.targets):  # The targets are on no grid.
+        text += f" {REL_L2_CAVEAT}"
+    elif quantities := by_quantity([run], split):
         text += quantities
     elif (baseline := run.baseline(split)) and score:
         if beats(score, baseline):

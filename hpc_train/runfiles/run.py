@@ -202,8 +202,10 @@ class Run:
 
     @property
     def is_misleading(self) -> bool:
-        """Whether only `rel_l2` is known, of targets whose units and offsets would decide it."""
-        return self.headline == L2_ERROR and rel_l2_misleads(self.targets)
+        """Whether only `rel_l2` is known, where `infer` would add the fairer `rel_error`."""
+        if self.headline != L2_ERROR or not rel_l2_misleads(self.targets):
+            return False
+        return all(own.predictions.grid for own in self.predicted.values())  # It needs a grid.
 
     def errors_first(self, names: Iterable[str]) -> list[str]:
         """Scores in the order in which they are shown, without those that repeat or mislead."""

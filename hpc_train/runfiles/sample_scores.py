@@ -26,8 +26,8 @@ class SampleScores:
         self.scores = predictions.scores()  # By shot, then by name.
         self.rescored: dict[str, float] = {}  # The split's mean scores that older files lack.
         targets = predictions.targets
-        # Files from before `rel_error` have `rel_l2`, over all targets and of each one.
-        is_old = self._has(REL_L2) and not self._has(HEADLINE)
+        # Fields on a grid from before `rel_error` have `rel_l2`, over all targets and of each one.
+        is_old = predictions.grid and self._has(REL_L2) and not self._has(HEADLINE)
         if is_old and rel_l2_misleads(targets) and self._has(f"{REL_L2}_{targets[0]}"):
             labelled = [shot for shot, own in self.scores.items() if not math.isnan(own[REL_L2])]
             errors, baselines = _rescore(predictions, labelled)

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import pytest
-from result_files import rows_of, shown, study_of
+from result_files import rows_of, share, shown, study_of
 from support import command, infer, table, train
 
 from hpc_train import InputError, load_predictions, plots
 from hpc_train.problems.custom.problem import CustomProblem
+from hpc_train.runfiles.headline import REL_L2_CAVEAT
 from hpc_train.runfiles.history import read_rows, write_rows
 from hpc_train.studies.conclusion import conclude
 from hpc_train.util.plotting.sections import Section
@@ -55,12 +56,15 @@ def test_a_problem_that_is_not_installed_is_named_and_the_rest_is_reported(run, 
     assert "'plasma', which no installed package" in page.notes[0] and rows_of(page, "worst")
 
 
-@pytest.mark.parametrize("kind", ["cv", "ensemble"])
-def test_a_study_of_a_task(kind, page_of):
+@pytest.mark.parametrize(("kind", "score"), [("cv", "loss"), ("ensemble", "rel_l2")])
+def test_a_study_of_a_task(kind, score, page_of):
+    """An ensemble has no loss, so its mean is scored against the truth."""
     conclude(study_of("study", kind, ".", **TASK))
     page = page_of("study", "--scores", "scores.csv")
-    assert "loss" in page.verdict and "%" not in page.tiles[0].value and not page.notes
-    scores = [row for row in table("scores.csv") if row["split"] == "test"]
-    losses = [float(r["loss"]) for r in scores if kind == "cv" or r["run"] == "ensemble"]
-    worst = next(iter(rows_of(page, "worst").values()))
-    assert float(worst["loss"]) == pytest.approx(max(losses), 5e-3)
+    assert score in page.verdict and "infer" not in page.verdict and not page.notes
+    assert (REL_L2_CAVEAT in page.verdict) == ("%" in page.tiles[0].value) == (kind == "ensemble")
+    rows = [row for row in table("scores.csv") if row["split"] == "test"]
+    errors = [float(row[score]) for row in rows if kind == "cv" or row["run"] == "ensemble"]
+    worst = next(iter(rows_of(page, "worst").values()))[score]
+    read = float if kind == "cv" else share
+    assert read(worst.replace(",", "")) == pytest.approx(max(errors), 5e-3)
