@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from hpc_train.cli.help import CommandWithGroups
-from hpc_train.cli.options import PATH, model_options, option, read_job, site_option
+from hpc_train.cli.job_files import read_job
+from hpc_train.cli.options import PATH, model_options, option, site_option
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
 from hpc_train.studies.study import Study, is_study
@@ -20,7 +21,7 @@ from hpc_train.studies.study import Study, is_study
 @option("--wait", is_flag=True, help="Follow the jobs, and exit with their outcome.")
 @model_options(name for name in Options.model_fields if name != "ranks")
 def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any) -> None:
-    """Queue a run on Slurm, to requeue itself until it has finished.
+    """Queue a run on Slurm, where it requeues itself until it has finished.
 
     JOB is a YAML file of training options, with the resources in its `slurm` section.
     """
@@ -30,12 +31,12 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     profile = settings.read_site(site)
     wanted = settings.resources(sections["slurm"], profile, job)
     settings.refuse_stored_flags(sections["slurm"], job)
-    plan, values = submission.make_plan(options, wanted, profile)
+    plan = submission.make_plan(options, wanted, profile)
     if dry_run:
         click.echo("\n".join(script.render(plan, role) for role in plan.arguments), nl=False)
         return
     earlier_output = follow.log_sizes(plan.paths)
-    submission.announce(submission.submit(plan, options, values), plan.paths)
+    submission.submit(plan, options)
     if wait:
         follow.follow(plan.paths, earlier_output)
 
@@ -50,27 +51,22 @@ def status(run: Path) -> None:
         from hpc_train.studies.commands import show_status
 
         show_status(Study.read(root))
-        return
-    for label, text in overview(RunPaths(root)).items():
-        click.echo(f"{label + ':':14}{text}")
+    else:
+        for label, text in overview(RunPaths(root)).items():
+            click.echo(f"{label + ':':14}{text}")
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @click.argument("run", type=PATH)
-@option(
-    "--timeout",
-    type=click.FloatRange(min=0),
-    default=60,
-    show_default=True,
-    help="Seconds to wait until it has stopped.",
-)
+@option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for the stop.")
 def stop(run: Path, timeout: float) -> None:
     """Save and stop a run or a study, and keep it from being requeued."""
     from hpc_train.slurm import control
-    from hpc_train.studies import control as study_control
 
     if is_study(root := run.absolute()):
-        study_control.stop(Study.read(root), timeout)
+        from hpc_train.studies import commands
+
+        commands.stop(Study.read(root), timeout)
     else:
         control.stop(RunPaths(root), timeout)
 
@@ -79,12 +75,7 @@ def stop(run: Path, timeout: float) -> None:
 @click.argument("run", type=PATH)
 @click.argument("arguments", nargs=-1, metavar="[-- SCRIPT_ARGUMENTS]")
 @option("--status", "launcher_status", type=int, default=0, help="The launcher's exit status.")
-@option(
-    "--max_requeues",
-    type=click.IntRange(min=0),
-    default=50,
-    help="Give up after requeueing this many times.",
-)
+@option("--max_requeues", type=click.IntRange(min=0), default=50, help="Give up after this many.")
 @option("--chain", is_flag=True, help="Submit a dependent job, without trying to requeue.")
 def requeue(
     run: Path, arguments: tuple[str, ...], launcher_status: int, max_requeues: int, chain: bool

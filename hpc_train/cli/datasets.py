@@ -1,12 +1,12 @@
-"""The commands that check and pack a data set."""
+"""The commands that import, check and pack a data set."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hpc_train.cli.options import PATH, model_options, option
+from hpc_train.distributed.console import say
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.problems.base import CheckRequest
 from hpc_train.problems.registry import problem_for
@@ -18,21 +18,17 @@ _READING = ("inputs", "targets", "rename", "fluid_side", "dim")
 _unlabelled = option("--unlabelled", is_flag=True, help="Training shots may have geometry alone.")
 
 
-def _picture_path(
-    context: click.Context, option: click.Parameter, path: Path | None
-) -> Path | None:
-    if path is None:
-        return None
-    if path.suffix.lower() != ".png" or path.is_dir():
+def _check_picture(context: click.Context, flag: click.Parameter, path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--plot is {path}, and must name a file that ends in .png.")
     return path
 
 
-plot_option = option(
+_plot = option(
     "--plot",
     type=PATH,
     metavar="FILE.png",
-    callback=_picture_path,
+    callback=_check_picture,
     help="Draw the walls, solids and fields of a few shots, as training sees them.",
 )
 
@@ -41,8 +37,8 @@ plot_option = option(
 @click.argument("data", type=PATH)
 @model_options((*_READING, "validation_ratio", "test_ratio", "batch_size", "task", "task_args"))
 @_unlabelled
-@option("--workers", type=click.IntRange(min=1), help="Reading processes; by default one per core.")
-@plot_option
+@option("--workers", type=click.IntRange(min=1), help="Reader processes; by default one per core.")
+@_plot
 def check(
     data: Path, workers: int | None, plot: Path | None, unlabelled: bool, **flags: Any
 ) -> None:
@@ -57,16 +53,13 @@ def check(
 @click.command(context_settings={"show_default": True})
 @click.argument("data", type=PATH)
 @click.argument("packed", type=PATH)
-@option(
-    "--file_size", type=click.FloatRange(1e-6, 1000), default=1.0, help="The most GB in one file."
-)
+@option("--file_size", type=click.FloatRange(1e-6, 1000), default=1.0, help="Largest file, in GB.")
 @model_options(_READING)
 @_unlabelled
 def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: Any) -> None:
     """Copy the shots in DATA into a few large files in the new folder PACKED."""
     from hpc_train.datasets import pack as packing
     from hpc_train.datasets.detect_layout import survey
-    from hpc_train.distributed.console import say
 
     if not file_size > 0:
         raise InputError("--file_size must be a number.")
@@ -74,13 +67,58 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
     files, left_out = packing.pack(found, packed, file_size * 1e9)
     say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")
     if left_out:
-        say(f"Left out, as no field on the grid and no number: {', '.join(sorted(left_out))}.")
+        say(f"Left out, as neither fields on the grid nor numbers: {', '.join(sorted(left_out))}.")
 
 
-def plot_set(folder: Path, picture: Path, notes: Sequence[str] = ()) -> None:
-    """Draw a few shots of a set that needs no reading options. `notes` go on the picture."""
-    options = _options(folder, {})
-    problem_for(options).draw_samples(options, picture, notes)
+@click.command("import")
+@click.argument("source", type=PATH)
+@click.argument("data", type=PATH)
+@option(
+    "--format",
+    "format_name",
+    required=True,
+    metavar="NAME",
+    help="One of: vtk, npz, deep-flow-prediction, deepcfd, flowbench, pdebench, the-well.",
+)
+@option(
+    "--time",
+    metavar="last|N",
+    help="vtk, npz, pdebench, the-well: which of several time steps, counted from 0.",
+)
+@option("--grid", metavar="NXxNY[xNZ]", help="vtk: the cells to resample on, such as 256x128.")
+@option("--bounds", metavar="X0:X1,Y0:Y1[,Z0:Z1]", help="vtk: the grid's box. [default: the mesh]")
+@option("--walls", metavar="NAMES", help="vtk: the patches that are walls. [default: detected]")
+@option("--parameters", metavar="FILE.csv", help="vtk: numbers for each case, which become inputs.")
+@option("--rename", metavar="OLD=NEW,...", help="vtk, npz: other names for arrays.")
+@option("--axes", metavar="NAMES", help="npz: the arrays' axes, such as sample,x,y. [default: y,x]")
+@option("--inputs", metavar="NAMES", help="npz: a model's inputs. [default: SDF and parameters]")
+@option(
+    "--fluid_side",
+    metavar="positive|negative",
+    help="vtk, npz, flowbench: the sign of SDF in the fluid; positive if a mask is higher there.",
+)
+@_plot
+def import_(
+    source: Path, data: Path, format_name: str, plot: Path | None, **options: str | None
+) -> None:
+    """Convert SOURCE, a file or a folder, into a new data set.
+
+    The help of each option starts with the formats that take it.
+    """
+    from hpc_train.distributed.world import connect
+    from hpc_train.importers import import_data
+
+    given = {name: value for name, value in options.items() if value is not None}
+
+    def work() -> None:
+        notes: list[str] = []
+        count = import_data(source, data, format_name, notes, **given)
+        say(f"Imported {count} {'shot' if count == 1 else 'shots'} into {data}.")
+        if plot:
+            imported = _options(data, {})
+            problem_for(imported).draw_samples(imported, plot, notes)
+
+    connect().on_root(work)
 
 
 def _options(data: Path, flags: dict[str, Any]) -> Options:

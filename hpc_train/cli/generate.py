@@ -1,11 +1,13 @@
-"""The command that simulates a data set."""
+"""The commands that run the flow solver: `generate` and `validate-solver`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from hpc_train.cli.options import PATH, launch_if_asked, option
-from hpc_train.util.errors import InputError
+from hpc_train.distributed.console import say
+from hpc_train.util.errors import InputError, RunError
 
 _COUNT = click.IntRange(min=0)
 _DEFAULT_COUNTS = {"train": 512, "validation": 64, "test": 64}
@@ -17,19 +19,20 @@ _DEFAULT_PATCH = {2: 32, 3: 8}
 @option("--train", type=_COUNT, show_default="512", help="Training flows.")
 @option("--val", type=_COUNT, show_default="64", help="Validation flows.")
 @option("--test", type=_COUNT, show_default="64", help="Test flows.")
-@option("--dim", type=click.IntRange(2, 3), default=2, help="Dimensions.")
+@option("--dim", type=click.IntRange(2, 3), default=2, help="The number of space dimensions.")
 @option(
     "--patch",
     type=click.IntRange(4, 4096),
     show_default="32; 8 in 3-D",
     help="Cells along a patch's side.",
 )
-@option("--levels", type=click.IntRange(1, 8), default=3, help="Each doubles the cells per side.")
+@option("--levels", type=click.IntRange(1, 8), default=3, help="Grid levels, each twice as fine.")
 @option(
     "--reynolds",
     metavar="RE|LOW:HIGH",
     default="20",
-    help="Based on a length of 0.5. A range gives each flow its own, as a model input.",
+    help="The Reynolds number, on a length of 0.5. With a range, each flow has its own, and it "
+    "becomes an input of the model.",
 )
 @option(
     "--shapes",
@@ -42,40 +45,27 @@ _DEFAULT_PATCH = {2: 32, 3: 8}
     type=PATH,
     help="A file or a folder of your own obstacles. Without counts, each file gives one flow.",
 )
-@option("--seed", type=_COUNT, default=0, help="For the obstacles and the Reynolds numbers.")
+@option("--seed", type=_COUNT, default=0, help="The seed for obstacles and Reynolds numbers.")
 @option("--ranks", type=click.IntRange(min=1), help="Launch this many local ranks.")
-def generate(
-    data: Path,
-    train: int | None,
-    val: int | None,
-    test: int | None,
-    dim: int,
-    patch: int | None,
-    levels: int,
-    reynolds: str,
-    shapes: str | None,
-    geometry: Path | None,
-    seed: int,
-    ranks: int | None,
-) -> None:
+def generate(data: Path, shapes: str | None, geometry: Path | None, **flags: Any) -> None:
     """Simulate steady flows past random obstacles, or your own.
 
     Repeating the command completes or extends the set in DATA.
     """
     if shapes is not None and geometry is not None:
         raise InputError("--shapes and --geometry both say what the obstacles are. Give one.")
-    limits = _reynolds(reynolds)
-    launch_if_asked(ranks)
+    reynolds, dim = _reynolds(flags["reynolds"]), flags["dim"]
+    launch_if_asked(flags["ranks"])
 
     from hpc_train.distributed.world import connect
     from hpc_train.generation import generate as flows
     from hpc_train.solvers.lbm import DEFAULT_KINDS
 
-    asked = {"train": train, "validation": val, "test": test}
+    asked = {"train": flags["train"], "validation": flags["val"], "test": flags["test"]}
     counts = {split: count for split, count in asked.items() if count is not None}
     kinds = DEFAULT_KINDS if shapes is None else shapes.lower().replace(",", " ").split()
-    patch = patch or _DEFAULT_PATCH[dim]
-    recipe = flows.Recipe(patch, levels, limits, seed, dim, tuple(dict.fromkeys(kinds)), geometry)
+    patch, distinct = flags["patch"] or _DEFAULT_PATCH[dim], tuple(dict.fromkeys(kinds))
+    recipe = flows.Recipe(patch, flags["levels"], reynolds, flags["seed"], dim, distinct, geometry)
     flows.generate(data, counts if geometry else _DEFAULT_COUNTS | counts, recipe, connect())
 
 
@@ -87,3 +77,36 @@ def _reynolds(text: str) -> tuple[float, float]:
     if len(limits) not in (1, 2) or limits[0] > limits[-1]:
         raise InputError(f"--reynolds is '{text}'. Give a number, or a rising range such as 10:40.")
     return limits[0], limits[-1]
+
+
+@click.command("validate-solver")
+@option("--quick", is_flag=True, help="Use coarse grids, which take only seconds.")
+def validate_solver(quick: bool) -> None:
+    """Check the flow solver against published and exact values.
+
+    Prints a Markdown table, and exits with 1 if a tolerance is missed.
+    """
+    from hpc_train.solvers.lbm import validation
+
+    say("| Case | Quantity | Result | Reference | Error | Tolerance | Verdict |")
+    say("|---" * 7 + "|")
+    checks: list[validation.Check] = []
+    for case in validation.CASES:
+        for check in case(quick):
+            cells = [
+                "" if checks and checks[-1].case == check.case else check.case,
+                check.quantity,
+                *_figures(check.value, check.reference, check.error, check.tolerance),
+                "ok" if check.passed else "MISSED",
+            ]
+            say(f"| {' | '.join(cells)} |")
+            checks.append(check)
+    if missed := [f"{check.quantity} ({check.case})" for check in checks if not check.passed]:
+        raise RunError(f"The solver misses its tolerance for: {'; '.join(missed)}.")
+    say(f"\nAll {len(checks)} checks pass.")
+
+
+def _figures(value: float, reference: float, error: float, tolerance: float) -> list[str]:
+    if not reference:
+        return [f"{value:.1e}", "0", "", f"{tolerance:.1e}"]
+    return [f"{value:.5g}", f"{reference:.5g}", f"{100 * error:.2g}%", f"{tolerance:.0%}"]

@@ -10,14 +10,31 @@ from hpc_train.config.search_path import runs_around
 from hpc_train.config.variables import with_expanded_paths
 from hpc_train.distributed.console import say
 from hpc_train.runs import trust
-from hpc_train.runs.options import Options
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.util.errors import InputError
 
 # This program writes these into a run or a study, with every path in its final form.
 _WRITTEN = ("config.yaml", "slurm/job.yaml", "best.yaml")
 
 
-def read_job_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) -> dict[str, Any]:
+def read_job(
+    job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
+) -> tuple[Options, dict[str, Any]]:
+    """The job file's options, overridden by `flags`, and its `slurm` and `search` sections."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    trust.grant({}, trust_code=bool(given.get("trust_code")))
+    from_file = _read_file(job, given, uses_run_dir="run_dir" in flags) if job else {}
+    sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
+    if ignore_ranks:
+        from_file.pop("ranks", None)
+    # An unknown name is refused first, so that the message can name the file.
+    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
+    options = parse_options(from_file | given)
+    trust.grant(given, trust_code=options.trust_code)
+    return options, sections
+
+
+def _read_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) -> dict[str, Any]:
     """The file's options and sections, apart from the options `given` on the command line."""
     job = Path(os.path.expanduser(job))
     if not (content := read_yaml(job)):
@@ -26,10 +43,8 @@ def read_job_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) ->
     runs = [Path(folder) for folder in runs_around(job)]
     owner = next((run for run in runs for name in _WRITTEN if _is_same(run / name, job)), None)
     stored = {name: value for name, value in values.items() if owner and _is_absolute(value)}
-    values = with_expanded_paths(
-        {k: v for k, v in values.items() if k not in stored}, Options, str(job)
-    )
-    values |= stored
+    written_by_user = {name: value for name, value in values.items() if name not in stored}
+    values = with_expanded_paths(written_by_user, Options, str(job)) | stored
     search = values["search"] if isinstance(values.get("search"), dict) else {}
     search |= with_expanded_paths(search, Options, f"{job}: search")
     if not runs:
@@ -44,18 +59,14 @@ def read_job_file(job: Path, given: Mapping[str, Any], *, uses_run_dir: bool) ->
             )
     for run in runs:
         trust.guard(run)
-    if owner and uses_run_dir and isinstance(named := values.get("run_dir"), str):
-        _refuse_another_run(job, owner, Path(named))
-    return values
-
-
-def _refuse_another_run(job: Path, owner: Path, named: Path) -> None:
-    if not _is_same(named, owner):
+    named = values.get("run_dir")
+    if owner and uses_run_dir and isinstance(named, str) and not _is_same(Path(named), owner):
         raise InputError(
             f"{job} belongs to the run in {owner}, but its run_dir is {named}, as after a copy or "
             f"a move. Add --run_dir {owner} to continue the run that the file lies in, or name "
             "another folder with --run_dir."
         )
+    return values
 
 
 def _is_same(one: Path, other: Path) -> bool:

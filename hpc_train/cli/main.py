@@ -5,21 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import (
-    batch,
-    datasets,
-    demo,
-    embed,
-    export,
-    generate,
-    importing,
-    predict,
-    report,
-    setup,
-    study,
-    training,
-    validation,
-)
+from hpc_train.cli import batch, datasets, generate, start, study, trained, training
 from hpc_train.cli.help import GroupWithSections
 from hpc_train.distributed.spawn import die_with_parent
 from hpc_train.distributed.world import fail
@@ -28,21 +14,21 @@ from hpc_train.util.errors import InputError, RunError, suggest
 from hpc_train.util.version import __version__
 
 _COMMANDS = {
-    "Get started": (demo.demo, setup.doctor, setup.install_horovod),
+    "Get started": (start.demo, start.doctor, start.install_horovod),
     "Prepare data": (
-        importing.import_,
+        datasets.import_,
         generate.generate,
         datasets.check,
         datasets.pack,
-        validation.validate_solver,
+        generate.validate_solver,
     ),
     "Train": (training.train, study.study, batch.submit, batch.status, batch.stop),
     "Use a trained run": (
         training.infer,
-        report.report,
-        predict.predict,
-        export.export,
-        embed.embed,
+        trained.report,
+        trained.predict,
+        trained.export,
+        trained.embed,
     ),
     "In your own batch scripts": (batch.requeue, batch.srun),
 }

@@ -1,4 +1,4 @@
-"""What the commands share: option flags, paths, job files, and launching `--ranks`."""
+"""What the commands share: flags for the options, paths, and launching `--ranks`."""
 
 import gc
 import os
@@ -10,12 +10,10 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from hpc_train.cli.job_files import read_job_file
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
 from hpc_train.runfiles.paths import SPLITS
-from hpc_train.runs import trust
-from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.options import Options
 from hpc_train.util.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -106,25 +104,8 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def read_job(
-    job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
-) -> tuple[Options, dict[str, Any]]:
-    """The job file's options, overridden by `flags`, and its `slurm` and `search` sections."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    trust.grant({}, trust_code=bool(given.get("trust_code")))
-    from_file = read_job_file(job, given, uses_run_dir="run_dir" in flags) if job else {}
-    sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
-    if ignore_ranks:
-        from_file.pop("ranks", None)
-    # An unknown name is refused first, so that the message can name the file.
-    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
-    options = parse_options(from_file | given)
-    trust.grant(given, trust_code=options.trust_code)
-    return options, sections
-
-
 def launch_if_asked(ranks: int | None, *, stoppable: bool = False) -> None:
-    """Run this very command on `ranks` local ranks and exit, unless it is such a rank already."""
+    """Start this command again on `ranks` local ranks and exit, unless this is one of them."""
     launch = detect_launch()
     if launch.size > 1 and ranks not in (None, launch.size):
         raise InputError(
@@ -156,7 +137,7 @@ def parse_splits(text: str) -> tuple[str, ...]:
 
 @contextmanager
 def importing_torch() -> Iterator[None]:
-    """Keep the garbage collector off torch's objects. They never die, and it costs a second."""
+    """Save a second: keep the garbage collector from scanning torch's long-lived objects."""
     if "torch" in sys.modules:
         yield
         return

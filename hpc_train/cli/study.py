@@ -9,14 +9,8 @@ from typing import Any
 import click
 
 from hpc_train.cli.help import CommandWithGroups, GroupWithSections
-from hpc_train.cli.options import (
-    PATH,
-    importing_torch,
-    model_options,
-    option,
-    read_job,
-    site_option,
-)
+from hpc_train.cli.job_files import read_job
+from hpc_train.cli.options import PATH, importing_torch, model_options, option, site_option
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.stop_signals import catch_signals
 from hpc_train.runs.options import Options, RunOptions, parse_options
@@ -25,6 +19,7 @@ from hpc_train.util.errors import InputError
 
 # The study itself chooses each member's folder, mode and fold.
 _NOT_FOR_MEMBERS = {*RunOptions.model_fields, "folds", "fold"} - {"trust_code"}
+_SETTINGS = ("size", "retries", "new_splits", "models")  # Flags that set fields of `Study`.
 
 
 def _study_options(command: Any) -> Any:
@@ -32,7 +27,7 @@ def _study_options(command: Any) -> Any:
     shared = (
         click.argument("job", required=False, type=PATH),
         option("--study_dir", type=PATH, help="The study's folder.  [default: studies/KIND]"),
-        option("--parallel", type=click.IntRange(min=1), help="Members to run at a time."),
+        option("--parallel", type=click.IntRange(min=1), help="How many members run at a time."),
         option(
             "--retries",
             type=click.IntRange(min=0),
@@ -40,9 +35,7 @@ def _study_options(command: Any) -> Any:
         ),
         option("--submit", is_flag=True, help="Queue the members as a Slurm job array."),
         site_option,
-        option(
-            "--dry_run", is_flag=True, help="Check the study or print its scripts; run nothing."
-        ),
+        option("--dry_run", is_flag=True, help="Only check the study, or print its batch scripts."),
         option("--wait", is_flag=True, help="Follow the submitted jobs, then show the summary."),
         model_options(name for name in Options.model_fields if name not in _NOT_FOR_MEMBERS),
     )
@@ -69,16 +62,16 @@ def repeat(**flags: Any) -> None:
 
 
 @click.command(cls=CommandWithGroups)
-@option("--members", help="The number of members, or networks as in AMR_Net,UNet.  [default: 4]")
+@option("--members", help="A number of members, or a list such as AMR_Net,UNet.  [default: 4]")
 @_study_options
 def ensemble(members: str | None, **flags: Any) -> None:
     """Average several runs, and calibrate their spread."""
     if members is None or members.strip().lstrip("-").isdecimal():
-        _start("ensemble", None if members is None else int(members), **flags)
+        _start("ensemble", size=None if members is None else int(members), **flags)
     else:
         names = members.replace(",", " ").split()
         models = [parse_options({"model_name": name}, "--members").model_name for name in names]
-        _start("ensemble", len(models), models=models, **flags)
+        _start("ensemble", size=len(models), models=models, **flags)
 
 
 @click.command(cls=CommandWithGroups)
@@ -89,59 +82,38 @@ def search(**flags: Any) -> None:
     _start("search", **flags)
 
 
-def _start(
-    kind: Kind,
-    size: int | None,
-    *,
-    job: Path | None,
-    study_dir: Path | None,
-    parallel: int | None,
-    retries: int | None,
-    submit: bool,
-    site: Path | None,
-    dry_run: bool,
-    wait: bool,
-    models: list[str] | None = None,
-    new_splits: bool | None = None,
-    **flags: Any,
-) -> None:
-    from hpc_train.slurm import settings
+def _start(kind: Kind, job: Path | None, dry_run: bool, **flags: Any) -> None:
+    from hpc_train.slurm.settings import read_site, refuse_stored_flags, resources
     from hpc_train.studies import commands
-    from hpc_train.studies.request import Request
+    from hpc_train.studies.request import StudyRequest
 
     if detect_launch().size > 1:
         raise InputError("A study starts its own ranks. Run it without a launcher, with --ranks.")
-    options, sections = read_job(job, flags, ignore_ranks=False)
-    profile = settings.read_site(site)
-    root = (study_dir or Path("studies", kind)).absolute()
-    section = sections["slurm"] or (Study.read(root).slurm if is_study(root) else None)
-    wanted = settings.resources(section, profile, job or Path("the job"))
+    given = {k: v for k, v in flags.items() if k in Options.model_fields and v is not None}
+    options, sections = read_job(job, given, ignore_ranks=False)
+    site = read_site(flags["site"])
+    root = (flags["study_dir"] or Path("studies", kind)).absolute()
+    slurm = sections["slurm"] or (Study.read(root).slurm if is_study(root) else None)
+    wanted = resources(slurm, site, job or Path("the job"))
+
     values = options.given()
-    ranks = values.pop("ranks", None)
     values.pop("run_dir", None)
-    if kind == "cv":
-        size = size if size is not None else values.get("folds")
-        values.pop("folds", None)
-    if submit and flags["ranks"] is None and (wanted.ntasks or wanted.nodes > 1 or wanted.gpus):
+    ranks = values.pop("ranks", None)
+    names_ranks = wanted.ntasks or wanted.nodes > 1 or wanted.gpus
+    if flags["submit"] and "ranks" not in given and names_ranks:
         ranks = wanted.ntasks or ranks or wanted.nodes * (wanted.gpus or 1)
-    request = Request(
-        root=root,
-        kind=kind,
-        options=values,
-        pinned=frozenset(name for name, value in flags.items() if value is not None),
-        size=size,
-        ranks=ranks,
-        retries=retries,
-        models=models or [],
-        new_splits=new_splits,
-        search=sections.get("search"),
-        slurm=section,
-    )
-    if submit:
-        settings.refuse_stored_flags(section, job if job and sections["slurm"] else root)
-        commands.submit(request, wanted, profile, parallel, dry_run=dry_run, wait=wait)
-    else:
-        commands.run_here(request, parallel, wanted.cpus_per_task, dry_run=dry_run)
+    folds = values.pop("folds", None) if kind == "cv" else None
+    settings = {k: v for k, v in {"size": folds, "ranks": ranks, "slurm": slurm}.items() if v}
+    settings |= {name: flags[name] for name in _SETTINGS if flags.get(name) is not None}
+    request = StudyRequest(root, kind, settings, values, frozenset(given), sections["search"])
+
+    if not flags["submit"]:
+        commands.run_here(request, flags["parallel"], wanted.cpus_per_task, dry_run)
+        return
+    refuse_stored_flags(slurm, job if job and sections["slurm"] else root)
+    commands.submit(request, wanted, site, flags["parallel"], dry_run)
+    if flags["wait"] and not dry_run:
+        commands.wait_and_summarise(Study.read(root))
 
 
 @click.command(hidden=True)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hpc_train.cli.help import CommandWithGroups
+from hpc_train.cli.job_files import read_job
 from hpc_train.cli.options import (
     PATH,
     CommandWithSplits,
@@ -15,7 +16,6 @@ from hpc_train.cli.options import (
     model_options,
     option,
     parse_splits,
-    read_job,
 )
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.stop_signals import catch_signals
@@ -23,16 +23,6 @@ from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.studies.study import is_study
-
-_INFER_OPTIONS = (
-    "data_dir",
-    "load_nth_state_file",
-    "batch_size",
-    "device",
-    "ranks",
-    "loading",
-    "trust_code",
-)
 
 
 @click.command(cls=CommandWithGroups)
@@ -43,11 +33,11 @@ def train(job: Path | None, **flags: Any) -> None:
 
     JOB is a YAML file of options. The command line overrides it.
     """
-    # A job file stays usable under any launcher, whose own rank count is the one that counts.
+    # Under a launcher, its number of ranks overrides that of the job file.
     options, _ = read_job(job, flags, ignore_ranks=detect_launch().kind != "none")
     launch_if_asked(options.ranks, stoppable=not options.inference_mode)
     if not options.inference_mode:
-        catch_signals(for_good=True)  # From before the slow imports until the process has gone.
+        catch_signals(for_good=True)  # Early, so that a signal in the slow imports counts.
 
     with importing_torch():
         from hpc_train.runs.factory import build_trainer
@@ -63,10 +53,13 @@ def train(job: Path | None, **flags: Any) -> None:
 
 @click.command(cls=CommandWithSplits)
 @click.argument("run", type=PATH)
-@option("--out_dir", type=PATH, help="By default RUN/inference.")
+@option("--out_dir", type=PATH, help="The folder to write to; by default RUN/inference.")
 @option("--splits", default="", help="Any of train, validation, test; by default the last two.")
 @option("--all_levels", is_flag=True, help="Also write the coarser levels.")
-@model_options(_INFER_OPTIONS, with_defaults=False)
+@model_options(
+    ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading", "trust_code"),
+    with_defaults=False,
+)
 def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flags: Any) -> None:
     """Write a trained run's or an ensemble's predictions, scores and timings."""
     options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})

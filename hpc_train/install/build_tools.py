@@ -81,8 +81,8 @@ class Mpi:
 
 def compiler_variables() -> dict[str, str]:
     """The variables that make the build and MPI's wrappers use one and the same compiler."""
-    c, cxx = ("cc", "CC") if _is_cray() else ("cc", "c++")
-    variables = {"CC": os.environ.get("CC") or c, "CXX": os.environ.get("CXX") or cxx}
+    cxx = "CC" if _is_cray() else "c++"
+    variables = {"CC": os.environ.get("CC") or "cc", "CXX": os.environ.get("CXX") or cxx}
     # conda's wrappers would call conda's own compiler, which need not be installed.
     for name, compiler in list(variables.items()):
         if not Path(compiler).name.startswith("mpi"):  # A wrapper must not call itself.
@@ -94,25 +94,19 @@ def compiler_variables() -> dict[str, str]:
 
 
 def cxx_standard() -> int:
-    """The standard that torch's headers demand."""
+    """The C++ standard that torch's headers need, such as 17."""
     demanded = re.search(r"#error C\+\+(\d+)", (_torch_headers() / "ATen/ATen.h").read_text())
     return max(17, int(demanded[1])) if demanded else 17
 
 
 def require_compiler() -> None:
-    """Checks for a C++ compiler that suits torch, and for Python's headers."""
+    """Check for a C++ compiler that suits torch, and for Python's headers."""
     compiler, standard = compiler_variables()["CXX"], cxx_standard()
     command = [*shlex.split(compiler), f"-std=c++{standard}"]
-    try:
-        compile_and_run([*command, f"-I{_torch_headers()}"], _COMPILER_PROGRAM)
-    except ProgramError as error:
-        fault = f"`{compiler}` cannot build a C++{standard} program for this torch ({error})."
-        raise MissingToolError("compiler", fault) from None
-    try:
-        compile_and_run([*command, f"-I{sysconfig.get_path('include')}"], _PYTHON_PROGRAM)
-    except ProgramError as error:
-        fault = f"Python's headers are missing ({error})."
-        raise MissingToolError("python-headers", fault) from None
+    fault = f"`{compiler}` cannot build a C++{standard} program for this torch"
+    _try_tool("compiler", [*command, f"-I{_torch_headers()}"], _COMPILER_PROGRAM, fault)
+    command.append(f"-I{sysconfig.get_path('include')}")
+    _try_tool("python-headers", command, _PYTHON_PROGRAM, "Python's headers are missing")
 
 
 def require_cmake() -> None:
@@ -123,14 +117,18 @@ def require_cmake() -> None:
 
 def find_mpi() -> Mpi:
     c_wrapper, cxx_wrapper = _mpi_wrappers()
-    try:
-        command = [cxx_wrapper, "-ldl", *_run_paths(cxx_wrapper)]
-        library, version, *_ = compile_and_run(command, _MPI_PROGRAM).splitlines()
-    except ProgramError as error:
-        fault = f"{cxx_wrapper} cannot build an MPI program ({error})."
-        raise MissingToolError("mpi", fault) from None
+    command = [cxx_wrapper, "-ldl", *_run_paths(cxx_wrapper)]
+    output = _try_tool("mpi", command, _MPI_PROGRAM, f"{cxx_wrapper} cannot build an MPI program")
+    library, version, *_ = output.splitlines()
     version = " ".join(version.partition(", package")[0].replace("Version:", "").split())
     return Mpi(version, Path(library).resolve() if library else None, c_wrapper, cxx_wrapper)
+
+
+def _try_tool(tool: Tool, compiler: Sequence[str], program: str, fault: str) -> str:
+    try:
+        return compile_and_run(compiler, program)
+    except ProgramError as error:
+        raise MissingToolError(tool, f"{fault} ({error}).") from None
 
 
 def compile_and_run(compiler: Sequence[str], text: str, suffix: str = ".cc") -> str:

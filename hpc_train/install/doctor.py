@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib import import_module, metadata
 
 from hpc_train.distributed.communicator import BackendUnavailableError
+from hpc_train.distributed.console import say
 from hpc_train.distributed.launch import detect_launch, usable_cores
 from hpc_train.distributed.slurm_client import call, setting
 from hpc_train.install import build_tools
@@ -28,7 +29,20 @@ class Finding:
     is_fault: bool = False
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> int:
+    """Print each finding with its remedy, and return the number of faults."""
+    faults = 0
+    for finding in _findings():
+        mark = "FAULT" if finding.is_fault else "note" if finding.remedy else "ok"
+        say(f"{mark:5}  {finding.subject:12} {finding.text}")
+        if finding.remedy:
+            say(f"{'':20}-> {finding.remedy}")
+        faults += finding.is_fault
+    say(f"Faults: {faults}.")
+    return faults
+
+
+def _findings() -> Iterator[Finding]:
     yield Finding("hpc-train", f"{__version__} on Python {platform.python_version()}")
     libraries = [_library(name) for name in _LIBRARIES]
     yield from libraries
@@ -98,11 +112,8 @@ def _ranks() -> Iterator[Finding]:
     found = [name for name in ("mpirun", "srun") if shutil.which(name)]
     if built:
         found.append("horovodrun")
-    yield Finding(
-        "launcher",
-        f"this process: {launch.name} (rank {launch.rank} of {launch.size}); "
-        f"available: {', '.join(['--ranks', *found])}",
-    )
+    text = f"this process: {launch.name} (rank {launch.rank} of {launch.size})"
+    yield Finding("launcher", f"{text}; available: {', '.join(['--ranks', *found])}")
     if launch.kind != "none":
         yield _allreduce(allreduce_once)
         return
@@ -142,9 +153,6 @@ def _slurm() -> Finding:
     if not offered:
         remedy = "Start Horovod with mpirun or horovodrun."
         return Finding("Slurm", f"{text}; srun has no MPI plugin", remedy)
-    return Finding(
-        "Slurm",
-        f"{text}; srun's MPI plugins: {', '.join(sorted(offered))} (MpiDefault: "
-        f"{setting('MpiDefault').replace('(null)', 'none') or 'none'}). `submit` finds the one "
-        "that works; an srun of your own may need --mpi",
-    )
+    default = setting("MpiDefault").replace("(null)", "none") or "none"
+    text += f"; srun's MPI plugins: {', '.join(sorted(offered))} (MpiDefault: {default}). "
+    return Finding("Slurm", f"{text}`submit` picks one that works; your own srun may need --mpi")

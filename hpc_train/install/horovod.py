@@ -4,13 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-from hpc_train.distributed.console import format_duration, progress, say
+from hpc_train.distributed.console import say
 from hpc_train.distributed.spawn import mpirun_command
-from hpc_train.install import build_tools, source, toolchain, wheel
-from hpc_train.util.atomic import make_folder
+from hpc_train.install import source, toolchain, wheel
 from hpc_train.util.errors import RunError
 
 _TRIAL_SECONDS = 120
@@ -19,7 +17,7 @@ _SELFTEST = [sys.executable, "-m", "hpc_train.distributed.selftest"]
 
 def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: bool) -> None:
     if archive is not None:
-        source.verify(archive)
+        source.verified(archive)
     tools = toolchain.detect(with_mpi=with_mpi, with_cuda=with_cuda)
     say(
         f"Horovod {source.VERSION} for torch {tools.torch}, {tools.mpi or 'no MPI'}"
@@ -29,7 +27,7 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
         say("That build is installed already.")
     else:
         built = None if rebuild else wheel.cached(tools)
-        wheel.install(built or _build(archive, tools))
+        wheel.install(built or wheel.build(archive, tools))
         say(f"Installed{f' from the cache in {built.parent}' if built else ''}.")
     verdict = try_allreduce(with_mpi=with_mpi)
     if "Horovod" not in verdict:
@@ -39,18 +37,6 @@ def install(archive: Path | None, *, with_mpi: bool, with_cuda: bool, rebuild: b
     say(f"An allreduce works: {verdict}.")
     if with_mpi and not shutil.which("mpirun"):
         say("MPI was not tested, as there is no mpirun. Test it with `srun -n 2 hpc-train doctor`.")
-
-
-def _build(archive: Path | None, tools: toolchain.Toolchain) -> Path:
-    build_tools.require_cmake()
-    make_folder(wheel.cache_folder())
-    archive = archive or source.fetch(wheel.cache_folder())
-    say("Building it, once. That takes a few minutes.")
-    began = time.monotonic()
-    with progress("Compiling Horovod") as show:
-        return wheel.build(
-            archive, tools, lambda done: show(done / 100, format_duration(time.monotonic() - began))
-        )
 
 
 def try_allreduce(*, with_mpi: bool) -> str:

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tarfile
+from contextlib import suppress
 from html import unescape
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -24,8 +25,8 @@ _DOWNLOAD_PAGE = f"https://pypi.org/project/horovod/{VERSION}/#files"
 def fetch(cache: Path) -> Path:
     """The archive, from the cache or else from the package index that pip uses."""
     path = cache / ARCHIVE
-    if path.is_file() and _digest(path) == SHA256:
-        return path
+    with suppress(InputError):
+        return verified(path)
     # `pip download` would run Horovod's setup script, in an environment without torch.
     index = urlsplit(_index_url())
     page = index._replace(netloc=index.netloc.rpartition("@")[2]).geturl().rstrip("/") + "/horovod/"
@@ -46,18 +47,18 @@ def fetch(cache: Path) -> Path:
             f"Cannot fetch {ARCHIVE} from {page}: {error}. Download it on another machine from "
             f"{_DOWNLOAD_PAGE} and pass it with --source."
         ) from error
-    verify(path)
-    return path
+    return verified(path)
 
 
-def verify(archive: Path) -> None:
+def verified(archive: Path) -> Path:
     if not archive.is_file():
         raise InputError(f"--source: {archive} is not a file. Give the path of {ARCHIVE}.")
-    if (found := _digest(archive)) != SHA256:
+    if (found := hashlib.sha256(archive.read_bytes()).hexdigest()) != SHA256:
         raise InputError(
             f"{archive} is not the published {ARCHIVE}: its SHA-256 hash is {found}, not "
             f"{SHA256}. Download it again from {_DOWNLOAD_PAGE}."
         )
+    return archive
 
 
 def unpack(archive: Path, folder: Path, edits: list[Edit]) -> Path:
@@ -72,11 +73,6 @@ def unpack(archive: Path, folder: Path, edits: list[Edit]) -> Path:
             raise RunError(f"Horovod's {name} lacks the text {old!r} that the build must change.")
         (root / name).write_text(text.replace(old, new, 1))
     return root
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _index_url() -> str:

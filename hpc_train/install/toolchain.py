@@ -35,17 +35,14 @@ class Toolchain:
         return "b" + hashlib.sha256(repr(facts).encode()).hexdigest()[:11]
 
     def edits(self) -> list[Edit]:
-        return source_edits(self.cxx_standard, self._cmake_arguments(), with_cuda=bool(self.cuda))
-
-    def _cmake_arguments(self) -> list[str]:
-        """Left to search by itself, CMake can find a different MPI from the checked one."""
-        if self.mpi is None:
-            return []
-        return [
-            f"-DMPI_C_COMPILER={self.mpi.c_wrapper}",
-            f"-DMPI_CXX_COMPILER={self.mpi.cxx_wrapper}",
-            "-DMPI_CXX_SKIP_MPICXX=ON",  # Horovod does not use MPI's old C++ classes.
-        ]
+        for_cmake = []
+        if self.mpi:  # Left to search by itself, CMake can find another MPI than the checked one.
+            for_cmake = [
+                f"-DMPI_C_COMPILER={self.mpi.c_wrapper}",
+                f"-DMPI_CXX_COMPILER={self.mpi.cxx_wrapper}",
+                "-DMPI_CXX_SKIP_MPICXX=ON",  # Horovod does not use MPI's old C++ classes.
+            ]
+        return source_edits(self.cxx_standard, for_cmake, with_cuda=bool(self.cuda))
 
     def environment(self, scratch: Path) -> dict[str, str]:
         """The build's variables; the user's own HOROVOD_* and MAKEFLAGS settings are kept."""
@@ -104,7 +101,7 @@ def detect(*, with_mpi: bool, with_cuda: bool) -> Toolchain:
 
 
 def _cuda_if_possible() -> Cuda | None:
-    """PyPI's torch is a CUDA build even on a laptop, so by itself it does not ask for NCCL."""
+    """A missing toolkit is no error by itself, since PyPI's torch has CUDA even on a laptop."""
     try:
         return find_cuda()
     except NoCudaError as error:

@@ -6,14 +6,8 @@ from typing import Any
 from hpc_train.distributed.console import format_duration, say
 from hpc_train.distributed.slurm_client import is_other_cluster
 from hpc_train.distributed.stop_signals import ask_to_stop
-from hpc_train.runfiles.headline import (
-    REL_L2,
-    REL_L2_CAVEAT,
-    explained,
-    of_quantities,
-    rel_l2_misleads,
-    targets_in,
-)
+from hpc_train.runfiles import headline
+from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explained, of_quantities
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
@@ -41,7 +35,7 @@ def overview(paths: RunPaths) -> dict[str, str]:
         if jobs and is_other_cluster(cluster):
             lines["cluster"] = cluster
         for role, job in jobs.items():
-            lines[f"{role} job"] = f"{job}, {_queue_text(queued.get(job))}"
+            lines[f"{role} job"] = f"{job}, {queued.get(job, 'no longer in the queue')}"
     except (InputError, RunError) as error:
         lines["queue"] = f"unknown: {error}"
     if record.note:
@@ -65,7 +59,7 @@ def _best_score(status: dict[str, Any]) -> str:
     name = min(names, key=lambda n: (not n.startswith(HEADLINE), len(n)), default="")
     parts = of_quantities(values, "validation") if name == f"{HEADLINE}_validation" else ""
     text = f"{explained(name)} {score:.4g}{parts} after epoch {status['best_epoch']}".lstrip()
-    misleads = name.startswith(REL_L2) and rel_l2_misleads(targets_in(values))
+    misleads = name.startswith(REL_L2) and headline.rel_l2_misleads(headline.targets_in(values))
     return f"{text}. {REL_L2_CAVEAT}" if misleads else text
 
 
@@ -109,7 +103,7 @@ def stop(paths: RunPaths, timeout: float) -> None:
 
 
 def _read_record(paths: RunPaths) -> Record:
-    if not any(path.exists() for path in (paths.status, paths.lock, paths.slurm / "jobs.json")):
+    if not any(path.exists() for path in (paths.status, paths.lock, paths.slurm_jobs)):
         raise InputError(f"{paths.root} holds no run. Name a folder that run_dir pointed to.")
     return Record.read(paths)
 
@@ -122,11 +116,3 @@ def _jobs(paths: RunPaths, record: Record) -> tuple[dict[str, str], str]:
     cluster = holder.get("cluster", "")
     beside_it = record.jobs if cluster == record.cluster else {}
     return beside_it | {"train": running}, cluster
-
-
-def _queue_text(entry: queue.QueuedJob | None) -> str:
-    if entry is None:
-        return "no longer in the queue"
-    if entry.state == "PENDING":
-        return f"PENDING ({entry.reason})"
-    return f"{entry.state}, {entry.time_left} of its time limit left"

@@ -1,4 +1,4 @@
-"""Looking at and changing queued jobs. None of this needs accounting, so none of it uses sacct.
+"""Looking up and cancelling queued jobs, without sacct, since a site may have no accounting.
 
 Each function takes the cluster of its jobs, since another cluster may have jobs of those numbers.
 """
@@ -29,6 +29,11 @@ class QueuedJob:
     reason: str
     time_left: str
 
+    def __str__(self) -> str:
+        if self.state == "PENDING":
+            return f"PENDING ({self.reason})"
+        return f"{self.state}, {self.time_left} of its time limit left"
+
 
 def is_installed() -> bool:
     return shutil.which("sbatch") is not None
@@ -42,7 +47,7 @@ def require_sbatch(alternative: str) -> None:
 
 
 def look_up(jobs: Iterable[str], cluster: str) -> dict[str, QueuedJob]:
-    """Those of `jobs` that are pending, running or completing."""
+    """The entries of those `jobs` that are pending, running or completing."""
     if not (wanted := list(jobs)):
         return {}
     if "," in cluster or cluster == "all":  # Other jobs may have these numbers on other clusters.
@@ -65,32 +70,6 @@ def look_up(jobs: Iterable[str], cluster: str) -> dict[str, QueuedJob]:
         raise RunError(f"squeue failed: {error_text(done)}")
     rows = (line.strip().split("|") for line in done.stdout.splitlines())
     return {row[0]: QueuedJob(*row[1:]) for row in rows if len(row) == 4}
-
-
-def job_details(job: str, cluster: str) -> dict[str, str]:
-    """The fields of `scontrol show job`, each cut to its first word."""
-    output = ask("scontrol", cluster, "show", "job", job).stdout
-    # Users' text can look like a field. So skip the line with the job's name, and take each
-    # field's first value.
-    pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", output.partition("\n")[2])
-    return dict(reversed(pairs))
-
-
-def batch_script(job: str, cluster: str) -> str:
-    return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
-
-
-def requeue(job: str, cluster: str) -> bool:
-    return ask("scontrol", cluster, "requeue", job).returncode == 0
-
-
-def release(job: str, cluster: str) -> None:
-    if (done := ask("scontrol", cluster, "release", job)).returncode:
-        raise RunError(f"Slurm did not release job {job}: {error_text(done)}")
-
-
-def make_dependent(job: str, cluster: str, on: str) -> None:
-    ask("scontrol", cluster, "update", f"jobid={job}", f"dependency=afterok:{on}")
 
 
 def cancel(jobs: Sequence[str], cluster: str, *, only_pending: bool = False) -> None:

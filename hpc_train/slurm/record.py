@@ -18,7 +18,7 @@ from hpc_train.util.atomic import check_format, make_folder
 class Record:
     jobs: dict[str, str] = field(default_factory=dict)  # The current job by role, such as "train".
     requeues: int = 0
-    progress: list[int] = field(default_factory=list)  # The run's, when it was last queued.
+    progress: list[int] = field(default_factory=list)  # Steps and epochs done when last queued.
     stopped: bool = False  # Whether `hpc-train stop` has ended the jobs.
     note: str = ""  # Why an unfinished run was not queued again.
     cluster: str = ""  # The one that has all the jobs. Empty where that is not known.
@@ -26,13 +26,13 @@ class Record:
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Record":
-        path = paths.slurm / "jobs.json"
+        """An empty record if the file is missing or damaged, or was copied with its folder."""
         try:
-            content = json.loads(path.read_bytes())
-            check_format(content.pop("format_version"), path)
+            content = json.loads(paths.slurm_jobs.read_bytes())
+            check_format(content.pop("format_version"), paths.slurm_jobs)
             if "cluster" not in content:
                 content["cluster"] = _cluster_of_scripts(paths)
-            record = from_stored(cls, content, path)
+            record = from_stored(cls, content, paths.slurm_jobs)
             # Only the inodes are compared, since two mounts of a file system differ in device.
             is_copy = os.path.isdir(record.folder) and (
                 os.stat(record.folder).st_ino != paths.root.stat().st_ino
@@ -43,7 +43,7 @@ class Record:
 
     def write(self, paths: RunPaths) -> None:
         make_folder(paths.slurm)
-        write_record(paths.slurm / "jobs.json", to_stored(self) | {"folder": str(paths.root)})
+        write_record(paths.slurm_jobs, to_stored(self) | {"folder": str(paths.root)})
 
     def submit(
         self, paths: RunPaths, role: str, after: str | None = None, flags: Sequence[str] = ()
@@ -62,7 +62,7 @@ class Record:
 
 
 def _cluster_of_scripts(paths: RunPaths) -> str:
-    """For a record from a release that did not note the cluster."""
+    """The cluster that the batch scripts name, for an old record that does not store it."""
     of_study = RunPaths(paths.root.parent).slurm.glob("members.sbatch")
     scripts = [*paths.slurm.glob("*.sbatch"), *of_study]
     named = clusters_in(scripts[0].read_text()) if scripts else ""

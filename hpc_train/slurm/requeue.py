@@ -1,6 +1,7 @@
 """The last thing that a training job does: decide whether the run goes back into the queue."""
 
 import os
+import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status, read_status
-from hpc_train.slurm import queue
+from hpc_train.slurm.queue import ask, cancel, look_up
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.sbatch import sbatch
 from hpc_train.slurm.script import MARK
@@ -80,7 +81,10 @@ def end_job(
 
 def _how_slurm_ends(job: str, cluster: str) -> str | None:
     """Why Slurm is ending this job, or None. Its SIGTERM is the same for every reason."""
-    details = queue.job_details(job, cluster)
+    # Users' text can look like a field. So skip the line with the job's name, and take the first
+    # value of each field.
+    output = ask("scontrol", cluster, "show", "job", job).stdout.partition("\n")[2]
+    details = dict(reversed(re.findall(r"(?:^|\s)(\w+)=(\S*)", output)))
     if int(details.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         return "requeued"
     since = details.get("PreemptTime", "")  # It may be left from before the job was requeued.
@@ -98,11 +102,11 @@ def _queue_again(
     record.requeues, record.progress = record.requeues + 1, progress(paths)
     record.write(paths)  # Before the requeue, which ends this very process.
     say(f"The run is unfinished; queueing it again ({record.requeues}).")
-    if not chain and queue.requeue(job, record.cluster):
+    if not chain and ask("scontrol", record.cluster, "requeue", job).returncode == 0:
         return 0
     # The script as Slurm holds it: a user's own may have been edited or removed since.
     script = paths.slurm / "chained.sbatch"
-    write_atomic(script, queue.batch_script(job, record.cluster))
+    write_atomic(script, _batch_script(job, record.cluster))
     try:
         work_dir = Path(os.environ.get("SLURM_SUBMIT_DIR", "."))
         task = job.partition("_")[2]  # Of an array, only this task goes on.
@@ -116,25 +120,30 @@ def _queue_again(
         raise RunError(record.note) from None
     record.write(paths)
     if "infer" in record.jobs:
-        queue.make_dependent(record.jobs["infer"], record.cluster, on=record.jobs["train"])
+        after = f"dependency=afterok:{record.jobs['train']}"
+        ask("scontrol", record.cluster, "update", f"jobid={record.jobs['infer']}", after)
     say(f"Job {record.jobs['train']} continues it.")
     return 0
 
 
 def _ensure_inference(paths: RunPaths, record: Record, job: str) -> None:
-    """Slurm drops the dependent job if this one was ever pre-empted or out of time."""
-    if "infer" not in record.jobs or queue.look_up([record.jobs["infer"]], record.cluster):
+    """Queue the inference again if Slurm has dropped it, as after a pre-emption or a time-out."""
+    if "infer" not in record.jobs or look_up([record.jobs["infer"]], record.cluster):
         return
     # The stored script is trusted only if `submit` has just written it, along with this job's.
     # Otherwise it may have come with a folder from someone else.
-    if MARK in queue.batch_script(job, record.cluster):
+    if MARK in _batch_script(job, record.cluster):
         record.submit(paths, "infer")
+
+
+def _batch_script(job: str, cluster: str) -> str:
+    return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
 
 
 def _give_up(paths: RunPaths, record: Record, note: str, status: int) -> int:
     say(note)
     if "infer" in record.jobs:
-        queue.cancel([record.jobs.pop("infer")], record.cluster)
+        cancel([record.jobs.pop("infer")], record.cluster)
     record.note = note
     record.write(paths)
     return status

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from hpc_train.distributed.slurm_client import call, cluster_flags, error_text, setting
 from hpc_train.slurm.queue import RETRY_PAUSES, ask
@@ -35,11 +34,6 @@ _OVERRIDES = {
 }
 
 
-class Submitted(NamedTuple):
-    job: str
-    cluster: str
-
-
 def sbatch(
     script: Path,
     cluster: str = "",
@@ -47,8 +41,8 @@ def sbatch(
     work_dir: Path | None = None,
     arguments: Sequence[str] = (),
     flags: Sequence[str] = (),
-) -> Submitted:
-    """Queue `script`. `after` is a dependency such as `afterok:12`.
+) -> tuple[str, str]:
+    """Queue `script`, and return its job and cluster. `after` is a dependency like `afterok:12`.
 
     Without a `cluster`, the script, the environment or Slurm chooses one. Later jobs of the same
     run must be given that one, because a dependency cannot reach another cluster.
@@ -66,7 +60,7 @@ def sbatch(
     for pause in RETRY_PAUSES:
         done = call(command, environment, work_dir)
         if job := re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE):
-            return Submitted(job[1], job[2] or cluster or setting("ClusterName"))
+            return job[1], job[2] or cluster or setting("ClusterName")
         if not _NO_ANSWER.search(done.stderr):
             raise InputError(f"Slurm refused {script}: {error_text(done)}")
         time.sleep(pause)
@@ -87,8 +81,8 @@ def clusters_in(script_text: str) -> str:
     return clusters
 
 
-def _find_submitted(script: Path, clusters: str, since: float) -> Submitted | None:
-    """The job that an unanswered sbatch has queued, if it has queued one."""
+def _find_submitted(script: Path, clusters: str, since: float) -> tuple[str, str] | None:
+    """The job and its cluster, if an sbatch that got no answer has queued one all the same."""
     columns = "ArrayJobID:|,Cluster:|,JobArrayID:|,State:|,SubmitTime:|,Command:"
     listing = ["--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
     done = ask("squeue", clusters, *listing, f"--Format={columns}")
@@ -104,8 +98,8 @@ def _find_submitted(script: Path, clusters: str, since: float) -> Submitted | No
             is_new = state == "PENDING" or int(submitted) >= since - _CLOCK_SKEW
             # Some versions of Slurm add the script's arguments to its path.
             if is_new and task != current_job() and f"{command} ".startswith(f"{script} "):
-                found.append(Submitted(job, cluster))
-    return max(found, key=lambda entry: int(entry.job), default=None)
+                found.append((job, cluster))
+    return max(found, key=lambda entry: int(entry[0]), default=None)
 
 
 def _environment(own_flags: Iterable[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from hpc_train.config.search_path import is_working_directory_unsafe
 from hpc_train.distributed import mailbox
@@ -13,9 +13,9 @@ from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
 from hpc_train.slurm.settings import Resources, Site
 
-# Every script that this program writes has this line.
+# Every script that this program writes has this line, by which `requeue` recognises it.
 MARK = "# How this job ended, for `hpc-train submit --wait`: there may be no sacct to ask."
-Role = Literal["generate", "train", "infer"]  # Of a run's jobs. A study has two others.
+Role = Literal["generate", "train", "infer"]  # A study's jobs are `members` and `summary`.
 
 _REQUEUEING = """\
 # Slurm requeues a pre-empted job by itself, so the bound is kept here too.
@@ -47,14 +47,15 @@ fi
 
 @dataclass(frozen=True)
 class Plan:
-    """All that the scripts of one submission depend on."""
+    """Everything that goes into the scripts and the job file of one submission."""
 
     paths: RunPaths
     resources: Resources  # With `ntasks` and `job_name` filled in.
     site: Site
     python: str
     work_dir: Path
-    arguments: dict[Role, list[str]]  # Those of hpc-train, for each job in its order.
+    arguments: dict[Role, list[str]]  # hpc-train's arguments for each job, in the jobs' order.
+    options: dict[str, Any]  # For `slurm/job.yaml`, which the jobs read.
 
 
 def script_path(paths: RunPaths, role: str) -> Path:

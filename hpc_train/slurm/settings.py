@@ -20,7 +20,7 @@ _FLAG_LISTS = ("extra_flags", "summary_flags", "launcher_flags")
 
 
 def refuse_control_characters(text: str, subject: str = "it") -> str:
-    """A line break would end a script's line, and none of the others belongs in one."""
+    """In a batch script, a line break in a user's text would start a new command."""
     for character in text:
         if unicodedata.category(character) in ("Cc", "Cs"):
             names = {"\n": "newline", "\r": "carriage return", "\t": "tab", "\x1b": "escape"}
@@ -105,11 +105,11 @@ class Resources(_Section):
 
 class Site(_Section):
     modules: Lines = ()
-    environment: dict[VariableName, str] = Field({})
-    setup: Lines = ()  # Shell code, unlike everything else here.
+    environment: dict[VariableName, str] = Field(default={})
+    setup: Lines = ()  # Shell code. All other values are quoted in the script.
     python: str | None = None
     launcher: str | None = None
-    defaults: dict[str, Any] = Field({})
+    defaults: dict[str, Any] = Field(default={})
 
 
 def read_site(path: Path | None) -> Site:

@@ -1,11 +1,9 @@
-"""From a job file to queued jobs. Mistakes that show quickly are refused before that."""
+"""From a job file to queued jobs. Mistakes that are quick to find are refused before queueing."""
 
 import re
 import shutil
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from hpc_train.config.jobfile import read_yaml, write_yaml
 from hpc_train.distributed.console import say
@@ -29,8 +27,7 @@ from hpc_train.util.lock import is_held
 _GPUS_PER_TASK = re.compile(r"--gpus-per-task|--tres-per-task.*gpu")
 
 
-def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, dict[str, Any]]:
-    """The plan, and the options that its jobs will read."""
+def make_plan(options: Options, wanted: Resources, site: Site) -> Plan:
     ranks = wanted.ntasks or options.ranks or wanted.nodes * (wanted.gpus or 1)
     if ranks < wanted.nodes:
         raise InputError(f"slurm: {ranks} tasks cannot occupy {wanted.nodes} nodes. Raise ntasks.")
@@ -54,22 +51,20 @@ def make_plan(options: Options, wanted: Resources, site: Site) -> tuple[Plan, di
     for name, value in {**values, "the working directory": work_dir, "python": python}.items():
         refuse_control_characters(str(value), name)
 
-    arguments: dict[Role, list[str]] = {}
+    jobs: dict[Role, list[str]] = {}
     if wanted.generate:
         given = wanted.generate.model_dump(exclude_none=True, exclude={"time"})
         words = [word for name, value in given.items() for word in (f"--{name}", str(value))]
-        arguments["generate"] = ["generate", str(options.data_dir), *words]
+        jobs["generate"] = ["generate", str(options.data_dir), *words]
     job = ["train", str(paths.slurm / "job.yaml")]
-    arguments["infer" if options.inference_mode else "train"] = job
+    jobs["infer" if options.inference_mode else "train"] = job
     if wanted.infer and not options.inference_mode:
-        arguments["infer"] = ["infer", str(paths.root), "--device", options.device]
-    wanted = wanted.model_copy(
-        update={"ntasks": ranks, "job_name": wanted.job_name or paths.root.name}
-    )
-    return Plan(paths, wanted, site, python, work_dir, arguments), values
+        jobs["infer"] = ["infer", str(paths.root), "--device", options.device]
+    filled = {"ntasks": ranks, "job_name": wanted.job_name or paths.root.name}
+    return Plan(paths, wanted.model_copy(update=filled), site, python, work_dir, jobs, values)
 
 
-def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
+def submit(plan: Plan, options: Options) -> None:
     paths = plan.paths
     queue.require_sbatch("see the script with --dry_run")
     _refuse_if_in_use(paths)
@@ -78,7 +73,7 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
     record = Record(progress=progress(paths))
     try:
         make_folder(paths.slurm)  # Slurm does not create a log's folder.
-        write_yaml(paths.slurm / "job.yaml", values)
+        write_yaml(paths.slurm / "job.yaml", plan.options)
         paths.stop.unlink(missing_ok=True)
         after = None
         for role in plan.arguments:
@@ -89,7 +84,7 @@ def submit(plan: Plan, options: Options, values: Mapping[str, Any]) -> Record:
         if is_new:
             shutil.rmtree(paths.root, ignore_errors=True)
         raise
-    return record
+    announce(record, paths)
 
 
 def announce(record: Record, paths: RunPaths) -> None:

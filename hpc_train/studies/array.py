@@ -1,4 +1,4 @@
-"""A study as a Slurm job array, with one task per member, and a summary job after it."""
+"""A study on Slurm: a job array with one task per member, and a summary job after it."""
 
 import re
 import subprocess
@@ -6,22 +6,23 @@ import sys
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import say
+from hpc_train.distributed.slurm_client import error_text
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import parse_options
 from hpc_train.slurm import queue, script
 from hpc_train.slurm.follow import wait_for_jobs
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.settings import Resources, Site
-from hpc_train.slurm.submission import make_plan
+from hpc_train.slurm.submission import announce, make_plan
 from hpc_train.studies import worker
-from hpc_train.studies.control import live_jobs, member_jobs
 from hpc_train.studies.member import Member, members, members_left
-from hpc_train.studies.study import Study
+from hpc_train.studies.study import Study, is_study
 from hpc_train.util.atomic import make_folder, write_atomic
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.slurm_job import current_cluster
 
 # A search learns from the trials that have ended, so it must not start all at once.
@@ -31,13 +32,11 @@ _HARDWARE = re.compile(r"--(gres|tres|gpu|exclusive|mem|ntasks|cpus-per)|-G")
 
 
 def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -> dict[str, str]:
-    """The scripts' texts, by role. There is no array once all members are done."""
+    """The batch scripts, by role. There is none for the array if all members are done."""
     if wanted.generate:
-        raise InputError(
-            "slurm: a study does not generate its data. Run `hpc-train generate` first."
-        )
+        raise InputError("slurm: a study does not generate data. Run `hpc-train generate` first.")
     options = parse_options(study.options | {"run_dir": study.root, "ranks": study.ranks})
-    plan, _ = make_plan(options, wanted.model_copy(update={"ntasks": study.ranks}), site)
+    plan = make_plan(options, wanted.model_copy(update={"ntasks": study.ranks}), site)
     limit = parallel or (_SEARCH_AT_A_TIME if study.kind == "search" else _OTHERS_AT_A_TIME)
     texts = {}
     if left := [member.number for member in members_left(study)]:
@@ -49,7 +48,7 @@ def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -
     return texts | {"summary": script.render_summary(single)}
 
 
-def submit(study: Study, texts: dict[str, str]) -> Record:
+def submit(study: Study, texts: dict[str, str]) -> None:
     paths, record = RunPaths(study.root), Record()
     make_folder(paths.slurm)
     for role, text in texts.items():
@@ -66,12 +65,12 @@ def submit(study: Study, texts: dict[str, str]) -> Record:
                 own = Record(jobs, progress=progress(member.paths), cluster=record.cluster)
                 own.write(member.paths)
         record.submit(paths, "summary", after)
-        if after:
-            queue.release(record.jobs["members"], record.cluster)
+        if after and (done := queue.ask("scontrol", record.cluster, "release", array)).returncode:
+            raise RunError(f"Slurm did not release job {array}: {error_text(done)}")
     except BaseException:
         record.cancel()
         raise
-    return record
+    announce(record, paths)
 
 
 def run_task(member: Member, launcher: Sequence[str]) -> int:
@@ -131,3 +130,36 @@ def follow(study: Study) -> None:
         return [*member_jobs(study).values(), record.jobs["summary"]]
 
     wait_for_jobs(RunPaths(study.root), jobs_of, show_states)
+
+
+def member_jobs(study: Study) -> dict[str, str]:
+    """Each member's job, by its name: its task of the array, or a later job that continues it."""
+    jobs = {member.name: Record.read(member.paths).jobs.get("train") for member in members(study)}
+    return {name: job for name, job in jobs.items() if job}
+
+
+def queued_jobs(study: Study) -> dict[str, queue.QueuedJob]:
+    """The study's jobs in the queue; none without Slurm. Raise if their cluster is unreachable."""
+    record = Record.read(RunPaths(study.root))
+    if not (summary := record.jobs.get("summary")) or not queue.is_installed():
+        return {}
+    queued = queue.look_up([*member_jobs(study).values(), summary], record.cluster)
+    return {job: entry for job, entry in queued.items() if entry.state != "COMPLETING"}
+
+
+def live_jobs(study: Study, *, warn: bool = False) -> dict[str, queue.QueuedJob]:
+    """Jobs on a cluster out of reach count as ended: the folder may have been copied from there."""
+    try:
+        return queued_jobs(study)
+    except queue.OtherClusterError as error:
+        if warn:
+            say(f"Warning: {error} They are taken to have ended.")
+        return {}
+
+
+def refuse_if_queued(root: Path, *, warn: bool) -> None:
+    if is_study(root) and (live := live_jobs(Study.read(root), warn=warn)):
+        raise InputError(
+            f"Job {next(iter(live))} is already queued for {root}. Wait for it, or end the "
+            "study's jobs with `hpc-train stop`."
+        )

@@ -1,4 +1,4 @@
-"""Writing a study's result files: the summary, and the result of its own kind."""
+"""Writing a study's results: the summary, and out-of-fold scores, ensemble or best options."""
 
 import csv
 import math
@@ -90,9 +90,7 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
     }
     with new_netcdf(study.root / "summary.nc", attributes) as file:
         for axis, rows in tables.items():
-            if not rows:
-                continue
-            for name in rows[0]:
+            for name in rows[0] if rows else ():
                 column = _column([row[name] for row in rows], is_score=name in scores)
                 plain = name.removeprefix("statistics_").removeprefix("out_of_fold_")
                 own = {} if column.dtype == object else attributes_of(plain)

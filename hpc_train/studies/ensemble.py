@@ -41,7 +41,9 @@ _INHERITED = ("problem", "data_fingerprint", "versions", "device")
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Combined:
+    """The members' predictions for one sample, as their mean and spread."""
+
     shot: str
     truth: dict[str, Array]  # These three are by target. A target may have no truth.
     mean: dict[str, Array]
@@ -194,7 +196,7 @@ def _schema(member: Predictions, scores: list[str]) -> Schema:
 
 def _errors(
     member: Predictions,
-    sample: _Sample,
+    sample: _Combined,
     found: Mapping[str, Array],
     truth: Mapping[str, Array],
     typical: Mapping[str, float],
@@ -213,7 +215,7 @@ def _errors(
 
 
 def _count_covered(
-    sample: _Sample, scales: Mapping[str, float], widths: Array
+    sample: _Combined, scales: Mapping[str, float], widths: Array
 ) -> tuple[Array, int]:
     """For each width, the cells whose error is within so many calibrated spreads; and all cells."""
     inside, count = np.zeros(len(widths)), 0
@@ -224,7 +226,7 @@ def _count_covered(
     return inside, count
 
 
-def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]:
+def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Combined]:
     with ExitStack() as stack:
         every = [stack.enter_context(closing(Predictions(source, split))) for source in sources]
         first = every[0]
@@ -238,7 +240,7 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Sample]
                 mean[name], spread[name] = mean_and_spread(members)
             truth = {name: first.read(shot, name).astype(np.float64) for name in first.targets}
             distance = first.read(shot, SDF) if first.is_masked else None
-            yield _Sample(shot, truth, mean, spread, distance)
+            yield _Combined(shot, truth, mean, spread, distance)
 
 
 def _spearman(one: Any, other: Any) -> float:

@@ -24,14 +24,12 @@ def infer_ensemble(root: Path, options: Options, request: InferenceRequest) -> N
     comm = connect()
     with comm.checking():
         study = Study.read(root)
-        if study.kind != "ensemble":
-            raise InputError(f"{root} holds a {study.kind} study. Name one of its members.")
+        ensemble = study.ensemble()
         if request.all_levels or options.load_nth_state_file is not None:
             raise InputError(
                 "An ensemble is calibrated for the finest level of its members' best weights. "
                 "For other levels or epochs, name a member."
             )
-        ensemble = Ensemble.read(root)
         folders = ensemble.folders(root)
     out = request.out_dir or RunPaths(root).inference
     # The study's own path, in case its data have moved since a member finished.
@@ -39,27 +37,25 @@ def infer_ensemble(root: Path, options: Options, request: InferenceRequest) -> N
     options = options.model_copy(update={"data_dir": Path(data)} if data else {})
     scratch = comm.on_root(lambda: _scratch_folder(out))
     try:
-        sources = []
         for folder in folders:
             own = options.model_copy(update={"state_file_dir": folder})
             scores = build_trainer(own, replace(request, out_dir=scratch / folder.name)).infer()
-            sources.append(scratch / folder.name)
         console.log_to(None)
         splits = [split for split in SPLITS if f"samples_{split}" in scores]
-        comm.on_root(lambda: _combine(ensemble, sources, out, splits))
+        comm.on_root(lambda: _combine(ensemble, scratch, out, splits))
     finally:
         if comm.is_root:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _scratch_folder(out: Path) -> Path:
-    """Beside the output, since all ranks must reach it."""
+    """A folder for the members' files. It is in the output folder, which all ranks can reach."""
     make_folder(out)
     return Path(tempfile.mkdtemp(prefix=".members-", dir=out))
 
 
-def _combine(ensemble: Ensemble, folders: list[Path], out: Path, splits: list[str]) -> None:
-    sources = [InferencePaths.found_in(folder)[-1] for folder in folders]
+def _combine(ensemble: Ensemble, scratch: Path, out: Path, splits: list[str]) -> None:
+    sources = [InferencePaths.found_in(scratch / name)[-1] for name in ensemble.members]
     scores, _ = combine(ensemble, sources, out, splits)
     console.log_to(InferencePaths(out, 0).log)
     for split in splits:

@@ -21,7 +21,7 @@ DONE = ("finished", "pruned")
 class Notes:
     """`member.json`. Only the holder of the member's claim, and the run it starts, write it."""
 
-    values: dict[str, Any] | None = None  # Drawn by a search.
+    values: dict[str, Any] | None = None  # The option values that a search has drawn.
     metric: str = "rel_l2"  # The task's selection metric, such as `rel_error_{split}`.
     sign: int = 1  # 1 if lower values of it are better, else -1.
     costs: dict[str, float] = field(default_factory=dict)  # sign * score, by tenth of the budget.
@@ -30,8 +30,8 @@ class Notes:
     cause: str = ""  # The failure after which the member was given up.
     refused: bool = False  # Whether that failure was a refusal of its input.
     data: str = ""  # The fingerprint of its samples, whatever their splits.
-    last_step: int | None = None  # Where the study's own training ended.
-    predicted_weights: str = ""
+    last_step: int | None = None  # The step at which the study's own training ended.
+    predicted_weights: str = ""  # The `best_weights` that made its predictions.
     predicted: dict[str, str] = field(default_factory=dict)  # The fingerprint of each split.
 
 
@@ -50,7 +50,7 @@ class Member:
 
     @property
     def claim(self) -> Path:
-        """A lock that outlasts the run's own, from the draw of its values to its last retry."""
+        """A worker holds this lock from drawing the member's values until its last retry."""
         return self.paths.root / "member.lock"
 
     @property

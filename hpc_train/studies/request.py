@@ -1,4 +1,4 @@
-"""From a command to a study. What can be refused is refused here, before any member starts."""
+"""From a command to a study. Mistakes are refused here, before any member starts."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.resume import FREE, PER_START
 from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
-from hpc_train.studies.control import live_jobs
+from hpc_train.studies.array import live_jobs
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.space import Space, default_space, parse_space, with_values
 from hpc_train.studies.study import MOST_MEMBERS, Kind, Study, is_study
@@ -32,45 +32,35 @@ _SIZES = {
     "search": ("trials", 20),
 }
 _RESULTS = ("summary.csv", "summary.nc", "best.yaml", "out_of_fold.csv")
-_OVERWRITTEN = (*_RESULTS, "status.json")
 
 
 @dataclass(frozen=True)
-class Request:
-    """None stands for what the study has already, or else for the default."""
+class StudyRequest:
+    """What a command asks for. Whatever it leaves out stays as the stored study has it."""
 
     root: Path
     kind: Kind
-    options: dict[str, Any]
+    settings: dict[str, Any]  # Fields of `Study`, such as `size` and `retries`.
+    options: dict[str, Any]  # The members' training options.
     pinned: frozenset[str]  # Options from the command line, which a search leaves as they are.
-    size: int | None
-    ranks: int | None
-    retries: int | None
-    models: list[str]
-    new_splits: bool | None
-    search: Any
-    slurm: dict[str, Any] | None
+    search: Any  # The job file's `search` section.
 
 
-def settle(request: Request) -> tuple[Study, int]:
-    """The study that `request` starts or continues, and its data's bytes. Nothing is written."""
-    study, data = _resolve(request)
-    return study, data.memory_bytes
-
-
-def _resolve(request: Request) -> tuple[Study, DataPreview]:
+def resolve(request: StudyRequest) -> tuple[Study, DataPreview]:
+    """The study that `request` starts or continues, and a look at its data. Nothing is written."""
     root = request.root
     refuse_backslash(root)
     trust.guard(root)
-    trust.grant({"model_name": request.models})
+    trust.grant({"model_name": request.settings.get("models", [])})
     stored = Study.read(root) if is_study(root) else None
-    if stored is None and (taken := [name for name in _OVERWRITTEN if (root / name).exists()]):
+    taken = [name for name in (*_RESULTS, "status.json") if (root / name).exists()]
+    if taken and not stored:
         raise InputError(f"{root} holds a {taken[0]}, but no study. Choose another --study_dir.")
     if stored and not any(map(_is_under_way, members(stored))) and not live_jobs(stored):
-        stored = None  # Nothing has been learnt, so a mistake in the options can be put right.
+        stored = None  # No member has trained, so the options may still be changed.
     if stored and stored.kind != request.kind:
         raise InputError(f"{root} holds a {stored.kind} study. Choose another --study_dir.")
-    study = _merged(request, stored)
+    study = _apply_request(request, stored)
     _check_options(study)
     data = _preview_data(study, stored)
     study = replace(study, data=data.digest)
@@ -97,9 +87,9 @@ def _check_space(study: Study) -> None:
 
 
 @contextmanager
-def saving(request: Request) -> Iterator[tuple[Study, int]]:
-    """Under a lock, since another command may be starting the same study."""
-    study, data = _resolve(request)
+def saving(request: StudyRequest) -> Iterator[tuple[Study, DataPreview]]:
+    """Write the study and hold its lock, since another command may be starting the same one."""
+    study, data = resolve(request)
     _warn_of_unused_options(request, study, data)
     make_folder(request.root)
     lock = RunLock(request.root / "study.lock")
@@ -107,20 +97,20 @@ def saving(request: Request) -> Iterator[tuple[Study, int]]:
     try:
         if is_study(request.root):
             before = Study.read(request.root)
-            study, data = _resolve(request)
+            study, data = resolve(request)
             if _changes(study, before) or study.kind != before.kind:  # None of them has trained.
                 for member in members(before):
                     member.notes_path.unlink(missing_ok=True)
                 for name in (*_RESULTS, FILE_NAME):
                     (request.root / name).unlink(missing_ok=True)
         study.write()
-        yield study, data.memory_bytes
+        yield study, data
     finally:
         lock.release()
 
 
-def _warn_of_unused_options(request: Request, study: Study, data: DataPreview) -> None:
-    """The members' own warnings go to their logs. Members that differ may each use an option."""
+def _warn_of_unused_options(request: StudyRequest, study: Study, data: DataPreview) -> None:
+    """Only if the members are alike, since otherwise some may use what others do not."""
     if study.kind != "search" and len(set(study.models)) < 2:
         options = with_defaults(parse_options(study.options | study.own_options(0)), study.ranks)
         if not any(map(Member.has_trained, members(study))):
@@ -130,14 +120,10 @@ def _warn_of_unused_options(request: Request, study: Study, data: DataPreview) -
 
 
 def _is_under_way(member: Member) -> bool:
-    return member.has_trained() or member.is_busy() or "checkpoint" in _filled(member.status())
+    return member.has_trained() or member.is_busy() or bool(member.status().get("checkpoint"))
 
 
-def _filled(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _merged(request: Request, stored: Study | None) -> Study:
+def _apply_request(request: StudyRequest, stored: Study | None) -> Study:
     flag, default = _SIZES[request.kind]
     # Members that start after an upgrade must get the same network and the same score.
     current = parse_options({})
@@ -145,7 +131,7 @@ def _merged(request: Request, stored: Study | None) -> Study:
     base = stored or Study(request.root, request.kind, default, revision)
     options = {k: v for k, v in base.options.items() if k not in PER_START} | request.options
     options.pop("trust_code", None)  # The members get it from the command, and not from a file.
-    size = len(request.models) or (base.size if request.size is None else request.size)
+    size, listed = request.settings.get("size", base.size), request.settings.get("models", [])
     if request.kind in ("cv", "ensemble") and size < 2:
         raise InputError(f"--{flag} is {size}, and this study needs 2 or more.")
     if not 1 <= size <= MOST_MEMBERS:
@@ -156,16 +142,14 @@ def _merged(request: Request, stored: Study | None) -> Study:
     if stored and size < begun and request.kind != "cv":
         say(f"The study keeps {begun} {flag}, since they are under way or done.")
         size = begun
-    models = [*request.models, *base.models[len(request.models) :]]
-    if models:  # A number beyond the list goes through it again, with other seeds.
+    models = [*listed, *base.models[len(listed) :]]
+    if models:  # With more members than networks, the list is repeated with other seeds.
         models = [models[number % len(models)] for number in range(size)]
-    own = {"ranks": request.ranks, "retries": request.retries, "new_splits": request.new_splits}
-    study = replace(base, size=size, options=options, models=models, **_filled(own))
-    space = _space(request, study) if request.kind == "search" else {}
-    return replace(study, space=space, slurm=request.slurm or base.slurm)
+    study = replace(base, **request.settings | {"size": size, "options": options, "models": models})
+    return replace(study, space=_space(request, study)) if study.kind == "search" else study
 
 
-def _space(request: Request, study: Study) -> Space:
+def _space(request: StudyRequest, study: Study) -> Space:
     if request.search is not None:
         space = parse_space(request.search, study.options)
     elif study.space:
@@ -196,15 +180,10 @@ def _preview_data(study: Study, stored: Study | None) -> DataPreview:
     first = {name: entry["choices"][0] for name, entry in study.space.items() if "choices" in entry}
     options = parse_options(with_values(study.options, first) | study.own_options(0))
     trained = next(filter(Member.has_trained, members(stored)), None) if stored else None
-    earlier_run = (
-        trained.paths.root if trained and any(trained.paths.checkpoints.glob("*.pt")) else None
-    )
-    data = problem_for(options).preview(options, earlier_run)
+    data = problem_for(options).preview(options, trained.paths.root if trained else None)
     if study.kind in ("ensemble", "search") and data.splits and "validation" not in data.splits:
-        use = "selects" if study.kind == "search" else "calibrates its spread"
-        raise InputError(
-            f"{options.data_dir} has no validation samples, on which this study {use}."
-        )
+        use = "choose the best trial" if study.kind == "search" else "calibrate the spread"
+        raise InputError(f"{options.data_dir} has no validation samples, on which to {use}.")
     return data
 
 

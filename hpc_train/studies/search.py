@@ -6,24 +6,18 @@ so workers share no file that they write, and a killed search draws what an unbr
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.studies.member import Member, members
-from hpc_train.studies.pruning import FIRST_TENTH, TRIALS_BEFORE_PRUNING
 from hpc_train.studies.space import Space, value_of, with_values
 from hpc_train.studies.study import Study
 from hpc_train.util.errors import InputError
@@ -31,10 +25,12 @@ from hpc_train.util.errors import InputError
 _RANDOM_TRIALS = 6  # Drawn at random, until the TPE sampler has enough to learn from.
 _DRAWS_BY_TPE, _MOST_DRAWS = 5, 200
 _FEWEST_FOR_IMPORTANCE = 5
+_FIRST_TENTH_TO_PRUNE = 3  # Earlier scores mostly show which trial has the shortest warm-up.
+_TRIALS_BEFORE_PRUNING = 4
 
 
 def draw(member: Member) -> dict[str, Any]:
-    """Values that work together and, while the space has any, that no other trial has."""
+    """Draw values that work together, and that differ from the other trials' if possible."""
     study = member.study
     others = [other for other in members(study) if other.number != member.number]
     trials = [trial for other in others if (trial := _trial(other))]
@@ -74,22 +70,34 @@ def draw(member: Member) -> dict[str, Any]:
     return {"seed": (study.options.get("seed", 0) + member.number) % 2**32} | duplicate
 
 
-def should_prune(costs: Mapping[str, float], finished: list[Member]) -> bool:
-    """Whether a trial's best so far is worse than the finished trials' median at that point."""
-    pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_TENTH)
-    trials = [
-        create_trial(value=0, intermediate_values={int(k): v for k, v in own.notes().costs.items()})
-        for own in finished
+def report_progress(member: Member, fraction: float, cost: float) -> bool:
+    """Note the trial's `cost` at this `fraction` of its budget, and return whether to prune it.
+
+    It is pruned if its best cost so far is worse than the finished trials' median at that point.
+    Trials are compared by tenths of the budget, since they differ in their numbers of epochs.
+    """
+    costs = member.notes().costs
+    reached = range(1, min(10, int(10 * fraction + 1e-9)) + 1)
+    if not math.isfinite(cost) or all(str(tenth) in costs for tenth in reached):
+        return False
+    costs = dict.fromkeys(map(str, reached), cost) | costs
+    finished = [
+        create_trial(value=0, intermediate_values=_costs_by_tenth(other))
+        for other in members(member.study)
+        if other.state() == "finished"
     ]
     with _quiet():
-        trial = _in_memory(trials, pruner=pruner).ask()
-        for tenth, cost in costs.items():
-            trial.report(cost, int(tenth))
-        return bool(trial.should_prune())
+        pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_TENTH_TO_PRUNE)
+        trial = _in_memory(finished, pruner=pruner).ask()
+        for tenth, earlier in costs.items():
+            trial.report(earlier, int(tenth))
+        pruned = reached[-1] < 10 and bool(trial.should_prune())
+    member.amend(costs=costs, pruned=pruned)
+    return pruned
 
 
 def importance(study: Study) -> dict[str, float]:
-    """By PED-ANOVA: how unlike the rest the best trials are in each option. It sums to 1."""
+    """How far the best trials differ from the rest in each option (PED-ANOVA). It sums to 1."""
     costs = ((member, _cost(member)) for member in members(study) if member.state() != "running")
     trials = [t for member, cost in costs if cost is not None and (t := _trial(member, cost))]
     if len(trials) >= _FEWEST_FOR_IMPORTANCE:
@@ -99,7 +107,12 @@ def importance(study: Study) -> dict[str, float]:
     return {}
 
 
+def _costs_by_tenth(member: Member) -> dict[int, float]:
+    return {int(tenth): cost for tenth, cost in member.notes().costs.items()}
+
+
 def _cost(member: Member) -> float | None:
+    """The validation score, with the sign that makes lower values better."""
     score = member.score("validation")
     return None if score is None else member.notes().sign * score
 
@@ -124,7 +137,7 @@ def _trial(member: Member, cost: float | None = None) -> FrozenTrial | None:
         value=cost,
         params=params,
         distributions=_distributions(space),
-        intermediate_values={int(tenth): own for tenth, own in notes.costs.items()},
+        intermediate_values=_costs_by_tenth(member),
     )
 
 
@@ -146,19 +159,19 @@ def _values_of_job(study: Study) -> dict[str, Any]:
     return params
 
 
-def _distributions(space: Space) -> dict[str, BaseDistribution]:
+def _distributions(space: Space) -> dict[str, distributions.BaseDistribution]:
     """Optuna gets a choice's index, since it may be a list or a mapping."""
-    made: dict[str, BaseDistribution] = {}
+    made: dict[str, distributions.BaseDistribution] = {}
     for name, entry in space.items():
         with _quiet():
             if "choices" in entry:
-                made[name] = CategoricalDistribution(list(range(len(entry["choices"]))))
-            elif isinstance(entry["low"], int):
-                made[name] = IntDistribution(
-                    entry["low"], entry["high"], entry["log"], entry["step"] or 1
+                made[name] = distributions.CategoricalDistribution(
+                    list(range(len(entry["choices"])))
                 )
+            elif isinstance(entry["low"], int):
+                made[name] = distributions.IntDistribution(**entry | {"step": entry["step"] or 1})
             else:
-                made[name] = FloatDistribution(**entry)
+                made[name] = distributions.FloatDistribution(**entry)
     return made
 
 

@@ -14,7 +14,7 @@ Space = dict[str, dict[str, Any]]  # By name: `choices`, or `low`, `high`, `log`
 
 _MAPPINGS = tuple(name for name in Options.model_fields if name.endswith(("_args", "losses")))
 _FIXED = {
-    **dict.fromkeys((*PER_START, "run_dir", "ranks"), "belongs to the launch, not to a trial"),
+    **dict.fromkeys((*PER_START, "run_dir", "ranks"), "says where and how trials are started"),
     **dict.fromkeys(Options.names_with("defines_score"), "changes what the trials are compared on"),
 }
 _SPELLINGS = {"min": "low", "max": "high", "values": "choices"}
@@ -101,7 +101,7 @@ def _dimension(name: str, entry: Any, options: Mapping[str, Any]) -> dict[str, A
 def _checked_range(
     low: Any, high: Any, entry: Mapping[str, Any], *, untyped: bool
 ) -> dict[str, Any]:
-    """For an `untyped` entry of a mapping, the ends and the step decide whether it is whole."""
+    """An `untyped` entry, such as `loss_args.x`, is an integer if its ends and its step are."""
     if not {type(low), type(high)} <= {int, float}:
         raise InputError("it is no number, so give a list of choices.")
     if low >= high:

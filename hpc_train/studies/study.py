@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.stored import read_record, to_stored, write_record
 from hpc_train.util.errors import InputError
 
 Kind = Literal["cv", "repeat", "ensemble", "search"]
-# A local member takes the options of the command that starts it: another may have other devices.
+# Hands a local member the options of its own command, since another command may use other devices.
 OPTIONS_VARIABLE = "HPC_TRAIN_STUDY_OPTIONS"
 MOST_MEMBERS = 1000  # Slurm's arrays end there by default.
 _PREFIXES = {"cv": "fold", "repeat": "trial", "ensemble": "member", "search": "trial"}
@@ -20,13 +21,13 @@ class Study:
     root: Path
     kind: Kind
     size: int  # The number of members.
-    options: dict[str, Any]  # Those that were set, for all members.
+    options: dict[str, Any]  # The training options that the user has set, for all members.
     ranks: int = 1  # Per member.
     retries: int = 2
     models: list[str] = field(default_factory=list)  # Each member's network, where they differ.
     new_splits: bool = False
     space: dict[str, dict[str, Any]] = field(default_factory=dict)  # What a search varies.
-    slurm: dict[str, Any] | None = None  # The job file's section.
+    slurm: dict[str, Any] | None = None  # The job file's `slurm` section.
     data: str = ""  # A digest, so that all members train on one set.
 
     @classmethod
@@ -46,8 +47,14 @@ class Study:
     def prefix(self) -> str:
         return _PREFIXES[self.kind]
 
+    def ensemble(self) -> Ensemble:
+        """Refuses another kind of study, and an ensemble that is not calibrated yet."""
+        if self.kind != "ensemble":
+            raise InputError(f"{self.root} holds a {self.kind} study. Name one of its members.")
+        return Ensemble.read(self.root)
+
     def own_options(self, number: int) -> dict[str, Any]:
-        """What sets a member apart, other than the values that a search draws."""
+        """The options in which members differ, apart from the values that a search draws."""
         first = int(self.options.get("seed", 0))
         # Folds and a search's trials share one seed, so that only the fold or the values differ.
         if self.kind == "cv":

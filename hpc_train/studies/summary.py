@@ -1,16 +1,18 @@
-"""A study's table and statistics, gathered from its members' files at any time."""
+"""A study's table and statistics, gathered from its members' files at any time, and their text."""
 
 import json
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 from scipy.special import stdtrit
 
 from hpc_train.problems.registry import problem_for, problem_of_run
 from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
-from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
+from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads, targets_in
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.status import best_weights
 from hpc_train.runs.options import parse_options
@@ -20,6 +22,8 @@ from hpc_train.studies.study import Study
 
 Row = dict[str, str | int | float | None]
 STATISTICS = ("count", "mean", "std", "ci95_low", "ci95_high")
+_HIDDEN = ("fold", "epochs_done", "failures", "cause")
+_LABELS = {"mean": "mean", "std": "std", "ci95_low": "95% CI from", "ci95_high": "95% CI to"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ def gather(study: Study) -> Summary:
     problem = problem_of_run(trained.paths.root) if trained else problem_for(options)
     headline = problem.headline(options)
     metrics = headline or (notes.metric,)
-    # The last metric is the score. Any before it keeps the columns that it had in older studies.
+    # The last metric is the score. The first keeps its place among the columns of older studies.
     first = [score_name(metrics[0], split) for split in SPLITS]
     scores = [score_name(metrics[-1], split) for split in SPLITS]
     rows = [_row(member, first, scores) for member in every]
@@ -72,7 +76,7 @@ def gather(study: Study) -> Summary:
 def statistics_of(study: Study, rows: list[Row], scores: list[str]) -> dict[str, dict[str, float]]:
     """The statistics of each of `scores`, over the finished members."""
     finished = [row for row in rows[: study.size] if row["state"] == "finished"]
-    # A search's trials are chosen, not sampled, so their mean has no interval.
+    # A search's trials are no random sample, so their mean has no confidence interval.
     left_out = {"ci95_low": math.nan, "ci95_high": math.nan} if study.kind == "search" else {}
     return {
         name: describe(values) | left_out
@@ -94,6 +98,9 @@ def _row(member: Member, first: list[str], last: list[str]) -> Row:
     study, notes, status, state = member.study, member.notes(), member.status(), member.state()
     own = study.own_options(member.number) | dict.fromkeys(study.space) | (notes.values or {})
     own.pop("folds", None)
+    for name, value in own.items():
+        if isinstance(value, list | dict | bool):
+            own[name] = json.dumps(value, ensure_ascii=False)
     cause, best = notes.cause, status.get("best_values", {})
     if state in ("stopped", "waiting"):  # Slurm may have given up on it.
         cause = Record.read(member.paths).note or status.get("reason") or ""
@@ -104,7 +111,7 @@ def _row(member: Member, first: list[str], last: list[str]) -> Row:
         "seed": own.pop("seed"),
         "state": state,
         **{name: best.get(name) for name in first},
-        **{name: _plain(value) for name, value in own.items()},
+        **own,
         "best_epoch": status.get("best_epoch"),
         "epochs_done": status.get("epochs_done"),
         "seconds": status.get("seconds"),
@@ -114,8 +121,47 @@ def _row(member: Member, first: list[str], last: list[str]) -> Row:
     }
 
 
-def _plain(value: Any) -> str | int | float | None:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False)
-    plain: str | int | float | None = value
-    return plain
+def summary_text(summary: Summary) -> str:
+    rows = summary.rows
+    others = [k for k in rows[0] if k.startswith(f"{REL_L2}_") and k not in summary.scores]
+    shown = [k for k in summary.columns if k not in (*_HIDDEN, *others)]
+    shown = [k for k in shown if any(row[k] is not None for row in rows)]
+    table = Table(box=None, pad_edge=False, header_style=None)
+    for name in shown:
+        table.add_column(Text(name), justify="left" if name in ("member", "state") else "right")
+    statistics: list[Row] = [
+        {"member": label, **{name: own[key] for name, own in summary.statistics.items()}}
+        for key, label in _LABELS.items()
+        if any(math.isfinite(own[key]) for own in summary.statistics.values())
+    ]
+    for row in [*rows, {}, *statistics] if statistics else rows:
+        table.add_row(*(Text(_cell(row.get(name))) for name in shown))
+    screen = Console(width=10_000, color_system=None)  # A wrapped figure is worse than a long line.
+    with screen.capture() as capture:
+        screen.print(table)
+    lines = [line.rstrip() for line in capture.get().splitlines()]
+    return "\n".join([*lines, "", *_notes(summary)]).rstrip()
+
+
+def _notes(summary: Summary) -> list[str]:
+    lines = [f"{r['member']} {r['state']}: {r['cause']}" for r in summary.rows if r["cause"]]
+    if summary.is_misleading:
+        lines.append(f"{REL_L2_CAVEAT} `hpc-train report` judges each quantity.")
+    if summary.study.kind == "cv":
+        lines.append("A fold's test samples are those it held out. The set's test split is unused.")
+    if summary.study.kind == "search" and summary.best:
+        lines.append(f"The best trial on validation is {summary.best}.")
+    scores = summary.ensemble.scores if summary.ensemble else {}
+    if "coverage_test" in scores:
+        rank = scores.get("spearman_test")
+        lines.append(
+            f"The ensemble's 90% interval covers {scores['coverage_test']:.1%} of test cells."
+            + ("" if rank is None else f" Its spread ranks their errors with Spearman {rank:.2f}.")
+        )
+    return lines
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "" if value is None else str(value)

@@ -7,13 +7,13 @@ from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights
 from hpc_train.runs.factory import build_trainer
 from hpc_train.runs.options import parse_options
-from hpc_train.studies import pruning
 from hpc_train.studies.member import Member, members
 from hpc_train.training.hooks import Hook, Observation, View
 from hpc_train.training.position import Position
 from hpc_train.training.task import for_split
 from hpc_train.util.errors import InputError
 
+PRUNED = "the search's pruner"  # The reason in a pruned trial's status.
 # The trials of a search over one of these do not train on the same data.
 _CHOOSE_DATA = {"inputs", "rename", "fluid_side", "max_labelled", "task_args"}
 
@@ -35,7 +35,7 @@ class _MemberNotes(Hook):
             self._member.amend(last_step=view.position.step)
 
     def _refuse_other_data(self, segment: int) -> None:
-        """The command looked at a few shots, and only now have all been read."""
+        """The command checked only a few shots. This compares all of them, after their reading."""
         member, study = self._member, self._member.study
         searched = {name.partition(".")[0] for name in study.space}
         if study.options.get("max_labelled") or _CHOOSE_DATA & searched:
@@ -52,10 +52,12 @@ class _MemberNotes(Hook):
     def on_observation(self, view: View, observation: Observation) -> None:
         score = observation.values.get(for_split(view.task.selection_metric, "validation"))
         if self._member.study.kind == "search" and score is not None and not self._pruned:
-            self._pruned = pruning.report(self._member, view.fraction, self._sign * score)
+            from hpc_train.studies.search import report_progress  # Only a search has Optuna.
+
+            self._pruned = report_progress(self._member, view.fraction, self._sign * score)
 
     def wants_stop(self, at: Position) -> str | None:
-        return pruning.PRUNED if self._pruned else None
+        return PRUNED if self._pruned else None
 
 
 def train_member(member: Member) -> None:

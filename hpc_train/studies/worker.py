@@ -68,7 +68,7 @@ def work_on(
         if is_stopping():
             return ending.status
         cause, failures = _cause(member, ending, before), member.notes().failures + 1
-        if ending.refusal or failures > member.study.retries:  # A refusal would only come again.
+        if ending.refusal or failures > member.study.retries:  # Refused input is not retried.
             member.amend(failures=failures, cause=cause, refused=bool(ending.refusal))
             return ending.status
         member.amend(failures=failures)
@@ -82,7 +82,7 @@ def pause(seconds: float) -> Iterator[None]:
 
 
 def reset_failures(member: Member) -> None:
-    """Each repeat of the command gives a failed member its retries anew."""
+    """Give a failed member new retries. Each repeat of the study's command does this."""
     if member.state() == "failed" and not member.is_busy():
         member.amend(failures=0, cause="")
 

@@ -23,7 +23,7 @@ def test_a_download_is_verified_and_a_failed_one_names_the_way_out(tmp_path, mon
         source.fetch(tmp_path)
     (tmp_path / source.ARCHIVE).write_bytes(b"half")
     with pytest.raises(InputError, match="is not the published"):
-        source.verify(tmp_path / source.ARCHIVE)
+        source.verified(tmp_path / source.ARCHIVE)
 
 
 @needs_horovod

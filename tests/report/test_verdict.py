@@ -20,7 +20,7 @@ from hpc_train.runfiles.run import Run
 from hpc_train.studies.conclusion import conclude
 from hpc_train.studies.member import members
 from hpc_train.studies.space import parse_space
-from hpc_train.studies.terminal import summary_text
+from hpc_train.studies.summary import summary_text
 
 # The pressure's factor and offset.
 PRESSURES = {

@@ -13,7 +13,7 @@ from support import STARTED, command, job_file, plain_set, snapshot, status, tra
 
 from hpc_train import InputError
 from hpc_train.cli import training
-from hpc_train.cli.options import read_job
+from hpc_train.cli.job_files import read_job
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.slurm.record import Record
 from hpc_train.util import lock

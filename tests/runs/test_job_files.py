@@ -9,7 +9,7 @@ import torch
 from support import ROOT, infer, needs_gpu, status, train, weights
 
 from hpc_train import InputError, load_results
-from hpc_train.cli.options import read_job
+from hpc_train.cli.job_files import read_job
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.runs.options import parse_options
 

@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from support import flags, infer, plain_fields, train, write_h5
 from torch import nn
 
-from hpc_train.cli.embed import embed
+from hpc_train.cli.trained import embed
 from hpc_train.models.choice import make_network
 from hpc_train.models.latent import MAX_FEATURES, choose_layer, reading_latents
 from hpc_train.models.network import NetworkSpec

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 from support import cli
 
 from hpc_train import RunError
-from hpc_train.cli.validation import validate_solver
+from hpc_train.cli.generate import validate_solver
 from hpc_train.solvers.lbm import simulation, validation
 
 

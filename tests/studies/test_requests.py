@@ -8,7 +8,7 @@ import pytest
 from support import command, job_file, plain_set, snapshot, surveyed, table, train
 
 from hpc_train import InputError, RunError
-from hpc_train.studies.slots import make_slots
+from hpc_train.studies.local import make_slots
 from hpc_train.studies.study import Study
 from hpc_train.util.csv_files import write_csv
 
@@ -127,7 +127,7 @@ def test_a_dry_run_prints_the_scripts(tiny, capsys):
 def test_members_share_out_the_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     slots = make_slots(Study(Path("s"), "repeat", 9, {}, ranks=2), 2, 1, 0)
-    assert [own["CUDA_VISIBLE_DEVICES"] for own in slots.environments] == ["4,5", "6,7"]
+    assert [own["CUDA_VISIBLE_DEVICES"] for own in slots] == ["4,5", "6,7"]
 
 
 def test_text_stays_text_in_a_spreadsheet():

@@ -18,11 +18,11 @@ from support import (
 )
 
 from hpc_train.runfiles.status import write_status
-from hpc_train.studies import pruning
 from hpc_train.studies.conclusion import conclude
 from hpc_train.studies.member import members
 from hpc_train.studies.space import parse_space
 from hpc_train.studies.study import Study
+from hpc_train.studies.training import PRUNED
 
 search = pytest.importorskip("hpc_train.studies.search", reason="needs the extra `search`")
 
@@ -36,7 +36,9 @@ def simulate(root, trials, section, cost):
             member.paths.root.mkdir(parents=True)
             member.amend(values=search.draw(member))
             final = cost(member.options())
-            pruned = any(pruning.report(member, n / 5, final + 1 - n / 5) for n in range(1, 6))
+            pruned = any(
+                search.report_progress(member, n / 5, final + 1 - n / 5) for n in range(1, 6)
+            )
             best = {"rel_l2_validation": final + pruned, "rel_l2_test": -final}
             state = "stopped" if pruned else "finished"
             write_status(member.paths.status, state, "", best_values=best)
@@ -109,7 +111,7 @@ def test_a_stopped_search_goes_on_prunes_and_its_best_file_trains(tiny):
     assert snapshot(Path("s/trial_000")) == first and len({row["lr"] for row in rows}) == 6
     pruned = [row for row in rows if row["state"] == "pruned"]
     assert pruned and all(int(row["epochs_done"]) < 10 for row in pruned)
-    assert status(Path("s", pruned[0]["member"]))["reason"] == pruning.PRUNED
+    assert status(Path("s", pruned[0]["member"]))["reason"] == PRUNED
     cli("infer", f"s/{pruned[0]['member']}")
     cli("train", "s/best.yaml", "--run_dir", "best")
     best = min(rows, key=lambda row: float(row["rel_l2_validation"]))

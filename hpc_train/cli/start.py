@@ -1,4 +1,4 @@
-"""The `demo` command: from simulating a small set to its report."""
+"""The commands for getting started: `demo`, `doctor` and `install-horovod`."""
 
 import shlex
 from pathlib import Path
@@ -45,3 +45,23 @@ def demo(folder: Path, flows: int, seconds: int) -> int:
     say(f"\n$ hpc-train {shlex.join(['report', str(run), '--out', str(page)])}")
     write_report([run], page)
     return 0
+
+
+@click.command()
+def doctor() -> int:
+    """Check the installation, and name the remedy for each fault."""
+    from hpc_train.install.doctor import examine
+
+    return 1 if examine() else 0
+
+
+@click.command("install-horovod")
+@option("--source", type=PATH, help="Build offline, from this copy of horovod-0.28.1.tar.gz.")
+@option("--no_mpi", is_flag=True, help="Build the Gloo controller alone.")
+@option("--no_cuda", is_flag=True, help="Build without CUDA and NCCL, even if a toolkit is found.")
+@option("--rebuild", is_flag=True, help="Build even if a wheel is cached.")
+def install_horovod(source: Path | None, no_mpi: bool, no_cuda: bool, rebuild: bool) -> None:
+    """Build Horovod for this torch and MPI, install it and test it."""
+    from hpc_train.install.horovod import install
+
+    install(source, with_mpi=not no_mpi, with_cuda=not no_cuda, rebuild=rebuild)

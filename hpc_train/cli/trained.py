@@ -1,0 +1,190 @@
+"""The commands that use a trained run: `report`, `predict`, `export` and `embed`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpc_train.cli.options import PATH, CommandWithSplits, model_options, option, parse_splits
+from hpc_train.distributed.launch import detect_launch
+from hpc_train.runs.options import Options, parse_options
+from hpc_train.studies.study import Study, is_study
+from hpc_train.util.errors import InputError
+from hpc_train.util.extras import require
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
+@option("--out", type=PATH, help="The HTML file; by default RUN/report.html or ./report.html.")
+@option("--figures", type=PATH, help="A folder in which to save each figure as PNG and PDF.")
+@option("--scores", type=PATH, help="A .csv file for the scores of each sample.")
+def report(
+    runs: tuple[Path, ...], out: Path | None, figures: Path | None, scores: Path | None
+) -> None:
+    """Write one HTML page on a run, several runs, or a study.
+
+    It needs only the result files, and works while a run is going.
+    """
+    if detect_launch().rank:
+        return
+    from hpc_train.report.writing import write_report
+
+    write_report(runs, out, figures, scores)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("source", metavar="INPUT", type=PATH)
+@option(
+    "--out",
+    required=True,
+    type=PATH,
+    help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView) or .png, and "
+    "for your own task .csv.",
+)
+@option("--reynolds", type=_POSITIVE, help="For a run that has the Reynolds number as an input.")
+@option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="The value of an input of one number. It can be repeated.",
+)
+@option("--angle", type=float, help="The angle of attack of an outline, in degrees, nose up.")
+@option("--chord", type=_POSITIVE, help="An outline's length along x, before it is turned.")
+@option("--position", metavar="X,Y[,Z]", help="Where the middle of an outline is placed.")
+@option("--span", type=_POSITIVE, help="A 3-D outline's length along z; by default 1.2 chords.")
+@option("--refine", is_flag=True, help="Run the solver to convergence from the prediction.")
+@model_options(("load_nth_state_file", "device", "trust_code"), with_defaults=False)
+def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **flags: Any) -> None:
+    """Predict for new inputs, with a run or an ensemble.
+
+    For a flow, INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an
+    airfoil (.dat), either of these as .txt, or a folder of such files. Of a folder, the bad files
+    are named and the others predicted; the exit status is then 1.
+
+    For your own task, INPUT is an .npz, NetCDF or CSV file that holds the inputs by name.
+    """
+    options = _inference_options(flags)
+    for name in ("reynolds", "angle", "chord", "span"):  # click accepts nan and inf.
+        _number(f"--{name}", str(flags[name] or 0))
+    values = {}
+    for name, equals, text in (setting.partition("=") for setting in settings):
+        if not equals or name.strip() in values:
+            raise InputError(f"--set {name}: give each input once, as NAME=VALUE.")
+        values[name.strip()] = _number(f"--set {name}", text)
+    middle = None
+    if (position := flags["position"]) is not None:
+        middle = tuple(_number("--position", part) for part in position.split(","))
+        if len(middle) not in (2, 3):
+            raise InputError(f"--position is X,Y or X,Y,Z, and not '{position}'.")
+
+    from hpc_train.geometry.canvas import Pose
+    from hpc_train.problems.predictor import PredictRequest
+    from hpc_train.serving.predict import predict as run_request
+
+    pose = Pose(flags["angle"], flags["chord"], middle, flags["span"])
+    request = PredictRequest(source, out, values, flags["reynolds"], pose, flags["refine"])
+    run_request(run, request, options.load_nth_state_file, options.device, options.trust_code)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@option(
+    "--out",
+    type=PATH,
+    required=True,
+    help="The file to write: FILE.onnx for ONNX Runtime, or FILE.pt2 for torch.export.load.",
+)
+@model_options(("load_nth_state_file", "trust_code"), with_defaults=False)
+def export(run: Path, out: Path, **flags: Any) -> None:
+    """Write a model that runs without this package.
+
+    RUN is a run's folder or an ensemble's. A flow model takes and returns (batch, field, y, x) in
+    physical units. The model of your own task has a tensor for each input and each target. The
+    file is checked against the run before it is kept.
+    """
+    options = _inference_options(flags)
+    run, out = run.absolute(), out.absolute()
+    if out.is_dir():
+        raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'model.onnx'}.")
+    if out.suffix.lower() not in (".onnx", ".pt2"):
+        raise InputError(f"--out must end in .onnx or .pt2, and is {out.name}.")
+    if out.suffix.lower() == ".onnx":
+        require("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
+    if is_study(run):
+        Study.read(run).ensemble()  # Refuse any other study before the slow imports.
+
+    from hpc_train.serving.export import export_run
+
+    export_run(run, out, options.load_nth_state_file, options.trust_code)
+
+
+@click.command(cls=CommandWithSplits)
+@click.argument("run", type=PATH)
+@option(
+    "--out",
+    "--out_dir",
+    type=PATH,
+    help="A folder, by default RUN/embedding; or a .nc or .png file, with the other beside it.",
+)
+@option("--splits", default="", help="Any of train, validation, test; by default all.")
+@option(
+    "--color",
+    "--color_by",
+    help="Colour by rel_error (the default), split, solid_fraction, or a parameter such as Re.",
+)
+@option("--layer", help="The module whose output is read; by default the bottleneck.")
+@option(
+    "--perplexity",
+    default=30.0,
+    show_default=True,
+    help="About how many neighbours of a sample t-SNE keeps close. It is lowered for small sets.",
+)
+@option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed of t-SNE.")
+@model_options(("data_dir", "load_nth_state_file", "device", "trust_code"), with_defaults=False)
+def embed(run: Path, out: Path | None, splits: str, perplexity: float, **flags: Any) -> None:
+    """Map a flow data set's latent features by PCA and t-SNE.
+
+    Writes a NetCDF file, and a picture coloured by error or by a parameter.
+    """
+    options = _inference_options(flags)
+    names = parse_splits("" if splits == "all" else splits)
+    if not 1 <= perplexity < math.inf:
+        raise InputError(f"--perplexity must be a number from 1 up, and is {perplexity:g}.")
+    require("embed", "embed", "sklearn")
+
+    from hpc_train.distributed.communicator import SerialCommunicator
+    from hpc_train.distributed.placement import claim_device
+    from hpc_train.runs.trained import load_run
+    from hpc_train.serving.embed import embed_run
+
+    device = claim_device(options.device, SerialCommunicator())
+    changes = {"data_dir": flags["data_dir"], "trust_code": options.trust_code}
+    embed_run(
+        load_run(run, options.load_nth_state_file, device, **changes),
+        splits=list(names),
+        out=out,
+        colour=flags["color"],
+        layer=flags["layer"],
+        perplexity=perplexity,
+        seed=flags["seed"],
+    )
+
+
+def _inference_options(flags: dict[str, Any]) -> Options:
+    given = {name: value for name, value in flags.items() if name in Options.model_fields}
+    return parse_options(given | {"inference_mode": True})
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 1e30:
+        raise InputError(f"{flag}: '{text}' is not a finite number.")
+    return number
