@@ -13,7 +13,8 @@ def test_each_field_is_written_by_one_module():
     writers = defaultdict(set)
     for path in (ROOT / "hpc_train").rglob("*.py"):
         text = path.read_text()
-        for node in ast.walk(ast.parse(text)) if "Position" in text else ():
+        sees_position = "Position" in text or "TrainingState" in text
+        for node in ast.walk(ast.parse(text)) if sees_position else ():
             is_written = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
             if is_written and ast.unparse(node.value).endswith(("at", "position")):
                 writers[node.attr].add(path.name)
