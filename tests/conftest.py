@@ -55,10 +55,20 @@ def pytest_ignore_collect(collection_path, config):
     return True if config.getoption("fast") and is_left_out else None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off what the tests import. It never dies, and there is much."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(items):
     # The short files go last, so that parallel workers end at about the same time.
     items.sort(key=lambda item: is_in_unit_folder(item.path))
-    gc.freeze()  # Or each full collection would walk through all that the tests have imported.
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from support import cli, flags, plain_set, snapshot
+from support import cli, command, flags, plain_set, snapshot
 
 from hpc_train import InputError, RunError
 from hpc_train.datasets.geometry_files import read_geometry
@@ -98,7 +98,9 @@ def circles(folder, radii):
 
 
 def test_a_range_of_reynolds_numbers_becomes_an_input(tmp_path):
-    cli("generate", "set", *flags(train=3, val=0, test=0, patch=8, reynolds="5:15", shapes="NACA"))
+    command(
+        "generate", "set", *flags(train=3, val=0, test=0, patch=8, reynolds="5:15", shapes="NACA")
+    )
     manifest, shots = make(tmp_path / "set", {"train": 3}, reynolds=(5, 15), shapes=("naca",))
     assert (manifest["inputs"], manifest["mirror"]) == (["SDF", "Re"], "y")
     assert len({float(shot.Re) for shot in shots}) == 3
@@ -244,7 +246,9 @@ def test_bad_geometry_is_refused_by_name(tmp_path, name, write, cause):
 
 def test_own_geometry_gives_the_flow_of_its_shape(tmp_path):
     netcdf(tmp_path / "shot_x.h5")
-    cli("generate", "set", "--geometry", "shot_x.h5", *flags(reynolds=20, train=1, val=0, test=0))
+    command(
+        "generate", "set", "--geometry", "shot_x.h5", *flags(reynolds=20, train=1, val=0, test=0)
+    )
     assert "mirror" not in (tmp_path / "set/dataset.yaml").read_text()
     shot, exact = xr.load_dataset(tmp_path / "set/train/shot000000.h5"), lbm.solve(BODY, 128, 20)
     assert shot.geometry == "shot_x.h5"

@@ -27,6 +27,7 @@ LEARNERS = {
     **{name: {"model_name": name} for name in ("UNet", "Patched_UNet", "Pix2PixHD", "AMR_Net")},
     **{name: {"optimizer": name} for name in ("adam", "sgd", "rmsprop", "adahessian")},
     "lbfgs": {"optimizer": "lbfgs", "optimizer_args": "max_iter=4"},
+    "adasum": {"use_adasum": True},
     "batch_norm": {"model_name": "toys:Normalised", "lr": 0.02},
     "bf16": {"model_name": "UNet", "precision": "bf16"},
     "fp16": {"model_name": "toys:Normalised", "lr": 0.02, "precision": "fp16"},
@@ -91,6 +92,11 @@ def test_two_ranks_equal_one_with_the_whole_batch(launched, tiny, tmp_path, name
         np.testing.assert_allclose(two[variable], one[variable], rtol=1e-3, atol=1e-6)
     if "aggregator" in LIKE_ONE_RANK[name]:
         assert abs(two.balance_wall[-1] - 1) > 1e-4
+
+
+def test_adasum_leaves_the_rate_unscaled(launched):
+    history = load_results(launched / "adasum")
+    assert history.lr_scaled == history.lr
 
 
 def test_each_rank_writes_a_trace_with_named_ranges(launched):

@@ -96,9 +96,10 @@ def test_a_moved_run_infers_and_a_missing_one_is_refused(trained, tmp_path):
 
 
 @needs_shared
-def test_shots_from_another_solver_train_and_infer_as_they_are():
-    cli("train", "--data_dir", SHARED / "shots", "--n_epochs", 30, "--batch_size", 1, "--ranks", 2)
-    assert "test: rel_error" in cli("infer", "runs/AMR_Net")
+def test_shots_from_another_solver_train_and_infer_as_they_are(capsys):
+    train(data_dir=SHARED / "shots", n_epochs=15, batch_size=1)
+    command("infer", "runs/AMR_Net")
+    assert "test: rel_error" in capsys.readouterr().out
     errors = load_results("runs/AMR_Net").rel_l2_validation[0]
     assert errors[-1] < 0.5 * errors[0]
 

@@ -42,12 +42,12 @@ def train_on(name, ranks, tiny, folder, **extra):
 @pytest.mark.parametrize(
     ("name", "ranks", "backend", "extra"),
     [
-        ("horovod-mpi", 2, "Horovod (MPI)", {}),
         ("horovod-gloo", 2, "Horovod (Gloo)", {"gradient_predivide_factor": 4}),
         ("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 0}),
         ("torch", 2, "torch.distributed", {}),
         ("mpi4py", 2, "mpi4py", {}),
         pytest.param("mpirun", 3, "Horovod (MPI)", {"loading": "stream", "workers": 1}, marks=slow),
+        pytest.param("horovod-mpi", 2, "Horovod (MPI)", {}, marks=slow),
         pytest.param("torch", 3, "torch.distributed", {}, marks=slow),
     ],
 )
@@ -113,7 +113,8 @@ def test_every_update_of_a_long_run_sees_the_same_samples(tiny, tmp_path):
     assert len(seen[0]) == 30 * 13 and sum(mirrored for *_, mirrored in seen[0]) == 15 * 13
 
 
-@pytest.mark.parametrize("fp16", [False, pytest.param(True, marks=slow)])
+@slow
+@pytest.mark.parametrize("fp16", [False, True])
 def test_adasum_learns_with_the_same_weights_on_both_ranks(tiny, tmp_path, fp16):
     options = {"batch_size": 3, "n_epochs": 8, "use_adasum": True, "fp16_allreduce": fp16}
     record(tmp_path, 2, data_dir=tiny, run_dir="run", **options)

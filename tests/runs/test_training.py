@@ -9,6 +9,7 @@ import torch
 import xarray as xr
 import yaml
 from support import (
+    ROOT,
     assert_same_run,
     infer,
     last_checkpoint,
@@ -74,7 +75,8 @@ def test_a_streaming_script_that_raises_still_exits(data):
     script += (
         "trainer = get_trainer('AMR_Net')(loading='stream', workers=1); trainer.step(0); 1 / 0"
     )
-    assert "ZeroDivisionError" in run(sys.executable, "-c", script, status=1, timeout=60)
+    plain = {"PYTHONPATH": str(ROOT)}  # Without tests/sitecustomize.py, which shortens the exit.
+    assert "ZeroDivisionError" in run(sys.executable, "-c", script, env=plain, status=1, timeout=60)
 
 
 def test_the_run_folder_is_current_after_every_saved_epoch(tiny, tmp_path):
