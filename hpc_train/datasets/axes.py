@@ -25,7 +25,7 @@ _ROLES = {
 _GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
 _SHORT = 3  # A name of at most this many letters may be a symbol for anything.
 _CLOCKS = ("t", "time", "times", "Time", "iteration")
-_PLAIN_NAME = re.compile(r"([xyz])(c|[_-]?coord\w*)?")
+_PLAIN_NAME = re.compile(r"[xyz](c|[_-]?coord\w*)?", re.IGNORECASE)  # Such as `xc` or `x_coords`.
 # An axis among words for places, as in `grid_x`, `xs` or `y_centers`, but not `inlet_x`.
 _PLACE = (
     r"(?:grid|mesh|cell|node|face|edge|cent(?:er|re|roid)|coord(?:inate)?|pos(?:ition)?|axis"
@@ -58,7 +58,7 @@ class Arrangement:
         return np.flip(values, self.descending) if self.descending else values
 
 
-_OF_PATCHES: dict[object, Arrangement] = {}
+_PATCH_ARRANGEMENTS: dict[object, Arrangement] = {}
 
 
 class _Coordinate(NamedTuple):
@@ -67,11 +67,6 @@ class _Coordinate(NamedTuple):
     along: int
     step: float
     low: float
-
-    @property
-    def counts_cells(self) -> bool:
-        """Whether it is 0, 1, 2 and so on, which says nothing of where the cells are."""
-        return abs(self.step) == 1 and self.low in (0, 1)
 
 
 @lru_cache(maxsize=256)
@@ -95,12 +90,8 @@ class Axes:
         self._knows_any_name = revision > 1
         self._rename = rename if self._knows_any_name else {}
         self._taken = {name.lower() for name in (*fields, *rename)}
-        self._coordinates: dict[str, _Coordinate] = {}
+        self.coordinates: dict[str, _Coordinate] = {}  # The arrays used as such, by name.
         self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
-
-    def is_coordinate(self, name: str) -> bool:
-        """Whether this array has been used as a coordinate."""
-        return name in self._coordinates
 
     def long_axes(self, variable: Variable) -> dict[int, str | None]:
         """The role, where names tell it, of each axis that is longer than 1."""
@@ -133,9 +124,9 @@ class Axes:
             return self._arrange(variable, dim, patched=False)
         # Patches have no coordinates to read, so all files of a set give the same answer.
         key = variable.shape, variable.axis_names(), dim, variable.attribute("MATLAB_class")
-        if key not in _OF_PATCHES:
-            _OF_PATCHES[key] = self._arrange(variable, dim, patched=True)
-        return _OF_PATCHES[key]
+        if key not in _PATCH_ARRANGEMENTS:
+            _PATCH_ARRANGEMENTS[key] = self._arrange(variable, dim, patched=True)
+        return _PATCH_ARRANGEMENTS[key]
 
     def _arrange(self, variable: Variable, dim: int, *, patched: bool) -> Arrangement:
         wanted = list(axis_names(dim))
@@ -160,6 +151,8 @@ class Axes:
         order = _ordered(variable, roles, wanted)
         known = [steps[axis] for axis in order if axis in steps]
         descending = [axis for axis, line in steps.items() if line.step < 0]
+        # A coordinate of 0, 1, 2 and so on says nothing of where the cells are.
+        located = [a for a, line in steps.items() if abs(line.step) != 1 or line.low not in (0, 1)]
         return Arrangement(
             order,
             tuple(variable.shape[axis] for axis in order),
@@ -168,7 +161,7 @@ class Axes:
             tuple(sorted(map(order.index, descending))),
             tuple(abs(line.step) for line in known) if len(known) == dim else None,
             tuple(line.low for line in known) if len(known) == dim else None,
-            tuple(axis for axis in order if axis not in steps or steps[axis].counts_cells),
+            tuple(axis for axis in order if axis not in located),
             list(roles.values()).count(None) < 2,
         )
 
@@ -212,9 +205,8 @@ class Axes:
         for role, coordinate in self._loose_coordinates(variable).items():
             long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
             if len(long) > 1:  # A mesh grid lies on the last axes.
-                fitting = [
-                    sorted(roles)[long.index(self._coordinate(coordinate).along) - len(long)]
-                ]
+                along = long.index(self._coordinate(coordinate).along)
+                fitting = [sorted(roles)[along - len(long)]]
             else:
                 own, length = coordinate.axis_names()[long[0]], coordinate.shape[long[0]]
                 fitting = [axis for axis in roles if own and names[axis] == own]
@@ -244,8 +236,8 @@ class Axes:
                 names[name] = self._rename.get(name, plain)
         found: dict[str, Variable] = {}
         for name, plain in names.items():
-            if (axis := _plain_axis(plain)) and (array := self._fitting(name, lengths)):
-                found.setdefault(axis, array)
+            if _PLAIN_NAME.fullmatch(plain) and (array := self._fitting(name, lengths)):
+                found.setdefault(plain[0].lower(), array)
         if not self._knows_any_name or len(found) >= len(lengths):
             return found
         doubtful = set()
@@ -253,7 +245,7 @@ class Axes:
             if {name.lower(), plain.lower()} & self._taken:
                 continue
             if (array := self._fitting(name, lengths)) and (axis := stated_axis(plain, array)):
-                # One number a sample, such as a body's `x_center`, lies on the leading axis.
+                # One number per sample, such as a body's `x_center`, lies on the leading axis.
                 is_line = math.prod(array.shape) == max(array.shape)
                 own = lengths[1:] if is_line and axis != "z" and len(lengths) > 2 else lengths
                 if axis not in found and _fits(array, own) and _may_place_cells(array, plain):
@@ -272,12 +264,12 @@ class Axes:
 
     def _coordinate(self, array: Variable) -> _Coordinate:
         """Refuses one that is not evenly spaced."""
-        if array.name not in self._coordinates:
+        if array.name not in self.coordinates:
             values = array.values(dtype=np.float64)
             if not (found := _fit_steps(values.tobytes(), values.shape, rounding_of(array))):
-                raise stretched(array.name, is_guess=not _plain_axis(array.name))
-            self._coordinates[array.name] = found
-        return self._coordinates[array.name]
+                raise stretched_grid(array.name, is_guess=not _PLAIN_NAME.fullmatch(array.name))
+            self.coordinates[array.name] = found
+        return self.coordinates[array.name]
 
 
 def _fits(coordinate: Variable, lengths: list[int]) -> bool:
@@ -318,12 +310,6 @@ def _ordered(
     return tuple(places[role] if role in places else next(unnamed) for role in wanted)
 
 
-def _plain_axis(name: str) -> str | None:
-    """The axis of a name such as `x`, `xc` or `x_coords`."""
-    match = _PLAIN_NAME.fullmatch(name.lower())
-    return match[1] if match else None
-
-
 def stated_axis(name: str, variable: Variable) -> str | None:
     """The axis that an array's `axis` attribute or its name in several words gives."""
     if (declared := str(variable.attribute("axis")).lower()) in AXES:
@@ -345,13 +331,11 @@ def rounding_of(variable: Variable) -> float:
     return float(np.finfo(variable.dtype).eps) if variable.dtype.kind == "f" else 0.0
 
 
-def stretched(name: str, *, is_guess: bool) -> Fault:
-    text = (
-        f"the coordinate {name} is not evenly spaced, so the grid is stretched or curved. "
-        "Resample the fields onto a uniform grid"
-    )
+def stretched_grid(name: str, *, is_guess: bool) -> Fault:
+    advice = f", or pass --rename {name}=unused if it is no coordinate" if is_guess else ""
     return Fault(
-        f"{text}, or pass --rename {name}=unused if it is no coordinate" if is_guess else text
+        f"the coordinate {name} is not evenly spaced, so the grid is stretched or curved. "
+        f"Resample the fields onto a uniform grid{advice}"
     )
 
 

@@ -1,40 +1,57 @@
-"""Reading a whole data set, in parallel, to find every fault."""
+"""The `check` command: reading a whole set in parallel to find every fault, and describing it."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from hpc_train.datasets.axes import Arrangement
 from hpc_train.datasets.detect_layout import Survey
-from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.layout import SDF, Layout, grid_text
 from hpc_train.datasets.processes import Pool
-from hpc_train.datasets.reader import Reader, ReadNotes
+from hpc_train.datasets.reader import Reader, ReadNotes, note_lines
 from hpc_train.datasets.reading_warnings import check_spacing
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.datasets.walls import Walls
 from hpc_train.distributed.console import progress
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, axis_names
 from hpc_train.util.errors import InputError
 
 _BYTES_PER_TASK = 2**24  # Less than this in all is not worth starting processes for.
+# Bytes, fitted to the default network's peak memory on a CPU, at 128^2 and 1024^2 cells.
+_IDLE, _TWO_WORKERS = 0.33e9, 0.33e9
+_PER_CELL, _CHUNK, _PER_CELL_BESIDE_CHUNKS = 400, 0.2e9, 50
 
 
-@dataclass(frozen=True)
 class _CheckedShot:
-    digest: bytes
-    input_digests: tuple[bytes, ...]
-    has_other_spacing: bool
-    ranges: Array  # Low and high of each field; of a target, in the fluid.
-    solid_share: float
-    walls: Walls | None
-    has_flow: bool
-    is_at_rest: bool
-    has_wall_between_cells: bool
-    doubt: str | None  # A warning about its coordinates, or one that its import recorded.
+    """What the checks need to know of a shot that can be read."""
+
+    def __init__(self, reader: Reader, file: ShotFile, shot: Shot) -> None:
+        layout, sample = reader.layout, reader.sample(file, shot)
+        given, targets = sample["given"], sample[f"targets{layout.levels - 1}"]
+        fluid = layout.fluid_cells(sample)
+        self.has_flow, self.has_other_spacing = reader.has_flow, file.has_other_spacing(layout)
+        self.note = reader.walls and reader.walls.note()
+        self.solid_share = 1 - float(fluid.mean())
+        self.input_digests = tuple(hashlib.sha256(values.data).digest() for values in given)
+        self.digest = *self.input_digests, hashlib.sha256(targets.data).digest()
+        # The low and the high of each field; of a target, in the fluid.
+        fields = [*given, *(target[fluid & self.has_flow] for target in targets)]
+        ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields], float)
+        self.ranges = ranges + [[layout.offset(name)] for name in layout.given + layout.targets]
+        self.is_at_rest = self.has_flow and not self.ranges[len(given) :].any()
+        self.has_wall_between_cells = False
+        if layout.masked and fluid.all():  # Is the cell nearest to a wall within the domain?
+            sdf = given[layout.given.index(SDF)]
+            on_edges = min(sdf.take([0, -1], axis).min() for axis in range(sdf.ndim))
+            self.has_wall_between_cells = bool(sdf.min() < on_edges)
+        self.warning = str(file.file.attribute("import_warning") or "")
+        if not (layout.patched or shot.position) and (target := file.find(layout.targets[0])):
+            self.warning = check_spacing(file, target, layout.dim) or self.warning
 
 
 @dataclass
@@ -43,29 +60,26 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     doubted: list[Shot] = field(default_factory=list)  # The first shot of each warning.
-    read_notes: ReadNotes = field(default_factory=ReadNotes)
-    sound: dict[str, int] = field(default_factory=dict)  # By split: how many shots can be read.
-    ranges: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
-    solid_share: dict[str, float] = field(default_factory=dict)
+    read_notes: ReadNotes = field(default_factory=list)
+    sound: dict[str, list[_CheckedShot]] = field(default_factory=dict)  # By split.
 
 
 def check(found: Survey, workers: int) -> Findings:
-    findings, layout = Findings(), found.layout
-    everything = _read_all(found.all_shots, layout, workers)
-    pairs = zip(found.all_shots, everything, strict=True)
-    readable = {shot: result for shot, result in pairs if isinstance(result, _CheckedShot)}
+    findings = Findings(sound={split: [] for split in found.shots})
+    shots = found.all_shots
+    results = dict(zip(shots, _read_all(shots, found.layout, workers), strict=True))
+    readable = {shot: own for shot, own in results.items() if isinstance(own, _CheckedShot)}
     _check_shots(readable, found, findings)
-    _check_fields(readable, layout, findings)
-    results = iter(everything)
-    seen: dict[bytes, tuple[str, Shot]] = {}
+    _check_fields(list(readable.values()), found.layout, findings)
+    seen: dict[tuple[bytes, ...], tuple[str, Shot]] = {}
     for split, shots in found.shots.items():
-        checked = []
-        for shot, result in zip(shots, results, strict=False):
-            if isinstance(result, str):
+        for shot in shots:
+            if isinstance(result := results[shot], str):
                 findings.faults.append(result)
                 continue
-            checked.append(result)
-            findings.read_notes.add(shot, result.walls)
+            findings.sound[split].append(result)
+            if result.note:
+                findings.read_notes.append((f"Note: {result.note}", str(shot)))
             other_split, other = seen.setdefault(result.digest, (split, shot))
             if other_split != split:
                 findings.faults.append(
@@ -74,12 +88,6 @@ def check(found: Survey, workers: int) -> Findings:
                 )
             elif other is not shot:
                 findings.warnings.append(f"{shot} is the same flow as {other}, and counts twice.")
-        findings.sound[split] = len(checked)
-        if checked:
-            table = np.array([result.ranges for result in checked])
-            bounds = zip(table[..., 0].min(0).tolist(), table[..., 1].max(0).tolist(), strict=True)
-            findings.ranges[split] = dict(zip(layout.given + layout.targets, bounds, strict=True))
-            findings.solid_share[split] = float(np.mean([result.solid_share for result in checked]))
     return findings
 
 
@@ -109,9 +117,9 @@ def _check_shots(readable: dict[Shot, _CheckedShot], found: Survey, findings: Fi
         " has an SDF and no solid cell",
         " Is its body smaller than a cell, or its distance without a sign?",
     )
-    doubted = [shot for shot, own in readable.items() if own.doubt]
-    if doubted and not any(str(readable[doubted[0]].doubt) in said for said in found.warnings):
-        warn(doubted, f": {str(readable[doubted[0]].doubt).removesuffix('.')}")
+    warned = [shot for shot, own in readable.items() if own.warning]
+    if warned and not any(readable[warned[0]].warning in said for said in found.warnings):
+        warn(warned, f": {readable[warned[0]].warning.removesuffix('.')}")
     resting = [shot for shot, own in readable.items() if own.is_at_rest]
     if len(resting) == sum(own.has_flow for own in readable.values()):
         text = "its targets are zero everywhere, so it holds no flow"
@@ -120,9 +128,8 @@ def _check_shots(readable: dict[Shot, _CheckedShot], found: Survey, findings: Fi
         warn(resting, " has targets that are zero everywhere", " Is it at rest, or unwritten?")
 
 
-def _check_fields(readable: dict[Shot, _CheckedShot], layout: Layout, findings: Findings) -> None:
+def _check_fields(results: list[_CheckedShot], layout: Layout, findings: Findings) -> None:
     """Warn of fields from which nothing can be learnt."""
-    results = list(readable.values())
     clear = [own for own in results if layout.masked and not own.solid_share]
     if count := sum(not own.has_wall_between_cells for own in clear):
         findings.notes.append(
@@ -182,41 +189,97 @@ def _read(shots: list[Shot], layout: Layout) -> list[_CheckedShot | str]:
         for shot in shots:
             try:
                 with reader.opened(shot) as file:
-                    results.append(_examine(reader, file, shot))
+                    results.append(_CheckedShot(reader, file, shot))
             except InputError as error:
                 results.append(str(error))
     return results
 
 
-def _examine(reader: Reader, file: ShotFile, shot: Shot) -> _CheckedShot:
-    layout, finest = reader.layout, reader.layout.levels - 1
-    sample = reader.sample(file, shot)
-    given, targets = sample["given"], sample[f"targets{finest}"]
-    fluid = sample[f"fluid{finest}"][0].view(bool)
-    inputs = tuple(hashlib.sha256(values.data).digest() for values in given)
-    digest = hashlib.sha256(b"".join(inputs))
-    digest.update(targets.data)
-    fields = [*given, *(target[fluid & reader.has_flow] for target in targets)]
-    ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields], float)
-    ranges += [[layout.offset(name)] for name in layout.given + layout.targets]
-    doubt = file.file.attribute("import_warning")
-    if not (layout.patched or shot.position) and (target := file.find(layout.targets[0])):
-        doubt = check_spacing(file, target, layout.dim) or doubt
-    return _CheckedShot(
-        digest.digest(),
-        inputs,
-        file.has_other_spacing(layout),
-        ranges,
-        1 - float(fluid.mean()),
-        reader.walls,
-        reader.has_flow,
-        reader.has_flow and not ranges[len(given) :].any(),
-        layout.masked and bool(fluid.all()) and _has_inner_minimum(given[layout.given.index(SDF)]),
-        None if doubt is None else str(doubt),
+def describe(found: Survey, findings: Findings, batch_size: int) -> list[str]:
+    table = _table(found, findings)
+    memory = _memory(found.layout, len(found.all_shots), batch_size)
+    return [*reading_lines(found), "", *table, "", memory, *notes(found, findings)]
+
+
+def reading_lines(found: Survey) -> list[str]:
+    """How the set is read: its files, grid, fields, axes and walls."""
+    layout, options = found.layout, found.options
+    kind = "patched" if layout.patched else "plain"
+    files = len({shot.path for shot in found.all_shots})
+    lines = [
+        f"Data: {options.data_dir}; files: {files}; {kind} layout"
+        + ("; split by ratio." if found.by_ratio else "."),
+        f"Grid: {grid_text(layout.grid)} cells on ({', '.join(axis_names(layout.dim))}); "
+        f"levels: {layout.levels}.",
+        f"Fields: {', '.join(layout.inputs)} -> {', '.join(layout.targets)}.",
+    ]
+    shot = found.all_shots[0]
+    with suppress(InputError), closing(Reader(layout)) as reader, reader.opened(shot) as file:
+        reader.sample(file, shot)
+        if not layout.patched and (target := file.find(layout.targets[0])):
+            stored = file.arrangement(target, layout.dim, patched=False)
+            lines.append(_axes_line(stored, is_matlab=bool(target.attribute("MATLAB_class"))))
+        if walls := reader.walls:
+            reason = ", as fluid_side says" if layout.side_is_given else ""
+            lines.append(f"Walls: the fluid is {walls.where}{reason}.")
+    return lines
+
+
+def _axes_line(stored: Arrangement, *, is_matlab: bool) -> str:
+    axes = axis_names(len(stored.shape))
+    shown = sorted(stored.order, reverse=is_matlab)  # MATLAB stores its first index last.
+    order = ", ".join(axes[stored.order.index(axis)] for axis in shown)
+    if stored.is_order_stated:
+        parts = [f"stored as ({order})"]
+    else:
+        parts = [f"taken to be ({order}), since the file does not tell their order"]
+    parts += [f"{axes[place]} descends, and is reversed" for place in stored.descending]
+    if stored.spacing:
+        parts.append(f"cells of {' x '.join(f'{step:.4g}' for step in stored.spacing)}")
+    else:
+        parts.append("cells taken to be of one size, for lack of coordinates")
+    return f"Axes: {'; '.join(parts)}."
+
+
+def notes(found: Survey, findings: Findings) -> list[str]:
+    warnings = list(findings.warnings)
+    if "train" not in found.shots:
+        warnings.append("There are no training samples, so the set serves for inference only.")
+    if not found.layout.masked:
+        warnings.append("There is no SDF, so no cell counts as solid.")
+    lines = note_lines(findings.read_notes) + [f"Note: {note}" for note in findings.notes]
+    return lines + [f"Warning: {warning}" for warning in warnings]
+
+
+def _table(found: Survey, findings: Findings) -> list[str]:
+    names = found.layout.given + found.layout.targets
+    columns = [["", "shots", "unreadable", "solid cells", *names]]
+    for split, sound in findings.sound.items():
+        count = len(found.shots[split])
+        solid = np.mean([shot.solid_share for shot in sound]) if sound else math.nan
+        ranges = (_range_text([shot.ranges[n] for shot in sound]) for n in range(len(names)))
+        columns.append([split, str(count), str(count - len(sound)), f"{solid:.1%}", *ranges])
+    widths = [max(map(len, column)) for column in columns]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _range_text(ranges: list[Array]) -> str:
+    """The whole range, with enough digits to show the variation of a field far from zero."""
+    low = min((own[0] for own in ranges), default=math.inf)
+    high = max((own[1] for own in ranges), default=-math.inf)
+    if not low <= high:
+        return "-"
+    share = (high - low) / max(abs(low), abs(high)) if low < high else 1.0
+    digits = max(4, 3 - math.floor(math.log10(share)))
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
+def _memory(layout: Layout, samples: int, batch_size: int) -> str:
+    data = samples * layout.sample_bytes()
+    cells = batch_size * math.prod(layout.grid)
+    work = _IDLE + min(cells * _PER_CELL, _CHUNK + cells * _PER_CELL_BESIDE_CHUNKS)
+    return (
+        f"Memory per rank, with the default network and batch_size {batch_size}: about "
+        f"{(work + data) / 1e9:.2f} GB with the data held ({data / 1e9:.3g} GB), or "
+        f"{(work + _TWO_WORKERS) / 1e9:.2f} GB streaming."
     )
-
-
-def _has_inner_minimum(distance: Array) -> bool:
-    """Whether the cell that is nearest to a wall is not on the domain's edge."""
-    edges = (distance.take([0, -1], axis).min() for axis in range(distance.ndim))
-    return bool(distance.min() < min(edges))

@@ -19,14 +19,7 @@ from hpc_train.datasets.layout import SDF, Layout, derived_levels
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.reading_warnings import check_spacing, reading_warnings, unused_options
-from hpc_train.datasets.resplit import (
-    Splits,
-    holding_out,
-    in_file_order,
-    redrawn,
-    split_by_ratio,
-    with_distinct_names,
-)
+from hpc_train.datasets.resplit import Splits, divided, with_distinct_names
 from hpc_train.datasets.shot_file import MAX_CELLS, MIN_SIDE, READING_REVISION, Shot, ShotFile
 from hpc_train.datasets.walls import SIDES
 from hpc_train.distributed.console import say
@@ -86,7 +79,9 @@ def survey(
     for warning in warnings:
         say(f"Warning: {warning}")
     if by_ratio or is_resplit(options):
-        shots = _divided(shots, layout, options)
+        shots = with_distinct_names(shots)
+        unscored = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
+        shots = divided(shots, unscored, options)
         if regroup and options.folds is None:
             shots = regroup(shots, layout)
     if "train" in shots:
@@ -110,26 +105,10 @@ def is_resplit(options: GridOptions) -> bool:
     return options.split_seed is not None or options.folds is not None
 
 
-def _divided(shots: Splits, layout: Layout, options: GridOptions) -> Splits:
-    """Shots without a flow cannot be scored, so they stay in the training split."""
-    shots = with_distinct_names(shots)
-    alone = set()
-    if layout.unlabelled:
-        alone = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
-    shots = {split: [shot for shot in own if shot not in alone] for split, own in shots.items()}
-    if "" in shots:
-        shots = in_file_order(
-            split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
-        )
-    if options.split_seed is not None:
-        shots = redrawn(shots, options.split_seed)
-    if options.folds is not None:
-        shots = holding_out(shots, options.fold or 0, options.folds)
-    return in_file_order(shots | {"train": [*shots.get("train", ()), *alone]})
-
-
 def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
-    found = set()
+    found: set[Shot] = set()
+    if not layout.unlabelled:
+        return found
     with closing(Reader(layout)) as reader:
         for shot in shots:
             with suppress(InputError), reader.opened(shot) as file:
@@ -154,27 +133,17 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
         raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
     with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
         levels = max(map(file.levels, trained.given))
-    side = _recorded_side(source)
-    layout = replace(
-        trained,
-        patched=bool(levels),
-        levels=levels or 1,
-        fluid_side=side or 1,
-        side_is_given=bool(side),
-    )
-    shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
-    layout = with_side_for_prediction(layout, shots, trained)
-    for doubt in reading_warnings(layout, shots):
-        say(f"Warning: {doubt}")
-    return layout, shots
-
-
-def _recorded_side(source: Path) -> int:
-    """The `fluid_side` in the dataset.yaml of the set that a file or a folder is in, or 0."""
     folder = source.parent if source.is_file() else source
     is_split = any(folder.name.lower() in names for names in SPLIT_FOLDERS.values())
     recorded = manifest_options(folder) or (manifest_options(folder.parent) if is_split else {})
-    return SIDES.get(recorded.get("fluid_side", ""), 0)
+    side = SIDES.get(recorded.get("fluid_side", ""), 0)
+    layout = replace(trained, patched=bool(levels), levels=levels or 1)
+    layout = replace(layout, fluid_side=side or 1, side_is_given=bool(side))
+    shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
+    layout = with_side_for_prediction(layout, shots, trained)
+    for warning in reading_warnings(layout, shots):
+        say(f"Warning: {warning}")
+    return layout, shots
 
 
 def require_training_shots(found: Survey) -> None:
@@ -230,13 +199,10 @@ def _layout_of(
 ) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
     levels = file.levels(options.targets[0])
-    finest = levels - 1 if levels else None
-    target = file.require(options.targets[0], finest)
+    target = file.require(options.targets[0], levels - 1 if levels else None)
     dim, is_guessed = _dimension(file, target, patched=bool(levels))
-    # An unnamed leading axis is the user's to interpret.
-    if options.dim and (
-        is_guessed or (dim == 3 and not any(target.axis_names()[:1]) and not levels)
-    ):
+    may_be_samples = dim == 3 and not levels and not any(target.axis_names()[:1])
+    if options.dim and (is_guessed or may_be_samples):  # The user knows what such an axis is.
         dim, is_guessed = options.dim, False
     if dim is None and several and len(set(target.shape) - {1}) == 1:
         dim = 3  # Many files, each a cube.
@@ -256,26 +222,23 @@ def _layout_of(
         grid,
         levels or derived_levels(grid),
         patched=bool(levels),
-        masked=_has_walls(file, options, finest, trained),
+        masked=False,
         rename=tuple((options.rename or {}).items()),
         fluid_side=SIDES.get(str(options.fluid_side), 1),
         side_is_given=options.fluid_side in SIDES,
         spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
     )
-    return layout, is_guessed
+    return replace(layout, masked=_has_walls(file, layout, trained)), is_guessed
 
 
-def _has_walls(
-    file: ShotFile, options: GridOptions, level: int | None, trained: Layout | None
-) -> bool:
+def _has_walls(file: ShotFile, layout: Layout, trained: Layout | None) -> bool:
     """A mask stands for a missing distance, unless the user wants it as a field of its own."""
-    assert options.inputs and options.targets
-    walls = file.walls(level, or_mask=True)
-    if walls is None or SDF in options.inputs or file.find(SDF, level):
+    walls = file.walls(level := layout.stored_level)
+    if walls is None or SDF in layout.inputs or file.find(SDF, level):
         return walls is not None
     if trained:
         return trained.masked
-    fields = [file.find(name, level) for name in (*options.inputs, *options.targets)]
+    fields = [file.find(name, level) for name in layout.inputs + layout.targets]
     return walls not in fields and len(walls.shape) > 1
 
 
@@ -301,7 +264,7 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
 
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
     level = layout.stored_level
-    target = file.find(layout.targets[0], level) or file.walls(level, or_mask=True)
+    target = file.find(layout.targets[0], level) or file.walls(level)
     target = target or file.require(layout.inputs[0], level)
     count = file.arrangement(target, layout.dim, patched=layout.patched).samples
     names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]
@@ -341,14 +304,10 @@ def _dimension_by_values(file: ShotFile, target: Variable, axis: int, *, named: 
         return 3
     if axis and not any(target.axis_names()) and named:  # z would come before y and x.
         return None
-    walls = file.walls(None, or_mask=True)
+    walls = file.walls(None)
     if walls and walls.shape != target.shape:  # One geometry for all samples.
         return 2
-    if (
-        walls
-        and walls is file.find(SDF)
-        and (found := _dimension_by_distance(_slices(walls, axis)))
-    ):
+    if (sdf := file.find(SDF)) and (found := _dimension_by_distance(_slices(sdf, axis))):
         return found
     slices = _slices(target, axis)
     between = _mean_size(slices[1::2] - slices[::2])

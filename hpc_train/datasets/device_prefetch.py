@@ -30,7 +30,7 @@ def download(tensor: Tensor) -> Callable[[], Tensor]:
     return receive
 
 
-class Conveyor:
+class DevicePrefetcher:
     """Moves pinned batches to a GPU on a stream of its own, beside the one that computes."""
 
     def __init__(self, device: torch.device) -> None:

@@ -13,7 +13,7 @@ import torch
 from pydantic import ConfigDict, with_config
 from torch import Tensor
 
-from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.communicator import Communicator
@@ -54,10 +54,7 @@ def find_field_rules(
     """The rules that hold in all shots, as a checkpoint stores them. Every rank must call it."""
     layout = data.layout
     names = [name for name in statistics.varying or () if name != SDF and layout.masked]
-    all_sums = {
-        name: _FieldSums(layout.grid, statistics.fields[name], layout.offset(name))
-        for name in names
-    }
+    all_sums = {name: _FieldSums(layout, statistics, name) for name in names}
     mine, rules = comm.share(len(data.shots)), {}
     for indices in (mine[:_FIRST_LOOK], mine[_FIRST_LOOK:]):
         if not all_sums:
@@ -77,9 +74,10 @@ def find_field_rules(
 class _FieldSums:
     """Sums of one field, scaled to the range 0 to 1, in the fluid and in solids."""
 
-    def __init__(self, grid: tuple[int, ...], figures: dict[str, float], offset: float) -> None:
-        self._low, self._span = figures["low"] - offset, figures["high"] - figures["low"]
-        self._cells = np.zeros((2, 3, *grid))  # The count, the sum, and the sum of squares.
+    def __init__(self, layout: Layout, statistics: Statistics, name: str) -> None:
+        low, high = statistics.fields[name]["low"], statistics.fields[name]["high"]
+        self._low, self._span = low - layout.offset(name), high - low
+        self._cells = np.zeros((2, 3, *layout.grid))  # The count, the sum, and the sum of squares.
         self._products = np.zeros((2, 3, 3))  # Of the SDF, 1 and the field with each other.
 
     def add(self, field: Array, sdf: Array) -> None:

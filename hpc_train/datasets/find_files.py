@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import h5py
+from h5py import is_hdf5
 
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.datasets.files import blaming
@@ -37,10 +37,8 @@ def find_files(folder: Path) -> dict[str, list[Path]]:
                 say(f"Warning: {other} is no split folder, so its {count} files are unused.")
     if not found:
         return _by_file_name(list_shots(folder))
-    if loose := _data_files(folder):
-        say(
-            f"Warning: {len(loose)} files in {folder} are in none of its split folders, and unused."
-        )
+    if count := len(_data_files(folder)):
+        say(f"Warning: {count} files in {folder} are in none of its split folders, and unused.")
     return {split: list_shots(path) for split, path in found.items()}
 
 
@@ -112,12 +110,8 @@ def _fields(path: Path) -> set[str] | None:
 
 def _data_files(folder: Path) -> list[Path]:
     """Beside other shots, files in MATLAB's default format are usually their sources or notes."""
-    found = [
-        path
-        for path in _entries(folder)
-        if path.suffix.lower() in _SUFFIXES
-        or (path.suffix.lower() in _MAYBE_HDF5 and h5py.is_hdf5(path))
-    ]
+    kinds = {path: path.suffix.lower() for path in _entries(folder)}
+    found = [p for p, k in kinds.items() if k in _SUFFIXES or (k in _MAYBE_HDF5 and is_hdf5(p))]
     return found or _matlab_files(folder)
 
 

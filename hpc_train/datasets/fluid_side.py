@@ -9,13 +9,7 @@ import numpy as np
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
-from hpc_train.datasets.walls import (
-    DISTANCE,
-    StoredWalls,
-    read_evidence,
-    read_stored,
-    velocity_names,
-)
+from hpc_train.datasets.walls import StoredWalls, read_evidence, read_stored, velocity_names
 from hpc_train.distributed.console import say
 from hpc_train.util.errors import InputError
 
@@ -46,7 +40,7 @@ class _SideEvidence:
         return self.shown if self.is_proven or not usual else 0
 
     def refusal(self) -> InputError:
-        return InputError(f"{self.shot}: {self.stored.dispute(self.shown)}.")
+        return InputError(f"{self.shot}: {self.stored.refusal_text(self.shown)}.")
 
     def where(self, side: int) -> str:
         return self.stored.with_side(side).where
@@ -101,8 +95,8 @@ def with_side_for_prediction(layout: Layout, shots: Sequence[Shot], trained: Lay
         return replace(layout, fluid_side=trained.fluid_side, side_is_given=bool(evidence.shown))
     if not evidence.side:
         raise evidence.refusal()
-    if remark := stored.with_side(evidence.side).remark():
-        say(f"Note: in {evidence.shot}, {remark}.")
+    if note := stored.with_side(evidence.side).note():
+        say(f"Note: in {evidence.shot}, {note}.")
     return replace(layout, fluid_side=evidence.side)
 
 
@@ -117,10 +111,10 @@ def warn_of_guessed_side(layout: Layout, solids: Mapping[str, Mapping[str, float
 
 def _is_guessed(trained: Layout) -> bool:
     """Revision 1 reversed a correct SDF where a target was level in most of the fluid."""
-    if trained.reading_revision > 1 or trained.fluid_side > 0 or velocity_names(trained.targets):
+    if trained.reading_revision > 1 or trained.fluid_side > 0 or velocity_names(*trained.targets):
         return False
     # Once it is resumed, such a run records its walls, and its side as given.
-    return trained.walls == DISTANCE or not (trained.walls or trained.side_is_given)
+    return trained.walls == "distance" or not (trained.walls or trained.side_is_given)
 
 
 def _read_first_shots(layout: Layout, shots: Sequence[Shot]) -> _SideEvidence | None:

@@ -42,8 +42,7 @@ _REMEDIES = {
 class GeometryFile:
     geometry: Obstacles
     sha256: str
-    inverted: bool
-    """Whether the file marks its fluid as a solid is usually marked."""
+    inverted: bool  # Whether the file marks its fluid in the way that is usual for a solid.
     notes: tuple[str, ...] = ()  # How it was read, and what was left out.
 
 
@@ -129,44 +128,38 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
 
 
 def _array(path: Path, content: bytes, canvas: Canvas) -> tuple[Array, list[Array]]:
+    """The mask or the distance in a file, and the positions of its cells along each axis."""
     kind, dim = path.suffix.lower(), len(canvas.grid)
     if kind in SHOTS:
-        values, axes = _from_shot(path, dim)
-        return values, axes or canvas.fitted(values.shape)
-    if kind == ".npy":
-        values = _from_npy(content, dim)
-        return values, canvas.fitted(values.shape)
-    if dim != 2:
-        raise ValueError("an image is 2-D; give a 3-D mask as .npy, or an outline to draw out")
-    values, shape = read_image(content, max(canvas.grid))
-    return values, canvas.fitted(shape, values.shape)
-
-
-def _from_npy(content: bytes, dim: int) -> Array:
+        return _from_shot(path, canvas)
+    if kind in IMAGES:
+        if dim != 2:
+            raise ValueError("an image is 2-D; give a 3-D mask as .npy, or an outline to draw out")
+        values, shape = read_image(content, max(canvas.grid))
+        return values, canvas.fitted(shape, values.shape)
     try:
         values = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False).squeeze()
     except (ValueError, EOFError, MemoryError):
         raise ValueError("it is not a whole array of numbers; save it with numpy.save") from None
     _check_array(values.shape, values.dtype, dim)
-    return values
+    return values, canvas.fitted(values.shape)
 
 
-def _from_shot(path: Path, dim: int) -> tuple[Array, list[Array] | None]:
-    """The shot's distance, or else its mask, on its finest level; and its coordinates."""
+def _from_shot(path: Path, canvas: Canvas) -> tuple[Array, list[Array]]:
+    """A patched shot gives its finest level."""
     with blaming(path), closing(ShotFile(path)) as file:
-        levels = max(map(file.levels, (SDF, *MASK_NAMES)))
-        variable = file.walls(levels - 1 if levels else None, or_mask=True)
-        if variable is None:
+        dim, levels = len(canvas.grid), max(map(file.levels, (SDF, *MASK_NAMES)))
+        if not (variable := file.walls(levels - 1 if levels else None)):
             others = ", ".join(file.field_names()) or "others"
             raise ValueError(f"it has no variable SDF or mask, only {others}; rename one")
         if not levels:
             _check_array(tuple(n for n in variable.shape if n != 1), variable.dtype, dim)
         grid = file.grid(variable, dim, patched=bool(levels))
-        _check_array(grid, variable.dtype, dim)
+        check_grid(grid, MAX_CELLS)
         values = file.read(variable, grid, Shot(path, path.stem), patched=bool(levels))
         found = file.arrangement(variable, dim, patched=bool(levels))
     if found.origin is None or found.spacing is None:
-        return values, None
+        return values, canvas.fitted(grid)
     return values, cell_positions(found.origin, found.spacing, grid)
 
 
@@ -219,14 +212,11 @@ def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, kind: str) ->
         step, low, high = canvas.spacing[axis], lows[axis], highs[axis]
         margin = max(step, canvas.margin)
         reach = f"its obstacles reach from {first[axis]:.3g} to {last[axis]:.3g} in {name}"
+        clear = f"not {margin:.2g} clear"
         if first[axis] > high or last[axis] < low:
-            raise ValueError(
-                f"{reach}, which is outside the domain, not {margin:.2g} clear within it{remedy}"
-            )
+            raise ValueError(f"{reach}, which is outside the domain, {clear} within it{remedy}")
         if not canvas.has_walls and (first[axis] < low + margin or last[axis] > high - margin):
-            raise ValueError(
-                f"{reach}, which is not {margin:.2g} clear of the domain's edge{remedy}"
-            )
+            raise ValueError(f"{reach}, which is {clear} of the domain's edge{remedy}")
         near.append(centres[(centres > first[axis] - step) & (centres < last[axis] + step)])
     if (geometry.signed_distance(*np.meshgrid(*near[::-1], sparse=True)) > 0).all():
         size, cell = (

@@ -48,6 +48,10 @@ class Layout:
     def offset(self, name: str) -> float:
         return dict(self.offsets).get(name, 0.0)
 
+    def fluid_cells(self, sample: dict[str, Array]) -> Array:
+        """Which cells of a sample's finest level are fluid."""
+        return np.asarray(sample[f"fluid{self.levels - 1}"][0]).view(bool)
+
     def restored(self, name: str, values: Array, fluid: Array | bool = True) -> Array:
         """A field as the reader gives it, with its offset again; in float64 if it has one."""
         offset = self.offset(name)

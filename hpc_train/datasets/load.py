@@ -1,7 +1,6 @@
 """The one pass over a data set before any work: check, fingerprint, measure and load it."""
 
-from collections.abc import Callable, Mapping
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,16 +11,15 @@ import torch
 
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.processes import Pool
-from hpc_train.datasets.reader import ReadNotes
+from hpc_train.datasets.reader import ReadNotes, note_lines
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.staging import stamp
 from hpc_train.datasets.statistics import Statistics, combine
-from hpc_train.datasets.summary import ShotSummaries, empty_sum, read_all
+from hpc_train.datasets.summary import ShotSummaries, read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import progress, say
 from hpc_train.distributed.host_memory import HostMemory
-from hpc_train.geometry.grids import Array
 from hpc_train.probes.memory import available_bytes
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
@@ -77,7 +75,8 @@ def scan(
     """
     splits, statistics = {}, None
     inventory: Inventory = {}
-    read_notes = ReadNotes()
+    read_notes: ReadNotes = []
+    trusted = known if known and not in_memory else {}
     per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
     worthwhile = sum(map(len, shots.values())) >= _SHOTS_FOR_WORKERS * comm.size
     cores = min(torch.get_num_threads(), _MOST_WORKERS)
@@ -85,28 +84,32 @@ def scan(
         for split, own in shots.items():
             splits[split] = data = Shots(own, layout)
             memory = data.hold(comm) if in_memory else None
-            reader = _SplitReader(
-                data, split, known or {}, measure=split == "train" and known is None
-            )
+            measure = split == "train" and known is None
+            total = ShotSummaries(target_sum=np.zeros((len(layout.targets) + 1, *layout.grid)))
+            names = [f"{split}/{shot.name}" for shot in own]
             mine, longest = comm.share(len(data)), len(comm.share(len(data), rank=0))
+            entries: Inventory = {}
             with progress(f"Reading {split} shots") as show:
                 for start in range(0, longest, per_round):
                     with comm.checking():
-                        reader.read(mine[start : start + per_round], pool)
+                        some = mine[start : start + per_round]
+                        entries |= {names[n]: _entry(own[n], names[n], trusted) for n in some}
+                        unread = [n for n in some if not entries[names[n]][0]]
+                        for index, checksum in _read(data, unread, total, pool, measure):
+                            entries[names[index]][0] = checksum
                     between_rounds()
-                    show(len(reader.inventory) / longest, "")
+                    show(len(entries) / longest, "")
             if memory:
                 memory.complete()
-            for part, said in comm.allgather((reader.inventory, reader.read_notes)):
+            for part, notes in comm.allgather((entries, total.read_notes)):
                 inventory |= part
-                read_notes.merge(said)
-            data.checksums = [inventory[f"{split}/{shot.name}"][0] for shot in own]
-            if reader.measure:
-                target_sum = torch.from_numpy(reader.target_sum)
-                comm.sum_(target_sum)
-                table = np.array([row for part in comm.allgather(reader.rows) for row in part])
+                read_notes += notes
+            data.checksums = [inventory[name][0] for name in names]
+            if measure:
+                comm.sum_(target_sum := torch.as_tensor(total.target_sum))
+                table = np.array([row for part in comm.allgather(total.rows) for row in part])
                 statistics = combine(table, target_sum, layout)
-    for line in read_notes.lines():
+    for line in note_lines(read_notes):
         say(line)
     _warn_of_leaks(inventory)
     return Scan(splits, inventory, statistics)
@@ -123,52 +126,26 @@ def _warn_of_leaks(inventory: Inventory) -> None:
             return
 
 
-class _SplitReader:
-    """Collects what one rank learns from its share of a split."""
+def _entry(shot: Shot, name: str, trusted: Inventory) -> list[Any]:
+    """The shot's entry in the inventory. Its checksum is empty unless its file is unchanged."""
+    now = stamp(shot.path) if shot.path.exists() else []
+    return trusted[name] if now and trusted.get(name, [])[1:] == now else ["", *now]
 
-    def __init__(
-        self, data: Shots, split: str, known: Mapping[str, list[Any]], *, measure: bool
-    ) -> None:
-        self._data = data
-        self._split = split
-        self._known = known
-        self.measure = measure
-        self.inventory: Inventory = {}
-        self.read_notes = ReadNotes()
-        self.rows: list[Array] = []
-        self.target_sum = empty_sum(data.layout)
 
-    def read(self, indices: range, pool: Pool) -> None:
-        data, wanted = self._data, []
-        for index in indices:
-            shot = data.shots[index]
-            name = f"{self._split}/{shot.name}"
-            found = stamp(shot.path) if shot.path.exists() else []
-            if not data.held and found and self._known.get(name, [])[1:] == found:
-                self.inventory[name] = self._known[name]
-            else:
-                self.inventory[name] = ["", *found]
-                wanted.append(index)
-        size = max(1, _TASK_BYTES // data.layout.sample_bytes())
-        tasks = [wanted[start : start + size] for start in range(0, len(wanted), size)]
-        work = partial(read_all, layout=data.layout, keep=bool(data.held), measure=self.measure)
-        shots = [[data.shots[index] for index in task] for task in tasks]
-        done = 0
-        try:
-            for summary in pool.map(work, shots):
-                self._add(tasks[done], summary)
-                done += 1
-        except BrokenProcessPool:  # A signal to the whole job ends the workers too.
-            for task, rest in zip(tasks[done:], shots[done:], strict=True):
-                self._add(task, work(rest))
-
-    def _add(self, indices: list[int], summary: ShotSummaries) -> None:
-        for index, checksum in zip(indices, summary.checksums, strict=True):
-            self.inventory[f"{self._split}/{self._data.shots[index].name}"][0] = checksum
-        for index, sample in zip(indices, summary.samples, strict=False):
-            for key, array in self._data.held.items():
+def _read(
+    data: Shots, indices: list[int], total: ShotSummaries, pool: Pool, measure: bool
+) -> Iterator[tuple[int, str]]:
+    """Yield each index with its checksum. Fills the held data, and adds the rest to `total`."""
+    size = max(1, _TASK_BYTES // data.layout.sample_bytes())
+    groups = [indices[start : start + size] for start in range(0, len(indices), size)]
+    tasks = [[data.shots[index] for index in group] for group in groups]
+    work = partial(read_all, layout=data.layout, keep=bool(data.held), measure=measure)
+    for group, summary in zip(groups, pool.map_or_run_here(work, tasks), strict=True):
+        for index, sample in zip(group, summary.samples, strict=False):
+            for key, array in data.held.items():
                 array.numpy()[index] = sample[key]
-        self.read_notes.merge(summary.read_notes)
-        self.rows += summary.rows
-        self.target_sum += summary.target_sum
+        total.read_notes += summary.read_notes
+        total.rows += summary.rows
+        total.target_sum += summary.target_sum
         report_progress()
+        yield from zip(group, summary.checksums, strict=True)

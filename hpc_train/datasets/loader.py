@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from hpc_train.datasets.device_prefetch import Conveyor
+from hpc_train.datasets.device_prefetch import DevicePrefetcher
 from hpc_train.datasets.processes import START_METHOD, starting_workers
 from hpc_train.datasets.sampler import ShardSampler
-from hpc_train.datasets.shared_batches import Packer, Parcel, forget
+from hpc_train.datasets.shared_batches import BatchPacker, PackedBatch, forget
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.util.errors import InputError, RunError
@@ -69,7 +69,7 @@ class Loader:
         workers: int,
     ) -> None:
         self.samples = {split: len(data) for split, data in splits.items()}
-        self._conveyor = Conveyor(device)
+        self._prefetcher = DevicePrefetcher(device)
         self._batch_size = batch_size
         self._samplers = {
             split: ShardSampler(
@@ -127,10 +127,10 @@ class Loader:
         under_way: deque[Callable[[], Batch]] = deque()
         while True:
             clock.switch(f"data_wait_{split}")
-            ready = list(islice(self._fetched, 1 + self._conveyor.lead - len(under_way)))
+            ready = list(islice(self._fetched, 1 + self._prefetcher.lead - len(under_way)))
             report_progress()
             clock.switch(f"MemcpyH2D_{split}")
-            under_way.extend(self._conveyor.send(_checked(batch)) for batch in ready)
+            under_way.extend(self._prefetcher.send(_checked(batch)) for batch in ready)
             yield under_way.popleft()()
 
     def close(self) -> None:
@@ -165,13 +165,13 @@ def _checked(batch: Batch | str) -> Batch:
     return batch
 
 
-class _Batches(Dataset[Batch | Parcel | str]):
+class _Batches(Dataset[Batch | PackedBatch | str]):
     def __init__(self, splits: Mapping[str, Samples], collate: Collate) -> None:
         self._splits = splits
         self._collate = collate
-        self._packer = Packer(_AHEAD + 1)
+        self._packer = BatchPacker(_AHEAD + 1)
 
-    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | Parcel | str:
+    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | PackedBatch | str:
         split, indices = key
         try:
             batch = self._collate([self._splits[split][index] for index in indices])

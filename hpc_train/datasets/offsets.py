@@ -57,15 +57,15 @@ def _values(layout: Layout, shots: Sequence[Shot], names: Collection[str]) -> di
     if not names:
         return {}
     found: dict[str, list[Array]] = {}
-    finest = layout.levels - 1
+    targets = f"targets{layout.levels - 1}"
     with closing(Reader(layout)) as reader:
         for shot in shots:
             with suppress(InputError):
                 sample = reader.read(replace(shot, flow="optional"))
-                fluid = sample[f"fluid{finest}"][0].view(bool)
+                fluid = layout.fluid_cells(sample)
                 fields = dict(zip(layout.given, sample["given"], strict=True))
                 if reader.has_flow:
-                    fields |= zip(layout.targets, sample[f"targets{finest}"], strict=True)
+                    fields |= zip(layout.targets, sample[targets], strict=True)
                 for name, field in fields.items():
                     if name in names:
                         found.setdefault(name, []).append(field[fluid | (field != 0)])

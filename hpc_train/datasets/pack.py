@@ -28,7 +28,6 @@ from hpc_train.util.netcdf import add_variable, new_netcdf
 
 # A variable's axes after `sample`, and its values.
 _Content = dict[str, tuple[tuple[str, ...], Array]]
-_Packed = tuple[_Content, str, list[Array]]  # With a shot's attributes and coordinates.
 
 
 class _NeedsFloat64(Exception):
@@ -43,72 +42,107 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
     groups = {SPLIT_FOLDERS[split][0]: shots for split, shots in found.shots.items()}
     if found.by_ratio:
         groups = {"": sorted(found.all_shots, key=lambda shot: (shot.path, shot.position))}
-    layout, files, done = found.layout, 0, 0
-    left_out: set[str] = set()
-    needs_float64: set[str] = set()
-    with (
-        new_set(destination) as staging,
-        closing(Reader(layout)) as reader,
-        progress("Packing") as show,
-    ):
-
-        def content(shot: Shot) -> _Packed:
-            values, attributes, coordinates = _content(reader, shot, left_out)
-            return _narrowed(values, needs_float64), attributes, coordinates
-
-        def advance(count: int) -> None:
-            show((done + count) / sum(map(len, groups.values())), "")
-
-        for folder, shots in groups.items():
-            make_folder(staging / folder)
-            number = 0
-            while shots:
-                each = sum(values.nbytes for _, values in content(shots[0])[0].values())
-                size = min(MAX_SAMPLES, len(shots), max(1, int(file_bytes // each)))
-                with suppress(_NeedsFloat64):  # The file is begun again, once for such a field.
-                    _write(staging / folder / f"pack{number:06}.h5", shots[:size], content, advance)
-                    shots, done, number = shots[size:], done + size, number + 1
-            files += number
+    layout, files = found.layout, 0
+    with new_set(destination) as staging, progress("Packing") as show:
+        with closing(_Packer(layout, len(found.all_shots), show)) as packer:
+            for folder, shots in groups.items():
+                files += packer.write_split(staging / folder, shots, file_bytes)
         manifest = read_manifest(found.options.data_dir)
         manifest.pop("rename", None)
-        fields = {"inputs": list(layout.inputs), "targets": list(layout.targets)}
-        write_yaml(
-            staging / MANIFEST, manifest | fields | {"fluid_side": "positive", "packed": True}
-        )
-    return files, left_out
+        manifest |= {"inputs": list(layout.inputs), "targets": list(layout.targets)}
+        write_yaml(staging / MANIFEST, manifest | {"fluid_side": "positive", "packed": True})
+    return files, packer.left_out
 
 
-def _narrowed(content: _Content, needs_float64: set[str]) -> _Content:
-    """Fields in float32, unless that would change a value here or did so in an earlier shot."""
-    narrowed = dict(content)
-    for name, (axes, values) in content.items():
-        if axes and name not in needs_float64:
-            with np.errstate(over="ignore"):
-                single = values.astype(np.float32)
-            if np.array_equal(single, values, equal_nan=True):
-                narrowed[name] = axes, single
-            else:
-                needs_float64.add(name)
-    return narrowed
+class _Packer(Reader):
+    """A reader that copies its shots into files of many."""
 
+    def __init__(self, layout: Layout, total: int, show: Callable[[float, str], None]) -> None:
+        super().__init__(layout)
+        self.left_out: set[str] = set()
+        self._needs_float64: set[str] = set()
+        self._done, self._total, self._show = 0, total, show
 
-def _write(
-    path: Path, shots: list[Shot], read: Callable[[Shot], _Packed], advance: Callable[[int], None]
-) -> None:
-    with new_netcdf(path, {}) as file:
-        file.createDimension(SAMPLE, len(shots))
-        file.createVariable("shot", str, (SAMPLE,))[:] = np.array([s.name for s in shots], object)
-        notes = file.createVariable("attributes", str, (SAMPLE,))
-        notes.long_name = "the attributes of the shot's own file, as JSON"
-        for index, shot in enumerate(shots):
-            content, attributes, coordinates = read(shot)
-            notes[index] = attributes
-            if index == 0 and coordinates:
-                for axis, positions in zip(axis_names(len(coordinates)), coordinates, strict=True):
-                    add_variable(file, axis, (axis,), positions)
-            for name, (axes, values) in content.items():
-                _variable(file, shot, name, axes, values)[index] = values
-            advance(index + 1)
+    def precision(self, name: str) -> type:
+        return np.float64  # So that no digit is lost.
+
+    def write_split(self, folder: Path, shots: list[Shot], file_bytes: float) -> int:
+        """Returns the number of files."""
+        make_folder(folder)
+        number = 0
+        while shots:
+            with self.opened(shots[0]) as source:
+                each = sum(values.nbytes for _, values in self._content(source, shots[0]).values())
+            size = min(MAX_SAMPLES, len(shots), max(1, int(file_bytes // each)))
+            with suppress(_NeedsFloat64):  # The file is begun again, once for each such field.
+                self._write_file(folder / f"pack{number:06}.h5", shots[:size])
+                shots, self._done, number = shots[size:], self._done + size, number + 1
+        return number
+
+    def _write_file(self, path: Path, shots: list[Shot]) -> None:
+        layout, names = self.layout, np.array([shot.name for shot in shots], object)
+        with new_netcdf(path, {}) as file:
+            file.createDimension(SAMPLE, len(shots))
+            file.createVariable("shot", str, (SAMPLE,))[:] = names
+            notes = file.createVariable("attributes", str, (SAMPLE,))
+            notes.long_name = "the attributes of the shot's own file, as JSON"
+            for index, shot in enumerate(shots):
+                with self.opened(shot) as source:
+                    content, attributes = self._content(source, shot), _attributes(source, shot)
+                    place = None if index or layout.patched else placement(source, layout)
+                notes[index] = attributes
+                if place:
+                    lines = cell_positions(*place, layout.grid)
+                    for axis, positions in zip(axis_names(layout.dim), lines, strict=True):
+                        add_variable(file, axis, (axis,), positions)
+                for name, (axes, values) in content.items():
+                    _variable(file, shot, name, axes, values)[index] = values
+                self._show((self._done + index + 1) / self._total, "")
+
+    def _content(self, file: ShotFile, shot: Shot) -> _Content:
+        """The shot's parameters and fields, as the packed file stores them."""
+        layout, finest = self.layout, self.layout.levels - 1
+        sample = self.sample(file, shot)  # Refuses what training would refuse.
+        others = _others(file, layout, self.left_out)
+        content: _Content = {}
+        if layout.unlabelled:
+            content["has_flow"] = (), np.array(self.has_flow, np.float64)
+        numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
+        for name, stored in numbers.items():
+            with suppress(Fault):
+                value = file.parameter(stored, shot) if _is_usable_name(name, layout) else None
+                if value is not None:
+                    content.setdefault(name, ((), np.array(value, np.float64)))
+        for level in range(finest, -1 if layout.patched else finest - 1, -1):
+            fields = {n: self.field(file, shot, n, level) for n in layout.targets}
+            if layout.masked and level == finest:
+                fields[SDF] = sample["given"][layout.given.index(SDF)]
+            elif layout.masked:
+                fields[SDF] = self.distance(file, shot, level, fields)
+            for name, stored in others.items():
+                with suppress(Fault):
+                    # Training could not use a huge value, but it is the user's to keep.
+                    file.require(stored, level if layout.patched else None).largest = np.inf
+                    fields.setdefault(name, self.field(file, shot, stored, level))
+            if level == finest:
+                for name in layout.given:
+                    if name != SDF and name not in content:
+                        fields[name] = self.stored_input(file, shot, name)
+                self.left_out |= {v for k, v in others.items() if k not in (*fields, *content)}
+            axes = axis_names(layout.dim)
+            if layout.patched:
+                axes = tuple(f"{lead}{axis}_lv{level}" for lead in ("patch_", "") for axis in axes)
+                fields = {f"{n}_lv{level}": split_patches(v, 2**level) for n, v in fields.items()}
+            content |= {name: (axes, self._narrowed(name, v)) for name, v in fields.items()}
+        return content
+
+    def _narrowed(self, name: str, values: Array) -> Array:
+        """In float32, unless that would change a value here or did so in an earlier shot."""
+        with np.errstate(over="ignore"):
+            single = values.astype(np.float32)
+        if not np.array_equal(single, values, equal_nan=True):
+            self._needs_float64.add(name)
+        return values if name in self._needs_float64 else single
 
 
 def _variable(
@@ -126,46 +160,6 @@ def _variable(
     if file[name].dtype.itemsize < values.itemsize:
         raise _NeedsFloat64
     return file[name]
-
-
-def _content(reader: Reader, shot: Shot, left_out: set[str]) -> _Packed:
-    """The shot's fields and parameters, its attributes as JSON, and its coordinates."""
-    layout = reader.layout
-    content: _Content = {}
-    with reader.opened(shot) as file:
-        sample = reader.sample(file, shot)  # Refuses what training would refuse.
-        attributes = _attributes(file, shot)
-        others = _others(file, layout, left_out)
-        if layout.unlabelled:
-            content["has_flow"] = (), np.array(reader.has_flow, np.float64)
-        numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
-        for name, stored in numbers.items():
-            with suppress(Fault):
-                if (
-                    _is_usable_name(name, layout)
-                    and (value := file.parameter(stored, shot)) is not None
-                ):
-                    content.setdefault(name, ((), np.array(value, np.float64)))
-        finest = layout.levels - 1
-        for level in range(finest, -1 if layout.patched else finest - 1, -1):
-            fields = {n: reader.field(file, shot, n, level, np.float64) for n in layout.targets}
-            if layout.masked and level == finest:
-                fields[SDF] = sample["given"][layout.given.index(SDF)]
-            elif layout.masked:
-                fields[SDF] = reader.distance(file, shot, level, fields)
-            for name, stored in others.items():
-                with suppress(Fault):
-                    # Training could not use a huge value, but it is the user's to keep.
-                    file.require(stored, level if layout.patched else None).largest = np.inf
-                    fields.setdefault(name, reader.field(file, shot, stored, level, np.float64))
-            if level == finest:
-                for name in layout.given:
-                    if name != SDF and name not in content:
-                        fields[name] = reader.stored_input(file, shot, name, np.float64)
-                left_out |= {v for k, v in others.items() if k not in fields and k not in content}
-            content |= _stored(fields, level if layout.patched else None)
-        place = None if layout.patched else placement(file, layout)
-    return content, attributes, cell_positions(*place, layout.grid) if place else []
 
 
 def _others(file: ShotFile, layout: Layout, left_out: set[str]) -> dict[str, str]:
@@ -193,14 +187,6 @@ def _is_usable_name(name: str, layout: Layout) -> bool:
 def _is_packed(file: ShotFile) -> bool:
     notes = file.file.variable("attributes")
     return notes is not None and notes.dtype.kind == "O" and notes.axis_names() == (SAMPLE,)
-
-
-def _stored(fields: dict[str, Array], level: int | None) -> _Content:
-    axes = axis_names(next(iter(fields.values())).ndim)
-    if level is None:
-        return {name: (axes, values) for name, values in fields.items()}
-    axes = tuple(f"{prefix}{axis}_lv{level}" for prefix in ("patch_", "") for axis in axes)
-    return {f"{n}_lv{level}": (axes, split_patches(v, 2**level)) for n, v in fields.items()}
 
 
 def _attributes(file: ShotFile, shot: Shot) -> str:

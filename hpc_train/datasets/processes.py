@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from types import ModuleType
@@ -50,6 +51,16 @@ class Pool:
             return map(work, tasks)
         with starting_workers():
             return self._executor.map(work, tasks)
+
+    def map_or_run_here(self, work: Callable[[A], R], tasks: Sequence[A]) -> Iterator[R]:
+        """As `map`, but it goes on in this process if a signal to the job ends the workers."""
+        done = 0
+        try:
+            for result in self.map(work, tasks):
+                done += 1
+                yield result
+        except BrokenProcessPool:
+            yield from map(work, tasks[done:])
 
     def close(self) -> None:
         if self._executor:

@@ -47,7 +47,7 @@ def placement(file: ShotFile, layout: Layout) -> Placement | None:
     """Where the shot's cells lie, or None if it has no coordinates."""
     if layout.patched:
         return _of_patches(file, layout)
-    variable = file.find(layout.targets[0]) or file.walls(None, or_mask=True)
+    variable = file.find(layout.targets[0]) or file.walls(None)
     found = variable and file.arrangement(variable, layout.dim, patched=False)
     return (found.origin, found.spacing) if found and found.origin and found.spacing else None
 

@@ -1,5 +1,6 @@
 """Reading shots as samples, in the patched or the plain layout, and refusing faulty ones."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,19 +11,22 @@ import numpy as np
 from hpc_train.datasets.files import Fault, blaming
 from hpc_train.datasets.layout import LABELLED, SDF, Layout
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.datasets.walls import Walls, read_distance
-from hpc_train.geometry.grids import Array, axis_names, coarsen
+from hpc_train.datasets.walls import StoredWalls, Walls, decide_walls, read_stored
+from hpc_train.geometry.grids import Array, axis_names, coarsen, halve
 
 _KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
-_OTHER_SPACING = "Warning: a model cannot see that shots have other cell sizes than the first ones"
+
+# Notes for the user on shots that are not stored as usual: pairs of a text and a shot.
+ReadNotes = list[tuple[str, str]]
 
 
 class Reader:
+    """Reads the shots of one layout. It keeps files of many samples open, so close it."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.walls: Walls | None = None  # These three describe the shot that was read last.
+        self.walls: Walls | None = None  # These two describe the shot that was read last.
         self.has_flow = True
-        self.has_other_spacing = False
         self._open: dict[Path, ShotFile] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,16 +58,18 @@ class Reader:
     def sample(self, file: ShotFile, shot: Shot) -> dict[str, Array]:
         layout, sample = self.layout, {}
         finest = layout.levels - 1
-        self._check_kind(file)
+        if layout.patched and file.find(layout.targets[0], layout.levels):
+            raise Fault(f"it has more levels than the set's {layout.levels}")
+        if not layout.masked and file.find(SDF, 0 if layout.patched else None):
+            raise Fault("it has an SDF, and the set's first shots have none")
         self.has_flow = self.holds_flow(file, shot)
         for level in range(finest, -1, -1):
             if level == finest or layout.patched:
-                stored = {
-                    name: self.field(file, shot, name, level, self._precision(name))
-                    for name in layout.targets
-                }
+                stored = {n: self.field(file, shot, n, level) for n in layout.targets}
                 sdf = self.distance(file, shot, level, stored) if layout.masked else None
                 targets = [self._prepared(v, name, level, sdf) for name, v in stored.items()]
+            elif sdf is None:
+                targets = [halve(target) for target in targets]
             else:
                 targets, sdf = coarsen(targets, sdf)
             fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
@@ -79,46 +85,47 @@ class Reader:
                 sample[f"targets{level}"][:] = 0
         if layout.unlabelled:
             sample[LABELLED] = np.array([labelled], np.uint8)
-        self.has_other_spacing = file.has_other_spacing(layout)
         return sample
 
-    def field(
-        self, file: ShotFile, shot: Shot, name: str, level: int, dtype: type = np.float32
-    ) -> Array:
+    def field(self, file: ShotFile, shot: Shot, name: str, level: int) -> Array:
         """A field as it is stored, with NaN in its gaps."""
+        grid, patched = self.layout.level_grid(level), self.layout.patched
         if not self.has_flow and name in self.layout.targets:
-            return np.zeros(self.layout.level_grid(level), dtype)
-        variable = file.require(name, level if self.layout.patched else None)
-        return file.read(
-            variable, self.layout.level_grid(level), shot, patched=self.layout.patched, dtype=dtype
-        )
+            return np.zeros(grid, self.precision(name))
+        variable = file.require(name, level if patched else None)
+        return file.read(variable, grid, shot, patched=patched, dtype=self.precision(name))
 
     def distance(self, file: ShotFile, shot: Shot, level: int, targets: dict[str, Array]) -> Array:
         """The SDF on one level. Read the finest first: it decides how the walls are read."""
-        finest = level == self.layout.levels - 1
-        known = None if finest else self.walls
-        values, self.walls = read_distance(file, shot, self.layout, level, targets, known)
-        return self._without_gaps(values, SDF, level, None)
+        layout = self.layout
+        variable, values = read_stored(file, shot, layout, level)
+        if level == layout.levels - 1 or not self.walls:
+            stored = StoredWalls(file, variable, values)
+            self.walls = decide_walls(stored, file, shot, layout, targets)
+        spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
+        return self._without_gaps(self.walls.distance(values, spacing), SDF, level, None)
 
-    def stored_input(self, file: ShotFile, shot: Shot, name: str, dtype: type) -> Array:
+    def stored_input(self, file: ShotFile, shot: Shot, name: str) -> Array:
         """An input on the finest grid. It may be stored as patches, one array or one number."""
         layout = self.layout
         if not (layout.patched and file.find(name, layout.levels - 1)):
             if (value := file.parameter(name, shot)) is not None:
                 return np.broadcast_to(value, layout.grid)
             if plain := file.find(name):
-                return file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
-        return self.field(file, shot, name, layout.levels - 1, dtype)
+                return file.read(
+                    plain, layout.grid, shot, patched=False, dtype=self.precision(name)
+                )
+        return self.field(file, shot, name, layout.levels - 1)
 
     def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:
         if name == SDF and sdf is not None:
             return sdf
-        values = self.stored_input(file, shot, name, self._precision(name))
+        values = self.stored_input(file, shot, name)
         if not any(values.strides):  # One number, which holds in solids too.
             return np.full(values.shape, values.flat[0] - self.layout.offset(name), np.float32)
         return self._prepared(values, name, self.layout.levels - 1, sdf)
 
-    def _precision(self, name: str) -> type:
+    def precision(self, name: str) -> type:
         return np.float64 if self.layout.offset(name) else np.float32
 
     def _prepared(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
@@ -130,12 +137,13 @@ class Reader:
         return np.where(is_void, 0, values - offset).astype(np.float32)
 
     def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
+        """False for a shot with geometry alone, which is refused if its flow is needed."""
         layout = self.layout
         flag = file.file.variable("has_flow")  # As `pack` marks such shots.
         if any(file.find(name, layout.stored_level) for name in layout.targets):
             if not flag or file.parameter(flag.name, shot):
                 return True
-        elif shot.flow == "needed" and not file.walls(layout.stored_level, or_mask=True):
+        elif shot.flow == "needed" and not file.walls(layout.stored_level):
             return True  # So that the first missing field is named.
         if shot.flow == "needed":
             raise Fault(
@@ -145,13 +153,6 @@ class Reader:
                 "continuity"
             )
         return False
-
-    def _check_kind(self, file: ShotFile) -> None:
-        layout = self.layout
-        if layout.patched and file.find(layout.targets[0], layout.levels):
-            raise Fault(f"it has more levels than the set's {layout.levels}")
-        if not layout.masked and file.find(SDF, 0 if layout.patched else None):
-            raise Fault("it has an SDF, and the set's first shots have none")
 
     def _without_gaps(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
         """The values with NaN in solids as 0. A NaN in the fluid is refused."""
@@ -176,28 +177,7 @@ def read_shot(shot: Shot | Path, layout: Layout) -> dict[str, Array]:
         return reader.read(shot if isinstance(shot, Shot) else Shot(shot, shot.stem))
 
 
-class ReadNotes:
-    """Notes for the user on shots that are not stored as usual, each with a count."""
-
-    def __init__(self) -> None:
-        self._notes: dict[str, tuple[int, str]] = {}  # By text: the count, and the first shot.
-
-    def add(self, shot: Shot, walls: Walls | None, *, has_other_spacing: bool = False) -> None:
-        if walls and (text := walls.remark()):
-            self._count(f"Note: {text}", 1, str(shot))
-        if has_other_spacing:
-            self._count(_OTHER_SPACING, 1, str(shot))
-
-    def merge(self, other: "ReadNotes") -> None:
-        for text, (count, shot) in other._notes.items():
-            self._count(text, count, shot)
-
-    def lines(self) -> list[str]:
-        return [
-            f"{text} (shots: {count}; the first is {shot})."
-            for text, (count, shot) in self._notes.items()
-        ]
-
-    def _count(self, text: str, count: int, shot: str) -> None:
-        before, first = self._notes.get(text, (0, shot))
-        self._notes[text] = before + count, first
+def note_lines(notes: ReadNotes) -> list[str]:
+    """Each text once, with the number of its shots and the first of them."""
+    counts, first = Counter(text for text, _ in notes), dict(reversed(notes))
+    return [f"{text} (shots: {n}; the first is {first[text]})." for text, n in counts.items()]

@@ -9,29 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hpc_train.datasets.axes import (
-    Arrangement,
-    is_monotonic,
-    is_uniform,
-    rounding_of,
-    stated_axis,
-    stretched,
-)
+from hpc_train.datasets import axes, walls
+from hpc_train.datasets.axes import Arrangement
 from hpc_train.datasets.files import Fault, Variable, blaming
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import MASK_NAMES, READING_REVISION, Shot, ShotFile
-from hpc_train.datasets.walls import (
-    SIDES,
-    StoredWalls,
-    cell_steps,
-    is_at_rest,
-    is_mask,
-    read_evidence,
-    sharpened,
-    velocity_names,
-)
 from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError, suggest
 
@@ -55,7 +39,7 @@ def unused_options(
         "splits instead."
         for name in ratios
     ]
-    if asked.fluid_side in SIDES and not layout.masked:
+    if asked.fluid_side in walls.SIDES and not layout.masked:
         lines.append("fluid_side has no effect, since no SDF or mask gives the set solids.")
     return lines + _unused_renames(layout, paths) if layout.rename else lines
 
@@ -66,11 +50,9 @@ def _unused_renames(layout: Layout, paths: Sequence[Path]) -> list[str]:
         with suppress(InputError), blaming(path), closing(ShotFile(path)) as file:
             names += file.field_names()
             attributes = {name.lower() for name in file.file.attributes()}
-            unused = {
-                old: new
-                for old, new in unused.items()
-                if not (old.lower() in attributes or file.find(old) or file.find(old, 0))
-            }
+            for old in list(unused):
+                if old.lower() in attributes or file.find(old) or file.find(old, 0):
+                    del unused[old]
     return [
         f"rename {old}={new} has no effect, since the shots have no {old}.{suggest(old, names)}"
         for old, new in unused.items()
@@ -83,14 +65,9 @@ def reading_warnings(layout: Layout, shots: Sequence[Shot]) -> list[str]:
         for shot in shots[:_FILES]:
             with suppress(InputError), reader.opened(shot) as file:
                 sample = reader.sample(file, shot)
-                fluid = sample[f"fluid{layout.levels - 1}"][0].view(bool)
-                found = [
-                    *_ignored_masks(file, shot, layout, fluid),
-                    _axes_warning(file, shot, layout),
-                ]
-                if layout.masked:
-                    sdf = sample["given"][layout.given.index(SDF)]
-                    found.append(_unsigned_distance(file, shot, layout, sdf))
+                found = [*_ignored_masks(file, shot, layout, layout.fluid_cells(sample))]
+                found.append(_axes_warning(file, shot, layout) or "")
+                found.append(_unsigned_distance(file, shot, layout, sample["given"]) or "")
                 return [f"{shot}: {text}" for text in found if text]
     return []
 
@@ -103,7 +80,7 @@ def _axes_warning(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
     with closing(ShotFile.for_layout(shot.path, latest)) as anew:
         try:
             twin = anew.require(layout.targets[0])
-            doubt = check_spacing(anew, twin, layout.dim)
+            warning = check_spacing(anew, twin, layout.dim)
             new = anew.arrangement(twin, layout.dim, patched=False)
         except Fault as fault:
             return f"this run treats the grid as uniform, but {fault}."
@@ -113,7 +90,7 @@ def _axes_warning(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
             "its coordinates show that its axes are exchanged or reversed. This run was trained "
             "without regard to them, and goes on so. A new run would follow them."
         )
-    return doubt
+    return warning
 
 
 @dataclass(frozen=True)
@@ -127,7 +104,7 @@ class _PossibleCoordinate:
 
 
 def check_spacing(file: ShotFile, target: Variable, dim: int) -> str | None:
-    """Looks for coordinates of any name, along the axes that have none of a known name.
+    """Look for coordinates of any name along the axes that have none, and return any warning.
 
     An uneven one is refused if the other axes have coordinates too. Alone, it may be a profile.
     """
@@ -136,22 +113,19 @@ def check_spacing(file: ShotFile, target: Variable, dim: int) -> str | None:
         return None
     candidates: list[_PossibleCoordinate] = []
     for array in file.unused():
-        if not file.axes.is_coordinate(array.name):
+        if array.name not in file.axes.coordinates:
             with suppress(Fault):  # An unused array need not be readable.
                 candidates += _candidates(array, target, found)
-    uneven = sorted(
-        (one for one in candidates if not one.is_even), key=lambda one: not one.is_named
-    )
-    if not uneven:
+    if not (uneven := [one for one in candidates if not one.is_even]):
         return None
+    suspect = max(uneven, key=lambda one: one.is_named)
     even = [one for one in candidates if one.is_even]
-    if uneven[0].is_named or (
-        _cover_all_axes(candidates, found) and not _cover_all_axes(even, found)
-    ):
-        raise stretched(uneven[0].name, is_guess=True)
+    is_needed = _cover_all_axes(candidates, found) and not _cover_all_axes(even, found)
+    if suspect.is_named or is_needed:
+        raise axes.stretched_grid(suspect.name, is_guess=True)
     return (
-        f"{uneven[0].name} rises or falls unevenly along an axis. If it is a coordinate, the grid "
-        f"is stretched: resample the fields. If not, --rename {uneven[0].name}=unused says so."
+        f"{suspect.name} rises or falls unevenly along an axis. If it is a coordinate, the grid "
+        f"is stretched: resample the fields. If not, --rename {suspect.name}=unused says so."
     )
 
 
@@ -174,23 +148,23 @@ def _candidates(
     own_axes = [n for n, side in zip(array.axis_names(), values.shape, strict=True) if side > 1]
     values = values.squeeze()
     plain = array.name.rpartition("/")[2].lower()
-    is_named = plain in _WIDTHS or stated_axis(plain, array) is not None
+    is_named = plain in _WIDTHS or axes.stated_axis(plain, array) is not None
     stack = [axis for axis, side in enumerate(values.shape) if side <= _MOST_STACKED]
     for part in np.moveaxis(values, stack[0], 0) if stack and values.ndim > 1 else [values]:
         for along, line in _lines(part):
-            axes = {a for a in found.unlocated if len(line) - target.shape[a] in (0, 1)}
+            fitting = {a for a in found.unlocated if len(line) - target.shape[a] in (0, 1)}
             if part.ndim == dim:
-                axes &= {sorted(found.order)[along]}
+                fitting &= {sorted(found.order)[along]}
             elif part.ndim > 1:
                 continue
             elif len(own_axes) == 1 and own_axes[0] and own_axes[0] in target.axis_names():
-                axes &= {target.axis_names().index(own_axes[0])}
+                fitting &= {target.axis_names().index(own_axes[0])}
             elif len(line) == found.samples and not is_named:  # One number per sample.
                 continue
             positions = np.cumsum(line) if plain in _WIDTHS else line
-            if axes and is_monotonic(positions):
-                is_even = is_uniform(positions, max(rounding_of(array), 1e-7))
-                yield _PossibleCoordinate(array.name, frozenset(axes), is_even, is_named)
+            if fitting and axes.is_monotonic(positions):
+                is_even = axes.is_uniform(positions, max(axes.rounding_of(array), 1e-7))
+                yield _PossibleCoordinate(array.name, frozenset(fitting), is_even, is_named)
 
 
 def _lines(values: Array) -> Iterator[tuple[int, Array]]:
@@ -204,19 +178,20 @@ def _lines(values: Array) -> Iterator[tuple[int, Array]]:
 def _ignored_masks(file: ShotFile, shot: Shot, layout: Layout, fluid: Array) -> Iterator[str]:
     """Masks that mark solids where training sees `fluid`. Without a name, the velocity tells."""
     level = layout.stored_level
-    used = file.walls(level, or_mask=True) if layout.masked else None
+    used = file.walls(level) if layout.masked else None
     inputs = filter(None, (file.find(name, level) for name in layout.inputs if not layout.masked))
     for array in [*file.unused(), *inputs]:
         if array is used or len(array.shape) < layout.dim:
             continue
         with suppress(Fault):  # It is not on the grid.
-            values = sharpened(file.read(array, layout.grid, shot, patched=layout.patched))
-            if not (is_mask(values) or MASK_NAMES.keys() & file.names_of(array)):
+            values = walls.sharpened(file.read(array, layout.grid, shot, patched=layout.patched))
+            if not (walls.is_mask(values) or MASK_NAMES.keys() & file.names_of(array)):
                 continue
             from scipy.ndimage import minimum_filter  # Slow to import, and rarely needed.
 
-            mask, fields = StoredWalls(file, array, values), read_evidence(file, shot, layout)
-            side = mask.stated_side or mask.shown_by({n: fields[n] for n in velocity_names(fields)})
+            mask = walls.StoredWalls(file, array, values)
+            velocity = walls.velocity_of(walls.read_evidence(file, shot, layout))
+            side = mask.stated_side or mask.shown_by(velocity)
             # A mask and a distance may differ by a cell at the walls.
             missed = np.count_nonzero(minimum_filter(fluid, 3) & (mask.higher != (side > 0)))
             if side and missed:
@@ -227,19 +202,19 @@ def _ignored_masks(file: ShotFile, shot: Shot, layout: Layout, fluid: Array) -> 
                 )
 
 
-def _unsigned_distance(file: ShotFile, shot: Shot, layout: Layout, sdf: Array) -> str | None:
+def _unsigned_distance(file: ShotFile, shot: Shot, layout: Layout, given: Array) -> str | None:
     """The walls of an unsigned distance divide the grid into regions, and a body's is at rest."""
-    if sdf.min() < 0:
+    if not layout.masked or (sdf := given[layout.given.index(SDF)]).min() < 0:
         return None
     from scipy.ndimage import label
 
     # Of two neighbours on either side of a wall, one is within half a step of it.
-    regions, count = label(sdf > 0.6 * cell_steps(sdf).max())
+    regions, count = label(sdf > 0.6 * walls.cell_steps(sdf).max())
     if not 1 < count <= _MOST_REGIONS:
         return None
-    fields = read_evidence(file, shot, layout)
+    fields = walls.read_evidence(file, shot, layout)
     masks = (regions == number for number in range(1, count + 1))
-    if not (cells := sum(inside.sum() for inside in masks if is_at_rest(inside, fields))):
+    if not (cells := sum(inside.sum() for inside in masks if walls.is_at_rest(inside, fields))):
         return None
     return (
         f"{SDF} seems to have no sign: it is positive in at least {cells} cells behind a wall, "

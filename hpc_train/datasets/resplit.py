@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 
+from hpc_train.datasets.options import DataOptions
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.util.errors import InputError
@@ -29,6 +30,18 @@ def with_distinct_names(shots: Splits) -> Splits:
         split: [replace(s, name=f"{split}/{s.name}") if counts[s.name] > 1 else s for s in own]
         for split, own in shots.items()
     }
+
+
+def divided(shots: Splits, unscored: set[Shot], options: DataOptions) -> Splits:
+    """The splits that the options ask for. `unscored` shots have no flow, and stay in training."""
+    shots = {split: [shot for shot in own if shot not in unscored] for split, own in shots.items()}
+    if "" in shots:
+        shots = split_by_ratio(shots[""], options.validation_ratio, options.test_ratio)
+    if options.split_seed is not None:
+        shots = redrawn(shots, options.split_seed)
+    if options.folds is not None:
+        shots = holding_out(shots, options.fold or 0, options.folds)
+    return in_file_order(shots | {"train": [*shots.get("train", ()), *unscored]})
 
 
 def redrawn(shots: Splits, seed: int) -> Splits:

@@ -21,7 +21,7 @@ _received: dict[int | None, dict[int, Tensor]] = {}  # On a rank: the blocks, by
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedBatch:
     """A batch on its way, which unpickles as the batch. Unpickle all, in the order of packing."""
 
     worker: int
@@ -33,14 +33,14 @@ class Parcel:
         return _receive, (self.worker, self.slot, self.new_block, self.contents)
 
 
-class Packer:
-    """Packs a worker's batches. At most `slots` of its parcels may be on their way at once."""
+class BatchPacker:
+    """Packs a worker's batches. At most `slots` of them may be on their way at once."""
 
     def __init__(self, slots: int) -> None:
         self._blocks: list[Tensor | None] = [None] * slots
         self._slot = 0
 
-    def pack(self, batch: _Batch) -> Parcel:
+    def pack(self, batch: _Batch) -> PackedBatch:
         contents: _Contents = dict(batch)
         plain, end = {name: t for name, t in batch.items() if _is_plain(t)}, 0
         for name, tensor in plain.items():
@@ -53,7 +53,7 @@ class Packer:
             self._blocks[slot] = block
         for name, view in _views(block, contents).items():
             view.copy_(plain[name])
-        return Parcel(os.getpid(), slot, new_block, contents)
+        return PackedBatch(os.getpid(), slot, new_block, contents)
 
 
 def forget(worker: int | None) -> None:

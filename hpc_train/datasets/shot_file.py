@@ -14,7 +14,7 @@ import numpy as np
 from hpc_train.datasets.axes import Arrangement, Axes
 from hpc_train.datasets.files import Fault, Variable, open_file
 from hpc_train.datasets.layout import SDF, Layout, grid_text
-from hpc_train.geometry.grids import Array, join_patches
+from hpc_train.geometry.grids import Array, Grid, join_patches
 from hpc_train.util.errors import suggest
 
 READING_REVISION = 2  # Of new runs; see `Layout.reading_revision`.
@@ -24,14 +24,11 @@ MAX_SAMPLES = 10**6
 LEVEL_SUFFIX = re.compile(r"_lv\d+$")
 _PLACES = re.compile(r"(patch_)?[xyzXYZ](_starts)?|sample|shot")
 _MASK_WORDS = {"solid": -1, "obstacle": -1, "fluid": 1}
+_MASK_FORMS = ("{}", "is_{}", "is{}", "{}_mask", "{}mask", "mask_{}")
 # The names of masks, each with its fluid side: +1 is where it is not zero, and 0 is unknown.
 MASK_NAMES = {
     "mask": 0,
-    **{
-        form.format(word): side
-        for word, side in _MASK_WORDS.items()
-        for form in ("{}", "is_{}", "is{}", "{}_mask", "{}mask", "mask_{}")
-    },
+    **{form.format(word): side for word, side in _MASK_WORDS.items() for form in _MASK_FORMS},
     "body_mask": -1,
 }
 
@@ -75,9 +72,8 @@ class ShotFile:
 
     @classmethod
     def for_layout(cls, path: Path, layout: Layout) -> Self:
-        return cls(
-            path, layout.given + layout.targets, dict(layout.rename), layout.reading_revision
-        )
+        fields = layout.given + layout.targets
+        return cls(path, fields, dict(layout.rename), layout.reading_revision)
 
     def close(self) -> None:
         self.file.close()
@@ -125,10 +121,9 @@ class ShotFile:
             + ("" if field in fields else advice + suggest(field, fields))
         )
 
-    def walls(self, level: int | None, *, or_mask: bool) -> Variable | None:
+    def walls(self, level: int | None) -> Variable | None:
         """The distance, or a mask in its place."""
-        names = (SDF, *MASK_NAMES) if or_mask else (SDF,)
-        return next(filter(None, (self.find(name, level) for name in names)), None)
+        return next(filter(None, (self.find(name, level) for name in (SDF, *MASK_NAMES))), None)
 
     def names_of(self, variable: Variable) -> list[str]:
         """In lower case: the name that the user gave it, if any, and its own."""
@@ -192,7 +187,7 @@ class ShotFile:
             self._arranged[variable.name] = found
         return self._arranged[variable.name]
 
-    def grid(self, variable: Variable, dim: int, *, patched: bool) -> tuple[int, ...]:
+    def grid(self, variable: Variable, dim: int, *, patched: bool) -> Grid:
         if patched:
             self.axes.check_uniform(variable)
         grid = _joined(self.arrangement(variable, dim, patched=patched).shape, dim)
@@ -200,13 +195,7 @@ class ShotFile:
         return grid
 
     def read(
-        self,
-        variable: Variable,
-        grid: tuple[int, ...],
-        shot: Shot,
-        *,
-        patched: bool,
-        dtype: type = np.float32,
+        self, variable: Variable, grid: Grid, shot: Shot, *, patched: bool, dtype: type = np.float32
     ) -> Array:
         """One shot's values on `grid`. A variable without a sample axis serves all samples."""
         found = self.arrangement(variable, len(grid), patched=patched)
@@ -251,7 +240,7 @@ def _values(variable: Variable, sample_axis: int | None, shot: Shot, dtype: type
     return variable.values((sample_axis, shot.position), dtype)
 
 
-def _joined(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
+def _joined(shape: tuple[int, ...], dim: int) -> Grid:
     return shape if len(shape) == dim else tuple(shape[d] * shape[dim + d] for d in range(dim))
 
 

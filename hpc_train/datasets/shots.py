@@ -63,8 +63,7 @@ class Shots(Dataset[dict[str, Tensor]]):
         if self.held:
             sample = {name: array[index] for name, array in self.held.items()}
         else:
-            arrays = self._stream(index)
-            sample = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            sample = {name: torch.from_numpy(array) for name, array in self._stream(index).items()}
         return sample | {"index": torch.tensor(index)}
 
     def _stream(self, index: int) -> dict[str, Array]:

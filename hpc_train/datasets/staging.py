@@ -27,8 +27,12 @@ def stage(
 ) -> dict[str, list[Shot]]:
     """Copy the shots to this host, and return the copies. Its ranks share the work."""
     with comm.checking():
+        # Variables such as $TMPDIR have their value on the node, and only inside the job.
+        for variable in re.findall(r"\$\{?(\w+)", target):
+            if not os.environ.get(variable):
+                raise InputError(f"stage_to: ${variable} is not set on {comm.hosts[comm.rank]}.")
         name = hashlib.sha256(os.fsencode(f"{os.getuid()}{source}")).hexdigest()[:12]
-        folder = _expand(target, comm) / f"hpc_train-{name}"
+        folder = Path(os.path.expandvars(target)).expanduser().absolute() / f"hpc_train-{name}"
         files = (shot.path for split in shots.values() for shot in split)
         copies = {path: folder / path.relative_to(source) for path in files}
         for parent in {copy.parent for copy in copies.values()}:
@@ -45,14 +49,6 @@ def stage(
             show(start / len(pairs), "")
     say(f"Staged to {folder}; files copied, over all hosts: {sum(comm.allgather(copied))}.")
     return {s: [replace(shot, path=copies[shot.path]) for shot in shots[s]] for s in shots}
-
-
-def _expand(target: str, comm: Communicator) -> Path:
-    """Variables such as $TMPDIR have their value on the node, and only inside the job."""
-    for variable in re.findall(r"\$\{?(\w+)", target):
-        if not os.environ.get(variable):
-            raise InputError(f"stage_to: ${variable} is not set on {comm.hosts[comm.rank]}.")
-    return Path(os.path.expandvars(target)).expanduser().absolute()
 
 
 def _copy(original: Path, copy: Path) -> bool:

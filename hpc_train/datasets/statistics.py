@@ -39,7 +39,6 @@ class Statistics:
 
     def typical(self, targets: Sequence[str]) -> dict[str, float]:
         """The `sizes`. An older checkpoint has none, and gives those of all its cells together."""
-
         return self.sizes or {
             quantity.name: _pooled_size(quantity, targets, self.fields)
             for quantity in quantities(targets)
@@ -84,21 +83,16 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     sizes, resting = {}, {}
     for quantity in quantities(layout.targets):
         own = _sample_sizes(quantity, summaries[labelled, len(layout.given) :])
-        size = (
-            np.median(own[own > 0]) if own.any() else _pooled_size(quantity, layout.targets, fields)
-        )
+        pooled = _pooled_size(quantity, layout.targets, fields)
+        size = np.median(own[own > 0]) if own.any() else pooled
         sizes[quantity.name] = float(size)
         still = own * (1 + 1 / NEAR_REST) < (size if own.any() else 0)
         resting[quantity.name] = np.array(labelled)[still].tolist()
     spacing = [step or cell or 1.0 for step in spacing]
     some = labelled if len(labelled) < len(summaries) else None
+    figures: dict[str, Any] = {"low": np.min, "high": np.max, "mean": np.mean, "std": np.std}
     solids = {
-        name: {
-            "low": float(values.min()),
-            "high": float(values.max()),
-            "mean": float(values.mean()),
-            "std": float(values.std()),
-        }
+        name: {figure: float(measure(values)) for figure, measure in figures.items()}
         for name, values in solid_facts(solid_rows, layout.dim).items()
     }
     spans = summaries[:, :, 4] > summaries[:, :, 3]

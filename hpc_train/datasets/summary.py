@@ -13,7 +13,8 @@ from hpc_train.datasets.reader import Reader, ReadNotes
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.grids import Array, axis_names
 
-_JUMP = 1.02  # Of the largest step of the distance in the fluid.
+_JUMP = 1.02  # A step of the distance is a jump above this many times the largest in the fluid.
+_OTHER_SPACING = "Warning: a model cannot see that shots have other cell sizes than the first ones"
 
 
 @dataclass
@@ -21,17 +22,22 @@ class ShotSummaries:
     checksums: list[str] = field(default_factory=list)
     samples: list[dict[str, Array]] = field(default_factory=list)  # If they are to be kept.
     rows: list[Array] = field(default_factory=list)  # If they are to be measured.
+    # By cell: the sums of the targets, and then the number of shots in which it is fluid.
     target_sum: Array | float = 0.0
-    read_notes: ReadNotes = field(default_factory=ReadNotes)
+    read_notes: ReadNotes = field(default_factory=list)
 
 
 def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool) -> ShotSummaries:
     summary = ShotSummaries()
     with closing(Reader(layout)) as reader:
         for shot in shots:
-            sample = reader.read(shot)
+            with reader.opened(shot) as file:
+                sample = reader.sample(file, shot)
+                if reader.walls and (note := reader.walls.note()):
+                    summary.read_notes.append((f"Note: {note}", str(shot)))
+                if file.has_other_spacing(layout):
+                    summary.read_notes.append((_OTHER_SPACING, str(shot)))
             summary.checksums.append(checksum(sample))
-            summary.read_notes.add(shot, reader.walls, has_other_spacing=reader.has_other_spacing)
             if keep:
                 summary.samples.append(sample)
             if measure:
@@ -40,11 +46,6 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
                     parts = [sample[f"{kind}{layout.levels - 1}"] for kind in ("targets", "fluid")]
                     summary.target_sum += np.concatenate(parts, dtype=np.float64)
     return summary
-
-
-def empty_sum(layout: Layout) -> Array:
-    """To add `target_sum` to: the targets, then the number of shots in which a cell is fluid."""
-    return np.zeros((len(layout.targets) + 1, *layout.grid))
 
 
 def is_labelled(sample: Mapping[str, Any]) -> bool:
@@ -64,19 +65,16 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     Each field has its count, mean, squared deviation, low and high. The cell sizes follow in one
     row, and then the two `solid_rows`.
     """
-    finest = layout.levels - 1
-    fluid = sample[f"fluid{finest}"][0].view(bool)
-    rows = []
-    targets = sample[f"targets{finest}"]
-    labelled = is_labelled(sample)
+    fluid, targets = layout.fluid_cells(sample), sample[f"targets{layout.levels - 1}"]
+    rows, labelled = [], is_labelled(sample)
     for stored in [*sample["given"], *(target[fluid] for target in targets if labelled)]:
         values = stored.astype(np.float64)
         mean = values.mean()
         values -= mean
-        rows.append(
-            [values.size, mean, np.square(values, out=values).sum(), stored.min(), stored.max()]
-        )
-    rows += [[0, 0, 0, np.inf, -np.inf]] * (0 if labelled else len(targets))
+        deviation = np.square(values, out=values).sum()
+        rows.append([values.size, mean, deviation, stored.min(), stored.max()])
+    if not labelled:
+        rows += [[0, 0, 0, np.inf, -np.inf]] * len(targets)
     cell, spacing = 0.0, [0.0] * 4
     if layout.masked:
         # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.

@@ -1,6 +1,6 @@
 """Reading a shot's walls, from a distance or a mask of either sign."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,6 @@ from hpc_train.geometry.grids import Array, signed_distance
 from hpc_train.util.quantities import quantities
 
 SIDES = {"positive": 1, "negative": -1}
-MASK, DISTANCE = "mask", "distance"  # As in `Layout.walls`.
 _PROBES = 256
 _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less than this share.
 _AT_REST = 0.02  # No cell of a fluid that a moving wall drags along is as slow as this share.
@@ -35,7 +34,15 @@ class Walls:
         words = ("lower", "higher") if self.is_mask else ("negative", "positive")
         return f"where {self.name} is {words[self.side > 0]}"
 
-    def remark(self) -> str | None:
+    def distance(self, values: Array, spacing: Sequence[float] | None) -> Array:
+        """The distance that the stored `values` stand for, positive in the fluid."""
+        if self.is_mask:
+            solid = marked(values) != (self.side > 0)
+            return signed_distance(solid, spacing or 1.0).astype(np.float32)
+        values = -values if self.side < 0 else values
+        return _fill_solids(values) if np.isnan(values.min()) else values
+
+    def note(self) -> str | None:
         """A note for the user, unless this is an ordinary distance."""
         lead = "unlike in the first shots, " if self.is_exception else ""
         if self.is_mask:
@@ -54,7 +61,7 @@ class StoredWalls:
         self.name = LEVEL_SUFFIX.sub("", variable.name)
         named = [side_by_name(n, values) for n in file.names_of(variable) if n in MASK_NAMES]
         self.is_mask = bool(named) or is_mask(values)
-        self.kind = MASK if self.is_mask else DISTANCE
+        self.kind = "mask" if self.is_mask else "distance"  # As in `Layout.walls`.
         self.higher = marked(values) if self.is_mask else values > 0
         self.stated_side = self._side_by_attribute(variable, values) or next(filter(None, named), 0)
         # The side if nothing else tells. A mask has none, unless it is like -1 and 1 named SDF.
@@ -76,7 +83,7 @@ class StoredWalls:
         is_blanked = bool(fields) and all(np.isnan(field[solid]).all() for field in fields.values())
         return self._is_clipped or is_blanked or is_at_rest(solid, fields)
 
-    def dispute(self, shown: int) -> str:
+    def refusal_text(self, shown: int) -> str:
         """Why the shot is refused. `shown` is the side that the flow seems to be on, or 0."""
         words = ("higher", "lower") if self.is_mask else ("positive", "negative")
         advice = (
@@ -107,7 +114,7 @@ class StoredWalls:
 def read_stored(file: ShotFile, shot: Shot, layout: Layout, level: int) -> tuple[Variable, Array]:
     """The shot's distance or mask on one level, and its values."""
     stored_level = level if layout.patched else None
-    variable = file.walls(stored_level, or_mask=True) or file.require(SDF, stored_level)
+    variable = file.walls(stored_level) or file.require(SDF, stored_level)
     values = file.read(variable, layout.level_grid(level), shot, patched=layout.patched)
     return variable, sharpened(values) if layout.reading_revision > 1 else values
 
@@ -122,35 +129,15 @@ def read_evidence(
         return {name: file.read(found, layout.grid, shot, patched=layout.patched)} if found else {}
 
     fields = dict(targets or (pair for name in layout.targets for pair in read(name).items()))
-    if not velocity_names(fields):
+    if not velocity_names(*fields):
         names = [*dict(layout.rename).values(), *(n.rpartition("/")[2] for n in file.field_names())]
-        for name in velocity_names(dict.fromkeys(names)):
+        for name in velocity_names(*dict.fromkeys(names)):
             with suppress(Fault):  # It may be on another grid.
                 fields |= read(name)
     return fields
 
 
-def read_distance(
-    file: ShotFile,
-    shot: Shot,
-    layout: Layout,
-    level: int,
-    targets: Mapping[str, Array],
-    walls: Walls | None,
-) -> tuple[Array, Walls]:
-    """The distance on one level. `walls` is what the shot's finest level gave, if that was read."""
-    variable, values = read_stored(file, shot, layout, level)
-    walls = walls or _walls_of(StoredWalls(file, variable, values), file, shot, layout, targets)
-    if walls.is_mask:
-        spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
-        solid = marked(values) != (walls.side > 0)
-        return signed_distance(solid, spacing or 1.0).astype(np.float32), walls
-    if walls.side < 0:
-        values = -values
-    return _fill_solids(values) if np.isnan(values.min()) else values, walls
-
-
-def _walls_of(
+def decide_walls(
     stored: StoredWalls, file: ShotFile, shot: Shot, layout: Layout, targets: Mapping[str, Array]
 ) -> Walls:
     """A shot has the fluid on the same side as its set, unless it states or proves the other."""
@@ -166,7 +153,7 @@ def _walls_of(
         return stored.with_side(side)
     if shown and not stored.stated_side and (not side or stored.is_proven(shown, fields)):
         return stored.with_side(shown, is_exception=True)
-    raise Fault(stored.dispute(shown))
+    raise Fault(stored.refusal_text(shown))
 
 
 def is_mask(values: Array) -> bool:
@@ -212,15 +199,15 @@ def cell_steps(values: Array) -> Array:
     return np.asarray(np.abs(np.concatenate(steps)))
 
 
-def velocity_names(names: Iterable[str]) -> tuple[str, ...]:
-    """Those of `names` that are components of the velocity or the momentum."""
-    return _velocity_names(tuple(names))
-
-
 @lru_cache(maxsize=16)  # It is called for every shot.
-def _velocity_names(names: tuple[str, ...]) -> tuple[str, ...]:
+def velocity_names(*names: str) -> tuple[str, ...]:
+    """Those of `names` that are components of the velocity or the momentum."""
     moving = (q for q in quantities(names) if q.is_vector and q.name in ("velocity", "momentum"))
     return tuple(names[column] for quantity in moving for column in quantity.columns)
+
+
+def velocity_of(fields: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: fields[name] for name in velocity_names(*fields)}
 
 
 def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
@@ -232,9 +219,9 @@ def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
     cells = [np.flatnonzero(positive), np.flatnonzero(~positive)]
     if not cells[0].size or not cells[1].size:
         return 0
-    velocity = velocity_names(fields)
+    velocity = velocity_of(fields).values()
     probes = [some[:: -(-some.size // _PROBES)] for some in cells]
-    here, there = (_mean_speed([fields[n].ravel()[some] for n in velocity]) for some in probes)
+    here, there = (_mean_speed([part.ravel()[some] for part in velocity]) for some in probes)
     if by_speed := int(there < _STILL * here) - int(here < _STILL * there):
         return by_speed
     flat = [field.ravel() for field in fields.values()]
@@ -243,7 +230,7 @@ def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
 
 def is_at_rest(side: Array, fields: Mapping[str, Array]) -> bool:
     """Whether the velocity leaves no doubt: it moves elsewhere, and in no cell of `side`."""
-    velocity = [fields[name] for name in velocity_names(fields)]
+    velocity = velocity_of(fields).values()
     moving = [part[side] for part in velocity if not _is_filled(part[side])]
     fastest = sum(float(np.abs(np.nan_to_num(part)).max()) for part in moving)
     return fastest < _AT_REST * _mean_speed([part[~side] for part in velocity])
@@ -256,13 +243,12 @@ def is_clipped(distance: Array) -> bool:
 
 def _mean_speed(components: Sequence[Array]) -> float:
     """A component that has one value in most cells is only filled in, and does not count."""
-    moving = (part for part in components if _flat_share(part) <= 0.8)
-    return sum(float(np.abs(np.nan_to_num(part)).mean(dtype=float)) for part in moving)
-
-
-def _flat_share(values: Array) -> float:
-    median = np.partition(values, values.size // 2)[values.size // 2]
-    return np.count_nonzero((values == median) | np.isnan(values)) / values.size
+    speed = 0.0
+    for part in components:
+        median = np.partition(part, part.size // 2)[part.size // 2]
+        if np.count_nonzero((part == median) | np.isnan(part)) / part.size <= 0.8:
+            speed += float(np.abs(np.nan_to_num(part)).mean(dtype=float))
+    return speed
 
 
 def _is_filled(values: Array) -> bool:

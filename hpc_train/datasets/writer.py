@@ -44,9 +44,7 @@ def write_patched(
             corners = np.meshgrid(*[starts] * len(axes), indexing="ij")
             for axis, corner in zip(axes, corners, strict=True):
                 add_variable(file, f"{axis}_starts_lv{level}", patch_axes, corner)
-            values, coarse_sdf = coarsen(values, sdf)
-            assert coarse_sdf is not None
-            sdf = coarse_sdf
+            values, sdf = coarsen(values, sdf)
 
 
 def write_plain(

@@ -19,10 +19,10 @@ from hpc_train.datasets.reader import read_shot
 from hpc_train.datasets.writer import write_patched
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import format_duration, progress, say
-from hpc_train.generation.recipe import REYNOLDS, Recipe
 from hpc_train.generation.shot_plan import (
+    REYNOLDS,
     PlannedShot,
-    counts_for_files,
+    Recipe,
     listed,
     random_shots,
     shots_of_files,
@@ -51,7 +51,7 @@ def generate(folder: Path, counts: dict[str, int], recipe: Recipe, comm: Communi
     """
     wanted = comm.on_root(lambda: _prepare(folder, counts, recipe))
     damaged = [o for o in wanted[comm.rank :: comm.size] if not _is_intact(folder, o, recipe)]
-    # Dealt again, since what is missing may all have been one rank's.
+    # The missing shots are shared out again, since they may all have been one rank's.
     missing = sorted((o for part in comm.allgather(damaged) for o in part), key=lambda o: o.number)
     mine = missing[comm.rank :: comm.size]
     say(
@@ -85,8 +85,7 @@ def _prepare(folder: Path, counts: dict[str, int], recipe: Recipe) -> list[Plann
     if recipe.geometry is None:
         shots = random_shots(counts)
     else:
-        files = list_geometries(recipe.geometry)
-        shots = shots_of_files(files, counts or counts_for_files(len(files)), recipe)
+        shots = shots_of_files(list_geometries(recipe.geometry), counts, recipe)
         # Other names or counts would deal the files to other shots, and perhaps to other splits.
         names = b"/".join(os.fsencode(shot.source.name) for shot in shots if shot.source)
         sizes = Counter(shot.split for shot in shots)
@@ -118,19 +117,16 @@ def _record_recipe(folder: Path, recipe: Recipe, record: dict[str, Any]) -> None
                 "Repeat those, or choose another folder."
             )
     elif manifest or any(map(list_shots, [folder, *split_folders(folder).values()])):
-        raise InputError(
-            f"{folder} holds data that `generate` did not make. Choose another folder."
-        )
+        raise InputError(f"{folder} holds data that `generate` did not make. Choose a new folder.")
     else:
         write_yaml(folder / MANIFEST, recipe.training_options() | {"generator": record})
 
 
 def _is_intact(folder: Path, shot: PlannedShot, recipe: Recipe) -> bool:
     path, grid = folder / shot.name, (recipe.cells,) * recipe.dim
+    fields = lbm.field_names(recipe.dim)
     try:
-        read_shot(
-            path, Layout((SDF,), lbm.field_names(recipe.dim), grid, recipe.levels, True, True)
-        )
+        read_shot(path, Layout((SDF,), fields, grid, recipe.levels, patched=True, masked=True))
     except InputError:
         return False
     if shot.source is None:
@@ -192,12 +188,12 @@ def _draw(
 def _steady_flow(
     geometry: lbm.Obstacles, recipe: Recipe, reynolds: float
 ) -> tuple[lbm.Flow, dict[str, int]]:
-    held = 0
+    is_held = False
     try:
         lbm.check_wake(geometry, reynolds)
     except lbm.NoSteadyFlow:
         if not recipe.is_standard:
             raise
         lbm.check_wake(geometry, reynolds, length=1)
-        held = 1
-    return lbm.solve(geometry, recipe.cells, reynolds), {"held_by_outlet": held}
+        is_held = True
+    return lbm.solve(geometry, recipe.cells, reynolds), {"held_by_outlet": int(is_held)}

@@ -30,10 +30,7 @@ class Frame:
     def coordinates(self, grid: tuple[int, ...], cell: int = 1) -> dict[str, NDArray[np.float64]]:
         """The centres of `grid`, each of whose cells spans `cell` of the finest level's."""
         axes = zip("zyx"[-len(grid) :], self.origin, self.spacing, grid, strict=True)
-        return {
-            axis: first + step * (cell * np.arange(cells) + (cell - 1) / 2)
-            for axis, first, step, cells in axes
-        }
+        return {a: low + step * (cell * np.arange(n) + (cell - 1) / 2) for a, low, step, n in axes}
 
     def attributes(self, name: str, kind: str = "") -> dict[str, str]:
         """Of a field or an axis; with `kind`, of a field's `_hat` or `_std`."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Grid = tuple[int, ...]  # The number of cells along (z,) y and x.
 AXES = ("z", "y", "x")
 
 
@@ -47,10 +48,8 @@ def halve(field: Array) -> Array:
     return field
 
 
-def coarsen(fields: list[Array], sdf: Array | None) -> tuple[list[Array], Array | None]:
+def coarsen(fields: list[Array], sdf: Array) -> tuple[list[Array], Array]:
     """The next coarser level. Values are means over fluid cells, and zero in solids."""
-    if sdf is None:
-        return [halve(field) for field in fields], None
     fluid = (sdf > 0).astype(np.float32)
     coarse_sdf = halve(sdf)
     weight = np.where(coarse_sdf > 0, 1 / np.maximum(halve(fluid), 1e-3), 0).astype(np.float32)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -56,16 +56,14 @@ class SampledGeometry:
         outside = ((index < -1e-3) | (index > np.array(self._values.shape) - 1 + 1e-3)).any(axis=1)
         unsure = outside
         if not self._is_distance:
-            unsure = outside | ~self._near_wall(index)
+            fluid = self._values > 0
+            band = ndimage.binary_dilation(fluid, iterations=_NEAR_CELLS)
+            band &= ndimage.binary_dilation(~fluid, iterations=_NEAR_CELLS)
+            is_near = ndimage.map_coordinates(band, index.T, order=0, mode="nearest")
+            unsure = outside | ~is_near
         sign = np.where(outside | (distance > 0), 1, -1)
         distance[unsure] = sign[unsure] * KDTree(self.wall).query(rows[unsure])[0]
         return np.asarray(distance.reshape(axes[0].shape))
-
-    def _near_wall(self, index: Points) -> NDArray[np.bool_]:
-        fluid = self._values > 0
-        band = ndimage.binary_dilation(fluid, iterations=_NEAR_CELLS)
-        band &= ndimage.binary_dilation(~fluid, iterations=_NEAR_CELLS)
-        return np.asarray(ndimage.map_coordinates(band, index.T, order=0, mode="nearest"), bool)
 
 
 def _crossings(values: Points) -> Points:

@@ -1,4 +1,4 @@
-"""Arrays in .npz files: their shapes before any data is read, then one sample at a time."""
+"""Arrays in .npz and HDF5 files: their shapes first, and then one sample at a time."""
 
 import math
 import zipfile
@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
+import h5py
 import numpy as np
 
 from hpc_train.geometry.grids import Array
@@ -15,6 +16,8 @@ from hpc_train.util.errors import suggest
 
 
 class NpzArray:
+    """One array of an open .npz file."""
+
     def __init__(self, path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self.name = entry.filename.removesuffix(".npy")
         self._path, self._archive, self._entry = path, archive, entry
@@ -81,3 +84,16 @@ def open_member(path: Path, name: str) -> Iterator[NpzArray]:
                     f"{suggest(name, members)} --format npz reads arrays of any name."
                 )
         yield members[name]
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    path.open("rb").close()  # Python's message for a missing file or permission is the clearer.
+    return h5py.File(path, "r", locking=False)
+
+
+def numbers(group: h5py.Group, name: str) -> h5py.Dataset:
+    item = group.get(name)
+    if not isinstance(item, h5py.Dataset) or item.shape is None or item.dtype.kind not in "fiub":
+        where = f"{group.name}/{name}".lstrip("/")
+        raise SourceError(f"it has no array of real numbers named {where}. Check --format.")
+    return item

@@ -1,22 +1,15 @@
-"""Converting the names of fields, distances and masks to this package's conventions."""
+"""Converting names, distances, masks and time steps to this package's conventions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
+from hpc_train.datasets import walls
 from hpc_train.datasets.layout import SDF
-from hpc_train.datasets.walls import (
-    is_at_rest,
-    is_clipped,
-    marked,
-    sharpened,
-    side_by_name,
-    side_with_flow,
-    velocity_names,
-)
 from hpc_train.geometry.grids import Array, signed_distance
-from hpc_train.importers.sources import SourceError
+from hpc_train.importers.sources import ImportedShot, SourceError
 from hpc_train.util.errors import suggest
 
 VELOCITY = ("u", "v", "w")
@@ -71,9 +64,9 @@ def orient_distance(sdf: Array, fields: Mapping[str, Array], notes: list[str], s
     Only a velocity among `fields` that leaves no doubt overrules the documented sign.
     """
     velocity = {name: fields[name] for name in VELOCITY if name in fields}
-    if side or not (is_clipped(sdf) or side_with_flow(sdf > 0, velocity) < 0):
+    if side or not (walls.is_clipped(sdf) or walls.side_with_flow(sdf > 0, velocity) < 0):
         return -sdf if side < 0 else sdf
-    if not (is_clipped(sdf) or is_at_rest(sdf > 0, velocity)):
+    if not (walls.is_clipped(sdf) or walls.is_at_rest(sdf > 0, velocity)):
         raise SourceError(
             "the fluid should be where the distance is positive, but it is nearly at rest there. "
             "Say which sign the distance has in the fluid with --fluid_side positive or negative."
@@ -84,9 +77,9 @@ def orient_distance(sdf: Array, fields: Mapping[str, Array], notes: list[str], s
 
 def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int = 0) -> Array:
     """A mask's solid cells. `side` is +1 if its higher value is fluid, or 0 if not given."""
-    higher, stated = marked(sharpened(mask.astype(float))), side_by_name(name, mask)
-    velocity = {n: flow[n] for n in velocity_names(flow)}
-    if not side and stated and side_with_flow(higher, velocity) == -stated:
+    higher = walls.marked(walls.sharpened(mask.astype(float)))
+    stated = walls.side_by_name(name, mask)
+    if not side and stated and walls.side_with_flow(higher, walls.velocity_of(flow)) == -stated:
         raise SourceError(
             f"by its name, {name} is {'higher' if stated > 0 else 'lower'} in the fluid, but the "
             "velocity is nearly 0 there. Pass --fluid_side positive if the higher value is fluid, "
@@ -100,7 +93,7 @@ def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int =
         )
     if not side and (higher.all() or not higher.any()):
         return np.zeros(higher.shape, bool)
-    if not (side := side or side_with_flow(higher, flow)):
+    if not (side := side or walls.side_with_flow(higher, flow)):
         raise SourceError(
             f"the flow does not show which side of {name} is solid. Say what it marks with "
             f"--rename {name}=solid or --rename {name}=fluid."
@@ -119,3 +112,17 @@ def distance_of_mask(solid: Array, coordinates: Mapping[str, Array]) -> Array:
 
 def cell_centres(low: float, high: float, cells: int) -> Array:
     return low + (np.arange(cells) + 0.5) * (high - low) / cells
+
+
+def from_the_start(
+    constants: dict[str, Array], state: Callable[[int], dict[str, Array]], step: int, **more: Any
+) -> ImportedShot:
+    """The state at `step` as targets. Runs differ by how they start, so that is an input."""
+    targets = with_usual_names(state(step))
+    inputs = with_usual_names(constants)
+    if step:
+        start = with_usual_names(state(0))
+        inputs |= {f"{name}_initial": values for name, values in start.items()}
+    if both := inputs.keys() & targets.keys():
+        raise SourceError(f"{min(both)} names both a constant and a changing field. Rename one.")
+    return ImportedShot.of(inputs, targets, **more)

@@ -17,6 +17,11 @@ CREDIT = "Deep-Flow-Prediction, by Thuerey, Weissenow, Prantl and Hu"
 SUFFIXES = (".npz",)
 _X_START, _Y_START, _SIDE = -0.5, -1.0, 2.0
 _STREAM_TOLERANCE = 1e-4  # Of the speed.
+# The format's airfoils have their chord along x.
+_TRANSPOSED = (
+    "The body is longer along y than along x. If `a` is on [channel, y, x], swap its last two "
+    "axes, since this format has x first."
+)
 
 
 def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
@@ -29,14 +34,11 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     solid = mask > 0.5
     if solid.all() or not solid.any() or np.isnan(mask).any():
         raise SourceError("the mask must mark a body, leave some fluid, and hold no NaN.")
-    notes = _axis_warnings(solid)
+    notes = [_TRANSPOSED] if solid.any(axis=1).sum() > solid.any(axis=0).sum() else []
     u_inf, v_inf = _free_stream(stream_x, stream_y, solid, notes)
     spacing = _SIDE / len(mask)
-    inputs = {
-        "SDF": signed_distance(solid) * spacing,
-        "u_inf": np.full(mask.shape, u_inf),
-        "v_inf": np.full(mask.shape, v_inf),
-    }
+    inputs = {"SDF": signed_distance(solid) * spacing}
+    inputs |= {"u_inf": np.full(mask.shape, u_inf), "v_inf": np.full(mask.shape, v_inf)}
     steps = spacing * np.arange(len(mask))
     coordinates = {"y": _Y_START + steps, "x": _X_START + steps}
     yield ImportedShot.of(inputs, {"u": u, "v": v, "p": p}, coordinates=coordinates, notes=notes)
@@ -61,13 +63,3 @@ def _free_stream(
         "in all fluid cells. Rewrite those channels, or save named arrays for --format npz. "
         f"{' '.join(notes)}".rstrip()
     )
-
-
-def _axis_warnings(solid: Array) -> list[str]:
-    """The format's airfoils have their chord along x."""
-    if solid.any(axis=1).sum() <= solid.any(axis=0).sum():
-        return []
-    return [
-        "The body is longer along y than along x. If `a` is on [channel, y, x], swap its last two "
-        "axes, since this format has x first."
-    ]

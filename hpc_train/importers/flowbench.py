@@ -33,8 +33,7 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     other = partner(source.path, "Y")
     with open_member(source.path, "data") as given, open_member(other, "data") as flows:
         x, y = given.shape, flows.shape
-        family = _FAMILIES.get((len(x) - 2, *x[1:2], *y[1:2]))  # type: ignore[arg-type]
-        if family is None or (x[0], x[2:]) != (y[0], y[2:]):
+        if (len(x) - 2, *x[1:2], *y[1:2]) not in _FAMILIES or (x[0], x[2:]) != (y[0], y[2:]):
             raise SourceError(
                 f"it has the shape {x} and {other.name} has {y}, which is none of FlowBench's "
                 "cavity layouts, such as (N, 3, G, G) and (N, 4, G, G). Are they one pair?"
@@ -42,13 +41,11 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         check_count(x[0])
         check_grid(x[2:])
         for index, (one, flow) in enumerate(zip(given.rows(), flows.rows(), strict=True)):
-            yield _sample(one, flow, family, (index, x[0]), settings.fluid_side)
+            yield _shot(one, flow, (index, x[0]), settings.fluid_side)
 
 
-def _sample(
-    given: Array, flow: Array, family: tuple[list[str], ...], place: tuple[int, int], side: int
-) -> ImportedShot:
-    parameters, targets = family
+def _shot(given: Array, flow: Array, place: tuple[int, int], side: int) -> ImportedShot:
+    parameters, targets = _FAMILIES[given.ndim - 1, len(given), len(flow)]
     fields = dict(zip(targets, flow, strict=False))
     for name, plane in zip(parameters, given, strict=False):
         if np.ptp(plane) > 0:

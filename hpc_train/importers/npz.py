@@ -25,11 +25,8 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_archive(source.path) as stored:
         names = conventions.renamed(list(stored), settings.rename)
         members = {names[name]: member for name, member in stored.items() if member.real}
-        notes = [
-            f"{name} is left out: it holds no real numbers."
-            for name, member in stored.items()
-            if not member.real
-        ]
+        unread = (name for name, member in stored.items() if not member.real)
+        notes = [f"{name} is left out: it holds no real numbers." for name in unread]
         if "time" in (settings.axes or ()):  # The times of the steps are no parameter.
             members = {n: m for n, m in members.items() if n not in _CLOCKS or len(m.shape) != 1}
         positions = {n.lower(): members.pop(n) for n in list(members) if n.lower() in AXES}
@@ -131,9 +128,7 @@ def _sample(
         fields[SDF] = _distance(SDF if SDF in fields else masks[0], sample, settings.fluid_side)
     elif settings.fluid_side:
         raise SourceError(conventions.NO_WALLS)
-    sample.inputs = given
-    if settings.inputs is None and SDF in fields:
-        sample.inputs.insert(0, SDF)
+    sample.inputs = [SDF, *given] if settings.inputs is None and SDF in fields else given
     if not sample.inputs:
         raise SourceError(
             f"none of {', '.join(fields)} is an SDF, a mask or a parameter. Say which a model is "
@@ -160,13 +155,11 @@ def _distance(name: str, sample: ImportedShot, side: int) -> Array:
     if not sample.fields[name].ndim:
         raise SourceError("SDF is a single number, and must be a field.")
     values = sharpened(sample.fields[name].astype(float))
-    targets = {target: sample.fields[target] for target in sample.targets}
+    targets = {target: sample.fields[target].astype(float) for target in sample.targets}
     if name == SDF and not is_mask(values):
         return conventions.orient_distance(values, targets, sample.notes, side)
     is_fraction = values.min() == 0 and values.max() == 1
     if not is_fraction and (np.unique(values).size > 2 or not np.isfinite(values).all()):
         raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    solid = conventions.solid_of_mask(
-        name, values, {n: v.astype(float) for n, v in targets.items()}, side
-    )
+    solid = conventions.solid_of_mask(name, values, targets, side)
     return conventions.distance_of_mask(solid, sample.coordinates)

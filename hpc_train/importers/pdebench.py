@@ -16,22 +16,21 @@ import numpy as np
 
 from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array
+from hpc_train.importers.archives import numbers, open_hdf5
+from hpc_train.importers.conventions import from_the_start
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
-from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
 
 CREDIT = "PDEBench, by Takamoto and others (arXiv:2210.07182)"
 SUFFIXES = (".h5", ".hdf5")
 _ATTRIBUTES = {"beta": "beta", "M": "M", "Eta": "eta", "Zeta": "zeta"}  # By parameter.
 _PARAMETER = re.compile(rf"_({'|'.join(_ATTRIBUTES)})(\d+\.?\d*(?:e[-+]?\d+)?)(?=_|$)")
-_GROUPED_FIELDS = {1: ["h"], 2: ["activator", "inhibitor"]}
-_Y_FIRST = 2  # Groups with this many fields are of the diffusion-reaction problem.
 
 
 def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     with open_hdf5(source.path) as file:
         if "tensor" in file or "density" in file:
-            yield from _stacked(file, _parameters(source.name, file), settings)
+            yield from _stacked(file, source.name, settings)
         elif "velocity" in file:
             yield from _incompressible(file, settings)
         elif len(file) and all(name.isdecimal() for name in file):
@@ -59,10 +58,8 @@ def _parameters(name: str, file: h5py.File) -> dict[str, Array]:
     return {symbol: np.array(value) for symbol, value in values.items()}
 
 
-def _stacked(
-    file: h5py.File, parameters: dict[str, Array], settings: Settings
-) -> Iterator[ImportedShot]:
-    darcy = "tensor" in file
+def _stacked(file: h5py.File, stem: str, settings: Settings) -> Iterator[ImportedShot]:
+    darcy, parameters = "tensor" in file, _parameters(stem, file)
     shape = numbers(file, "tensor" if darcy else "density").shape
     step = _step(shape[1:], settings)
     check_count(shape[0])
@@ -77,9 +74,8 @@ def _stacked(
 
     for index in range(shape[0]):
         constants = {name: array[index].T for name, array in coefficients.items()} | parameters
-        sample = from_the_start(constants, partial(state, index), step)
-        sample.coordinates, sample.place = coordinates, (index, shape[0])
-        yield sample
+        own, place = partial(state, index), (index, shape[0])
+        yield from_the_start(constants, own, step, coordinates=coordinates, place=place)
 
 
 def _incompressible(file: h5py.File, settings: Settings) -> Iterator[ImportedShot]:
@@ -97,31 +93,25 @@ def _incompressible(file: h5py.File, settings: Settings) -> Iterator[ImportedSho
 
     for index in range(count):
         constants = dict(zip(("force_x", "force_y"), force[index].T, strict=True))
-        sample = from_the_start(constants, partial(state, index), step)
-        sample.place = index, count
-        yield sample
+        yield from_the_start(constants, partial(state, index), step, place=(index, count))
 
 
 def _grouped(file: h5py.File, settings: Settings) -> Iterator[ImportedShot]:
     check_count(len(file))
 
     def state(data: h5py.Dataset, time: int) -> dict[str, Array]:
-        fields = np.moveaxis(data[time], -1, 0) if data.shape[-1] == _Y_FIRST else data[time].T
-        return dict(zip(_GROUPED_FIELDS[data.shape[-1]], fields, strict=True))
+        if data.shape[-1] == 1:
+            return {"h": data[time, ..., 0].T}
+        return {"activator": data[time, ..., 0], "inhibitor": data[time, ..., 1]}
 
     for index, name in enumerate(sorted(file, key=int)):
         data = numbers(file, f"{name}/data")
         step = _step(data.shape[:-1], settings)
-        if data.shape[-1] not in _GROUPED_FIELDS:
-            raise SourceError(
-                f"{name}/data has {data.shape[-1]} fields, where PDEBench has 1 or 2."
-            )
-        sample = from_the_start({}, partial(state, data), step)
-        grid = data.shape[1:-1]
-        x_first = grid[::-1] if data.shape[-1] == _Y_FIRST else grid
-        sample.coordinates = _coordinates(file, name + "/grid/{}", x_first)
-        sample.place = index, len(file)
-        yield sample
+        if (fields := data.shape[-1]) not in (1, 2):
+            raise SourceError(f"{name}/data has {fields} fields, where PDEBench has 1 or 2.")
+        grid = data.shape[1:-1] if fields == 1 else data.shape[-2:0:-1]
+        coordinates, place = _coordinates(file, name + "/grid/{}", grid), (index, len(file))
+        yield from_the_start({}, partial(state, data), step, coordinates=coordinates, place=place)
 
 
 def _step(shape: tuple[int, ...], settings: Settings) -> int:

@@ -116,10 +116,11 @@ class SetWriter:
     def _compare(self, source: Source, sample: ImportedShot) -> None:
         self._first = self._first or (source, sample)
         model, first = self._first
+        both = sample, first
         if (set(sample.inputs), set(sample.targets)) != (set(first.inputs), set(first.targets)):
+            own, other = (f"{', '.join(s.inputs)} to {', '.join(s.targets)}" for s in both)
             raise SourceError(
-                f"the fields are {_roles(sample)}, but {model.path} has {_roles(first)}. "
-                "Import them as separate sets."
+                f"the fields are {own}, but {model.path} has {other}. Import them as separate sets."
             )
         if (REVERSED in sample.notes) != (REVERSED in first.notes):
             raise SourceError(
@@ -159,10 +160,8 @@ def _make_axes_ascend(sample: ImportedShot) -> None:
             )
         if steps[0] < 0:
             positions = positions[::-1]
-            sample.fields = {
-                name: np.flip(values, number) if values.ndim else values
-                for name, values in sample.fields.items()
-            }
+            flipped = {n: np.flip(v, number) for n, v in sample.fields.items() if v.ndim}
+            sample.fields = sample.fields | flipped
         coordinates[axis] = positions
     sample.coordinates = coordinates
 
@@ -222,7 +221,3 @@ def _same_cells(sample: ImportedShot, other: ImportedShot) -> bool:
 def _cells(sample: ImportedShot) -> str:
     size = " x ".join(f"{step:.4g}" for step in _spacing(sample))
     return f"{grid_text(_grid(sample))} cells of {size}"
-
-
-def _roles(sample: ImportedShot) -> str:
-    return f"{', '.join(sample.inputs)} to {', '.join(sample.targets)}"

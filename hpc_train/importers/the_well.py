@@ -14,10 +14,10 @@ import numpy as np
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array
-from hpc_train.importers.conventions import distance_of_mask, safe_name
+from hpc_train.importers.archives import numbers, open_hdf5
+from hpc_train.importers.conventions import distance_of_mask, from_the_start, safe_name
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
-from hpc_train.importers.trajectories import from_the_start, numbers, open_hdf5
 
 CREDIT = "The Well, by Ohana and others (arXiv:2412.00568)"
 SUFFIXES = (".h5", ".hdf5")
@@ -47,9 +47,8 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
             raise SourceError("none of its fields varies in time, so it has no target.")
         constant = [field for field in fields + scalars if not field.changes]
         for index in range(count):
-            sample = from_the_start(
-                _values(constant, index, 0), partial(_values, changing, index), step
-            )
+            constants, state = _values(constant, index, 0), partial(_values, changing, index)
+            sample = from_the_start(constants, state, step, place=(index, count))
             # A scalar that changes may be a result of the run, so it is no input.
             kept = _values([field for field in scalars if field.changes], index, step)
             sample.fields = {safe_name(name): value for name, value in kept.items()} | sample.fields
@@ -59,7 +58,6 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
             if (solid := _inner_walls(file, axes, grid, index)) is not None:
                 sample.fields[SDF] = distance_of_mask(solid, sample.coordinates)
                 sample.inputs.insert(0, SDF)
-            sample.place = index, count
             yield sample
 
 
@@ -77,23 +75,18 @@ class _StoredField:
         lead = tuple(itertools.compress(leading, self._used))
         rest = array.shape[len(lead) :]
         flattened = (*self._stored[: len(grid)], len(grid) ** order)
-        if (
-            array.shape[: len(lead)] != lead
-            or len(varying) != len(grid)
-            or _squeezed(rest) not in (_squeezed(self._stored), _squeezed(flattened))
-        ):
+        fits = _squeezed(rest) in (_squeezed(self._stored), _squeezed(flattened))
+        if array.shape[: len(lead)] != lead or len(varying) != len(grid) or not fits:
             raise SourceError(
                 f"{array.name.lstrip('/')} has the shape {array.shape}, but its attributes and "
                 f"the dimensions call for {(*lead, *self._stored)}. Correct one of them."
             )
 
     def components(self, index: int, time: int) -> dict[str, Array]:
-        dim = len(self._grid)
-        values: Any = np.reshape(
-            self._array[tuple(itertools.compress((index, time), self._used))], self._stored
-        )
+        selection = tuple(itertools.compress((index, time), self._used))
+        values: Any = np.reshape(self._array[selection], self._stored)
         found = {}
-        for part in itertools.product(range(dim), repeat=self._order):
+        for part in itertools.product(range(len(self._grid)), repeat=self._order):
             name = f"{self.name}_{''.join('xyz'[axis] for axis in part)}" if part else self.name
             found[name] = np.broadcast_to(values[(..., *part)], self._grid).T
         return found

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
-from hpc_train.datasets import shared_batches as handover
+from hpc_train.datasets import shared_batches
 from hpc_train.datasets.loader import Loader, Share
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.probes.phases import PhaseClock
@@ -25,7 +25,7 @@ def test_passes_are_fetched_in_order_and_no_further_ahead_than_the_device_needs(
 
     sizes = {"batch_size": 2, "global_batch": 4, "seed": 0, "workers": 0}
     loader = Loader({"test": range(11)}, collate, SerialCommunicator(), CPU, **sizes)
-    loader._conveyor.lead = lead
+    loader._prefetcher.lead = lead
     first, *others = loader.shares("test", PhaseClock(CPU))
     seen = [
         (batch["x"], len(fetched))
@@ -50,11 +50,11 @@ def test_a_parcel_arrives_as_its_batch():
         "learnt": torch.rand(2, requires_grad=True),
         **plain,
     }
-    arrived = pickle.loads(pickle.dumps(handover.Packer(1).pack(batch)))
+    arrived = pickle.loads(pickle.dumps(shared_batches.BatchPacker(1).pack(batch)))
     assert list(arrived) == list(batch)
     torch.testing.assert_close(arrived, batch, atol=0, rtol=0, check_stride=True)
     assert arrived["learnt"].requires_grad
-    assert handover._received.pop(os.getpid())
+    assert shared_batches._received.pop(os.getpid())
 
 
 def test_batches_from_workers_outlive_the_blocks_that_brought_them():
@@ -69,8 +69,8 @@ def test_batches_from_workers_outlive_the_blocks_that_brought_them():
         for share in loader.shares("test", PhaseClock(CPU)):
             batches += share.micro_batches
             time.sleep(0.005)  # The workers get as far ahead as they may.
-        assert sum(map(len, handover._received.values())) == 6
+        assert sum(map(len, shared_batches._received.values())) == 6
     finally:
         loader.close()
     assert [b["x"][0].tolist() for b in batches] == [sample["x"].tolist() for sample in samples]
-    assert not handover._received
+    assert not shared_batches._received

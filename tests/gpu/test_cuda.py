@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import assert_same_run, cli, flags, infer, needs_gpu, scores, status, train
 
-from hpc_train.datasets.device_prefetch import Conveyor, download, upload
+from hpc_train.datasets.device_prefetch import DevicePrefetcher, download, upload
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.steppers.muon import Muon
 from hpc_train.training.updates import Updater
@@ -89,15 +89,15 @@ def test_two_ranks_equal_one(usual, tmp_path):
 
 
 def test_copies_and_phase_marks_do_not_wait_for_queued_work():
-    conveyor, clock = Conveyor(GPU), PhaseClock(GPU)
+    prefetcher, clock = DevicePrefetcher(GPU), PhaseClock(GPU)
     values = torch.arange(1000.0)
     pinned = values.pin_memory()
     for busy in (False, True):  # The first round loads kernels and allocates, which may wait.
         with clock.phase("work"):
             if busy:
                 occupy_the_stream()
-        receive = conveyor.send({"x": pinned})
-        conveyor._stream.synchronize()
+        receive = prefetcher.send({"x": pinned})
+        prefetcher._stream.synchronize()
         read = download(receive()["x"] + upload(values, GPU))
         assert not (busy and torch.cuda.current_stream().query())
         assert torch.equal(read(), 2 * values)

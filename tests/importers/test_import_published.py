@@ -13,7 +13,7 @@ from support import SHARED, needs_shared, status, train, write_h5
 
 from hpc_train import InputError
 from hpc_train.importers import import_data, sources
-from hpc_train.importers.pickles import load_array
+from hpc_train.importers.deepcfd import load_array
 
 IN, OUT = Path("in"), Path("out")
 NX, NY = 24, 16

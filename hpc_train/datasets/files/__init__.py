@@ -1,5 +1,6 @@
 """The variables of an HDF5, NetCDF or MATLAB file, behind one interface."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,11 +64,7 @@ def _why(path: Path, error: Exception) -> str:
         return "it is empty"
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; run `git lfs pull`"
-    if (
-        "truncated" in str(error)
-        or "could not read bytes" in str(error)
-        or start.startswith(b"CDF")
-    ):
+    if start.startswith(b"CDF") or re.search("truncated|could not read bytes", str(error)):
         return "it is truncated; copy it again"
     if "signature not found" in str(error) and path.suffix.lower() == ".mat":
         return "it is in none of MATLAB's formats from v5 on; save it with -v7"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.files.base import File, first
-from hpc_train.datasets.files.unpacking import Block, ChunkedVariable, Identity, identity_of
+from hpc_train.datasets.files.unpacking import Block, ChunkedVariable, Identity
 from hpc_train.geometry.grids import Array
 
 
@@ -21,7 +21,7 @@ class ClassicFile(File):
         if status.st_size < _least_size(self._file):  # The library would read the rest as zeros.
             self._file.close()
             raise OSError("truncated")
-        identity, stored = identity_of(path, status), self._file.variables
+        identity, stored = Identity.of(path, status), self._file.variables
         self._variables = {name: _ClassicVariable(stored[name], identity) for name in stored}
 
     def attributes(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5, h5a, h5d, h5f, h5g, h5i, h5p, h5r, h5s, h5t
 
 from hpc_train.datasets.files.base import File, Selection, Variable, first
-from hpc_train.datasets.files.unpacking import Block, ChunkedVariable, Identity, identity_of
+from hpc_train.datasets.files.unpacking import Block, ChunkedVariable, Identity
 from hpc_train.geometry.grids import Array
 
 _BARE_DIMENSION = "This is a netCDF dimension but not"
@@ -158,7 +158,7 @@ class _Dataset(ChunkedVariable):
     def identity(self) -> Identity:  # type: ignore[override]
         """That of the file which holds the values. A link may have led to another file."""
         file = h5i.get_file_id(self._id)
-        return identity_of(Path(os.fsdecode(file.name)), os.fstat(file.get_vfd_handle()))
+        return Identity.of(Path(os.fsdecode(file.name)), os.fstat(file.get_vfd_handle()))
 
     def chunk_shape(self, axis: int) -> tuple[int, ...]:
         return self._chunk or super().chunk_shape(axis)

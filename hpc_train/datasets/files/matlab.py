@@ -9,18 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from hpc_train.datasets.files.base import Fault, File
-from hpc_train.datasets.files.unpacking import (
-    SMALL_SLAB,
-    Block,
-    ChunkedVariable,
-    Identity,
-    identity_of,
-)
+from hpc_train.datasets.files.unpacking import SMALL_SLAB, Block, ChunkedVariable, Identity
 from hpc_train.geometry.grids import Array
 
 SIGNATURE = b"MATLAB 5.0"
@@ -33,19 +28,14 @@ _Listing = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
 class MatlabFile(File):
     def __init__(self, path: Path) -> None:
-        identity = identity_of(path, path.stat())
-        self._variables = {
-            name: _MatlabArray(identity, name, shape, kind)
-            for name, (shape, kind) in _listing(identity).items()
-        }
+        identity = Identity.of(path, path.stat())
+        self._variables = {name: _MatlabArray(identity, name) for name in _listing(identity)}
 
 
 class _MatlabArray(ChunkedVariable):
-    def __init__(
-        self, identity: Identity, name: str, shape: tuple[int, ...], kind: np.dtype[Any]
-    ) -> None:
-        self.identity = identity
-        self.name, self.shape, self.dtype = name, shape[::-1], kind
+    def __init__(self, identity: Identity, name: str) -> None:
+        shape, self.dtype = _listing(identity)[name]
+        self.identity, self.name, self.shape = identity, name, shape[::-1]
         self._small: Array | None = None
 
     def attribute(self, name: str) -> Any:
@@ -66,8 +56,7 @@ class _MatlabArray(ChunkedVariable):
         return values[block].copy()
 
     def _load(self) -> Array:
-        top = self.name.partition("/")[0]
-        values = dict(_members(top, _load(self.identity.path, top)))[self.name]
+        values = _arrays(self.identity.path, self.name.partition("/")[0])[self.name]
         if values.dtype.kind not in "fiub":
             raise Fault(f"{self.name} does not hold real numbers")
         if values.shape[::-1] != self.shape:
@@ -77,14 +66,12 @@ class _MatlabArray(ChunkedVariable):
 
 @lru_cache(maxsize=1024)  # A structure must be read whole to list its fields.
 def _listing(identity: Identity) -> _Listing:
-    from scipy.io import whosmat
-
     listing: _Listing = {}
-    with _reading():
-        entries = whosmat(identity.path)
+    with _scipy() as matlab:
+        entries = matlab.whosmat(identity.path)
     for name, shape, kind in entries:
         if kind == "struct":
-            for path, values in _members(name, _load(identity.path, name)):
+            for path, values in _arrays(identity.path, name).items():
                 # MATLAB saves whole doubles as integers, so only `single` is sure to be float32.
                 stored = "f4" if values.dtype == np.float32 else "f8"
                 if values.dtype.kind in "fiub":
@@ -94,11 +81,9 @@ def _listing(identity: Identity) -> _Listing:
     return listing
 
 
-def _load(path: Path, name: str) -> Any:
-    from scipy.io import loadmat
-
-    with _reading():
-        return loadmat(path, variable_names=[name])[name]
+def _arrays(path: Path, name: str) -> dict[str, Array]:
+    with _scipy() as matlab:
+        return dict(_members(name, matlab.loadmat(path, variable_names=[name])[name]))
 
 
 def _members(name: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -111,11 +96,11 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Array]]:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
-    """SciPy has many kinds of error for a damaged file."""
-    from scipy.io.matlab import MatReadError
+def _scipy() -> Iterator[ModuleType]:
+    """SciPy's reader, with its many kinds of error for a damaged file turned into one."""
+    from scipy.io import matlab
 
     try:
-        yield
-    except (MatReadError, ValueError, TypeError, IndexError, zlib.error) as error:
+        yield matlab
+    except (matlab.MatReadError, ValueError, TypeError, IndexError, zlib.error) as error:
         raise OSError(str(error)) from None

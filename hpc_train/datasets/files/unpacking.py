@@ -34,6 +34,7 @@ _FEW_SAMPLES, SMALL_SLAB = 4, 2**18
 _BLOCK_BYTES = 2**25  # What is decoded at a time, unless one chunk is larger.
 _STRETCH_BYTES = 2**16  # HDF5 reads this much at least of a contiguous array.
 _OPEN_SLABS = 64
+_PREFIX = f"hpc_train-unpacked-{os.getuid()}-{socket.gethostname()}@"
 
 Block = tuple[slice, ...]
 
@@ -58,10 +59,10 @@ class Identity(NamedTuple):
     path: Path
     status: tuple[int, ...]
 
-
-def identity_of(path: Path, status: os.stat_result) -> Identity:
-    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return Identity(path.absolute(), version)
+    @classmethod
+    def of(cls, path: Path, status: os.stat_result) -> "Identity":
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return cls(path.absolute(), version)
 
 
 class ChunkedVariable(Variable):
@@ -145,6 +146,7 @@ def _cells(block: Block) -> int:
 
 
 def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -> BinaryIO:
+    """The slab's file, which holds it block by block, and each block sample by sample."""
     name = hashlib.sha256(key.encode()).hexdigest()[:32]
     if variable.name in _open:
         if _open[variable.name][0].name == name:
@@ -160,7 +162,13 @@ def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -
         if os.fstat(file.fileno()).st_size != size:
             on_failure.callback(path.unlink, missing_ok=True)
             file.truncate(0)  # A process may have been killed while it wrote.
-            _fill(file, variable, blocks, axis, size)
+            if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
+                raise OSError(errno.ENOSPC, "too little space is free")
+            for block in blocks:
+                for sample in np.moveaxis(variable.block(block), axis, 0):
+                    file.write(sample.tobytes())
+                report_progress()
+            file.flush()
         fcntl.flock(file, fcntl.LOCK_UN)
         on_failure.pop_all()
     _open[variable.name] = path, file
@@ -172,19 +180,6 @@ def _release(variable: str) -> None:
     file.close()
     if not _keeping.get():
         path.unlink(missing_ok=True)
-
-
-def _fill(
-    file: BinaryIO, variable: ChunkedVariable, blocks: list[Block], axis: int, size: int
-) -> None:
-    """Write the slab block by block, and within each block sample by sample."""
-    if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
-        raise OSError(errno.ENOSPC, "too little space is free")
-    for block in blocks:
-        for part in np.moveaxis(variable.block(block), axis, 0):
-            file.write(part.tobytes())
-        report_progress()
-    file.flush()
 
 
 def _gather(
@@ -206,7 +201,7 @@ def _folder(source: Path) -> Path:
     """The slabs' folder for one data folder. A process holds a shared lock on it until it ends."""
     _remove_unused()
     digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:12]
-    folder = Path(tempfile.gettempdir(), _prefix() + digest)
+    folder = Path(tempfile.gettempdir(), _PREFIX + digest)
     while True:  # A process that ends may remove it before the lock is ours.
         folder.mkdir(0o700, exist_ok=True)
         with suppress(FileNotFoundError), ExitStack() as on_failure:
@@ -217,22 +212,14 @@ def _folder(source: Path) -> Path:
             fcntl.flock(descriptor, fcntl.LOCK_SH)
             if os.path.samestat(os.fstat(descriptor), folder.stat()):
                 on_failure.pop_all()
-                atexit.register(_leave, descriptor)
+                atexit.register(_remove_unused)
+                atexit.register(os.close, descriptor)  # This runs first, and ends the lock.
                 return folder
-
-
-def _prefix() -> str:
-    return f"hpc_train-unpacked-{os.getuid()}-{socket.gethostname()}@"
-
-
-def _leave(descriptor: int) -> None:
-    os.close(descriptor)
-    _remove_unused()
 
 
 def _remove_unused() -> None:
     """Remove the folders that no process holds, including those that a killed job has left."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
             stack.callback(os.close, descriptor)

@@ -7,7 +7,7 @@ from hpc_train.datasets.files import Fault
 from hpc_train.datasets.shot_file import check_grid
 from hpc_train.importers.conventions import with_usual_names
 from hpc_train.importers.meshes import cases
-from hpc_train.importers.meshes.flow import read_flow
+from hpc_train.importers.meshes.flow import MeshFlow
 from hpc_train.importers.meshes.parameters import case_parameters
 from hpc_train.importers.meshes.resampling import resample
 from hpc_train.importers.settings import Settings
@@ -32,7 +32,7 @@ def find(place: Path, settings: Settings) -> list[Source]:
 
 
 def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
-    sample = resample(read_flow(source, settings), settings)
+    sample = resample(MeshFlow(source, settings), settings)
     parameters = with_usual_names(case_parameters(settings.parameters, source.name))
     if both := parameters.keys() & sample.fields.keys():
         raise SourceError(f"{min(both)} is a field, and a column of --parameters. Rename one.")

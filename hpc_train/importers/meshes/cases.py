@@ -32,11 +32,16 @@ class _Output:
     family: str | None = None  # As in `Source`.
 
 
-@dataclass(frozen=True)
 class _Content:
-    dimension: int
-    fields: frozenset[str]
-    has_patches: bool
+    """What a file holds, as far as that tells a volume from a boundary or from further fields."""
+
+    def __init__(self, path: Path) -> None:
+        blocks = [block for _, block in load_file(path)]
+        dimensions = {block.max_cell_dimensionality for block in blocks}
+        self.dimension, self.has_patches = max(dimensions, default=-2), len(dimensions) > 1
+        # U and Velocity are one field, so files that hold them are different flows.
+        names = (f"{n}_x" if b[n].ndim > 1 else n for b in blocks for n in field_names(b))
+        self.fields = frozenset(map(usual_name, names))
 
 
 def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> list[Source]:
@@ -70,9 +75,7 @@ def _named(cases: list[Source], folder: str) -> list[Source]:
 
 def _cases_among(files: list[Path], settings: Settings, one_case: bool) -> list[Source]:
     series = {path: _steps(path) for path in files if path.suffix.lower() in _SERIES}
-    outputs = [
-        _Output(_SERIES_ENDING.sub("", path.name), path, steps) for path, steps in series.items()
-    ]
+    outputs = [_Output(_SERIES_ENDING.sub("", p.name), p, steps) for p, steps in series.items()]
     claimed = {*series, *(step for steps in series.values() for step in steps)}
     claimed |= {part for path in files for part in parts(path)}
     families = defaultdict(list)
@@ -129,21 +132,20 @@ def _steps(series: Path) -> list[Path]:
             raise SourceError("it lists several files for one time. Save each time as one file.")
     # `foamToVTK -legacy` of v1912 lists `_100` for `case_100.vtk`.
     whole = series.name.removesuffix(".vtk.series") + "{}.vtk"
-    names = (
-        whole.format(name) if re.fullmatch(r"_\d+", name) else name for _, name in sorted(steps)
-    )
-    return [series.parent / name for name in names]
+    names = [name for _, name in sorted(steps)]
+    return [series.parent / (whole.format(n) if re.fullmatch(r"_\d+", n) else n) for n in names]
 
 
 def _group(outputs: list[_Output]) -> list[tuple[_Output, list[_Output], list[_Output]]]:
     """Each flow's volume, further fields and boundaries. What the files hold tells them apart."""
     # SU2 can write one solution twice, and only the .vtm names the boundaries.
-    indexed = {output.name for output in outputs if _is_index(output)}
-    outputs = [output for output in outputs if _is_index(output) or output.name not in indexed]
+    indexes = {output for output in outputs if output.steps[0].suffix.lower() in INDEXES}
+    indexed = {output.name for output in indexes}
+    outputs = [output for output in outputs if output in indexes or output.name not in indexed]
     examples = {output.family or output: output for output in outputs}
     if len(examples) < 2:
         return [(output, [], []) for output in outputs]
-    seen = {key: _content(output.steps[0]) for key, output in examples.items()}
+    seen = {key: _Content(output.steps[0]) for key, output in examples.items()}
     contents = {output: seen[output.family or output] for output in outputs}
     top = max(content.dimension for content in seen.values())
     volumes = [o for o in outputs if contents[o].dimension == top]
@@ -172,22 +174,6 @@ def _group(outputs: list[_Output]) -> list[tuple[_Output, list[_Output], list[_O
             if not contents[owner].has_patches:
                 flows[owner][1].append(output)
     return [(volume, *rest) for volume, rest in flows.items()]
-
-
-def _is_index(output: _Output) -> bool:
-    return output.steps[0].suffix.lower() in INDEXES
-
-
-def _content(path: Path) -> _Content:
-    blocks = [block for _, block in load_file(path)]
-    dimensions = {block.max_cell_dimensionality for block in blocks}
-    fields = frozenset(
-        # U and Velocity are one field, so files that hold them are different flows.
-        usual_name(f"{name}_x" if block[name].ndim > 1 else name)
-        for block in blocks
-        for name in field_names(block)
-    )
-    return _Content(max(dimensions, default=-2), fields, len(dimensions) > 1)
 
 
 def _words(name: str) -> set[object]:

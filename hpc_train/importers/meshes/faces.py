@@ -42,9 +42,8 @@ class Faces:
         points = self.corners.reshape(-1, self.corners.shape[-1])
         points, place = np.unique(points, axis=0, return_inverse=True)
         pairs = KDTree(points).query_pairs(tolerance, output_type="ndarray")
-        return np.reshape(
-            _groups(pairs[:, 0], pairs[:, 1], len(points))[place], self.corners.shape[:2]
-        )
+        groups = _groups(pairs[:, 0], pairs[:, 1], len(points))
+        return np.reshape(groups[place], self.corners.shape[:2])
 
     def distance(self, points: Array) -> Array:
         """From each point to the nearest point on any face."""
@@ -138,9 +137,8 @@ def _outline(cells: Any, mesh: Mesh) -> tuple[Faces, Array, Array]:
     faces = faces_of(surface, mesh)
     normals, sizes = faces.normals_and_sizes()
     step = normals * np.maximum(1e-2 * sizes, 10 * mesh.tiny)[:, None]
-    front, back = np.split(
-        mesh.probe(np.vstack([faces.centres + step, faces.centres - step]))[0], 2
-    )
+    found, _ = mesh.probe(np.vstack([faces.centres + step, faces.centres - step]))
+    front, back = np.split(found, 2)
     return faces, front, back
 
 

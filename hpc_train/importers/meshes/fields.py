@@ -30,6 +30,11 @@ class Field:
         """The values, or for a field on points the mean of each cell's points."""
         return self.values if self.on_cells else _averaged(mesh, self.values, to_cells=True)
 
+    def smoothed(self, mesh: Any) -> Array:
+        """The values averaged from points to cells and back, or from cells to points and back."""
+        there = _averaged(mesh, self.values, to_cells=not self.on_cells)
+        return _averaged(mesh, there, to_cells=self.on_cells)
+
     def beside(self, other: "Field", mesh: Any) -> Array:
         """The values at the places where `other` has its own."""
         return self.at_cells(mesh) if other.on_cells else self.at_points(mesh)

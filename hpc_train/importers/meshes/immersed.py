@@ -15,7 +15,6 @@ from hpc_train.importers.meshes.fields import Field
 from hpc_train.importers.sources import SourceError
 
 _VALID = "vtkValidPointMask"  # ParaView's resampling leaves it 0 where there was no mesh.
-_STAGNATION_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -34,24 +33,18 @@ class Immersed:
         """
         solid = self.solid_share(field, mesh)
         buried = np.unique(field.values[solid > 0.999])
-        if buried.size != 1 or not self._fills_a_cell(mesh):
+        # A body-fitted mesh may have a distance too, which is 0 on its walls only.
+        if buried.size != 1 or (self.is_distance and not (self.level.at_cells(mesh) <= 0).any()):
             return field.at_points(mesh)
         known = ~np.isnan(field.values) & (field.values != buried[0]) | (solid == 0)
         weights = replace(field, values=known.astype(float))
         sums = replace(field, values=np.where(known, field.values, 0).astype(float))
         weight, total = weights.at_points(mesh), sums.at_points(mesh)
-        spread_weight, spread_total = (
-            Field(Field(values, False, "").at_cells(mesh), True, "").at_points(mesh)
-            for values in (weight, total)
-        )
+        spread_weight, spread_total = (Field(v, False, "").smoothed(mesh) for v in (weight, total))
         near = weight > 0
         total = np.where(near, total, spread_total)
         weight = np.where(near, weight, np.where(spread_weight > 0, spread_weight, 1))
         return np.asarray(total / weight, field.values.dtype)
-
-    def _fills_a_cell(self, mesh: Any) -> bool:
-        """A body-fitted mesh may have a distance too, which is 0 on its walls only."""
-        return not self.is_distance or bool((self.level.at_cells(mesh) <= 0).any())
 
 
 def take_solids(
@@ -87,39 +80,3 @@ def take_solids(
             level = level or own
             level = replace(level, values=np.minimum(level.values, own.beside(level, mesh)))
     return Immersed(level, is_distance=False) if level else None
-
-
-def has_unmarked_solid(
-    mesh: Any,
-    arrays: Mapping[str, Field],
-    fields: Mapping[str, Field],
-    inner_points: Array,
-    immersed: Immersed | None,
-) -> bool:
-    """Whether the fluid is at rest away from the walls. It is an error if an array marks where."""
-    components = [fields[name] for name in VELOCITY if name in fields]
-    if len(components) < 2:
-        return False
-    speeds = [np.nan_to_num(part.beside(components[0], mesh)) for part in components]
-    motion = replace(components[0], values=np.any(speeds, axis=0))
-    counted = np.ones(len(motion.values), bool) if motion.on_cells else inner_points
-    if immersed:  # A solver may put its walls a cell away from those of the distance.
-        near = replace(motion, values=immersed.solid_share(motion, mesh))
-        other = replace(motion, on_cells=not motion.on_cells)
-        counted = counted & (
-            replace(other, values=near.beside(other, mesh)).beside(motion, mesh) == 0
-        )
-    within = motion.values[counted]
-    if np.count_nonzero(~within) <= _STAGNATION_POINTS or not within.any():
-        return False
-    for field in () if immersed else arrays.values():
-        if field.values.ndim == 1 and field.values.dtype.kind in "iubf" and is_mask(field.values):
-            values, moves = np.nan_to_num(field.values), motion.beside(field, mesh) > 0
-            for value, name in ((values.max(), "solid"), (values.min(), "fluid")):
-                if moves[values == value].mean() < 0.5 and moves[values != value].mean() > 0.9:
-                    raise SourceError(
-                        f"the fluid is at rest where {field.array} is {value:g}. If that is a "
-                        f"solid, pass --rename {field.array}={name}. If not, name the walls with "
-                        "--walls."
-                    )
-    return True

@@ -20,7 +20,6 @@ _EXTENT = re.compile(rb"WholeExtent=[\"']([-\d ]+)|\nDIMENSIONS ([\d ]+)")
 _UNNAMED = re.compile(r"f|f_\d+(-\d+)?|function_\d+")  # FEniCS's and Firedrake's default names.
 _STEP = re.compile(r"(_p\d+)?[_.-]?\d+$")
 
-
 Blocks = list[tuple[str, Any]]
 
 
@@ -71,9 +70,8 @@ def _patch_name(file: Path, volume: Path) -> str:
 def _check_sizes(files: list[Path]) -> None:
     everything = [part for file in files for part in (file, *parts(file))]
     with reading(files[0]):
-        check_bytes(
-            sum(file.stat().st_size for file in everything), "the case", "Write fewer fields."
-        )
+        size = sum(file.stat().st_size for file in everything)
+        check_bytes(size, "the case", "Write fewer fields.")
     for file in everything:
         _check_declared_size(file)
 
@@ -95,10 +93,8 @@ def _check_declared_size(path: Path) -> None:
         sizes = [int(xml or legacy) for xml, legacy in _DECLARED.findall(header)]
         for xml, legacy in _EXTENT.findall(header):
             ends = [int(end) for end in re.findall(rb"-?\d+", xml or legacy)]
-            sides = (
-                [b - a + 1 for a, b in zip(ends[::2], ends[1::2], strict=False)] if xml else ends
-            )
-            sizes.append(math.prod(sides))
+            sides = [b - a + 1 for a, b in zip(ends[::2], ends[1::2], strict=False)]
+            sizes.append(math.prod(sides if xml else ends))
         if max(sizes, default=0) > MAX_MESH_SIZE:
             raise SourceError(
                 f"it declares {max(sizes):,} points or cells, and the limit is {MAX_MESH_SIZE:,}. "
@@ -108,8 +104,7 @@ def _check_declared_size(path: Path) -> None:
 
 def _read(path: Path) -> Any:
     catcher = pv.VtkErrorCatcher(send_to_logging=False)
-    with reading(path), warnings.catch_warnings(), pv.vtk_verbosity("off"):
-        warnings.simplefilter("ignore")
+    with reading(path), warnings.catch_warnings(action="ignore"), pv.vtk_verbosity("off"):
         try:
             with catcher:
                 content = pv.get_reader(path, force_ext=path.suffix.lower()).read()

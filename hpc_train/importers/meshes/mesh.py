@@ -79,9 +79,6 @@ class Mesh:
     def cell_centres(self) -> Array:
         return np.asarray(self.cells.cell_centers(vertex=False).points, float)[:, self.axes]
 
-    def leave_out(self, name: str) -> None:
-        del self.fields[name], self.cells.point_data[name]
-
     def probe(self, points: Array) -> tuple[Array, dict[str, Array]]:
         """The cell that holds each point, or -1, and the fields interpolated in it."""
         cell = np.full(len(points), -1)
@@ -107,13 +104,8 @@ class Mesh:
     def _thin_axis(self, points: Array, low: Array, high: Array) -> int | None:
         """The axis along which the mesh is flat, or one cell thick."""
         for axis in (2, 1, 0):
-            along = points[:, axis]
-            gap = (
-                along - low[axis]
-                if self.flat
-                else np.minimum(along - low[axis], high[axis] - along)
-            )
-            if gap.max() <= self.tiny:
+            above, below = points[:, axis] - low[axis], high[axis] - points[:, axis]
+            if (above if self.flat else np.minimum(above, below)).max() <= self.tiny:
                 return axis
         if self.flat:
             raise SourceError(f"it is a surface that lies in no plane of two axes. {_REMEDY}")
@@ -153,9 +145,8 @@ def _joined(blocks: list[Any], dim: int) -> Any:
     grids = [block.cast_to_unstructured_grid() for block in blocks]
     cells = grids[0] if len(grids) == 1 else pv.merge(grids, merge_points=False)
     if cells.min_cell_dimensionality < dim:
-        cells = cells.extract_cells_by_type(
-            [kind for kind in cells.distinct_cell_types if kind.dimension == dim]
-        )
+        kinds = [kind for kind in cells.distinct_cell_types if kind.dimension == dim]
+        cells = cells.extract_cells_by_type(kinds)
     if not cells.n_points or np.max(cells.cell_connectivity) >= cells.n_points:
         raise SourceError("its cells use points that it lacks. Export it again.")
     return cells
@@ -170,9 +161,7 @@ def with_fields(blocks: Blocks, others: dict[Path, Blocks]) -> Blocks:
     ]
     # Finite elements of a higher order have more points, and the others' fields lose nothing there.
     finest = max(meshes, key=lambda mesh: mesh.n_points)
-    for mesh in meshes:
-        if mesh is finest:
-            continue
+    for mesh in (mesh for mesh in meshes if mesh is not finest):
         if twice := set(field_names(mesh)) & set(field_names(finest)):
             raise SourceError(f"two of the files beside it hold {min(twice)}. Keep one.")
         if not _copy_fields(mesh, finest):
@@ -188,16 +177,12 @@ def _copy_fields(source: Any, target: Any) -> bool:
     tolerance = _MATCHING * target.length
     if not np.allclose(source.bounds, target.bounds, rtol=0, atol=100 * tolerance):
         return False
-    same = np.array_equal(source.points, target.points) and np.array_equal(
-        source.cell_connectivity, target.cell_connectivity
-    )
-    for data, into in (
-        (source.point_data, target.point_data),
-        (source.cell_data, target.cell_data),
-    ):
+    same = np.array_equal(source.points, target.points)
+    same = same and np.array_equal(source.cell_connectivity, target.cell_connectivity)
+    for on_cells in (False, True):
+        data, into = (mesh.cell_data if on_cells else mesh.point_data for mesh in (source, target))
         names = [name for name in field_names(source) if name in data]
         if names and not same:
-            on_cells = data.association == pv.FieldAssociation.CELL
             places = pv.PolyData(target.cell_centers().points if on_cells else target.points)
             data = places.sample(searchable(source), tolerance=tolerance).point_data
             if not data["vtkValidPointMask"].all():

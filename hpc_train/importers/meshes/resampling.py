@@ -30,8 +30,7 @@ def resample(flow: MeshFlow, settings: Settings) -> ImportedShot:
     if not inside.any():
         raise SourceError(f"no cell of the grid is in the mesh, {mesh.extent()}. Correct --bounds.")
     _restore_cell_values(mesh, points, cells, values)
-    warnings = dict(flow.warnings)
-    sdf = _signed_distance(flow, points, inside, warnings)
+    sdf = _signed_distance(flow, points, inside)
     _refuse_holes(sdf.reshape(grids[0].shape), coordinates)
     if mesh.immersed:
         level = values.pop(LEVEL)[inside]
@@ -42,8 +41,18 @@ def resample(flow: MeshFlow, settings: Settings) -> ImportedShot:
         sdf[inside] = np.minimum(sdf[inside], level)
     fields = {name: array.reshape(grids[0].shape) for name, array in (values | {SDF: sdf}).items()}
     sample = ImportedShot(fields, [SDF], flow.targets, coordinates, notes=flow.notes)
-    sample.warnings, sample.own_box = warnings, settings.bounds is None
-    _warn_of_losses(flow, sample)
+    sample.warnings, sample.own_box = flow.warnings, settings.bounds is None
+    fluid = fields[SDF] > 0
+    if lost := _lost_bodies(flow, ~fluid, coordinates):
+        sample.warnings["lost body"] = lost
+    if errors := _resampling_errors(flow, fields, fluid, coordinates):
+        worst = max(errors, key=lambda quantity: errors[quantity])
+        sample.attributes["resampling_error"] = errors[worst]
+        if errors[worst] > _LARGE_ERROR:
+            sample.warnings["resampling error"] = (
+                f"Resampling changes {worst} by {errors[worst]:.0%} of its variation, measured "
+                "where the mesh has its values. Give a finer --grid, or closer --bounds."
+            )
     return sample
 
 
@@ -72,9 +81,7 @@ def _restore_cell_values(mesh: Mesh, points: Array, cells: Array, values: dict[s
             values[name][centred] = field.values[cells[centred]]
 
 
-def _signed_distance(
-    flow: MeshFlow, points: Array, inside: Array, warnings: dict[str, str]
-) -> Array:
+def _signed_distance(flow: MeshFlow, points: Array, inside: Array) -> Array:
     mesh, walls = flow.mesh, flow.walls
     # As for a mask without walls, and more than any distance in the mesh.
     sdf = np.full(len(points), np.linalg.norm(mesh.high - mesh.low))
@@ -85,25 +92,11 @@ def _signed_distance(
         sdf[~inside] = -(depth := flow.boundary.distance(outside))
         some = slice(None, None, 1 + len(outside) // 2000)
         if not len(walls) or (walls.distance(outside[some]) > 1.5 * depth[some] + mesh.tiny).any():
-            warnings["past the mesh"] = (
+            flow.warnings["past the mesh"] = (
                 "The grid reaches past a boundary that is no wall, and the cells there count as "
                 "solid. Check --bounds and --walls."
             )
     return sdf
-
-
-def _warn_of_losses(flow: MeshFlow, sample: ImportedShot) -> None:
-    fluid = sample.fields[SDF] > 0
-    if lost := _lost_bodies(flow, ~fluid, sample.coordinates):
-        sample.warnings["lost body"] = lost
-    if errors := _resampling_errors(flow, sample.fields, fluid, sample.coordinates):
-        worst = max(errors, key=lambda quantity: errors[quantity])
-        sample.attributes["resampling_error"] = errors[worst]
-        if errors[worst] > _LARGE_ERROR:
-            sample.warnings["resampling error"] = (
-                f"Resampling changes {worst} by {errors[worst]:.0%} of its variation, measured "
-                "where the mesh has its values. Give a finer --grid, or closer --bounds."
-            )
 
 
 def _refuse_holes(sdf: Array, coordinates: dict[str, Array]) -> None:

@@ -24,42 +24,37 @@ _OPEN_TYPE = re.compile(r"cyclic|empty|symmetry|wedge|processor|overset")
 _PATCH_TYPE = re.compile(r"(\S+)\s*\{[^{}]*?\btype\s+(\w+)\s*;")
 
 
-def find_walls(
-    mesh: Mesh, boundary: Faces, path: Path, wanted: tuple[str, ...] | None
-) -> "WallChoice":
-    """`wanted` is --walls. Without it, the walls are detected."""
-    pieces = defaultdict(list)
-    for name, surface in mesh.patches:
-        pieces[name].append(faces_of(surface, mesh))
-    patches = {name: join(faces, mesh.dim) for name, faces in pieces.items()}
-    patches = {name: faces for name, faces in patches.items() if len(faces)}
-    velocity = boundary.velocity.copy()
-    regions = {name: _covered(boundary, faces, velocity) for name, faces in patches.items()}
-    evidence = Evidence(mesh, boundary, velocity)
-    walls = WallChoice(mesh, boundary, evidence)
-    if wanted is None:
-        walls.decide(patches, regions, _openfoam_types(path))
-    else:
-        parts = {name: boundary[part] for name, part in evidence.parts.items() if part.any()}
-        walls.patches = _matching(wanted, patches, parts)
-    marked = [f"those that {mesh.immersed.level.array} marks"] if mesh.immersed else []
-    names = ", ".join([*walls.patches, *marked]) or "none"
-    walls.notes.insert(0, f"The walls are {names}. --walls names others.")
-    return walls
-
-
 class WallChoice:
     """The decision for each patch, and then for the faces that are in none."""
 
-    def __init__(self, mesh: Mesh, boundary: Faces, evidence: Evidence) -> None:
-        self._mesh, self._boundary, self._evidence = mesh, boundary, evidence
+    def __init__(
+        self, mesh: Mesh, boundary: Faces, path: Path, wanted: tuple[str, ...] | None
+    ) -> None:
+        """`wanted` is --walls. Without it, the walls are detected."""
+        pieces = defaultdict(list)
+        for name, surface in mesh.patches:
+            pieces[name].append(faces_of(surface, mesh))
+        patches = {name: join(faces, mesh.dim) for name, faces in pieces.items()}
+        patches = {name: faces for name, faces in patches.items() if len(faces)}
+        velocity = boundary.velocity.copy()
+        regions = {name: _covered(boundary, faces, velocity) for name, faces in patches.items()}
+        self._mesh, self._boundary = mesh, boundary
+        self._evidence = Evidence(mesh, boundary, velocity)
         self.patches: dict[str, Faces] = {}  # The walls, by name.
         self.notes: list[str] = []
         self.warnings: dict[str, str] = {}
         self._reasons: dict[str, dict[str, None]] = defaultdict(dict)
         self._unclear: dict[str, str] = {}
+        if wanted is None:
+            self._decide(patches, regions, _openfoam_types(path))
+        else:
+            parts = {n: boundary[part] for n, part in self._evidence.parts.items() if part.any()}
+            self.patches = _matching(wanted, patches, parts)
+        marked = [f"those that {mesh.immersed.level.array} marks"] if mesh.immersed else []
+        names = ", ".join([*self.patches, *marked]) or "none"
+        self.notes.insert(0, f"The walls are {names}. --walls names others.")
 
-    def decide(
+    def _decide(
         self, patches: dict[str, Faces], regions: dict[str, Array], types: dict[str, str]
     ) -> None:
         free = np.ones(len(self._boundary), bool)
@@ -83,10 +78,8 @@ class WallChoice:
             else:
                 self._record(name, patches[name], False, "it is not on the mesh's boundary")
         # A file that states its walls is believed where the flow leaves a doubt about the rest.
-        immersed = self._mesh.immersed
-        is_believed = not self._unclear and bool(
-            self.patches or (immersed and immersed.is_distance)
-        )
+        has_distance = self._mesh.immersed and self._mesh.immersed.is_distance
+        is_believed = not self._unclear and bool(self.patches or has_distance)
         verdicts = list(self._evidence.judge(free, named=False))
         parts = self._evidence.parts
         for name in [name for name in parts if name != "resting"]:
@@ -98,10 +91,7 @@ class WallChoice:
         self.notes.append(" ".join(reasons))
 
     def _add(self, name: str, region: Array, verdicts: list[Verdict]) -> None:
-        for verdict in verdicts:
-            faces = verdict.faces[region[verdict.faces]]
-            if faces.size and verdict.kind == "unclear":
-                self._unclear[name] = verdict.reason
+        verdicts = [verdict for verdict in verdicts if region[verdict.faces].any()]
         walls = [v.faces[region[v.faces]] for v in verdicts if v.kind == "wall"]
         count = sum(map(len, walls))
         whole = count == region.sum()
@@ -109,7 +99,9 @@ class WallChoice:
             label = name if whole else f"part of {name}"
             self.patches[label] = self._boundary[np.concatenate(walls)]
         for verdict in verdicts:
-            if region[verdict.faces].any() and verdict.kind != "unclear":
+            if verdict.kind == "unclear":
+                self._unclear[name] = verdict.reason
+            else:
                 is_wall = verdict.kind == "wall"
                 label = name if whole or not count else f"{'part' if is_wall else 'rest'} of {name}"
                 self._explain(label, is_wall, verdict.reason)

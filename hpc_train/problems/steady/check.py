@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hpc_train.datasets import check as checking
-from hpc_train.datasets.description import describe, notes
+from hpc_train.datasets.check import check, describe, notes
 from hpc_train.datasets.detect_layout import (
     Survey,
     UnreadableSetError,
@@ -32,7 +31,7 @@ def check_set(options: SteadyOptions, request: CheckRequest) -> None:
         faults = error.faults
     else:
         found = _with_offsets(found)
-        findings = checking.check(found, request.workers)
+        findings = check(found, request.workers)
         say("\n".join(describe(found, findings, request.batch_size)))
         faults = findings.faults
         if request.plot and any(findings.sound.values()):

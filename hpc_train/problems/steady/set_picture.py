@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpc_train.datasets.description import reading_lines
+from hpc_train.datasets.check import reading_lines
 from hpc_train.datasets.detect_layout import Survey
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.read_coordinates import placement

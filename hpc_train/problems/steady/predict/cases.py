@@ -204,7 +204,7 @@ class Cases:
             sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
             warnings = tuple(self._coordinate_warnings(file))
         if own.walls and own.walls.is_exception:
-            warnings += (f"In this shot, {own.walls.remark()}.",)
+            warnings += (f"In this shot, {own.walls.note()}.",)
         finest = layout.levels - 1
         fields = zip(layout.given, sample["given"], strict=True)
         given = {name: layout.restored(name, field) for name, field in fields}
@@ -244,7 +244,7 @@ class Cases:
         with blaming(path), closing(ShotFile(path, (), rename, revision)) as file:
             levels = max(map(file.levels, layout.given))
             level = levels - 1 if levels else None
-            walls = file.walls(level, or_mask=True)
+            walls = file.walls(level)
             if not (layout.masked and walls):
                 return True
             if file.arrangement(walls, layout.dim, patched=bool(levels)).samples > 1:
