@@ -24,7 +24,7 @@ class ErrorAnalysis:
     patches: int  # Along each axis.
 
     def borders(self, axis: str) -> Array:
-        """As indices of `jumps`."""
+        """The faces between patches, as indices of `jumps[axis]`."""
         return np.arange(1, self.patches) * ((len(self.jumps[axis]) + 1) // self.patches) - 1
 
     @property
@@ -42,6 +42,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     files, ranked = scored.predictions, scored.ranked
     grid, spacing = files.grid, files.frame.spacing
     count = max(1, min(len(ranked), _MOST_SAMPLES, _MOST_CELLS // math.prod(grid)))
+    # A shell holds the Fourier modes that have about the same wavenumber, in any direction.
     squares = (np.fft.fftfreq(n, h) ** 2 for n, h in zip(grid, spacing, strict=True))
     width = 1 / min(n * h for n, h in zip(grid, spacing, strict=True))
     shells = np.rint(np.sqrt(reduce(np.add.outer, squares)) / width).astype(int).ravel()
@@ -67,7 +68,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
             error[list(own.columns)] /= size[own.name] * math.sqrt(len(groups)) or math.inf
         for axis in range(len(grid)):
             wet = np.moveaxis(fluid, axis, 0)
-            wet = wet[1:] & wet[:-1]
+            wet = wet[1:] & wet[:-1]  # The faces that have fluid on both sides.
             jump = np.moveaxis(np.square(np.diff(error, axis=axis + 1)).sum(0), axis, 0)
             totals[axis] += (jump * wet).reshape(len(wet), -1).sum(1)
             faces[axis] += wet.reshape(len(wet), -1).sum(1)

@@ -32,8 +32,8 @@ class ColourScale:
     extend: str = "neither"  # The ends of the colour bar beyond which values may lie.
 
     @classmethod
-    def holding(cls, fields: Iterable[Array]) -> "ColourScale":
-        """It holds all finite values, and is centred on 0 where both signs matter."""
+    def covering(cls, fields: Iterable[Array]) -> "ColourScale":
+        """A scale for all the finite values. It is centred on 0 where both signs matter."""
         values = _finite(fields)
         low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
         largest = max(-low, high)
@@ -169,7 +169,7 @@ FlowScales = dict[str, tuple[ColourScale, ColourScale]]  # By target: of its val
 def scales_of(flows: Sequence[PredictedFlow], targets: Iterable[str]) -> FlowScales:
     return {
         name: (
-            ColourScale.holding(own for flow in flows for own in flow.values(name)),
+            ColourScale.covering(own for flow in flows for own in flow.values(name)),
             ColourScale.of_errors(flow.error(name) for flow in flows),
         )
         for name in targets
@@ -186,7 +186,7 @@ def paint_flow(
 ) -> Figure:
     """A row for each target in `scales`: the truth, the prediction, the error and the deviation."""
     scales = scales or scales_of([flow], flow.predicted)
-    by_target = []
+    by_target: list[list[Panel]] = []
     for name, (scale, error_scale) in scales.items():
         own_scales = _without_flattening(scale, flow.values(name))
         shown = [(reference, flow.truth), ("prediction", flow.predicted)][-len(own_scales) :]
@@ -217,15 +217,15 @@ def paint_flow(
 
 
 def _without_flattening(shared: ColourScale, values: list[Array]) -> list[ColourScale]:
-    """A scale for each of a sample's `values`: the most widely shared that shows the first well.
+    """A scale for each of a sample's `values`: a shared one, unless the first looks flat on it.
 
     A pressure's level may differ between samples, or between the truth and the prediction, by far
     more than the pressure varies within each.
     """
-    for scale in (shared, ColourScale.holding(values)):
+    for scale in (shared, ColourScale.covering(values)):
         if not scale.flattens(values[0]):
             return [scale] * len(values)
-    return [ColourScale.holding([own]) for own in values]
+    return [ColourScale.covering([own]) for own in values]
 
 
 def with_units(frame: Frame, name: str) -> str:
@@ -316,4 +316,4 @@ def _colour_bar(bar: Axes, panel: Axes, scale: ColourScale, ticks: int) -> None:
 
 def _finite(fields: Iterable[Array]) -> Array:
     values = np.concatenate([np.ma.compressed(own) for own in fields])
-    return values[np.isfinite(values)]
+    return np.asarray(values[np.isfinite(values)])

@@ -48,7 +48,7 @@ class _PhysicalShots:
 
 
 def _target_offsets(fields: Batch, layout: Layout) -> dict[str, Tensor]:
-    """For each level's targets in a sample or a batch; 0 in solids and where there is no flow."""
+    """What to add to each level's targets: their offsets, but 0 in solids and unlabelled shots."""
     if not any(values := [layout.offset(name) for name in layout.targets]):
         return {}
     cell = [1] * layout.dim

@@ -25,7 +25,7 @@ def flow_sections(run: Run) -> list[Section]:
 
 
 def _fields(scored: SampleScores) -> Section:
-    # Among few samples, one may be picked twice. It then goes by the later name.
+    # With few samples, one may be both the best and the median, say. It is shown once.
     picks = {scored.shot(pick): pick for pick in PICKS}
     shots = sorted(picks, key=lambda shot: ("median", "worst", "best").index(picks[shot]))
     files = scored.predictions

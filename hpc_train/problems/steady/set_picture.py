@@ -52,7 +52,7 @@ def draw_set(
         middles = [replace(shot.grid, normal=a, at=n // 2) for a, n in enumerate(layout.grid)]
         for plane in [shot.grid] if layout.dim == 2 else middles:
             panels = [
-                Panel(name, values, ColourScale.holding([plane.fluid_values(values)]))
+                Panel(name, values, ColourScale.covering([plane.fluid_values(values)]))
                 for name, values in ((name, shot.fields[name]) for name in names)
             ]
             rows.append(PanelRow(plane, panels, _title(shot, plane, layout, names)))

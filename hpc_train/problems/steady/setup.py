@@ -1,4 +1,4 @@
-"""`SteadySetup`: the answers that a run needs about its flow task."""
+"""The `Setup` of steady flow, through which a run describes, monitors and scores its task."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
