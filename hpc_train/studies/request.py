@@ -145,7 +145,7 @@ def _apply_request(request: StudyRequest, stored: Study | None) -> Study:
     models = [*listed, *base.models[len(listed) :]]
     if models:  # With more members than networks, the list is repeated with other seeds.
         models = [models[number % len(models)] for number in range(size)]
-    study = replace(base, **request.settings | {"size": size, "options": options, "models": models})
+    study = replace(replace(base, **request.settings), size=size, options=options, models=models)
     return replace(study, space=_space(request, study)) if study.kind == "search" else study
 
 

@@ -169,7 +169,8 @@ def _distributions(space: Space) -> dict[str, distributions.BaseDistribution]:
                     list(range(len(entry["choices"])))
                 )
             elif isinstance(entry["low"], int):
-                made[name] = distributions.IntDistribution(**entry | {"step": entry["step"] or 1})
+                low, high, step = entry["low"], entry["high"], entry["step"] or 1
+                made[name] = distributions.IntDistribution(low, high, entry["log"], step)
             else:
                 made[name] = distributions.FloatDistribution(**entry)
     return made
