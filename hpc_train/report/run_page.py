@@ -41,8 +41,8 @@ def notes(run: Run) -> list[str]:
         )
     if run.inference and not run.is_inference_current:
         found.append(
-            f"The predictions are of epoch {run.inference.epoch}, but the scores are of the best "
-            "weights. `hpc-train infer` renews the predictions."
+            f"The predictions are of epoch {run.inference.epoch}, and not of the best weights "
+            "that the scores describe. `hpc-train infer` renews the predictions."
         )
     found += [
         f"The {split} predictions are of other data than the run's own {split} split, and score "
