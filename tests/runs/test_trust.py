@@ -76,6 +76,8 @@ def store_in_checkpoints(folder, **options):
     for path in folder.glob("checkpoints/*.pt"):
         saved = torch.load(path, weights_only=True)
         saved["config"] |= options
+        if options.get("task"):
+            saved["problem"] = "custom"
         torch.save(saved, path)
 
 

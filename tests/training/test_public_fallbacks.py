@@ -1,10 +1,13 @@
-"""Without torch's private kernels, the optimisers take the same steps and store the same state."""
+"""Without torch's private names, the optimisers take the same steps, and networks compile."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from hpc_train.training import kernels
+from hpc_train.training.options import DeviceOptions
 from hpc_train.training.steppers import adam
 from hpc_train.training.steppers.muon import Muon
 
@@ -34,3 +37,12 @@ def test_the_public_functions_give_the_same_bits(kind, monkeypatch):
     weights, state = weights_and_state(kind)
     torch.testing.assert_close((weights, state), expected, rtol=0, atol=0)
     assert state["state"][0]["step"] == 2
+
+
+def test_without_the_compilers_private_names_the_public_method_compiles(monkeypatch):
+    monkeypatch.setattr(kernels, "_COMPILER", "torch._no_such_module")
+    calls = []
+    network = SimpleNamespace(compile=lambda **settings: calls.append(settings))
+    task = SimpleNamespace(_compilable=lambda: [network])
+    kernels.compile_network(task, DeviceOptions(compile=True))
+    assert calls == [{}]
