@@ -23,7 +23,7 @@ class Profiler(Hook):
     clock: PhaseClock
     comm: Communicator
     timeline: bool  # Whether to record Horovod's timeline too.
-    _trace: torch.profiler.profile | None = None
+    _trace: "torch.profiler.profile | None" = None
 
     def on_start(self, view: View) -> None:
         if view.position.step >= self.last:
