@@ -26,8 +26,8 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError
 
-_COMPARED_FILES = 5  # Several, so that an odd first shot is blamed, and not all the others.
-_ROUGH = 3.0  # Neighbours in space differ by less than this many times the steps within a slice.
+_COMPARED_FILES = 5  # These vote on the layout, so that one odd file cannot decide it.
+_ROUGH = 3.0  # Slices are separate samples if they differ this many times more than cells do.
 _ALIKE = 0.8  # Two mean differences count as equal above this ratio.
 
 
@@ -62,9 +62,9 @@ def survey(
 ) -> Survey:
     """Detect the set from a few of its files. The faults of the others show when they are read.
 
-    With `unlabelled`, training shots may have geometry alone. `regroup` may amend splits that were
-    drawn, by ratio or from a seed. A stored run gives its layout as `trained`, so that the shots
-    are read as it read them; the sides of other data than its own are decided anew.
+    With `unlabelled`, training shots may lack their flow. `regroup` may amend splits that were
+    drawn by ratio or from a seed. `trained` is a stored run's layout, so that shots are read as in
+    that run. With `is_other_data`, which side of the walls is fluid is detected again.
     """
     files = shot_files(options.data_dir)
     paths = [path for split in files.values() for path in split]
@@ -72,7 +72,7 @@ def survey(
     layout = replace(_commonest_layout(paths, options, trained), unlabelled=unlabelled)
     shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
     every = [shot for split in shots.values() for shot in split]
-    by_ratio = "" in shots
+    by_ratio = "" in shots  # A set without split folders has all its shots under "".
     layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
     warnings += [] if trained else unused_options(asked, layout, paths, by_ratio=by_ratio)
     warnings += reading_warnings(layout, every)
@@ -118,11 +118,11 @@ def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
 
 
 def _for_training(shots: list[Shot], layout: Layout, most: int | None) -> list[Shot]:
-    """Beyond the first `most` flows, shots give their geometry alone, if that is of use."""
+    """Keep `most` flows. Later shots are dropped, or kept as geometry if training can use that."""
     if not layout.unlabelled:
         return shots[:most]
-    alone = _without_flow(shots, layout) if most else set()
-    ignored = set([shot for shot in shots if shot not in alone][most:] if most else ())
+    no_flow = _without_flow(shots, layout) if most else set()
+    ignored = set([shot for shot in shots if shot not in no_flow][most:] if most else ())
     return [replace(shot, flow="ignored" if shot in ignored else "optional") for shot in shots]
 
 
@@ -179,7 +179,7 @@ def _commonest_layout(
     for path in paths:
         try:
             with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
-                layout, is_guessed = _layout_of(file, options, trained, several=len(paths) > 3)
+                layout, is_guessed = _layout_of(file, options, trained, is_many=len(paths) > 3)
             votes[replace(layout, reading_revision=revision)] += 1
         except InputError as error:
             refusals.append(str(error))
@@ -195,7 +195,7 @@ def _commonest_layout(
 
 
 def _layout_of(
-    file: ShotFile, options: GridOptions, trained: Layout | None, *, several: bool
+    file: ShotFile, options: GridOptions, trained: Layout | None, *, is_many: bool
 ) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
     levels = file.levels(options.targets[0])
@@ -204,7 +204,7 @@ def _layout_of(
     may_be_samples = dim == 3 and not levels and not any(target.axis_names()[:1])
     if options.dim and (is_guessed or may_be_samples):  # The user knows what such an axis is.
         dim, is_guessed = options.dim, False
-    if dim is None and several and len(set(target.shape) - {1}) == 1:
+    if dim is None and is_many and len(set(target.shape) - {1}) == 1:
         dim = 3  # Many files, each a cube.
     if dim is None:
         raise Fault(
@@ -232,7 +232,7 @@ def _layout_of(
 
 
 def _has_walls(file: ShotFile, layout: Layout, trained: Layout | None) -> bool:
-    """A mask stands for a missing distance, unless the user wants it as a field of its own."""
+    """Whether solids are masked: by the SDF, or by a mask that is not an input or a target."""
     walls = file.walls(level := layout.stored_level)
     if walls is None or SDF in layout.inputs or file.find(SDF, level):
         return walls is not None
@@ -243,7 +243,7 @@ def _has_walls(file: ShotFile, layout: Layout, trained: Layout | None) -> bool:
 
 
 def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
-    """The shots in these files. To save time, a file as large as one of one shot is not opened."""
+    """List the shots. A file within 1% of a single-shot file's size is taken as one, unopened."""
     shots: list[Shot] = []
     single_size = 0.0
     with closing(Reader(layout)) as reader:
@@ -286,7 +286,7 @@ def _dimension(file: ShotFile, target: Variable, *, patched: bool) -> tuple[int 
     if len(space) != 3:
         return (2 if len(space) < 3 else 3), False
     named = {role for role in space.values() if role}
-    # A z behind an unnamed leading axis may be that of many slices on (z, x).
+    # A z after an unnamed first axis proves nothing: it may be many 2-D samples on (z, x).
     if len(space) < len(roles) or ("z" in named and next(iter(space.values()))):
         return 3, False
     axis = next((axis for axis, role in space.items() if role is None), next(iter(space)))
@@ -310,23 +310,23 @@ def _dimension_by_values(file: ShotFile, target: Variable, axis: int, *, named: 
     if (sdf := file.find(SDF)) and (found := _dimension_by_distance(_slices(sdf, axis))):
         return found
     slices = _slices(target, axis)
-    between = _mean_size(slices[1::2] - slices[::2])
-    within = max(_mean_size(np.diff(slices, axis=side)) for side in (1, 2))
+    between = _mean_abs(slices[1::2] - slices[::2])
+    within = max(_mean_abs(np.diff(slices, axis=side)) for side in (1, 2))
     if between > _ROUGH * within:
         return 2
     is_cube = len(set(target.shape) - {1}) == 1
-    return 2 if not is_cube and between > _ALIKE * within and _unrelated(target, axis) else None
+    return 2 if not is_cube and between > _ALIKE * within and _are_samples(target, axis) else None
 
 
-def _unrelated(variable: Variable, axis: int) -> bool:
+def _are_samples(variable: Variable, axis: int) -> bool:
     """Slices through a 3-D field differ the more, the further apart they are. Samples do not."""
     runs = _slices(variable, axis, 4).reshape(4, 4, -1)
-    changes = [_mean_size(runs[:, apart:] - runs[:, :-apart]) for apart in (1, 2, 3)]
+    changes = [_mean_abs(runs[:, apart:] - runs[:, :-apart]) for apart in (1, 2, 3)]
     return min(changes) > _ALIKE * max(changes)
 
 
 def _dimension_by_distance(slices: Array) -> int | None:
-    """In 2-D a distance has a slope of 1 nearly everywhere; in a slice through 3-D it has not."""
+    """A 2-D SDF has a slope of 1 nearly everywhere. A slice through a 3-D SDF does not."""
     steps = [np.abs(np.diff(slices, axis=side)) for side in (1, 2)]
     change = np.abs(slices[1::2] - slices[::2])
     if not np.isfinite(slices).all() or not change.any() or not all(s.any() for s in steps):
@@ -338,12 +338,12 @@ def _dimension_by_distance(slices: Array) -> int | None:
 
 
 def _slices(variable: Variable, axis: int, run: int = 2) -> Array:
-    """Four runs of neighbouring slices."""
+    """Four evenly spaced groups of `run` neighbouring slices along `axis`, stacked."""
     variable.check_real()
     starts = np.linspace(0, variable.shape[axis] - run, 4).astype(int)
     positions = [int(start) + step for start in starts for step in range(run)]
     return np.stack([variable.values((axis, at), np.float64).squeeze() for at in positions])
 
 
-def _mean_size(values: Array) -> float:
+def _mean_abs(values: Array) -> float:
     return float(np.abs(np.nan_to_num(values)).mean(dtype=float))

@@ -12,7 +12,7 @@ from hpc_train.datasets.shot_file import Shot
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.util.errors import InputError
 
-Splits = dict[str, list[Shot]]
+Splits = dict[str, list[Shot]]  # A set without split folders starts with the one key "".
 
 
 class Seen(IntEnum):
@@ -24,7 +24,7 @@ class Seen(IntEnum):
 
 
 def with_distinct_names(shots: Splits) -> Splits:
-    """Shots of two splits may share a name, and must still be told apart once they are mixed."""
+    """Prefix a name that occurs twice with its split, so that the splits can be mixed."""
     counts = Counter(shot.name for own in shots.values() for shot in own)
     return {
         split: [replace(s, name=f"{split}/{s.name}") if counts[s.name] > 1 else s for s in own]
@@ -76,21 +76,21 @@ def holding_out(shots: Splits, fold: int, folds: int) -> Splits:
 def sparing_trained(
     shots: Splits, seen: Callable[[Shot], Seen], can_score: Callable[[Shot], bool], seed: int | None
 ) -> Splits:
-    """Each trained shot in validation or test changes places with an unseen training shot.
+    """Swap validation and test shots that earlier runs trained on for unseen training shots.
 
-    Where there are too few of those, a split shrinks, but keeps shots that only share a name.
+    If those run out, shots seen `BY_VALUES` still move to training, and those seen `BY_NAME` stay.
     """
     train = set(shots.get("train", ()))
-    # Without a seed, the shots that a smaller set has held out come first.
+    # Without a seed this is `split_by_ratio`'s order: shots that it would hold out come first.
     pool = _shuffled(list(train), "" if seed is None else f"spare {seed}")
     held_out = {split: list(shots.get(split, ())) for split in ("test", "validation")}
     for replacement in (Seen.NEVER, Seen.BY_NAME):
         spare = (s for s in pool if s in train and seen(s) == replacement and can_score(s))
         places = [(own, index) for own in held_out.values() for index in range(len(own))]
-        # The surest cases first, and by turns, so that a shortage does not empty one split.
+        # `BY_VALUES` first, alternating between the splits so that a shortage cannot empty one.
         for own, index in sorted(places, key=lambda at: (-seen(at[0][at[1]]), at[1])):
             if seen(own[index]) > replacement and (other := next(spare, None)):
-                train ^= {own[index], other}
+                train ^= {own[index], other}  # Adds the first and removes the second.
                 own[index] = other
     kept = {split: [s for s in own if seen(s) < Seen.BY_VALUES] for split, own in held_out.items()}
     train |= {shot for own in held_out.values() for shot in own if seen(shot) == Seen.BY_VALUES}
@@ -118,5 +118,5 @@ def in_file_order(shots: Splits) -> Splits:
 
 def _shuffled(shots: list[Shot], salt: str = "") -> list[Shot]:
     """Ordered by a hash of the names, so that no library's random stream can change a split."""
-    lead = f"{salt}:" if salt else ""
-    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(lead + shot.name)).digest())
+    prefix = f"{salt}:" if salt else ""
+    return sorted(shots, key=lambda shot: hashlib.sha256(os.fsencode(prefix + shot.name)).digest())

@@ -1,6 +1,6 @@
 """`Problem`: one kind of data, such as steady flow on grids, and all that is particular to it.
 
-Nothing outside this package asks which kind a run has. A new kind is a folder with a subclass of
+No code outside `problems/` depends on the kind. A new kind is a folder with a subclass of
 `Problem`, and one line in `registry.py`.
 
 Commands such as `submit` and `report` use a problem without importing torch, so a subclass imports
@@ -32,7 +32,7 @@ OptionsT = TypeVar("OptionsT", bound=ProblemOptions)
 class CheckRequest:
     """What the `check` command asks for beyond the problem's options."""
 
-    workers: int  # Reading processes.
+    workers: int  # The number of processes that read the files.
     batch_size: int  # For an estimate of the memory.
     unlabelled: bool = False  # Training samples may lack their targets.
     plot: Path | None = None  # Where to draw a few samples.
@@ -43,13 +43,13 @@ class DataPreview:
     """What a quick look at a data set shows, before a job is queued or a study is started."""
 
     splits: Collection[str] | None = None  # None if only building the task would tell.
-    digest: str = ""  # Tells this set from another.
+    digest: str = ""  # A fingerprint that tells this set from another.
     memory_bytes: int = 0  # Of the whole set.
     options: Mapping[str, Any] = field(default_factory=dict)  # Values that follow from the data.
 
 
 class Problem(ABC, Generic[OptionsT]):
-    """It holds no state. Every method that is not abstract has a default that suits most kinds."""
+    """A stateless description of a kind. A subclass needs only the abstract methods."""
 
     name: ClassVar[str]  # As registered, and as checkpoints and result files store it.
     title: ClassVar[str]  # For messages, as in "the flow task".
@@ -73,7 +73,7 @@ class Problem(ABC, Generic[OptionsT]):
         raise InputError(f"{self.title} cannot draw its samples. Leave --plot out.")
 
     def preview(self, options: OptionsT, earlier_run: Path | None = None) -> DataPreview:
-        """Refuse a set that plainly cannot be trained on. `earlier_run` has trained on it."""
+        """Look quickly, and refuse an unusable set. `earlier_run` is a run that trained on it."""
         return DataPreview()
 
     def require_data(self, options: OptionsT) -> None:
@@ -82,7 +82,7 @@ class Problem(ABC, Generic[OptionsT]):
     # The options.
 
     def run_name(self, options: OptionsT) -> str:
-        """What is trained. It names the default run folder."""
+        """The name of what is trained, such as the model's, for the default run folder."""
         return self.name
 
     def defaults(self, options: OptionsT) -> dict[str, Any]:
@@ -96,13 +96,13 @@ class Problem(ABC, Generic[OptionsT]):
         """Raise `InputError` for options of its own that cannot work together."""
 
     def unused_options(self, options: OptionsT) -> Iterator[tuple[str, str]]:
-        """Each option that cannot matter, set or not, with the reason. The user is warned."""
+        """Each option that has no effect, with the reason. A user who has set one is warned."""
         return iter(())
 
     def check_arguments(self, options: OptionsT) -> None:
-        """Try the entries of options such as `loss_args`, before a search starts any trial."""
+        """Validate options such as `loss_args`, before a search starts any trial."""
 
-    # The task. Every rank calls these two, and they write nothing.
+    # The task (the model and its losses). Every rank calls these two, and they write nothing.
 
     @abstractmethod
     def for_training(
@@ -128,9 +128,9 @@ class Problem(ABC, Generic[OptionsT]):
     # Tables and the report.
 
     def headline(self, options: OptionsT) -> tuple[str, ...]:
-        """The metrics in a study's table. The last one is its score; without any, the task's is."""
+        """The metrics in a study's table, its score last. If empty, the task's metric is used."""
         return ()
 
     def report_sections(self, run: Run) -> list[Section]:
-        """Those that only this kind has. It must work without torch."""
+        """The sections of the report that only this kind has. It must work without torch."""
         return []

@@ -25,7 +25,7 @@ from hpc_train.util.netcdf import Attribute
 
 @dataclass(frozen=True)
 class Weights:
-    """Where the weights of one model come from."""
+    """Where one model's weights come from. It does not hold the tensors."""
 
     run: Path
     checkpoint: Path
@@ -40,13 +40,13 @@ class PredictRequest:
 
     source: Path
     out: Path
-    values: Mapping[str, float]  # Inputs of one number, from --set.
+    values: Mapping[str, float]  # Scalar inputs, from --set.
     reynolds: float | None
     pose: Pose
     refine: bool
 
     def flags(self) -> list[str]:
-        """Those given, of the flags that only some kinds take."""
+        """The names of the flags that the user gave and that only some kinds of problem take."""
         others = {"set": self.values, "reynolds": self.reynolds, "refine": self.refine}
         return [*(flag for flag, value in others.items() if value), *self.pose.given()]
 
@@ -63,9 +63,9 @@ class PredictJob(Protocol):
 
 @dataclass(frozen=True)
 class ExportPlan:
-    # Plausible inputs of so many samples, on which the model is traced and the file is checked.
+    # Makes plausible inputs for a batch size. They serve to trace the model and check the file.
     example: Callable[[int], Batch]
-    spreads: Mapping[str, float]  # Each target's standard deviation, the unit of the file's check.
+    spreads: Mapping[str, float]  # Each target's standard deviation, to scale the check's errors.
     metadata: Mapping[str, Any] = field(default_factory=dict)
     # Whether the file takes one tensor with the inputs along axis 1, and gives the targets in the
     # same way. Otherwise each has a tensor of its own.
@@ -78,12 +78,12 @@ class Predictor(ABC):
     inputs: tuple[str, ...]
     targets: tuple[str, ...]
     # Maps a dict of tensors to a dict of the targets, whose shapes may differ from call to call.
-    # That of an ensemble gives `{target}_std` too.
+    # An ensemble's model gives `{target}_std` too.
     model: nn.Module
-    predict_flags: ClassVar[tuple[str, ...]] = ("set",)  # Those of `PredictRequest` that it takes.
-    positional_input: str | None = None  # What a surrogate's one positional argument stands for.
+    predict_flags: ClassVar[tuple[str, ...]] = ("set",)  # The `PredictRequest.flags` it accepts.
+    positional_input: str | None = None  # The input that `surrogate(x)` passes without a name.
     domain = ""  # Follows the names of inputs and targets in messages, as in " on 8 x 8 cells".
-    public_attributes: Mapping[str, Any] = {}  # What a surrogate has beside inputs and targets.
+    public_attributes: Mapping[str, Any] = {}  # Extra attributes for the user's surrogate object.
 
     def __init__(self, saved: Checkpoint, model_name: str, device: torch.device) -> None:
         self.device = device
@@ -115,7 +115,7 @@ class Predictor(ABC):
         self.ensemble = ensemble
 
     def load_weights(self, model: nn.Module, saved: Checkpoint) -> None:
-        """It also freezes `model`, and moves it to the device."""
+        """Load the weights of `saved` into `model`, freeze it, and move it to the device."""
         try:
             model.load_state_dict(saved.weights)
         except RuntimeError as error:
@@ -134,9 +134,9 @@ class _EnsembleModel(nn.Module):
         self.members, self._scales = nn.ModuleList(members), scales
 
     def forward(self, batch: Batch) -> Batch:
-        found = [member(batch) for member in self.members]
+        outputs = [member(batch) for member in self.members]
         means, deviations = {}, {}
         for name, scale in self._scales.items():
-            means[name], spread = mean_and_spread(torch.stack([own[name] for own in found]))
+            means[name], spread = mean_and_spread(torch.stack([out[name] for out in outputs]))
             deviations[f"{name}_std"] = scale * spread
         return means | deviations

@@ -1,4 +1,4 @@
-"""The start of a training run, fresh or from its checkpoint. `_start` gives the order."""
+"""Setting up a training run, new or resumed. `_start` has the steps in order."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def build_parts(
 ) -> Parts | None:
     """None for a run that is done already. `published` is true for a published AMR-Net command."""
     console.log_to(None)
-    CheckpointFolder(folder.paths.checkpoints).write_held()  # As when a notebook cell is run again.
+    CheckpointFolder(folder.paths.checkpoints).write_held()  # An earlier trainer may hold some.
     parts = None
     try:
         folder.enter()
@@ -61,7 +61,7 @@ def _start(
 ) -> Parts | None:
     paths, comm = folder.paths, folder.comm
 
-    # Find the checkpoint, if any, and resolve the options.
+    # Find the checkpoint, if any. `options` adds its values and the defaults to the user's `given`.
     resumes = comm.on_root(lambda: segments.can_resume(paths, given.run_number))
     saved = load_checkpoint(paths.root, "newest", comm) if resumes else None
     at = saved.position if saved else Position()
@@ -72,29 +72,29 @@ def _start(
         trust.check_stored_names(given, options)
         if not saved:
             refuse_keeping_the_worst(options)
-        _refuse_unfit_launch(options, comm, device)
+        _refuse_unsupported(options, comm, device)
 
     # Read the data, and build the model.
     context = SetupContext(paths.root, comm, device, folder.stop_if_asked)
     setup = problem.for_training(options, saved, context)
     options = options.updated(setup.options)
-    loaded = load_weights(setup, options.init_from, comm) if options.init_from and not saved else []
+    notes = load_weights(setup, options.init_from, comm) if options.init_from and not saved else []
     loader = shared.make_loader(setup, options, comm, device, global_batch(options))
 
     # Build the training state, and restore it from the checkpoint.
-    last_on_disk = comm.on_root(paths.last_segment)
+    last_segment_on_disk = comm.on_root(paths.last_segment)
     with comm.checking():
-        is_current = segments.enter_segment(at, options.run_number, last_on_disk)
+        is_current = segments.enter_segment(at, options.run_number, last_segment_on_disk)
     options = _with_total_epochs(options, loader.batches("train"), at)
     start = Start(given, options, problem, setup, saved, folder, PhaseClock(device))
     state, callbacks = build_state(start, at, loader, has_hooks=bool(hooks or options.hooks))
     with comm.checking():
-        if not saved and _selects_by_an_error(problem, state):
+        if not saved and _best_is_lowest(problem, state):
             refuse_keeping_the_worst(options, callbacks.selection.metric)
     if warning := amr_net.ignored_weights_warning(given):
         console.say(warning)
     _restore(state, saved, CheckpointFolder(paths.checkpoints))
-    if not is_current or state.stop_rules.finished():
+    if not is_current or state.stop_rules.finished():  # Not current: a later segment has run.
         limit = state.stop_rules.ended_by() if is_current else None
         ended_by = saved.entries["schedule"]["ended"] if saved else None
         comm.on_root(lambda: segments.report_done(paths, at, given.run_number, limit, ended_by))
@@ -106,14 +106,14 @@ def _start(
     # Every check has passed, so the run folder may be written.
     segments.open_folder(paths, options, at, comm)
     console.log_to(paths.log(at.segment))
-    announce(start, state, loaded)
+    announce(start, state, notes)
     if published and not saved and (note := amr_net.preset_note(given, options, problem)):
         console.say(note)
     compile_network(setup.task, options)
     return assemble(start, state, callbacks, hooks)
 
 
-def _refuse_unfit_launch(options: DeviceOptions, comm: Communicator, device: torch.device) -> None:
+def _refuse_unsupported(options: DeviceOptions, comm: Communicator, device: torch.device) -> None:
     if options.use_adasum and not comm.supports_adasum:
         raise InputError(
             f"use_adasum needs Horovod with MPI, and this launch uses {comm.name}. Start it "
@@ -140,7 +140,7 @@ def _with_total_epochs(options: Options, steps_per_epoch: int, at: Position) -> 
     return options.model_copy(update={"n_epochs": epochs})
 
 
-def _selects_by_an_error(problem: Problem[Options], state: TrainingState) -> bool:
+def _best_is_lowest(problem: Problem[Options], state: TrainingState) -> bool:
     """Whether lower is known to be better for the metric that picks the best weights."""
     objective, metric = state.objective, state.best_weights.rule.metric
     names = objective.names if problem.records_only_errors else ["loss", *objective.term_names]
@@ -156,5 +156,5 @@ def _restore(state: TrainingState, saved: Checkpoint | None, files: CheckpointFo
         timings = saved.entries["timings"]["by_rank"]
         state.clock.reset(timings[min(state.comm.rank, len(timings) - 1)] if at.batch else None)
     state.stop_rules.begin()
-    if not state.comm.on_root(lambda: files.secure_best(at.best_step)):
+    if not state.comm.on_root(lambda: files.secure_best(at.best_step)):  # Its file is lost.
         state.best_weights.forget()

@@ -31,12 +31,12 @@ def end_job(
     *,
     chain: bool,
 ) -> int:
-    """Return the batch script's exit status. `arguments` are the script's, for a chained job."""
+    """Return the script's exit status. `chain` submits it anew, with `arguments`, to continue."""
     if not (job := current_job()):
         raise InputError("`requeue` belongs at the end of a batch script, inside a Slurm job.")
     record, status = Record.read(paths), read_status(paths.status)
     if record.jobs.get("train") != job:  # A user's own script, ending for the first time.
-        if mailbox.read("refused"):
+        if mailbox.read("refused"):  # The ranks have stopped with an `InputError`.
             return 2
         if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
             return 1  # This job never got to work on the run.
@@ -60,7 +60,7 @@ def end_job(
     if stop_signals.is_asked_to_stop(paths.stop, job):
         paths.stop.unlink(missing_ok=True)
         return _give_up(paths, record, "The run was stopped with `hpc-train stop`.", 0)
-    if ending == "requeued":
+    if ending == "requeued":  # Slurm has already put the job back into the queue.
         record.requeues, record.progress = record.requeues + 1, progress(paths)
         record.write(paths)
         return 0
@@ -80,7 +80,7 @@ def end_job(
 
 
 def _how_slurm_ends(job: str, cluster: str) -> str | None:
-    """Why Slurm is ending this job, or None. Its SIGTERM is the same for every reason."""
+    """Why Slurm is ending this job, or None if it is not. Its SIGTERM does not tell the reason."""
     # Users' text can look like a field. So skip the line with the job's name, and take the first
     # value of each field.
     output = ask("scontrol", cluster, "show", "job", job).stdout.partition("\n")[2]
@@ -104,7 +104,7 @@ def _queue_again(
     say(f"The run is unfinished; queueing it again ({record.requeues}).")
     if not chain and ask("scontrol", record.cluster, "requeue", job).returncode == 0:
         return 0
-    # The script as Slurm holds it: a user's own may have been edited or removed since.
+    # Else submit a new job, from Slurm's copy of the script: the user's may have changed since.
     script = paths.slurm / "chained.sbatch"
     write_atomic(script, _batch_script(job, record.cluster))
     try:
@@ -140,10 +140,10 @@ def _batch_script(job: str, cluster: str) -> str:
     return ask("scontrol", cluster, "write", "batch_script", job, "-").stdout
 
 
-def _give_up(paths: RunPaths, record: Record, note: str, status: int) -> int:
+def _give_up(paths: RunPaths, record: Record, note: str, exit_status: int) -> int:
     say(note)
     if "infer" in record.jobs:
         cancel([record.jobs.pop("infer")], record.cluster)
     record.note = note
     record.write(paths)
-    return status
+    return exit_status

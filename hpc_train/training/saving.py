@@ -1,8 +1,8 @@
 """When a run takes a checkpoint, and when it writes to the disk.
 
 Short epochs would keep a shared file system busy. So a routine checkpoint is first taken in
-memory, and the disk is brought up to date only once in a while. All inputs here are agreed between
-the ranks, so that all of them decide alike.
+memory, and the disk is brought up to date only once in a while. Every decision here uses values
+that are the same on all ranks, so that they all save together.
 """
 
 import math
@@ -22,8 +22,8 @@ from hpc_train.training.state import TrainingState
 from hpc_train.training.sync import StopAndSaveSync
 
 MIN_WRITE_INTERVAL = 10.0  # Seconds between two routine writes.
-# A result file is rewritten whole. The interval grows with its length, so that the rewrites take a
-# fixed share of the time however many epochs there are.
+# A result file has one row per epoch and is rewritten whole. Writes are at least a second apart for
+# every this many rows, so that they take a fixed share of the time however long the run is.
 ROWS_PER_SECOND = 200
 
 
@@ -47,47 +47,47 @@ class Saver:
     def __post_init__(self) -> None:
         self._taken_at = self._progress()
         self._is_unwritten = False  # Whether the last checkpoint is still in memory only.
-        self._written_at = -math.inf  # The first one is written at once, to learn a save's time.
+        self._written_at = -math.inf  # So the first is written at once, which times a save.
 
     def save_if_due(self, closed_epoch: EpochRecord | None) -> None:
         at = self.state.at
         if closed_epoch:
-            self._close_epoch(closed_epoch)
+            self._save_and_sync(closed_epoch)
         elif at.batch and (self.sync.save_asked or (at.best_step == at.step and self._is_behind())):
-            self._take(keep=False)
+            self._take_checkpoint(keep=False)
             self._write_if_due()
 
     def flush(self, *, up_to_now: bool = False) -> None:
         """Write the checkpoints that are in memory; with `up_to_now`, also the latest progress."""
         if up_to_now and self._is_behind():
-            self._take(keep=False)
+            self._take_checkpoint(keep=False)
         if self._is_unwritten:
             self._write()
 
-    def _close_epoch(self, record: EpochRecord) -> None:
+    def _save_and_sync(self, record: EpochRecord) -> None:
         state = self.state
         began, had_finished = state.at.seconds, state.stop_rules.finished()
         written = self._save_epoch(record)
         if state.at.batch == 0:
-            state.clock.reset()  # That checkpoint's time is booked to the epoch that it closes.
+            state.clock.reset()  # The save's time counts for the closed epoch, not the next.
         self.sync.agree()
         if written:
             self.sync.time_save(began)
         if state.stop_rules.finished() and not had_finished:
-            self._save_epoch(record)  # Time ran out meanwhile, and the checkpoint must say so.
+            self._save_epoch(record)  # The time budget ran out during the save. Store that too.
 
     def _save_epoch(self, record: EpochRecord) -> bool:
-        """Returns whether it has written to the disk. `at.epoch` already counts this epoch."""
+        """Checkpoint a closed epoch, which `at.epoch` counts. True if it wrote to the disk."""
         at, every, began = self.state.at, self.options.checkpoint_every_epochs, time.perf_counter()
         finished = bool(self.state.stop_rules.finished())
         keep = (self.is_chained and finished) or self._is_permanent_epoch()
         if every is not None:
             self.sync.save_asked |= finished or at.epoch % every == 0
-        else:  # Which epochs a finished run can load must not depend on the machine's speed.
+        else:  # Always write the last epochs, so that those on disk do not depend on speed.
             left = self.state.schedule.epochs_left(at)
             self.sync.save_asked |= finished or (left is not None and left < KEEP_LAST)
         if every is None or keep or self.sync.save_asked or at.best_step == at.step:
-            self._take(keep=keep)
+            self._take_checkpoint(keep=keep)
         written = self._write_if_due()
         seconds = record.seconds
         seconds["checkpoint"] = seconds.get("checkpoint", 0.0) + time.perf_counter() - began
@@ -101,14 +101,14 @@ class Saver:
         as_published = (at.epoch - 1 - at.segment_start) % every == 0
         return at.epoch % every == 0 or (self.is_chained and as_published)
 
-    def _take(self, *, keep: bool) -> None:
-        """Copy the run's state into rank 0's memory."""
+    def _take_checkpoint(self, *, keep: bool) -> None:
+        """Copy the run's state into rank 0's memory. With `keep`, its file is never pruned."""
         state = self.state
         with state.clock.phase("checkpoint"):
             entries = {name: part.state_dict() for name, part in state.stored_parts().items()}
             entries["position"] = to_stored(state.at)
             entries["timings"] = {"by_rank": [state.clock.totals()]}  # Only rank 0's are stored.
-            # This is also a barrier. After it every rank has recorded its epochs, so rank 0 may
+            # `any` is also a barrier. After it every rank has recorded its epochs, so rank 0 may
             # write this checkpoint on its own if the run fails.
             self.sync.save_asked |= state.comm.any(self.checkpoints.is_full())
             if state.comm.is_root:

@@ -41,7 +41,7 @@ class Inference(Protocol):
 
 
 class _BaseTrainer:
-    """Trains with the parts that it is handed. A new feature is a part, never a subclass.
+    """Runs the training loop over `Parts`. To add a feature, add a part and not a subclass.
 
     `parts` is None in inference mode, and for a run that had finished before this start.
     Every decision rests on values that are summed over the ranks, so all ranks take the same path.
@@ -55,7 +55,7 @@ class _BaseTrainer:
         self._inference = inference
         self._trains = trains
         self._status = "built"  # Then "open", and at last "closed" or "failed".
-        self._epochs_asked = 0
+        self._next_epoch = 0
 
     @property
     def rank(self) -> int:
@@ -85,16 +85,16 @@ class _BaseTrainer:
         Once the run has finished or been asked to stop, it does nothing.
         """
         self._require_training()
-        if epoch != self._epochs_asked:
+        if epoch != self._next_epoch:
             raise InputError(
                 f"step({epoch}) is out of order: epochs count from this segment's start, so "
-                f"step({self._epochs_asked}) is next."
+                f"step({self._next_epoch}) is next."
             )
-        self._epochs_asked += 1
+        self._next_epoch += 1
         if self._parts and self._parts.has_work():
             with self._guarded(self._parts):
                 self._train_epoch(self._parts)
-                # The script may now load the run on any rank, and only rank 0 holds checkpoints.
+                # Any rank may load the run next, and it cannot read rank 0's unwritten checkpoints.
                 if self.size > 1:
                     self._parts.saver.flush()
 
@@ -102,7 +102,7 @@ class _BaseTrainer:
         """Train until the budget is used or a stop is asked for."""
         self._require_training()
         while self._parts and self._parts.has_work():
-            self._epochs_asked += 1
+            self._next_epoch += 1
             with self._guarded(self._parts):
                 self._train_epoch(self._parts)
 
@@ -123,14 +123,14 @@ class _BaseTrainer:
                 parts.state.loader.close()
                 parts.notifier.end(seconds)
                 self._comm.barrier()  # After this, the script may read every rank's file.
-            self._leave(parts)
+            self._release_folder(parts)
         self._status = "closed"
         self._inference.finalize(None if self._trains else seconds)
 
     def _train_epoch(self, parts: Parts) -> None:
-        """The loop: step, agree, evaluate, notify, save.
+        """Until the epoch ends or the run stops: evaluate, close the epoch, save, take a step.
 
-        It starts with the evaluation, since one may still be due when a stopped run resumes.
+        Evaluation comes first, since one may still be due when a stopped run resumes.
         """
         parts.run_folder.check()
         parts.updater.end_pass()
@@ -150,7 +150,7 @@ class _BaseTrainer:
                 return
 
     def _evaluate(self, parts: Parts) -> None:
-        """Run the monitors and the validation that are due. None is due between two epochs."""
+        """Run the monitors and validation that are due, unless the epoch has just been closed."""
         state = parts.state
         while not state.at.is_scored and any(due := parts.evaluator.due()):
             (validation, watches), began = due, state.at.seconds
@@ -165,7 +165,7 @@ class _BaseTrainer:
             parts.sync.agree()
             if validation:
                 parts.sync.time_validation(began)
-            if not state.stop_rules.ended_by():  # If it has ended only now, more may be due.
+            if not state.stop_rules.ended_by():  # Else loop: the final evaluation may be due.
                 return
 
     def _require_training(self) -> None:
@@ -190,7 +190,7 @@ class _BaseTrainer:
 
         device = parts.state.clock.device
         try:
-            # The precision is for the optimiser and the scores. Training's passes set their own.
+            # This precision is for the optimiser and scores. Forward and backward set their own.
             with stall_guard(parts.stall_seconds, on_stall), float32_precision(device):
                 yield
         except BaseException as error:
@@ -202,8 +202,8 @@ class _BaseTrainer:
         with suppress(Exception):  # The first error is the one to report.
             parts.saver.checkpoints.write_alone(with_results=with_results)
         parts.notifier.failure(error)
-        self._leave(parts)
+        self._release_folder(parts)
 
-    def _leave(self, parts: Parts) -> None:
+    def _release_folder(self, parts: Parts) -> None:
         parts.saver.checkpoints.close()
         parts.run_folder.leave()

@@ -22,11 +22,11 @@ from hpc_train.training.steppers import Step, StepResult
 from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.util.errors import InputError, RunError
 
-MOST_SKIPPED = 10
+_MAX_SKIPPED_IN_A_ROW = 10
 
 
 def may_defer(device: torch.device, comm: Communicator, *, own_hooks: bool) -> bool:
-    """Whether results may be read a step late. A user's hook would then see the wrong weights."""
+    """Whether a step's results may be read a step late. A user's hook would see newer weights."""
     with comm.checking():
         forced = os.environ.get("HPC_TRAIN_DEFER", "")
         if forced not in ("", "0", "1"):
@@ -36,7 +36,7 @@ def may_defer(device: torch.device, comm: Communicator, *, own_hooks: bool) -> b
 
 @dataclass
 class Updater:
-    """On a GPU it reads a step's results one step late, so that the device never waits for it."""
+    """On a GPU a step's results are read one step late, so the GPU never waits for the CPU."""
 
     state: TrainingState
     evaluator: Evaluator
@@ -47,10 +47,9 @@ class Updater:
     profiled_steps: tuple[int, int] | None
     # The call that reads the last step's results, and that step's sample count.
     _unread: tuple[Callable[[], StepResult], int] | None = None
-    _pass: Iterator[Share] | None = None
+    _pass: Iterator[Share] | None = None  # This rank's share of each batch left in the epoch.
 
     def update(self) -> None:
-        """Take one step."""
         state, at, stages = self.state, self.state.at, self.state.stages
         if state.schedule.stage_is_over(at) and at.stage + 1 < len(stages.plans):
             at.stage += 1
@@ -63,27 +62,27 @@ class Updater:
         shares = list(islice(self._pass, stages.plan.batches))
         share = Share.joined(shares)
         self._seed_step()
-        after = at.copy()
+        after = at.copy()  # The position after this step, on which the stop and save votes rest.
         after.step, after.batch = at.step + 1, at.batch + len(shares)
         after.rate = state.schedule.rate(at)
-        step = Step(share, self._score, lambda: self.sync.votes(after), after.rate, at.step)
+        step = Step(share, self._forward, lambda: self.sync.votes(after), after.rate, at.step)
         read = stages.stepper.launch(step)
-        self._read_results()  # Of the step before, now that the device has this one to work on.
+        self._read_results()  # The previous step's, while the device works on this one.
         at.step, at.batch, at.rate = after.step, after.batch, after.rate
         self._unread = read, share.global_samples
         if not stages.stepper.may_lag() or self._results_are_needed_now():
             self._read_results()
 
     def end_pass(self) -> None:
-        """Give up the pass over the training data. The next step opens one at its own batch."""
+        """Drop the iterator over the training data. The next step reopens it at `at.batch`."""
         self._pass = None
 
     def close_epoch(self) -> EpochRecord:
-        """Record the epoch. If the budget has cut it short, a longer one can still complete it."""
+        """Record the epoch. One that the budget cut short goes on if the budget is raised."""
         state, at = self.state, self.state.at
         metrics = state.meters.means("train") | at.observed
         metrics |= {"step": at.step, "learning_rate": at.rate, "stage": at.stage}
-        if type(state.aggregator) is not Aggregator:
+        if type(state.aggregator) is not Aggregator:  # Only subclasses rebalance the loss terms.
             factors = zip(state.objective.weights, state.aggregator.factors().tolist(), strict=True)
             metrics |= {f"balance_{name}": factor for name, factor in factors}
         at.scored_epoch, at.scored_step = at.epoch, at.step
@@ -118,24 +117,24 @@ class Updater:
             return
         state, at = self.state, self.state.at
         (read, samples), self._unread = self._unread, None
-        update = read()
-        at.gradient_norm = update.gradient_norm
-        self.sync.count_step(update.votes)
-        if update.applied or update.overflowed:
+        result = read()
+        at.gradient_norm = result.gradient_norm
+        self.sync.count_step(result.votes)
+        if result.applied or result.overflowed:  # An fp16 overflow is routine, not divergence.
             at.skipped_in_a_row = 0
-            state.meters.totals += update.meters.totals
+            state.meters.totals += result.meters.totals
         else:
             at.skipped_in_a_row += 1
             problem = f"The loss or its gradient is not finite at step {at.step}"
-            if at.skipped_in_a_row >= min(MOST_SKIPPED, state.schedule.batches_per_epoch):
+            if at.skipped_in_a_row >= min(_MAX_SKIPPED_IN_A_ROW, state.schedule.batches_per_epoch):
                 raise RunError(f"{problem} ({at.skipped_in_a_row} in a row). {DIVERGED}")
             say(f"Warning: {problem}; that update is skipped.")
-        if update.applied and state.stages.restart_if_collapsed(at):
+        if result.applied and state.stages.restart_if_collapsed(at):
             state.broadcast_weights()
             state.schedule.begin_stage(at)
-        self.notifier.step_done(update.loss, samples)
+        self.notifier.step_done(result.loss, samples)
 
-    def _score(self, batch: Batch) -> Outcome:
+    def _forward(self, batch: Batch) -> Outcome:
         objective = self.state.objective
         self.state.clock.switch("data_wait_train")
         return objective(objective.task.augment(batch, self.state.at.epoch), "train")
