@@ -13,35 +13,19 @@ from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.version import __version__
 
 if TYPE_CHECKING:
-    from hpc_train import plots
-    from hpc_train.probes.memory import MeasureMemory
-    from hpc_train.probes.timer import Timer
-    from hpc_train.runfiles.history import load_results
-    from hpc_train.runfiles.predictions import load_predictions
-    from hpc_train.runs.factory import get_trainer
-    from hpc_train.serving.surrogate import load_surrogate
-    from hpc_train.training.hooks import Hook, Monitor
-    from hpc_train.training.loss_terms import hinged_loss, monotonicity_loss
-    from hpc_train.training.task import Scores, Task
-
-__all__ = [
-    "Hook",
-    "InputError",
-    "MeasureMemory",
-    "Monitor",
-    "RunError",
-    "Scores",
-    "Task",
-    "Timer",
-    "__version__",
-    "get_trainer",
-    "hinged_loss",
-    "load_predictions",
-    "load_results",
-    "load_surrogate",
-    "monotonicity_loss",
-    "plots",
-]
+    from hpc_train import plots as plots
+    from hpc_train.probes.memory import MeasureMemory as MeasureMemory
+    from hpc_train.probes.timer import Timer as Timer
+    from hpc_train.runfiles.history import load_results as load_results
+    from hpc_train.runfiles.predictions import load_predictions as load_predictions
+    from hpc_train.runs.factory import get_trainer as get_trainer
+    from hpc_train.serving.surrogate import load_surrogate as load_surrogate
+    from hpc_train.training.hooks import Hook as Hook
+    from hpc_train.training.hooks import Monitor as Monitor
+    from hpc_train.training.loss_terms import hinged_loss as hinged_loss
+    from hpc_train.training.loss_terms import monotonicity_loss as monotonicity_loss
+    from hpc_train.training.task import Scores as Scores
+    from hpc_train.training.task import Task as Task
 
 # HDF5's locks fail on Lustre and NFS, and no file here is changed in place. The library reads this
 # once, when it is loaded.
@@ -62,6 +46,7 @@ _HOMES = {
     "load_results": "runfiles.history",
     "load_surrogate": "serving.surrogate",
 }
+__all__ = sorted([*_HOMES, "InputError", "RunError", "__version__", "plots"])
 
 
 def __getattr__(name: str) -> Any:

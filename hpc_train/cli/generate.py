@@ -59,7 +59,7 @@ def generate(data: Path, shapes: str | None, geometry: Path | None, **flags: Any
 
     from hpc_train.distributed.world import connect
     from hpc_train.generation import generate as flows
-    from hpc_train.solvers.lbm import DEFAULT_KINDS
+    from hpc_train.geometry.random_shapes import DEFAULT_KINDS
 
     asked = {"train": flags["train"], "validation": flags["val"], "test": flags["test"]}
     counts = {split: count for split, count in asked.items() if count is not None}

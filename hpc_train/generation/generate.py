@@ -27,6 +27,9 @@ from hpc_train.generation.shot_plan import (
     random_shots,
     shots_of_files,
 )
+from hpc_train.geometry.domain import DOMAIN, Obstacles
+from hpc_train.geometry.random_shapes import DEFAULT_KINDS, random_obstacles
+from hpc_train.geometry.shapes import Geometry
 from hpc_train.solvers import lbm
 from hpc_train.util.atomic import make_folder, remove_leftovers
 from hpc_train.util.errors import InputError, RunError
@@ -36,7 +39,7 @@ __all__ = ["Recipe", "generate"]
 
 _DRAWS = 100
 # What a manifest means by leaving these out.
-_IMPLIED = {"dim": 2, "shapes": ",".join(lbm.DEFAULT_KINDS)}
+_IMPLIED = {"dim": 2, "shapes": ",".join(DEFAULT_KINDS)}
 # Attributes of a shot, and what is said of their sums.
 _NOTES = {
     "rejected_geometries": "Geometries that had no steady flow and were drawn again: {}.",
@@ -159,7 +162,7 @@ def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> dict[str, int]:
         flow.sdf,
         flow.fields,
         levels=recipe.levels,
-        domain=lbm.DOMAIN,
+        domain=DOMAIN,
         number=shot.number,
         attributes=described | solved | notes,
         parameters={REYNOLDS: reynolds} if recipe.varies else None,
@@ -169,10 +172,10 @@ def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> dict[str, int]:
 
 def _draw(
     shot: PlannedShot, recipe: Recipe, reynolds: float
-) -> tuple[lbm.Geometry, lbm.Flow, dict[str, int]]:
+) -> tuple[Geometry, lbm.Flow, dict[str, int]]:
     random = np.random.default_rng([recipe.seed, shot.number])
     for rejected in range(_DRAWS):
-        geometry = lbm.random_obstacles(random, recipe.shapes, recipe.dim)
+        geometry = random_obstacles(random, recipe.shapes, recipe.dim)
         try:
             flow, notes = _steady_flow(geometry, recipe, reynolds)
         except lbm.NoSteadyFlow as error:
@@ -186,7 +189,7 @@ def _draw(
 
 
 def _steady_flow(
-    geometry: lbm.Obstacles, recipe: Recipe, reynolds: float
+    geometry: Obstacles, recipe: Recipe, reynolds: float
 ) -> tuple[lbm.Flow, dict[str, int]]:
     is_held = False
     try:

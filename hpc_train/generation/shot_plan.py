@@ -11,6 +11,8 @@ from hpc_train.datasets.find_files import SPLIT_FOLDERS
 from hpc_train.datasets.geometry_files import read_geometry
 from hpc_train.datasets.layout import SDF
 from hpc_train.distributed.console import say
+from hpc_train.geometry.domain import check_settings
+from hpc_train.geometry.random_shapes import DEFAULT_KINDS, KINDS
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, suggest
 
@@ -36,7 +38,7 @@ class Recipe:
     reynolds: float | tuple[float, float]
     seed: int
     dim: int = 2
-    shapes: tuple[str, ...] = lbm.DEFAULT_KINDS
+    shapes: tuple[str, ...] = DEFAULT_KINDS
     geometry: Path | None = None  # The user's own file or folder, in place of `shapes`.
 
     @property
@@ -58,7 +60,7 @@ class Recipe:
     @property
     def is_standard(self) -> bool:
         """True for the benchmark's sets, which keep a flow that only the outlet makes steady."""
-        usual = self.geometry is None and self.dim == 2 and {*self.shapes} == {*lbm.DEFAULT_KINDS}
+        usual = self.geometry is None and self.dim == 2 and {*self.shapes} == {*DEFAULT_KINDS}
         return usual and self.limits[1] <= _STANDARD_REYNOLDS
 
     def reynolds_of(self, number: int) -> float:
@@ -72,7 +74,7 @@ class Recipe:
     def check(self) -> None:
         try:
             for reynolds in self.limits:
-                lbm.check_settings(self.cells, reynolds, self.dim)
+                check_settings(self.cells, reynolds, self.dim)
         except ValueError as error:
             raise InputError(
                 f"patch {self.patch}, levels {self.levels}, reynolds {self.reynolds_text}: {error}"
@@ -80,9 +82,9 @@ class Recipe:
         if self.geometry is not None:
             return
         for kind in self.shapes or ("",):
-            if kind not in lbm.KINDS:
-                hint = suggest(kind, lbm.KINDS)
-                raise InputError(f"--shapes: '{kind}' is none of {', '.join(lbm.KINDS)}.{hint}")
+            if kind not in KINDS:
+                hint = suggest(kind, KINDS)
+                raise InputError(f"--shapes: '{kind}' is none of {', '.join(KINDS)}.{hint}")
         if self.dim == 2 and {*self.shapes} != {"naca"} and self.limits[1] > MAX_BLUFF_REYNOLDS:
             raise InputError(
                 f"--reynolds {self.reynolds_text}: past {MAX_BLUFF_REYNOLDS:g}, most of these "
@@ -99,7 +101,7 @@ class Recipe:
 
     def record(self) -> dict[str, Any]:
         """What the manifest keeps, so that a later call can tell whether it means the same set."""
-        kinds = ",".join(kind for kind in lbm.KINDS if kind in self.shapes)
+        kinds = ",".join(kind for kind in KINDS if kind in self.shapes)
         return {
             "patch": self.patch,
             "levels": self.levels,

@@ -17,16 +17,8 @@ import numpy as np
 
 from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array, signed_distance
+from hpc_train.importers import sources
 from hpc_train.importers.settings import Settings
-from hpc_train.importers.sources import (
-    ImportedShot,
-    Source,
-    SourceError,
-    check_bytes,
-    damaged,
-    partner,
-    reading,
-)
 
 CREDIT = "DeepCFD, by Ribeiro, Rehman, Ahmed and Dengel (arXiv:2004.08826)"
 SUFFIXES = (".pkl",)
@@ -35,11 +27,11 @@ _REMEDY = "Save it as one NumPy array of numbers."
 _DAMAGE = (AttributeError, LookupError, MemoryError, OverflowError, TypeError, ValueError)
 
 
-def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
-    other = partner(source.path, "Y")
+def read(source: sources.Source, settings: Settings) -> Iterator[sources.ImportedShot]:
+    other = sources.partner(source.path, "Y")
     given, flows = load_array(source.path), load_array(other)
     if given.ndim != 4 or given.shape[1] != 3 or flows.shape != given.shape:
-        raise SourceError(
+        raise sources.SourceError(
             f"it has the shape {given.shape} and {other.name} has {flows.shape}, but both must "
             "be (samples, 3, x, y). Are they one pair?"
         )
@@ -48,14 +40,14 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     for index in range(len(given)):
         distance, region, wall_distance = given[index].transpose(0, 2, 1)
         if not np.isin(region, range(_OUTLET + 1)).all():
-            raise SourceError(
+            raise sources.SourceError(
                 f"in sample {index}, channel 1 is not a region label of 0 to {_OUTLET}. "
                 "Are X and Y swapped?"
             )
         sdf = _signed(distance, region == _OBSTACLE)
         inputs = {"SDF": sdf, "region": region, "wall_distance": wall_distance}
         targets = dict(zip("uvp", flows[index].transpose(0, 2, 1), strict=True))
-        yield ImportedShot.of(inputs, targets, place=(index, len(given)))
+        yield sources.ImportedShot.of(inputs, targets, place=(index, len(given)))
 
 
 def _signed(distance: Array, solid: Array) -> Array:
@@ -70,15 +62,17 @@ def _signed(distance: Array, solid: Array) -> Array:
 
 def load_array(path: Path) -> Array:
     """Read a pickled NumPy array, and refuse any other pickle."""
-    with reading(path):
-        check_bytes(path.stat().st_size, "the pickle", "Save fewer samples in a file.")
+    with sources.reading(path):
+        sources.check_bytes(path.stat().st_size, "the pickle", "Save fewer samples in a file.")
         try:
             with path.open("rb") as file:
                 content = _Unpickler(file, encoding="latin1").load()  # As Python 2 wrote bytes.
         except _DAMAGE as error:
-            raise damaged(error) from None
+            raise sources.damaged(error) from None
         if not isinstance(content, _ArrayStandIn) or content.values is None:
-            raise SourceError(f"it holds a {type(content).__name__}, not an array. {_REMEDY}")
+            raise sources.SourceError(
+                f"it holds a {type(content).__name__}, not an array. {_REMEDY}"
+            )
         return content.values
 
 
@@ -86,7 +80,7 @@ class _DtypeStandIn:
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[fiub]\d+", code):
             kind = "Python objects" if code.startswith("O") else f"the type {code}"
-            raise SourceError(f"its array holds {kind}, which is refused. {_REMEDY}")
+            raise sources.SourceError(f"its array holds {kind}, which is refused. {_REMEDY}")
         self.dtype = np.dtype(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -135,7 +129,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         admitted = _ADMITTED.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}")
         if admitted is None:
-            raise SourceError(
+            raise sources.SourceError(
                 f"it holds a {module}.{name}, and only NumPy arrays are unpickled. {_REMEDY}"
             )
         return admitted

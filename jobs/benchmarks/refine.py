@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from hpc_train.geometry.domain import sample_distance
+from hpc_train.geometry.random_shapes import random_obstacles
 from hpc_train.problems.steady.predict.refinement import refine
 from hpc_train.runs.trained import load_run
 from hpc_train.serving.surrogate import TrainedSurrogate
@@ -60,7 +61,7 @@ def main(run, flows=10):
     reynolds, rows, errors, gaps = float(recipe["reynolds"]), {}, [], []
     for number in [0, *range(int(flows))]:  # The first is a warm-up.
         random = np.random.default_rng([int(recipe["seed"]), FIRST_TEST_SHOT + number])
-        geometry = lbm.random_obstacles(random, recipe["shapes"].split(","), len(surrogate.grid))
+        geometry = random_obstacles(random, recipe["shapes"].split(","), len(surrogate.grid))
         sdf = sample_distance(geometry, surrogate.grid[0])
         exact, found = stack(lbm.solve(geometry, len(sdf), reynolds, TOLERANCE / 10)), []
         for name, solver in solvers(geometry, sdf, reynolds, surrogate).items():

@@ -21,6 +21,8 @@ from functools import partial
 import numpy as np
 
 from hpc_train.geometry.domain import REFERENCE_LENGTH, WIDTH, sample_distance
+from hpc_train.geometry.random_shapes import random_obstacles
+from hpc_train.geometry.shapes import Geometry
 from hpc_train.solvers import lbm
 from hpc_train.solvers.lbm.convergence import TOLERANCE, run_to_steady_state
 from hpc_train.solvers.lbm.simulation import Simulation
@@ -34,8 +36,8 @@ OUTLETS = ("pressure", "extrapolation")
 PEER_SPEEDS = (0.125, 0.18, 0.22, 0.25)
 
 
-def obstacles(seed: int, dim: int = 2) -> lbm.Geometry:
-    return lbm.random_obstacles(np.random.default_rng(seed), dim=dim)
+def obstacles(seed: int, dim: int = 2) -> Geometry:
+    return random_obstacles(np.random.default_rng(seed), dim=dim)
 
 
 def units(cells: int, speed: float = 0.125) -> Units:

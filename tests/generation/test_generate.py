@@ -14,10 +14,11 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.generation.generate import Recipe, generate
 from hpc_train.geometry.domain import cell_centres, sample_distance
 from hpc_train.geometry.grids import join_patches
+from hpc_train.geometry.shapes import Box, Circle, Ellipse, Geometry, Naca, Sphere
 from hpc_train.solvers import lbm
 
 RECIPE = Recipe(patch=8, levels=3, reynolds=12.0, seed=0)
-BODY = lbm.Geometry((lbm.Ellipse(-0.4, 0.3, 0.45, 0.25, 0.5),))
+BODY = Geometry((Ellipse(-0.4, 0.3, 0.45, 0.25, 0.5),))
 DISTANCE, AXIS = sample_distance(BODY, 64), cell_centres(64)
 
 
@@ -62,9 +63,11 @@ def test_other_data_is_never_mixed_in(data, tmp_path):
 
 
 def test_an_unsteady_flow_is_drawn_again_and_never_written(tmp_path, monkeypatch):
-    blocked = lbm.Geometry((lbm.Box(0, 0, 0.1, 1.8),))
-    draws = iter([blocked, lbm.Geometry((lbm.Box(0, 0, 0.2, 0.2),))])
-    monkeypatch.setattr(lbm, "random_obstacles", lambda *_: next(draws, blocked))
+    blocked = Geometry((Box(0, 0, 0.1, 1.8),))
+    draws = iter([blocked, Geometry((Box(0, 0, 0.2, 0.2),))])
+    monkeypatch.setattr(
+        "hpc_train.generation.generate.random_obstacles", lambda *_: next(draws, blocked)
+    )
     monkeypatch.setattr("hpc_train.generation.generate._DRAWS", 3)
     with pytest.raises(RunError, match="Lower --reynolds"):
         generate(tmp_path / "set", {"train": 2}, Recipe(16, 3, 20.0, 0), SerialCommunicator())
@@ -107,7 +110,7 @@ def test_a_range_of_reynolds_numbers_becomes_an_input(tmp_path):
     for shot in shots:
         (wing,) = json.loads(shot.obstacles)
         assert wing.pop("kind") == "naca" and 5 <= shot.Re <= 15
-        again = lbm.solve(lbm.Geometry((lbm.Naca(**wing),)), 32, float(shot.Re))
+        again = lbm.solve(Geometry((Naca(**wing),)), 32, float(shot.Re))
         np.testing.assert_array_equal(join_patches(shot.u_lv2.values), again.fields["u"])
         recorded = shot.drag_coefficient, shot.lift_coefficient, shot.residual
         assert recorded == (again.drag, again.lift, again.residual)
@@ -130,8 +133,8 @@ def test_a_3d_set_has_the_same_layout(tmp_path, capsys):
 def test_a_shedding_wake_is_dropped_or_in_a_standard_set_marked(
     tmp_path, monkeypatch, capsys, reynolds, rejected, held
 ):
-    draws = iter(lbm.Geometry((lbm.Circle(0, 0, radius),)) for radius in (0.75, 0.2))
-    monkeypatch.setattr(lbm, "random_obstacles", lambda *_: next(draws))
+    draws = iter(Geometry((Circle(0, 0, radius),)) for radius in (0.75, 0.2))
+    monkeypatch.setattr("hpc_train.generation.generate.random_obstacles", lambda *_: next(draws))
     _, (shot,) = make(tmp_path, {"train": 1}, reynolds=reynolds)
     assert (shot.rejected_geometries, shot.held_by_outlet) == (rejected, held)
     assert ("would shed" in capsys.readouterr().out) == held
@@ -198,7 +201,7 @@ def test_a_generated_shot_and_a_3d_array_serve_as_geometry(tiny, tmp_path):
     np.testing.assert_allclose(
         sample_distance(read_geometry(path, 2, 32).geometry, 32), stored, atol=1e-6
     )
-    ball = lbm.Geometry((lbm.Sphere((0.5, -0.3, 0.1), 0.5),))
+    ball = Geometry((Sphere((0.5, -0.3, 0.1), 0.5),))
     np.save(tmp_path / "ball.npy", sample_distance(ball, 40))
     found = sample_distance(read_geometry(tmp_path / "ball.npy", 3, 32).geometry, 32)
     np.testing.assert_allclose(found.clip(-0.2), sample_distance(ball, 32).clip(-0.2), atol=0.01)

@@ -5,14 +5,13 @@ from PIL import Image
 from hpc_train.datasets.geometry_files import read_onto
 from hpc_train.geometry.canvas import Canvas, Pose, solver_canvas
 from hpc_train.geometry.outline_files import read_airfoil, read_polygons
-from hpc_train.geometry.shapes import Polygon
-from hpc_train.solvers import lbm
+from hpc_train.geometry.shapes import Geometry, Naca, Polygon
 from hpc_train.util.errors import InputError
 
 CANVAS = solver_canvas(2, 32)
 CORNERS = [[-0.5, 0.25], [0.75, 0.5], [-0.25, 1.0]]
-TRIANGLE = lbm.Geometry((Polygon(CORNERS),))
-SECTION = np.array(lbm.Naca(0.5, 0, 1, 0.04, 0.4, 0.18).outline().vertices)
+TRIANGLE = Geometry((Polygon(CORNERS),))
+SECTION = np.array(Naca(0.5, 0, 1, 0.04, 0.4, 0.18).outline().vertices)
 UPPER, LOWER = SECTION[:41], np.vstack([SECTION[:1], SECTION[:39:-1]])
 
 
@@ -45,7 +44,7 @@ def test_polygon_as_people_save_it(text):
 def test_winding_does_not_matter_and_a_closed_ring_ends_a_body(tmp_path):
     other = np.subtract(CORNERS, (0, 1.5))
     (path := tmp_path / "two.csv").write_text(rows([*CORNERS, CORNERS[0], *other[::-1]], "{},{}"))
-    both = lbm.Geometry((*TRIANGLE.shapes, Polygon(other)))
+    both = Geometry((*TRIANGLE.shapes, Polygon(other)))
     np.testing.assert_allclose(distance(path), CANVAS.distance(both), atol=1e-6)
     turn = np.linspace(0, 2 * np.pi, 41)
     circle = 0.25 * np.column_stack([np.cos(turn), np.sin(turn)])
@@ -65,9 +64,9 @@ AIRFOILS = {
 @pytest.mark.parametrize("kind", AIRFOILS)
 def test_airfoil_is_placed_and_turned_nose_up(tmp_path, kind):
     (path := tmp_path / "wing.dat").write_text(AIRFOILS[kind])
-    exact = lbm.Naca(0, 0, 1.25, 0.04, 0.4, 0.18, np.radians(15))
+    exact = Naca(0, 0, 1.25, 0.04, 0.4, 0.18, np.radians(15))
     np.testing.assert_allclose(distance(path, angle=15), CANVAS.distance(exact), atol=8e-3)
-    moved = lbm.Naca(-0.5, 0.3, 2, 0.04, 0.4, 0.18)
+    moved = Naca(-0.5, 0.3, 2, 0.04, 0.4, 0.18)
     found = distance(path, chord=2, position=(-0.5, 0.3))
     np.testing.assert_allclose(found, CANVAS.distance(moved), atol=0.012)
 

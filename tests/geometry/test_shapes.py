@@ -6,16 +6,17 @@ from matplotlib.path import Path
 from scipy.spatial import KDTree
 
 from hpc_train.geometry.domain import check_obstacles, sample_distance
-from hpc_train.geometry.shapes import Ellipsoid, Polygon, Prism
-from hpc_train.solvers.lbm import (
-    KINDS,
+from hpc_train.geometry.random_shapes import KINDS, random_obstacles
+from hpc_train.geometry.sampled import SampledGeometry
+from hpc_train.geometry.shapes import (
     Box,
     Circle,
     Ellipse,
+    Ellipsoid,
     Geometry,
     Naca,
-    SampledGeometry,
-    random_obstacles,
+    Polygon,
+    Prism,
 )
 
 

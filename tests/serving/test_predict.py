@@ -11,7 +11,7 @@ from support import command, plain_fields, status, train, write_h5
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.generation.generate import Recipe, generate
 from hpc_train.geometry.canvas import solver_canvas
-from hpc_train.geometry.shapes import Polygon
+from hpc_train.geometry.shapes import Geometry, Polygon
 from hpc_train.problems.steady.predict.continuity import continuity_residual
 from hpc_train.problems.steady.predict.refinement import refine
 from hpc_train.runfiles.ensemble import Ensemble
@@ -23,7 +23,7 @@ from hpc_train.util.errors import InputError, RunError
 
 CANVAS = solver_canvas(2, 32)
 CORNERS = np.array([[-0.4, -0.2], [0.45, -0.05], [0.3, 0.4], [-0.3, 0.3]])
-BODY = lbm.Geometry((Polygon(CORNERS),))
+BODY = Geometry((Polygon(CORNERS),))
 SHOT = "test/shot900000.h5"
 
 

@@ -9,14 +9,13 @@ import xarray as xr
 from PIL import Image
 from support import command, train, write_h5
 
-from hpc_train.geometry.shapes import Polygon
+from hpc_train.geometry.shapes import Geometry, Polygon
 from hpc_train.runs import trained
-from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, RunError
 
 Y, X = np.mgrid[:16, :32].astype(float)
 SQUARE = [[12.5, 4.5], [18.5, 4.5], [18.5, 10.5], [12.5, 10.5]]
-DISTANCE = lbm.Geometry((Polygon(SQUARE),)).signed_distance(X, Y)
+DISTANCE = Geometry((Polygon(SQUARE),)).signed_distance(X, Y)
 WALL = np.minimum(Y, 15 - Y)
 FOIL = "Wing\n1 0\n.7 .1\n.4 .15\n.1 .1\n0 0\n.1 -.1\n.4 -.15\n.7 -.1\n1 0\n\nThickness: 30 %\n"
 

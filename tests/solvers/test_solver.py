@@ -6,21 +6,11 @@ import numpy as np
 import pytest
 from scipy.interpolate import RegularGridInterpolator
 
-from hpc_train.geometry.domain import cell_centres
-from hpc_train.solvers.lbm import (
-    Box,
-    Circle,
-    Ellipse,
-    Geometry,
-    Naca,
-    NoSteadyFlow,
-    SampledGeometry,
-    Sphere,
-    check_settings,
-    check_wake,
-    random_obstacles,
-    solve,
-)
+from hpc_train.geometry.domain import cell_centres, check_settings
+from hpc_train.geometry.random_shapes import random_obstacles
+from hpc_train.geometry.sampled import SampledGeometry
+from hpc_train.geometry.shapes import Box, Circle, Ellipse, Geometry, Naca, Sphere
+from hpc_train.solvers.lbm import NoSteadyFlow, check_wake, solve
 from hpc_train.solvers.lbm.convergence import run_to_steady_state
 from hpc_train.solvers.lbm.simulation import Simulation
 from hpc_train.solvers.lbm.units import Units

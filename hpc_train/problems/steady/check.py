@@ -5,13 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from hpc_train.datasets import detect_layout
 from hpc_train.datasets.check import check, describe, notes
-from hpc_train.datasets.detect_layout import (
-    Survey,
-    UnreadableSetError,
-    require_training_shots,
-    survey,
-)
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.offsets import with_offsets
 from hpc_train.datasets.reader import read_shot
@@ -26,8 +21,8 @@ from hpc_train.util.errors import InputError
 
 def check_set(options: SteadyOptions, request: CheckRequest) -> None:
     try:
-        found = survey(options, unlabelled=request.unlabelled)
-    except UnreadableSetError as error:
+        found = detect_layout.survey(options, unlabelled=request.unlabelled)
+    except detect_layout.UnreadableSetError as error:
         faults = error.faults
     else:
         found = _with_offsets(found)
@@ -45,7 +40,7 @@ def check_set(options: SteadyOptions, request: CheckRequest) -> None:
 
 
 def draw_samples(options: SteadyOptions, picture: Path, captions: Sequence[str]) -> None:
-    _draw(_with_offsets(survey(options)), picture, captions)
+    _draw(_with_offsets(detect_layout.survey(options)), picture, captions)
 
 
 def preview_set(options: SteadyOptions, earlier_run: Path | None) -> DataPreview:
@@ -57,8 +52,8 @@ def preview_set(options: SteadyOptions, earlier_run: Path | None) -> DataPreview
 
         trained = load_checkpoint(earlier_run, "newest").read("layout", Layout)
     unlabelled = bool((options.losses or {}).keys() & set(LABEL_FREE))
-    found = survey(options, unlabelled=unlabelled, trained=trained)
-    require_training_shots(found)
+    found = detect_layout.survey(options, unlabelled=unlabelled, trained=trained)
+    detect_layout.require_training_shots(found)
     contents = [
         (split, [shot.name for shot in shots], checksum(read_shot(shots[0], found.layout)))
         for split, shots in found.shots.items()
@@ -71,13 +66,13 @@ def preview_set(options: SteadyOptions, earlier_run: Path | None) -> DataPreview
     )
 
 
-def _with_offsets(found: Survey) -> Survey:
+def _with_offsets(found: detect_layout.Survey) -> detect_layout.Survey:
     """As in a new run, so that float32 keeps the variation of a field such as absolute pressure."""
     return replace(found, layout=with_offsets(found.layout, found.all_shots))
 
 
 def _draw(
-    found: Survey, picture: Path, captions: Sequence[str], first: Sequence[Shot] = ()
+    found: detect_layout.Survey, picture: Path, captions: Sequence[str], first: Sequence[Shot] = ()
 ) -> None:
     from hpc_train.problems.steady.set_picture import draw_set  # Matplotlib is slow to import.
 

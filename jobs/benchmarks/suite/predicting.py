@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from hpc_train.geometry.random_shapes import random_obstacles
 from hpc_train.serving.export.formats import FORMATS
 from hpc_train.serving.surrogate import load_surrogate
 from hpc_train.solvers import lbm
@@ -39,4 +40,4 @@ def race(worker: Worker, run: str, exported: str, seeds: list[int]) -> list[dict
 def _solve(random: np.random.Generator, cells: int) -> None:
     """Another geometry each time, drawn as the set's are."""
     with suppress(lbm.NoSteadyFlow):
-        lbm.solve(lbm.random_obstacles(random), cells, _REYNOLDS)
+        lbm.solve(random_obstacles(random), cells, _REYNOLDS)

@@ -8,8 +8,8 @@ from scipy import ndimage
 from hpc_train.datasets.detect_layout import Survey, survey
 from hpc_train.datasets.reader import read_shot
 from hpc_train.datasets.writer import write_patched
+from hpc_train.geometry.domain import DOMAIN
 from hpc_train.runs.options import parse_options
-from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 from jobs.benchmarks.suite.setting import PROGRAM, Job, Setting
 
@@ -43,7 +43,7 @@ def zoomed(setting: Setting, zoom: int) -> Path:
                 sdf,
                 dict(zip(layout.targets, targets, strict=True)),
                 levels=layout.levels,
-                domain=lbm.DOMAIN,
+                domain=DOMAIN,
                 number=number,
                 attributes={},
             )

@@ -30,12 +30,12 @@ from hpc_train.distributed.console import say
 from hpc_train.generation.shot_plan import listed
 from hpc_train.geometry.canvas import Pose, placed
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.steady.fields import column_of
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import is_prediction
 from hpc_train.runfiles.stored import from_stored
-from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 
 _SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
@@ -47,7 +47,7 @@ class Case:
     name: str
     given: dict[str, Array]  # The model's inputs, on its grid.
     truth: dict[str, Array] | None = None
-    geometry: lbm.Obstacles | None = None  # Where it is known better than on the grid.
+    geometry: Obstacles | None = None  # Where it is known better than on the grid.
     reynolds: float | None = None  # As a shot records it, whether or not it is an input.
     warnings: tuple[str, ...] = ()  # How its file differs from the training data.
 

@@ -10,7 +10,9 @@ from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.distributed.console import progress, say
 from hpc_train.generation.shot_plan import listed
 from hpc_train.geometry.canvas import Pose
+from hpc_train.geometry.domain import check_settings
 from hpc_train.geometry.grids import Array
+from hpc_train.geometry.sampled import SampledGeometry
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
 from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.predict.cases import Case, Cases, is_reynolds
@@ -195,7 +197,7 @@ class FlowJob:
         number = next(inputs, reynolds)
         assert number is not None
         try:
-            geometry = case.geometry or lbm.SampledGeometry(case.given[SDF])
+            geometry = case.geometry or SampledGeometry(case.given[SDF])
             flow, was_used = refine(geometry, predicted, number)
         except (lbm.NoSteadyFlow, ValueError) as error:
             self._unsolved.append(f"{case.name}: {error}")
@@ -237,7 +239,7 @@ def _parameters(
         raise InputError(f"The Reynolds number must be above 0, and is {reynolds:g}.")
     if request.refine:
         try:
-            lbm.check_settings(layout.grid[0], reynolds, layout.dim)
+            check_settings(layout.grid[0], reynolds, layout.dim)
         except ValueError as error:
             raise InputError(f"--refine: {error}") from None
     inputs = list(filter(is_reynolds, names))

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpc_train.datasets.layout import Layout
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
@@ -30,7 +31,7 @@ def check_refinable(layout: Layout, frame: Frame) -> None:
 
 
 def refine(
-    geometry: lbm.Obstacles, predicted: Mapping[str, Array], reynolds: float
+    geometry: Obstacles, predicted: Mapping[str, Array], reynolds: float
 ) -> tuple[lbm.Flow, bool]:
     """The steady flow, and whether the prediction served as its start. Raises NoSteadyFlow."""
     cells = len(predicted["u"])
