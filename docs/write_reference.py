@@ -134,7 +134,7 @@ def default_text(value: Any) -> str:
 
 def python_page() -> Iterator[str]:
     yield from ("# Python", PYTHON_INTRODUCTION)
-    public = {name: getattr(hpc_train, name) for name in hpc_train.__all__}
+    public = {name: getattr(hpc_train, name) for name in sorted(hpc_train.__all__)}
     # The objects that a function hands to the user, whose classes need no import.
     related = {
         "get_trainer": {"trainer": get_args(get_type_hints(hpc_train.get_trainer)["return"])[-1]},

@@ -46,7 +46,7 @@ _HOMES = {
     "load_results": "runfiles.history",
     "load_surrogate": "serving.surrogate",
 }
-__all__ = sorted([*_HOMES, "InputError", "RunError", "__version__", "plots"])
+__all__ = ["InputError", "RunError", "__version__", "plots", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

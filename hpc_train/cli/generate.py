@@ -93,12 +93,9 @@ def validate_solver(quick: bool) -> None:
     checks: list[validation.Check] = []
     for case in validation.CASES:
         for check in case(quick):
-            cells = [
-                "" if checks and checks[-1].case == check.case else check.case,
-                check.quantity,
-                *_figures(check.value, check.reference, check.error, check.tolerance),
-                "ok" if check.passed else "MISSED",
-            ]
+            name = "" if checks and checks[-1].case == check.case else check.case
+            figures = _figures(check.value, check.reference, check.error, check.tolerance)
+            cells = [name, check.quantity, *figures, "ok" if check.passed else "MISSED"]
             say(f"| {' | '.join(cells)} |")
             checks.append(check)
     if missed := [f"{check.quantity} ({check.case})" for check in checks if not check.passed]:

@@ -70,13 +70,6 @@ def absolute_path(path: Path) -> Path:
         raise ValueError(f"no home folder is known for {path.parts[0]}") from None
 
 
-def _device(value: Any) -> str:
-    name = str(value).lower()
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise ValueError("give auto, cpu, cuda or cuda:N")
-    return name
-
-
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -191,10 +184,15 @@ def _window(value: Any) -> tuple[int, int]:
     return max(1, int(match[1])), int(match[2])
 
 
-def _plugin(value: str) -> str:
-    if not re.fullmatch(PLUGIN, value):
-        raise ValueError("give package.module:Name")
-    return value
+def matching(pattern: str, advice: str) -> AfterValidator:
+    """Refuses text that does not fit `pattern`, with `advice` as the reason."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
 
 
 def _sources(value: Any) -> Any:
@@ -206,10 +204,6 @@ def _sources(value: Any) -> Any:
 def _decay(value: Any) -> Any:
     """Accepts spellings such as `multi-step` and `on_plateau`."""
     return re.sub(r"^on|[-_ ]", "", value.lower()) if isinstance(value, str) else value
-
-
-def _optimizer(value: Any) -> Any:
-    return value.lower().replace("-", "") if isinstance(value, str) else value
 
 
 AnyCase = BeforeValidator(_lower)
@@ -225,10 +219,11 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
 Folder = Annotated[Path, AfterValidator(absolute_path)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
-Device = Annotated[str, BeforeValidator(_device)]
+_KnownDevice = matching(r"auto|cpu|cuda(:\d+)?", "give auto, cpu, cuda or cuda:N")
+Device = Annotated[str, BeforeValidator(lambda value: str(value).lower()), _KnownDevice]
 Optimizer = Annotated[
     Literal["muon", "adamw", "adam", "sgd", "rmsprop", "adahessian", "lbfgs"],
-    BeforeValidator(_optimizer),
+    BeforeValidator(lambda value: value.lower().replace("-", "") if type(value) is str else value),
 ]
 Decay = Annotated[
     Literal["linear", "cosine", "constant", "step", "multistep", "exponential", "plateau"],
@@ -239,7 +234,7 @@ Weights = Annotated[dict[str, NonNegative | None], BeforeValidator(_weights)]
 Every = Annotated[str, BeforeValidator(lambda value: str(Interval.parse(value)))]
 Named = Annotated[tuple[dict[str, Any], ...], BeforeValidator(_named)]
 StepWindow = Annotated[tuple[int, int], BeforeValidator(_window)]
-Plugin = Annotated[str, AfterValidator(_plugin)]
+Plugin = Annotated[str, matching(PLUGIN, "give package.module:Name")]
 Sources = Annotated[tuple[str, ...], BeforeValidator(_sources)]
 
 

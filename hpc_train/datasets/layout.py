@@ -1,5 +1,6 @@
 """The shape that every shot of a data set must have, and that a model is built for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,7 +49,7 @@ class Layout:
     def offset(self, name: str) -> float:
         return dict(self.offsets).get(name, 0.0)
 
-    def fluid_cells(self, sample: dict[str, Array]) -> Array:
+    def fluid_cells(self, sample: Mapping[str, Array]) -> Array:
         """Which cells of a sample's finest level are fluid."""
         return np.asarray(sample[f"fluid{self.levels - 1}"][0]).view(bool)
 

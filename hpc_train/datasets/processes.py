@@ -41,10 +41,8 @@ class Pool:
     """A pool of processes, which start when first needed. With none, tasks run in this one."""
 
     def __init__(self, workers: int) -> None:
-        self._executor = None
-        if workers:
-            context = multiprocessing.get_context(START_METHOD)
-            self._executor = ProcessPoolExecutor(workers, context, _follow_parent)
+        context = multiprocessing.get_context(START_METHOD)
+        self._executor = ProcessPoolExecutor(workers, context, _follow_parent) if workers else None
 
     def map(self, work: Callable[[A], R], tasks: Sequence[A]) -> Iterator[R]:
         if self._executor is None:

@@ -45,15 +45,11 @@ def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float
 
 def placement(file: ShotFile, layout: Layout) -> Placement | None:
     """Where the shot's cells lie, or None if it has no coordinates."""
-    if layout.patched:
-        return _of_patches(file, layout)
-    variable = file.find(layout.targets[0]) or file.walls(None)
-    found = variable and file.arrangement(variable, layout.dim, patched=False)
-    return (found.origin, found.spacing) if found and found.origin and found.spacing else None
-
-
-def _of_patches(file: ShotFile, layout: Layout) -> Placement | None:
-    """From where the finest level's patches start."""
+    if not layout.patched:
+        variable = file.find(layout.targets[0]) or file.walls(None)
+        found = variable and file.arrangement(variable, layout.dim, patched=False)
+        return (found.origin, found.spacing) if found and found.origin and found.spacing else None
+    # Where the finest level's patches start tells it.
     origin, spacing, patches = [], [], 2 ** (layout.levels - 1)
     for axis, cells in zip(axis_names(layout.dim), layout.grid, strict=True):
         variable = file.file.variable(f"{axis}_starts_lv{layout.levels - 1}")

@@ -82,7 +82,10 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     fluid_mean = torch.where(wet > 0, sums / wet, elsewhere).to(torch.float32)
     sizes, resting = {}, {}
     for quantity in quantities(layout.targets):
-        own = _sample_sizes(quantity, summaries[labelled, len(layout.given) :])
+        # Each sample's root mean square of a vector, or standard deviation of a scalar.
+        rows = summaries[labelled, len(layout.given) :][:, quantity.columns]
+        count, mean, deviation, _, _ = np.moveaxis(rows, 2, 0)
+        own = np.sqrt((deviation / count + (mean**2 if quantity.is_vector else 0)).sum(1))
         pooled = _pooled_size(quantity, layout.targets, fields)
         size = np.median(own[own > 0]) if own.any() else pooled
         sizes[quantity.name] = float(size)
@@ -100,13 +103,6 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     return Statistics(
         fields, cell or 1.0, mean_field, spacing, some, solids, varying, sizes, fluid_mean, resting
     )
-
-
-def _sample_sizes(quantity: Quantity, rows: Array) -> Array:
-    """Each sample's root mean square of a vector, or standard deviation of a scalar."""
-    count, mean, deviation, _, _ = np.moveaxis(rows[:, quantity.columns], 2, 0)
-    squares: Array = deviation / count + (mean**2 if quantity.is_vector else 0)
-    return np.asarray(np.sqrt(squares.sum(1)))
 
 
 def _pooled_size(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -68,20 +68,10 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
 
         yield show_line
         return
-    columns = (
-        TextColumn(title, markup=False),
-        BarColumn(bar_width=16),
-        TaskProgressColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(
-        *columns,
-        console=screen,
-        transient=True,
-        refresh_per_second=2,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ) as bar:
+    name, detail = (TextColumn(text, markup=False) for text in (title, "{task.description}"))
+    columns = name, BarColumn(bar_width=16), TaskProgressColumn(), detail
+    keep: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
+    with Progress(*columns, console=screen, transient=True, refresh_per_second=2, **keep) as bar:
         screen.show_cursor()  # A killed rank could not restore a hidden cursor.
         task = bar.add_task("", total=1)
         yield lambda fraction, detail: bar.update(task, completed=fraction, description=detail)

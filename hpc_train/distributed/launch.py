@@ -60,16 +60,14 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
         if local_size not in environment:
             one_host |= environment.get("SLURM_STEP_NUM_NODES") == "1"
         return Launch(kind, int(environment[rank]), int(environment[size]), one_host)
-    return _slurm_launch(environment) if in_step else Launch()
-
-
-def _slurm_launch(environment: Mapping[str, str]) -> Launch:
+    if not in_step:
+        return Launch()
     task_pid = int(environment.get("SLURM_TASK_PID", os.getpid()))
     if _runs_alone(task_pid, after_pty="SLURM_PTY_PORT" in environment):
         return Launch()
-    rank, size = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
-    one_host = size == 1 or environment.get("SLURM_STEP_NUM_NODES") == "1"
-    return Launch("mpi" if _step_has_mpi(environment) else "srun", rank, size, one_host)
+    task, tasks = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
+    one_host = tasks == 1 or environment.get("SLURM_STEP_NUM_NODES") == "1"
+    return Launch("mpi" if _step_has_mpi(environment) else "srun", task, tasks, one_host)
 
 
 def _step_has_mpi(environment: Mapping[str, str]) -> bool:

@@ -34,7 +34,6 @@ def call(
             text=True,
             errors="replace",
             timeout=timeout,
-            check=False,
         )
     except FileNotFoundError:
         raise InputError(

@@ -90,24 +90,21 @@ def _why_not_mpirun() -> str | None:
 
 
 def mpirun_command(ranks: int) -> list[str]:
-    return ["mpirun", *_mpirun_flags(), "-np", str(ranks)]
-
-
-def _mpirun_flags() -> list[str]:
     """Without a host flag, an mpirun inside a Slurm allocation would spread over its nodes."""
     answer = subprocess.run(["mpirun", "--version"], capture_output=True, text=True, check=False)
     version = answer.stdout + answer.stderr
+    flags = []
     if "HYDRA" in version or "Intel(R) MPI" in version:  # Hydra is MPICH's launcher.
-        return ["-bootstrap", "fork", "-hosts", "localhost"]
-    if not (open_mpi := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", version)):
-        return []
-    flags = ["--oversubscribe", "--bind-to", "none", "--host", "localhost"]
-    if int(open_mpi[1]) < 5:
-        flags += ["--quiet"]  # Open MPI 5 refuses this flag.
-    elif "OMPI_MCA_btl" not in os.environ:
-        # Local ranks share memory. Its TCP transport prints errors on a host without a network.
-        flags += ["--mca", "btl", "^tcp"]
-    return [*flags, "--allow-run-as-root"] if os.geteuid() == 0 else flags
+        flags = ["-bootstrap", "fork", "-hosts", "localhost"]
+    elif open_mpi := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", version):
+        flags = ["--oversubscribe", "--bind-to", "none", "--host", "localhost"]
+        if int(open_mpi[1]) < 5:
+            flags += ["--quiet"]  # Open MPI 5 refuses this flag.
+        elif "OMPI_MCA_btl" not in os.environ:
+            # Local ranks share memory. Its TCP transport prints errors on a host without a network.
+            flags += ["--mca", "btl", "^tcp"]
+        flags += ["--allow-run-as-root"] if os.geteuid() == 0 else []
+    return ["mpirun", *flags, "-np", str(ranks)]
 
 
 def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: bool) -> int:
@@ -117,7 +114,10 @@ def _supervise(children: list[subprocess.Popen[bytes]], box: str, stoppable: boo
         nonlocal asked
         if not stoppable or (asked and number == signal.SIGINT):
             for child in children:
-                _kill_tree(child)
+                with suppress(psutil.Error):
+                    for process in psutil.Process(child.pid).children(recursive=True):
+                        process.kill()
+                child.kill()
             raise KeyboardInterrupt
         asked = True
         mailbox.post("stop", signal.Signals(number).name, box)
@@ -161,10 +161,3 @@ def end_ranks(children: list[subprocess.Popen[bytes]]) -> None:
     for child in children:
         child.kill()
         child.wait()
-
-
-def _kill_tree(child: subprocess.Popen[bytes]) -> None:
-    with suppress(psutil.Error):
-        for process in psutil.Process(child.pid).children(recursive=True):
-            process.kill()
-    child.kill()

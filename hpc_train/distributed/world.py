@@ -20,7 +20,12 @@ from hpc_train.distributed.launch import Launch, detect_launch
 from hpc_train.util import out_of_resources
 from hpc_train.util.errors import InputError, PeerLostError, RunError, SharedInputError
 
-_BACKENDS = ("horovod", "mpi4py", "torch")
+# For each value of HPC_TRAIN_BACKEND: why it may lead to torch.distributed.
+_BACKENDS = {
+    "horovod": None,
+    "mpi4py": "HPC_TRAIN_BACKEND asks for mpi4py, and MPI did not start these ranks",
+    "torch": "HPC_TRAIN_BACKEND asks for it",
+}
 _world: Communicator | None = None
 
 
@@ -99,25 +104,18 @@ def _choose(launch: Launch) -> Communicator:
         raise InputError(
             f"HPC_TRAIN_BACKEND is '{asked}', which is none of {', '.join(_BACKENDS)}."
         )
+    no_horovod = {
+        "local": os.environ.get("HPC_TRAIN_NO_HOROVOD", "Horovod is not available"),
+        "torchrun": "torchrun does not start Horovod",
+        "srun": "srun gave the ranks no MPI (for Horovod, add `--mpi=pmix` or your site's plugin)",
+    }
     try:
         if asked == "mpi4py" and launch.kind == "mpi":
             return MpiCommunicator(launch)
-        if reason := _why_not_horovod(launch, asked):
+        if reason := _BACKENDS[asked] or no_horovod.get(launch.kind):
             raise BackendUnavailableError(reason)
         return (HorovodMpiCommunicator if launch.kind == "mpi" else HorovodCommunicator)(launch)
     except BackendUnavailableError as reason:
         if launch.rank == 0:
             print(f"Using torch.distributed on {launch.size} ranks: {reason}.", flush=True)
         return TorchCommunicator(launch)
-
-
-def _why_not_horovod(launch: Launch, asked: str) -> str | None:
-    if asked == "torch":
-        return "HPC_TRAIN_BACKEND asks for it"
-    if asked == "mpi4py":
-        return "HPC_TRAIN_BACKEND asks for mpi4py, and MPI did not start these ranks"
-    return {
-        "local": os.environ.get("HPC_TRAIN_NO_HOROVOD", "Horovod is not available"),
-        "torchrun": "torchrun does not start Horovod",
-        "srun": "srun gave the ranks no MPI (for Horovod, add `--mpi=pmix` or your site's plugin)",
-    }.get(launch.kind)

@@ -29,7 +29,10 @@ class Toolchain:
     @property
     def key(self) -> str:
         """The cache key of a build. Builds with the same key are interchangeable."""
-        machine = (sysconfig.get_config_var("SOABI"), platform.libc_ver(), _vector_flags())
+        cpuinfo = Path("/proc/cpuinfo")
+        words = cpuinfo.read_text().split() if cpuinfo.exists() else []
+        vector_flags = sorted({"avx", "f16c", "fma"} & set(words))  # The build takes the host's.
+        machine = (sysconfig.get_config_var("SOABI"), platform.libc_ver(), vector_flags)
         facts = (self.torch, self.compiler, str(self.mpi), self.cuda, self.edits(), *machine)
         # The letter keeps an all-digit hash from being normalised as a version number.
         return "b" + hashlib.sha256(repr(facts).encode()).hexdigest()[:11]
@@ -113,10 +116,3 @@ def _cuda_if_possible() -> Cuda | None:
             "`hpc-train install-horovod` again."
         )
         return None
-
-
-def _vector_flags() -> list[str]:
-    """The instruction sets that Horovod's build takes from the host."""
-    cpuinfo = Path("/proc/cpuinfo")
-    words = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
-    return sorted(words & {"avx", "f16c", "fma"})

@@ -26,7 +26,11 @@ class PhaseClock:
         """End the current phase and begin `phase`. Time under None is not counted."""
         self._profiler_range.close()
         if self.tracing and phase is not None:
-            self._open_profiler_range(phase)
+            if self.device.type == "cuda":
+                # Unlike pushed ranges, these may end on the thread that runs the backward pass.
+                nvtx = torch.cuda.nvtx
+                self._profiler_range.callback(nvtx.range_end, nvtx.range_start(phase))
+            self._profiler_range.enter_context(torch.profiler.record_function(phase))
         if self.device.type == "cuda":
             event = torch.cuda.Event(enable_timing=True)
             event.record(torch.cuda.current_stream(self.device))
@@ -53,13 +57,6 @@ class PhaseClock:
     def reset(self, seconds: dict[str, float] | None = None) -> None:
         self._marks.clear()
         self._seconds = defaultdict(float, seconds or {})
-
-    def _open_profiler_range(self, phase: str) -> None:
-        if self.device.type == "cuda":
-            # Unlike pushed ranges, these may end on the thread that runs the backward pass.
-            nvtx = torch.cuda.nvtx
-            self._profiler_range.callback(nvtx.range_end, nvtx.range_start(phase))
-        self._profiler_range.enter_context(torch.profiler.record_function(phase))
 
     def _add_finished_phases(self) -> None:
         on_cuda = self.device.type == "cuda"

@@ -52,8 +52,12 @@ class ArrayPredictor(Predictor):
             raise InputError(f"No value was given for {', '.join(missing)}. {known}")
         batch, counts = {}, set()
         for name in self.inputs:
-            value = _as_tensor(name, inputs[name]).to(self.device)
-            batch[name], has_axis = self.checked_input(name, value)
+            if not isinstance(value := inputs[name], Tensor):
+                try:
+                    value = torch.from_numpy(np.array(value, "f8"))
+                except (TypeError, ValueError):
+                    raise InputError(f"{name} must be a number, an array or a tensor.") from None
+            batch[name], has_axis = self.checked_input(name, value.to(self.device))
             if not batch[name].isfinite().all():
                 raise InputError(f"{name} is NaN or infinite in places. Give every cell a value.")
             if has_axis:
@@ -63,10 +67,3 @@ class ArrayPredictor(Predictor):
         count = max(counts, default=1)
         batch = {name: own.expand(count, *own.shape[1:]) for name, own in batch.items()}
         return batch, bool(counts)
-
-
-def _as_tensor(name: str, value: Any) -> Tensor:
-    try:
-        return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, "f8"))
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a number, an array or a tensor.") from None

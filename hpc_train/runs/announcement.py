@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from hpc_train.distributed.console import say
-from hpc_train.problems.setup import Setup
 from hpc_train.runs.assembly import Start
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.runs.shared import describe_ranks
@@ -17,7 +16,11 @@ def announce(start: Start, state: TrainingState, loaded: Sequence[str]) -> None:
     """`loaded` are the lines about the weights from `init_from`."""
     options, setup, saved, at = start.options, start.setup, start.saved, state.at
     lines = [setup.description, describe_ranks(state.comm, state.clock.device), *loaded]
-    lines += [_describe_model(setup), _describe_training(start, state), *setup.describe_scores()]
+    total = sum(weight.numel() for weight in setup.task.model.parameters())
+    blocks = [f"{n} {sum(w.numel() for w in block):,}" for n, block in setup.task.blocks().items()]
+    shown = ", ".join(blocks if len(blocks) <= _BLOCKS_SHOWN else [*blocks[:_BLOCKS_SHOWN], "..."])
+    lines.append(f"Model: {setup.describe_model()}, {total:,} parameters; blocks: {shown}.")
+    lines += [_describe_training(start, state), *setup.describe_scores()]
     if options.aggregator != "sum" and len(state.objective.weights) == 1:
         lines.append(
             f"Warning: {options.aggregator} has one term, and so nothing to balance. See --losses."
@@ -32,13 +35,6 @@ def announce(start: Start, state: TrainingState, loaded: Sequence[str]) -> None:
     lines += unused_warnings(start.given, options, stored, start.problem, setup.unused_options())
     for line in lines:
         say(line)
-
-
-def _describe_model(setup: Setup) -> str:
-    total = sum(weight.numel() for weight in setup.task.model.parameters())
-    blocks = [f"{n} {sum(w.numel() for w in block):,}" for n, block in setup.task.blocks().items()]
-    shown = blocks if len(blocks) <= _BLOCKS_SHOWN else [*blocks[:_BLOCKS_SHOWN], "..."]
-    return f"Model: {setup.describe_model()}, {total:,} parameters; blocks: {', '.join(shown)}."
 
 
 def _describe_training(start: Start, state: TrainingState) -> str:

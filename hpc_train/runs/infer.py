@@ -48,7 +48,31 @@ class InferenceRun:
     def prepare(self) -> None:
         """Load the checkpoint and check the data. Nothing is written."""
         with stall_guard(shared.stall_seconds(self.options, self.comm, starting=True), abort):
-            self._prepare()
+            comm, device = self.comm, self.device
+            console.log_to(None)
+            epoch = self.options.load_nth_state_file
+            saved = load_checkpoint(self.source.root, "best" if epoch is None else epoch, comm)
+            path, epoch = saved.path, saved.epoch
+            with comm.checking():
+                problem = problem_named(saved.problem)
+                options = for_inference(self.options, saved.options, self.source.root)
+            self._clock = clock = PhaseClock(device)
+            context = SetupContext(self.source.root, comm, device)
+            self._setup = setup = problem.for_inference(
+                options, saved, context, self.request.splits
+            )
+            setup.task.model.load_state_dict(saved.weights)
+            global_batch = options.batch_size * comm.size
+            self._loader = shared.make_loader(setup, options, comm, device, global_batch)
+            with comm.checking():
+                self._objective = Objective(setup.task, setup.losses, clock)
+            self._paths = InferencePaths(self.out, epoch)
+            self._attributes = shared.provenance(options, problem, setup, comm, device)
+            self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
+            console.say(f"Weights: {path}")
+            console.say(setup.description)
+            console.say(shared.describe_ranks(comm, device))
+            self._prepared = True
 
     def run(self) -> dict[str, float]:
         if not self._prepared:
@@ -56,48 +80,20 @@ class InferenceRun:
         self._prepared = False  # Training may have found better weights by the next call.
         stall_seconds = shared.stall_seconds(self.options, self.comm)
         with stall_guard(stall_seconds, abort), float32_precision(self.device):
-            return self._run()
-
-    def _prepare(self) -> None:
-        comm, device = self.comm, self.device
-        console.log_to(None)
-        epoch = self.options.load_nth_state_file
-        saved = load_checkpoint(self.source.root, "best" if epoch is None else epoch, comm)
-        path, epoch = saved.path, saved.epoch
-        with comm.checking():
-            problem = problem_named(saved.problem)
-            options = for_inference(self.options, saved.options, self.source.root)
-        self._clock = clock = PhaseClock(device)
-        context = SetupContext(self.source.root, comm, device)
-        self._setup = setup = problem.for_inference(options, saved, context, self.request.splits)
-        setup.task.model.load_state_dict(saved.weights)
-        global_batch = options.batch_size * comm.size
-        self._loader = shared.make_loader(setup, options, comm, device, global_batch)
-        with comm.checking():
-            self._objective = Objective(setup.task, setup.losses, clock)
-        self._paths = InferencePaths(self.out, epoch)
-        self._attributes = shared.provenance(options, problem, setup, comm, device)
-        self._attributes |= {"checkpoint": path.name, "epoch_start": epoch, "epoch_end": epoch}
-        console.say(f"Weights: {path}")
-        console.say(setup.description)
-        console.say(shared.describe_ranks(comm, device))
-        self._prepared = True
-
-    def _run(self) -> dict[str, float]:
-        comm, paths, began = self.comm, self._paths, time.perf_counter()
-        comm.on_root(lambda: make_folder(paths.folder))
-        console.log_to(paths.log)
-        scores: dict[str, float] = {}
-        for split, data in self._setup.task.splits.items():
-            scores |= self._infer(split)
-            scores[f"samples_{split}"] = len(data)
-        self._loader.close()
-        seconds = self._clock.totals()
-        phases = shared.phase_names(self._setup.task, "write_{split}")
-        self._row = scores | {f"seconds_{name}": seconds.get(name, 0.0) for name in phases}
-        self.finalize(time.perf_counter() - began)
-        console.say(f"{paths.summary.name} and any predictions are in {paths.folder}.")
-        return scores
+            comm, paths, began = self.comm, self._paths, time.perf_counter()
+            comm.on_root(lambda: make_folder(paths.folder))
+            console.log_to(paths.log)
+            scores: dict[str, float] = {}
+            for split, data in self._setup.task.splits.items():
+                scores |= self._infer(split)
+                scores[f"samples_{split}"] = len(data)
+            self._loader.close()
+            seconds = self._clock.totals()
+            phases = shared.phase_names(self._setup.task, "write_{split}")
+            self._row = scores | {f"seconds_{name}": seconds.get(name, 0.0) for name in phases}
+            self.finalize(time.perf_counter() - began)
+            console.say(f"{paths.summary.name} and any predictions are in {paths.folder}.")
+            return scores
 
     def _infer(self, split: str) -> dict[str, float]:
         comm, paths = self.comm, self._paths

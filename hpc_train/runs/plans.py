@@ -76,7 +76,10 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
     values |= {n: getattr(stage, n) for n in STAGE_SETTINGS if getattr(stage, n) is not None}
     if optimizer == "lbfgs" and stage.lr_decay != 1:
         raise InputError(f"{label}: lbfgs takes one step for all weights, so it has no lr_decay.")
-    arguments = _optimizer_arguments(optimizer, values)
+    first, second = values["beta_1"], values["beta_2"]
+    own = {"sgd": {"momentum": first}, "rmsprop": {"alpha": second}, "lbfgs": {}}
+    arguments: dict[str, Any] = own.get(optimizer, {"betas": (first, second)})
+    arguments |= {"weight_decay": values["weight_decay"]} | (values["optimizer_args"] or {})
     if "lr" in arguments:
         raise InputError("optimizer_args: give the rate as lr, so that the schedule can follow it.")
     samples = arguments.pop("samples", _LBFGS_SAMPLES) if optimizer == "lbfgs" else 1
@@ -97,13 +100,6 @@ def _plan(stage: Stage, options: Options, blocks: Sequence[str], label: str) -> 
         clip_norm=values["clip_grad_norm"],
         batches=math.ceil(samples / global_batch(options)),
     )
-
-
-def _optimizer_arguments(optimizer: str, values: dict[str, Any]) -> dict[str, Any]:
-    first, second = values["beta_1"], values["beta_2"]
-    own = {"sgd": {"momentum": first}, "rmsprop": {"alpha": second}, "lbfgs": {}}
-    arguments: dict[str, Any] = own.get(optimizer, {"betas": (first, second)})
-    return arguments | {"weight_decay": values["weight_decay"]} | (values["optimizer_args"] or {})
 
 
 def _rate_factors(stage: Stage, blocks: Sequence[str], label: str) -> dict[str, float] | None:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from hpc_train.config.groups import OptionGroup
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.config.search_path import runs_around
-from hpc_train.config.values import AnyCase, Count, Index, Positive
+from hpc_train.config.values import AnyCase, Count, Index, Positive, matching
 from hpc_train.config.variables import expand
 from hpc_train.runs import trust
 from hpc_train.util.errors import InputError
@@ -32,22 +32,13 @@ def refuse_control_characters(text: str, subject: str = "it") -> str:
     return text
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Lines = Annotated[tuple[str, ...], _OneOrMore]
-Flag = Annotated[str, _matching(r"--?[A-Za-z][\w-]*([= ].+)?", "give a flag such as --qos=long")]
+Flag = Annotated[str, matching(r"--?[A-Za-z][\w-]*([= ].+)?", "give a flag such as --qos=long")]
 Flags = Annotated[tuple[Flag, ...], _OneOrMore]
-VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "not a variable name")]
+VariableName = Annotated[str, matching(r"[A-Za-z_]\w*", "not a variable name")]
 TimeLimit = Annotated[
-    str, _matching(r"(\d+-)?\d+(:[0-5]?\d){0,2}", "give minutes, HH:MM:SS or D-HH:MM:SS")
+    str, matching(r"(\d+-)?\d+(:[0-5]?\d){0,2}", "give minutes, HH:MM:SS or D-HH:MM:SS")
 ]
 
 
@@ -81,11 +72,11 @@ class Resources(_Section):
     nodes: Count = 1
     ntasks: Count | None = None
     cpus_per_task: Count = 1
-    gpus_per_node: Annotated[str, _matching(r"([\w.-]+:)?\d+", "give N or TYPE:N")] | None = None
+    gpus_per_node: Annotated[str, matching(r"([\w.-]+:)?\d+", "give N or TYPE:N")] | None = None
     time: TimeLimit | None = None
     partition: str | None = None
     account: str | None = None
-    mem: Annotated[str, _matching(r"(?i)\d+([KMGT]B?)?", "give a size such as 64G")] | None = None
+    mem: Annotated[str, matching(r"(?i)\d+([KMGT]B?)?", "give a size such as 64G")] | None = None
     job_name: str | None = None
     launcher: Annotated[Literal["srun", "mpirun", "horovodrun"], AnyCase] = "srun"
     srun_mpi: str | None = None

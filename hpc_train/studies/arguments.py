@@ -25,6 +25,5 @@ def check_arguments(options: Options) -> None:
     (plan,) = make_plans(options.model_copy(update={"stages": None}), ["all"])
     clock = PhaseClock(model.weight.device)
     settings = StepperSettings(model, aggregator, SerialCommunicator(), clock, (), ())
-    stepper_kind(plan.optimizer, adasum=False)(
-        dict.fromkeys(model.parameters(), 1.0), plan, settings
-    )
+    rates = dict.fromkeys(model.parameters(), 1.0)
+    stepper_kind(plan.optimizer, adasum=False)(rates, plan, settings)

@@ -35,7 +35,9 @@ def infer_ensemble(root: Path, options: Options, request: InferenceRequest) -> N
     # The study's own path, in case its data have moved since a member finished.
     data = options.given().get("data_dir") or study.options.get("data_dir")
     options = options.model_copy(update={"data_dir": Path(data)} if data else {})
-    scratch = comm.on_root(lambda: _scratch_folder(out))
+    # The members' files go into the output folder, which all ranks can reach.
+    comm.on_root(lambda: make_folder(out))
+    scratch = Path(comm.on_root(lambda: tempfile.mkdtemp(prefix=".members-", dir=out)))
     try:
         for folder in folders:
             own = options.model_copy(update={"state_file_dir": folder})
@@ -46,12 +48,6 @@ def infer_ensemble(root: Path, options: Options, request: InferenceRequest) -> N
     finally:
         if comm.is_root:
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _scratch_folder(out: Path) -> Path:
-    """A folder for the members' files. It is in the output folder, which all ranks can reach."""
-    make_folder(out)
-    return Path(tempfile.mkdtemp(prefix=".members-", dir=out))
 
 
 def _combine(ensemble: Ensemble, scratch: Path, out: Path, splits: list[str]) -> None:

@@ -162,15 +162,12 @@ def _values_of_job(study: Study) -> dict[str, Any]:
 def _distributions(space: Space) -> dict[str, distributions.BaseDistribution]:
     """Optuna gets a choice's index, since it may be a list or a mapping."""
     made: dict[str, distributions.BaseDistribution] = {}
-    for name, entry in space.items():
-        with _quiet():
+    with _quiet():
+        for name, entry in space.items():
             if "choices" in entry:
-                made[name] = distributions.CategoricalDistribution(
-                    list(range(len(entry["choices"])))
-                )
+                made[name] = distributions.CategoricalDistribution([*range(len(entry["choices"]))])
             elif isinstance(entry["low"], int):
-                low, high, step = entry["low"], entry["high"], entry["step"] or 1
-                made[name] = distributions.IntDistribution(low, high, entry["log"], step)
+                made[name] = distributions.IntDistribution(**entry | {"step": entry["step"] or 1})
             else:
                 made[name] = distributions.FloatDistribution(**entry)
     return made

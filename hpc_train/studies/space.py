@@ -66,9 +66,8 @@ def with_values(options: Mapping[str, Any], values: Mapping[str, Any]) -> dict[s
     merged = dict(options)
     for name in sorted(values, key=lambda name: "." in name):  # A whole mapping, then its entries.
         option, _, inner = name.partition(".")
-        merged[option] = (
-            (merged.get(option) or {}) | {inner: values[name]} if inner else values[name]
-        )
+        value = values[name]
+        merged[option] = (merged.get(option) or {}) | {inner: value} if inner else value
     return merged
 
 

@@ -5,8 +5,8 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from hpc_train.distributed.console import say
@@ -146,13 +146,15 @@ class CheckpointFolder:
 
     def _alternatives(self, damaged: list[CheckpointFile]) -> str | None:
         """The newest few intact checkpoints other than these, and how to use each."""
-        others = (s for s in self.listing()[::-1] if s not in damaged and _is_intact(s.path))
-        lines = [
-            f"{entry.path.name}: start a run from it with --init_from {entry.path}"
-            if entry.epoch is None
-            else f"{entry.path.name}: add --load_nth_state_file {entry.epoch}"
-            for entry in islice(others, _OFFERED)
-        ]
+        lines: list[str] = []
+        for entry in self.listing()[::-1]:
+            if entry not in damaged and len(lines) < _OFFERED:
+                use = f"add --load_nth_state_file {entry.epoch}"
+                if entry.epoch is None:
+                    use = f"start a run from it with --init_from {entry.path}"
+                with suppress(InputError):
+                    read_intact(entry.path)
+                    lines.append(f"{entry.path.name}: {use}")
         title = "Restore one from a backup, or use one of these, which are intact:"
         return "\n  ".join([title, *lines]) if lines else None
 
@@ -160,14 +162,6 @@ class CheckpointFolder:
 def _copies(saved: list[CheckpointFile], step: int) -> list[CheckpointFile]:
     """The files with that step's weights, those that closed an epoch first."""
     return sorted((s for s in saved if s.step == step), key=lambda s: s.epoch is None)
-
-
-def _is_intact(path: Path) -> bool:
-    try:
-        read_intact(path)
-    except InputError:
-        return False
-    return True
 
 
 def read_intact(path: Path) -> bytes:

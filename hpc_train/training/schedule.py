@@ -138,13 +138,10 @@ class Schedule:
         stage, (start, end) = self._stages[at.stage], self._span(at)
         if end < stage.warmup:
             return stage.rate * end / stage.warmup
-        progress = StageProgress(
-            max(0.0, (start - stage.warmup) / (1 - stage.warmup)),
-            int(self._used(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
-            // self.batches_per_epoch,
-            self._leg["plateau"]["cuts"],
-        )
-        return stage.rate * stage.decay(progress)
+        fraction = max(0.0, (start - stage.warmup) / (1 - stage.warmup))
+        batches = int(self._used(at)[_EPOCHS] - self._leg["stage_start"][_EPOCHS])
+        epochs, cuts = batches // self.batches_per_epoch, self._leg["plateau"]["cuts"]
+        return stage.rate * stage.decay(StageProgress(fraction, epochs, cuts))
 
     def observe(self, at: Position, cost: float) -> None:
         """Tell a plateau decay of a validation's score, where lower is better."""

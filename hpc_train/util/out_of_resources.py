@@ -96,7 +96,10 @@ def explain(error: BaseException, options: Collection[str] | None = None) -> str
         if line := next((line for line in lines if re.search(shortage.pattern, line)), None):
             remedies = [text for name, text in shortage.remedies.items() if name in options]
             advice = ", ".join([*remedies, f"or {shortage.general_remedy}"]).removeprefix("or ")
-            return f"{shortage.cause} ({_shortened(line)}). Try {advice}."
+            line = re.sub(r"^.*\[enforce fail at [^]]*\][^.]*\. ", "", line).strip().rstrip(".")
+            if len(line) > _SHOWN_CHARACTERS and not line.startswith(("Cannot", "stage_to")):
+                line = f"{line[:_SHOWN_CHARACTERS]}..."
+            return f"{shortage.cause} ({line}). Try {advice}."
     return None
 
 
@@ -114,10 +117,3 @@ def _lines(error: BaseException | None) -> Iterator[str]:
         # A reader drops a MemoryError on purpose, where a damaged header has claimed a vast size.
         is_dropped = error.__suppress_context__ and isinstance(error.__context__, MemoryError)
         error = error.__cause__ or (None if is_dropped else error.__context__)
-
-
-def _shortened(line: str) -> str:
-    line = re.sub(r"^.*\[enforce fail at [^]]*\][^.]*\. ", "", line).strip().rstrip(".")
-    if len(line) > _SHOWN_CHARACTERS and not line.startswith(("Cannot", "stage_to")):
-        return f"{line[:_SHOWN_CHARACTERS]}..."
-    return line

@@ -48,20 +48,18 @@ class _MatlabArray(ChunkedVariable):
         return self.shape  # It can only be read whole.
 
     def block(self, block: Block) -> Array:
-        values = self._load() if self._small is None else self._small
+        if (values := self._small) is None:
+            values = _arrays(self.identity.path, self.name.partition("/")[0])[self.name]
+            if values.dtype.kind not in "fiub":
+                raise Fault(f"{self.name} does not hold real numbers")
+            if values.shape[::-1] != self.shape:
+                raise Fault(f"{self.name} has changed since the file was opened")
+            values = values.astype(self.dtype, copy=False).T
         if values.nbytes <= SMALL_SLAB:
             self._small = values
         elif values[block].size == values.size:
             return values
         return values[block].copy()
-
-    def _load(self) -> Array:
-        values = _arrays(self.identity.path, self.name.partition("/")[0])[self.name]
-        if values.dtype.kind not in "fiub":
-            raise Fault(f"{self.name} does not hold real numbers")
-        if values.shape[::-1] != self.shape:
-            raise Fault(f"{self.name} has changed since the file was opened")
-        return values.astype(self.dtype, copy=False).T
 
 
 @lru_cache(maxsize=1024)  # A structure must be read whole to list its fields.

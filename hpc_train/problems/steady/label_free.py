@@ -201,12 +201,10 @@ class Monotonicity:
         *_, moved = model.by_level(raised)
         self._means = upload(self._means, flow.device)
         spread = model.target_spread.where(model.target_spread > 0, torch.inf)
-        before, after = (
-            self._quantity(model.masked(field - self._means, inputs) / spread)
-            for field, inputs in ((flow, given), (moved, raised))
-        )
-        return monotonicity_loss(self._sign * before, self._sign * after)
 
-    def _quantity(self, flow: Tensor) -> Tensor:
-        cells = flow.flatten(2)
-        return (cells.var(2) if self._target is None else cells[:, self._target]).mean(1)
+        def quantity(field: Tensor, inputs: Tensor) -> Tensor:
+            cells = (model.masked(field - self._means, inputs) / spread).flatten(2)
+            return (cells.var(2) if self._target is None else cells[:, self._target]).mean(1)
+
+        before, after = quantity(flow, given), quantity(moved, raised)
+        return monotonicity_loss(self._sign * before, self._sign * after)

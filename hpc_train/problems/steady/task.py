@@ -93,6 +93,7 @@ class FlowTask(Task):
         by_level: list[dict[str, Tensor]] = []
         metrics, applies = {}, {}
         outputs = model.by_level(given)
+        scales = model.target_unit, model.target_spread, self.arguments.huber_delta
         levels = list(zip(model.network.levels, self._phases, strict=True))
         for level, phase in levels[: self.depth]:
             self._enter_phase(phase)
@@ -101,7 +102,7 @@ class FlowTask(Task):
                 flow.register_hook(lambda _, phase=phase: self._enter_phase(phase))
             truth, fluid = batch[f"targets{level}"], batch[f"fluid{level}"].float()
             compared = Comparison(flow, truth, fluid, self.norm)
-            terms = {kind: self._loss(kind, compared) for kind in self._kinds}
+            terms = {kind: compared.loss(kind, *scales) for kind in self._kinds}
             metrics[f"log_loss_{{split}}_{self._logged}_loss_Lv{level}"] = terms[self._logged]
             by_level.append(terms)
         *coarse, last = by_level
@@ -123,10 +124,6 @@ class FlowTask(Task):
             labelled = batch[LABELLED][:, 0].bool()
             applies |= dict.fromkeys((*metrics, *SUPERVISED, "hinged"), labelled)
         return predictions, Scores(losses, metrics, applies)
-
-    def _loss(self, kind: str, compared: Comparison) -> Tensor:
-        unit, spread = self.model.target_unit, self.model.target_spread
-        return compared.loss(kind, unit, spread, self.arguments.huber_delta)
 
     def _label_free(
         self, flow: Tensor, truth: Tensor, fluid: Tensor, given: Tensor, supervised: Tensor

@@ -77,9 +77,8 @@ def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]
         outlet.append(_rows(i, after, np.searchsorted(last, image[after])))
         inlet.append(_rows(i, before, lattice.opposite(i), before + shift))
         # Sampling the profile where each link crosses the inlet sums it by Simpson's rule.
-        across = zip(
-            np.unravel_index(before, shape)[-2::-1], lattice.velocities[i][1:], strict=True
-        )
+        cells = np.unravel_index(before, shape)[-2::-1]
+        across = zip(cells, lattice.velocities[i][1:], strict=True)
         push.append(6 * lattice.weights[i] * inflow(*(index - 0.5 + c / 2 for index, c in across)))
     pushes = np.concatenate(push).astype(np.float32)
     return EdgeLinks(

@@ -16,10 +16,6 @@ from hpc_train.solvers.lbm.units import Units
 DAMPING_STEPS_PER_CELL = 0.5
 
 
-def uniform_inflow(*across: Points) -> Points:
-    return np.ones_like(across[0])
-
-
 class Simulation:
     """The lattice populations of one grid, advanced in time towards a steady state."""
 
@@ -28,7 +24,7 @@ class Simulation:
         sdf: Field,
         units: Units,
         start: Field | None = None,
-        inflow: Callable[..., Points] = uniform_inflow,
+        inflow: Callable[..., Points] = lambda *across: np.ones_like(across[0]),
     ) -> None:
         """`start` is a stack of (u, v[, w], p) in physical units; by default, the inflow.
 

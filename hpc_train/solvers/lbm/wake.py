@@ -28,7 +28,10 @@ def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_L
     cells = domain.coarsest_grid(reynolds, geometry.dim)
     sdf = domain.sample_distance(geometry, cells)
     domain.check_obstacles(sdf)
-    sdf = _thickened(sdf)
+    # Widen walls that would slip between the cell centres of the trial's coarse grid.
+    half_cell = domain.WIDTH / len(sdf) / 2
+    unseen = (sdf <= half_cell) & ~ndimage.maximum_filter(sdf <= 0, 3)
+    sdf = np.where(ndimage.maximum_filter(unseen, 5), sdf - half_cell, sdf)
     size = frontal_size(sdf)
     if reynolds * size / domain.REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
         return
@@ -50,13 +53,6 @@ def frontal_size(sdf: Field) -> float:
     if sdf.ndim == 3:
         return 2 * spacing * math.sqrt(len(shadow) / math.pi)
     return spacing * float(np.ptp(shadow) + 1) if len(shadow) else 0.0
-
-
-def _thickened(sdf: Field) -> Field:
-    """Widen walls that would slip between the cell centres of the trial's coarse grid."""
-    half_cell = domain.WIDTH / len(sdf) / 2
-    unseen = (sdf <= half_cell) & ~ndimage.maximum_filter(sdf <= 0, 3)
-    return np.where(ndimage.maximum_filter(unseen, 5), sdf - half_cell, sdf)
 
 
 def _pushed_flow(sdf: Field, size: float) -> Field:

@@ -13,6 +13,7 @@ from torch.optim.adam import adam
 from torch.optim.adamw import adamw
 
 _KERNELS = ("_fused_adam_", "_fused_adamw_", "_foreach_add_", "_foreach_sub_")
+_STATE = ("exp_avg", "exp_avg_sq", "step")
 _HAS_KERNELS = all(hasattr(torch, name) for name in _KERNELS)
 
 
@@ -38,26 +39,20 @@ class FusedAdam:
     @torch.no_grad()
     def step(self, skip: Tensor | None = None) -> None:
         """Update the weights. If the scalar `skip` is 1, nothing changes."""
-        for group in self.param_groups:
-            if group["params"]:
-                self._step_group(group, skip)
-
-    def _step_group(self, group: dict[str, Any], skip: Tensor | None) -> None:
-        weights, (beta1, beta2) = group["params"], group["betas"]
-        means, squares, steps = (
-            [self._state[p][name] for p in weights] for name in ("exp_avg", "exp_avg_sq", "step")
-        )
-        tensors: Any = (weights, [p.grad for p in weights], means, squares, [], steps)
-        settings = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
-        settings.update(beta1=beta1, beta2=beta2, amsgrad=False, maximize=False, found_inf=skip)
-        if not _HAS_KERNELS:
-            settings["fused"] = True
-            (adamw if self._decoupled else adam)(*tensors, **settings)
-            return
-        torch._foreach_add_(steps, 1)
-        (torch._fused_adamw_ if self._decoupled else torch._fused_adam_)(*tensors, **settings)
-        if skip is not None:
-            torch._foreach_sub_(steps, [skip] * len(steps))
+        for group in (group for group in self.param_groups if group["params"]):
+            weights, (beta1, beta2) = group["params"], group["betas"]
+            means, squares, steps = ([self._state[p][name] for p in weights] for name in _STATE)
+            tensors: Any = (weights, [p.grad for p in weights], means, squares, [], steps)
+            settings = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
+            settings.update(beta1=beta1, beta2=beta2, amsgrad=False, maximize=False, found_inf=skip)
+            if not _HAS_KERNELS:
+                settings["fused"] = True
+                (adamw if self._decoupled else adam)(*tensors, **settings)
+                continue
+            torch._foreach_add_(steps, 1)
+            (torch._fused_adamw_ if self._decoupled else torch._fused_adam_)(*tensors, **settings)
+            if skip is not None:
+                torch._foreach_sub_(steps, [skip] * len(steps))
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {number: dict(own) for number, own in enumerate(self._state.values())}}

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -211,13 +210,11 @@ class Stepper(ABC):
             with ExitStack() as hooks:
                 if not self._used:
                     for weight in self._rates:
-                        hooks.enter_context(weight.register_hook(partial(self._note_used, weight)))
+                        note = weight.register_hook(lambda _, own=weight: self._used.add(own))
+                        hooks.enter_context(note)
                 self._backward(total * (self._sample_weight(share) * self._loss_scale))
         meters.add(outcome.metrics)
         return total.detach()
-
-    def _note_used(self, weight: Tensor, gradient: Tensor) -> None:
-        self._used.add(weight)
 
     def _read(self, message: Tensor, samples: int, norm: float) -> StepResult:
         """Unpack the message: the loss, the metrics, a flag per changing buffer, and the votes."""

@@ -119,9 +119,7 @@ class Cases:
         with suppress(InputError):  # Reading the files one by one then names the bad ones.
             parts = [geometries(whole, self._layout)] if whole else []
         if not parts:
-            self._accepted(
-                self._readable, lambda path: parts.append(geometries(path, self._layout))
-            )
+            self._accepted(self._readable, lambda one: parts.append(geometries(one, self._layout)))
         self._stored, shots = parts[0][0], [shot for _, own in parts for shot in own]
         with closing(Reader(self._stored)) as reader:
 
@@ -191,11 +189,10 @@ class Cases:
         if not (inputs or stored.masked):
             inputs = list(stored.inputs)
         with reader.opened(shot) as file:
-            level = stored.levels - 1 if stored.patched else None
             absent = [
                 name
                 for name in inputs
-                if name != SDF and not (file.find(name, level) or file.find(name))
+                if name != SDF and not (file.find(name, stored.stored_level) or file.find(name))
                 if _number(file, shot, name) is None
             ]
             self._require(shot, absent)
@@ -205,11 +202,10 @@ class Cases:
             warnings = tuple(self._coordinate_warnings(file))
         if own.walls and own.walls.is_exception:
             warnings += (f"In this shot, {own.walls.note()}.",)
-        finest = layout.levels - 1
         fields = zip(layout.given, sample["given"], strict=True)
         given = {name: layout.restored(name, field) for name, field in fields}
-        flow = zip(layout.targets, sample[f"targets{finest}"], strict=True)
-        fluid = sample[f"fluid{finest}"][0].view(bool)
+        flow = zip(layout.targets, sample[f"targets{layout.levels - 1}"], strict=True)
+        fluid = layout.fluid_cells(sample)
         truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
         return self._completed(Case(shot.name, given, truth, None, reynolds, warnings))
 

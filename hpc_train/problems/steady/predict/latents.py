@@ -109,7 +109,7 @@ class FlowLatents:
 
     def _errors_of(self, predicted: Array, sample: Mapping[str, Array]) -> dict[str, float]:
         layout, finest = self._layout, self._layout.levels - 1
-        targets, fluid = layout.targets, sample[f"fluid{finest}"][0].view(bool)
+        targets, fluid = layout.targets, layout.fluid_cells(sample)
         fields = zip(targets, sample[f"targets{finest}"], strict=True)
         truth = np.array([layout.restored(name, field, fluid) for name, field in fields])
         errors = relative_errors(targets, predicted, truth, fluid, self._typical)
@@ -120,7 +120,7 @@ class FlowLatents:
     ) -> dict[str, float]:
         """Inputs that are constant in the fluid, and variables and attributes of one number."""
         layout, numbers = self._layout, {}
-        fluid = sample[f"fluid{layout.levels - 1}"][0].view(bool)
+        fluid = layout.fluid_cells(sample)
         for name, field in zip(layout.given, sample["given"], strict=True):
             if name != SDF and (values := field[fluid]).min() == values.max():
                 numbers[name] = float(values[0]) + layout.offset(name)

@@ -58,7 +58,8 @@ class FlowPredictor(ArrayPredictor):
                 f"{name} has the shape {tuple(field.shape)}, and the run needs {grid}, or "
                 "that with a batch axis in front."
             )
-        if name == SDF and _is_mask(field):
+        is_mixed = name == SDF and field.any() and not field.all()
+        if is_mixed and ((field == 0) | (field == field.max())).all():
             raise InputError(
                 "SDF has two values, like a mask. Give the signed distance to the walls, positive "
                 "in the fluid; `hpc-train predict` takes masks."
@@ -105,8 +106,3 @@ class _FieldsByName(nn.Module):
         else:
             flow = model(given)
         return dict(zip(layout.targets, flow.unbind(1), strict=True))
-
-
-def _is_mask(field: Tensor) -> bool:
-    """Whether it holds 0 and exactly one other value."""
-    return bool(field.any() and not field.all() and ((field == 0) | (field == field.max())).all())
