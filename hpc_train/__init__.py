@@ -15,7 +15,7 @@ from hpc_train.util.version import __version__
 if TYPE_CHECKING:
     from hpc_train import plots as plots
     from hpc_train.probes.memory import MeasureMemory as MeasureMemory
-    from hpc_train.probes.timer import Timer as Timer
+    from hpc_train.probes.phases import Timer as Timer
     from hpc_train.runfiles.history import load_results as load_results
     from hpc_train.runfiles.predictions import load_predictions as load_predictions
     from hpc_train.runs.factory import get_trainer as get_trainer
@@ -40,7 +40,7 @@ _HOMES = {
     "hinged_loss": "training.loss_terms",
     "monotonicity_loss": "training.loss_terms",
     "MeasureMemory": "probes.memory",
-    "Timer": "probes.timer",
+    "Timer": "probes.phases",
     "get_trainer": "runs.factory",
     "load_predictions": "runfiles.predictions",
     "load_results": "runfiles.history",

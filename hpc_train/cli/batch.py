@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.help import CommandWithGroups
 from hpc_train.cli.job_files import read_job
-from hpc_train.cli.options import PATH, model_options, option, site_option
+from hpc_train.cli.options import PATH, CommandWithGroups, model_options, option, site_option
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
 from hpc_train.studies.study import Study, is_study
@@ -25,7 +24,7 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 
     JOB is a YAML file of training options, with the resources in its `slurm` section.
     """
-    from hpc_train.slurm import follow, script, settings, submission
+    from hpc_train.slurm import control, script, settings, submission
 
     options, sections = read_job(job, flags, ignore_ranks=False)
     profile = settings.read_site(site)
@@ -35,10 +34,10 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
     if dry_run:
         click.echo("\n".join(script.render(plan, role) for role in plan.arguments), nl=False)
         return
-    earlier_output = follow.log_sizes(plan.paths)
+    earlier_output = control.log_sizes(plan.paths)
     submission.submit(plan, options)
     if wait:
-        follow.follow(plan.paths, earlier_output)
+        control.follow(plan.paths, earlier_output)
 
 
 @click.command()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from hpc_train.cli import batch, datasets, generate, start, study, trained, training
-from hpc_train.cli.help import GroupWithSections
+from hpc_train.cli.options import GroupWithSections
 from hpc_train.distributed.spawn import die_with_parent
 from hpc_train.distributed.world import fail
 from hpc_train.runs import trust

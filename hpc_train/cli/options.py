@@ -1,9 +1,9 @@
-"""What the commands share: flags for the options, paths, and launching `--ranks`."""
+"""What the commands share: flags for the options, the layout of `--help`, and `--ranks`."""
 
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -147,3 +147,41 @@ def importing_torch() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+class CommandWithGroups(click.Command):
+    """Lists the command's own options, the common training options, and then each group."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [flag for flag in self.get_params(ctx) if isinstance(flag, click.Option)]
+        rows = {flag.name: row for flag in flags if (row := flag.get_help_record(ctx))}
+        sections = {
+            "Options": [name for name in rows if name not in Options.model_fields],
+            "Common training options": Options.names_with("common"),
+            **Options.groups(),
+        }
+        for title, names in sections.items():
+            if listed := [rows.pop(name) for name in names if name in rows]:
+                with formatter.section(title):
+                    formatter.write_dl(listed)
+        formatter.write_paragraph()
+        formatter.write_text(
+            "The defaults are those of a new run with the preset fast and the default optimiser. "
+            "A run that resumes keeps its own values."
+        )
+
+
+class GroupWithSections(click.Group):
+    """Lists its commands under headings and in the order given, where click would sort them."""
+
+    def __init__(self, sections: Mapping[str, Sequence[click.Command]], **settings: Any) -> None:
+        commands = [command for section in sections.values() for command in section]
+        super().__init__(commands=commands, **settings)
+        self._sections = sections
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))  # So that the columns of all sections line up.
+        for title, commands in self._sections.items():
+            with formatter.section(title):
+                shown = [command for command in commands if not command.hidden]
+                formatter.write_dl([(f"{c.name:{width}}", c.get_short_help_str(99)) for c in shown])

@@ -8,9 +8,16 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.help import CommandWithGroups, GroupWithSections
 from hpc_train.cli.job_files import read_job
-from hpc_train.cli.options import PATH, importing_torch, model_options, option, site_option
+from hpc_train.cli.options import (
+    PATH,
+    CommandWithGroups,
+    GroupWithSections,
+    importing_torch,
+    model_options,
+    option,
+    site_option,
+)
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.stop_signals import catch_signals
 from hpc_train.runs.options import Options, RunOptions, parse_options

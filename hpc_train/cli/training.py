@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from hpc_train.cli.help import CommandWithGroups
 from hpc_train.cli.job_files import read_job
 from hpc_train.cli.options import (
     PATH,
+    CommandWithGroups,
     CommandWithSplits,
     has_published_spelling,
     importing_torch,

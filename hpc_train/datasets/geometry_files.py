@@ -19,7 +19,7 @@ from hpc_train.geometry.grids import Array, axis_names, cell_positions, signed_d
 from hpc_train.geometry.image_files import read_image
 from hpc_train.geometry.outline_files import MAX_BYTES as MAX_TEXT_BYTES
 from hpc_train.geometry.outline_files import is_section, read_airfoil, read_polygons
-from hpc_train.geometry.sampled import SampledGeometry
+from hpc_train.geometry.shapes import SampledGeometry
 from hpc_train.util.errors import InputError
 from hpc_train.util.tables.points import holds_points
 

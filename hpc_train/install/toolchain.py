@@ -14,7 +14,7 @@ from hpc_train.distributed.console import say
 from hpc_train.install import build_tools
 from hpc_train.install.build_tools import MissingToolError, Mpi
 from hpc_train.install.cuda import Cuda, NoCudaError, find_cuda
-from hpc_train.install.patches import Edit, source_edits
+from hpc_train.install.source import Edit, source_edits
 from hpc_train.util.errors import InputError
 
 

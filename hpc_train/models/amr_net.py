@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, start_at_zero
-from hpc_train.models.network import CoarseToFine, NetworkSpec, padded
-from hpc_train.models.patchwise import run_patchwise
+from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, run_patchwise
 
 _TRUNK_CELLS = 64**2  # The generator's stride doubles until its features have at most these cells.
 _BOTTOM_SIDE = 4  # The generator halves its grid until the shortest side has about these cells.

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hpc_train.models.blocks import LayerFactory, crop, mark_output
-from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, pooled
-from hpc_train.models.patchwise import run_patchwise
+from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, pooled, run_patchwise
 
 _GENERATOR_WIDTH, _NARROWEST = 64, 16
 _HALVINGS = 3

@@ -1,7 +1,14 @@
-"""The result files, one per rank and segment (one start of a run), and their joined history."""
+"""The result files, one per rank and segment (one start of a run), and their joined history.
 
+The rows that a result file does not hold yet are in its journal: one line of JSON per epoch, in a
+file beside it. Appending a line costs the same in every epoch, unlike rewriting the result file. A
+journal needs no fsync, because its result file is rewritten before each checkpoint is saved.
+"""
+
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,11 +18,11 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_train.runfiles.journal import Journal
 from hpc_train.runfiles.names import attributes_of
 from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.stored import from_stored, to_stored
 from hpc_train.util.atomic import check_format
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 if TYPE_CHECKING:
@@ -24,6 +31,42 @@ if TYPE_CHECKING:
 Rows = dict[int, dict[str, float]]  # By epoch, then by variable.
 Columns = dict[str, NDArray[np.float64]]
 _PER_RANK = ("memory_reserved", "memory_alloc")
+
+
+@dataclass(frozen=True)
+class Entry:
+    epoch: int
+    values: dict[str, float]
+    seconds: float  # The segment's duration so far.
+
+
+class Journal:
+    def __init__(self, result_file: Path) -> None:
+        self.path = result_file.with_name(f".{result_file.stem}.jsonl")
+
+    @staticmethod
+    def result_files_in(folder: Path) -> list[Path]:
+        """The result files that have a journal."""
+        journals = sorted(folder.glob(".flow_cnn_result_*.jsonl"))
+        return [path.with_name(f"{path.stem[1:]}.h5") for path in journals]
+
+    def append(self, entry: Entry) -> None:
+        try:
+            with self.path.open("a") as file:
+                file.write(f"{json.dumps(to_stored(entry))}\n")
+        except OSError as error:
+            raise RunError(f"Cannot write {self.path}: {error.strerror}.") from error
+
+    def read(self) -> list[Entry]:
+        """The entries before the first broken line, which a kill or a running writer may leave."""
+        entries = []
+        with suppress(OSError, ValueError, InputError):
+            for line in self.path.read_bytes().splitlines():
+                entries.append(from_stored(Entry, json.loads(line), self.path))
+        return entries
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
 
 
 def write_rows(

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from hpc_train.distributed.console import say
 from hpc_train.runs.assembly import Start
+from hpc_train.runs.defaults import unused_warnings
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.runs.shared import describe_ranks
-from hpc_train.runs.unused_options import unused_warnings
 from hpc_train.training.state import TrainingState
 
 _BLOCKS_SHOWN = 12

@@ -8,9 +8,8 @@ from hpc_train.config.values import Stage
 from hpc_train.runs.defaults import OFF_UNDER_LBFGS, optimizer_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import BUDGETS
-from hpc_train.training.lr_decay import make_decay
 from hpc_train.training.options import BudgetOptions, OptimizerOptions
-from hpc_train.training.schedule import StagePlan
+from hpc_train.training.schedule import StagePlan, make_decay
 from hpc_train.util.errors import InputError, suggest
 
 _BUDGETS = [name for name in BudgetOptions.model_fields if name in BUDGETS]  # In their order.

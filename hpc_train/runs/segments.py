@@ -3,8 +3,7 @@
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
-from hpc_train.runfiles.history import absorb_journal
-from hpc_train.runfiles.journal import Journal
+from hpc_train.runfiles.history import Journal, absorb_journal
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status, read_status
 from hpc_train.runs.amr_net import ChainLog

@@ -16,12 +16,11 @@ from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runs import amr_net, segments, shared, trust
 from hpc_train.runs.announcement import announce
 from hpc_train.runs.assembly import Start, assemble, build_state
-from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.defaults import refuse_keeping_the_worst, with_defaults
 from hpc_train.runs.init_from import load_weights
 from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of
 from hpc_train.runs.resume import for_training, refuse_smaller_budget
-from hpc_train.runs.unused_options import refuse_keeping_the_worst
 from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.training.checkpoint_files import CheckpointFolder
 from hpc_train.training.hooks import Hook

@@ -12,10 +12,14 @@ from hpc_train.problems.registry import problem_for, problem_of_run
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runs import trust
-from hpc_train.runs.defaults import run_dir_of, with_defaults
+from hpc_train.runs.defaults import (
+    refuse_keeping_the_worst,
+    run_dir_of,
+    unused_warnings,
+    with_defaults,
+)
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import for_training
-from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
 from hpc_train.slurm import queue
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.script import Plan, Role, render, script_path

@@ -14,7 +14,7 @@ from hpc_train.distributed.slurm_client import error_text
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import parse_options
 from hpc_train.slurm import queue, script
-from hpc_train.slurm.follow import wait_for_jobs
+from hpc_train.slurm.control import wait_for_jobs
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.settings import Resources, Site
 from hpc_train.slurm.submission import announce, make_plan

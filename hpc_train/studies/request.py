@@ -12,10 +12,9 @@ from hpc_train.problems.base import DataPreview
 from hpc_train.problems.registry import problem_for
 from hpc_train.runfiles.ensemble import FILE_NAME
 from hpc_train.runs import trust
-from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.defaults import refuse_keeping_the_worst, unused_warnings, with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.resume import FREE, PER_START
-from hpc_train.runs.unused_options import refuse_keeping_the_worst, unused_warnings
 from hpc_train.studies.array import live_jobs
 from hpc_train.studies.member import Member, members
 from hpc_train.studies.space import Space, default_space, parse_space, with_values

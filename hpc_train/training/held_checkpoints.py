@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hpc_train.distributed.console import say
-from hpc_train.runfiles.history import absorb_journal
-from hpc_train.runfiles.journal import Journal
+from hpc_train.runfiles.history import Journal, absorb_journal
 from hpc_train.training.checkpoint import encode
 from hpc_train.training.checkpoint_files import HELD_IN_THIS_PROCESS, CheckpointFolder
 from hpc_train.training.position import Position

@@ -11,7 +11,7 @@ import psutil
 from hpc_train.distributed import stop_signals
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
-from hpc_train.distributed.job_time_left import job_seconds_left
+from hpc_train.distributed.slurm_client import job_seconds_left
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status
 from hpc_train.training.hooks import Hook

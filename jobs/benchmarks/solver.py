@@ -25,8 +25,8 @@ from hpc_train.geometry.random_shapes import random_obstacles
 from hpc_train.geometry.shapes import Geometry
 from hpc_train.solvers import lbm
 from hpc_train.solvers.lbm.convergence import TOLERANCE, run_to_steady_state
+from hpc_train.solvers.lbm.lattice import Units
 from hpc_train.solvers.lbm.simulation import Simulation
-from hpc_train.solvers.lbm.units import Units
 
 REPEATS = 3
 # Within a repeat the sides take this many short turns, so that both meet the same machine.

@@ -8,8 +8,7 @@ from lbmpy import LBMConfig, LBMOptimisation, LBStencil, Method, Stencil, bounda
 from lbmpy.lbstep import LatticeBoltzmannStep
 
 from hpc_train.solvers.lbm.boundaries import open_fluid
-from hpc_train.solvers.lbm.lattice import Field
-from hpc_train.solvers.lbm.units import Units
+from hpc_train.solvers.lbm.lattice import Field, Units
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ import pytest
 from support import command, job_file, plain_set, train
 
 from hpc_train import InputError
-from hpc_train.runs.defaults import with_defaults
+from hpc_train.runs.defaults import unused_warnings, with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.resume import storable
-from hpc_train.runs.unused_options import unused_warnings
 
 
 def subjects(**values):

@@ -7,7 +7,6 @@ from scipy.spatial import KDTree
 
 from hpc_train.geometry.domain import check_obstacles, sample_distance
 from hpc_train.geometry.random_shapes import KINDS, random_obstacles
-from hpc_train.geometry.sampled import SampledGeometry
 from hpc_train.geometry.shapes import (
     Box,
     Circle,
@@ -17,6 +16,7 @@ from hpc_train.geometry.shapes import (
     Naca,
     Polygon,
     Prism,
+    SampledGeometry,
 )
 
 

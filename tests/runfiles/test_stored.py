@@ -16,7 +16,7 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.runfiles.ensemble import Ensemble
-from hpc_train.runfiles.journal import Entry
+from hpc_train.runfiles.history import Entry
 from hpc_train.runfiles.migrations import migrate
 from hpc_train.runfiles.stored import from_stored, read_record, to_stored, write_record
 from hpc_train.slurm.record import Record

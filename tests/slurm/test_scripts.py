@@ -7,7 +7,7 @@ import yaml
 from support import ROOT, command, run
 
 from hpc_train import InputError
-from hpc_train.distributed.job_time_left import job_seconds_left
+from hpc_train.distributed.slurm_client import job_seconds_left
 from hpc_train.slurm.sbatch import clusters_in
 from hpc_train.slurm.srun import show_all_gpus
 from hpc_train.training.callbacks.timers import Deadline

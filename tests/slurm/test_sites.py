@@ -159,7 +159,7 @@ def test_ranks_see_all_of_their_jobs_gpus_and_no_others(
 
 
 def test_squeue_settings_do_not_hide_the_deadline():
-    ask = "from hpc_train.distributed.job_time_left import job_seconds_left as left; print(left())"
+    ask = "from hpc_train.distributed.slurm_client import job_seconds_left as left; print(left())"
     hiding = {"SQUEUE_STATES": "PENDING", "SQUEUE_USERS": "nobody", "SLURM_CLUSTERS": "other"}
     command = ["env", *map("=".join, hiding.items()), sys.executable, "-c", ask]
     assert 400 < float(run("srun", "--quiet", "--time=10", *command)) <= 600

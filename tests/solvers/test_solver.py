@@ -8,12 +8,11 @@ from scipy.interpolate import RegularGridInterpolator
 
 from hpc_train.geometry.domain import cell_centres, check_settings
 from hpc_train.geometry.random_shapes import random_obstacles
-from hpc_train.geometry.sampled import SampledGeometry
-from hpc_train.geometry.shapes import Box, Circle, Ellipse, Geometry, Naca, Sphere
+from hpc_train.geometry.shapes import Box, Circle, Ellipse, Geometry, Naca, SampledGeometry, Sphere
 from hpc_train.solvers.lbm import NoSteadyFlow, check_wake, solve
 from hpc_train.solvers.lbm.convergence import run_to_steady_state
+from hpc_train.solvers.lbm.lattice import Units
 from hpc_train.solvers.lbm.simulation import Simulation
-from hpc_train.solvers.lbm.units import Units
 
 SHOTS = Path(__file__).resolve().parents[3] / "shared/data/shots"
 PAIR = Geometry((Ellipse(-0.2, 0.3, 0.3, 0.12, 0.6), Box(0.2, -0.2, 0.15, 0.25, 0.3)))

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from hpc_train import InputError
-from hpc_train.training.lr_decay import make_decay
 from hpc_train.training.position import Position
-from hpc_train.training.schedule import Schedule, StagePlan
+from hpc_train.training.schedule import Schedule, StagePlan, make_decay
 
 
 def stage(decay="linear", arguments=None, warmup=0.1, **settings):

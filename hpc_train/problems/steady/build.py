@@ -20,14 +20,18 @@ from hpc_train.datasets.staging import stage
 from hpc_train.datasets.statistics import Statistics, combine
 from hpc_train.datasets.summary import is_labelled, read_all
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
-from hpc_train.problems.steady.baseline import held_out_baselines
-from hpc_train.problems.steady.dataset import choose_shots, open_for_training, warn_of_trained_shots
+from hpc_train.problems.steady.dataset import (
+    choose_shots,
+    open_for_training,
+    review_targets,
+    warn_of_trained_shots,
+)
 from hpc_train.problems.steady.label_free import Scales
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.scoring import held_out_baselines
 from hpc_train.problems.steady.setup import SteadySetup
-from hpc_train.problems.steady.targets import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint import Checkpoint

@@ -1,11 +1,14 @@
 """Learning steady flow from geometry: one loss per level, and the relative error on the finest."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpc_train.datasets.layout import LABELLED
+from hpc_train.datasets.layout import LABELLED, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.statistics import Statistics
@@ -15,7 +18,6 @@ from hpc_train.problems.steady.metrics import Metrics
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import LABEL_FREE, SUPERVISED, SteadyOptions
-from hpc_train.problems.steady.physical_units import in_physical_units
 from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.runfiles.names import HEADLINE, error_names
 from hpc_train.training.loss_terms import hinged_loss
@@ -136,3 +138,49 @@ class FlowTask(Task):
         if self._monotonicity:
             terms["monotonicity"] = self._monotonicity(self.model, flow, given)
         return terms
+
+
+def in_physical_units(task: Any) -> Any:
+    """A copy of a `FlowTask` that shares its weights and data. Fields with offsets are float64."""
+    model, shown = task.model, copy(task)
+    shown.model = copy(model)
+    shown.model.forward = lambda given: model(model.shifted(given))
+    shown.splits = {split: _PhysicalShots(data) for split, data in task.splits.items()}
+
+    def less_offsets(batch: Batch) -> Batch:
+        targets = {
+            key: (batch[key] - offsets).float()
+            for key, offsets in _target_offsets(batch, model.layout).items()
+        }
+        return batch | targets | {"given": model.shifted(batch["given"])}
+
+    shown.score = lambda batch: task.score(less_offsets(batch))
+    shown._for_watchers = lambda: shown
+    return shown
+
+
+class _PhysicalShots:
+    def __init__(self, data: Shots) -> None:
+        self._data, self.shots, self.layout = data, data.shots, data.layout
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __getitem__(self, index: int) -> Batch:
+        sample, layout = dict(self._data[index]), self.layout
+        for key, offsets in _target_offsets(sample, layout).items():
+            sample[key] = sample[key] + offsets
+        fields = zip(layout.given, sample["given"].numpy(), strict=True)
+        given = np.stack([layout.restored(name, field) for name, field in fields])
+        return sample | {"given": torch.from_numpy(given)}
+
+
+def _target_offsets(fields: Batch, layout: Layout) -> dict[str, Tensor]:
+    """What to add to each level's targets: their offsets, but 0 in solids and unlabelled shots."""
+    if not any(values := [layout.offset(name) for name in layout.targets]):
+        return {}
+    cell = [1] * layout.dim
+    offsets = fields["given"].new_tensor(values, dtype=torch.float64).view(-1, *cell)
+    if LABELLED in fields:
+        offsets = offsets * fields[LABELLED].view(*fields[LABELLED].shape, *cell)
+    return {f"targets{n}": offsets * fields[f"fluid{n}"] for n in range(layout.levels)}

@@ -2,6 +2,7 @@
 
 Populations are indexed (direction, [z,] y, x). They are stored as departures from the fluid at
 rest, which keeps float32's digits for the flow, so `density` is a departure from 1 too.
+In physical units, the mean inflow has the speed 1.
 """
 
 import itertools
@@ -13,6 +14,13 @@ from numpy.typing import NDArray
 Field = NDArray[np.float32]
 
 SOUND_SPEED: float = 3**-0.5
+# The steady state has no compressibility error, so only stability limits the inflow speed.
+SAFE_SPEED = 0.125
+# Beyond this, the populations take many steps to relax.
+MAX_VISCOSITY = 0.5
+# TRT's magic parameter, (tau_even - 1/2) (tau_odd - 1/2), at its most stable value. While it is
+# fixed, the steady equations in the bulk do not depend on the time step.
+MAGIC = 0.25
 
 
 def field_names(dim: int) -> tuple[str, ...]:
@@ -70,3 +78,41 @@ class Lattice:
 
 
 LATTICES = {2: Lattice.of(2, (4 / 9, 1 / 9, 1 / 36)), 3: Lattice.of(3, (1 / 3, 1 / 18, 1 / 36))}
+
+
+@dataclass(frozen=True)
+class Units:
+    """The physical size of a cell, and the inflow speed and viscosity in cells and steps."""
+
+    spacing: float
+    speed: float
+    viscosity: float
+
+    @classmethod
+    def choose(cls, spacing: float, viscosity: float, speed: float = SAFE_SPEED) -> "Units":
+        """Take the longest time step that keeps the inflow within `speed` cells per step."""
+        cell_reynolds = spacing / viscosity
+        speed = min(speed, MAX_VISCOSITY * cell_reynolds)
+        return cls(spacing, speed, speed / cell_reynolds)
+
+    @property
+    def time_step(self) -> float:
+        """The physical duration of a step."""
+        return self.speed * self.spacing
+
+    @property
+    def relaxation_rates(self) -> tuple[np.float32, np.float32]:
+        """The rates for the even and the odd parts of the populations."""
+        even = self.viscosity / SOUND_SPEED**2
+        return np.float32(1 / (even + 0.5)), np.float32(1 / (MAGIC / even + 0.5))
+
+    def to_lattice(self, fields: Field) -> Field:
+        """Convert a stack of (u, v[, w], p) to (u, v[, w], density)."""
+        return fields * self._scales(fields.ndim - 1)
+
+    def to_physical(self, state: Field) -> Field:
+        return state / self._scales(state.ndim - 1)
+
+    def _scales(self, dim: int) -> Field:
+        scales = [self.speed] * dim + [(self.speed / SOUND_SPEED) ** 2]
+        return np.array(scales, dtype=np.float32).reshape(-1, *[1] * dim)

@@ -9,8 +9,7 @@ from scipy import ndimage
 from hpc_train.geometry.domain import Points
 from hpc_train.solvers.lbm.boundaries import edge_links, open_fluid, wall_links, with_ghosts
 from hpc_train.solvers.lbm.kernel import damp_sound, march, new_tape
-from hpc_train.solvers.lbm.lattice import LATTICES, Field
-from hpc_train.solvers.lbm.units import Units
+from hpc_train.solvers.lbm.lattice import LATTICES, Field, Units
 
 # Sound takes 1.7 steps per cell. This samples its slowest waves 3.5 times per period.
 DAMPING_STEPS_PER_CELL = 0.5

@@ -15,9 +15,9 @@ from hpc_train.geometry.domain import REFERENCE_LENGTH, Points
 from hpc_train.geometry.random_shapes import random_obstacles
 from hpc_train.geometry.shapes import Box, Circle, Geometry
 from hpc_train.solvers.lbm.convergence import NoSteadyFlow, run_to_steady_state
+from hpc_train.solvers.lbm.lattice import SAFE_SPEED, Units
 from hpc_train.solvers.lbm.simulation import Simulation
 from hpc_train.solvers.lbm.solver import solve
-from hpc_train.solvers.lbm.units import SAFE_SPEED, Units
 from hpc_train.solvers.lbm.wake import check_wake
 
 # In open flow, a cylinder's wake starts to shed at this Reynolds number.

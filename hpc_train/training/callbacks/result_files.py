@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpc_train.probes.memory import MeasureMemory
-from hpc_train.runfiles.history import Rows, read_rows, write_rows
-from hpc_train.runfiles.journal import Entry, Journal
+from hpc_train.runfiles.history import Entry, Journal, Rows, read_rows, write_rows
 from hpc_train.runfiles.status import State, read_status, write_status
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View

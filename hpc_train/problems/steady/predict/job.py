@@ -12,7 +12,7 @@ from hpc_train.generation.shot_plan import listed
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.domain import check_settings
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.sampled import SampledGeometry
+from hpc_train.geometry.shapes import SampledGeometry
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
 from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.predict.cases import Case, Cases, is_reynolds
