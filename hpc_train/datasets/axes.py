@@ -58,6 +58,7 @@ class Arrangement:
         return np.flip(values, self.descending) if self.descending else values
 
 
+_Roles = dict[int, str | None]  # By axis: what it is, as `role_of` says.
 _PATCH_ARRANGEMENTS: dict[object, Arrangement] = {}
 
 
@@ -93,7 +94,7 @@ class Axes:
         self.coordinates: dict[str, _Coordinate] = {}  # The arrays used as such, by name.
         self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
 
-    def long_axes(self, variable: Variable) -> dict[int, str | None]:
+    def long_axes(self, variable: Variable) -> _Roles:
         """The role, where names tell it, of each axis that is longer than 1."""
         if 0 in variable.shape:
             raise Fault(f"{variable.name} is empty")
@@ -170,9 +171,7 @@ class Axes:
         declared = str(coordinate and coordinate.attribute("axis")).lower()
         return {"t": TIME}.get(declared, declared if declared in AXES else None)
 
-    def _named_coordinates(
-        self, variable: Variable, roles: dict[int, str | None]
-    ) -> dict[int, _Coordinate]:
+    def _named_coordinates(self, variable: Variable, roles: _Roles) -> dict[int, _Coordinate]:
         names, lines = variable.axis_names(), {}
         for axis in (axis for axis, role in roles.items() if role != SAMPLE):
             coordinate = self._file.variable(names[axis]) if names[axis] else None
@@ -182,7 +181,7 @@ class Axes:
         return lines
 
     def _locate(
-        self, variable: Variable, roles: dict[int, str | None], wanted: list[str]
+        self, variable: Variable, roles: _Roles, wanted: list[str]
     ) -> dict[int, _Coordinate]:
         """The coordinate of each axis that has one."""
         lines = self._named_coordinates(variable, roles)
@@ -199,7 +198,7 @@ class Axes:
                     lines[axis] = line._replace(low=line.low + faces * abs(line.step) / 2)
         return lines
 
-    def _place_coordinates(self, variable: Variable, roles: dict[int, str | None]) -> None:
+    def _place_coordinates(self, variable: Variable, roles: _Roles) -> None:
         """Fill in the roles that arrays such as `x` or `time` tell."""
         names, shape = variable.axis_names(), variable.shape
         for role, coordinate in self._loose_coordinates(variable).items():
@@ -294,9 +293,7 @@ def _plane(named: list[str], wanted: list[str]) -> list[str]:
     return sorted(named, reverse=True) if is_slice else wanted
 
 
-def _ordered(
-    variable: Variable, roles: dict[int, str | None], wanted: list[str]
-) -> tuple[int, ...]:
+def _ordered(variable: Variable, roles: _Roles, wanted: list[str]) -> tuple[int, ...]:
     """Named axes go to their places, and the others fill the rest in their own order."""
     named = [role for role in roles.values() if role]
     wanted = _plane(named, wanted)

@@ -130,7 +130,13 @@ class Loader:
             ready = list(islice(self._fetched, 1 + self._prefetcher.lead - len(under_way)))
             report_progress()
             clock.switch(f"MemcpyH2D_{split}")
-            under_way.extend(self._prefetcher.send(_checked(batch)) for batch in ready)
+            for batch in ready:
+                if isinstance(batch, str):
+                    raise RunError(
+                        f"The data changed while in use. {batch} Restore the file and repeat the "
+                        "command; a run then goes on from its last checkpoint."
+                    )
+                under_way.append(self._prefetcher.send(batch))
             yield under_way.popleft()()
 
     def close(self) -> None:
@@ -154,15 +160,6 @@ class Loader:
             self._worker_ids = {child.pid for child in set(active_children()) - others}
             # At exit, multiprocessing would wait for ever for workers that block SIGTERM.
             atexit.register(self.close)
-
-
-def _checked(batch: Batch | str) -> Batch:
-    if isinstance(batch, str):
-        raise RunError(
-            f"The data changed while in use. {batch} Restore the file and repeat the command; a "
-            "run then goes on from its last checkpoint."
-        )
-    return batch
 
 
 class _Batches(Dataset[Batch | PackedBatch | str]):

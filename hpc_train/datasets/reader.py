@@ -112,9 +112,8 @@ class Reader:
             if (value := file.parameter(name, shot)) is not None:
                 return np.broadcast_to(value, layout.grid)
             if plain := file.find(name):
-                return file.read(
-                    plain, layout.grid, shot, patched=False, dtype=self.precision(name)
-                )
+                dtype = self.precision(name)
+                return file.read(plain, layout.grid, shot, patched=False, dtype=dtype)
         return self.field(file, shot, name, layout.levels - 1)
 
     def _input(self, file: ShotFile, shot: Shot, name: str, sdf: Array | None) -> Array:

@@ -1,6 +1,6 @@
 """Reading a shot's walls, from a distance or a mask of either sign."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,7 +10,7 @@ import numpy as np
 from hpc_train.datasets.files import Fault, Variable
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.shot_file import LEVEL_SUFFIX, MASK_NAMES, Shot, ShotFile
-from hpc_train.geometry.grids import Array, signed_distance
+from hpc_train.geometry.grids import Array, Fields, signed_distance
 from hpc_train.util.quantities import quantities
 
 SIDES = {"positive": 1, "negative": -1}
@@ -73,11 +73,11 @@ class StoredWalls:
     def with_side(self, side: int, *, is_exception: bool = False) -> Walls:
         return Walls(self.name, self.is_mask, side, is_exception)
 
-    def shown_by(self, fields: Mapping[str, Array]) -> int:
+    def shown_by(self, fields: Fields) -> int:
         """The side that the flow seems to be on, or 0."""
         return -1 if self._is_clipped else side_with_flow(self.higher, fields)
 
-    def is_proven(self, side: int, fields: Mapping[str, Array]) -> bool:
+    def is_proven(self, side: int, fields: Fields) -> bool:
         """Whether the fluid can only be on `side`, which `fields` show."""
         solid = self.higher != (side > 0)
         is_blanked = bool(fields) and all(np.isnan(field[solid]).all() for field in fields.values())
@@ -120,7 +120,7 @@ def read_stored(file: ShotFile, shot: Shot, layout: Layout, level: int) -> tuple
 
 
 def read_evidence(
-    file: ShotFile, shot: Shot, layout: Layout, targets: Mapping[str, Array] | None = None
+    file: ShotFile, shot: Shot, layout: Layout, targets: Fields | None = None
 ) -> dict[str, Array]:
     """The targets, and the velocity even if it is no target: it best shows where the fluid is."""
 
@@ -138,7 +138,7 @@ def read_evidence(
 
 
 def decide_walls(
-    stored: StoredWalls, file: ShotFile, shot: Shot, layout: Layout, targets: Mapping[str, Array]
+    stored: StoredWalls, file: ShotFile, shot: Shot, layout: Layout, targets: Fields
 ) -> Walls:
     """A shot has the fluid on the same side as its set, unless it states or proves the other."""
     if layout.side_is_given:
@@ -206,11 +206,11 @@ def velocity_names(*names: str) -> tuple[str, ...]:
     return tuple(names[column] for quantity in moving for column in quantity.columns)
 
 
-def velocity_of(fields: Mapping[str, Array]) -> dict[str, Array]:
+def velocity_of(fields: Fields) -> dict[str, Array]:
     return {name: fields[name] for name in velocity_names(*fields)}
 
 
-def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
+def side_with_flow(positive: Array, fields: Fields) -> int:
     """+1 if the flow is where `positive` is true, -1 if it is on the other side, 0 if unclear.
 
     Solids are nearly at rest. Failing that, they are the side that one value or NaN fills wholly:
@@ -228,7 +228,7 @@ def side_with_flow(positive: Array, fields: Mapping[str, Array]) -> int:
     return sum({_is_filled(field[cells[1]]) - _is_filled(field[cells[0]]) for field in flat})
 
 
-def is_at_rest(side: Array, fields: Mapping[str, Array]) -> bool:
+def is_at_rest(side: Array, fields: Fields) -> bool:
     """Whether the velocity leaves no doubt: it moves elsewhere, and in no cell of `side`."""
     velocity = velocity_of(fields).values()
     moving = [part[side] for part in velocity if not _is_filled(part[side])]

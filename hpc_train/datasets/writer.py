@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
-from hpc_train.geometry.grids import Array, axis_names, coarsen, split_patches
+from hpc_train.geometry.grids import Array, Fields, axis_names, coarsen, split_patches
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
@@ -19,7 +19,7 @@ from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 def write_patched(
     path: Path,
     sdf: Array,
-    fields: Mapping[str, Array],
+    fields: Fields,
     *,
     levels: int,
     domain: tuple[float, float],
@@ -48,10 +48,7 @@ def write_patched(
 
 
 def write_plain(
-    path: Path,
-    fields: Mapping[str, Array],
-    coordinates: Mapping[str, Array],
-    attributes: Mapping[str, Attribute],
+    path: Path, fields: Fields, coordinates: Fields, attributes: Mapping[str, Attribute]
 ) -> None:
     """`coordinates` are in axis order. A field without axes is a parameter of the shot.
 

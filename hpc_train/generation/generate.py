@@ -37,6 +37,7 @@ from hpc_train.util.netcdf import Attribute
 
 __all__ = ["Recipe", "generate"]
 
+_Notes = dict[str, int]  # What a shot adds to each of `_NOTES`.
 _DRAWS = 100
 # What a manifest means by leaving these out.
 _IMPLIED = {"dim": 2, "shapes": ",".join(DEFAULT_KINDS)}
@@ -138,7 +139,7 @@ def _is_intact(folder: Path, shot: PlannedShot, recipe: Recipe) -> bool:
         return bool(file.attrs.get("geometry_sha256") == shot.source_sha256.encode())
 
 
-def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> dict[str, int]:
+def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> _Notes:
     """Write one shot, and return its part in the notes."""
     reynolds = recipe.reynolds_of(shot.number)
     described: dict[str, Attribute]
@@ -170,9 +171,7 @@ def _simulate(path: Path, shot: PlannedShot, recipe: Recipe) -> dict[str, int]:
     return notes
 
 
-def _draw(
-    shot: PlannedShot, recipe: Recipe, reynolds: float
-) -> tuple[Geometry, lbm.Flow, dict[str, int]]:
+def _draw(shot: PlannedShot, recipe: Recipe, reynolds: float) -> tuple[Geometry, lbm.Flow, _Notes]:
     random = np.random.default_rng([recipe.seed, shot.number])
     for rejected in range(_DRAWS):
         geometry = random_obstacles(random, recipe.shapes, recipe.dim)
@@ -188,9 +187,7 @@ def _draw(
     )
 
 
-def _steady_flow(
-    geometry: Obstacles, recipe: Recipe, reynolds: float
-) -> tuple[lbm.Flow, dict[str, int]]:
+def _steady_flow(geometry: Obstacles, recipe: Recipe, reynolds: float) -> tuple[lbm.Flow, _Notes]:
     is_held = False
     try:
         lbm.check_wake(geometry, reynolds)

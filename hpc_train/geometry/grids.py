@@ -1,6 +1,6 @@
 """Fields on uniform grids: their cells, patches and levels, and the distance to a mask's walls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Grid = tuple[int, ...]  # The number of cells along (z,) y and x.
+Fields = Mapping[str, Array]  # By name.
 AXES = ("z", "y", "x")
 
 
@@ -15,9 +16,7 @@ def axis_names(dim: int) -> tuple[str, ...]:
     return AXES[-dim:]
 
 
-def cell_positions(
-    origin: Sequence[float], spacing: Sequence[float], grid: Sequence[int]
-) -> list[Array]:
+def cell_positions(origin: Sequence[float], spacing: Sequence[float], grid: Grid) -> list[Array]:
     """The cell centres along each axis. `origin` is the first cell's centre."""
     axes = zip(origin, spacing, grid, strict=True)
     return [first + step * np.arange(cells) for first, step, cells in axes]

@@ -8,7 +8,7 @@ import numpy as np
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import MASK_NAMES, check_count, check_grid
 from hpc_train.datasets.walls import is_mask, sharpened
-from hpc_train.geometry.grids import AXES, Array
+from hpc_train.geometry.grids import AXES, Array, Fields
 from hpc_train.importers import conventions
 from hpc_train.importers.archives import NpzArray, open_archive
 from hpc_train.importers.settings import Settings
@@ -115,9 +115,7 @@ def _coordinate(axis: str, member: NpzArray, sizes: dict[str, int]) -> Array:
     )
 
 
-def _sample(
-    fields: dict[str, Array], coordinates: dict[str, Array], settings: Settings
-) -> ImportedShot:
+def _sample(fields: dict[str, Array], coordinates: Fields, settings: Settings) -> ImportedShot:
     sample = ImportedShot(fields, [], [], dict(coordinates))
     masks = [name for name in fields if name.lower() in MASK_NAMES and fields[name].ndim]
     given = _chosen_inputs(fields, settings, masks)

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import check_count, check_grid
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Grid
 from hpc_train.importers.archives import numbers, open_hdf5
 from hpc_train.importers.conventions import distance_of_mask, from_the_start, safe_name
 from hpc_train.importers.settings import Settings
@@ -63,7 +63,7 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
 
 class _StoredField:
     def __init__(
-        self, array: h5py.Dataset, leading: tuple[int, int], grid: tuple[int, ...], order: int
+        self, array: h5py.Dataset, leading: tuple[int, int], grid: Grid, order: int
     ) -> None:
         self._array, self._grid, self._order = array, grid, order
         self.name = array.name.rpartition("/")[2]
@@ -109,9 +109,7 @@ def _axes(file: h5py.File) -> list[str]:
     return axes
 
 
-def _inner_walls(
-    file: h5py.File, axes: list[str], grid: tuple[int, ...], index: int
-) -> Array | None:
+def _inner_walls(file: h5py.File, axes: list[str], grid: Grid, index: int) -> Array | None:
     """The solid cells, on (y, x). A wall at the domain's edge has a mask on one axis only."""
     masks = []
     for condition in file.get("boundary_conditions", {}).values():

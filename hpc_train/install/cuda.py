@@ -52,7 +52,12 @@ def find_cuda() -> Cuda:
 def _toolkit(wanted: str) -> tuple[Path, str]:
     """The folder and version of a toolkit. As in torch, only the major version must match."""
     major = wanted.partition(".")[0]
-    found = {home: version for home in _candidates(wanted) if (version := _version(home))}
+    # Resolve links: torch takes /usr/local for the toolkit when nvcc is linked into its bin.
+    homes = [Path(nvcc).resolve().parents[1]] if (nvcc := shutil.which("nvcc")) else []
+    homes += [_USUAL_FOLDER / f"cuda-{wanted}", _USUAL_FOLDER / "cuda"]
+    if named := os.environ.get("HOROVOD_CUDA_HOME") or os.environ.get("CUDA_HOME"):
+        homes = [Path(named)]
+    found = {home: version for home in homes if (version := _version(home))}
     for home, version in found.items():
         if version.partition(".")[0] == major:
             return home, version
@@ -61,15 +66,6 @@ def _toolkit(wanted: str) -> tuple[Path, str]:
         f"torch is built for CUDA {wanted}, but {others or 'there is no CUDA toolkit'}. "
         f"Load a CUDA {major} module, or set CUDA_HOME to such a toolkit."
     )
-
-
-def _candidates(wanted: str) -> list[Path]:
-    if named := os.environ.get("HOROVOD_CUDA_HOME") or os.environ.get("CUDA_HOME"):
-        return [Path(named)]
-    nvcc = shutil.which("nvcc")
-    # Resolve links: torch takes /usr/local for the toolkit when nvcc is linked into its bin.
-    on_path = [Path(nvcc).resolve().parents[1]] if nvcc else []
-    return [*on_path, _USUAL_FOLDER / f"cuda-{wanted}", _USUAL_FOLDER / "cuda"]
 
 
 def _version(home: Path) -> str | None:

@@ -5,6 +5,7 @@ The sizes are those of Asahi and others, IEEE Cluster 2021.
 
 import itertools
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -54,8 +55,7 @@ class _Enhancer(nn.Module):
         self.up = nn.Sequential(*blocks, _upsample(make, parent, width))
 
     def forward(self, inputs: Tensor, parent: Tensor) -> Tensor:
-        features: Tensor = self.up(self.down(inputs) + parent)
-        return features
+        return cast(Tensor, self.up(self.down(inputs) + parent))
 
 
 class PublishedCoarseToFine(CoarseToFine):
@@ -126,8 +126,7 @@ class PublishedUNet(nn.Module):
         for decode, skip in zip(self.decode[::-1], skips[::-1], strict=True):
             upsampled = functional.interpolate(features, skip.shape[2:], mode=smooth)
             features = decode(torch.cat([skip, upsampled], 1))
-        prediction: Tensor = self.head(features)
-        return prediction
+        return cast(Tensor, self.head(features))
 
     def decoder(self) -> list[nn.Module]:
         return [self.decode, self.head]

@@ -33,8 +33,14 @@ class TaskJob:
         self._predictor, self._out = predictor, request.out
         self.sources, self.outputs = [request.source], [request.out]
         self._kinds = ("_hat", "_std") if predictor.ensemble else ("_hat",)
-        size = sum(samples[name].numel() for name in predictor.targets)
-        _check_output(request.out, columns=len(self._kinds) * size)
+        if self._out.suffix.lower() not in (*_NETCDF, ".csv") or self._out.is_dir():
+            raise InputError(f"--out {self._out} must name a file that ends in .nc, .h5 or .csv.")
+        columns = len(self._kinds) * sum(samples[name].numel() for name in predictor.targets)
+        if self._out.suffix.lower() == ".csv" and columns > MAX_CSV_COLUMNS:
+            raise InputError(
+                f"--out: the predictions need {columns:,} columns, and the limit for a CSV file is "
+                f"{MAX_CSV_COLUMNS:,}. Name a .nc file."
+            )
         wanted = [name for name in predictor.inputs if name not in request.values]
         arrays, labels = _read(request.source, {name: (*samples[name].shape,) for name in wanted})
         batch, _ = predictor.as_batch(arrays | dict(request.values))
@@ -60,16 +66,6 @@ class TaskJob:
                 file.append(self._shots, arrays)
         say(f"Samples predicted: {len(self._shots)}.")
         return []
-
-
-def _check_output(out: Path, columns: int) -> None:
-    if out.suffix.lower() not in (*_NETCDF, ".csv") or out.is_dir():
-        raise InputError(f"--out {out} must name a file that ends in .nc, .h5 or .csv.")
-    if out.suffix.lower() == ".csv" and columns > MAX_CSV_COLUMNS:
-        raise InputError(
-            f"--out: the predictions need {columns:,} columns, and the limit for a CSV file is "
-            f"{MAX_CSV_COLUMNS:,}. Name a .nc file."
-        )
 
 
 def _columns(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from hpc_train.util.atomic import check_format, write_atomic
+from hpc_train.util.atomic import check_format, try_read_json, write_atomic
 from hpc_train.util.version import FORMAT_VERSION
 
 State = Literal["running", "stopped", "finished", "failed"]
@@ -24,11 +24,7 @@ def write_status(path: Path, state: State, reason: str | None, **details: Any) -
 
 def read_status(path: Path) -> dict[str, Any]:
     """Empty if the file is missing or damaged. That is no error, as a run resumes without it."""
-    try:
-        status = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    if not isinstance(status, dict) or "format_version" not in status:
+    if "format_version" not in (status := try_read_json(path)):
         return {}
     check_format(status["format_version"], path)
     return status

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,21 +22,19 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def to_stored(record: object) -> dict[str, Any]:
-    stored: dict[str, Any] = _adapter(type(record)).dump_python(record, by_alias=True)
-    return stored
+    return cast(dict[str, Any], _adapter(type(record)).dump_python(record, by_alias=True))
 
 
 def from_stored(kind: type[T], stored: object, source: Path | str) -> T:
     """`source` is the file that held it, for the message."""
     try:
-        record: T = _adapter(kind).validate_python(stored)
+        return cast(T, _adapter(kind).validate_python(stored))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         raise InputError(
             f"{source} is damaged ({place}: {problem['msg']}). Restore it, or move it away."
         ) from None
-    return record
 
 
 def read_record(kind: type[T], path: Path, file_kind: FileKind, **unstored: Any) -> T:

@@ -5,6 +5,7 @@ import os
 import platform
 from contextlib import suppress
 from importlib import metadata
+from typing import Any
 
 import torch
 
@@ -64,11 +65,7 @@ def describe_ranks(comm: Communicator, device: torch.device) -> str:
 
 
 def provenance(
-    options: Options,
-    problem: Problem[Options],
-    setup: Setup,
-    comm: Communicator,
-    device: torch.device,
+    options: Options, problem: Problem[Any], setup: Setup, comm: Communicator, device: torch.device
 ) -> dict[str, Attribute]:
     """The attributes that say how, where and from what a file was made."""
     versions = {"hpc_train": __version__, "python": platform.python_version()}

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -168,19 +167,17 @@ def follow(paths: RunPaths, shown: dict[Path, int]) -> None:
                 states[job] = entry.state
                 say(f"[job {job}: {entry.state.lower()}]")
 
-    show_output = partial(_show_output, paths, shown)
+    def show_output() -> None:
+        for path in sorted(paths.slurm.glob("*.out")):
+            with path.open("rb") as log:
+                log.seek(shown.get(path, 0))
+                sys.stdout.buffer.write(log.read())
+                shown[path] = log.tell()
+        sys.stdout.flush()
+
     wait_for_jobs(paths, lambda record: record.jobs.values(), show_states, show_output)
     show_output()
     _report_outcome(paths, Record.read(paths))
-
-
-def _show_output(paths: RunPaths, shown: dict[Path, int]) -> None:
-    for path in sorted(paths.slurm.glob("*.out")):
-        with path.open("rb") as log:
-            log.seek(shown.get(path, 0))
-            sys.stdout.buffer.write(log.read())
-            shown[path] = log.tell()
-    sys.stdout.flush()
 
 
 def _report_outcome(paths: RunPaths, record: Record) -> None:

@@ -14,9 +14,9 @@ from hpc_train.slurm.queue import ask, cancel, look_up
 from hpc_train.slurm.record import Record, progress
 from hpc_train.slurm.sbatch import sbatch
 from hpc_train.slurm.script import MARK
-from hpc_train.util.atomic import write_atomic
+from hpc_train.util.atomic import try_read_json, write_atomic
 from hpc_train.util.errors import InputError, RunError, describe
-from hpc_train.util.lock import is_held, read_holder
+from hpc_train.util.lock import is_held
 from hpc_train.util.slurm_job import current_cluster, current_job
 
 # SIGUSR1 is the usual warning of a time limit, as with `sbatch --signal`.
@@ -38,7 +38,7 @@ def end_job(
     if record.jobs.get("train") != job:  # A user's own script, ending for the first time.
         if mailbox.read("refused"):  # The ranks have stopped with an `InputError`.
             return 2
-        if not status or (is_held(paths.lock) and read_holder(paths.lock).get("job") != job):
+        if not status or (is_held(paths.lock) and try_read_json(paths.lock).get("job") != job):
             return 1  # This job never got to work on the run.
         record = Record(jobs={"train": job}, progress=[0, 0])
     # The record of an earlier release may name several clusters, or none.

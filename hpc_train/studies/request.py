@@ -24,12 +24,8 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.extras import require
 from hpc_train.util.lock import RunLock
 
-_SIZES = {
-    "cv": ("folds", 5),
-    "repeat": ("trials", 5),
-    "ensemble": ("members", 4),
-    "search": ("trials", 20),
-}
+_SIZE_FLAGS = {"cv": "folds", "repeat": "trials", "ensemble": "members", "search": "trials"}
+_DEFAULT_SIZES = {"cv": 5, "repeat": 5, "ensemble": 4, "search": 20}
 _RESULTS = ("summary.csv", "summary.nc", "best.yaml", "out_of_fold.csv")
 
 
@@ -123,7 +119,7 @@ def _is_under_way(member: Member) -> bool:
 
 
 def _apply_request(request: StudyRequest, stored: Study | None) -> Study:
-    flag, default = _SIZES[request.kind]
+    flag, default = _SIZE_FLAGS[request.kind], _DEFAULT_SIZES[request.kind]
     # Members that start after an upgrade must get the same network and the same score.
     current = parse_options({})
     revision = {name: getattr(current, name) for name in ("network_revision", "score_revision")}

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from hpc_train.config import plugins
 from hpc_train.training.position import Position
@@ -40,10 +40,6 @@ class Plateau:
 
     def __call__(self, at: StageProgress) -> float:
         return max(self.min_factor, self.factor**at.cuts)
-
-
-def _constant() -> Factor:
-    return lambda at: 1.0
 
 
 def _linear(end_factor: float = 0.0) -> Factor:
@@ -90,7 +86,7 @@ def _require_fractions(**values: Any) -> None:
 
 def make_decay(name: str, arguments: Mapping[str, Any] | None) -> Factor:
     kinds: dict[str, Callable[..., Factor]] = {
-        "constant": _constant,
+        "constant": lambda: _linear(end_factor=1.0),
         "linear": _linear,
         "cosine": _cosine,
         "step": _step,
@@ -118,6 +114,7 @@ class StagePlan:
     batches: int = 1  # Global batches per update.
 
 
+@dataclass
 class Schedule:
     """In each stage the rate warms up, and then decays until the nearest of the limits.
 
@@ -126,18 +123,13 @@ class Schedule:
     Limits are kept by their option's name, with epochs counted in batches.
     """
 
-    def __init__(
-        self,
-        limits: Mapping[str, float],
-        stages: Sequence[StagePlan],
-        *,
-        batches_per_epoch: int,
-        evaluation_batches: int,
-    ) -> None:
-        self.batches_per_epoch = batches_per_epoch
-        self._limits = self._in_batches(limits)
-        self._stages = stages
-        self._evaluation_batches = evaluation_batches
+    limits: Mapping[str, float]
+    stages: Sequence[StagePlan]
+    batches_per_epoch: int
+    evaluation_batches: int
+
+    def __post_init__(self) -> None:
+        self._limits = self._in_batches(self.limits)
         self._leg: dict[str, Any] = {}
 
     def begin(self, at: Position) -> bool:
@@ -157,7 +149,7 @@ class Schedule:
         self._begin_leg(at, self._used(at))
 
     def _begin_leg(self, at: Position, stage_start: Mapping[str, float]) -> None:
-        now, (stage, *later) = self._used(at), self._stages[at.stage :]
+        now, (stage, *later) = self._used(at), self.stages[at.stage :]
         ends = {name: stage_start[name] + n for name, n in self._in_batches(stage.limits).items()}
         if later and not ends:
             part = stage.share / sum(other.share for other in (stage, *later) if not other.limits)
@@ -189,7 +181,7 @@ class Schedule:
 
     def stage_is_over(self, at: Position) -> bool:
         """Whether the stage has reached its end. It always takes at least one step."""
-        now, is_last = self._used(at), at.stage == len(self._stages) - 1
+        now, is_last = self._used(at), at.stage == len(self.stages) - 1
         if at.step > self._leg["stage_start"][_STEPS]:
             for name, end in self._leg["ends"].items():
                 if now[name] + (at.step_seconds if name == _TIME else 0) >= end:
@@ -203,18 +195,17 @@ class Schedule:
             reached = [n for n, limit in self._limits.items() if n != _TIME and now[n] >= limit]
             if _TIME in self._limits and at.step and self._time_left(at) < at.step_seconds:
                 reached.append(_TIME)
-            if self.stage_is_over(at) and at.stage == len(self._stages) - 1:
+            if self.stage_is_over(at) and at.stage == len(self.stages) - 1:
                 reached.append(self._leg["stage_ended"])
             self._leg["ended"] = reached[0] if reached else None
-        reason: str | None = self._leg["ended"]
-        return reason
+        return cast(str | None, self._leg["ended"])
 
     def epochs_left(self, at: Position) -> int | None:
         """The epochs until the budget ends. None for a budget of time alone."""
         limits = dict(self._limits)
-        if at.stage == len(self._stages) - 1:
+        if at.stage == len(self.stages) - 1:
             limits |= {n: min(end, limits.get(n, end)) for n, end in self._leg["ends"].items()}
-        steps_per_epoch = math.ceil(self.batches_per_epoch / self._stages[at.stage].batches)
+        steps_per_epoch = math.ceil(self.batches_per_epoch / self.stages[at.stage].batches)
         now = self._used(at)
         per_epoch = {_EPOCHS: self.batches_per_epoch, _STEPS: steps_per_epoch}
         left = (math.ceil((limits[n] - now[n]) / per_epoch[n]) for n in limits.keys() & per_epoch)
@@ -222,7 +213,7 @@ class Schedule:
 
     def rate(self, at: Position) -> float:
         """The learning rate of the step that starts at `at`."""
-        stage, (start, end) = self._stages[at.stage], self._span(at)
+        stage, (start, end) = self.stages[at.stage], self._span(at)
         if end < stage.warmup:
             return stage.rate * end / stage.warmup
         fraction = max(0.0, (start - stage.warmup) / (1 - stage.warmup))
@@ -232,7 +223,7 @@ class Schedule:
 
     def observe(self, at: Position, cost: float) -> None:
         """Tell a plateau decay of a validation's score, where lower is better."""
-        decay, seen = self._stages[at.stage].decay, self._leg["plateau"]
+        decay, seen = self.stages[at.stage].decay, self._leg["plateau"]
         if not isinstance(decay, Plateau):
             return
         if seen["best"] is None or cost < seen["best"] - decay.threshold * abs(seen["best"]):
@@ -244,7 +235,7 @@ class Schedule:
 
     def fraction(self, at: Position) -> float:
         """How much is done, with all stages counted as equally long."""
-        return (at.stage + self._span(at)[0]) / len(self._stages)
+        return (at.stage + self._span(at)[0]) / len(self.stages)
 
     def _span(self, at: Position) -> tuple[float, float]:
         """The fractions of the leg at which the next step starts and ends."""
@@ -252,7 +243,7 @@ class Schedule:
         for name, limit in self._limits.items():
             own = at.seconds + self._time_left(at) if name == _TIME else limit
             ends[name] = min(own, ends.get(name, own))
-        batches = self._stages[at.stage].batches
+        batches = self.stages[at.stage].batches
         strides = {_EPOCHS: batches, _STEPS: 1, _TIME: max(1e-3, at.step_seconds)}
         spans = []
         for name, end in ends.items():
@@ -265,7 +256,7 @@ class Schedule:
         """The time of an evaluation and a checkpoint: measured, or at first a guess."""
         if at.closing_seconds is not None:
             return at.closing_seconds
-        return self._evaluation_batches * at.step_seconds * _FORWARD_SHARE
+        return self.evaluation_batches * at.step_seconds * _FORWARD_SHARE
 
     def _time_left(self, at: Position) -> float:
         """The time left for steps. The last validation and checkpoint must fit in too."""

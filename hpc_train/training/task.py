@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from torch import Tensor, nn
 from torch.utils.data import default_collate
@@ -56,8 +56,7 @@ class Task(ABC):
     @staticmethod
     def collate(samples: list[Any]) -> Batch:
         """Join samples into a batch."""
-        batch: Batch = default_collate(samples)
-        return batch
+        return cast(Batch, default_collate(samples))
 
     def augment(self, batch: Batch, epoch: int) -> Batch:
         """Vary a training batch, as a function of the seed, the epoch and the sample alone."""

@@ -96,6 +96,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def try_read_json(path: Path) -> dict[str, Any]:
+    """The mapping in a JSON file. It is empty if the file is missing or damaged."""
+    with suppress(OSError, ValueError):
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    return {}
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

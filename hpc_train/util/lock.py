@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from hpc_train.util.atomic import try_read_json
 from hpc_train.util.errors import InputError
 from hpc_train.util.slurm_job import current_cluster, current_job
 
@@ -54,7 +55,7 @@ class RunLock:
         with self._mutex, suppress(OSError):
             if not self._released.is_set():
                 self._released.set()
-                if read_holder(self.path).get("token") == self.token:
+                if try_read_json(self.path).get("token") == self.token:
                     self.path.unlink()
 
     def check(self) -> bool:
@@ -72,9 +73,9 @@ class RunLock:
         return False
 
     def _clear_if_stale(self, patience: float) -> None:
-        first, began = read_holder(self.path), time.monotonic()
+        first, began = try_read_json(self.path), time.monotonic()
         while self.path.exists():
-            now, waited = read_holder(self.path), time.monotonic() - began
+            now, waited = try_read_json(self.path), time.monotonic() - began
             here = runs_here(now)
             abandoned = here and now["pid"] == os.getpid()  # By an earlier trainer in a notebook.
             if here and not abandoned and _is_copy(self.path):
@@ -96,7 +97,7 @@ class RunLock:
         aside = self.path.with_name(f".{self.path.name}.{self.token}")
         with suppress(FileNotFoundError):
             self.path.rename(aside)
-            if read_holder(aside) == stale:
+            if try_read_json(aside) == stale:
                 aside.unlink()
             else:
                 aside.replace(self.path)
@@ -127,17 +128,9 @@ class RunLock:
         return json.dumps(holder)
 
 
-def read_holder(path: Path) -> dict[str, Any]:
-    try:
-        holder = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return holder if isinstance(holder, dict) else {}
-
-
 def is_held(path: Path) -> bool:
     """For commands that only read. Another host's lock counts as held if it changed recently."""
-    if (here := runs_here(read_holder(path))) is not None:
+    if (here := runs_here(try_read_json(path))) is not None:
         return here and not _is_copy(path)
     try:
         return time.time() - path.stat().st_mtime < 4 * STALE_SECONDS and not _is_copy(path)
@@ -147,7 +140,7 @@ def is_held(path: Path) -> bool:
 
 def live_holder(path: Path) -> dict[str, Any]:
     """Who holds the lock now, or an empty dict if nobody does."""
-    return read_holder(path) if is_held(path) else {}
+    return try_read_json(path) if is_held(path) else {}
 
 
 def _is_copy(path: Path) -> bool:
@@ -158,7 +151,7 @@ def _is_copy(path: Path) -> bool:
     """
     try:
         folder = path.parent.stat().st_ino
-        is_elsewhere = read_holder(path).get("folder", folder) != folder
+        is_elsewhere = try_read_json(path).get("folder", folder) != folder
         return is_elsewhere and _stays_unchanged(path, path.read_bytes())
     except OSError:
         return False

@@ -33,17 +33,13 @@ def new_netcdf(path: Path, attributes: Mapping[str, Attribute]) -> Iterator[netC
 
 
 def add_variable(
-    file: netCDF4.Dataset,
-    name: str,
-    dimensions: tuple[str, ...],
-    values: NDArray[Any],
-    **attributes: str,
+    file: netCDF4.Dataset, name: str, axes: tuple[str, ...], values: NDArray[Any], **attributes: str
 ) -> None:
-    """Write `values`, creating the dimensions that the file lacks."""
-    for dimension, size in zip(dimensions, values.shape, strict=True):
+    """Write `values`, creating the dimensions among `axes` that the file lacks."""
+    for dimension, size in zip(axes, values.shape, strict=True):
         if dimension not in file.dimensions:
             file.createDimension(dimension, size)
     kind = str if values.dtype == object else values.dtype
-    variable = file.createVariable(name, kind, dimensions)
+    variable = file.createVariable(name, kind, axes)
     variable.setncatts(attributes)
     variable[...] = values

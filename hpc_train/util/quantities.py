@@ -60,10 +60,7 @@ def quantities(targets: Sequence[str]) -> list[Quantity]:
 
 
 def sizes(
-    targets: Sequence[str],
-    truth: NDArray[Any],
-    fluid: NDArray[np.bool_],
-    typical: Mapping[str, float],
+    targets: Sequence[str], truth: NDArray[Any], fluid: NDArray[Any], typical: Mapping[str, float]
 ) -> dict[str, float]:
     """What each quantity's error is relative to, in one sample whose `truth` is `(target, *grid)`.
 
@@ -81,7 +78,7 @@ def relative_errors(
     targets: Sequence[str],
     prediction: NDArray[Any],
     truth: NDArray[Any],
-    fluid: NDArray[np.bool_],
+    fluid: NDArray[Any],
     typical: Mapping[str, float],
 ) -> dict[str, float]:
     """`rel_error` and `rel_error_{quantity}` of one sample, with the arguments of `sizes`.

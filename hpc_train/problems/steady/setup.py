@@ -116,18 +116,13 @@ class SteadySetup(Setup):
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
         scores = score_flows(self.task, self.frame, given, split)
         count = len(self.task.splits[split].shots)
-        say(_describe_errors(scores, split, self.task.model.layout.targets, count))
+
+        def error(part: str = "") -> str:
+            own, mean = (scores[f"{stem}_{split}{part}"] for stem in (HEADLINE, HEADLINE_BASELINE))
+            text = f"{own:.2%}" if part else f"{own:.2%} over {count} samples"
+            return "constant" if math.isnan(own) else f"{text} (the mean field: {mean:.2%})"
+
+        names = [quantity.name for quantity in quantities(self.task.model.layout.targets)]
+        parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []
+        say("; ".join([f"{split}: {HEADLINE} {error()}", *parts]))
         return scores
-
-
-def _describe_errors(
-    scores: Mapping[str, float], split: str, targets: tuple[str, ...], count: int
-) -> str:
-    def error(part: str = "") -> str:
-        own, mean = (scores[f"{stem}_{split}{part}"] for stem in (HEADLINE, HEADLINE_BASELINE))
-        samples = "" if part else f" over {count} samples"
-        return "constant" if math.isnan(own) else f"{own:.2%}{samples} (the mean field: {mean:.2%})"
-
-    names = [quantity.name for quantity in quantities(targets)]
-    parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []
-    return "; ".join([f"{split}: {HEADLINE} {error()}", *parts])

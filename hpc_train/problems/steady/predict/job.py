@@ -11,7 +11,7 @@ from hpc_train.distributed.console import progress, say
 from hpc_train.generation.shot_plan import listed
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.domain import check_settings
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Fields
 from hpc_train.geometry.shapes import SampledGeometry
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
 from hpc_train.problems.steady.fields import velocity_columns
@@ -171,13 +171,9 @@ class FlowJob:
         return answer
 
     def _check_continuity(
-        self,
-        answer: Answer,
-        predicted: Mapping[str, Array],
-        truth: Mapping[str, Array] | None,
-        fluid: Array,
+        self, answer: Answer, predicted: Fields, truth: Fields | None, fluid: Array
     ) -> None:
-        def residual(flow: Mapping[str, Array]) -> float:
+        def residual(flow: Fields) -> float:
             velocity = np.stack([flow[name] for name in self._velocity])
             return continuity_residual(velocity, fluid, self._frame.spacing)
 
@@ -191,7 +187,7 @@ class FlowJob:
             )
 
     def _solve(
-        self, case: Case, answer: Answer, predicted: Mapping[str, Array], reynolds: float | None
+        self, case: Case, answer: Answer, predicted: Fields, reynolds: float | None
     ) -> dict[str, Array] | None:
         inputs = (float(field.max()) for name, field in case.given.items() if is_reynolds(name))
         number = next(inputs, reynolds)

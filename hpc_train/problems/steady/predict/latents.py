@@ -41,10 +41,8 @@ class FlowLatents:
     ) -> None:
         self.data_dir = training.options.data_dir
         layout, shots = choose_shots(training.options, saved)
-        if absent := [split for split in splits if split not in shots]:
-            raise InputError(
-                f"{self.data_dir} has no {absent[0]} samples, only {', '.join(shots)}."
-            )
+        if absent := next((split for split in splits if split not in shots), None):
+            raise InputError(f"{self.data_dir} has no {absent} samples, only {', '.join(shots)}.")
         shots = {split: own for split, own in shots.items() if split in splits or not splits}
         warn_of_trained_shots(saved, layout, shots, {})
         self._model, self._layout, self._device = model, layout, model.input_unit.device

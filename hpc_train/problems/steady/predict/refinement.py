@@ -1,6 +1,5 @@
 """Running the solver to convergence from a prediction."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from hpc_train.datasets.layout import Layout
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.domain import Obstacles
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Fields
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 
@@ -30,9 +29,7 @@ def check_refinable(layout: Layout, frame: Frame) -> None:
         )
 
 
-def refine(
-    geometry: Obstacles, predicted: Mapping[str, Array], reynolds: float
-) -> tuple[lbm.Flow, bool]:
+def refine(geometry: Obstacles, predicted: Fields, reynolds: float) -> tuple[lbm.Flow, bool]:
     """The steady flow, and whether the prediction served as its start. Raises NoSteadyFlow."""
     cells = len(predicted["u"])
     if all(np.abs(field).max() < _LARGEST for field in predicted.values()):

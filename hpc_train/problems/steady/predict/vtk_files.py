@@ -13,17 +13,13 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from hpc_train.geometry.coordinates import Frame
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Fields, Grid
 from hpc_train.util.atomic import atomic_path
 from hpc_train.util.version import FORMAT_VERSION
 
 
 def write_vtk(
-    path: Path,
-    frame: Frame,
-    grid: tuple[int, ...],
-    fields: Mapping[str, Array],
-    numbers: Mapping[str, float],
+    path: Path, frame: Frame, grid: Grid, fields: Fields, numbers: Mapping[str, float]
 ) -> None:
     """A field is on `grid`; a vector has its x, y and z components on one more axis, the last."""
     flat = 3 - len(grid)
@@ -47,7 +43,7 @@ def _width(values: Array) -> int:
 def _xml(
     cells: list[int], origin: str, spacing: str, fields: dict[str, Array], scalars: dict[str, Array]
 ) -> Iterator[str | bytes]:
-    def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
+    def arrays(named: Fields) -> Iterator[str | bytes]:
         for name, values in named.items():
             width = _width(values)
             content = values.astype(f"<f{width}").tobytes()
@@ -76,7 +72,7 @@ def _xml(
 def _legacy(
     cells: list[int], origin: str, spacing: str, fields: dict[str, Array], scalars: dict[str, Array]
 ) -> Iterator[str | bytes]:
-    def arrays(named: Mapping[str, Array]) -> Iterator[str | bytes]:
+    def arrays(named: Fields) -> Iterator[str | bytes]:
         yield f"FIELD FieldData {len(named)}\n"
         for name, values in named.items():
             width = _width(values)
