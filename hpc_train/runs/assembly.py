@@ -19,7 +19,6 @@ from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
 from hpc_train.runs.resume import storable
 from hpc_train.training.aggregators import Aggregator, make_aggregator
-from hpc_train.training.best_weights import BestWeights
 from hpc_train.training.callbacks.progress import Reporter
 from hpc_train.training.callbacks.result_files import ResultFile, StatusFile
 from hpc_train.training.callbacks.timers import Deadline, SaveInterval
@@ -37,7 +36,7 @@ from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
 from hpc_train.training.state import TrainingState, stored_weights
 from hpc_train.training.steppers import StepperSettings
-from hpc_train.training.stop_rules import StopRules
+from hpc_train.training.stop_rules import BestWeights, StopRules
 from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.task import for_split
 from hpc_train.training.trainer import Parts

@@ -11,7 +11,6 @@ from hpc_train.config.values import Interval
 from hpc_train.problems.setup import Setup
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import storable
-from hpc_train.training.best_weights import Selection
 from hpc_train.training.callbacks.curves import Curves, in_notebook
 from hpc_train.training.callbacks.events import EventLog
 from hpc_train.training.callbacks.profiler import Profiler
@@ -23,6 +22,7 @@ from hpc_train.training.options import BudgetOptions, MonitoringOptions
 from hpc_train.training.position import Position
 from hpc_train.training.run_folder import RunFolder
 from hpc_train.training.state import PlainState, Stateful
+from hpc_train.training.stop_rules import Selection
 from hpc_train.training.task import for_split
 from hpc_train.util.errors import InputError, suggest
 

@@ -12,13 +12,12 @@ from hpc_train.datasets.loader import Loader
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.training.aggregators import Aggregator
-from hpc_train.training.best_weights import BestWeights
 from hpc_train.training.meters import Meters
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
-from hpc_train.training.stop_rules import StopRules
+from hpc_train.training.stop_rules import BestWeights, StopRules
 from hpc_train.util.errors import RunError
 
 
