@@ -17,8 +17,7 @@ from hpc_train.distributed.console import say
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.predictor import Predictor
 from hpc_train.problems.regroup import RegroupedSamples, sample_name
-from hpc_train.problems.task_predictor import TaskPredictor
-from hpc_train.problems.task_scoring import score_task
+from hpc_train.problems.task_predictor import TaskPredictor, score_task
 from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.hooks import Monitor, Observation, View

@@ -1,25 +1,35 @@
-"""The predictor of any task whose inputs and targets are named arrays of fixed shapes."""
+"""Predicting and scoring with any task whose inputs and targets are arrays of fixed shapes."""
+
+from __future__ import annotations
 
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hpc_train.datasets.loader import Batch
+from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
 from hpc_train.problems.task_files import TaskJob
+from hpc_train.runfiles.predictions import RESERVED_NAMES, Schema, prediction_file
 from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.training.kernels import evaluating
+from hpc_train.training.meters import Meters
 from hpc_train.training.task import Task
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, describe
 
 _HOOK = 'a method predict_targets(self, batch) that returns, say, {"y": self.model(batch["x"])}'
 _TRIAL_SAMPLES = 2
 _SPREAD_SAMPLES = 16
 _LEAST_SPREAD = 0.01  # Of a target's size, so that rounding cannot fail a nearly constant one.
+if TYPE_CHECKING:
+    from hpc_train.problems.setup import InferencePass
 
 
 class TaskModel(nn.Module):
@@ -186,3 +196,65 @@ def _cloned(batch: Batch) -> Batch:
 
 def _as_float(values: Tensor) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
+
+
+def score_task(job: InferencePass, split: str, names: Sequence[str]) -> dict[str, float]:
+    """The split's means over all ranks. The file always gets each sample's scores.
+
+    The predictions take a second pass, so that a task which gives none is still scored.
+    """
+    means, scores = _score(job, split)
+    shots = [names[index] for index in job.loader.own_indices(split)]
+    fault = None
+    try:
+        with evaluating(), keeping_random_state(job.clock.device):
+            _write_predictions(job, split, shots, scores)
+    except Exception as error:  # The user's code may raise anything.
+        fault = describe(error)
+    # The ranks' files must have the same variables.
+    if faults := [own for own in job.comm.allgather(fault) if own]:
+        say(f"The {split} files hold each sample's scores, but no predictions. {faults[0]}")
+        schema = Schema(scores=list(scores))
+        with prediction_file(job.predictions, len(shots), schema, job.attributes) as file:
+            file.append(shots, scores)
+    return means
+
+
+def _score(job: InferencePass, split: str) -> tuple[dict[str, float], dict[str, Array]]:
+    """The split's means, and the scores of each of this rank's samples."""
+    names = job.objective.names
+    meters = Meters(names, job.clock.device)
+    columns: dict[str, list[float]] = {name: [] for name in names if name not in RESERVED_NAMES}
+    with evaluating():
+        for batch in _batches(job, split):
+            meters.add(metrics := job.objective(batch, split).metrics)
+            absent = [np.nan] * len(metrics["loss"])
+            for name, column in columns.items():
+                column += metrics[name].tolist() if name in metrics else absent
+    with job.clock.phase("allreduce"):
+        job.comm.sum_(meters.totals)
+    scores = {name.replace("_{split}", ""): np.array(own) for name, own in columns.items()}
+    return meters.means(split), scores
+
+
+def _write_predictions(
+    job: InferencePass, split: str, shots: list[str], scores: Mapping[str, Array]
+) -> None:
+    model = TaskModel(job.objective.task, job.clock.device)
+    schema = Schema(scores=list(scores))
+    for name, sample in model.outputs.items():
+        kinds = ("", "_hat") if name in model.labelled else ("_hat",)
+        schema.add_array(name, kinds, sample.cpu().numpy())
+    with prediction_file(job.predictions, len(shots), schema, job.attributes) as file:
+        for batch in _batches(job, split):
+            with job.clock.phase(f"write_{split}"):
+                found = {f"{name}_hat": own for name, own in model(batch).items()}
+                found |= {name: batch[name].double() for name in model.labelled}
+                arrays = {name: values.cpu().numpy() for name, values in found.items()}
+                rows = slice(file.count, file.count + len(next(iter(arrays.values()))))
+                file.append(shots[rows], arrays | {name: own[rows] for name, own in scores.items()})
+
+
+def _batches(job: InferencePass, split: str) -> Iterator[Batch]:
+    for share in job.loader.shares(split, job.clock):
+        yield from share.micro_batches

@@ -27,7 +27,7 @@ from hpc_train.training.evaluation import Evaluator, Watch
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import Hook
 from hpc_train.training.meters import Meters
-from hpc_train.training.notifier import Notifier
+from hpc_train.training.notifier import Notifier, StopAndSaveSync
 from hpc_train.training.objective import Objective
 from hpc_train.training.position import Position
 from hpc_train.training.run_folder import RunFolder
@@ -37,7 +37,6 @@ from hpc_train.training.stages import Stages
 from hpc_train.training.state import TrainingState, stored_weights
 from hpc_train.training.steppers import StepperSettings
 from hpc_train.training.stop_rules import BestWeights, StopRules
-from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.task import for_split
 from hpc_train.training.trainer import Parts
 from hpc_train.training.updates import Updater, may_defer

@@ -9,7 +9,7 @@ from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runfiles.stored import from_stored, to_stored, write_record
 from hpc_train.slurm import queue
-from hpc_train.slurm.sbatch import clusters_in, sbatch
+from hpc_train.slurm.queue import clusters_in, sbatch
 from hpc_train.slurm.script import script_path
 from hpc_train.util.atomic import check_format, make_folder
 

@@ -10,9 +10,8 @@ from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import amend_status, read_status
-from hpc_train.slurm.queue import ask, cancel, look_up
+from hpc_train.slurm.queue import ask, cancel, look_up, sbatch
 from hpc_train.slurm.record import Record, progress
-from hpc_train.slurm.sbatch import sbatch
 from hpc_train.slurm.script import MARK
 from hpc_train.util.atomic import try_read_json, write_atomic
 from hpc_train.util.errors import InputError, RunError, describe

@@ -15,11 +15,10 @@ from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint_files import KEEP_LAST
 from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, View
-from hpc_train.training.notifier import Notifier
+from hpc_train.training.notifier import Notifier, StopAndSaveSync
 from hpc_train.training.options import CheckpointOptions
 from hpc_train.training.position import Position
 from hpc_train.training.state import TrainingState
-from hpc_train.training.sync import StopAndSaveSync
 
 MIN_WRITE_INTERVAL = 10.0  # Seconds between two routine writes.
 # A result file has one row per epoch and is rewritten whole. Writes are at least a second apart for

@@ -9,11 +9,10 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.world import abort
 from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.hooks import Observation
-from hpc_train.training.notifier import Notifier
+from hpc_train.training.notifier import Notifier, StopAndSaveSync
 from hpc_train.training.run_folder import RunFolder
 from hpc_train.training.saving import Saver
 from hpc_train.training.state import TrainingState
-from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.training.updates import Updater
 from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.float32 import float32_precision

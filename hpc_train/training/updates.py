@@ -14,12 +14,11 @@ from hpc_train.distributed.console import say
 from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.evaluation import Evaluator
 from hpc_train.training.hooks import EpochRecord
-from hpc_train.training.notifier import Notifier
+from hpc_train.training.notifier import Notifier, StopAndSaveSync
 from hpc_train.training.objective import Outcome
 from hpc_train.training.state import TrainingState
 from hpc_train.training.steppers import Step, StepResult
 from hpc_train.training.stop_rules import DIVERGED
-from hpc_train.training.sync import StopAndSaveSync
 from hpc_train.util.errors import InputError, RunError
 
 _MAX_SKIPPED_IN_A_ROW = 10

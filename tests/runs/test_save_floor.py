@@ -9,21 +9,12 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from support import (
-    PROGRAM,
-    flags,
-    infer,
-    launcher,
-    needs_horovod,
-    run,
-    status,
-    train,
-)
+from support import PROGRAM, flags, infer, launcher, needs_horovod, run, status, train
 
 from hpc_train import get_trainer, load_results
 from hpc_train.training.callbacks import result_files as records
 from hpc_train.training.callbacks.curves import Curves
-from hpc_train.training.sync import StopAndSaveSync
+from hpc_train.training.notifier import StopAndSaveSync
 
 # An epoch is 3 steps. The best ones are 0, 1, 2, 5 and 8, and those kept for good 3, 7 and 11.
 SCORES = [9, 8, 7, 7.5, 7.5, 6, 6.5, 6.5, 5, *[5.5] * 7]

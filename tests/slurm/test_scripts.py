@@ -8,7 +8,7 @@ from support import ROOT, command, run
 
 from hpc_train import InputError
 from hpc_train.distributed.slurm_client import job_seconds_left
-from hpc_train.slurm.sbatch import clusters_in
+from hpc_train.slurm.queue import clusters_in
 from hpc_train.slurm.srun import show_all_gpus
 from hpc_train.training.callbacks.timers import Deadline
 from hpc_train.training.position import Position

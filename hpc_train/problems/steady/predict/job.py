@@ -16,8 +16,11 @@ from hpc_train.geometry.shapes import SampledGeometry
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
 from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.predict.cases import Case, Cases, is_reynolds
-from hpc_train.problems.steady.predict.continuity import continuity_residual
-from hpc_train.problems.steady.predict.refinement import check_refinable, refine
+from hpc_train.problems.steady.predict.refinement import (
+    check_refinable,
+    continuity_residual,
+    refine,
+)
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import (
     NETCDF,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +11,21 @@ from torch import Tensor, nn
 from hpc_train.datasets.fluid_side import warn_of_guessed_side
 from hpc_train.datasets.layout import SDF, Layout, grid_text
 from hpc_train.datasets.loader import Batch
+from hpc_train.datasets.offsets import float32_error
 from hpc_train.datasets.statistics import Statistics
+from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.latents import LatentReader
 from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
-from hpc_train.problems.steady.predict import exporting
 from hpc_train.problems.steady.predict.latents import FlowLatents
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
+
+_NOTICED, _TOO_COARSE = 1e-3, 0.1  # Rounding errors, as shares of a field's variation.
 
 
 class FlowPredictor(ArrayPredictor):
@@ -74,14 +78,14 @@ class FlowPredictor(ArrayPredictor):
 
     def plan_export(self) -> ExportPlan:
         layout, statistics = self.training.layout, self.training.statistics
-        exporting.check_precision(layout, statistics)
+        _check_export_precision(layout, statistics)
         for part in self.model.modules():
             if isinstance(part, _FieldsByName):
                 part.in_float32 = True
         return ExportPlan(
-            partial(exporting.plausible_inputs, layout, statistics),
+            partial(_plausible_inputs, layout, statistics),
             {name: statistics.fields[name]["std"] for name in layout.targets},
-            exporting.metadata(self.training),
+            _export_metadata(self.training),
             stacked=True,
         )
 
@@ -106,3 +110,64 @@ class _FieldsByName(nn.Module):
         else:
             flow = model(given)
         return dict(zip(layout.targets, flow.unbind(1), strict=True))
+
+
+def _plausible_inputs(layout: Layout, statistics: Statistics, count: int) -> Batch:
+    """Each sample has a ball of its own, and smooth other fields, within the training ranges."""
+    random = torch.Generator().manual_seed(count)
+
+    def draw(low: float, high: float) -> float:
+        return low + (high - low) * torch.rand((), generator=random).item()
+
+    axes = torch.meshgrid(*(torch.linspace(0, 1, cells) for cells in layout.grid), indexing="ij")
+    sides = [cells * step for cells, step in zip(layout.grid, statistics.spacing, strict=True)]
+
+    def field(name: str) -> Tensor:
+        low, high = (statistics.fields[name][end] for end in ("low", "high"))
+        if name == SDF:
+            offsets = [(a - draw(0.3, 0.7)) * side for a, side in zip(axes, sides, strict=True)]
+            from_centre = torch.stack(offsets).square().sum(0).sqrt()
+            return (from_centre - draw(0.1, 0.25) * min(sides)).clip(low, high)
+        wave = torch.stack([axis * draw(-4, 4) for axis in axes]).sum(0).sin()
+        return low + (high - low) * (draw(0.1, 0.9) + 0.1 * wave)
+
+    samples = [{name: field(name) for name in layout.given} for _ in range(count)]
+    return {name: torch.stack([sample[name] for sample in samples]) for name in layout.given}
+
+
+def _check_export_precision(layout: Layout, statistics: Statistics) -> None:
+    """An exported model takes and gives float32, in which a large offset leaves few digits."""
+    typical = statistics.typical(layout.targets)
+    for name, offset in layout.offsets:
+        variation = typical.get(name, statistics.fields[name]["std"])
+        share = float32_error(offset) / variation if variation else 0
+        found = (
+            f"{name} lies near {offset:.7g} and varies by {variation:.2g}, so the float32 of an "
+            f"exported model rounds it by {share:.1%} of that."
+        )
+        if share > _TOO_COARSE:
+            raise InputError(
+                f"{found} Use `hpc-train predict` or load_surrogate, which keep the variation, or "
+                f"train on {name} relative to a reference value."
+            )
+        if share > _NOTICED:
+            say(f"Warning: {found} `hpc-train predict` and load_surrogate do not.")
+
+
+def _export_metadata(training: TrainingRange) -> dict[str, Any]:
+    layout, frame, fields = training.layout, training.frame, training.statistics.fields
+    axes = list(frame.coordinates(layout.grid))
+    described = {name: frame.attributes(name) for name in (*layout.given, *layout.targets, *axes)}
+    return {
+        "axes": axes,
+        "grid": layout.grid,
+        "origin": frame.origin,
+        "spacing": frame.spacing,
+        "sdf_scale": training.sdf_scale,
+        "units": {name: own["units"] for name, own in described.items()},
+        "long_names": {name: own["long_name"] for name, own in described.items()},
+        "masked": layout.masked,
+        "input_ranges": {
+            name: [fields[name]["low"], fields[name]["high"]] for name in layout.given
+        },
+    }
