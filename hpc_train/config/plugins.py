@@ -11,6 +11,7 @@ from hpc_train.config import search_path
 from hpc_train.util.errors import InputError, describe, suggest
 
 T = TypeVar("T")
+_Keywords = Mapping[str, Any] | None
 
 # The options that name code, and the base class for each. Importing these would load torch.
 BASES = {
@@ -27,11 +28,7 @@ def is_plugin(name: str) -> bool:
 
 
 def build(
-    name: str,
-    option: str,
-    kind: type[T],
-    arguments: Mapping[str, Any] | None = None,
-    offered: Mapping[str, Any] | None = None,
+    name: str, option: str, kind: type[T], arguments: _Keywords = None, offered: _Keywords = None
 ) -> T:
     """Call `name` with the user's `arguments`, and with those of `offered` that it takes."""
     made = call(_load(name, option), f"{option} {name}", arguments, offered)
@@ -42,12 +39,7 @@ def build(
     return made
 
 
-def call(
-    make: Callable[..., T],
-    what: str,
-    arguments: Mapping[str, Any] | None,
-    offered: Mapping[str, Any] | None = None,
-) -> T:
+def call(make: Callable[..., T], what: str, arguments: _Keywords, offered: _Keywords = None) -> T:
     signature = inspect.signature(make)
     named = {key: value for key, value in (offered or {}).items() if key in signature.parameters}
     values = named | dict(arguments or {})

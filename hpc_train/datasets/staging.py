@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.resplit import Splits
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import progress, say
 from hpc_train.util.atomic import make_folder
@@ -19,12 +19,8 @@ _ROUND = 64  # Files that a host copies before the ranks next check for errors a
 
 
 def stage(
-    shots: dict[str, list[Shot]],
-    source: Path,
-    target: str,
-    comm: Communicator,
-    between_rounds: Callable[[], None],
-) -> dict[str, list[Shot]]:
+    shots: Splits, source: Path, target: str, comm: Communicator, between_rounds: Callable[[], None]
+) -> Splits:
     """Copy the shots to this host, and return the copies. Its ranks share the work."""
     with comm.checking():
         # Variables such as $TMPDIR have their value on the node, and only inside the job.

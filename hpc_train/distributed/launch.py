@@ -133,10 +133,9 @@ def launchers() -> list[psutil.Process]:
 
 
 def is_alive(process: psutil.Process) -> bool:
-    try:
+    with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+    return False
 
 
 def usable_cores() -> frozenset[int]:

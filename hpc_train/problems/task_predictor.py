@@ -24,12 +24,13 @@ from hpc_train.training.meters import Meters
 from hpc_train.training.task import Task
 from hpc_train.util.errors import InputError, describe
 
+if TYPE_CHECKING:
+    from hpc_train.problems.setup import InferencePass
+
 _HOOK = 'a method predict_targets(self, batch) that returns, say, {"y": self.model(batch["x"])}'
 _TRIAL_SAMPLES = 2
 _SPREAD_SAMPLES = 16
 _LEAST_SPREAD = 0.01  # Of a target's size, so that rounding cannot fail a nearly constant one.
-if TYPE_CHECKING:
-    from hpc_train.problems.setup import InferencePass
 
 
 class TaskModel(nn.Module):

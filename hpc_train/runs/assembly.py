@@ -35,7 +35,7 @@ from hpc_train.training.saving import Saver
 from hpc_train.training.schedule import Schedule
 from hpc_train.training.stages import Stages
 from hpc_train.training.state import TrainingState, stored_weights
-from hpc_train.training.steppers import StepperSettings
+from hpc_train.training.steppers.base import StepperSettings
 from hpc_train.training.stop_rules import BestWeights, StopRules
 from hpc_train.training.task import for_split
 from hpc_train.training.trainer import Parts

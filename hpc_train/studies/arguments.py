@@ -10,7 +10,8 @@ from hpc_train.runs import trust
 from hpc_train.runs.options import Options
 from hpc_train.runs.plans import make_plans
 from hpc_train.training.aggregators import make_aggregator
-from hpc_train.training.steppers import StepperSettings, stepper_kind
+from hpc_train.training.stages import stepper_kind
+from hpc_train.training.steppers.base import StepperSettings
 
 
 def check_arguments(options: Options) -> None:

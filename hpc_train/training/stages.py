@@ -9,13 +9,22 @@ from torch import Tensor, nn
 from hpc_train.distributed.console import say
 from hpc_train.training.position import Position
 from hpc_train.training.schedule import StagePlan
-from hpc_train.training.steppers import Stepper, StepperSettings, stepper_kind
+from hpc_train.training.steppers.adahessian import AdaHessianStepper
+from hpc_train.training.steppers.base import Stepper, StepperSettings
+from hpc_train.training.steppers.first_order import AdasumStepper, FirstOrderStepper
+from hpc_train.training.steppers.lbfgs import LbfgsStepper
 from hpc_train.training.task import Task
 from hpc_train.util.errors import InputError, RunError
 
 # A start has collapsed if, early on, this share of the weights gets no gradient for some steps.
 _IDLE_SHARE, _IDLE_STEPS, _EARLY_STEPS = 0.9, 5, 30
 _LEAST_RATE = 1e-7  # Below this rate, an output layer that starts at zero passes no gradient.
+
+
+def stepper_kind(optimizer: str, *, adasum: bool) -> type[Stepper]:
+    usual = AdasumStepper if adasum else FirstOrderStepper
+    kinds: dict[str, type[Stepper]] = {"adahessian": AdaHessianStepper, "lbfgs": LbfgsStepper}
+    return kinds.get(optimizer, usual)
 
 
 @dataclass

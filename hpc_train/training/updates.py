@@ -17,7 +17,7 @@ from hpc_train.training.hooks import EpochRecord
 from hpc_train.training.notifier import Notifier, StopAndSaveSync
 from hpc_train.training.objective import Outcome
 from hpc_train.training.state import TrainingState
-from hpc_train.training.steppers import Step, StepResult
+from hpc_train.training.steppers.base import Step, StepResult
 from hpc_train.training.stop_rules import DIVERGED
 from hpc_train.util.errors import InputError, RunError
 

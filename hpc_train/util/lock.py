@@ -132,10 +132,9 @@ def is_held(path: Path) -> bool:
     """For commands that only read. Another host's lock counts as held if it changed recently."""
     if (here := runs_here(try_read_json(path))) is not None:
         return here and not _is_copy(path)
-    try:
+    with suppress(OSError):
         return time.time() - path.stat().st_mtime < 4 * STALE_SECONDS and not _is_copy(path)
-    except OSError:
-        return False
+    return False
 
 
 def live_holder(path: Path) -> dict[str, Any]:
@@ -149,12 +148,11 @@ def _is_copy(path: Path) -> bool:
     The folder's inode alone does not tell, since some file systems number it differently on each
     mount. So the lock must also have stopped changing.
     """
-    try:
+    with suppress(OSError):
         folder = path.parent.stat().st_ino
         is_elsewhere = try_read_json(path).get("folder", folder) != folder
         return is_elsewhere and _stays_unchanged(path, path.read_bytes())
-    except OSError:
-        return False
+    return False
 
 
 @cache
@@ -176,18 +174,14 @@ def runs_here(holder: dict[str, Any]) -> bool | None:
 
 def _start_time(pid: int) -> int | None:
     """When a live process started, in ticks from boot: process numbers get reused."""
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        return round(100 * (process.create_time() - psutil.boot_time()))
-    except psutil.Error:
-        return None
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return round(100 * (process.create_time() - psutil.boot_time()))
+    return None
 
 
 def _namespace() -> str:
     """Containers on one host share its name, but not its process numbers."""
-    try:
+    with suppress(OSError):
         return os.readlink("/proc/self/ns/pid")
-    except OSError:
-        return ""
+    return ""

@@ -8,8 +8,8 @@ from hpc_train.training.aggregators import Aggregator
 from hpc_train.training.objective import Outcome
 from hpc_train.training.options import DeviceOptions
 from hpc_train.training.schedule import StagePlan
-from hpc_train.training.steppers import Step, StepperSettings
 from hpc_train.training.steppers.adahessian import AdaHessianStepper
+from hpc_train.training.steppers.base import Step, StepperSettings
 from hpc_train.training.steppers.first_order import AdasumStepper
 from hpc_train.training.steppers.first_order import FirstOrderStepper as Stepper
 from hpc_train.training.steppers.lbfgs import LbfgsStepper
