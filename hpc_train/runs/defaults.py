@@ -9,12 +9,14 @@ from hpc_train.problems.base import Problem
 from hpc_train.problems.registry import problem_for
 from hpc_train.runfiles.paths import default_run_dir
 from hpc_train.runs.options import PROBLEM_OPTIONS, Options, parse_options
-from hpc_train.runs.plans import STAGE_SETTINGS
 from hpc_train.runs.resume import BUDGETS
+from hpc_train.training.options import OptimizerOptions
 from hpc_train.util.errors import InputError
 
 SECOND_ORDER = ("adahessian", "lbfgs")
 OFF_UNDER_LBFGS = {"scheduler": "constant", "warmup": 0, "clip_grad_norm": 0}
+# The options that a stage may set for itself, besides its optimiser and its budget.
+STAGE_SETTINGS = sorted({*Stage.model_fields} & {*OptimizerOptions.model_fields} - {"optimizer"})
 _PAPER = {
     "batch_size": 16,
     "optimizer": "adam",

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpc_train.config.values import Stage
-from hpc_train.runs.defaults import OFF_UNDER_LBFGS, optimizer_defaults
+from hpc_train.runs.defaults import OFF_UNDER_LBFGS, STAGE_SETTINGS, optimizer_defaults
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import BUDGETS
-from hpc_train.training.options import BudgetOptions, OptimizerOptions
+from hpc_train.training.options import BudgetOptions
 from hpc_train.training.schedule import StagePlan, make_decay
 from hpc_train.util.errors import InputError, suggest
 
 _BUDGETS = [name for name in BudgetOptions.model_fields if name in BUDGETS]  # In their order.
-# The options that a stage may set for itself, besides its optimiser and its budget.
-STAGE_SETTINGS = sorted({*Stage.model_fields} & {*OptimizerOptions.model_fields} - {"optimizer"})
 _LBFGS_SAMPLES = 64  # Per update. With fewer, its estimates of the curvature are too noisy.
 
 
