@@ -167,7 +167,8 @@ def _distributions(space: Space) -> dict[str, distributions.BaseDistribution]:
             if "choices" in entry:
                 made[name] = distributions.CategoricalDistribution([*range(len(entry["choices"]))])
             elif isinstance(entry["low"], int):
-                made[name] = distributions.IntDistribution(**entry | {"step": entry["step"] or 1})
+                low, high, step = entry["low"], entry["high"], entry["step"] or 1
+                made[name] = distributions.IntDistribution(low, high, entry["log"], step)
             else:
                 made[name] = distributions.FloatDistribution(**entry)
     return made

@@ -162,10 +162,10 @@ class Figures:
                 name = f"{split}_lv{level}"
                 figures[name] = self._folder / f"{name}_epoch_{at.epoch:03}_step_{at.step:08}.png"
                 title = f"{shot} ({split}), level {level}, epoch {at.epoch}, step {at.step}"
-                predicted, truth = (_by_target(model.layout, own) for own in (predicted, truth))
+                ours, true = (_by_target(model.layout, own) for own in (predicted, truth))
                 cells = unlocated((1.0,) * model.layout.dim)
                 # A coarse level has no distance field. This one is 0 at the faces of its solids.
-                shown = PredictedFlow(cells, fluid[0] - 0.5, predicted, truth)
+                shown = PredictedFlow(cells, fluid[0] - 0.5, ours, true)
                 # Streamlines would take longer than the rest of the picture.
                 save_figure(paint_flow(shown, heading=[title], streamlines=False), figures[name])
         return Observation(figures=figures)
