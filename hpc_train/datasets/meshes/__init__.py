@@ -1,0 +1,1 @@
+"""Flows on their own meshes: one shot in memory, and its file."""
