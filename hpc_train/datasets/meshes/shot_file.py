@@ -1,4 +1,4 @@
-"""Reading and writing the file of a mesh shot."""
+"""Writing the file of a mesh shot."""
 
 from collections.abc import Mapping
 from dataclasses import asdict

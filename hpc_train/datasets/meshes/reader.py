@@ -1,0 +1,158 @@
+"""Reading the file of a mesh shot, which a user may have written."""
+
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpc_train.datasets.files import Fault, File, Variable, blaming, open_file
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.grids import Array
+from hpc_train.geometry.loads import Reference
+from hpc_train.geometry.wall import Polygons, Wall
+from hpc_train.util.errors import InputError, suggest
+
+MAX_POINTS, MAX_FACES = 50_000_000, 10_000_000
+_DRAWING = [f"{k}_{n}" for k in ("cell", "face") for n in ("nodes", "corner_count", "corners")]
+_GEOMETRY = {
+    *(f"{prefix}{axis}" for prefix in ("", "face_", "normal_") for axis in "xyz"),
+    *("area", "patch", "volume", "SDF", "point", "face", *_DRAWING),
+}
+
+
+def is_mesh_shot(path: Path) -> bool:
+    """Whether its coordinates are a list of points or faces, and not the axes of a grid."""
+    with suppress(InputError), blaming(path), closing(open_file(path)) as file:
+        if file.variable("face_x"):
+            return True
+        x, y = file.variable("x"), file.variable("y")
+        if not x or not y or len(x.shape) != 1 or x.shape != y.shape:
+            return False
+        if x.axis_names()[0] or y.axis_names()[0]:
+            return x.axis_names() == y.axis_names()
+        others = filter(None, map(file.variable, file.names(nested=True)))
+        return not any(other.shape.count(x.shape[0]) > 1 for other in others)
+    return False
+
+
+def read_mesh_shot(
+    path: Path,
+    wanted: Collection[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    *,
+    drawing: bool = False,
+) -> MeshShot:
+    """With the `wanted` fields and scalars, or with all. The cells are read only for `drawing`."""
+    with blaming(path), closing(open_file(path)) as file:
+        found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
+        shot = _geometry(found)
+        shot.reference = _reference(file)
+        others = [name for name in found if name not in _GEOMETRY]
+        for name in others if wanted is None else wanted:
+            if name not in others:
+                known = f"it has {', '.join(others)}" if others else "it has only a geometry"
+                raise Fault(f"it has no {name}; {known}.{suggest(name, others)}")
+            if (place := _place(shot, name, found[name])) is not None:
+                values = _values(found[name])
+                place[name] = values if values.size > 1 or _is_field(shot, place) else values.item()
+            elif wanted is not None:
+                raise Fault(
+                    f"{name} has the shape {found[name].shape}. Store one number, or one per point "
+                    f"({len(shot.points)}) or per face ({len(shot.wall)}), and each component of a "
+                    "vector under its own name"
+                )
+        if drawing:
+            shot.cells = _polygons(found, "cell")
+            shot.volumes = _values(found["volume"]) if "volume" in found else None
+    return shot
+
+
+def _geometry(found: Mapping[str, Variable]) -> MeshShot:
+    if "x" not in found and "face_x" not in found:
+        raise Fault("it has neither x nor face_x, so it is no mesh shot like the others")
+    axes = "xyz" if "z" in found or "face_z" in found else "xy"
+    points = _columns(found, list(axes), MAX_POINTS)
+    names = [*(f"face_{a}" for a in axes), *(f"normal_{a}" for a in axes), "area"]
+    centres, normals, areas = np.split(_columns(found, names, MAX_FACES), [len(axes), -1], axis=1)
+    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
+    if not (areas > 0).all() or not lengths.all():
+        raise Fault("each face needs an area above 0, and a normal that is not zero")
+    patches, patch_names = None, ""
+    if (patch := found.get("patch")) and patch.dtype.kind in "iu" and patch.shape == (len(areas),):
+        patches, patch_names = patch.raw(), str(patch.attribute("names") or "")
+    polygons = _polygons(found, "face")
+    if polygons and len(polygons.sizes) != len(areas):
+        raise Fault("face_corner_count must have one entry per face")
+    names = patch_names.splitlines()
+    return MeshShot(
+        points, Wall(centres, normals / lengths, areas[:, 0], patches, tuple(names), polygons)
+    )
+
+
+def _columns(found: Mapping[str, Variable], names: list[str], limit: int) -> Array:
+    """Variables that come together or not at all, side by side."""
+    if not any(name in found for name in names):
+        return np.zeros((0, len(names)))
+    if missing := [name for name in names if name not in found]:
+        raise Fault(f"it lacks {', '.join(missing)}, and needs all of {', '.join(names)}")
+    shape = found[names[0]].shape
+    if len(shape) != 1 or any(found[name].shape != shape for name in names):
+        raise Fault(f"{', '.join(names)} must be lists of one length")
+    if shape[0] > limit:
+        raise Fault(f"{names[0]} has {shape[0]:,} values, and the limit is {limit:,}")
+    return np.stack([_values(found[name], np.float64) for name in names], axis=1)
+
+
+def _values(variable: Variable, dtype: type | None = None) -> Array:
+    values = variable.values(dtype=dtype or (np.float32 if variable.dtype == "f4" else np.float64))
+    if gaps := np.count_nonzero(np.isnan(values)):
+        raise Fault(f"{variable.name} has {gaps} values that are missing, NaN or infinite")
+    return values
+
+
+def _place(shot: MeshShot, name: str, variable: Variable) -> dict[str, Any] | None:
+    """The entries of `shot` among which a variable belongs, if it is a field or a scalar."""
+    if variable.dtype.kind not in "fiub":
+        return None
+    on_points, on_faces = (variable.shape == (len(own),) for own in (shot.points, shot.wall))
+    if on_points and on_faces:  # There are as many faces as points.
+        axis = variable.axis_names()[0]
+        on_points = axis == "point" if axis else not ("wall" in name or name.startswith("tau"))
+    if on_points or on_faces:
+        return shot.point_fields if on_points else shot.face_fields
+    if variable.shape in ((), (1,)):
+        return shot.results if variable.attribute("role") == "result" else shot.parameters
+    return None
+
+
+def _is_field(shot: MeshShot, place: dict[str, Any]) -> bool:
+    return place is shot.point_fields or place is shot.face_fields
+
+
+def _polygons(found: Mapping[str, Variable], kind: str) -> Polygons | None:
+    names = [name for name in _DRAWING if name.startswith(kind)]
+    if not all(name in found for name in names):
+        return None
+    nodes, sizes, corners = (found[name].raw() for name in names)
+    if sizes.sum() != len(corners) or not 0 <= corners.min() <= corners.max() < len(nodes):
+        raise Fault(f"{', '.join(names)} do not fit together")
+    return Polygons(nodes.astype(float), sizes.astype(int), corners.astype(int))
+
+
+def _reference(file: File) -> Reference:
+    stated, known = file.attributes(), {}
+    for own in fields(Reference):
+        if (value := stated.get(name := f"reference_{own.name}")) is None:
+            continue
+        values, is_vector = np.ravel(value), isinstance(own.default, tuple)
+        if (
+            values.dtype.kind not in "fiu"
+            or not np.isfinite(values).all()
+            or len(values) not in ((2, 3) if is_vector else (1,))
+        ):
+            raise Fault(f"{name} must be {'two or three numbers' if is_vector else 'a number'}")
+        known[own.name] = (*map(float, values), 0.0)[:3] if is_vector else float(values[0])
+    return Reference(**known)  # type: ignore[arg-type]
