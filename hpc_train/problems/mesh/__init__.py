@@ -1,0 +1,1 @@
+"""Steady flow on the user's own mesh: fields at its points, loads on its walls, and forces."""
