@@ -11,7 +11,7 @@ from h5py import is_hdf5
 
 from hpc_train.config.jobfile import read_yaml
 from hpc_train.datasets.files import blaming
-from hpc_train.datasets.options import GridOptions
+from hpc_train.datasets.options import FieldOptions, GridOptions
 from hpc_train.datasets.shot_file import ShotFile
 from hpc_train.distributed.console import say
 from hpc_train.util.errors import InputError
@@ -40,6 +40,12 @@ def find_files(folder: Path) -> dict[str, list[Path]]:
     if count := len(_data_files(folder)):
         say(f"Warning: {count} files in {folder} are in none of its split folders, and unused.")
     return {split: list_shots(path) for split, path in found.items()}
+
+
+def typical_shot_file(folder: Path) -> Path | None:
+    """One from the middle of a split, and so not a stray file, found without reading any."""
+    files = next(filter(None, map(_data_files, split_folders(folder).values() or [folder])), [])
+    return files[len(files) // 2] if files else None
 
 
 def _by_file_name(files: list[Path]) -> dict[str, list[Path]]:
@@ -92,7 +98,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_yaml(path) if os.path.isfile(path) else {}
 
 
-def manifest_options(folder: Path, group: type[GridOptions] = GridOptions) -> dict[str, Any]:
+def manifest_options(folder: Path, group: type[FieldOptions] = GridOptions) -> dict[str, Any]:
     """The training options that the set records for itself."""
     recorded = {k: v for k, v in read_manifest(folder).items() if k in _MANIFEST_OPTIONS}
     known = {name: value for name, value in recorded.items() if name in group.model_fields}

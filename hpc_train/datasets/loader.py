@@ -1,6 +1,7 @@
 """Feeding one rank: its shares of the global batches, on its device."""
 
 import atexit
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,14 @@ _SHUT_DOWN = "_shutdown_workers"
 class Samples(Protocol):
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Drawn(ABC):
+    """Samples that are drawn anew in each epoch, such as random points of a mesh."""
+
+    @abstractmethod
+    def draw(self, index: int, epoch: int) -> Any:
+        """It must depend on these two alone, so that a run can be resumed on any ranks."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class Loader:
             )
             for split, data in splits.items()
         }
-        self._plan: list[tuple[str, list[int]]] = []
+        self._plan: list[tuple[str, int, list[int]]] = []
         self._new_loader = partial(
             DataLoader,
             _Batches(splits, collate),
@@ -115,7 +124,7 @@ class Loader:
             ([mine[first : first + size] for first in range(0, len(mine), size)], total)
             for mine, total in self._samplers[split].shares()[start:]
         ]
-        self._plan[:] = [(split, indices) for parts, _ in shares for indices in parts]
+        self._plan[:] = [(split, epoch, indices) for parts, _ in shares for indices in parts]
         with clock.phase(f"data_wait_{split}"):
             self._start_pass()
         batches = self._delivered(split, clock)
@@ -168,10 +177,12 @@ class _Batches(Dataset[Batch | PackedBatch | str]):
         self._collate = collate
         self._packer = BatchPacker(_AHEAD + 1)
 
-    def __getitem__(self, key: tuple[str, list[int]]) -> Batch | PackedBatch | str:
-        split, indices = key
+    def __getitem__(self, key: tuple[str, int, list[int]]) -> Batch | PackedBatch | str:
+        split, epoch, indices = key
+        data = self._splits[split]
+        fetch = partial(data.draw, epoch=epoch) if isinstance(data, Drawn) else data.__getitem__
         try:
-            batch = self._collate([self._splits[split][index] for index in indices])
+            batch = self._collate([fetch(index) for index in indices])
         except InputError as error:
             return str(error)  # Raised in a worker, it would arrive wrapped in a traceback.
         return self._packer.pack(batch) if get_worker_info() else batch

@@ -45,23 +45,25 @@ class DataOptions(OptionGroup):
         return self
 
 
-class GridOptions(DataOptions):
-    title = "Fields on grids"
+class FieldOptions(DataOptions):
+    title = "Inputs and targets"
 
     inputs: Names | None = option(
-        None, "Input fields, separated by commas: the set's own, or SDF.", "model", common=True
+        None,
+        "Input fields and parameters, separated by commas.",
+        "model",
+        common=True,
+        default_text="the set's own; else SDF on grids, and all parameters on meshes",
     )
     targets: Names | None = option(
-        None, "Fields to predict: the set's own, or u,v.", "model", common=True, defines_score=True
+        None,
+        "What to predict.",
+        "model",
+        common=True,
+        defines_score=True,
+        default_text="the set's own; else u,v on grids, and all fields on meshes",
     )
     rename: Renaming | None = option(None, "Stored names to field names, as in Ux=u,Uy=v.", "free")
-    fluid_side: Annotated[Literal["auto", "positive", "negative"], AnyCase] | None = option(
-        None, "The SDF's sign in the fluid. For a mask, positive means its higher value.", "free"
-    )
-    dim: Annotated[Literal[2, 3], Whole] | None = option(
-        None, "The number of space dimensions; by default as the data show.", "model"
-    )
-    max_labelled: Count | None = option(None, "Use the flows of only this many training shots.")
     stage_to: str | None = option(
         None, "Copy the data to this folder first, once per node, as in $TMPDIR.", "start"
     )
@@ -72,3 +74,15 @@ class GridOptions(DataOptions):
             if getattr(self, name) == ():
                 raise ValueError(f"{name} names no field.")
         return self
+
+
+class GridOptions(FieldOptions):
+    title = "Fields on grids"
+
+    fluid_side: Annotated[Literal["auto", "positive", "negative"], AnyCase] | None = option(
+        None, "The SDF's sign in the fluid. For a mask, positive means its higher value.", "free"
+    )
+    dim: Annotated[Literal[2, 3], Whole] | None = option(
+        None, "The number of space dimensions; by default as the data show.", "model"
+    )
+    max_labelled: Count | None = option(None, "Use the flows of only this many training shots.")

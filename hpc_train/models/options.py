@@ -1,4 +1,4 @@
-"""The options that choose a network for fields on a grid."""
+"""The options that choose a network."""
 
 from typing import Annotated, Literal
 
@@ -8,18 +8,24 @@ from hpc_train.config.values import AnyCase, Arguments, Fraction, ModelName, Pos
 PaddingMode = Literal["zeros", "reflect", "replicate"]
 
 
-class NetworkOptions(OptionGroup):
+class ModelOptions(OptionGroup):
     title = "Network"
 
     model_name: ModelName = option(
         "AMR_Net",
-        "AMR_Net, UNet, Patched_UNet, Pix2PixHD, or your own as package.module:Name.",
+        "AMR_Net, UNet, Patched_UNet, Pix2PixHD, MeshNet, or your own as package.module:Name.",
         "model",
         common=True,
+        default_text="AMR_Net on grids, MeshNet on meshes",
     )
     model_args: Arguments | None = option(
-        None, "Arguments of your own network, as in width=32,depth=4.", "model"
+        None, "Arguments of MeshNet or your own network, as in width=32,depth=4.", "model"
     )
+
+
+class NetworkOptions(ModelOptions):
+    title = "Networks on grids"
+
     preset: Annotated[Literal["fast", "paper"], AnyCase] = option(
         "fast", "The network's size, and the defaults that go with it.", "model"
     )

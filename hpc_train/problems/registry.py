@@ -16,6 +16,7 @@ from hpc_train.util.errors import InputError, describe
 # the last one, which takes any data set and says what is wrong with it.
 _BUILT_IN = {
     "custom": "hpc_train.problems.custom.problem:CustomProblem",
+    "mesh": "hpc_train.problems.mesh.problem:MeshProblem",
     "steady": "hpc_train.problems.steady.problem:SteadyProblem",
 }
 ENTRY_POINT_GROUP = "hpc_train.problems"

@@ -108,6 +108,10 @@ class Setup:
             return data.sample_names
         return [sample_name(split, index) for index in range(len(data))]
 
+    def sample_count(self, split: str) -> int:
+        """For result files. A task may draw from each sample several times per epoch."""
+        return len(self.task.splits[split])
+
     def split_fingerprint(self, split: str) -> str:
         """Equal for two runs that have the same samples in this split."""
         return fingerprint([self.digests, list(self.sample_names(split))])

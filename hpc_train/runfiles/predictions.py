@@ -36,6 +36,8 @@ class Variable:
     axes: Mapping[str, int]  # Their sizes, without `sample`.
     attributes: Mapping[str, str]
     is_double: bool
+    # Its one axis then holds the values of all samples in turn, as a CF contiguous ragged array.
+    is_ragged: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,21 @@ class Schema:
             attributes = {"long_name": _KINDS[kind].format(name), "units": "unknown"}
             self.fields[name + kind] = Variable(axes, attributes, sample.dtype == np.float64)
 
+    def add_ragged(self, axis: str, size: int, names: Iterable[str], kinds: Iterable[str]) -> None:
+        """Fields whose lengths differ between samples, and add up to `size`."""
+        for name, kind in product(names, kinds):
+            attributes = {"long_name": _KINDS[kind].format(name), "units": "unknown"}
+            self.fields[name + kind] = Variable(
+                {axis: size}, attributes, name in self.precise, True
+            )
+
 
 class PredictionFile:
-    def __init__(self, file: netCDF4.Dataset, variables: Collection[str]) -> None:
-        self._file, self._variables = file, variables
+    def __init__(self, file: netCDF4.Dataset, variables: Mapping[str, Variable]) -> None:
+        self._file = file
+        self._variables = [name for name, own in variables.items() if not own.is_ragged]
+        self._ragged = {name: next(iter(v.axes)) for name, v in variables.items() if v.is_ragged}
+        self._ends = dict.fromkeys(self._ragged.values(), 0)
         self.count = 0  # Of the samples written.
 
     def append(self, shots: list[str], arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -97,6 +110,13 @@ class PredictionFile:
         self.count = rows.stop
 
     def append_sample(self, shot: str, values: Mapping[str, Any]) -> None:
+        """Ragged fields are written only through this."""
+        for axis, start in self._ends.items():
+            names = [name for name, own in self._ragged.items() if own == axis]
+            self._file[f"{axis}_count"][self.count] = count = len(values[names[0]])
+            self._ends[axis] += count
+            for name in names:
+                self._file[name][start : start + count] = values[name]
         self.append([shot], {name: np.asarray(own)[None] for name, own in values.items()})
 
 
@@ -118,8 +138,12 @@ def prediction_file(
         for name, own in variables.items():
             for axis in own.axes.keys() - file.dimensions.keys():
                 file.createDimension(axis, own.axes[axis])
-            made = file.createVariable(name, "f8" if own.is_double else "f4", ("sample", *own.axes))
-            made.setncatts({**own.attributes, "coordinates": "shot"})
+                if own.is_ragged:
+                    counts = file.createVariable(f"{axis}_count", "i8", ("sample",))
+                    counts.setncatts({"long_name": f"number of {axis}s", "sample_dimension": axis})
+            axes = tuple(own.axes) if own.is_ragged else ("sample", *own.axes)
+            made = file.createVariable(name, "f8" if own.is_double else "f4", axes)
+            made.setncatts({**own.attributes, **({} if own.is_ragged else {"coordinates": "shot"})})
         yield PredictionFile(file, variables)
 
 
@@ -193,7 +217,11 @@ class Predictions:
                 self.close()
                 self._open = path, netCDF4.Dataset(path)
                 self._open[1].set_auto_mask(False)
-            return np.asarray(self._open[1][name][row])
+            file = self._open[1]
+            if (axis := file[name].dimensions[0]) == "sample":
+                return np.asarray(file[name][row])
+            counts = file[f"{axis}_count"][: row + 1]
+            return np.asarray(file[name][counts[:-1].sum() : counts.sum()])
 
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value per sample, and are not predictions."""
@@ -252,7 +280,15 @@ def load_predictions(
             f"Open the files in {paths.folder} one by one with xarray.open_dataset."
         )
     ranks = (xr.load_dataset(path, engine="netcdf4") for path in own.files)
-    joined = xr.concat([part for part in ranks if part.sizes["sample"]], "sample", "all")
+    parts = [part for part in ranks if part.sizes["sample"]]
+    counts = (own for own in parts[0].values() if "sample_dimension" in own.attrs)
+    ragged = [own.attrs["sample_dimension"] for own in counts]
+    joined = xr.concat([part.drop_dims(ragged) for part in parts], "sample", "all")
+    for axis in ragged:
+        names = [name for name in parts[0] if axis in parts[0][name].dims]
+        owners = joined["shot"].values.argsort().argsort().repeat(joined[f"{axis}_count"].values)
+        fields = xr.concat([part[names] for part in parts], axis)
+        joined = joined.assign(fields.isel({axis: owners.argsort(kind="stable")}))
     del joined.attrs["rank"]
     return joined.sortby("shot").set_xindex("shot")
 

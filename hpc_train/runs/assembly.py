@@ -143,7 +143,7 @@ def _result_file(start: Start, state: TrainingState, watches: Sequence[Watch]) -
         "lr_scaled": state.stages.plans[0].rate,
         "global_batch": global_batch(start.options),
         "parameters": sum(weight.numel() for weight in task.model.parameters()),
-        **{f"samples_{split}": len(data) for split, data in task.splits.items()},
+        **{f"samples_{split}": setup.sample_count(split) for split in task.splits},
         **setup.baselines,
     }
     metrics = [

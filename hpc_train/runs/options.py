@@ -3,6 +3,7 @@
 from hpc_train.config.groups import OptionGroup, option
 from hpc_train.config.values import Folder, Index
 from hpc_train.problems.custom.options import CustomOptions
+from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.options import ProblemOptions
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.training.options import (
@@ -37,6 +38,7 @@ class Options(
     BudgetOptions,
     OptimizerOptions,
     SteadyOptions,
+    MeshOptions,
     CustomOptions,
     MonitoringOptions,
     CheckpointOptions,

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hpc_train.config.values import MODEL_NAMES
+from hpc_train.config.values import GRID_MODELS
 from hpc_train.models.choice import make_network
 from hpc_train.models.network import NetworkSpec
 from hpc_train.runs.options import parse_options
@@ -18,7 +18,7 @@ def shaken(model):
     return model
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.parametrize("name", GRID_MODELS)
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 @pytest.mark.parametrize(
     ("grid", "levels"), [((79, 172), 3), ((16, 16), 1), ((8, 9), 1), ((16, 20, 24), 2)]

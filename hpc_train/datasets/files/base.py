@@ -40,6 +40,10 @@ class Variable(ABC):
         if self.dtype.kind not in "fiub":
             raise Fault(f"{self.name} does not hold real numbers")
 
+    def take(self, rows: Array) -> Array:
+        """The raw values at these positions, of a variable with one axis."""
+        return np.asarray(self.raw()[rows])
+
     def own_fill(self) -> float | None:
         """The fill value that HDF5 itself records, as opposed to NetCDF's attributes."""
         return None

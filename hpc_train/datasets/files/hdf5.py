@@ -181,6 +181,13 @@ class _Dataset(ChunkedVariable):
             self._id.read(h5s.ALL, h5s.ALL, values, kind)
         return values
 
+    def take(self, rows: Array) -> Array:
+        wanted, places = np.unique(rows, return_inverse=True)
+        space, values = self._id.get_space(), np.empty(len(wanted), self.dtype)
+        space.select_elements(wanted[:, None])
+        self._id.read(h5s.create_simple(values.shape), space, values)
+        return values[places]
+
     def own_fill(self) -> float | None:
         if b"DIMENSION_LIST" in self._attributes:
             return None

@@ -9,7 +9,9 @@ from torch import Tensor
 from hpc_train.geometry.wall import Wall
 from hpc_train.problems.mesh.surface import Surface
 
-_ON_WALL = 1e-3  # A point that is nearer than this share of the first cell's distance is on the wall.
+_ON_WALL = (
+    1e-3  # A point that is nearer than this share of the first cell's distance is on the wall.
+)
 _ANCHOR_SCALES = (0.15, 0.5)
 
 
@@ -70,7 +72,7 @@ def local_features(
 
 
 def describe_shape(surface: Surface, anchors: Tensor) -> Tensor:
-    """Smooth integrals over the wall round fixed anchors. Their principal components are its code."""
+    """Smooth integrals of the wall near fixed anchors, whose principal components are its code."""
     squares = (anchors[:, None] - surface.sources).square().sum(2)
     power = anchors.shape[1] - 1
     parts = [(-squares / (2 * s**2)).exp() @ surface.weights / s**power for s in _ANCHOR_SCALES]

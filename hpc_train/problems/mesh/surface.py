@@ -40,7 +40,9 @@ class Surface:
         if triangles is not None:
             a, b, c = triangles.unbind(1)
             across = torch.linalg.cross(b - a, c - a)
-            return cls(triangles, across / _dot(across, across).sqrt().clamp(_TINY), centres, weights)
+            return cls(
+                triangles, across / _dot(across, across).sqrt().clamp(_TINY), centres, weights
+            )
         along = areas[:, None] * torch.stack([-normals[:, 1], normals[:, 0]], 1)
         segments = torch.stack([centres - along / 2, centres + along / 2], 1)
         sources = torch.cat([centres + share * along for share in _THIRDS])
@@ -84,7 +86,8 @@ class Surface:
         squares = _dot(points, points) + _dot(self.sources, self.sources).T
         squares = torch.addmm(squares, points, self.sources.T, alpha=-2)
         values = torch.cat([self.weights, self.weights[:, :1] * self.sources], 1)
-        sums = torch.stack([s**4 * ((squares + s**2).pow(-2) @ values) for s in scales.unbind()])
+        kernels = ((squares + s**2).square_().reciprocal_() for s in scales.unbind())
+        sums = torch.stack([kernel @ values for kernel in kernels]) * scales[:, None, None] ** 4
         amount, normal, position = sums.split([1, points.shape[1], points.shape[1]], -1)
         return amount, position / amount - points, normal / amount
 
@@ -130,7 +133,9 @@ def _closest(points: Tensor, elements: Tensor, normals: Tensor) -> Tensor:
 
 def _closest_on_edge(points: Tensor, start: Tensor, end: Tensor) -> Tensor:
     along = end - start
-    return start + (_dot(points - start, along) / _dot(along, along).clamp(_TINY)).clamp(0, 1) * along
+    return (
+        start + (_dot(points - start, along) / _dot(along, along).clamp(_TINY)).clamp(0, 1) * along
+    )
 
 
 def edge_lengths(elements: Array) -> Array:

@@ -69,6 +69,11 @@ class SteadyProblem(Problem[SteadyOptions]):
         return values
 
     def refuse_conflicts(self, options: SteadyOptions) -> None:
+        if options.model_name == "MeshNet":
+            raise InputError(
+                f"model_name MeshNet is for meshes, and {options.data_dir} holds none. Leave it "
+                "out, or import the cases without --grid."
+            )
         if options.model_args and not is_plugin(options.model_name):
             raise InputError(
                 "model_args are for a network of your own, named as package.module:Name."

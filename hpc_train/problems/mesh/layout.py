@@ -1,0 +1,114 @@
+"""Which of a mesh set's variables a run reads, and which it predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from hpc_train.datasets.meshes.reader import read_mesh_shot
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.quantities import Quantity, quantities
+
+_GEOMETRY = ("SDF", "none")  # As inputs, these ask for the geometry, which is always read.
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Names, by where their values are."""
+
+    points: tuple[str, ...] = ()
+    faces: tuple[str, ...] = ()
+    scalars: tuple[str, ...] = ()
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self.points + self.faces + self.scalars
+
+
+@dataclass(frozen=True)
+class MeshLayout:
+    dim: int
+    inputs: Variables
+    targets: Variables
+    has_wall: bool
+
+    @property
+    def has_points(self) -> bool:
+        """Whether the model predicts anything away from the wall."""
+        return bool(self.targets.points)
+
+    @cached_property
+    def quantities(self) -> list[Quantity]:
+        """Their columns are among `targets.all`: point fields, then face fields, then scalars."""
+        found, start = [], 0
+        for names in (self.targets.points, self.targets.faces):
+            found += [
+                Quantity(own.name, tuple(start + column for column in own.columns), own.is_vector)
+                for own in quantities(names)
+            ]
+            start += len(names)
+        return found + [
+            Quantity(s, (start + n,), False) for n, s in enumerate(self.targets.scalars)
+        ]
+
+    @property
+    def velocity(self) -> tuple[int, ...]:
+        """Its columns among the point targets."""
+        found = quantities(self.targets.points)
+        return next((own.columns for own in found if own.name == "velocity"), ())
+
+    def read(self, path: Path, rename: dict[str, str] | None, *, drawing: bool = False) -> MeshShot:
+        """A solved shot. It is refused unless it has the run's variables where the run has them."""
+        shot = read_mesh_shot(path, self.inputs.all + self.targets.all, rename, drawing=drawing)
+        self.require_fit(shot, path, self.inputs, self.targets)
+        return shot
+
+    def require_fit(self, shot: MeshShot, source: Path | str, *needed: Variables) -> None:
+        if shot.dim != self.dim:
+            raise InputError(f"{source} is {shot.dim}-D, and the run's shots are {self.dim}-D.")
+        if bool(len(shot.wall)) != self.has_wall:
+            own, others = ("no wall", "one") if self.has_wall else ("a wall", "none")
+            raise InputError(f"{source} has {own}, and the run's shots have {others}.")
+        for names in needed:
+            for own, found, place in (
+                (names.points, shot.point_fields, "one value per point"),
+                (names.faces, shot.face_fields, "one value per wall face"),
+                (names.scalars, shot.scalars, "one number"),
+            ):
+                if missing := [name for name in own if name not in found]:
+                    raise InputError(f"{source} needs {missing[0]}, as {place}.")
+
+
+def choose_layout(shot: MeshShot, options: MeshOptions, source: Path) -> MeshLayout:
+    """By default the inputs are the parameters, and the targets are all fields."""
+    inputs = [name for name in options.inputs or () if name not in _GEOMETRY]
+    fields = [*shot.point_fields, *shot.face_fields]
+    targets = options.targets or [name for name in fields if name not in inputs]
+    if options.inputs is None:
+        inputs = [name for name in shot.parameters if name not in targets]
+    if not targets:
+        raise InputError(f"{source} has no field to predict. Is its case solved?")
+    if both := [name for name in inputs if name in targets]:
+        raise InputError(f"{both[0]} is both an input and a target. Leave it out of one.")
+    known = [*fields, *shot.scalars]
+    for name in (*inputs, *targets):
+        if name not in known:
+            raise InputError(
+                f"{source} has no {name}; it has {', '.join(known)}.{suggest(name, known)}"
+            )
+    return MeshLayout(shot.dim, _placed(inputs, shot), _placed(targets, shot), len(shot.wall) > 0)
+
+
+def columns(fields: dict[str, Array], names: Sequence[str], count: int) -> Array:
+    """The named fields of `count` points or faces, side by side."""
+    return np.stack([fields[name] for name in names], 1) if names else np.zeros((count, 0))
+
+
+def _placed(names: Sequence[str], shot: MeshShot) -> Variables:
+    places = (shot.point_fields, shot.face_fields, shot.scalars)
+    return Variables(*(tuple(name for name in names if name in place) for place in places))

@@ -1,0 +1,179 @@
+"""Measuring the `Encoding` of a new run on its training shots."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.mesh.encoding import Encoding, Features, ShapeBasis
+from hpc_train.problems.mesh.features import Lengths, describe_shape
+from hpc_train.problems.mesh.layout import MeshLayout, columns
+from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading
+from hpc_train.problems.mesh.scaling import ParameterScaling, TargetScaling
+from hpc_train.problems.mesh.surface import MAX_SOURCES, Surface
+from hpc_train.util.errors import InputError
+
+T = TypeVar("T")
+_SHOTS_FOR_LENGTHS, _SHOTS_FOR_SHAPES, _ROWS = 16, 512, 2048
+_ANCHORS, _MOST_COMPONENTS = 48, 24
+# Components below this share of the largest are scaled up less, and those far below it are dropped.
+# They may stem from the meshes, and not from the shapes.
+_FAINT, _NOISE = 0.05, 0.005
+_SAME_SHAPES = 1e-3  # Walls whose descriptions differ by less than this share are one shape.
+_MOVING = 0.8  # Where the flow at a wall reaches this share of the top speed, the wall moves.
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """Of one shot, in its own units."""
+
+    low: Array  # The corners of the box round its wall.
+    high: Array
+    spacing: float = 0.0  # Between the wall's integration points.
+    edge: float = 0.0  # Of its larger faces.
+    first_cell: float = 0.0
+    boundary_layer: float = 0.0
+    wall_moves: bool = False
+    wall_points: Array | None = None
+
+
+def measure_encoding(data: MeshSet, reading: ShotReading, no_slip: bool | None) -> Encoding:
+    """All ranks must call it, and get the same result, however many they are."""
+    layout, train = data.layout, data.splits["train"]
+    summaries = [data.summaries[shot] for shot in train]
+    parameters = ParameterScaling.of(summaries)
+    codes = np.array([parameters.code(own.parameters) for own in summaries])
+
+    def each(most: int, work: Callable[[MeshShot], T]) -> list[T]:
+        some: list[Shot] = train[:: -(-len(train) // most)]
+        return reading.gathered("Measuring", some, lambda shot: work(data.read(shot)))
+
+    sizes = each(_SHOTS_FOR_LENGTHS, lambda shot: _sizes(shot, layout))
+    lengths = _lengths(sizes)
+    anchors = _anchors(sizes, lengths)
+    found = each(_SHOTS_FOR_SHAPES, lambda shot: _moments(shot, layout, lengths, anchors))
+
+    def combine() -> Encoding:
+        means, variances, shapes = (np.array(own) for own in zip(*found, strict=True))
+        deviations = np.sqrt(variances.mean(0) + means.var(0))
+        is_constant = deviations <= 1e-6 * np.abs(means.mean(0))
+        return Encoding(
+            layout,
+            lengths,
+            parameters,
+            TargetScaling.of(layout, summaries, codes),
+            _shape_basis(anchors, shapes),
+            means.mean(0).tolist(),
+            np.where(is_constant, 1, deviations).tolist(),
+            _boundary_layer(sizes, layout, lengths, no_slip),
+        )
+
+    return reading.comm.on_root(combine)
+
+
+def _some(count: int, most: int = _ROWS) -> Array:
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+
+
+def _sizes(shot: MeshShot, layout: MeshLayout) -> _Sizes:
+    wall, dim = shot.wall, shot.dim
+    if not len(wall):
+        return _Sizes(shot.points.min(0), shot.points.max(0))
+    edge = float(np.quantile(wall.areas, 0.9) ** (1 / (dim - 1)))
+    merged = float((wall.areas.sum() / MAX_SOURCES) ** (1 / (dim - 1)))
+    surface = Surface.of_wall(wall, np.zeros(dim), 1.0, np.inf)
+    corners = surface.elements.flatten(0, 1).numpy()
+    sizes = _Sizes(
+        corners.min(0),
+        corners.max(0),
+        spacing=max(edge / 3 if dim == 2 else edge, merged),
+        edge=edge,
+        first_cell=edge / 4,
+        wall_points=wall.centres[_some(len(wall), _ANCHORS)],
+    )
+    rows = _some(len(shot.points) if layout.has_points else 0, 4 * _ROWS)
+    points = torch.from_numpy(shot.points[rows])
+    distances = (points - surface.nearest(points)[0]).norm(dim=1).numpy()
+    off_wall = distances > 1e-5 * edge
+    if not off_wall.any():
+        return sizes
+    sizes = replace(sizes, first_cell=float(np.quantile(distances[off_wall], 0.01)))
+    names = [layout.targets.points[column] for column in layout.velocity]
+    fields = {name: shot.point_fields[name][rows] for name in names}
+    speeds = np.linalg.norm(columns(fields, names, len(rows)), axis=1)
+    near = off_wall & (speeds > 0) & (distances <= np.quantile(distances[off_wall], 0.1))
+    if not near.any():
+        return sizes
+    usual = np.sqrt(np.mean(speeds**2))
+    at_wall = speeds[distances <= sizes.first_cell] if off_wall.all() else speeds[~off_wall]
+    limit = _MOVING * speeds.max() if off_wall.all() else 1e-3 * usual
+    return replace(
+        sizes,
+        boundary_layer=float(np.median(distances[near] * usual / speeds[near])),
+        wall_moves=bool(at_wall.max() > limit),
+    )
+
+
+def _lengths(sizes: Sequence[_Sizes]) -> Lengths:
+    unit = float(np.median([(own.high - own.low).max() for own in sizes])) or 1.0
+    origin = np.mean([(own.low + own.high) / 2 for own in sizes], axis=0)
+    first_cell, spacing, edge = (
+        float(np.median([getattr(own, name) for own in sizes])) / unit
+        for name in ("first_cell", "spacing", "edge")
+    )
+    finest = float(np.clip(1.5 * spacing, 0.01, 0.2))
+    return Lengths(origin.tolist(), unit, first_cell, finest, max(3 * edge, 0.02))
+
+
+def _boundary_layer(
+    sizes: Sequence[_Sizes], layout: MeshLayout, lengths: Lengths, no_slip: bool | None
+) -> float | None:
+    found = [own.boundary_layer for own in sizes if own.boundary_layer]
+    if no_slip and not found:
+        raise InputError("no_slip needs a wall, and a velocity among the targets. Leave it out.")
+    if no_slip is None:
+        no_slip = bool(found) and not any(own.wall_moves for own in sizes)
+    return float(np.median(found)) / lengths.unit if no_slip else None
+
+
+def _anchors(sizes: Sequence[_Sizes], lengths: Lengths) -> Array:
+    """Points on the training walls, each as far as possible from those before it."""
+    walls = [own.wall_points for own in sizes if own.wall_points is not None]
+    if not walls:
+        return np.zeros((0, len(lengths.origin)))
+    points = (np.concatenate(walls) - lengths.origin) / lengths.unit
+    chosen, distances = [], np.linalg.norm(points - points.mean(0), axis=1)
+    for _ in range(min(_ANCHORS, len(points))):
+        chosen.append(points[distances.argmax()])
+        to_latest = np.linalg.norm(points - chosen[-1], axis=1)
+        distances = np.minimum(distances, to_latest) if len(chosen) > 1 else to_latest
+    return np.array(chosen)
+
+
+def _moments(
+    shot: MeshShot, layout: MeshLayout, lengths: Lengths, anchors: Array
+) -> tuple[Array, Array, Array]:
+    """The mean and the variance of each feature, and the description of the shape."""
+    features = Features(shot, layout, lengths)
+    parts = [features.of_points(_some(len(shot.points), 384))] if layout.has_points else []
+    parts += [features.of_faces(_some(len(shot.wall), 128))] if layout.has_wall else []
+    rows = np.concatenate(parts or [features.at(shot.points[:1], {})], dtype=float)
+    surface, shape = features.surface, np.zeros(0)
+    if surface:
+        shape = describe_shape(surface, torch.from_numpy(anchors)).numpy()
+    return rows.mean(0), rows.var(0), shape
+
+
+def _shape_basis(anchors: Array, shapes: Array) -> ShapeBasis:
+    mean = shapes.mean(0)
+    _, deviations, directions = np.linalg.svd((shapes - mean) / np.sqrt(len(shapes)), False)
+    largest = deviations.max(initial=0)
+    least = max(_NOISE * largest, _SAME_SHAPES * float(np.linalg.norm(mean)))
+    count = min(_MOST_COMPONENTS, np.count_nonzero(deviations > least))
+    components = directions[:count] / np.hypot(deviations[:count], _FAINT * largest)[:, None]
+    return ShapeBasis(anchors.tolist(), mean.tolist(), components.tolist())

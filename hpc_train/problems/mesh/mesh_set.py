@@ -1,0 +1,137 @@
+"""The shots of a mesh data set: finding them, reading each once, and splitting them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from hpc_train.datasets.find_files import find_files, manifest_options, split_by_ratio
+from hpc_train.datasets.meshes.reader import read_mesh_shot
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.resplit import Splits, holding_out, redrawn, with_distinct_names
+from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.staging import stamp
+from hpc_train.distributed.console import progress
+from hpc_train.problems.mesh.layout import MeshLayout, choose_layout
+from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.problems.mesh.summary import ShotSummary, summarise
+from hpc_train.util.errors import InputError
+from hpc_train.util.stall_guard import report_progress
+
+if TYPE_CHECKING:
+    from hpc_train.distributed.communicator import Communicator
+
+T = TypeVar("T")
+_ROUND = 16  # Shots that a rank reads between two meetings of the ranks.
+
+
+@dataclass(frozen=True)
+class ShotReading:
+    """Shares the work on shots among the ranks, which must all make the same calls."""
+
+    comm: "Communicator"
+    between_rounds: Callable[[], None] = lambda: None
+
+    def gathered(self, title: str, shots: Sequence[Shot], work: Callable[[Shot], T]) -> list[T]:
+        """Each shot's result, in order, on every rank."""
+        comm, results = self.comm, []
+        with progress(title) as show:
+            for start in range(0, len(shots), _ROUND * comm.size):
+                some, own = shots[start : start + _ROUND * comm.size], []
+                with comm.checking():
+                    for index in comm.share(len(some)):
+                        own.append(work(some[index]))
+                        report_progress()
+                results += [result for part in comm.allgather(own) for result in part]
+                self.between_rounds()
+                show(len(results) / len(shots), "")
+        return results
+
+
+@dataclass(frozen=True)
+class MeshSet:
+    options: MeshOptions  # With those that the set records for itself.
+    layout: MeshLayout
+    splits: Splits  # Under "" until a set without split folders has been divided.
+    summaries: Mapping[Shot, ShotSummary] = field(default_factory=dict)
+
+    @property
+    def shots(self) -> list[Shot]:
+        return [shot for own in self.splits.values() for shot in own]
+
+    def named(self) -> Iterator[tuple[str, Shot]]:
+        """Each shot with its key in a checkpoint."""
+        return ((f"{split}/{s.name}", s) for split, own in self.splits.items() for s in own)
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {key: self.summaries[shot].checksum for key, shot in self.named()}
+
+    def extent(self) -> str:
+        """Such as "2-D meshes of 2,300 to 3,800 points and 64 wall faces"."""
+        summaries, parts = [self.summaries[shot] for shot in self.shots], []
+        for name, counts in (
+            ("points", [own.points for own in summaries]),
+            ("wall faces", [own.faces for own in summaries]),
+        ):
+            ends = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+            parts += [f"{ends} {name}"] if max(counts) else []
+        return f"{self.layout.dim}-D meshes" + (f" of {' and '.join(parts)}" if parts else "")
+
+    def read(self, shot: Shot, *, drawing: bool = False) -> MeshShot:
+        return self.layout.read(shot.path, self.options.rename, drawing=drawing)
+
+    def summarise(self, shot: Shot) -> ShotSummary:
+        before = stamp(shot.path)
+        return summarise(self.read(shot), self.layout, before)
+
+    def summarised(self, reading: ShotReading, known: Mapping[str, ShotSummary]) -> "MeshSet":
+        """`known` are a run's summaries by key. A file that has not changed is not read again."""
+        by_name = {key.partition("/")[2]: own for key, own in known.items()}
+
+        def work(shot: Shot) -> ShotSummary:
+            own = by_name.get(shot.name)
+            return own if own and own.stamp == stamp(shot.path) else self.summarise(shot)
+
+        shots = self.shots
+        found = reading.gathered("Reading", shots, work)
+        return replace(self, summaries=dict(zip(shots, found, strict=True)))
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the run, and not the set's folders, says which split a shot is in."""
+        return "" in self.splits or self.options.split_seed is not None or bool(self.options.folds)
+
+    def divided(self) -> "MeshSet":
+        options, splits = self.options, self.splits
+        if "" in splits:
+            splits = split_by_ratio(splits[""], options.validation_ratio, options.test_ratio)
+        if options.split_seed is not None:
+            splits = redrawn(splits, options.split_seed)
+        if options.folds is not None:
+            splits = holding_out(splits, options.fold or 0, options.folds)
+        if not splits.get("train"):
+            raise InputError(
+                f"{options.data_dir} has no training shots. Put some in its train folder or, in a "
+                "set without split folders, lower validation_ratio and test_ratio."
+            )
+        return replace(self, splits=splits)
+
+
+def open_set(options: MeshOptions, layout: MeshLayout | None = None) -> MeshSet:
+    """List the shots. Without a stored run's `layout`, the first shot gives one."""
+    files = {split: paths for split, paths in find_files(options.data_dir).items() if paths}
+    if not files:
+        raise InputError(f"{options.data_dir} holds no shots.")
+    options = options.updated(manifest_options(options.data_dir, MeshOptions) | options.given())
+    splits = {split: _shots(paths) for split, paths in files.items()}
+    if layout is None:
+        first = next(iter(files.values()))[0]
+        layout = choose_layout(read_mesh_shot(first, None, options.rename), options, first)
+    return MeshSet(options, layout, with_distinct_names(splits))
+
+
+def _shots(paths: Sequence[Path]) -> list[Shot]:
+    stems = [path.stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else [path.name for path in paths]
+    return [Shot(path, name) for path, name in zip(paths, names, strict=True)]

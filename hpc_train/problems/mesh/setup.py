@@ -1,0 +1,52 @@
+"""A mesh task as built for one run: its log lines and its inference."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hpc_train.distributed.console import say
+from hpc_train.problems.mesh.mesh_set import MeshSet
+from hpc_train.problems.mesh.scoring import score_split
+from hpc_train.problems.mesh.task import MeshTask
+from hpc_train.problems.setup import InferencePass, Setup, fingerprint
+from hpc_train.runfiles.headline import with_parts
+from hpc_train.runfiles.names import HEADLINE
+
+
+@dataclass(kw_only=True)
+class MeshSetup(Setup):
+    task: MeshTask
+    data: MeshSet
+
+    def describe_model(self) -> str:
+        return self.data.options.model_name
+
+    def describe_scores(self) -> Iterator[str]:
+        encoding, size = self.task.model.encoding, self.task.model.sample_size
+        draws = len(self.task.splits["train"]) // len(self.data.splits["train"])
+        yield (
+            f"Samples: each epoch draws {size.points} points and {size.faces} wall faces from "
+            f"each case, {draws} times."
+        )
+        if encoding.layout.velocity and encoding.layout.has_wall and not encoding.boundary_layer:
+            reason = "" if self.data.options.no_slip is False else ", since some seem to move"
+            yield f"The velocity is not held at 0 on the walls{reason}. See --no_slip."
+        names = ", ".join(quantity.name for quantity in encoding.layout.quantities)
+        yield f"Score: {HEADLINE} is the mean of the relative RMS errors of {names}."
+
+    def sample_names(self, split: str) -> Sequence[str]:
+        return [shot.name for shot in self.data.splits[split]]
+
+    def sample_count(self, split: str) -> int:
+        return len(self.data.splits[split])
+
+    def split_fingerprint(self, split: str) -> str:
+        names = self.sample_names(split)
+        return fingerprint({name: self.digests[f"{split}/{name}"] for name in names})
+
+    def infer(self, split: str, given: InferencePass) -> dict[str, float]:
+        scores = score_split(self.data, split, self.task, given)
+        count = self.sample_count(split)
+        parts = [f"{HEADLINE} {with_parts(f'{HEADLINE}_{split}', scores)} over {count} samples"]
+        parts += [f"{name} {scores[f'{name}_{split}']:.4g}" for name in self.task.load_errors]
+        say(f"{split}: {'; '.join(parts)}")
+        return scores

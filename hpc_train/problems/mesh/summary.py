@@ -1,0 +1,61 @@
+"""What one reading of a mesh shot shows. A run keeps it, to spare reading the shot again."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.loads import Reference, integrate_loads
+from hpc_train.problems.mesh.layout import MeshLayout
+
+
+@dataclass(frozen=True)
+class ShotSummary:
+    checksum: str
+    stamp: list[int]  # Of its file, to tell whether that has changed.
+    points: int
+    faces: int
+    parameters: list[float]  # The inputs of one number.
+    means: list[float]  # Of each target.
+    deviations: list[float]
+    loads: dict[str, float]  # The true forces, moments and coefficients.
+    gross_force: float  # What the force would be if no stress cancelled another.
+    reference: Reference
+
+
+def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSummary:
+    wall, digest = shot.wall, hashlib.sha256()
+    targets = [shot.value(name) for name in layout.targets.all]
+    for values in (shot.points, wall.centres, *map(shot.value, layout.inputs.all), *targets):
+        digest.update(np.ascontiguousarray(values))
+    stresses = {name: shot.face_fields[name].astype(float) for name in layout.targets.faces}
+    loads = integrate_loads(wall.centres, wall.normals, wall.areas, stresses, shot.reference)
+    # With each face as a wall of its own, the same integral gives the force on each.
+    alone = (wall.centres[:, None], wall.normals[:, None], wall.areas[:, None])
+    each = integrate_loads(*alone, {k: v[:, None] for k, v in stresses.items()}, shot.reference)
+    forces = [each[name] for name in force_names(loads, layout.dim)]
+    return ShotSummary(
+        checksum=digest.hexdigest()[:16],
+        stamp=stamp,
+        points=len(shot.points) if layout.has_points else 0,
+        faces=len(wall) if layout.targets.faces else 0,
+        parameters=[shot.scalars[name] for name in layout.inputs.scalars],
+        means=[float(values.mean(dtype=float)) for values in targets],
+        deviations=[
+            float(values.std(dtype=float)) if np.ptp(values) else 0.0 for values in targets
+        ],
+        loads={name: float(value) for name, value in loads.items()},
+        gross_force=float(np.linalg.norm(forces, axis=0).sum()) if forces else 0.0,
+        reference=shot.reference,
+    )
+
+
+def load_part(loads: dict[str, float]) -> str | None:
+    """ "" if the whole force is known, else "_pressure" or "_friction"; None if neither is."""
+    return next((p for p in ("", "_pressure", "_friction") if f"force_x{p}" in loads), None)
+
+
+def force_names(loads: dict[str, float], dim: int) -> list[str]:
+    part = load_part(loads)
+    return [] if part is None else [f"force_{axis}{part}" for axis in "xyz"[:dim]]
