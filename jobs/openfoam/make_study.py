@@ -1,0 +1,123 @@
+"""Makes a study with OpenFOAM: solved cases of one family of shapes, at Sobol points.
+
+    python make_study.py airfoil OUT --workers 8
+
+    OUT/train, OUT/val, OUT/test  solved cases
+    OUT/unsolved                  the test cases again, meshed but not solved
+    OUT/finer                     the first 8 of those, with half the cell size, not solved
+    OUT/parameters.csv            each case's Re, which is all that the surrogate is told
+    OUT/shapes.csv                all of each case's parameters, for a regression to compare with
+
+After an interruption, the same command goes on, and solves no finished case again.
+"""
+
+import argparse
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from prepare_case import FAMILIES, prepare
+from scipy.stats import qmc
+
+FINER_CASES = 8
+
+
+def draw_cases(family: str, seed: int) -> dict[str, dict[str, float]]:
+    """Returns each case's parameters by its name. Re is spread evenly in its logarithm."""
+    ranges, count = FAMILIES[family].RANGES, sum(FAMILIES[family].SPLITS.values())
+    unit = qmc.Sobol(len(ranges), seed=seed).random_base2(count.bit_length())[:count]
+    cases: dict[str, dict[str, float]] = {f"case{number:03}": {} for number in range(count)}
+    for (name, (low, high)), column in zip(ranges.items(), unit.T, strict=True):
+        values = low * (high / low) ** column if name == "Re" else low + (high - low) * column
+        for parameters, value in zip(cases.values(), values, strict=True):
+            parameters[name] = float(f"{value:.6g}")
+    return cases
+
+
+def solve(case: Path) -> bool:
+    """Runs simpleFoam in a prepared case, and returns whether it converged."""
+    # Debian's package leaves this variable unset. Any other installation sets its own.
+    environment = {"WM_PROJECT_DIR": "/usr/share/openfoam", **os.environ}
+    log = case / "log.simpleFoam"
+    with log.open("w") as file:
+        run = subprocess.run(
+            ["simpleFoam"], cwd=case, env=environment, stdout=file, stderr=subprocess.STDOUT
+        )
+    return run.returncode == 0 and "SIMPLE solution converged" in log.read_text()
+
+
+def make_case(family: str, case: Path, parameters: dict[str, float]) -> bool:
+    """Makes `case` unless it exists. It is built aside, so a case in its place is complete."""
+    if case.exists():
+        return True
+    group = case.parent.name
+    draft = case.parents[1] / ".unfinished" / f"{group}_{case.name}"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    (draft / "parameters.json").write_text(json.dumps(parameters, indent=2) + "\n")
+    prepare(family, draft, refine=2 if group == "finer" else 1)
+    if group in FAMILIES[family].SPLITS and not solve(draft):
+        print(
+            f"{case.name} failed or did not converge. See {draft}/log.simpleFoam.", file=sys.stderr
+        )
+        return False
+    case.parent.mkdir(exist_ok=True)
+    draft.rename(case)
+    print(f"Made {case}", flush=True)
+    return True
+
+
+def write_table(path: Path, cases: dict[str, dict[str, float]], columns: list[str]) -> None:
+    with path.open("w", newline="") as file:
+        table = csv.DictWriter(file, ["case", *columns], extrasaction="ignore", lineterminator="\n")
+        table.writeheader()
+        table.writerows({"case": name, **parameters} for name, parameters in cases.items())
+
+
+def make_study(family: str, out: Path, workers: int, seed: int) -> None:
+    cases = draw_cases(family, seed)
+    for saved in out.glob("*/case*/parameters.json"):
+        if json.loads(saved.read_text()) != cases.get(saved.parent.name):
+            sys.exit(f"{saved.parent} belongs to another family or seed. Name a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    write_table(out / "parameters.csv", cases, ["Re"])
+    write_table(out / "shapes.csv", cases, list(FAMILIES[family].RANGES))
+
+    splits = FAMILIES[family].SPLITS
+    split_of = np.repeat(list(splits), list(splits.values()))
+    folders = [out / split / name for split, name in zip(split_of, cases, strict=True)]
+    tests = [folder.name for folder in folders if folder.parent.name == "test"]
+    folders += [out / "unsolved" / name for name in tests]
+    folders += [out / "finer" / name for name in tests[:FINER_CASES]]
+    with ThreadPoolExecutor(workers) as pool:
+        made = list(pool.map(lambda case: make_case(family, case, cases[case.name]), folders))
+    if not all(made):
+        sys.exit(f"Cases that failed or did not converge, and are left out: {made.count(False)}.")
+    shutil.rmtree(out / ".unfinished", ignore_errors=True)
+    print(f"The study in {out} is complete.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("out", type=Path, help="the study's folder")
+    parser.add_argument("--workers", type=int, default=1, help="cases to solve side by side")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the Sobol points")
+    arguments = parser.parse_args()
+    if arguments.workers < 1 or arguments.seed < 0:
+        parser.error("--workers must be at least 1, and --seed at least 0.")
+    if not shutil.which("simpleFoam"):
+        parser.error("OpenFOAM is needed. Load its module, or run: apt-get install openfoam")
+    make_study(arguments.family, arguments.out, arguments.workers, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
