@@ -5,10 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from hpc_train.datasets.find_files import find_files, manifest_options, split_by_ratio
+from hpc_train.datasets.find_files import find_files, manifest_options
 from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.meshes.shot import MeshShot
-from hpc_train.datasets.resplit import Splits, holding_out, redrawn, with_distinct_names
+from hpc_train.datasets.resplit import (
+    Splits,
+    holding_out,
+    redrawn,
+    split_by_ratio,
+    with_distinct_names,
+)
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
 from hpc_train.distributed.console import progress
