@@ -9,6 +9,7 @@ from types import ModuleType
 from hpc_train.datasets.find_files import SPLIT_FOLDERS, split_folders
 from hpc_train.datasets.writer import new_set
 from hpc_train.distributed.console import progress, say
+from hpc_train.importers.mesh_shots.set_writer import MeshSetWriter
 from hpc_train.importers.set_writer import SetWriter
 from hpc_train.importers.settings import Settings, parse_settings
 from hpc_train.importers.sources import Source, files, pairs, reading
@@ -22,7 +23,10 @@ class _Format:
     module: str
     options: tuple[str, ...] = ()
     find: Callable[[Path, tuple[str, ...]], list[Source]] | None = files  # None: the module's own.
+    keeps_points: bool = False  # Whether its shots are mesh shots.
 
+
+_MESH_OPTIONS = ("parameters", "inputs", "rename", "reference")
 
 FORMATS = {
     "deep-flow-prediction": _Format("deep_flow_prediction"),
@@ -31,10 +35,15 @@ FORMATS = {
     "npz": _Format("npz", ("axes", "inputs", "rename", "time", "fluid_side")),
     "pdebench": _Format("pdebench", ("time",)),
     "the-well": _Format("the_well", ("time",)),
-    "vtk": _Format(
-        "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side"), None
-    ),
+    "openfoam": _Format("mesh_shots.openfoam", (*_MESH_OPTIONS, "walls", "time"), None, True),
+    "points": _Format("mesh_shots.points", (*_MESH_OPTIONS, "fluid_side"), None, True),
+    "vtk": _Format("mesh_shots.vtk", (*_MESH_OPTIONS, "walls", "time", "fluid_side"), None, True),
 }
+# With --grid, the meshes of these formats are resampled.
+_RESAMPLED = ("vtk",)
+_ON_A_GRID = _Format(
+    "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side"), None
+)
 
 
 def import_data(
@@ -48,12 +57,14 @@ def import_data(
 
     `options` are those of the command, as text. `notes` gets what was decided and warned of.
     """
-    format_name = format_name.lower().replace("_", "-")
-    importer = _importer(format_name, options)
+    importer, known = load_format(format_name, options)
     settings = parse_settings(options)
     with new_set(destination) as staging, progress("Importing") as show:
-        found = _find(importer, FORMATS[format_name], source, settings)
-        writer = SetWriter(staging, [] if notes is None else notes)
+        found = find_sources(importer, known, source, settings)
+        notes = [] if notes is None else notes
+        writer: SetWriter | MeshSetWriter = SetWriter(staging, notes)
+        if known.keeps_points:
+            writer = MeshSetWriter(staging, notes, [item for _, item in found], settings, options)
         for done, (split, item) in enumerate(found):
             with reading(item.path):
                 for sample in importer.read(item, settings):
@@ -65,20 +76,26 @@ def import_data(
     return writer.count
 
 
-def _importer(name: str, options: dict[str, str]) -> ModuleType:
+def load_format(name: str, options: dict[str, str]) -> tuple[ModuleType, _Format]:
+    """The module that reads a format, after checking that the `options` apply to it."""
+    name = name.lower().replace("_", "-")
     if name not in FORMATS:
         raise InputError(
             f"Unknown format '{name}'; the formats are {', '.join(FORMATS)}."
             + suggest(name, FORMATS)
         )
+    is_resampled = name in _RESAMPLED and "grid" in options
+    known = _ON_A_GRID if is_resampled else FORMATS[name]
     for option in options:
-        if option not in FORMATS[name].options:
-            takers = [other for other, known in FORMATS.items() if option in known.options]
+        if option not in known.options:
+            takers = [other for other, own in FORMATS.items() if option in own.options]
+            takers = takers or [f"{other} with --grid" for other in _RESAMPLED]
+            what = f"{name} with --grid" if is_resampled else name
             raise InputError(
-                f"--{option} does not apply to {name}, only to {', '.join(takers)}. Leave it out."
+                f"--{option} does not apply to {what}, only to {', '.join(takers)}. Leave it out."
             )
     try:
-        return import_module(f"{__name__}.{FORMATS[name].module}")
+        return import_module(f"{__name__}.{known.module}"), known
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("pyvista", "vtkmodules"):
             raise
@@ -88,7 +105,7 @@ def _importer(name: str, options: dict[str, str]) -> ModuleType:
         ) from None
 
 
-def _find(
+def find_sources(
     importer: ModuleType, known: _Format, source: Path, settings: Settings
 ) -> list[tuple[str, Source]]:
     """Each source, with the split folder that its shots go to."""

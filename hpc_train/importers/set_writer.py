@@ -20,22 +20,86 @@ from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 
+AT_REST = "Every target is zero. Remove the shot if its run failed."
 _SPACING_TOLERANCE = 0.01
 _RESERVED = (*AXES, "sample", "shot", "rel_l2")
 _MOST_NOTES = 20
 _ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may take.
 
 
-class SetWriter:
+class BaseSetWriter:
+    """Names the shots of a set, and says their notes and warnings without repeating any."""
+
     def __init__(self, folder: Path, notes: list[str]) -> None:
         self.count = 0
         self.notes = notes  # Gets the notes and warnings that are printed.
         self._folder = folder
-        self._first: tuple[Source, ImportedShot] | None = None
         self._names: dict[str, tuple[str, Path]] = {}
-        self._by_inputs: dict[bytes, Source] = {}
         self._warnings: dict[str, tuple[str, str]] = {}  # By kind: the first shot, and its text.
         self._counts = Counter[str]()  # The shots with each kind of warning.
+
+    def _place(
+        self,
+        split: str,
+        source: Source,
+        index: int | None,
+        notes: list[str],
+        warnings: dict[str, str],
+    ) -> tuple[Path, dict[str, Attribute]]:
+        """Counts one more shot, and returns its file and attributes."""
+        name = self._name(split, source, index)
+        for note in notes:
+            if note not in self.notes and len(self.notes) < _MOST_NOTES:
+                self.notes.append(note)
+                say(f"{source.path}: {note}")
+                if len(self.notes) == _MOST_NOTES:
+                    say("Further notes are not shown.")
+        for kind, text in warnings.items():
+            self._warn(name, kind, text)
+        # A name that is not UTF-8 cannot be an attribute as it is.
+        origin = source.path.name.encode(errors="replace").decode()
+        attributes: dict[str, Attribute] = {"source": origin}
+        if warnings:
+            attributes["import_warning"] = " ".join(warnings.values())
+        make_folder(folder := self._folder / split)
+        self.count += 1
+        return folder / f"{name}.h5", attributes
+
+    def _name(self, split: str, source: Source, index: int | None) -> str:
+        stem = source.name.encode(errors="replace").decode().replace("\\", "_")
+        stem += "" if index is None else f"_{index:06}"
+        name = f"shot_{stem}"
+        # Results name a shot by its stem alone.
+        if name in self._names and self._names[name][0] != split:
+            name = f"shot_{split}_{stem}"
+        if name in self._names:
+            raise SourceError(f"it and {self._names[name][1]} would both be {name}. Rename one.")
+        self._names[name] = split, source.path
+        return name
+
+    def _warn(self, shot: str, kind: str, text: str) -> None:
+        self._warnings.setdefault(kind, (shot, text))
+        self._counts[kind] += 1
+
+    def _say_warnings(self) -> None:
+        for kind, (shot, text) in self._warnings.items():
+            warning = f"Warning: {shot}: {text} (Such shots: {self._counts[kind]} of {self.count}.)"
+            self.notes.append(warning)
+            say(warning)
+
+    def _warn_of_twins(self, distinct: int) -> None:
+        if twins := self.count - distinct:
+            say(
+                f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
+                "a model cannot tell them apart. Is a parameter missing?"
+            )
+
+
+class SetWriter(BaseSetWriter):
+    def __init__(self, folder: Path, notes: list[str]) -> None:
+        super().__init__(folder, notes)
+        self._first: tuple[Source, ImportedShot] | None = None
+        self._by_inputs: dict[bytes, Source] = {}
 
     def add(self, split: str, source: Source, sample: ImportedShot) -> None:
         try:
@@ -46,16 +110,10 @@ class SetWriter:
             if sample.place is None:
                 raise
             raise SourceError(f"in sample {sample.place[0]}, {fault}") from None
-        name = self._name(split, source, sample)
-        self._report(name, source, sample)
-        # A name that is not UTF-8 cannot be an attribute as it is.
-        origin = source.path.name.encode(errors="replace").decode()
-        attributes: dict[str, Attribute] = {"source": origin, **sample.attributes}
-        if sample.warnings:
-            attributes["import_warning"] = " ".join(sample.warnings.values())
-        make_folder(folder := self._folder / split)
-        write_plain(folder / f"{name}.h5", sample.fields, sample.coordinates, attributes)
-        self.count += 1
+        index = sample.place[0] if sample.place else None
+        path, attributes = self._place(split, source, index, sample.notes, sample.warnings)
+        self._warn_of_oddities(path.stem, sample)
+        write_plain(path, sample.fields, sample.coordinates, attributes | sample.attributes)
 
     def finish(self, credit: str) -> None:
         assert self._first is not None
@@ -69,49 +127,22 @@ class SetWriter:
         if SDF in self._first[1].fields:  # So that no reader guesses the sign again.
             manifest["fluid_side"] = "positive"
         write_yaml(self._folder / MANIFEST, manifest)
-        for kind, (shot, text) in self._warnings.items():
-            warning = f"Warning: {shot}: {text} (Such shots: {self._counts[kind]} of {self.count}.)"
-            self.notes.append(warning)
-            say(warning)
-        if twins := self.count - len(self._by_inputs):
-            say(
-                f"Warning: {twins} of the {self.count} shots have the same inputs as another, so "
-                "a model cannot tell them apart. Is a parameter missing?"
-            )
+        self._say_warnings()
+        self._warn_of_twins(len(self._by_inputs))
         say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
 
-    def _report(self, shot: str, source: Source, sample: ImportedShot) -> None:
-        """Say each note once, and count the shots of each kind of warning."""
-        for note in sample.notes:
-            if note not in self.notes and len(self.notes) < _MOST_NOTES:
-                self.notes.append(note)
-                say(f"{source.path}: {note}")
-                if len(self.notes) == _MOST_NOTES:
-                    say("Further notes are not shown.")
+    def _warn_of_oddities(self, shot: str, sample: ImportedShot) -> None:
         assert self._first is not None
-        first, warnings = self._first[1], {}
+        first = self._first[1]
         if not any(sample.fields[target].any() for target in sample.targets):
-            warnings["at rest"] = "Every target is zero. Remove the shot if its run failed."
+            self._warn(shot, "at rest", AT_REST)
         if not _same_cells(sample, first):
-            warnings["cell size"] = (
+            self._warn(
+                shot,
+                "cell size",
                 f"The grid has {_cells(sample)}, and the first shot's has {_cells(first)}, since "
-                "each covers its own mesh. --bounds gives all shots the same box."
+                "each covers its own mesh. --bounds gives all shots the same box.",
             )
-        for kind, text in (warnings | sample.warnings).items():
-            self._warnings.setdefault(kind, (shot, text))
-            self._counts[kind] += 1
-
-    def _name(self, split: str, source: Source, sample: ImportedShot) -> str:
-        stem = source.name.encode(errors="replace").decode().replace("\\", "_")
-        stem += f"_{sample.place[0]:06}" if sample.place else ""
-        name = f"shot_{stem}"
-        # Results name a shot by its stem alone.
-        if name in self._names and self._names[name][0] != split:
-            name = f"shot_{split}_{stem}"
-        if name in self._names:
-            raise SourceError(f"it and {self._names[name][1]} would both be {name}. Rename one.")
-        self._names[name] = split, source.path
-        return name
 
     def _compare(self, source: Source, sample: ImportedShot) -> None:
         self._first = self._first or (source, sample)

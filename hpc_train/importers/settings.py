@@ -10,6 +10,8 @@ from typing import Any
 from hpc_train.datasets.walls import SIDES
 from hpc_train.util.errors import InputError
 
+REFERENCE_VALUES = ("speed", "length", "area", "density", "pressure", "viscosity", "angle")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -22,6 +24,8 @@ class Settings:
     walls: tuple[str, ...] | None = None
     parameters: Path | None = None
     fluid_side: int = 0  # The sign of a distance in the fluid, or +1 where a mask is higher.
+    reference: Mapping[str, str] = field(default_factory=dict)  # Numbers, or a table's columns.
+    with_fields: bool = True  # False reads the geometry alone, as for a prediction.
 
 
 def parse_settings(options: Mapping[str, str]) -> Settings:
@@ -65,6 +69,12 @@ def _rename(text: str) -> dict[str, str]:
     return renamed
 
 
+def _reference(text: str) -> dict[str, str]:
+    values = _rename(text)
+    _require(values.keys() <= set(REFERENCE_VALUES))
+    return values
+
+
 def _grid(text: str) -> tuple[int, ...]:
     cells = tuple(int(side) for side in re.split("[x,]", text.lower()))
     _require(len(cells) <= 3)
@@ -88,6 +98,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "axes": (_axes, "x, y and perhaps z and time in the arrays' order, after `sample` if any"),
     "inputs": (_names, "names with commas between them"),
     "rename": (_rename, "of the form OLD=NEW,OLD=NEW"),
+    "reference": (_reference, f"NAME=VALUE,NAME=VALUE with names of {', '.join(REFERENCE_VALUES)}"),
     "grid": (_grid, "the cells along x, y and perhaps z, such as 256x128"),
     "bounds": (_bounds, "LOW:HIGH along x, y and perhaps z, such as -2:6,-2:2"),
     "walls": (_names, "patch names with commas between them, or `none`"),

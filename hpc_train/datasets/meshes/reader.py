@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.files import Fault, File, Variable, blaming, open_file
-from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.meshes.shot import MAX_FACES, MAX_POINTS, MeshShot
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import Reference
 from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.util.errors import InputError, suggest
 
-MAX_POINTS, MAX_FACES = 50_000_000, 10_000_000
 _DRAWING = [f"{k}_{n}" for k in ("cell", "face") for n in ("nodes", "corner_count", "corners")]
-_GEOMETRY = {
+GEOMETRY = {
     *(f"{prefix}{axis}" for prefix in ("", "face_", "normal_") for axis in "xyz"),
-    *("area", "patch", "volume", "SDF", "point", "face", *_DRAWING),
+    *("area", "patch", "in_forces", "volume", "SDF", "point", "face", *_DRAWING),
 }
 
 
@@ -50,7 +49,7 @@ def read_mesh_shot(
         found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
         shot = _geometry(found)
         shot.reference = _reference(file)
-        others = [name for name in found if name not in _GEOMETRY]
+        others = [name for name in found if name not in GEOMETRY]
         for name in others if wanted is None else wanted:
             if name not in others:
                 known = f"it has {', '.join(others)}" if others else "it has only a geometry"
@@ -86,10 +85,12 @@ def _geometry(found: Mapping[str, Variable]) -> MeshShot:
     polygons = _polygons(found, "face")
     if polygons and len(polygons.sizes) != len(areas):
         raise Fault("face_corner_count must have one entry per face")
-    names = patch_names.splitlines()
-    return MeshShot(
-        points, Wall(centres, normals / lengths, areas[:, 0], patches, tuple(names), polygons)
-    )
+    in_forces = _values(found["in_forces"]) != 0 if "in_forces" in found else None
+    if in_forces is not None and in_forces.shape != (len(areas),):
+        raise Fault("in_forces must have one entry per face")
+    named = tuple(patch_names.splitlines())
+    wall = Wall(centres, normals / lengths, areas[:, 0], patches, named, polygons, in_forces)
+    return MeshShot(points, wall)
 
 
 def _columns(found: Mapping[str, Variable], names: list[str], limit: int) -> Array:

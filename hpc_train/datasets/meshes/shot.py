@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.loads import Reference
+from hpc_train.geometry.loads import Reference, integrate_loads
 from hpc_train.geometry.wall import Polygons, Wall
+
+MAX_POINTS, MAX_FACES = 50_000_000, 10_000_000
 
 
 @dataclass
@@ -33,6 +35,14 @@ class MeshShot:
     @property
     def scalars(self) -> dict[str, float]:
         return self.parameters | self.results
+
+    def loads(self) -> dict[str, float]:
+        """The forces, moments and coefficients that its own wall fields give."""
+        wall = self.wall
+        sums = integrate_loads(
+            wall.centres, wall.normals, wall.force_areas, self.face_fields, self.reference
+        )
+        return {name: float(value) for name, value in sums.items()}
 
     def value(self, name: str) -> Array:
         """The field or the scalar of that name. Raises KeyError if there is none."""

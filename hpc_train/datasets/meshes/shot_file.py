@@ -22,6 +22,8 @@ def write_mesh_shot(path: Path, shot: MeshShot, attributes: Mapping[str, Attribu
     on_faces |= {"area": wall.areas} | shot.face_fields
     if shot.volumes is not None:
         on_points["volume"] = shot.volumes
+    if wall.in_forces is not None:
+        on_faces["in_forces"] = wall.in_forces.astype("i1")
     with new_netcdf(path, {**attributes, **known}) as file:
         for name, values in on_points.items() if len(shot.points) else ():
             add_variable(file, name, ("point",), values)
