@@ -78,24 +78,48 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
     "format_name",
     required=True,
     metavar="NAME",
-    help="One of: vtk, npz, deep-flow-prediction, deepcfd, flowbench, pdebench, the-well.",
+    help="One of: openfoam, vtk, points, npz, deep-flow-prediction, deepcfd, flowbench, pdebench, "
+    "the-well.",
 )
+@option(
+    "--parameters",
+    metavar="FILE.csv",
+    help="openfoam, vtk, points: numbers for each case. All but results become inputs.",
+)
+@option(
+    "--inputs",
+    metavar="NAMES",
+    help="openfoam, vtk, points, npz: a model's inputs. [default: the geometry and parameters]",
+)
+@option(
+    "--reference",
+    metavar="NAME=VALUE,...",
+    help="openfoam, vtk, points: speed, length, area, density, pressure, viscosity and angle, "
+    "each a number or a column of --parameters. [default: the case's own]",
+)
+@option("--walls", metavar="NAMES", help="openfoam, vtk: the wall patches. [default: detected]")
 @option(
     "--time",
     metavar="last|N",
-    help="vtk, npz, pdebench, the-well: which of several time steps, counted from 0.",
+    help="openfoam, vtk, npz, pdebench, the-well: which of several time steps, counted from 0.",
 )
-@option("--grid", metavar="NXxNY[xNZ]", help="vtk: the cells to resample on, such as 256x128.")
-@option("--bounds", metavar="X0:X1,Y0:Y1[,Z0:Z1]", help="vtk: the grid's box. [default: the mesh]")
-@option("--walls", metavar="NAMES", help="vtk: the patches that are walls. [default: detected]")
-@option("--parameters", metavar="FILE.csv", help="vtk: numbers for each case, which become inputs.")
-@option("--rename", metavar="OLD=NEW,...", help="vtk, npz: other names for arrays.")
+@option(
+    "--grid",
+    metavar="NXxNY[xNZ]",
+    help="openfoam, vtk: resample on these cells, such as 256x128. [default: keep the mesh]",
+)
+@option(
+    "--bounds",
+    metavar="X0:X1,Y0:Y1[,Z0:Z1]",
+    help="openfoam, vtk: the box of --grid. [default: the mesh]",
+)
+@option("--rename", metavar="OLD=NEW,...", help="openfoam, vtk, points, npz: new names for arrays.")
 @option("--axes", metavar="NAMES", help="npz: the arrays' axes, such as sample,x,y. [default: y,x]")
-@option("--inputs", metavar="NAMES", help="npz: a model's inputs. [default: SDF and parameters]")
 @option(
     "--fluid_side",
     metavar="positive|negative",
-    help="vtk, npz, flowbench: the sign of SDF in the fluid; positive if a mask is higher there.",
+    help="vtk, points, npz, flowbench: the sign of SDF in the fluid; positive if a mask is higher "
+    "there, or if the fluid is outside a bare surface.",
 )
 @_plot
 def import_(

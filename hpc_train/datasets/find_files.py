@@ -22,7 +22,16 @@ SPLIT_FOLDERS = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-_MANIFEST_OPTIONS = ("inputs", "targets", "rename", "fluid_side", "dim", "mirror", "mirror_negate")
+_MANIFEST_OPTIONS = (
+    "inputs",
+    "targets",
+    "rename",
+    "fluid_side",
+    "dim",
+    "mirror",
+    "mirror_negate",
+    "no_slip",
+)
 _SUFFIXES = (".h5", ".hdf5", ".nc", ".nc4")
 _MAYBE_HDF5 = (".hdf", ".mat")
 

@@ -67,6 +67,15 @@ class Polygons:
         used, corners = np.unique(self.corners, return_inverse=True)
         return Polygons(self.nodes[used], self.sizes, corners)
 
+    def without_axis(self, axis: int) -> "Polygons":
+        return Polygons(np.delete(self.nodes, axis, axis=1), self.sizes, self.corners)
+
+    def front_edges(self, axis: int) -> "Polygons":
+        """The side faces of a mesh that is one cell thick along `axis`, as segments in 2-D."""
+        along = self.nodes[:, axis]
+        corners = self.corners[along[self.corners] < (along.min() + along.max()) / 2]
+        return Polygons(self.nodes, np.full(len(self.sizes), 2), corners).without_axis(axis)
+
     def mean(self, values: Array) -> Array:
         """For each polygon, the mean of the `values` at its nodes."""
         sums = np.add.reduceat(values[self.corners].astype(np.float64), self.starts)

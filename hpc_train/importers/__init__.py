@@ -40,10 +40,11 @@ FORMATS = {
     "vtk": _Format("mesh_shots.vtk", (*_MESH_OPTIONS, "walls", "time", "fluid_side"), None, True),
 }
 # With --grid, the meshes of these formats are resampled.
-_RESAMPLED = ("vtk",)
-_ON_A_GRID = _Format(
-    "meshes", ("grid", "bounds", "walls", "parameters", "rename", "time", "fluid_side"), None
-)
+_GRID_OPTIONS = ("grid", "bounds", "walls", "parameters", "inputs", "rename", "time")
+_RESAMPLED = {
+    "openfoam": _Format("meshes.openfoam", _GRID_OPTIONS, None),
+    "vtk": _Format("meshes.resampled", (*_GRID_OPTIONS, "fluid_side"), None),
+}
 
 
 def import_data(
@@ -85,12 +86,12 @@ def load_format(name: str, options: dict[str, str]) -> tuple[ModuleType, _Format
             + suggest(name, FORMATS)
         )
     is_resampled = name in _RESAMPLED and "grid" in options
-    known = _ON_A_GRID if is_resampled else FORMATS[name]
+    known = _RESAMPLED[name] if is_resampled else FORMATS[name]
+    what = f"{name} with --grid" if is_resampled else name
     for option in options:
         if option not in known.options:
             takers = [other for other, own in FORMATS.items() if option in own.options]
             takers = takers or [f"{other} with --grid" for other in _RESAMPLED]
-            what = f"{name} with --grid" if is_resampled else name
             raise InputError(
                 f"--{option} does not apply to {what}, only to {', '.join(takers)}. Leave it out."
             )
@@ -100,7 +101,7 @@ def load_format(name: str, options: dict[str, str]) -> tuple[ModuleType, _Format
         if (error.name or "").partition(".")[0] not in ("pyvista", "vtkmodules"):
             raise
         raise InputError(
-            "--format vtk needs the extra `vtk`. In hpc-train's source folder, run "
+            f"--format {what} needs the extra `vtk`. In hpc-train's source folder, run "
             "`pip install '.[vtk]'`."
         ) from None
 

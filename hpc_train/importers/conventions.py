@@ -17,6 +17,7 @@ _COMPONENT = re.compile(r"(?:u|v|vel|velocity)_?([xyz])|([xyz])[-_]?velocity")
 REVERSED = "The distance is negative where the flow is, so its sign is reversed."
 NO_WALLS = "--fluid_side has no effect: it has no SDF or mask. Leave it out."
 _USUAL = {"sdf": SDF, "pressure": "p", "p": "p", "u": "u", "v": "v", "w": "w"}
+_USUAL |= {f"sv_{name}": name for name in "uvwp"}  # Fluent's names.
 
 
 def usual_name(name: str) -> str:

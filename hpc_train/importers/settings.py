@@ -26,6 +26,7 @@ class Settings:
     fluid_side: int = 0  # The sign of a distance in the fluid, or +1 where a mask is higher.
     reference: Mapping[str, str] = field(default_factory=dict)  # Numbers, or a table's columns.
     with_fields: bool = True  # False reads the geometry alone, as for a prediction.
+    on_cells: bool = True  # Whether the points of a mesh without fields are its cells or its nodes.
 
 
 def parse_settings(options: Mapping[str, str]) -> Settings:

@@ -354,8 +354,8 @@ def test_bad_files(capfd):
     }.items():
         with pytest.raises(InputError, match=message):
             convert(source)
-    with pytest.raises(InputError, match="needs the cells to resample on"):
-        import_data(Path("bare.vtu"), Path("out"), "vtk")
+    with pytest.raises(InputError, match="--bounds does not apply to vtk, only to openfoam with"):
+        import_data(Path("bare.vtu"), Path("out"), "vtk", bounds="0:1,0:1")
     assert capfd.readouterr().err == ""
 
 

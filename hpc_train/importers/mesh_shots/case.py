@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,12 @@ from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.openfoam.case import FoamCase
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, Reference
-from hpc_train.geometry.wall import Wall
 from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.sources import SourceError
+from hpc_train.util.errors import suggest
 from hpc_train.util.netcdf import Attribute
 
 _AT_REST = 1e-6  # Of the greatest speed in the case.
-_VISCOUS_LAYER = 5.0  # The y+ up to which the velocity grows in proportion to the distance.
 
 
 @dataclass
@@ -30,6 +30,8 @@ class MeshCase:
     # cells, or its points unless `on_cells`, are the shot's points. None if it has no such mesh.
     build_mesh: Callable[[], Any] | None = None
     on_cells: bool = False
+    # Which of its points those are, if not all: the front ones of a mesh that is one cell thick.
+    source_points: Array | None = None
     foam: FoamCase | None = None
     foam_faces: Array | None = None  # The index of each wall face in `foam.mesh`.
     attributes: dict[str, Attribute] = field(default_factory=dict)
@@ -56,31 +58,10 @@ class MeshCase:
             self.shot.face_fields |= dict(zip(names, velocity.T, strict=True))
             self.notes.append(f"The fluid moves on a wall, so {', '.join(names)} are kept.")
 
-    def derive_shear(self, velocity: Array, distance: Array, viscosity: Array | float) -> None:
-        """From the `velocity` relative to each face, at a `distance` from it."""
-        wall, density = self.shot.wall, self.shot.reference.density
-        shear = along_wall(velocity, wall) * (viscosity / distance)[:, None]
-        self.set_shear(shear)
-        self.attributes["shear"] = "derived"
-        self.notes.append(
-            "It has no wall shear stress, so that is derived from the velocity in the first cell "
-            "and the viscosity."
-        )
-        y_plus = np.median(distance * np.sqrt(np.linalg.norm(shear, axis=1) * density) / viscosity)
-        if y_plus > _VISCOUS_LAYER:
-            self.warnings["coarse wall"] = (
-                f"The first cell is at y+ = {y_plus:.0f}, so the derived shear stress is too low. "
-                "Export the solver's own."
-            )
-
     def warn_of_no_shear(self, remedy: str) -> None:
         self.warnings["no shear"] = (
             f"It has no wall shear stress, so only the pressure's force is known. {remedy}"
         )
-
-
-def along_wall(vectors: Array, wall: Wall) -> Array:
-    return np.asarray(vectors - (vectors * wall.normals).sum(1, keepdims=True) * wall.normals)
 
 
 def with_stated(reference: Reference, stated: Mapping[str, float]) -> Reference:
@@ -92,8 +73,13 @@ def with_stated(reference: Reference, stated: Mapping[str, float]) -> Reference:
     return replace(reference, **known)
 
 
-def refuse_immersed(name: str) -> SourceError:
-    return SourceError(
-        f"{name} marks solids within the mesh, which so has no faces on their walls. Resample it "
-        "with --format vtk and --grid."
-    )
+def named_patches(patterns: tuple[str, ...], patches: list[str]) -> list[str]:
+    """Those that --walls names, in their own order."""
+    patterns = () if patterns == ("none",) else patterns
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in patches):
+            raise SourceError(
+                f"--walls names {pattern}, but its patches are {', '.join(patches)}."
+                + suggest(pattern, patches)
+            )
+    return [name for name in patches if any(fnmatchcase(name, own) for own in patterns)]

@@ -24,6 +24,8 @@ def check_forces(
     if "Cd" not in ours or not history or not {"Cd", "Cl"} <= history.row.keys():
         case.notes.append(f"Its forces are not checked against {function}, for lack of values.")
         return
+    if not np.isfinite(ours["Cd"]):  # The check of its fields names the cause.
+        return
     theirs = history.row
     size = float(np.hypot(theirs["Cd"], theirs["Cl"]))
     error = float(np.hypot(ours["Cd"] - theirs["Cd"], ours["Cl"] - theirs["Cl"]))

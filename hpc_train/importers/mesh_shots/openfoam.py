@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +17,13 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import WALL_PRESSURE, Reference
 from hpc_train.importers.conventions import renamed, with_usual_names
-from hpc_train.importers.mesh_shots.case import MeshCase, with_stated
+from hpc_train.importers.mesh_shots.case import MeshCase, named_patches, with_stated
 from hpc_train.importers.mesh_shots.force_check import check_forces
 from hpc_train.importers.mesh_shots.openfoam_geometry import FoamGeometry
 from hpc_train.importers.mesh_shots.table import stated_values
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import Source, SourceError, entries, pick_step, reading
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError
 
 CREDIT = ""
 SUFFIXES = (".foam",)
@@ -131,14 +130,7 @@ def _walls(
             or kinds[name] == "noSlip"
             or ("wall" in patch.kind.lower() and kinds[name] not in SLIP)
         ]
-    patterns = () if settings.walls == ("none",) else settings.walls
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in patches):
-            raise SourceError(
-                f"--walls names {pattern}, but its patches are {', '.join(patches)}."
-                + suggest(pattern, patches)
-            )
-    return [name for name in patches if any(fnmatchcase(name, own) for own in patterns)]
+    return named_patches(settings.walls, list(patches))
 
 
 def _check_density(reference: Reference, has_mass: bool, is_known: bool) -> None:

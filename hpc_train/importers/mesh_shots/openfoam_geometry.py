@@ -8,7 +8,7 @@ import numpy as np
 from hpc_train.datasets.openfoam.polymesh import PolyMesh
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import Reference, Vector
-from hpc_train.geometry.wall import Polygons, Wall
+from hpc_train.geometry.wall import Wall
 from hpc_train.importers.sources import SourceError
 from hpc_train.util.extras import require
 
@@ -31,11 +31,13 @@ class FoamGeometry:
         inward = -vectors[self.faces][:, self.axes]
         polygons, self.cells = mesh.faces.select(self.faces).flipped(), None
         if thin is not None:
-            is_in_front = nodes[:, thin] < nodes[:, thin].min() + self.depth / 2
             front = empty[vectors[empty, thin] < 0]
             cells = mesh.faces.select(front[np.argsort(mesh.owner[front])])
-            self.cells = replace(cells, nodes=nodes[:, self.axes]).without_unused_nodes()
-            polygons = front_edges(polygons, is_in_front, self.axes, inward)
+            self.cells = cells.without_axis(thin).without_unused_nodes()
+            edges = polygons.front_edges(thin)
+            if len(edges.corners) != 2 * len(edges.sizes):
+                raise SourceError("it has empty patches, but its walls do not go straight through.")
+            polygons = edges.flipped((edges.centres_and_area_vectors()[1] * inward).sum(1) < 0)
         if thin in (0, 1):
             first, second = ("xyz"[axis] for axis in self.axes)
             self.notes.append(f"The mesh's {first} and {second} become x and y.")
@@ -93,15 +95,6 @@ class FoamGeometry:
             cell_array(faces.sizes, faces.corners.astype(np.int64)),
         )
         return grid
-
-
-def front_edges(faces: Polygons, is_in_front: Array, axes: list[int], normals: Array) -> Polygons:
-    """The side faces of a mesh that is one cell thick, as segments with those `normals`."""
-    corners = faces.corners[is_in_front[faces.corners]]
-    if len(corners) != 2 * len(faces.sizes):
-        raise SourceError("it is one cell thick, but its walls do not go straight through.")
-    edges = Polygons.regular(faces.nodes[:, axes], corners.reshape(-1, 2))
-    return edges.flipped((edges.centres_and_area_vectors()[1] * normals).sum(axis=1) < 0)
 
 
 def _faces_of(mesh: PolyMesh, patches: list[str]) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.datasets.files.base import UNWRITTEN
 from hpc_train.datasets.find_files import MANIFEST
+from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.meshes.reader import GEOMETRY
 from hpc_train.datasets.meshes.shot import MAX_FACES, MAX_POINTS, MeshShot
 from hpc_train.datasets.meshes.shot_file import write_mesh_shot
@@ -17,11 +18,12 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
 from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.mesh_shots.case import MeshCase
-from hpc_train.importers.mesh_shots.table import add_row, is_result, row_of, stated_values
+from hpc_train.importers.mesh_shots.table import add_row, row_of, stated_values
+from hpc_train.importers.meshes.parameters import RESULTS_NOTE, is_result, stated_inputs
 from hpc_train.importers.set_writer import AT_REST, BaseSetWriter
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import Source, SourceError, reading
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError
 
 _READING = ("walls", "rename", "fluid_side", "reference")  # `predict` needs these options too.
 
@@ -70,13 +72,11 @@ class MeshSetWriter(BaseSetWriter):
         if not self._has_flow:
             raise InputError(f"{path}: there is no flow: {', '.join(targets)} are always zero.")
         inputs = self._inputs()
-        results = [name for name in self._columns if is_result(name, self._settings)]
-        manifest: dict[str, Any] = {"inputs": inputs, "targets": targets, "source": credit}
-        optional = {
-            "results": results,
-            "moving_walls": self._has_moving_walls,
-            "import_options": self._options,
-        }
+        results = [name for name in self._columns if is_result(name, self._settings.inputs)]
+        manifest: dict[str, Any] = {"inputs": [SDF, *inputs], "targets": targets, "source": credit}
+        if self._has_moving_walls:
+            manifest["no_slip"] = False
+        optional = {"results": results, "import_options": self._options}
         write_yaml(self._folder / MANIFEST, manifest | {k: v for k, v in optional.items() if v})
         self._say_warnings()
         if self._unconverged[1:]:
@@ -89,10 +89,7 @@ class MeshSetWriter(BaseSetWriter):
                 f"share of the force. (Cases compared: {len(errors)} of {self.count}.)"
             )
         if results:
-            say(
-                f"These columns are taken for results, and are no inputs: {', '.join(results)}. "
-                "They can be targets. --inputs names the inputs."
-            )
+            say(RESULTS_NOTE.format(", ".join(results)))
         named = ", ".join(["the geometry", *inputs])
         say(f"Inputs: {named}. Targets: {', '.join(targets)}. See {MANIFEST}.")
 
@@ -104,13 +101,7 @@ class MeshSetWriter(BaseSetWriter):
                 f"it has {', '.join(targets)} in {shot.dim}-D, but {path} has "
                 f"{', '.join(first_targets)} in {dim}-D. Import them as separate sets."
             )
-        for name in self._stated_inputs():
-            if name not in shot.parameters:
-                known = ", ".join(shot.parameters) or "none"
-                raise SourceError(
-                    f"--inputs names {name}, but its parameters are {known}."
-                    + suggest(name, shot.parameters)
-                )
+        stated_inputs(self._settings.inputs or (), shot.parameters)
 
     def _remember(self, source: Source, case: MeshCase) -> None:
         shot = case.shot
@@ -125,13 +116,10 @@ class MeshSetWriter(BaseSetWriter):
         if "not converged" in case.warnings:
             self._unconverged.append(source.name)
 
-    def _stated_inputs(self) -> list[str]:
-        return [name for name in self._settings.inputs or () if name != "none"]
-
     def _inputs(self) -> list[str]:
         """The table's columns, or without a table what the cases state, if it varies."""
         if self._settings.inputs is not None:
-            return self._stated_inputs()
+            return stated_inputs(self._settings.inputs, self._parameters[0])
         values = defaultdict(list)
         for parameters in self._parameters:
             for name, value in parameters.items():

@@ -1,28 +1,14 @@
 """A case's row in the table of parameters: its inputs, its results and its reference values."""
 
 import math
-import re
 
 from hpc_train.datasets.meshes.reader import GEOMETRY
 from hpc_train.importers.conventions import with_usual_names
 from hpc_train.importers.mesh_shots.case import MeshCase
-from hpc_train.importers.meshes.parameters import case_parameters
+from hpc_train.importers.meshes.parameters import case_parameters, is_result
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import SourceError
 from hpc_train.util.errors import suggest
-
-# Nu is a Nusselt number and nu a viscosity, so the case of those two counts.
-_RESULT = re.compile(
-    r"(?:^|[_.-])(?:Nu|St|(?i:c_?[dlmfxyz](?:_?(?:pitch|roll|yaw|max|min|[pfv]))?|l_d|f_?[xyz]"
-    r"|drag|lift|(?:down)?force|moment|torque|thrust|nusselt|strouhal|efficiency|loss|dp|delta_?p"
-    r"|pressure_?drop|residuals?|iterations))(?:$|[_.-])"
-    r"|(?i:^(?:drag|lift|moment)_?coef)"
-)
-
-
-def is_result(name: str, settings: Settings) -> bool:
-    """Whether a column's name says that the solver computed it, and --inputs does not name it."""
-    return name not in (settings.inputs or ()) and _RESULT.search(name) is not None
 
 
 def row_of(case: str, settings: Settings) -> dict[str, float]:
@@ -36,7 +22,7 @@ def add_row(case: MeshCase, settings: Settings) -> None:
     for name, value in row_of(case.name, settings).items():
         if name in (*GEOMETRY, *shot.point_fields, *shot.face_fields):
             raise SourceError(f"{name} is in the shot, and a column of --parameters. Rename one.")
-        (shot.results if is_result(name, settings) else shot.parameters)[name] = value
+        (shot.results if is_result(name, settings.inputs) else shot.parameters)[name] = value
 
 
 def stated_values(case: str, settings: Settings) -> dict[str, float]:

@@ -11,7 +11,7 @@ from hpc_train.datasets.walls import is_mask
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.meshes.faces import Faces, boundary_faces, immersed_faces, join
-from hpc_train.importers.meshes.loading import field_names, load_case
+from hpc_train.importers.meshes.loading import Blocks, field_names, load_case
 from hpc_train.importers.meshes.mesh import Mesh, with_fields
 from hpc_train.importers.meshes.walls import WallChoice
 from hpc_train.importers.settings import Settings
@@ -29,8 +29,9 @@ _WALL_FIELD = re.compile(r"wall.?(shear|heat)|y.?plus|skin.?friction|heat.?flux"
 class MeshFlow:
     """`walls` are faces of the boundary or of patches; `immersed_walls` lie within the mesh."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        blocks, further = load_case(source)
+    def __init__(self, source: Source, settings: Settings, blocks: Blocks | None = None) -> None:
+        """`blocks` are the source's, if another reader than PyVista's has read it."""
+        blocks, further = (blocks, {}) if blocks else load_case(source)
         self.mesh = mesh = Mesh(with_fields(blocks, further) if further else blocks, settings)
         self.notes = notes = list(mesh.notes)
         if further:

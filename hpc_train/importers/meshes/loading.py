@@ -10,7 +10,16 @@ from xml.etree import ElementTree
 
 import pyvista as pv
 
-from hpc_train.importers.sources import Source, SourceError, check_bytes, damaged, entries, reading
+from hpc_train.importers.settings import Settings
+from hpc_train.importers.sources import (
+    Source,
+    SourceError,
+    check_bytes,
+    damaged,
+    entries,
+    pick_step,
+    reading,
+)
 
 INDEXES = (".vtm", ".pvtu")
 MAX_MESH_SIZE = 100_000_000
@@ -35,9 +44,10 @@ def load_case(source: Source) -> tuple[Blocks, dict[Path, Blocks]]:
     return blocks, {file: list(_leaves("", _read(file), file)) for file in source.field_files}
 
 
-def load_file(path: Path) -> Blocks:
+def load_file(path: Path, settings: Settings | None = None) -> Blocks:
+    """With `settings`, --time picks among the time steps that the file itself has."""
     _check_sizes([path])
-    return list(_leaves("", _read(path), path))
+    return list(_leaves("", _read(path, settings), path))
 
 
 def parts(index: Path) -> list[Path]:
@@ -102,12 +112,15 @@ def _check_declared_size(path: Path) -> None:
             )
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, settings: Settings | None = None) -> Any:
     catcher = pv.VtkErrorCatcher(send_to_logging=False)
     with reading(path), warnings.catch_warnings(action="ignore"), pv.vtk_verbosity("off"):
         try:
             with catcher:
-                content = pv.get_reader(path, force_ext=path.suffix.lower()).read()
+                reader = pv.get_reader(path, force_ext=path.suffix.lower())
+                if settings and isinstance(reader, pv.TimeReader) and reader.number_time_points > 1:
+                    reader.set_active_time_point(pick_step(reader.number_time_points, settings))
+                content = reader.read()
         except (RuntimeError, ValueError) as error:
             raise damaged(str(error).partition("\n")[0]) from None
         if catcher.events:

@@ -37,7 +37,7 @@ class Mesh:
         top = max(block.max_cell_dimensionality for _, block in blocks)
         if top < 2:
             raise SourceError(f"it holds only points or lines. {_REMEDY}")
-        cells = _joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
+        cells = joined([b for _, b in blocks if b.max_cell_dimensionality == top], top)
         low, high = np.reshape(cells.bounds, (3, 2)).T
         if not np.isfinite(cells.points).all():
             raise SourceError("some of its points are NaN or infinite. Export it again.")
@@ -140,7 +140,7 @@ class Mesh:
         return patch
 
 
-def _joined(blocks: list[Any], dim: int) -> Any:
+def joined(blocks: list[Any], dim: int) -> Any:
     """One grid, of the cells of `dim` dimensions."""
     grids = [block.cast_to_unstructured_grid() for block in blocks]
     cells = grids[0] if len(grids) == 1 else pv.merge(grids, merge_points=False)
@@ -156,7 +156,7 @@ def with_fields(blocks: Blocks, others: dict[Path, Blocks]) -> Blocks:
     """Put the fields of `others` on the mesh, for solvers that write one file per field."""
     top = max(block.max_cell_dimensionality for _, block in blocks)
     meshes = [
-        _joined([block for _, block in some if block.max_cell_dimensionality == top], top)
+        joined([block for _, block in some if block.max_cell_dimensionality == top], top)
         for some in (blocks, *others.values())
     ]
     # Finite elements of a higher order have more points, and the others' fields lose nothing there.

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from hpc_train.datasets.layout import SDF
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.sources import SourceError, reading
@@ -14,6 +16,17 @@ from hpc_train.util.errors import suggest
 from hpc_train.util.tables.records import read_records
 
 MAX_BYTES = 2**26
+RESULTS_NOTE = (
+    "These columns are taken for results, and are no inputs: {}. They can be targets. --inputs "
+    "names the inputs."
+)
+# Nu is a Nusselt number and nu a viscosity, so the case of those two counts.
+_RESULT = re.compile(
+    r"(?:^|[_.-])(?:Nu|St|(?i:c_?[dlmfxyz](?:_?(?:pitch|roll|yaw|max|min|[pfv]))?|l_d|f_?[xyz]"
+    r"|drag|lift|(?:down)?force|moment|torque|thrust|nusselt|strouhal|efficiency|loss|dp|delta_?p"
+    r"|pressure_?drop|residuals?|iterations))(?:$|[_.-])"
+    r"|(?i:^(?:drag|lift|moment)_?coef)"
+)
 
 
 def case_parameters(table: Path | None, case: str) -> dict[str, Array]:
@@ -32,6 +45,23 @@ def case_parameters(table: Path | None, case: str) -> dict[str, Array]:
                 f"in one headed `case`.{suggest(case, rows)}"
             )
     return {name: np.array(value) for name, value in rows[found[0]].items()}
+
+
+def is_result(column: str, inputs: tuple[str, ...] | None) -> bool:
+    """Whether its name says that the solver computed it, and --inputs does not name it."""
+    return column not in (inputs or ()) and _RESULT.search(column) is not None
+
+
+def stated_inputs(inputs: tuple[str, ...], parameters: Collection[str]) -> list[str]:
+    """The parameters that --inputs names. The geometry is always an input."""
+    names = [name for name in inputs if name not in ("none", SDF)]
+    for name in names:
+        if name not in parameters:
+            raise SourceError(
+                f"--inputs names {name}, but its parameters are {', '.join(parameters) or 'none'}."
+                + suggest(name, parameters)
+            )
+    return names
 
 
 def _plain(name: str) -> str:

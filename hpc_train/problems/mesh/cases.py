@@ -51,7 +51,7 @@ def face_truth(shot: MeshShot, rows: Array, encoding: Encoding, summary: ShotSum
     start, fields = len(names.points), {n: shot.face_fields[n][rows] for n in names.faces}
     parts = [scaling.scaled(columns(fields, names.faces, len(rows)), start)]
     # With each face as a wall of its own, the integral gives what that face adds.
-    alone = (wall.centres[rows, None], wall.normals[rows, None], wall.areas[rows, None])
+    alone = (wall.centres[rows, None], wall.normals[rows, None], wall.force_areas[rows, None])
     reference, zeros = replace(shot.reference, pressure=0.0), np.zeros((len(rows), 1))
     for name, scale in zip(names.faces, scaling.scales[start:], strict=False):
         unit = dict.fromkeys(names.faces, zeros) | {name: zeros + scale}

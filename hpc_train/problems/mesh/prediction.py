@@ -1,11 +1,12 @@
 """Predicting all points and faces of a case, in chunks, and integrating its loads."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.loads import integrate_loads
 from hpc_train.problems.mesh.encoding import Encoding, Features
 from hpc_train.problems.mesh.model import MeshModel, Outputs
 from hpc_train.problems.mesh.samples import SCORED_ROWS
@@ -51,6 +52,4 @@ def in_physical_units(found: Outputs, encoding: Encoding) -> dict[str, Array]:
 
 def loads_of(shot: MeshShot, values: dict[str, Array]) -> dict[str, float]:
     """The forces, moments and coefficients that the wall values among `values` give."""
-    wall = shot.wall
-    loads = integrate_loads(wall.centres, wall.normals, wall.areas, values, shot.reference)
-    return {name: float(value) for name, value in loads.items()}
+    return replace(shot, face_fields=values).loads()

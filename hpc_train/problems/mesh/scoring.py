@@ -79,13 +79,18 @@ def _truth(
 def _geometry_names(encoding: Encoding) -> tuple[list[str], list[str]]:
     """Of the points and of the faces, where anything is predicted on them."""
     axes, targets = "xyz"[: encoding.layout.dim], encoding.layout.targets
-    faces = [*(f"{kind}_{axis}" for kind in ("face", "normal") for axis in axes), "area"]
+    faces = [
+        *(f"{kind}_{axis}" for kind in ("face", "normal") for axis in axes),
+        "area",
+        "in_forces",
+    ]
     return [*axes] if targets.points else [], faces if targets.faces else []
 
 
 def _positions(shot: MeshShot, encoding: Encoding) -> dict[str, Array]:
     points, faces = _geometry_names(encoding)
-    wall = (*shot.wall.centres.T, *shot.wall.normals.T, shot.wall.areas)
+    in_forces = np.sign(shot.wall.force_areas)
+    wall = (*shot.wall.centres.T, *shot.wall.normals.T, shot.wall.areas, in_forces)
     return dict(zip(points, shot.points.T, strict=False)) | dict(zip(faces, wall, strict=False))
 
 

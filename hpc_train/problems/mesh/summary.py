@@ -30,9 +30,9 @@ def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSumma
     for values in (shot.points, wall.centres, *map(shot.value, layout.inputs.all), *targets):
         digest.update(np.ascontiguousarray(values))
     stresses = {name: shot.face_fields[name].astype(float) for name in layout.targets.faces}
-    loads = integrate_loads(wall.centres, wall.normals, wall.areas, stresses, shot.reference)
+    loads = integrate_loads(wall.centres, wall.normals, wall.force_areas, stresses, shot.reference)
     # With each face as a wall of its own, the same integral gives the force on each.
-    alone = (wall.centres[:, None], wall.normals[:, None], wall.areas[:, None])
+    alone = (wall.centres[:, None], wall.normals[:, None], wall.force_areas[:, None])
     each = integrate_loads(*alone, {k: v[:, None] for k, v in stresses.items()}, shot.reference)
     forces = [each[name] for name in force_names(loads, layout.dim)]
     return ShotSummary(

@@ -44,7 +44,7 @@ def read_records(content: bytes, notes: list[str]) -> dict[str, dict[str, float]
     key = _name_column(names, rows)
     if rows and _is_units(rows[0], key):
         rows = rows[1:]
-    rows = _above_notes(rows, header)
+    rows = above_notes(rows, header)
     if not rows:
         raise ValueError(f"it has no rows below the header in line {header.number}; add them")
     for row in rows:
@@ -111,7 +111,7 @@ def _is_units(line: TextLine, key: int) -> bool:
     return line.is_text() and are_units
 
 
-def _above_notes(lines: list[TextLine], header: TextLine) -> list[TextLine]:
+def above_notes(lines: list[TextLine], header: TextLine) -> list[TextLine]:
     """The rows, without the notes or the sum that follow the table."""
 
     def is_split_alike(line: TextLine) -> bool:
