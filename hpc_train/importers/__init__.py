@@ -42,7 +42,7 @@ FORMATS = {
 # With --grid, the meshes of these formats are resampled.
 _GRID_OPTIONS = ("grid", "bounds", "walls", "parameters", "inputs", "rename", "time")
 _RESAMPLED = {
-    "openfoam": _Format("meshes.openfoam", _GRID_OPTIONS, None),
+    "openfoam": _Format("openfoam_on_grid", _GRID_OPTIONS, None),
     "vtk": _Format("meshes.resampled", (*_GRID_OPTIONS, "fluid_side"), None),
 }
 

@@ -66,6 +66,7 @@ def test_a_users_file_needs_no_dimensions_or_unit_normals():
     shot = read_mesh_shot(PATH)
     assert is_mesh_shot(PATH) and (shot.wall.normals == WALL.normals).all()
     assert [*shot.point_fields, *shot.face_fields, *shot.parameters] == ["u", "p_wall", "Re"]
+    assert read_mesh_shot(PATH, ["u"]).parameters == {"Re": 20}
     write_h5(Path("grid.h5"), plain_fields(0) | {"x": np.arange(16.0), "y": np.arange(16.0)})
     assert not is_mesh_shot(Path("grid.h5"))
 

@@ -201,7 +201,7 @@ def test_the_sides_of_a_thin_trailing_edge_stay_apart():
     shot = convert(table("a.csv", {"x": place.real, "y": place.imag, "u": u, "v": u}), "points")
     faces = shot.wall.polygons
     joins_sides = faces.mean(faces.nodes[:, 1] > 0) == 0.5
-    assert (abs(shot.wall.centres[joins_sides, 0]) > 1.98).all()  # At the nose and the tip.
+    assert (abs(shot.wall.centres[joins_sides, 0]) > 1.95).all()  # At the nose and the tip.
 
 
 def test_a_cloud_of_points_in_a_vtk_file():

@@ -244,6 +244,7 @@ def test_a_run_scores_the_solvers_drag_and_not_that_of_all_walls(solved):
 
 def test_an_unsolved_case_is_read_but_not_imported(solved):
     case = prepare("case")
+    (Path(shutil.copytree(case / "0", case / "1")) / ".predicted").touch()
     with pytest.raises(InputError, match="case: it is not solved"):
         convert(case)
     (case / "0").rename(case / "0.orig")

@@ -44,7 +44,7 @@ def read_mesh_shot(
     *,
     drawing: bool = False,
 ) -> MeshShot:
-    """With the `wanted` fields and scalars, or with all. The cells are read only for `drawing`."""
+    """With the `wanted` fields, or with all, and every scalar. The cells are read only for `drawing`."""
     with blaming(path), closing(open_file(path)) as file:
         found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
         shot = _geometry(found)
@@ -63,6 +63,10 @@ def read_mesh_shot(
                     f"({len(shot.points)}) or per face ({len(shot.wall)}), and each component of a "
                     "vector under its own name"
                 )
+        for name in (name for name in others if found[name].shape == ()):
+            place = None if name in shot.scalars else _place(shot, name, found[name])
+            if place is not None and np.isfinite(value := found[name].values(dtype=np.float64)):
+                place[name] = float(value)
         if drawing:
             shot.cells = _polygons(found, "cell")
             shot.volumes = _values(found["volume"]) if "volume" in found else None

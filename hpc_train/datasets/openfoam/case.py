@@ -23,6 +23,7 @@ from hpc_train.geometry.grids import Array
 
 _TIME = re.compile(r"\d+\.?\d*(e[+-]?\d+)?")
 _SHAPES = {"volScalarField": (), "volVectorField": (3,)}
+PREDICTED = ".predicted"  # This file marks a time folder that holds no solution.
 SLIP = ("slip", "symmetry", "symmetryPlane", "wedge")
 
 
@@ -50,8 +51,8 @@ def is_case(folder: Path) -> bool:
 def times_with_fields(case: Path) -> list[str]:
     """The names of the time folders, in order, whether they are reconstructed or not."""
     folders = [case, *(part.folder for part in _processors(case)[:1])]
-    times = {time.name for folder in folders for time in _times(folder) if _field_files(time)}
-    return sorted(times, key=float)
+    times = [time for folder in folders for time in _times(folder) if _field_files(time)]
+    return sorted({time.name for time in times if not (time / PREDICTED).exists()}, key=float)
 
 
 def _times(folder: Path) -> list[Path]:

@@ -51,8 +51,8 @@ class PolyMesh:
         inner = slice(len(self.neighbour))
         sides = ((self.owner, centres, vectors), (self.neighbour, centres[inner], vectors[inner]))
         count = self.cell_count
-        apex = sum(_sum_by_cell(cells, own, count) for cells, own, _ in sides)
-        apex = apex / sum(np.bincount(cells, minlength=count) for cells, _, _ in sides)[:, None]
+        apex = np.add(*(_sum_by_cell(cells, own, count) for cells, own, _ in sides))
+        apex /= np.bincount(np.concatenate([self.owner, self.neighbour]), minlength=count)[:, None]
         volumes, moments = np.zeros(count), np.zeros((count, 3))
         for sign, (cells, own_centres, own_vectors) in zip((1, -1), sides, strict=True):
             heights = own_centres - apex[cells]

@@ -71,8 +71,10 @@ def read(source: Source, settings: Settings) -> Iterator[MeshCase]:
     own_reference = geometry.reference(setup.reference) if setup else Reference()
     shot.reference = with_stated(own_reference, stated)
     _check_density(shot.reference, has_mass, "density" in stated or bool(own_reference.speed))
+    if setups and not setup:
+        case.notes.append(f"{setups[0].name} is not used, since --walls lacks some of its patches.")
     if setup and set(setup.patches) != set(walls):
-        counted = np.isin(shot.wall.patches, [walls.index(name) for name in setup.patches])
+        counted = np.isin(walls, setup.patches)[shot.wall.patches]
         shot.wall = replace(shot.wall, in_forces=counted)
         case.notes.append(f"Forces are those on {', '.join(setup.patches)}, as in {setup.name}.")
 

@@ -105,8 +105,8 @@ class MeshSetWriter(BaseSetWriter):
 
     def _remember(self, source: Source, case: MeshCase) -> None:
         shot = case.shot
-        digest = hashlib.blake2b(np.ascontiguousarray(shot.wall.centres).tobytes(), digest_size=16)
-        digest.update(np.ascontiguousarray(shot.points))
+        digest = hashlib.blake2b(shot.wall.centres.tobytes(), digest_size=16)
+        digest.update(shot.points.tobytes())
         self._geometries.append(digest.digest())
         self._parameters.append(shot.parameters)
         self._loads.append(shot.loads() if len(shot.wall) else {})
