@@ -12,9 +12,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from hpc_train.problems.painter import PredictedFlow, paint_flow, scales_of
 from hpc_train.problems.steady import report as flow_plots
 from hpc_train.problems.steady.error_analysis import analyse_errors
-from hpc_train.problems.steady.painter import PredictedFlow, paint_flow, scales_of
 from hpc_train.report import curves, timing
 from hpc_train.report.sample_errors import draw_distribution
 from hpc_train.runfiles.run import Run, label_of

@@ -31,6 +31,8 @@ _PATTERNS = (
     rf"[uvw]{_JOINT}(?P<stem>.+)",
     r"(?P<stem>.+?)_[uvw]",
 )
+_COMPONENT = re.compile(r"([uvw])(_?inf)?|(?:u|v|vel|velocity)_?([xyz])")
+_AXIS_OF = {"u": "x", "v": "y", "w": "z"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,12 @@ def quantities(targets: Sequence[str]) -> list[Quantity]:
         is_taken = any(name == other.name for other in found)
         found.append(Quantity("_".join(parts.values()) if is_taken else name, tuple(parts), True))
     return sorted(found, key=lambda quantity: quantity.columns)
+
+
+def component_axis(name: str) -> str | None:
+    """The axis along which a velocity of this name points."""
+    found = _COMPONENT.fullmatch(name.lower())
+    return found and (found[3] or _AXIS_OF[found[1]])
 
 
 def sizes(

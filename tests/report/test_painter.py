@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hpc_train.geometry.coordinates import unlocated
-from hpc_train.problems.steady.painter import PredictedFlow, paint_flow, scales_of
+from hpc_train.problems.painter import PredictedFlow, paint_flow, scales_of
 
 RAMP = np.linspace(0, 1, 8) * np.ones((4, 1))
 

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from hpc_train.geometry.grids import Array, axis_names
-from hpc_train.problems.steady.painter import PredictedFlow
+from hpc_train.problems.painter import PredictedFlow
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.util.quantities import quantities, sizes
 

@@ -1,18 +1,9 @@
 """Recognising the velocity components and the pressure by their names."""
 
-import re
 from collections.abc import Sequence
 
 from hpc_train.geometry.grids import axis_names
-
-_COMPONENT = re.compile(r"([uvw])(_?inf)?|(?:u|v|vel|velocity)_?([xyz])")
-_AXIS_OF = {"u": "x", "v": "y", "w": "z"}
-
-
-def component_axis(name: str) -> str | None:
-    """The axis along which a velocity of this name points."""
-    found = _COMPONENT.fullmatch(name.lower())
-    return found and (found[3] or _AXIS_OF[found[1]])
+from hpc_train.util.quantities import component_axis
 
 
 def velocity_columns(targets: Sequence[str], dim: int) -> list[int] | None:

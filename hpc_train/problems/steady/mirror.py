@@ -7,8 +7,8 @@ from hpc_train.datasets.device_prefetch import upload
 from hpc_train.datasets.layout import LABELLED, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.geometry.grids import axis_names
-from hpc_train.problems.steady.fields import component_axis
 from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.quantities import component_axis
 
 _SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
 

@@ -147,7 +147,7 @@ class Figures:
 
     def __call__(self, view: View) -> Observation:
         # Matplotlib is slow to import.
-        from hpc_train.problems.steady.painter import PredictedFlow, paint_flow
+        from hpc_train.problems.painter import PredictedFlow, paint_flow
         from hpc_train.util.plotting.style import save_figure
 
         model, at, figures = self._task.model, view.position, {}

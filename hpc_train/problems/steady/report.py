@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady import painter
+from hpc_train.problems import painter
 from hpc_train.problems.steady.error_analysis import ErrorAnalysis, analyse_errors
 from hpc_train.runfiles.run import Run
 from hpc_train.runfiles.sample_scores import PICKS, SampleScores

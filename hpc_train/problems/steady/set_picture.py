@@ -15,7 +15,7 @@ from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.painter import ColourScale, Panel, PanelRow, Plane, paint
+from hpc_train.problems.painter import ColourScale, Panel, PanelRow, Plane, paint
 from hpc_train.util.errors import InputError
 from hpc_train.util.plotting.style import save_figure
 

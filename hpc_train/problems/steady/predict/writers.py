@@ -53,7 +53,7 @@ def write_case(path: Path, answer: Answer, layout: Layout, frame: Frame, referen
     if path.suffix.lower() in VTK:
         write_vtk(path, frame, layout.grid, _vectors(fields, layout) | fields, answer.numbers)
         return
-    from hpc_train.problems.steady.painter import PredictedFlow, paint_flow  # Slow to import.
+    from hpc_train.problems.painter import PredictedFlow, paint_flow  # Slow to import.
     from hpc_train.util.plotting.style import save_figure
 
     predicted, truth, deviation = (

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.fields import component_axis
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.util.plotting.style import NotebookFigure, house_style, label_text, number
+from hpc_train.util.quantities import component_axis
 
 ERROR_PERCENTILE = 99.5  # A few cells at a wall would otherwise leave the rest blank.
 _LEAST_SPAN = 0.25  # A field that spans less of its colour scale than this looks flat.
