@@ -91,9 +91,11 @@ def load_format(name: str, options: dict[str, str]) -> tuple[ModuleType, _Format
     for option in options:
         if option not in known.options:
             takers = [other for other, own in FORMATS.items() if option in own.options]
-            takers = takers or [f"{other} with --grid" for other in _RESAMPLED]
+            takers = takers or list(_RESAMPLED)
+            need = " with --grid" if option == "bounds" else ""
             raise InputError(
-                f"--{option} does not apply to {what}, only to {', '.join(takers)}. Leave it out."
+                f"--{option} does not apply to {what}, only to {', '.join(takers)}{need}. "
+                "Leave it out."
             )
     try:
         return import_module(f"{__name__}.{known.module}"), known

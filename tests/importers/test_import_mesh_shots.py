@@ -250,7 +250,7 @@ def test_tables_as_programs_save_them(header, change):
     assert all((shot.value(name) == plain.value(name)).all() for name in ("u", "p", "p_wall"))
 
 
-@pytest.mark.parametrize("row", ["1,2,3", "1,2,3,4,nan", "1,2,3,4,five"])
+@pytest.mark.parametrize("row", ["1,2,3", "1,2,3,4,nan", "1,2,3,4,five", "#DIV/0!,2,3,4,5"])
 def test_a_bad_row_is_named(row):
     lines = Path(ring_table("a.csv")).read_text().splitlines()
     Path("a.csv").write_text("\n".join([*lines[:900], row, *lines[900:]]))

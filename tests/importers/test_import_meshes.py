@@ -354,7 +354,7 @@ def test_bad_files(capfd):
     }.items():
         with pytest.raises(InputError, match=message):
             convert(source)
-    with pytest.raises(InputError, match="--bounds does not apply to vtk, only to openfoam with"):
+    with pytest.raises(InputError, match=r"--bounds does not apply to vtk, only to .* with --grid"):
         import_data(Path("bare.vtu"), Path("out"), "vtk", bounds="0:1,0:1")
     assert capfd.readouterr().err == ""
 

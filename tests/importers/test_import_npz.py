@@ -176,7 +176,7 @@ def test_a_set_has_one_grid_and_one_list_of_fields(other, message):
     ("source", "format_name", "options", "message"),
     [
         (".", "deepcfd", {"time": "last"}, "--time does not apply to deepcfd"),
-        (".", "npz", {"grid": "32"}, "--grid does not apply to npz, only to vtk"),
+        (".", "npz", {"grid": "32"}, "--grid does not apply to npz, only to openfoam, vtk"),
         (".", "npz", {"time": "-1"}, "--time is '-1', but must be"),
         (".", "npz", {"axes": "y,x,sample"}, "--axes is"),
         (".", "npz", {"rename": "a"}, "OLD=NEW"),

@@ -44,7 +44,7 @@ def read_mesh_shot(
     *,
     drawing: bool = False,
 ) -> MeshShot:
-    """With the `wanted` fields, or with all, and every scalar. The cells are read only for `drawing`."""
+    """With the `wanted` fields, or with all, and every scalar. `drawing` reads the cells too."""
     with blaming(path), closing(open_file(path)) as file:
         found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
         shot = _geometry(found)

@@ -82,9 +82,15 @@ def _read_plain(path: Path, head: bytes) -> dict[str, NDArray[np.float64]] | Non
         if first.separator == ";":  # There, a point may set thousands apart.
             return None
         delimiter = None if first.separator == SPACE else first.separator
+        # With comments allowed, a row that starts with #DIV/0! would pass for one.
         with warnings.catch_warnings(action="ignore"):
             values = np.loadtxt(
-                path, delimiter=delimiter, skiprows=first.number - 1, ndmin=2, encoding="latin-1"
+                path,
+                comments=None,
+                delimiter=delimiter,
+                skiprows=first.number - 1,
+                ndmin=2,
+                encoding="latin-1",
             )
     except ValueError:
         return None
