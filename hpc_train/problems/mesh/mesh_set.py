@@ -10,9 +10,7 @@ from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.resplit import (
     Splits,
-    holding_out,
-    redrawn,
-    split_by_ratio,
+    divided,
     with_distinct_names,
 )
 from hpc_train.datasets.shot_file import Shot
@@ -109,13 +107,8 @@ class MeshSet:
         return "" in self.splits or self.options.split_seed is not None or bool(self.options.folds)
 
     def divided(self) -> "MeshSet":
-        options, splits = self.options, self.splits
-        if "" in splits:
-            splits = split_by_ratio(splits[""], options.validation_ratio, options.test_ratio)
-        if options.split_seed is not None:
-            splits = redrawn(splits, options.split_seed)
-        if options.folds is not None:
-            splits = holding_out(splits, options.fold or 0, options.folds)
+        options = self.options
+        splits = divided(self.splits, set(), options)
         if not splits.get("train"):
             raise InputError(
                 f"{options.data_dir} has no training shots. Put some in its train folder or, in a "
