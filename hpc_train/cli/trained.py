@@ -43,8 +43,16 @@ def report(
     required=True,
     type=PATH,
     help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView) or .png, and "
-    "for your own task .csv.",
+    "for your own task .csv. On meshes: .csv, .vtu, or foam for a time folder in each case.",
 )
+@option("--parameters", type=PATH, metavar="FILE.csv", help="On meshes: each case's inputs.")
+@option(
+    "--reference",
+    metavar="NAME=VALUE,...",
+    help="On meshes: the values for coefficients, as for import. [default: the case's own, else "
+    "those in training]",
+)
+@option("--walls", metavar="NAMES", help="On meshes: the wall patches. [default: as in training]")
 @option("--reynolds", type=_POSITIVE, help="For a run that has the Reynolds number as an input.")
 @option(
     "--set",
@@ -65,6 +73,9 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     For a flow, INPUT is a shot, a NumPy mask, a black-and-white image, a polygon (.csv), an
     airfoil (.dat), either of these as .txt, or a folder of such files. Of a folder, the bad files
     are named and the others predicted; the exit status is then 1.
+
+    For a run on meshes, INPUT is an OpenFOAM case, a mesh shot, a mesh file, an STL file, an
+    outline, or a folder of these. They need not be solved.
 
     For your own task, INPUT is an .npz, NetCDF or CSV file that holds the inputs by name.
     """
@@ -87,7 +98,8 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     from hpc_train.serving.predict import predict as run_request
 
     pose = Pose(flags["angle"], flags["chord"], middle, flags["span"])
-    request = PredictRequest(source, out, values, flags["reynolds"], pose, flags["refine"])
+    others = {name: flags[name] for name in ("refine", "parameters", "reference", "walls")}
+    request = PredictRequest(source, out, values, flags["reynolds"], pose, **others)
     run_request(run, request, options.load_nth_state_file, options.device, options.trust_code)
 
 
@@ -104,8 +116,9 @@ def export(run: Path, out: Path, **flags: Any) -> None:
     """Write a model that runs without this package.
 
     RUN is a run's folder or an ensemble's. A flow model takes and returns (batch, field, y, x) in
-    physical units. The model of your own task has a tensor for each input and each target. The
-    file is checked against the run before it is kept.
+    physical units. The model of your own task has a tensor for each input and each target. A
+    model on meshes takes one case's points, wall faces and parameters. The file is checked against
+    the run before it is kept.
     """
     options = _inference_options(flags)
     run, out = run.absolute(), out.absolute()

@@ -44,10 +44,14 @@ class PredictRequest:
     reynolds: float | None
     pose: Pose
     refine: bool
+    parameters: Path | None = None  # These three are as for `import`.
+    reference: str | None = None
+    walls: str | None = None
 
     def flags(self) -> list[str]:
         """The names of the flags that the user gave and that only some kinds of problem take."""
         others = {"set": self.values, "reynolds": self.reynolds, "refine": self.refine}
+        others |= {"parameters": self.parameters, "reference": self.reference, "walls": self.walls}
         return [*(flag for flag, value in others.items() if value), *self.pose.given()]
 
 
@@ -55,7 +59,7 @@ class PredictJob(Protocol):
     """A request that has passed its checks. Nothing has been written yet."""
 
     sources: list[Path]  # The files or folders that it reads,
-    outputs: list[Path]  # and those that it will write.
+    outputs: list[Path]  # and those that it will write; after `run`, those that it wrote.
 
     def run(self, attributes: Mapping[str, Attribute]) -> list[str]:
         """Predict and write. Returns a message for each part of the work that failed."""
@@ -70,6 +74,10 @@ class ExportPlan:
     # Whether the file takes one tensor with the inputs along axis 1, and gives the targets in the
     # same way. Otherwise each has a tensor of its own.
     stacked: bool = False
+    # For a file that takes one sample of any size, and no batch: the name of the free first axis of
+    # each input and target, or "" if it has none. `example` then gives other sizes for each number.
+    free_axes: Mapping[str, str] | None = None
+    expected: Callable[[Batch], Batch] | None = None  # To check against, if not the traced model.
 
 
 class Predictor(ABC):

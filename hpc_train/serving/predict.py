@@ -25,7 +25,8 @@ def predict(
     job = predictor.plan_predict(request)
     if lost := {path.resolve() for path in job.outputs} & {path.resolve() for path in job.sources}:
         raise InputError(f"--out would overwrite the input {lost.pop()}. Choose another name.")
-    make_folder(request.out.parent)
+    for folder in {path.parent for path in job.outputs}:
+        make_folder(folder)
 
     attributes: dict[str, Attribute] = {"source": str(request.source)}
     if predictor.ensemble:

@@ -41,6 +41,10 @@ class TrainedSurrogate:
         stands for `SDF`, or for a task's only input. If any input is a tensor, the results are
         tensors on its device that carry gradients; otherwise they are NumPy arrays. They are
         float32, or float64 if a target lies so far from zero that float32 would lose its variation.
+
+        A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
+        `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as
+        float64 NumPy arrays and numbers.
         """
         if distance is not None:
             name = self._predictor.positional_input

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.loader import Samples
 from hpc_train.datasets.staging import stage
 from hpc_train.distributed.communicator import Communicator
@@ -51,7 +52,9 @@ def training_setup(
         data, trained, encoding = _started(data.summarised(reading, {}), comm)
         summaries = {key: data.summaries[shot] for key, shot in data.named()}
         train = [data.summaries[shot] for shot in data.splits["train"]]
-        history = ShotHistory(summaries, sorted({*trained, *(own.checksum for own in train)}))
+        imported = comm.on_root(lambda: read_manifest(options.data_dir).get("import_options", {}))
+        seen = sorted({*trained, *(own.checksum for own in train)})
+        history = ShotHistory(summaries, seen, imported)
         warn_of_trained_shots(data, history.trained)
         encoding = encoding or measure_encoding(data, reading, options.no_slip)
         size = SampleSize(

@@ -21,6 +21,7 @@ ENTRY = "mesh_shots"
 class ShotHistory:
     summaries: dict[str, ShotSummary]  # By `split/name`.
     trained: list[str]  # The checksums of all shots that the weights have been trained on.
+    import_options: dict[str, str]  # Those of the set's import, with which new cases are read too.
 
     @classmethod
     def of(cls, saved: Checkpoint) -> "ShotHistory":

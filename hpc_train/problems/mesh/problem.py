@@ -15,6 +15,7 @@ from hpc_train.runfiles.names import HEADLINE
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.setup import Setup, SetupContext
     from hpc_train.training.checkpoint import Checkpoint
 
@@ -85,6 +86,13 @@ class MeshProblem(Problem[MeshOptions]):
         from hpc_train.problems.mesh.building import inference_setup
 
         return inference_setup(options, saved, context, splits)
+
+    def predictor(
+        self, options: MeshOptions, saved: Checkpoint, context: SetupContext
+    ) -> Predictor:
+        from hpc_train.problems.mesh.predict.predictor import MeshPredictor
+
+        return MeshPredictor(saved, options, context.device)
 
     def headline(self, options: MeshOptions) -> tuple[str, ...]:
         return (HEADLINE,)

@@ -8,6 +8,7 @@ import numpy as np
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.loads import Reference, integrate_loads
 from hpc_train.problems.mesh.layout import MeshLayout
+from hpc_train.problems.mesh.sizes import sizes_of
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class ShotSummary:
     loads: dict[str, float]  # The true forces, moments and coefficients.
     gross_force: float  # What the force would be if no stress cancelled another.
     reference: Reference
+    sizes: dict[str, float]  # See `sizes_of`.
+    stated: dict[str, float]  # Its parameters that are no inputs, such as a viscosity.
 
 
 def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSummary:
@@ -48,6 +51,12 @@ def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSumma
         loads={name: float(value) for name, value in loads.items()},
         gross_force=float(np.linalg.norm(forces, axis=0).sum()) if forces else 0.0,
         reference=shot.reference,
+        sizes=sizes_of(shot),
+        stated={
+            name: value
+            for name, value in shot.parameters.items()
+            if name not in layout.inputs.scalars + layout.targets.scalars
+        },
     )
 
 

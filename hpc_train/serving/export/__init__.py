@@ -13,7 +13,7 @@ from hpc_train.distributed.console import say
 from hpc_train.distributed.placement import claim_device
 from hpc_train.runs.trained import load_predictor
 from hpc_train.serving.export.formats import FORMATS
-from hpc_train.serving.export.tracing import FileModel, quiet, trace
+from hpc_train.serving.export.tracing import BATCH, FileModel, quiet, trace
 from hpc_train.util.atomic import atomic_path, make_folder
 from hpc_train.util.errors import InputError, RunError, describe
 from hpc_train.util.version import FORMAT_VERSION, __version__
@@ -41,14 +41,15 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
         say(f"Weights: {weights.checkpoint}")
     batches = [plan.example(count) for count in _CHECKED_BATCHES]
     with torch.no_grad():
-        expected = [predictor.model(batch) for batch in batches]
+        expected = [(plan.expected or predictor.model)(batch) for batch in batches]
     if not all(output.isfinite().all() for outputs in expected for output in outputs.values()):
         raise InputError(
             f"{run} predicts values that are not finite, so no file can be checked against it. "
             "Choose an earlier epoch with --load_nth_state_file, or train again."
         )
     with _explaining(f"{name} cannot be traced for export.", _UNTRACEABLE):
-        program = trace(model, model.packed(plan.example(_TRACED_BATCH)))
+        axes = [plan.free_axes[n] if plan.free_axes else BATCH for n in model.input_names]
+        program = trace(model, model.packed(plan.example(_TRACED_BATCH)), axes)
     remedy = _TRY_PT2 if suffix == ".onnx" else "Use torch's own operators and plain tensors."
     metadata = {
         "format_version": FORMAT_VERSION,
@@ -62,6 +63,11 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
             for own in predictor.weights
         ],
     }
+    if plan.free_axes:
+        named = {
+            f"{n}{end}": own for n, own in plan.free_axes.items() for end in ("", "_hat", "_std")
+        }
+        metadata["free_axes"] = {n: named[n] for n in (*model.input_names, *model.output_names)}
     scales = predictor.ensemble.scales if predictor.ensemble else {}
     with atomic_path(out) as temporary:
         with _explaining(f"{name} cannot be written as {suffix}.", remedy):
@@ -79,7 +85,8 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
                 "differently?"
             )
     sizes = " and ".join(map(str, _CHECKED_BATCHES))
-    say(f"Checked at batch sizes {sizes}: it differs by {worst:.1e}, of {TOLERANCE:.0e} allowed.")
+    checked = "on two cases of other sizes" if plan.free_axes else f"at batch sizes {sizes}"
+    say(f"Checked {checked}: it differs by {worst:.1e}, of {TOLERANCE:.0e} allowed.")
     deviations = " and their deviations" if scales else ""
     say(
         f"{out} ({out.stat().st_size / 1e6:.1f} MB) maps {', '.join(predictor.inputs)} to "

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from hpc_train.serving.export.tracing import weight_bytes
+from hpc_train.serving.export.tracing import BATCH, weight_bytes
 from hpc_train.util.errors import InputError
 
 Function = Callable[..., Sequence[Tensor]]  # From a file's inputs, by position, to its outputs.
@@ -49,18 +50,28 @@ def _write_onnx(
     free = [v for v in graph.value_info if any(a.dim_param for a in v.type.tensor_type.shape.dim)]
     graph.ClearField("value_info")
     graph.value_info.extend(free)
-    batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
-    for value in (*graph.input, *graph.output, *graph.value_info):
-        for axis in value.type.tensor_type.shape.dim:
-            if axis.dim_param:
-                axis.dim_param = axis.dim_param.replace(batch, "batch")
-    for output in graph.output:  # Where patches were folded into it, its name is a formula.
-        output.type.tensor_type.shape.dim[0].dim_param = "batch"
+    _name_free_axes(graph, metadata.get("free_axes", {}))
     for part in (graph, *graph.node):
         part.ClearField("metadata_props")  # The exporter's notes, with this machine's paths.
     for key, value in metadata.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     path.write_bytes(model.SerializeToString())
+
+
+def _name_free_axes(graph: Any, stated: Mapping[str, str]) -> None:
+    """`stated` has the name of a tensor's first axis, unless that is the batch."""
+
+    def first_axes(values: Any) -> list[tuple[Any, str]]:
+        named = ((value, stated.get(value.name, BATCH)) for value in values)
+        return [(value.type.tensor_type.shape.dim[0], name) for value, name in named if name]
+
+    names = {axis.dim_param: name for axis, name in first_axes(graph.input)}
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param:
+                axis.dim_param = re.sub(r"\w+", lambda w: names.get(w[0], w[0]), axis.dim_param)
+    for axis, name in first_axes(graph.output):  # After patches were folded, its name is a formula.
+        axis.dim_param = name
 
 
 def _read_onnx(path: Path) -> Function:

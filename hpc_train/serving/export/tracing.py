@@ -1,4 +1,4 @@
-"""Tracing a predictor into a graph whose batch size is free."""
+"""Tracing a predictor into a graph whose batch size, or whose counts of points, are free."""
 
 import io
 import logging
@@ -20,6 +20,7 @@ from hpc_train.problems.predictor import Predictor
 # torch 2.6 refuses an unbounded size, which might equal the number that marks a slice's end.
 # `Dim.AUTO` avoids that too, but it accepts a model that is right for some batch sizes only.
 _MAX_BATCH = 2**31 - 1
+BATCH = "batch"
 
 
 class FileModel(nn.Module):
@@ -79,8 +80,11 @@ class _ExpandAddcmul(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def trace(model: FileModel, example: tuple[Tensor, ...]) -> ExportedProgram:
-    """`example` needs two samples or more, since torch takes a size of 1 for a constant."""
+def trace(model: FileModel, example: tuple[Tensor, ...], axes: Sequence[str]) -> ExportedProgram:
+    """`axes` names the free first axis of each input, or is "" where it has none.
+
+    In `example` those need a size of 2 or more, since torch takes a size of 1 for a constant.
+    """
     with ExitStack() as stack, torch.no_grad():
         for part in model.modules():
             if isinstance(part, CoarseToFine):
@@ -88,8 +92,8 @@ def trace(model: FileModel, example: tuple[Tensor, ...]) -> ExportedProgram:
                 stack.callback(setattr, part, "chunk_bytes", part.chunk_bytes)
                 part.chunk_bytes = math.inf
         stack.enter_context(_ExpandAddcmul())
-        batch = Dim("batch", min=1, max=_MAX_BATCH)
-        free = {"inputs": tuple({0: batch} for _ in example)}
+        sizes = {axis: Dim(axis, min=1, max=_MAX_BATCH) for axis in axes if axis}
+        free = {"inputs": tuple({0: sizes[axis]} if axis else None for axis in axes)}
         program = torch.export.export(model, example, dynamic_shapes=free, strict=False)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It has this machine's paths.

@@ -1,0 +1,1 @@
+"""Using a run on meshes for new cases: `predict`, `export` and `load_surrogate`."""

@@ -1,0 +1,158 @@
+"""`MeshPredictor`: a run on meshes, or an ensemble, as a function of a geometry and parameters."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.grids import Array
+from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
+from hpc_train.importers.mesh_shots.case import MeshCase
+from hpc_train.importers.sources import reading
+from hpc_train.problems.mesh.history import ShotHistory
+from hpc_train.problems.mesh.model import MeshModel
+from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.problems.mesh.predict.arrays import (
+    FACE_ARRAYS,
+    GEOMETRY,
+    checked_array,
+    shot_of_arrays,
+)
+from hpc_train.problems.mesh.predict.case_values import CaseValues
+from hpc_train.problems.mesh.predict.exporting import WholeCase, export_plan
+from hpc_train.problems.mesh.predict.inputs import InputReader, check_case
+from hpc_train.problems.mesh.predict.job import MeshJob
+from hpc_train.problems.mesh.predict.training_range import TrainingRange
+from hpc_train.problems.mesh.prediction import in_physical_units, loads_of, predict_scaled
+from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
+from hpc_train.problems.predictor import ExportPlan, PredictJob, Predictor, PredictRequest
+from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
+from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.util.errors import InputError
+from hpc_train.util.float32 import float32_precision
+
+# These take the calibration of the field that they are proportional to.
+_CALIBRATED_AS = {"Cp": WALL_PRESSURE, "Cf": SHEAR[0]} | {f"Cf_{n[-1]}": n for n in SHEAR}
+
+
+class MeshPredictor(Predictor):
+    """`model` is what `export` traces. All else predicts in chunks, so that any mesh fits."""
+
+    predict_flags = ("set", "parameters", "reference", "walls", "angle", "chord", "position")
+    positional_input = "case"
+
+    def __init__(self, saved: Checkpoint, options: MeshOptions, device: torch.device) -> None:
+        super().__init__(saved, options.model_name, device)
+        with torch.random.fork_rng([]):
+            model = MeshModel.of_run(saved, options)
+        self.load_weights(model, saved)
+        self._members, self._rename = [model], options.rename
+        self._training = training = TrainingRange(model.encoding, ShotHistory.of(saved))
+        self.model = whole = WholeCase(model, training).eval()
+        self.inputs, self.targets = whole.inputs, tuple(whole.target_axes)
+        self.domain = f" on {training.layout.dim}-D meshes"
+
+    def join(self, others: Sequence[Predictor], ensemble: Ensemble) -> None:
+        scales = dict.fromkeys(self.targets, 1.0) | ensemble.scales
+        scales |= {name: scales[own] for name, own in _CALIBRATED_AS.items() if own in scales}
+        super().join(others, replace(ensemble, scales=scales))
+        self._members += [own._members[0] for own in others if isinstance(own, MeshPredictor)]
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """For a `case`'s path or for arrays. It warns of what lies outside the training data."""
+        case = self._case_of(dict(inputs))
+        shot, wall = case.shot, case.shot.wall
+        found = self.predict_case(case)
+        for text in case.warnings.values():
+            warnings.warn(text, stacklevel=3)
+        places = dict(zip(FACE_ARRAYS, (wall.centres, wall.normals, wall.areas), strict=True))
+        return {"points": shot.points, **places} | found
+
+    def _case_of(self, given: dict[str, Any]) -> MeshCase:
+        training, layout = self._training, self._training.layout
+        path, reference = given.pop("case", None), given.pop("reference", {})
+        if not isinstance(reference, Mapping):
+            raise InputError('reference must be a dict, such as {"speed": 1, "area": 1}.')
+        names = (*GEOMETRY, *layout.inputs.points, *layout.inputs.faces)
+        arrays = {name: given.pop(name) for name in names if name in given}
+        numbers = {name: float(checked_array(name, value)) for name, value in given.items()}
+        text = ",".join(f"{name}={value}" for name, value in reference.items())
+        values = CaseValues(training, numbers, reference=text)
+        if path is None:
+            case = MeshCase("", shot_of_arrays(arrays, training), list(range(layout.dim)))
+            with reading(Path("The arrays")):
+                values.complete(case)
+            check_case(case, training, "The call")
+            return case
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"A case is a path. Give arrays by name: {', '.join(self.inputs)}.")
+        if extra := [name for name in arrays if name != "points" or layout.inputs.points]:
+            raise InputError(f"{extra[0]} comes from the case. Give either a path or arrays.")
+        reader = InputReader(training, values, self._rename)
+        first, *others = reader.find(Path(path).expanduser())
+        if others:
+            raise InputError(f"{path} holds {len(others) + 1} cases. Name one of them.")
+        case = reader.read(first)
+        if arrays and layout.has_wall:
+            case.shot.points = checked_array("points", arrays["points"], "point", layout.dim)
+        elif arrays:
+            raise InputError("The run has no walls, so give either a path or points.")
+        return case
+
+    def predict_case(self, case: MeshCase, with_points: bool = True) -> dict[str, Any]:
+        """Fields, wall values, scalars and loads by name. It adds to the case's warnings."""
+        shot, layout = case.shot, self._training.layout
+        case.warnings |= {text: text for text in self._training.warnings(shot)}
+        if not all(model.is_pointwise for model in self._members):
+            if layout.has_points and not len(shot.points):
+                case.warnings["no points"] = (
+                    f"{self.weights[0].model_name} saw points of the flow beside the wall in "
+                    "training, and here it has none. Give a mesh, unless it treats each alone."
+                )
+        elif not with_points:
+            shot = replace(shot, points=shot.points[:0])
+        found = self.predict_shot(shot, self._members)
+        if lost := [name for name, values in found.items() if not np.isfinite(values).all()]:
+            causes = "".join(f" {text}" for text in case.warnings.values())
+            raise InputError(
+                f"The predicted {lost[0]} of {case.name or 'the case'} is not finite.{causes}"
+            )
+        return {name: own if np.ndim(own) else float(own) for name, own in found.items()}
+
+    def predict_shot(self, shot: MeshShot, members: Sequence[MeshModel]) -> dict[str, Array]:
+        found = [self._of_member(model, shot) for model in members]
+        if not self.ensemble:
+            return found[0]
+        means, deviations = {}, {}
+        for name in list(found[0]):
+            means[name], spread = mean_and_spread(np.stack([own.pop(name) for own in found]))
+            deviations[f"{name}_std"] = self.ensemble.scales.get(name, 1.0) * spread
+        return means | deviations
+
+    def _of_member(self, model: MeshModel, shot: MeshShot) -> dict[str, Array]:
+        with float32_precision(self.device), torch.autocast(self.device.type, enabled=False):
+            values = in_physical_units(predict_scaled(model, shot), model.encoding)
+        values |= wall_coefficients(values, shot.reference, shot.dim)
+        loads = loads_of(shot, values)
+        # A scalar that is a target, such as a table's Cd, keeps its name. It is the user's own.
+        return values | {name: np.array(own) for name, own in loads.items() if name not in values}
+
+    def plan_predict(self, request: PredictRequest) -> PredictJob:
+        training = self._training
+        values = CaseValues(training, request.values, request.parameters, request.reference)
+        reader = InputReader(training, values, self._rename, request.pose, request.walls)
+        return MeshJob(self.predict_case, training, reader, request)
+
+    def plan_export(self) -> ExportPlan:
+        if not all(model.is_pointwise for model in self._members):
+            raise InputError(
+                f"{self.weights[0].model_name} cannot be exported, since your own network gets its "
+                "points in random groups of the size that it was trained on. Use load_surrogate."
+            )
+        return export_plan(self._training, self._members, self.predict_shot)
