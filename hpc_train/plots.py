@@ -12,7 +12,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hpc_train.problems.painter import PredictedFlow, paint_flow, scales_of
+from hpc_train.problems.mesh.report.case import PredictedCase
+from hpc_train.problems.mesh.report.loads import Loads, draw_loads
+from hpc_train.problems.mesh.report.pictures import flow_picture, paint_pictures, surface_picture
+from hpc_train.problems.mesh.report.wall_lines import draw_walls
+from hpc_train.problems.painter import MOST_TARGETS, PredictedFlow, paint_flow, scales_of
 from hpc_train.problems.steady import report as flow_plots
 from hpc_train.problems.steady.error_analysis import analyse_errors
 from hpc_train.report import curves, timing
@@ -22,7 +26,17 @@ from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.plotting.style import house_style
 
-__all__ = ["error_distribution", "fields", "losses", "profiles", "seams", "spectrum", "times"]
+__all__ = [
+    "error_distribution",
+    "fields",
+    "forces",
+    "losses",
+    "profiles",
+    "seams",
+    "spectrum",
+    "times",
+    "wall",
+]
 
 _Folder = str | PathLike[str]
 
@@ -37,10 +51,36 @@ def losses(run: _Folder, metric: str | None = None) -> Figure:
 
 
 def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
-    """Truth, prediction and error of one sample."""
+    """Truth, prediction and error of one sample, on a grid or on a mesh."""
     with _opened(run) as own:
+        scored = _scored(own, split)
+        if "point" in scored.predictions.ragged.values():
+            case = PredictedCase(scored.predictions, scored.shot(sample))
+            return paint_pictures([flow_picture(case)])[0]
         flow = _flow(own, sample, split)
-        return paint_flow(flow, scales_of([flow], list(flow.truth)[: flow_plots.MOST_TARGETS]))
+        return paint_flow(flow, scales_of([flow], list(flow.truth)[:MOST_TARGETS]))
+
+
+def wall(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
+    """For meshes: Cp and Cf of one sample, along the wall in 2-D and on the surface in 3-D."""
+    with _opened(run) as own:
+        scored = _scored(own, split)
+        files = scored.predictions
+        if not any(files.ragged.get(name) == "face" for name in files.targets):
+            raise InputError(f"The predictions in {own.paths.root} hold no wall values of a mesh.")
+        case = PredictedCase(files, scored.shot(sample))
+        if case.mesh.dim == 2:
+            return draw_walls({case.shot: case})
+        return paint_pictures([surface_picture(case)])[0]
+
+
+def forces(run: _Folder, split: str | None = None) -> Figure:
+    """For meshes: predicted against true forces, coefficients and targets of one number."""
+    with _opened(run) as own:
+        scored = _scored(own, split)
+        if not scored.predictions.error_fields or not (loads := Loads(scored)).main:
+            raise InputError(f"The predictions in {own.paths.root} hold no forces on a mesh.")
+        return draw_loads(loads)
 
 
 def profiles(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
@@ -85,7 +125,10 @@ def _scored(run: Run, split: str | None) -> SampleScores:
 def _with_fields(run: Run, split: str | None) -> SampleScores:
     scored = _scored(run, split)
     if not scored.predictions.targets or len(scored.predictions.grid) not in (2, 3):
-        raise InputError(f"The predictions in {run.paths.root} hold no fields on a grid to plot.")
+        text = f"The predictions in {run.paths.root} hold no fields on a grid to plot."
+        if scored.predictions.error_fields:
+            text += " For meshes, there are plots.fields, plots.wall and plots.forces."
+        raise InputError(text)
     return scored
 
 

@@ -16,6 +16,7 @@ from hpc_train.runfiles.predictions import Predictions
 from hpc_train.util.plotting.style import NotebookFigure, house_style, label_text, number
 from hpc_train.util.quantities import component_axis
 
+MOST_TARGETS = 6  # The picture of a sample shows no more than these.
 ERROR_PERCENTILE = 99.5  # A few cells at a wall would otherwise leave the rest blank.
 _LEAST_SPAN = 0.25  # A field that spans less of its colour scale than this looks flat.
 _SOLID_COLOUR = "#8a8f97"
@@ -184,8 +185,14 @@ def paint_flow(
     reference: str = "truth",
     streamlines: bool = True,
 ) -> Figure:
-    """A row for each target in `scales`: the truth, the prediction, the error and the deviation."""
     scales = scales or scales_of([flow], flow.predicted)
+    return paint(flow_rows(flow, scales, reference, streamlines), heading)
+
+
+def flow_rows(
+    flow: PredictedFlow, scales: FlowScales, reference: str = "truth", streamlines: bool = True
+) -> list[PanelRow]:
+    """A row for each target in `scales`: the truth, the prediction, the error and the deviation."""
     by_target: list[list[Panel]] = []
     for name, (scale, error_scale) in scales.items():
         own_scales = _without_flattening(scale, flow.values(name))
@@ -208,12 +215,11 @@ def paint_flow(
         by_target.append(panels)
     if all(len(panels) == 1 for panels in by_target):  # Predictions alone fit side by side.
         by_target = [[panels[0] for panels in by_target]]
-    rows = [
+    return [
         PanelRow(plane, panels, plane.title if panels is by_target[0] else "")
         for plane in flow.planes()
         for panels in by_target
     ]
-    return paint(rows, heading)
 
 
 def _without_flattening(shared: ColourScale, values: list[Array]) -> list[ColourScale]:

@@ -71,6 +71,10 @@ class Setup:
     losses: Mapping[str, float | None] | None = None
     baselines: Mapping[str, float] = field(default_factory=dict)  # Scores that a model must beat.
 
+    def attributes(self) -> dict[str, Attribute]:
+        """More attributes of the result, inference and prediction files."""
+        return {}
+
     def describe_model(self) -> str:
         return type(self.task.model).__name__
 

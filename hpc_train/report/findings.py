@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpc_train.report import timing
-from hpc_train.report.verdict import beats, failures, quantity_errors
+from hpc_train.report.verdict import failures, quantity_errors
+from hpc_train.runfiles.headline import beats
 from hpc_train.runfiles.run import Run, label_of, of_split
 from hpc_train.util.plotting.style import duration, number
 

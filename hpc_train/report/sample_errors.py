@@ -29,6 +29,7 @@ def add_problem_sections(page: Page, run: Run) -> None:
             sections.append(errors := Section(ERRORS_TITLE))
         _add_errors(errors, run, scored)
     page.sections += sections
+    page.verdict = " ".join([page.verdict, *(own.verdict for own in sections if own.verdict)])
     page.findings += [text for section in sections for text in section.findings]
 
 

@@ -20,7 +20,6 @@ from hpc_train.report.sample_errors import WORST_LISTED, add_problem_sections, d
 from hpc_train.report.verdict import (
     NO_VERDICT,
     baseline_tiles,
-    beats,
     by_quantity,
     failures,
     mean_of_all,
@@ -30,7 +29,8 @@ from hpc_train.report.verdict import (
     verdict,
 )
 from hpc_train.runfiles.ensemble import NOMINAL, Ensemble
-from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads
+from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, beats, rel_l2_misleads
+from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, Run, label_of, of_split, without_split
 from hpc_train.studies.member import members
@@ -109,8 +109,8 @@ def _tables(summary: Summary, label: str, *, misleads: bool) -> list[Table]:
     def cell(name: str, value: Any) -> str:
         if name in summary.scores:
             return number(value, label)
-        if name.startswith(REL_L2):
-            return number(value, REL_L2)
+        if name.startswith((REL_L2, HEADLINE)):
+            return number(value, name)
         return duration(value) if name == "seconds" else as_text(value)
 
     names = [n for n in summary.columns if any(row[n] is not None for row in summary.rows)]
@@ -137,12 +137,17 @@ def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
     page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
     page.tiles = [Tile(f"{name.capitalize()} {label}", mean, f"mean of {count}")]
     baseline = None if summary.is_misleading else mean_of_all([r.baseline(split) for r in runs])
+    # The baseline is that of the relative error, also in a study that is scored by a force.
+    judged, error = label, own["mean"]
+    if is_other := label != HEADLINE and {run.metric for run in runs} == {ERROR}:
+        judged, error = HEADLINE, mean_of_all([run.score(split) for run in runs]) or math.nan
+        page.tiles.append(Tile(f"{name.capitalize()} {judged}", number(error, judged)))
     page.tiles += baseline_tiles(baseline)
     # Where there are several quantities, `failures` names those that fail.
-    if baseline and not beats(own["mean"], baseline) and len(quantity_errors(runs, split)) < 2:
+    if baseline and not beats(error, baseline) and len(quantity_errors(runs, split)) < 2:
         page.findings.append(
             f"On average, the members do no better than the mean training field: their {name} "
-            f"{label} is {mean}, against {number(baseline, label)}."
+            f"{judged} is {number(error, judged)}, against {number(baseline, judged)}."
         )
     if own["count"] > 1:
         interval = f"{number(own['ci95_low'], label)} to {number(own['ci95_high'], label)}"
@@ -163,6 +168,8 @@ def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
     if summary.is_misleading:
         page.verdict += f" {NO_VERDICT}"
     else:
+        if is_other:
+            page.verdict += f" Their {judged} is {number(error, judged)}."
         page.verdict += by_quantity(runs, split)
         page.findings += failures(runs, split, "the members do on average")
         section.tables.append(quantities_table(runs, split))
@@ -253,6 +260,8 @@ def _add_search(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
         elif best.metric != best.headline:
             page.verdict += f" {verdict(best)}"
         else:
+            if best.metric == ERROR and label != HEADLINE:  # The search has minimised a force.
+                page.verdict += f" Its {HEADLINE} is {number(best.score('validation'), HEADLINE)}."
             page.verdict += by_quantity([best], "validation")
         page.findings += [f"{best.name}: {text}" for text in accuracy(best)]
         row = next(row for row in summary.rows if row["member"] == best.name)

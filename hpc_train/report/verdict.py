@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hpc_train.report.page import Tile, table_of
-from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
+from hpc_train.runfiles.headline import REL_L2_CAVEAT, beats, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.run import L2_ERROR, Run, label_of
 from hpc_train.util.plotting.sections import Table
@@ -15,12 +15,7 @@ NO_VERDICT = (
     f"That is no verdict. {REL_L2_CAVEAT} Run `hpc-train infer` again, and the report judges each "
     "quantity."
 )
-_CLEAR_GAIN = 1.05  # An untrained model can beat a baseline by less than this, through luck.
 _MOST_QUANTITIES = 6
-
-
-def beats(error: float, baseline: float) -> bool:
-    return baseline > _CLEAR_GAIN * error
 
 
 @dataclass(frozen=True)
@@ -31,6 +26,7 @@ class QuantityScore:
     error: float
     baseline: float | None
     is_vector: bool
+    is_field: bool
 
     @property
     def fails(self) -> bool:
@@ -57,7 +53,8 @@ def quantity_errors(runs: Sequence[Run], split: str) -> list[QuantityScore]:
         baselines = [run.baseline(split, quantity.name) for run in runs]
         if (error := mean_of_all(errors)) is not None:
             baseline = mean_of_all(baselines)
-            found.append(QuantityScore(quantity.name, error, baseline, quantity.is_vector))
+            kind = (quantity.is_vector, quantity.is_field)
+            found.append(QuantityScore(quantity.name, error, baseline, *kind))
     return found
 
 
@@ -107,7 +104,8 @@ def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -
             "as the run has read them."
         )
     # A model may beat the mean field by finding each sample's level, and no more than that.
-    if flat := [s.name for s in found if not (s.is_vector or s.fails or beats(s.error, 1))]:
+    fields = (own for own in found if own.is_field and not own.is_vector)
+    if flat := [own.name for own in fields if not (own.fails or beats(own.error, 1))]:
         yield (
             f"For {', '.join(flat)}, {subject} no better than a uniform field at each sample's "
             f"true mean on the {split} split: the error is as large as the variation."

@@ -18,6 +18,11 @@ REL_L2_CAVEAT = (
     "small for a model that has learnt nothing."
 )
 _FORCE_ERROR = re.compile(rf"(drag|lift)_error(?=$|_(?:{'|'.join(SPLITS)}|\{{split\}})$)")
+_CLEAR_GAIN = 1.05  # An untrained model can beat a baseline by less than this, through luck.
+
+
+def beats(error: float, baseline: float) -> bool:
+    return baseline > _CLEAR_GAIN * error
 
 
 def targets_in(names: Iterable[str]) -> list[str]:

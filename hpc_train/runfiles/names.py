@@ -7,7 +7,10 @@ from hpc_train.util.quantities import quantities
 
 HEADLINE = "rel_error"  # The error by which a run is judged.
 HEADLINE_BASELINE = "rel_error_mean_field"
+# The errors of the loads on a mesh's wall, such as `Cd_error` or `force_pressure_error`.
+LOAD_ERROR = r"(?:force|Cd|Cl|Cm)(?:_pressure|_friction)?_error"
 
+_PART = "(?:_(pressure|friction))?"
 _SPLIT = "(?:_(train|validation|test))?"
 # A name's pattern, its long name and its unit. Parts after a ";" are left out if they are empty.
 _MEANINGS = (
@@ -20,6 +23,10 @@ _MEANINGS = (
     (rf"rel_error{_SPLIT}", "relative error, mean over the quantities; {0}", "1"),
     (rf"rel_error{_SPLIT}_(.+)", "relative error; {0}; {1}", "1"),
     (rf"(drag|lift)_error{_SPLIT}", "error of the pressure {0}, without friction; {1}", "1"),
+    (rf"force{_PART}_error{_SPLIT}", "relative error of the force vector; {0}; {1}", "1"),
+    (rf"Cd{_PART}_error{_SPLIT}", "relative error of the drag coefficient; {0}; {1}", "1"),
+    (rf"Cl{_PART}_error{_SPLIT}", "absolute error of the lift coefficient; {0}; {1}", "1"),
+    (rf"Cm{_PART}_error{_SPLIT}", "absolute error of the moment coefficient; {0}; {1}", "1"),
     (rf"rel_l2_mean_field{_SPLIT}", "relative L2 error of the mean training field; {0}", "1"),
     (rf"rel_l2{_SPLIT}(?:_(.+))?", "relative L2 error; {0}; {1}", "1"),
     (rf"log_loss{_SPLIT}_(.+)_Lv(\d+)", "{1} on level {2}; {0}", "1"),
@@ -34,6 +41,15 @@ _MEANINGS = (
     (r"((?:\w+_error|vrmse|divergence|seam_jump)(?:_train|_validation|_test)?)", "{0}", "1"),
     (r"seconds", "training time", "s"),
 )
+_LOADS = (
+    ("force_([xyz])", "force along {0}", "unknown"),
+    ("moment_([xyz])", "moment about {0}", "unknown"),
+    ("Cd", "drag coefficient", "1"),
+    ("Cl", "lift coefficient", "1"),
+    ("Cm", "moment coefficient", "1"),
+    ("Cp", "pressure coefficient", "1"),
+    ("Cf_([xyz])", "friction coefficient along {0}", "1"),
+)
 _OF_PREDICTED_CASES = {
     "continuity_residual": "least relative change that frees the predicted velocity of divergence",
     "outside_training": "1 where geometry or parameters lie outside the training data",
@@ -47,6 +63,16 @@ _OF_PREDICTED_CASES = {
 def error_names(targets: Sequence[str], stem: str = HEADLINE) -> list[str]:
     """The names of the mean error and of each quantity's. `stem` may contain `{split}`."""
     return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets))]
+
+
+def load_attributes(name: str) -> dict[str, str]:
+    """Of a load or of a wall's coefficient. A force is in the data's own units."""
+    for pattern, text, units in _LOADS:
+        if match := re.fullmatch(pattern + _PART, name):
+            *parts, part = match.groups()
+            long_name = text.format(*parts) + (f", from {part}" if part else "")
+            return {"long_name": long_name, "units": units}
+    return {"long_name": name, "units": "unknown"}
 
 
 def attributes_of(name: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -15,7 +16,7 @@ import psutil
 from numpy.typing import NDArray
 
 from hpc_train.geometry.coordinates import Frame, unlocated
-from hpc_train.runfiles.names import attributes_of
+from hpc_train.runfiles.names import attributes_of, load_attributes
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.runfiles.stored import from_stored, to_stored
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 RESERVED_NAMES = ("sample", "shot")
 _ORIGIN = ("size", "checkpoint", "data_fingerprint")  # The same in all files of one inference.
 _KINDS = {"": "{}", "_hat": "predicted {}", "_std": "standard deviation of the predicted {}"}
+_BESIDE = {"_regression": "{}, by a regression", "_scale": "what {} is relative to"}
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,22 @@ class Schema:
             self.fields[name + kind] = Variable(axes, attributes, sample.dtype == np.float64)
 
     def add_ragged(self, axis: str, size: int, names: Iterable[str], kinds: Iterable[str]) -> None:
-        """Fields whose lengths differ between samples, and add up to `size`."""
+        """Fields whose lengths differ between samples. They add up to `size`, if that is not 0."""
         for name, kind in product(names, kinds):
-            attributes = {"long_name": _KINDS[kind].format(name), "units": "unknown"}
+            attributes = _of_kind(load_attributes(name), kind)
             self.fields[name + kind] = Variable(
                 {axis: size}, attributes, name in self.precise, True
             )
+
+    def add_numbers(self, names: Iterable[str], kinds: Iterable[str]) -> None:
+        """One per sample, such as a force or a parameter."""
+        for name, kind in product(names, kinds):
+            self.fields[name + kind] = Variable({}, _of_kind(load_attributes(name), kind), True)
+
+
+def _of_kind(attributes: Mapping[str, str], kind: str) -> dict[str, str]:
+    text = (_KINDS | _BESIDE)[kind].format(attributes["long_name"])
+    return {**attributes, "long_name": text}
 
 
 class PredictionFile:
@@ -152,6 +164,7 @@ class Predictions:
 
     `predicted` names what the model predicts, and `targets` those of them whose truth is stored.
     Both are empty in a file of scores alone, and `grid` is empty unless the fields are on one.
+    `ragged` gives the axis of each field on a mesh.
     With `on_fault`, a missing or damaged file is reported there and left out.
     """
 
@@ -187,12 +200,21 @@ class Predictions:
                     on_grid = [n for n in self.targets if file[n].dimensions[-1] == "x"]
                     self.grid: tuple[int, ...] = file[on_grid[0]].shape[1:] if on_grid else ()
                     self.is_masked = bool(self.grid) and "SDF" in names
+                    counts = file.get_variables_by_attributes(sample_dimension=bool)
+                    axes = [(own.sample_dimension,) for own in counts]
+                    self.ragged = {
+                        k: v.dimensions[0] for k, v in names.items() if v.dimensions in axes
+                    }
                 break
             except InputError:
                 if path is candidates[-1]:
                     raise
         self.fingerprint = str(self.attributes.get("split_fingerprint"))
         self.typical: dict[str, float] = json.loads(self.attributes.get("typical_sizes", "{}"))
+        # An error that is listed here is the RMS length of these fields' errors, over its `_scale`.
+        self.error_fields: dict[str, list[str]] = json.loads(
+            self.attributes.get("error_fields", "{}")
+        )
         stored = self.attributes.get("frame")
         self.frame = unlocated((1.0,) * len(self.grid))
         if stored:
@@ -225,14 +247,44 @@ class Predictions:
 
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value per sample, and are not predictions."""
-        found, fields = {}, {name + kind for name in self.predicted for kind in _KINDS}
+        kinds = _KINDS | _BESIDE if self.error_fields else _KINDS
+        others = {name + kind for name in self.predicted for kind in kinds}
+        others |= {f"{name}_scale" for name in self.error_fields}
+        others |= {f"{axis}_count" for axis in self.ragged.values()}
+        return {
+            shot: {name: value for name, value in own.items() if name not in others}
+            for shot, own in self._numbers.items()
+        }
+
+    def column(self, name: str) -> NDArray[np.float64]:
+        """A variable that has one value per sample, in the order of `shots`."""
+        return np.array([self._numbers[shot].get(name, np.nan) for shot in self.shots], np.float64)
+
+    @cached_property
+    def _numbers(self) -> dict[str, dict[str, float]]:
+        found = {}
         for path in self.files:
             with _opened(path) as file:
-                own = [(k, v) for k, v in file.variables.items() if k not in fields]
+                own = file.variables.items()
                 columns = {k: v[:].tolist() for k, v in own if v.dimensions == ("sample",)}
             for row, shot in enumerate(columns.pop("shot")):
                 found[shot] = {name: values[row] for name, values in columns.items()}
         return found
+
+    def ragged_variables(self) -> dict[str, Variable]:
+        """Those of files on meshes, as one file for all ranks would have them."""
+        sizes = {axis: int(self.column(f"{axis}_count").sum()) for axis in {*self.ragged.values()}}
+        with _opened(self.files[0]) as file:
+            return {
+                name: Variable(
+                    {axis: sizes[axis] for axis in own.dimensions if axis in sizes},
+                    {"long_name": own.long_name, "units": own.units},
+                    own.dtype == np.float64,
+                    name in self.ragged,
+                )
+                for name, own in file.variables.items()
+                if "units" in own.ncattrs()
+            }
 
     def close(self) -> None:
         if self._open:

@@ -24,6 +24,7 @@ from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.runfiles.status import read_status
+from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.errors import InputError
 from hpc_train.util.lock import is_held
 from hpc_train.util.quantities import Quantity, quantities
@@ -166,7 +167,7 @@ class Run:
     def metric(self) -> str:
         """The relative error that training recorded, or else the score that chose the weights."""
         recorded = set(map(without_split, [*self.history.variables, *self.best]))
-        if ERROR in recorded and self.targets:
+        if ERROR in recorded and self.quantities:
             return ERROR
         if L2_ERROR in recorded:
             return L2_ERROR
@@ -190,8 +191,11 @@ class Run:
         best = self.status.get("best_values", ())
         return targets_in([*self.history.variables, *best, *self._inference_scores])
 
-    @property
+    @cached_property
     def quantities(self) -> list[Quantity]:
+        """As the files state them, or else as the targets' names imply."""
+        if stored := (self.inference_attributes | self.attributes).get("quantities"):
+            return [from_stored(Quantity, own, self.paths.root) for own in json.loads(stored)]
         return quantities(self.targets)
 
     @cached_property
@@ -286,10 +290,12 @@ class Run:
     def is_own_data(self, split: str) -> bool:
         """Whether inference scored the run's own samples.
 
-        The fingerprints cover different splits, so this compares what the same weights scored.
+        Where the files lack a fingerprint of the split, this compares what the same weights scored.
         """
         if self.inference is None:
             return True
+        if (key := f"fingerprint_{split}") in self.inference_attributes and self.attributes:
+            return bool(self.inference_attributes[key] == self.attributes.get(key))
         recorded = self.best if self.is_inference_current else self._row(self.inference.epoch)
         if not self.is_inference_current and recorded.get("step") != self._inferred_step:
             recorded = {}

@@ -49,6 +49,12 @@ class SampleScores:
         """The values of one score, from the best sample to the worst."""
         return np.array([self.scores[shot].get(name, np.nan) for shot in self.ranked])
 
+    def picks(self) -> dict[str, str]:
+        """The shots that a report shows. One that is picked twice goes by the later of `PICKS`."""
+        names = {self.shot(pick): pick for pick in PICKS}
+        shown = (pick for pick in ("median", "worst", "best") if pick in names.values())
+        return {pick: self.shot(pick) for pick in shown}
+
     def shot(self, pick: str) -> str:
         """`pick` is one of `PICKS`, or a shot's name."""
         places = dict(zip(PICKS, (0, len(self.ranked) // 2, -1), strict=True))

@@ -89,4 +89,5 @@ def provenance(
         "versions": json.dumps(versions),
         "data_fingerprint": fingerprint(setup.digests),
         "shots_fingerprint": fingerprint(sorted(setup.digests.values())),
+        **setup.attributes(),
     }

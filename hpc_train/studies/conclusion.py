@@ -9,7 +9,7 @@ import numpy as np
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.headline import REL_L2, explanations
-from hpc_train.runfiles.names import attributes_of
+from hpc_train.runfiles.names import HEADLINE, attributes_of
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runs.resume import PER_START
 from hpc_train.studies.ensemble import calibrate
@@ -74,7 +74,8 @@ def _write_netcdf(summary: Summary, held_out: list[Row], importance: dict[str, f
     attributes: dict[str, Attribute] = {"kind": study.kind, "best_member": summary.best or ""}
     if summary.ensemble:
         attributes |= {f"ensemble_{k}": v for k, v in summary.ensemble.scores.items()}
-    scores = [n for n in summary.rows[0] if n in summary.scores or n.startswith(f"{REL_L2}_")]
+    errors = (f"{REL_L2}_", f"{HEADLINE}_")
+    scores = [n for n in summary.rows[0] if n in summary.scores or n.startswith(errors)]
     statistics = statistics_of(study, summary.rows, scores)
     tables: dict[str, list[Row]] = {
         "member": summary.rows,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -28,6 +29,7 @@ from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE, error_names
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions, Schema, prediction_file
 from hpc_train.runfiles.status import best_weights
+from hpc_train.studies import ragged_ensemble as ragged
 from hpc_train.studies.member import Member, has_predictions
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
@@ -37,7 +39,7 @@ from hpc_train.util.quantities import relative_errors
 Array = NDArray[Any]
 # Bins of |error| / spread, each 0.2% wide. With them, a quantile needs no split in memory.
 _RATIOS = np.geomspace(1e-4, 1e6, 10_001)
-_INHERITED = ("problem", "data_fingerprint", "versions", "device")
+_INHERITED = ("problem", "data_fingerprint", "versions", "device", "quantities")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class _Combined:
     mean: dict[str, Array]
     spread: dict[str, Array]  # The members' standard deviation, before it is scaled.
     distance: Array | None
+    shared: dict[str, Array]  # What is the same for all members, such as a mesh's points.
 
     def errors_and_spreads(self, target: str) -> tuple[Array, Array]:
         """Of the cells that count: those in the fluid whose truth is known."""
@@ -88,7 +91,10 @@ def _scales(sources: Sequence[InferencePaths]) -> dict[str, float]:
     scales = dict.fromkeys(first.predicted, 1.0)
     for target in scales:
         if target in counts and counts[target].any():
-            below = (counts[target].cumsum() / counts[target].sum() < NOMINAL).sum()
+            total, level = counts[target].sum(), NOMINAL
+            if first.error_fields:  # A force has few values, whose own quantile would be too low.
+                level = min(1, NOMINAL * (total + 1) / total)
+            below = (counts[target].cumsum() / total < level).sum()
             scales[target] = float(_RATIOS[min(below, len(_RATIOS) - 1)] / normal_width(NOMINAL))
         else:
             say(
@@ -140,13 +146,17 @@ def _write_split(
         for shot, own in first.scores().items()
         if first.targets and not math.isnan(own.get(HEADLINE, own.get(REL_L2, 0)))
     }
-    headline = HEADLINE if first.grid else REL_L2  # rel_error is defined for fields on a grid.
-    names = [REL_L2, *(f"{REL_L2}_{target}" for target in first.targets), "spread", "coverage"]
-    names += error_names(first.targets) if first.grid else []
+    headline = HEADLINE if first.grid or first.error_fields else REL_L2
+    errors = [REL_L2, *(f"{REL_L2}_{target}" for target in first.targets)]
+    if first.error_fields:
+        errors = [HEADLINE, *first.error_fields]
+    names = [*errors, "spread", "coverage", *(error_names(first.targets) if first.grid else ())]
+    covering = ragged.scored_targets(first) or first.targets
     widths = np.array([normal_width(share) for share in COVERAGES])
     table, covered, cells = [], np.zeros(len(widths)), 0
     own = {**attributes, "split": split, "split_fingerprint": first.fingerprint}
     own["typical_sizes"] = json.dumps(typical)
+    own |= {k: v for k, v in first.attributes.items() if k in ragged.SHARED_ATTRIBUTES}
     schema = _schema(first, names)
     with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
@@ -154,23 +164,25 @@ def _write_split(
             shifted = {name: mean + sample.spread[name] for name, mean in sample.mean.items()}
             row = {"spread": _errors(first, sample, shifted, sample.mean, typical)[headline]}
             if sample.shot in labelled:
-                inside, count = _count_covered(sample, ensemble.scales, widths)
+                inside, count = _count_covered(sample, covering, ensemble.scales, widths)
                 covered, cells = covered + inside, cells + count
                 row["coverage"] = inside[COVERAGES.index(NOMINAL)] / count if count else math.nan
                 row |= _errors(first, sample, sample.mean, sample.truth, typical)
             table.append([row.get(name, math.nan) for name in names])
             fields = sample.truth | ({} if sample.distance is None else {SDF: sample.distance})
-            for name, scale in ensemble.scales.items():
-                fields[f"{name}_hat"] = sample.mean[name]
-                fields[f"{name}_std"] = scale * sample.spread[name]
-            file.append_sample(sample.shot, fields | row)
+            for name, mean in sample.mean.items():
+                fields[f"{name}_hat"] = mean
+                # New data may have a coefficient that the calibration's data lacked.
+                fields[f"{name}_std"] = ensemble.scales.get(name, np.nan) * sample.spread[name]
+            file.append_sample(sample.shot, sample.shared | fields | row)
     columns = dict(zip(names, np.ma.masked_invalid(table).T, strict=True))
     shares = (covered / cells).tolist() if cells else [0.0] * len(widths)
     scores = {
-        name.replace(stem, f"{stem}_{split}", 1): float(np.ma.filled(values.mean(), np.nan))
-        for stem in (REL_L2, HEADLINE)
+        re.sub(rf"^({REL_L2}|{HEADLINE}|.+)", rf"\1_{split}", name): float(
+            np.ma.filled(values.mean(), np.nan)
+        )
         for name, values in columns.items()
-        if name.startswith(stem)
+        if name not in ("spread", "coverage")
     }
     return scores | {
         f"coverage_{split}": shares[COVERAGES.index(NOMINAL)] if cells else math.nan,
@@ -186,6 +198,8 @@ def _schema(member: Predictions, scores: list[str]) -> Schema:
         schema.add_fields(member.targets, ("", "_hat", "_std"), member.grid)
         schema.add_fields([SDF] if member.is_masked else [], [""], member.grid)
         return schema
+    if member.error_fields:
+        return ragged.ragged_schema(member, scores)
     schema = Schema(scores=scores)
     with closing(member):
         for name in member.predicted:
@@ -202,6 +216,8 @@ def _errors(
     typical: Mapping[str, float],
 ) -> dict[str, float]:
     """`rel_l2`, and on a grid `rel_error`, over the targets that `truth` has."""
+    if member.error_fields:
+        return ragged.stated_errors(member, found, truth, sample.shared)
     targets = list(truth)
     # Zeros change no norm, so they pad targets of different sizes to one length.
     pair = np.zeros((2, len(targets), max(own.size for own in truth.values())))
@@ -215,11 +231,11 @@ def _errors(
 
 
 def _count_covered(
-    sample: _Combined, scales: Mapping[str, float], widths: Array
+    sample: _Combined, targets: Sequence[str], scales: Mapping[str, float], widths: Array
 ) -> tuple[Array, int]:
     """For each width, the cells whose error is within so many calibrated spreads; and all cells."""
     inside, count = np.zeros(len(widths)), 0
-    for target in sample.truth:
+    for target in targets:
         errors, spreads = sample.errors_and_spreads(target)
         inside += [(errors <= width * scales[target] * spreads).sum() for width in widths]
         count += errors.size
@@ -230,6 +246,7 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Combine
     with ExitStack() as stack:
         every = [stack.enter_context(closing(Predictions(source, split))) for source in sources]
         first = every[0]
+        shared_names = ragged.shared_names(first) if first.error_fields else []
         for source, other in zip(sources, every, strict=True):
             if other.fingerprint != first.fingerprint:
                 raise InputError(f"{source.folder} and {sources[0].folder} are of different data.")
@@ -240,7 +257,8 @@ def _samples(sources: Sequence[InferencePaths], split: str) -> Iterator[_Combine
                 mean[name], spread[name] = mean_and_spread(members)
             truth = {name: first.read(shot, name).astype(np.float64) for name in first.targets}
             distance = first.read(shot, SDF) if first.is_masked else None
-            yield _Combined(shot, truth, mean, spread, distance)
+            shared = {name: first.read(shot, name) for name in shared_names}
+            yield _Combined(shot, truth, mean, spread, distance, shared)
 
 
 def _spearman(one: Any, other: Any) -> float:

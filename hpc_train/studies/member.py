@@ -22,7 +22,7 @@ class Notes:
     """`member.json`. Only the holder of the member's claim, and the run it starts, write it."""
 
     values: dict[str, Any] | None = None  # The option values that a search has drawn.
-    metric: str = "rel_l2"  # The task's selection metric, such as `rel_error_{split}`.
+    metric: str = "rel_l2"  # The study's score, such as `rel_error_{split}`.
     sign: int = 1  # 1 if lower values of it are better, else -1.
     costs: dict[str, float] = field(default_factory=dict)  # sign * score, by tenth of the budget.
     pruned: bool = False

@@ -1,6 +1,7 @@
 """What each rank of a member runs: its training, then its predictions."""
 
 from hpc_train.distributed.world import connect
+from hpc_train.problems.registry import problem_for
 from hpc_train.runfiles.history import read_rows
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.predictions import Predictions
@@ -27,7 +28,10 @@ class _MemberNotes(Hook):
 
     def on_start(self, view: View) -> None:
         self._sign = 1 if view.task.selection_mode == "min" else -1
-        self._member.amend(metric=view.task.selection_metric, sign=self._sign)
+        # The study's own options choose the score, so that all its trials share one.
+        options = parse_options(self._member.study.options)
+        self._metric = (view.task.selection_metric, *problem_for(options).headline(options))[-1]
+        self._member.amend(metric=self._metric, sign=self._sign)
         self._refuse_other_data(view.position.segment)
 
     def on_end(self, view: View) -> None:
@@ -50,7 +54,7 @@ class _MemberNotes(Hook):
         member.amend(data=own)
 
     def on_observation(self, view: View, observation: Observation) -> None:
-        score = observation.values.get(for_split(view.task.selection_metric, "validation"))
+        score = observation.values.get(for_split(self._metric, "validation"))
         if self._member.study.kind == "search" and score is not None and not self._pruned:
             from hpc_train.studies.search import report_progress  # Only a search has Optuna.
 

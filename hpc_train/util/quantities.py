@@ -40,6 +40,7 @@ class Quantity:
     name: str
     columns: tuple[int, ...]  # Its indices among the targets.
     is_vector: bool
+    is_field: bool = True  # If not, it is one number per sample.
 
 
 def quantities(targets: Sequence[str]) -> list[Quantity]:

@@ -87,6 +87,7 @@ def training_setup(
         stored={ENCODING: to_stored(encoding), SAMPLE_SIZE: to_stored(size), **history.entry()},
         losses=options.losses,
         data=data,
+        training=history.training,
     )
 
 
@@ -117,6 +118,7 @@ def inference_setup(
         make_model=lambda seed: model,
         losses=options.losses,
         data=data,
+        training=history.training,
     )
 
 

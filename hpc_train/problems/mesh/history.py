@@ -27,6 +27,10 @@ class ShotHistory:
     def of(cls, saved: Checkpoint) -> "ShotHistory":
         return from_stored(cls, json.loads(saved.entries[ENTRY]), saved.path)
 
+    @property
+    def training(self) -> list[ShotSummary]:
+        return [own for key, own in self.summaries.items() if key.startswith("train/")]
+
     def entry(self) -> dict[str, str]:
         return {ENTRY: json.dumps(to_stored(self))}  # As text, it loads far faster than a dict.
 

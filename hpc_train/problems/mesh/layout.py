@@ -53,7 +53,8 @@ class MeshLayout:
             ]
             start += len(names)
         return found + [
-            Quantity(s, (start + n,), False) for n, s in enumerate(self.targets.scalars)
+            Quantity(s, (start + n,), False, is_field=False)
+            for n, s in enumerate(self.targets.scalars)
         ]
 
     @property

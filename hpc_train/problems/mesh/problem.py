@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 from hpc_train.config.plugins import is_plugin
 from hpc_train.problems.base import CheckRequest, DataPreview, Problem
 from hpc_train.problems.mesh.options import BUILT_IN_NETWORK, MeshOptions
-from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.names import HEADLINE, LOAD_ERROR
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
     from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.setup import Setup, SetupContext
+    from hpc_train.runfiles.run import Run
     from hpc_train.training.checkpoint import Checkpoint
+    from hpc_train.util.plotting.sections import Section
 
 
 class MeshProblem(Problem[MeshOptions]):
@@ -39,9 +42,20 @@ class MeshProblem(Problem[MeshOptions]):
     def check(self, options: MeshOptions, request: CheckRequest) -> None:
         from hpc_train.problems.mesh.check import check_set
 
-        check_set(options, request)
+        try:
+            check_set(options, request)
+        except InputError:
+            if request.plot:
+                with suppress(InputError):  # The faults are what the user must hear of.
+                    self.draw_samples(options, request.plot, ())
+            raise
         if request.plot:
             self.draw_samples(options, request.plot, ())
+
+    def draw_samples(self, options: MeshOptions, picture: Path, captions: Sequence[str]) -> None:
+        from hpc_train.problems.mesh.report.set_picture import draw_set
+
+        draw_set(options, picture, captions)
 
     def preview(self, options: MeshOptions, earlier_run: Path | None = None) -> DataPreview:
         from hpc_train.problems.mesh.check import preview_set
@@ -95,4 +109,15 @@ class MeshProblem(Problem[MeshOptions]):
         return MeshPredictor(saved, options, context.device)
 
     def headline(self, options: MeshOptions) -> tuple[str, ...]:
+        """A study is scored by the force or the quantity that picks the best weights, if any."""
+        name = str(options.given().get("early_stop_metric")).replace("_validation", "")
+        if re.fullmatch(LOAD_ERROR, name):
+            return HEADLINE, name
+        if match := re.fullmatch(rf"{HEADLINE}_(?!train(?:_|$))(.+)", name):
+            return HEADLINE, f"{HEADLINE}_{{split}}_{match[1]}"
         return (HEADLINE,)
+
+    def report_sections(self, run: Run) -> list[Section]:
+        from hpc_train.problems.mesh.report.sections import mesh_sections
+
+        return mesh_sections(run)

@@ -1,21 +1,41 @@
 """A mesh task as built for one run: its log lines and its inference."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpc_train.distributed.console import say
+from hpc_train.problems.mesh.baselines import mean_field_errors
 from hpc_train.problems.mesh.mesh_set import MeshSet
 from hpc_train.problems.mesh.scoring import score_split
+from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
 from hpc_train.problems.setup import InferencePass, Setup, fingerprint
 from hpc_train.runfiles.headline import with_parts
 from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.stored import to_stored
+from hpc_train.util.netcdf import Attribute
 
 
 @dataclass(kw_only=True)
 class MeshSetup(Setup):
     task: MeshTask
     data: MeshSet
+    training: Sequence[ShotSummary]  # The run's own, also where `data` is another set.
+
+    def __post_init__(self) -> None:
+        parts = (self._mean_field_errors(split) for split in self.data.splits)
+        self.baselines = {name: error for part in parts for name, error in part.items()}
+
+    def _mean_field_errors(self, split: str) -> dict[str, float]:
+        encoding = self.task.model.encoding
+        shots = [self.data.summaries[shot] for shot in self.data.splits[split]]
+        return mean_field_errors(encoding.layout, encoding.targets, self.training, shots, split)
+
+    def attributes(self) -> dict[str, Attribute]:
+        quantities = json.dumps([to_stored(own) for own in self.data.layout.quantities])
+        splits = {f"fingerprint_{s}": self.split_fingerprint(s) for s in self.data.splits}
+        return {"quantities": quantities, **splits}
 
     def describe_model(self) -> str:
         return self.data.options.model_name
@@ -44,7 +64,8 @@ class MeshSetup(Setup):
         return fingerprint({name: self.digests[f"{split}/{name}"] for name in names})
 
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
-        scores = score_split(self.data, split, self.task, given)
+        scores = score_split(self.data, split, self.task, self.training, given)
+        scores |= self._mean_field_errors(split)
         count = self.sample_count(split)
         parts = [f"{HEADLINE} {with_parts(f'{HEADLINE}_{split}', scores)} over {count} samples"]
         parts += [f"{name} {scores[f'{name}_{split}']:.4g}" for name in self.task.load_errors]

@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 
 from hpc_train.geometry.grids import Array
 from hpc_train.problems import painter
+from hpc_train.problems.painter import MOST_TARGETS
 from hpc_train.problems.steady.error_analysis import ErrorAnalysis, analyse_errors
 from hpc_train.runfiles.run import Run
-from hpc_train.runfiles.sample_scores import PICKS, SampleScores
+from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.util.plotting import style
 from hpc_train.util.plotting.sections import ERRORS_TITLE, Plot, Section
 from hpc_train.util.plotting.style import COLOURS, GREY, chart, counted, finish, label_text, number
 
-MOST_TARGETS = 6  # The picture of a sample shows no more than these.
 _CLEAR_SEAM = 2.0  # A `seam_ratio` above this is listed among the findings.
 
 
@@ -25,11 +25,8 @@ def flow_sections(run: Run) -> list[Section]:
 
 
 def _fields(scored: SampleScores) -> Section:
-    # With few samples, one may be both the best and the median, say. It is shown once.
-    picks = {scored.shot(pick): pick for pick in PICKS}
-    shots = sorted(picks, key=lambda shot: ("median", "worst", "best").index(picks[shot]))
-    files = scored.predictions
-    flows = [painter.PredictedFlow.read(files, shot) for shot in shots]
+    picks, files = scored.picks(), scored.predictions
+    flows = [painter.PredictedFlow.read(files, shot) for shot in picks.values()]
     scales = painter.scales_of(flows, files.targets[:MOST_TARGETS])
     text = (
         "The samples share their colour scales, except where a field would look flat on them. The "
@@ -43,8 +40,8 @@ def _fields(scored: SampleScores) -> Section:
     if len(files.targets) > MOST_TARGETS:
         text += f" The first {MOST_TARGETS} targets are shown."
     fields, profiles = [], []
-    for shot, flow in zip(shots, flows, strict=True):
-        pick, error = picks[shot], number(scored.error(shot), scored.metric)
+    for (pick, shot), flow in zip(picks.items(), flows, strict=True):
+        error = number(scored.error(shot), scored.metric)
         title = f"The {pick} {scored.split} sample: {shot}, {error}"
         fields.append(Plot(f"fields_{pick}", title, painter.paint_flow(flow, scales)))
         kind = "Wake profiles" if flow.velocity and flow.solid.any() else "Profiles"

@@ -48,3 +48,4 @@ class Section:
     plots: list[Plot] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)  # They are listed at the top of the page.
+    verdict: str = ""  # Sentences that follow the page's own verdict.

@@ -23,7 +23,17 @@ COLOURS = (
 SPLIT_COLOURS = dict(zip(("train", "validation", "test"), COLOURS, strict=False))
 GREY = "#667080"
 # Scores whose names start like this are shown in per cent.
-_SHARES = ("rel_error", "rel_l2", "coverage", "near_wall_error", "wake_error", "max_error")
+_SHARES: tuple[str, ...] = (
+    "rel_error",
+    "rel_l2",
+    "coverage",
+    "near_wall_error",
+    "wake_error",
+    "max_error",
+)
+_SHARES += tuple(
+    f"{load}{part}_error" for load in ("force", "Cd") for part in ("", "_pressure", "_friction")
+)
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,
