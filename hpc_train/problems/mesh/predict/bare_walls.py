@@ -22,7 +22,6 @@ _FACES_IN_2D = 1000  # At least so many, since pressure and shear peak at sharp 
 
 
 def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> MeshCase:
-    """The normals point out of the bodies. A ring that holds others is a container."""
     if training.layout.dim != 2:
         raise SourceError("it is a 2-D outline, and the run's shots are 3-D. Give an STL file.")
     notes: list[str] = []
@@ -35,11 +34,20 @@ def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> 
         raise SourceError(f"{str(error).rstrip('.')}.") from None
     canvas = Canvas((1, 1), (0, 0), (1, 1), airfoil=_usual_pose(training))
     if is_airfoil:
-        own = canvas.usual(pose)
-        middle = ", ".join(f"{along:.4g}" for along in own.position or ())
+        usual = canvas.usual(pose)
+        if not pose.position:
+            shift = training.best_shift(_wall_of_rings(rings, canvas, usual, is_airfoil))
+            usual = replace(usual, position=tuple(shift + usual.position))
+        pose, middle = usual, ", ".join(f"{along:.4g}" for along in usual.position or ())
         notes.append(
-            f"Airfoil: angle {own.angle:g} degrees, chord {own.chord:.4g}, middle at ({middle})."
+            f"{name}: angle {pose.angle:g} degrees, chord {pose.chord:.4g}, middle at ({middle})."
         )
+    wall = _wall_of_rings(rings, canvas, pose, is_airfoil)
+    return MeshCase(name, MeshShot(np.zeros((0, 2)), wall), [0, 1], notes=notes)
+
+
+def _wall_of_rings(rings: list[Array], canvas: Canvas, pose: Pose, is_airfoil: bool) -> Wall:
+    """The normals point out of the bodies. A ring that holds others is a container."""
     corners = placed(rings, canvas, pose, is_airfoil)[1][:, ::-1]
     rings = np.split(corners, np.cumsum([len(ring) for ring in rings])[:-1])
     depths = [
@@ -53,8 +61,7 @@ def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> 
         parts.append(segments[:, ::-1] if is_clockwise != holds_fluid else segments)
     patches = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
     names = [f"body{number + 1}" for number in range(len(rings))]
-    wall = wall_of_corners(np.concatenate(parts), patches, names)
-    return MeshCase(name, MeshShot(np.zeros((0, 2)), wall), [0, 1], notes=notes)
+    return wall_of_corners(np.concatenate(parts), patches, names)
 
 
 def _usual_pose(training: TrainingRange) -> Pose:

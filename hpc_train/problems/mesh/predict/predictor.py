@@ -37,7 +37,7 @@ from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 from hpc_train.util.float32 import float32_precision
 
-# These take the calibration of the field that they are proportional to.
+# Without a calibration of their own, these take that of the field that they follow from.
 _CALIBRATED_AS = {"Cp": WALL_PRESSURE, "Cf": SHEAR[0]} | {f"Cf_{n[-1]}": n for n in SHEAR}
 
 
@@ -59,8 +59,9 @@ class MeshPredictor(Predictor):
         self.domain = f" on {training.layout.dim}-D meshes"
 
     def join(self, others: Sequence[Predictor], ensemble: Ensemble) -> None:
-        scales = dict.fromkeys(self.targets, 1.0) | ensemble.scales
-        scales |= {name: scales[own] for name, own in _CALIBRATED_AS.items() if own in scales}
+        known = ensemble.scales
+        alike = {name: known[own] for name, own in _CALIBRATED_AS.items() if own in known}
+        scales = dict.fromkeys(self.targets, 1.0) | alike | known
         super().join(others, replace(ensemble, scales=scales))
         self._members += [own._members[0] for own in others if isinstance(own, MeshPredictor)]
 

@@ -24,6 +24,7 @@ from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.sources import SourceError
 from hpc_train.problems.mesh.layout import MeshLayout
+from hpc_train.problems.mesh.predict.smoothing import smoothed
 from hpc_train.util.errors import InputError, RunError
 
 _POSITIVE = ("k", "epsilon", "omega", "nut", "nuTilda")
@@ -125,7 +126,9 @@ class TimeFolder:
             fields[name] = np.maximum(fields[name], 1e-6 * np.abs(fields[name]).max())
         if "p" in fields:
             fields["p"] = fields["p"] / case.shot.reference.density
-        return fields
+        simple = self._foam.dictionary("system/fvSolution").section("SIMPLE")
+        is_simplec = simple.word("consistent") in ("yes", "y", "true", "on")
+        return smoothed(self._foam.mesh, fields) if is_simplec else fields
 
     def _fill(self, folder: Path, fields: Mapping[str, Array]) -> None:
         replaced = (f"{name}{end}" for name in (*fields, "phi") for end in ("", ".gz"))
@@ -139,7 +142,7 @@ class TimeFolder:
         for name, values in fields.items():
             with opened(self._initial / name, self._foam.folder) as file:
                 content, encoding = file.content, file.encoding
-            entry = b"\n// The prediction. It replaces the entry above.\ninternalField "
+            entry = b"\n// The prediction, as a start for the solver. It replaces the entry above.\ninternalField "
             (folder / name).write_bytes(content + entry + _list(values, encoding) + b";\n")
         # Without its index, the solver would count steps from here, and miss its time to write.
         (folder / "uniform").mkdir()

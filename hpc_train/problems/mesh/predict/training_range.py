@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import Reference
+from hpc_train.geometry.wall import Wall
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.features import describe_shape
 from hpc_train.problems.mesh.history import ShotHistory
 from hpc_train.problems.mesh.sizes import sizes_of
+from hpc_train.problems.mesh.surface import Surface
 from hpc_train.util.errors import InputError
 
 # A new case easily exceeds the extremes of a small set, so the limits lie a little beyond them.
@@ -23,7 +27,8 @@ _LARGEST = 10  # A wall that is so many times too large would be split into too 
 _FAR_CODE = 5.0  # In standard deviations of the training shapes.
 # How much of a shape the principal components may miss: as shares of the spread of the training
 # shapes, and of their mean.
-_UNEXPLAINED, _MESH_NOISE = 0.25, 0.01
+_UNEXPLAINED, _MESH_NOISE = 0.06, 0.003
+_FIT_WEIGHT = 25  # In placing a shape, to be of the same family counts more than to be typical.
 _ROUNDING = 0.005  # A table may have only three digits.
 
 
@@ -176,17 +181,42 @@ class TrainingRange:
                 return
 
     def _shape_warnings(self, shot: MeshShot) -> Iterator[str]:
+        if surface := self.encoding.lengths.surface(shot.wall):
+            code, missed = self._compared(surface)
+            if missed > 1 or (np.abs(code) > _FAR_CODE).any():
+                yield "The shape is unlike those in training, or is placed differently."
+
+    def best_shift(self, wall: Wall) -> Array:
+        """The move that makes a wall most like those in training.
+
+        A network learns where the walls were, such as with their quarter chord at the origin, and
+        a hundredth of the chord away from there it is already much less exact.
+        """
+        lengths = self.encoding.lengths
+        surface = lengths.surface(wall)
+        assert surface is not None
+
+        def distance(shift: Array) -> float:
+            moved = replace(surface, sources=surface.sources + torch.from_numpy(shift))
+            code, missed = self._compared(moved)
+            return float(code @ code + (_FIT_WEIGHT * missed) ** 2)
+
+        start = np.zeros(self.layout.dim)
+        steps = {"initial_simplex": np.vstack([start, 0.03 * np.eye(len(start))])}
+        return np.asarray(
+            minimize(distance, start, method="Nelder-Mead", options=steps).x * lengths.unit
+        )
+
+    def _compared(self, surface: Surface) -> tuple[Array, float]:
+        """The shape's principal components, and what they miss as a share of what they may."""
         shapes = self.encoding.shapes
-        if not (surface := self.encoding.lengths.surface(shot.wall)):
-            return
         anchors = torch.tensor(shapes.anchors, dtype=torch.float64)
         change = describe_shape(surface, anchors).numpy() - shapes.mean
         components = np.reshape(shapes.components, (-1, len(change)))
         code, spreads = components @ change, 1 / np.linalg.norm(components, axis=1)
         missed = np.linalg.norm(change - (code * spreads**2) @ components)
         limit = _UNEXPLAINED * np.linalg.norm(spreads) + _MESH_NOISE * np.linalg.norm(shapes.mean)
-        if missed > limit or (np.abs(code) > _FAR_CODE).any():
-            yield "The shape is unlike those in training, or is placed differently."
+        return code, float(missed / limit)
 
 
 def _ranges(rows: list[dict[str, float]]) -> dict[str, tuple[float, float]]:

@@ -262,3 +262,21 @@ def test_five_million_points_are_predicted_within_4_gb(ball_run):
     words = ("predict", ball_run, "large.nc", "--out", "large.vtu")
     output = run(sys.executable, "-c", script, *words, timeout=1100)
     assert int(output.split("peak")[-1]) * 1024 < 4e9
+
+
+def test_an_airfoil_is_placed_where_it_is_most_like_the_training_walls():
+    def hung(shot):  # Every ball has its top at y = 0, so its middle depends on its size.
+        down = [0, np.linalg.norm(shot.wall.centres[0])]
+        return replace(
+            surface_only(shot), wall=replace(shot.wall, centres=shot.wall.centres - down)
+        )
+
+    train(data_dir=mesh_set(Path("d"), change=hung), run_dir="run", max_steps=2, **SMALL)
+    angles = np.linspace(0, 2 * np.pi, 81)
+    np.savetxt(
+        "a.dat", np.stack([1 + np.cos(angles), np.sin(angles)], 1) / 2, header="ring", comments=""
+    )
+    pv = pytest.importorskip("pyvista")
+    for chord in (0.88, 1.12):
+        command("predict", "run", "a.dat", "--set", "speed=1.5", "--chord", chord, "--out", "a.vtu")
+        assert pv.read("a.vtu").bounds[2:4] == pytest.approx([-chord, 0], abs=0.01)

@@ -3,15 +3,17 @@
 import gzip
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from foam_cases import edit, foam, last_time, needs_openfoam, prepare, solve
-from support import command, snapshot, table, train
+from support import ROOT, command, run, snapshot, table, train
 
 from hpc_train import load_surrogate
 from hpc_train.datasets.openfoam.case import FoamCase
+from hpc_train.problems.mesh.predict.smoothing import smoothed
 from hpc_train.util.errors import InputError, RunError
 
 pytestmark = needs_openfoam
@@ -144,3 +146,35 @@ def test_a_pressure_in_pascals_is_refused(cylinder_run):
     with pytest.raises(InputError, match="pascals"):
         command("predict", cylinder_run, case, *NEW, "--out", "foam")
     assert not (case / "1").exists()
+
+
+def test_smoothing_removes_roughness_and_keeps_the_flow():
+    mesh = FoamCase(prepare("case"), None).mesh
+    flow, noise = np.full(192, 1e5), 0.01 * np.random.default_rng(0).normal(size=192)
+    flow[0] += 100  # A peak, which is far beyond a network's error.
+    plain, rough = (smoothed(mesh, {"p": p, "k": p}) for p in (flow, flow + noise))
+    assert np.median(np.abs(rough["p"] - plain["p"])[48:]) < 0.5 * np.median(np.abs(noise))
+    assert (rough["k"] == flow + noise).all() and plain["p"][0] > 1e5 + 99
+
+
+def test_a_start_for_simplec_is_smoothed(cylinder_run):
+    case = prepare("case")
+    edit(case / "system/fvSolution", "SIMPLE {", "SIMPLE { consistent yes;")
+    command("predict", cylinder_run, case, *NEW, "--out", "foam")
+    written, plain = FoamCase(case, "1"), load_surrogate(cylinder_run)(case, Re=20)["p"]
+    expected = smoothed(written.mesh, {"p": plain})["p"]
+    np.testing.assert_allclose(written.field("p").cells, expected, atol=1e-9)
+    assert np.abs(expected - plain).max() > 0.01
+
+
+def test_the_script_measures_the_saving_on_copies(cylinder_run):
+    study = Path("study")
+    case = prepare(study / "unsolved/case0")
+    edit(case / "system/controlDict", "startFrom startTime", "startFrom latestTime")
+    (study / "parameters.csv").write_text("case,Re\ncase0,20\n")
+    before = snapshot(study)
+    output = run(sys.executable, ROOT / "jobs/openfoam/warm_start.py", cylinder_run, study)
+    assert snapshot(study) == before
+    cold, warm = map(int, re.search(r"case0 +(\d+) +(\d+)", output).groups())
+    assert warm < cold == len(steps(solve(case)))
+    assert f"Mean ratio of 1 cases: {warm / cold:.3f}" in output
