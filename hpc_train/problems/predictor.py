@@ -50,8 +50,8 @@ class PredictRequest:
 
     def flags(self) -> list[str]:
         """The names of the flags that the user gave and that only some kinds of problem take."""
-        others = {"set": self.values, "reynolds": self.reynolds, "refine": self.refine}
-        others |= {"parameters": self.parameters, "reference": self.reference, "walls": self.walls}
+        names = ("reynolds", "refine", "parameters", "reference", "walls")
+        others = {"set": self.values} | {name: getattr(self, name) for name in names}
         return [*(flag for flag, value in others.items() if value), *self.pose.given()]
 
 

@@ -16,7 +16,7 @@ def sizes_of(shot: MeshShot) -> dict[str, float]:
     corners = wall.centres if len(wall) else shot.points
     if wall.polygons:
         corners = wall.polygons.nodes[wall.polygons.corners]
-    sizes = {}
+    sizes: dict[str, float] = {}
     for axis, along in zip("xyz", corners.T, strict=False):
         sizes |= {f"{axis}_low": along.min(), f"{axis}_high": along.max()}
     if len(wall):

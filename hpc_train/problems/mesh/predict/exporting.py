@@ -192,7 +192,8 @@ def _example(training: TrainingRange, number: int) -> Batch:
         return np.asarray(drawn / np.linalg.norm(drawn, axis=1, keepdims=True))
 
     outside = layout.has_wall and training.fluid_side >= 0
-    reach = random.uniform(*((1.05, 3) if outside else (0.3, 0.8)), (37 * number, 1))
+    nearest, farthest = (1.05, 3.0) if outside else (0.3, 0.8)
+    reach = random.uniform(nearest, farthest, (37 * number, 1))
     values = {"points": middle + radii * reach * directions(len(reach))}
     hull = ConvexHull(_even_directions(60 + 11 * number, dim))
     corners = hull.points[hull.simplices]
