@@ -51,7 +51,7 @@ def ball_flow(radius=0.5, speed=1.0, faces=24, layers=8, dim=2):
 
 
 def mesh_set(folder, counts=(13, 5, 2), dim=2, change=lambda shot: shot):
-    """Counts of points and faces differ between shots. With one count there are no split folders."""
+    """The shots differ in their numbers of points and faces. One count gives no split folders."""
     random, number = np.random.default_rng(0), 0
     splits = ("train", "val", "test") if len(counts) > 1 else ("",)
     for split, count in zip(splits, counts, strict=False):

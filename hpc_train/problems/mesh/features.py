@@ -12,7 +12,8 @@ from hpc_train.problems.mesh.surface import Surface
 _ON_WALL = (
     1e-3  # A point that is nearer than this share of the first cell's distance is on the wall.
 )
-_ANCHOR_SCALES = (0.15, 0.5)
+_SCALES = 5  # Of the averages over the wall, from the finest detail to half a unit.
+_ANCHOR_REACH = 0.3  # It is wide, so that the code changes almost linearly as a wall moves.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def local_features(
     distance = torch.where(distance > on_wall, distance, 0.0)
     # Unlike the normal, this turns smoothly round a corner.
     away = torch.where(distance > 0, (positions - nearest) / distance.clamp(min=on_wall), normals)
-    scales = torch.tensor(np.geomspace(lengths.finest, 0.5, 3))
+    scales = torch.tensor(np.geomspace(lengths.finest, 0.5, _SCALES))
     amount, offset, normal = surface.averages(positions, scales)
     reach = (scales[:, None, None].square() + distance.square()).sqrt()
     density = amount * reach ** (5 - positions.shape[1]) / scales[:, None, None] ** 4
@@ -74,6 +75,4 @@ def local_features(
 def describe_shape(surface: Surface, anchors: Tensor) -> Tensor:
     """Smooth integrals of the wall near fixed anchors, whose principal components are its code."""
     squares = (anchors[:, None] - surface.sources).square().sum(2)
-    power = anchors.shape[1] - 1
-    parts = [(-squares / (2 * s**2)).exp() @ surface.weights / s**power for s in _ANCHOR_SCALES]
-    return torch.cat(parts).flatten()
+    return ((-squares / (2 * _ANCHOR_REACH**2)).exp() @ surface.weights).flatten()

@@ -23,7 +23,7 @@ _SHOTS_FOR_LENGTHS, _SHOTS_FOR_SHAPES, _ROWS = 16, 512, 2048
 _ANCHORS, _MOST_COMPONENTS = 48, 24
 # Components below this share of the largest are scaled up less, and those far below it are dropped.
 # They may stem from the meshes, and not from the shapes.
-_FAINT, _NOISE = 0.05, 0.005
+_FAINT, _NOISE = 0.05, 0.003
 _SAME_SHAPES = 1e-3  # Walls whose descriptions differ by less than this share are one shape.
 _MOVING = 0.8  # Where the flow at a wall reaches this share of the top speed, the wall moves.
 

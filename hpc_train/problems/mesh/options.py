@@ -13,9 +13,9 @@ class MeshOptions(FieldOptions, ModelOptions, ProblemOptions):
     title = "Meshes"
 
     sample_points: Count = option(
-        384, "Points that a training sample draws from its case.", "model"
+        256, "Points that a training sample draws from its case.", "model"
     )
-    sample_faces: Count = option(128, "Wall faces that it draws.", "model")
+    sample_faces: Count = option(64, "Wall faces that it draws.", "model")
     no_slip: bool | None = option(
         None, "Make the velocity exactly 0 on walls.", "model", default_text="unless walls move"
     )

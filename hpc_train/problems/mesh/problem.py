@@ -71,7 +71,9 @@ class MeshProblem(Problem[MeshOptions]):
         return str(options.given().get("model_name", BUILT_IN_NETWORK))
 
     def defaults(self, options: MeshOptions) -> dict[str, Any]:
-        return {"model_name": BUILT_IN_NETWORK, "optimizer": "muon"}
+        # Muon's steps have one size at any batch size, and larger ones unsettle the gated layers.
+        muon = {"optimizer": "muon", "beta_1": 0.95, "lr_scaling": "none"}
+        return {"model_name": BUILT_IN_NETWORK, **muon}
 
     def refuse_conflicts(self, options: MeshOptions) -> None:
         if options.model_name != BUILT_IN_NETWORK and not is_plugin(options.model_name):

@@ -12,7 +12,7 @@ from hpc_train.problems.mesh.model import MeshModel, Outputs
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.training.task import Scores, Task
 
-_WEIGHTS = {"fields": 1.0, "wall": 1.0, "force": 0.5, "scalars": 1.0}
+_WEIGHTS = {"fields": 1.0, "wall": 0.6, "force": 0.1, "scalars": 1.0}
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
 
 
