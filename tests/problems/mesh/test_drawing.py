@@ -1,6 +1,7 @@
 """Meshes as pixels, walls as lines, and the regression that a report shows."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.problems.mesh.regression import regress
 from hpc_train.problems.mesh.report import raster
-from hpc_train.problems.mesh.report.wall_lines import outlines
+from hpc_train.problems.mesh.report.wall_lines import draw_walls, outlines
 from hpc_train.problems.mesh.report.window import Window, flow_window
 from hpc_train.problems.mesh.scaling import ParameterScaling
 
@@ -68,6 +69,21 @@ def test_shuffled_faces_are_ordered_along_each_body():
     assert first.is_closed and (np.diff(order[first.faces]) % 30 == 1).all()
     assert len(first.faces) == 30 and not second.is_closed
     assert order[second.faces].tolist() == list(range(30, 40))
+
+
+def test_friction_on_an_open_wall_follows_the_wall_from_its_left_end():
+    step = np.array([[3, 0], [2, 0], [1, 0], [1, 1], [0, 1.0]])
+    wall = Wall.of(Polygons.regular(step, np.c_[np.arange(4), np.arange(1, 5)]))
+    values = {"tau_x": np.array([4, -3, 0, 1.0]), "tau_y": np.array([0, 0, -2, 0.0])}
+    case = SimpleNamespace(
+        mesh=MeshShot(step[:0], wall),
+        files=SimpleNamespace(has_spread=False),
+        kinds=("", "_hat"),
+        read=lambda name: values[name.removesuffix("_hat")],
+        wall_quantities=lambda: {"shear stress": tuple(values)},
+    )
+    drawn = draw_walls({"step": case}).axes[0].lines[0].get_xydata()[:-1]
+    np.testing.assert_allclose(drawn, [[0.5, 1], [1.5, 2], [2.5, -3], [3.5, 4]])
 
 
 def test_leave_one_out_finds_each_targets_degree():

@@ -95,9 +95,11 @@ def _draw_quantity(
         forward *= np.where(forward[:, :1] < 0, -1, 1)
         lines = [np.append(piece.faces, piece.faces[0]) for piece in pieces]
     else:
-        for faces in (piece.faces for piece in pieces):
-            if wall.centres[faces[-1], 0] < wall.centres[faces[0], 0]:
-                faces, forward[faces] = faces[::-1], -forward[faces]
+        for piece in pieces:
+            first, last = wall.centres[piece.faces[[0, -1]], 0]
+            direction = -1 if last < first else 1
+            faces = piece.faces[::direction]
+            forward[faces] *= direction
             places[faces] = wall.areas[faces].cumsum() - wall.areas[faces] / 2
             lines.append(faces)
     factors = forward.T if len(names) > 1 else 1
