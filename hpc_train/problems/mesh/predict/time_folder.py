@@ -142,7 +142,7 @@ class TimeFolder:
         for name, values in fields.items():
             with opened(self._initial / name, self._foam.folder) as file:
                 content, encoding = file.content, file.encoding
-            entry = b"\n// The prediction, as a start for the solver. It replaces the entry above.\ninternalField "
+            entry = b"\n// The prediction. It replaces the entry above.\ninternalField "
             (folder / name).write_bytes(content + entry + _list(values, encoding) + b";\n")
         # Without its index, the solver would count steps from here, and miss its time to write.
         (folder / "uniform").mkdir()
