@@ -75,11 +75,13 @@ def wall(run: _Folder, sample: str = "median", split: str | None = None) -> Figu
 
 
 def forces(run: _Folder, split: str | None = None) -> Figure:
-    """For meshes: predicted against true forces, coefficients and targets of one number."""
+    """Predicted against true targets of one number, and on meshes forces and coefficients."""
     with _opened(run) as own:
         scored = _scored(own, split)
+        if scored.predictions.numbers:
+            return flow_plots.draw_number_targets(scored.predictions)
         if not scored.predictions.error_fields or not (loads := Loads(scored)).main:
-            raise InputError(f"The predictions in {own.paths.root} hold no forces on a mesh.")
+            raise InputError(f"The predictions in {own.paths.root} hold no forces or numbers.")
         return draw_loads(loads)
 
 
@@ -124,7 +126,7 @@ def _scored(run: Run, split: str | None) -> SampleScores:
 
 def _with_fields(run: Run, split: str | None) -> SampleScores:
     scored = _scored(run, split)
-    if not scored.predictions.targets or len(scored.predictions.grid) not in (2, 3):
+    if not scored.predictions.fields or len(scored.predictions.grid) not in (2, 3):
         text = f"The predictions in {run.paths.root} hold no fields on a grid to plot."
         if scored.predictions.error_fields:
             text += " For meshes, there are plots.fields, plots.wall and plots.forces."

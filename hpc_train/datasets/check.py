@@ -43,14 +43,15 @@ class _CheckedShot:
         fields = [*given, *(target[fluid & self.has_flow] for target in targets)]
         ranges = np.array([(f.min(initial=np.inf), f.max(initial=-np.inf)) for f in fields], float)
         self.ranges = ranges + [[layout.offset(name)] for name in layout.given + layout.targets]
-        self.is_at_rest = self.has_flow and not self.ranges[len(given) :].any()
+        flow = self.ranges[len(given) :][: len(layout.fields)]
+        self.is_at_rest = self.has_flow and bool(layout.fields) and not flow.any()
         self.has_wall_between_cells = False
         if layout.masked and fluid.all():  # Is the cell nearest to a wall within the domain?
             sdf = given[layout.given.index(SDF)]
             on_edges = min(sdf.take([0, -1], axis).min() for axis in range(sdf.ndim))
             self.has_wall_between_cells = bool(sdf.min() < on_edges)
         self.warning = str(file.file.attribute("import_warning") or "")
-        if not (layout.patched or shot.position) and (target := file.find(layout.targets[0])):
+        if not (layout.patched or shot.position) and (target := file.grid_field(layout)):
             self.warning = check_spacing(file, target, layout.dim) or self.warning
 
 
@@ -143,7 +144,10 @@ def _check_fields(results: list[_CheckedShot], layout: Layout, findings: Finding
             )
     flows = [own for own in results if own.has_flow]
     for column, name in enumerate(layout.targets, len(layout.given)):
-        if flows and all(own.ranges[column, 0] == own.ranges[column, 1] for own in flows):
+        if name in layout.numbers:
+            if len(flows) > 1 and len({own.ranges[column, 0] for own in flows}) == 1:
+                findings.warnings.append(f"The target {name} is the same number in every shot.")
+        elif flows and all(own.ranges[column, 0] == own.ranges[column, 1] for own in flows):
             findings.warnings.append(
                 f"The target {name} is constant in the fluid of every shot. Is it the field that "
                 "you mean, and was it stored with enough digits?"
@@ -216,7 +220,7 @@ def reading_lines(found: Survey) -> list[str]:
     shot = found.all_shots[0]
     with suppress(InputError), closing(Reader(layout)) as reader, reader.opened(shot) as file:
         reader.sample(file, shot)
-        if not layout.patched and (target := file.find(layout.targets[0])):
+        if not layout.patched and (target := file.grid_field(layout)):
             stored = file.arrangement(target, layout.dim, patched=False)
             lines.append(_axes_line(stored, is_matlab=bool(target.attribute("MATLAB_class"))))
         if walls := reader.walls:

@@ -198,8 +198,9 @@ def _layout_of(
     file: ShotFile, options: GridOptions, trained: Layout | None, *, is_many: bool
 ) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
-    levels = file.levels(options.targets[0])
-    target = file.require(options.targets[0], levels - 1 if levels else None)
+    numbers = tuple(filter(file.is_number, options.targets))
+    fields = tuple(name for name in options.targets if name not in numbers)
+    levels, target = _grid_field(file, options.inputs, fields)
     dim, is_guessed = _dimension(file, target, patched=bool(levels))
     may_be_samples = dim == 3 and not levels and not any(target.axis_names()[:1])
     if options.dim and (is_guessed or may_be_samples):  # The user knows what such an axis is.
@@ -218,7 +219,7 @@ def _layout_of(
         check_spacing(file, target, dim)  # Refuses a stretched grid.
     layout = Layout(
         options.inputs,
-        options.targets,
+        fields + numbers,
         grid,
         levels or derived_levels(grid),
         patched=bool(levels),
@@ -227,8 +228,25 @@ def _layout_of(
         fluid_side=SIDES.get(str(options.fluid_side), 1),
         side_is_given=options.fluid_side in SIDES,
         spacing=file.arrangement(target, dim, patched=bool(levels)).spacing,
+        numbers=numbers,
     )
     return replace(layout, masked=_has_walls(file, layout, trained)), is_guessed
+
+
+def _grid_field(
+    file: ShotFile, inputs: tuple[str, ...], fields: tuple[str, ...]
+) -> tuple[int, Variable]:
+    """The number of stored levels, and the variable that `ShotFile.grid_field` will give."""
+    levels = file.levels(fields[0]) if fields else max(map(file.levels, (SDF, *inputs)))
+    level = levels - 1 if levels else None
+    if fields:
+        return levels, file.require(fields[0], level)
+    if found := file.largest_input(inputs, level):
+        return levels, found
+    raise Fault(
+        "no input and no target is a field, so there is no grid; its fields are "
+        f"{', '.join(file.field_names()) or 'none'}. Name one with --inputs or --rename"
+    )
 
 
 def _has_walls(file: ShotFile, layout: Layout, trained: Layout | None) -> bool:
@@ -264,7 +282,7 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
 
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
     level = layout.stored_level
-    target = file.find(layout.targets[0], level) or file.walls(level)
+    target = file.grid_field(layout) or file.walls(level)
     target = target or file.require(layout.inputs[0], level)
     count = file.arrangement(target, layout.dim, patched=layout.patched).samples
     names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hpc_train.geometry.grids import Array
+from hpc_train.util.quantities import Quantity, quantities
 
 SDF = "SDF"
 LABELLED = "labelled"  # In a sample of a set with unlabelled shots: whether it has a flow.
@@ -31,6 +32,18 @@ class Layout:
     walls: str = field(default="", compare=False)  # Stored as a "distance" or a "mask", if known.
     # Revision 2 reads coordinates of more names, and anti-aliased masks. A run keeps its own.
     reading_revision: int = 1
+    # The targets of one number per shot, such as Nu. They are the last of `targets`. In a sample,
+    # each is a channel that has its value in every fluid cell.
+    numbers: tuple[str, ...] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The targets that have a value of their own in each cell."""
+        return self.targets[: len(self.targets) - len(self.numbers)]
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return quantities(self.targets, self.numbers)
 
     @property
     def dim(self) -> int:

@@ -31,7 +31,7 @@ def with_offsets(layout: Layout, shots: Sequence[Shot], signed: Collection[str] 
     probes = ordered[:: math.ceil(len(ordered) / count)]
     # Where few shots have a flow, they are the first of the training split.
     probes += list(shots[:2]) if layout.unlabelled else []
-    groups = (*quantities(layout.given), *quantities(layout.targets))
+    groups = (*quantities(layout.given), *layout.quantities)
     scalars = {quantity.name for quantity in groups if not quantity.is_vector} - {SDF, *signed}
     offsets = {}
     for name, values in _values(layout, probes, scalars).items():

@@ -107,6 +107,8 @@ class _Packer(Reader):
         content: _Content = {}
         if layout.unlabelled:
             content["has_flow"] = (), np.array(self.has_flow, np.float64)
+        if self.has_flow:
+            content |= {name: ((), np.array(file.number(name, shot))) for name in layout.numbers}
         numbers = {name: name for name in (*file.file.attributes(), *layout.inputs)} | others
         for name, stored in numbers.items():
             with suppress(Fault):
@@ -114,7 +116,7 @@ class _Packer(Reader):
                 if value is not None:
                     content.setdefault(name, ((), np.array(value, np.float64)))
         for level in range(finest, -1 if layout.patched else finest - 1, -1):
-            fields = {n: self.field(file, shot, n, level) for n in layout.targets}
+            fields = {n: self.field(file, shot, n, level) for n in layout.fields}
             if layout.masked and level == finest:
                 fields[SDF] = sample["given"][layout.given.index(SDF)]
             elif layout.masked:

@@ -46,7 +46,7 @@ def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float
 def placement(file: ShotFile, layout: Layout) -> Placement | None:
     """Where the shot's cells lie, or None if it has no coordinates."""
     if not layout.patched:
-        variable = file.find(layout.targets[0]) or file.walls(None)
+        variable = file.grid_field(layout) or file.walls(None)
         found = variable and file.arrangement(variable, layout.dim, patched=False)
         return (found.origin, found.spacing) if found and found.origin and found.spacing else None
     # Where the finest level's patches start tells it.

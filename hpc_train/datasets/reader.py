@@ -58,7 +58,7 @@ class Reader:
     def sample(self, file: ShotFile, shot: Shot) -> dict[str, Array]:
         layout, sample = self.layout, {}
         finest = layout.levels - 1
-        if layout.patched and file.find(layout.targets[0], layout.levels):
+        if layout.patched and file.find((layout.fields or layout.given)[0], layout.levels):
             raise Fault(f"it has more levels than the set's {layout.levels}")
         if not layout.masked and file.find(SDF, 0 if layout.patched else None):
             raise Fault("it has an SDF, and the set's first shots have none")
@@ -92,6 +92,8 @@ class Reader:
         grid, patched = self.layout.level_grid(level), self.layout.patched
         if not self.has_flow and name in self.layout.targets:
             return np.zeros(grid, self.precision(name))
+        if name in self.layout.numbers:
+            return np.full(grid, file.number(name, shot), self.precision(name))
         variable = file.require(name, level if patched else None)
         return file.read(variable, grid, shot, patched=patched, dtype=self.precision(name))
 
@@ -139,14 +141,19 @@ class Reader:
         """False for a shot with geometry alone, which is refused if its flow is needed."""
         layout = self.layout
         flag = file.file.variable("has_flow")  # As `pack` marks such shots.
-        if any(file.find(name, layout.stored_level) for name in layout.targets):
+        if layout.fields:
+            has_targets = any(file.find(name, layout.stored_level) for name in layout.fields)
+        else:
+            has_targets = any(map(file.has_number, layout.numbers))
+        if has_targets:
             if not flag or file.parameter(flag.name, shot):
                 return True
         elif shot.flow == "needed" and not file.walls(layout.stored_level):
             return True  # So that the first missing field is named.
         if shot.flow == "needed":
+            kind, names = ("field", layout.fields) if layout.fields else ("number", layout.numbers)
             raise Fault(
-                f"it has no field {' or '.join(layout.targets)}; its fields are "
+                f"it has no {kind} {' or '.join(names)}; its fields are "
                 f"{', '.join(file.field_names())}. Use --rename or --targets. A shot with geometry "
                 "alone belongs in the training split, with a label-free loss such as --losses "
                 "continuity"

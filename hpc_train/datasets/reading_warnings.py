@@ -74,12 +74,12 @@ def reading_warnings(layout: Layout, shots: Sequence[Shot]) -> list[str]:
 
 def _axes_warning(file: ShotFile, shot: Shot, layout: Layout) -> str | None:
     """A stored run goes on reading coordinates as it did, so it is told what a new one would do."""
-    if layout.patched or not (target := file.find(layout.targets[0])):
+    if layout.patched or not (target := file.grid_field(layout)):
         return None
     latest = replace(layout, reading_revision=READING_REVISION)
     with closing(ShotFile.for_layout(shot.path, latest)) as anew:
         try:
-            twin = anew.require(layout.targets[0])
+            twin = anew.grid_field(latest) or anew.require(target.name)
             warning = check_spacing(anew, twin, layout.dim)
             new = anew.arrangement(twin, layout.dim, patched=False)
         except Fault as fault:

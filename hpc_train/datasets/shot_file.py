@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeGuard
 
 import numpy as np
 
@@ -61,8 +61,10 @@ class ShotFile:
         fields: Iterable[str] = (),
         rename: Mapping[str, str] | None = None,
         revision: int = READING_REVISION,
+        numbers: Iterable[str] = (),
     ) -> None:
         self.file = open_file(path)
+        self._numbers = set(numbers)  # Their letter case counts: Nu is not the viscosity nu.
         self._wanted = set(fields)
         self._rename = dict(rename or {})
         self.axes = Axes(self.file, self._wanted, self._rename, revision)
@@ -73,7 +75,7 @@ class ShotFile:
     @classmethod
     def for_layout(cls, path: Path, layout: Layout) -> Self:
         fields = layout.given + layout.targets
-        return cls(path, fields, dict(layout.rename), layout.reading_revision)
+        return cls(path, fields, dict(layout.rename), layout.reading_revision, layout.numbers)
 
     def close(self) -> None:
         self.file.close()
@@ -92,13 +94,14 @@ class ShotFile:
             if variable := self.file.variable(name + suffix):
                 return variable
         taken = {name + suffix for name in self._wanted | self._rename.keys()}
-        spellings = {(name + suffix).lower() for name in sources}
+        spelling = str if field in self._numbers else str.lower
+        spellings = {spelling(name + suffix) for name in sources}
         # Looking through groups is slow, and patched files have none.
         for nested in (False,) if suffix else (False, True):
             near = [
                 variable
                 for name in self._names(nested=nested)
-                if name.rpartition("/")[2].lower() in spellings and name not in taken
+                if spelling(name.rpartition("/")[2]) in spellings and name not in taken
                 if (variable := self.file.variable(name))
             ]
             if len(near) > 1:
@@ -125,6 +128,41 @@ class ShotFile:
         """The distance, or a mask in its place."""
         return next(filter(None, (self.find(name, level) for name in (SDF, *MASK_NAMES))), None)
 
+    def grid_field(self, layout: Layout) -> Variable | None:
+        """The variable whose axes and coordinates are taken for the shot's."""
+        if layout.fields:
+            return self.find(layout.fields[0], layout.stored_level)
+        return self.largest_input(layout.inputs, layout.stored_level)
+
+    def largest_input(self, inputs: Iterable[str], level: int | None) -> Variable | None:
+        """Of the walls and the inputs that are fields. If any has an axis of samples, it has."""
+        found = filter(_is_field, (self.walls(level), *(self.find(n, level) for n in inputs)))
+        return max(found, key=lambda variable: math.prod(variable.shape), default=None)
+
+    def is_number(self, target: str) -> bool:
+        """Whether the target is one number per sample, in a variable or an attribute."""
+        if self.levels(target) or _is_field(found := self.find(target)):
+            return False
+        names = self._stored_names(target)
+        if found and not {found.name, found.name.rpartition("/")[2]}.isdisjoint(names):
+            return True
+        if any(name in self.file.attributes() for name in names):
+            return True
+        near = [found.name] if found else list(self.file.attributes())
+        if other := next((n for n in near if found or n.lower() == target.lower()), None):
+            raise Fault(
+                f"it has no {target}, only the number {other}. If that is meant, name it so in "
+                f"--targets, or pass --rename {other}={target}"
+            )
+        return False
+
+    def has_number(self, name: str) -> bool:
+        attributes = self.file.attributes()
+        return bool(self.find(name)) or any(own in attributes for own in self._stored_names(name))
+
+    def _stored_names(self, field: str) -> list[str]:
+        return [old for old, new in self._rename.items() if new == field] + [field]
+
     def names_of(self, variable: Variable) -> list[str]:
         """In lower case: the name that the user gave it, if any, and its own."""
         stored = LEVEL_SUFFIX.sub("", variable.name)
@@ -145,7 +183,7 @@ class ShotFile:
 
     def has_other_spacing(self, layout: Layout) -> bool:
         """Whether its coordinates give other cell sizes than the set's."""
-        if layout.patched or not layout.spacing or not (target := self.find(layout.targets[0])):
+        if layout.patched or not layout.spacing or not (target := self.grid_field(layout)):
             return False
         own = self.arrangement(target, layout.dim, patched=False).spacing
         return own is not None and not np.allclose(own, layout.spacing, rtol=0.01, atol=0)
@@ -208,16 +246,18 @@ class ShotFile:
         return np.ascontiguousarray(join_patches(values) if values.ndim > len(grid) else values)
 
     def parameter(self, field: str, shot: Shot) -> float | None:
-        """An input that is one number per sample, as a variable or as an attribute of the file."""
+        """An input or a target of one number per sample, as a variable or a file attribute."""
         if variable := self.find(field):
             long = [axis for axis, side in enumerate(variable.shape) if side != 1]
             if len(long) > 1 or (long and shot.count == 1):
                 return None
             value = _values(variable, long[0] if long else None, shot, np.float64).item()
         else:
-            names = [old for old, new in self._rename.items() if new == field] + [field]
-            stored = {name.lower(): v for name, v in self.file.attributes().items()}
-            values = [stored[name.lower()] for name in names if name.lower() in stored]
+            names, stored = self._stored_names(field), self.file.attributes()
+            values = [stored[name] for name in names if name in stored]
+            if not values and field not in self._numbers:
+                lower = {k.lower(): v for k, v in stored.items() if k not in self._numbers}
+                values = [lower[name.lower()] for name in names if name.lower() in lower]
             if not values:
                 return None
             try:
@@ -227,6 +267,21 @@ class ShotFile:
         if not math.isfinite(value):
             raise Fault(f"{field} is NaN, infinite or unwritten")
         return float(value)
+
+    def number(self, target: str, shot: Shot) -> float:
+        """A target of one number."""
+        if (value := self.parameter(target, shot)) is not None:
+            return value
+        if variable := self.find(target):
+            raise Fault(
+                f"{variable.name} has the shape {variable.shape}, but a field must be on (y, x) or "
+                "(z, y, x), and a number needs one value per sample. The fields show one sample"
+            )
+        raise Fault(f"it has no number {target}, as a variable or an attribute")
+
+
+def _is_field(variable: Variable | None) -> TypeGuard[Variable]:
+    return variable is not None and sum(side != 1 for side in variable.shape) > 1
 
 
 def _values(variable: Variable, sample_axis: int | None, shot: Shot, dtype: type) -> Array:

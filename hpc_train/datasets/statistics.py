@@ -31,7 +31,8 @@ class Statistics:
     # The same four figures over the shots, of each of `solid_facts`. Older checkpoints have none.
     solids: dict[str, dict[str, float]] | None = None
     varying: list[str] | None = None  # The inputs that are not one number in every shot.
-    sizes: dict[str, float] | None = None  # Each quantity's median size in the samples that move.
+    # Each quantity's median size in the samples that move; of a number, its standard deviation.
+    sizes: dict[str, float] | None = None
     fluid_mean: Tensor | None = None  # Each cell's mean where it is fluid, less the offsets.
     resting: dict[str, list[int]] | None = None  # By quantity: the shots at or near rest.
     # Of the varying inputs that follow from the geometry: each one's `FieldRule`, as plain values.
@@ -80,8 +81,10 @@ def combine(summaries: Array, target_sum: Tensor, layout: Layout) -> Statistics:
     mean_field = (sums / len(labelled)).to(torch.float32)
     elsewhere = (sums.flatten(1).sum(1) / wet.sum()).view(-1, *[1] * layout.dim)
     fluid_mean = torch.where(wet > 0, sums / wet, elsewhere).to(torch.float32)
+    for column, name in enumerate(layout.numbers, len(layout.fields)):
+        mean_field[column] = fluid_mean[column] = fields[name]["mean"] - layout.offset(name)
     sizes, resting = {}, {}
-    for quantity in quantities(layout.targets):
+    for quantity in layout.quantities:
         # Each sample's root mean square of a vector, or standard deviation of a scalar.
         rows = summaries[labelled, len(layout.given) :][:, quantity.columns]
         count, mean, deviation, _, _ = np.moveaxis(rows, 2, 0)

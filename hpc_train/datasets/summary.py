@@ -67,7 +67,10 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     """
     fluid, targets = layout.fluid_cells(sample), sample[f"targets{layout.levels - 1}"]
     rows, labelled = [], is_labelled(sample)
-    for stored in [*sample["given"], *(target[fluid] for target in targets if labelled)]:
+    # A target of one number counts once per shot, however many fluid cells the shot has.
+    ends = [None] * len(layout.fields) + [1] * len(layout.numbers)
+    known = (own[fluid][:end] for own, end in zip(targets, ends, strict=True) if labelled)
+    for stored in [*sample["given"], *known]:
         values = stored.astype(np.float64)
         mean = values.mean()
         values -= mean

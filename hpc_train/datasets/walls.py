@@ -128,7 +128,7 @@ def read_evidence(
         found = file.find(name, layout.stored_level)
         return {name: file.read(found, layout.grid, shot, patched=layout.patched)} if found else {}
 
-    fields = dict(targets or (pair for name in layout.targets for pair in read(name).items()))
+    fields = dict(targets or (pair for name in layout.fields for pair in read(name).items()))
     if not velocity_names(*fields):
         names = [*dict(layout.rename).values(), *(n.rpartition("/")[2] for n in file.field_names())]
         for name in velocity_names(*dict.fromkeys(names)):
@@ -143,6 +143,7 @@ def decide_walls(
     """A shot has the fluid on the same side as its set, unless it states or proves the other."""
     if layout.side_is_given:
         return stored.with_side(layout.fluid_side)
+    targets = {name: values for name, values in targets.items() if name not in layout.numbers}
     is_like_set = layout.walls in ("", stored.kind)
     side = stored.stated_side or (layout.fluid_side if is_like_set else stored.usual_side)
     if side and stored.shown_by(targets) != -side:

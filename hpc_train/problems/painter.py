@@ -124,7 +124,7 @@ class PredictedFlow:
     @classmethod
     def read(cls, files: Predictions, shot: str) -> "PredictedFlow":
         def fields(suffix: str) -> dict[str, Array]:
-            return {name: files.read(shot, name + suffix) for name in files.targets}
+            return {name: files.read(shot, name + suffix) for name in files.fields}
 
         with closing(files):
             distance = files.read(shot, "SDF") if files.is_masked else None

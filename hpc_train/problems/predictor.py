@@ -78,6 +78,7 @@ class ExportPlan:
     # each input and target, or "" if it has none. `example` then gives other sizes for each number.
     free_axes: Mapping[str, str] | None = None
     expected: Callable[[Batch], Batch] | None = None  # To check against, if not the traced model.
+    numbers: tuple[str, ...] = ()  # If `stacked`: the targets of one number, in their own tensor.
 
 
 class Predictor(ABC):

@@ -60,9 +60,11 @@ _OF_PREDICTED_CASES = {
 }
 
 
-def error_names(targets: Sequence[str], stem: str = HEADLINE) -> list[str]:
+def error_names(
+    targets: Sequence[str], stem: str = HEADLINE, numbers: Sequence[str] = ()
+) -> list[str]:
     """The names of the mean error and of each quantity's. `stem` may contain `{split}`."""
-    return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets))]
+    return [stem, *(f"{stem}_{quantity.name}" for quantity in quantities(targets, numbers))]
 
 
 def load_attributes(name: str) -> dict[str, str]:

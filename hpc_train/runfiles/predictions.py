@@ -164,6 +164,7 @@ class Predictions:
 
     `predicted` names what the model predicts, and `targets` those of them whose truth is stored.
     Both are empty in a file of scores alone, and `grid` is empty unless the fields are on one.
+    On a grid, `numbers` are the targets of one number, and `fields` the others.
     `ragged` gives the axis of each field on a mesh.
     With `on_fault`, a missing or damaged file is reported there and left out.
     """
@@ -199,6 +200,12 @@ class Predictions:
                     self.has_spread = any(f"{name}_std" in names for name in self.predicted)
                     on_grid = [n for n in self.targets if file[n].dimensions[-1] == "x"]
                     self.grid: tuple[int, ...] = file[on_grid[0]].shape[1:] if on_grid else ()
+                    self.numbers: list[str] = []
+                    if "frame" in self.attributes:
+                        self.numbers = [n for n in self.targets if file[n].ndim == 1]
+                    if self.numbers:  # There may be no field to show the grid.
+                        self.grid = tuple(file[axis].size for axis in "zyx" if axis in names)
+                    self.fields = [name for name in self.targets if name not in self.numbers]
                     self.is_masked = bool(self.grid) and "SDF" in names
                     counts = file.get_variables_by_attributes(sample_dimension=bool)
                     axes = [(own.sample_dimension,) for own in counts]

@@ -41,6 +41,7 @@ class TrainedSurrogate:
         stands for `SDF`, or for a task's only input. If any input is a tensor, the results are
         tensors on its device that carry gradients; otherwise they are NumPy arrays. They are
         float32, or float64 if a target lies so far from zero that float32 would lose its variation.
+        A target of one number, such as Nu, has no axes but that of a batch.
 
         A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
         `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as

@@ -56,7 +56,7 @@ class _Combined:
     def errors_and_spreads(self, target: str) -> tuple[Array, Array]:
         """Of the cells that count: those in the fluid whose truth is known."""
         known = np.isfinite(self.truth[target])
-        if self.distance is not None:
+        if self.distance is not None and known.ndim:
             known &= self.distance > 0
         return np.abs(self.mean[target] - self.truth[target])[known], self.spread[target][known]
 
@@ -92,7 +92,8 @@ def _scales(sources: Sequence[InferencePaths]) -> dict[str, float]:
     for target in scales:
         if target in counts and counts[target].any():
             total, level = counts[target].sum(), NOMINAL
-            if first.error_fields:  # A force has few values, whose own quantile would be too low.
+            # A force or another number has few values, whose own quantile would be too low.
+            if first.error_fields or target in first.numbers:
                 level = min(1, NOMINAL * (total + 1) / total)
             below = (counts[target].cumsum() / total < level).sum()
             scales[target] = float(_RATIOS[min(below, len(_RATIOS) - 1)] / normal_width(NOMINAL))
@@ -150,7 +151,8 @@ def _write_split(
     errors = [REL_L2, *(f"{REL_L2}_{target}" for target in first.targets)]
     if first.error_fields:
         errors = [HEADLINE, *first.error_fields]
-    names = [*errors, "spread", "coverage", *(error_names(first.targets) if first.grid else ())]
+    names = [*errors, "spread", "coverage"]
+    names += error_names(first.targets, numbers=first.numbers) if first.grid else []
     covering = ragged.scored_targets(first) or first.targets
     widths = np.array([normal_width(share) for share in COVERAGES])
     table, covered, cells = [], np.zeros(len(widths)), 0
@@ -195,7 +197,8 @@ def _schema(member: Predictions, scores: list[str]) -> Schema:
     """The member's fields, with a spread beside each prediction."""
     if member.grid:
         schema = Schema(member.frame, scores=scores, precise=member.precise)
-        schema.add_fields(member.targets, ("", "_hat", "_std"), member.grid)
+        schema.add_fields(member.fields, ("", "_hat", "_std"), member.grid)
+        schema.add_numbers(member.numbers, ("", "_hat", "_std"))
         schema.add_fields([SDF] if member.is_masked else [], [""], member.grid)
         return schema
     if member.error_fields:
@@ -219,14 +222,18 @@ def _errors(
     if member.error_fields:
         return ragged.stated_errors(member, found, truth, sample.shared)
     targets = list(truth)
+    fluid = np.ones(member.grid, bool) if sample.distance is None else sample.distance > 0
+    found, truth = (  # As in a run's scores, a target of one number fills the fluid.
+        {name: own[name] * fluid if name in member.numbers else own[name] for name in targets}
+        for own in (found, truth)
+    )
     # Zeros change no norm, so they pad targets of different sizes to one length.
     pair = np.zeros((2, len(targets), max(own.size for own in truth.values())))
     for row, name in enumerate(targets):
         pair[:, row, : truth[name].size] = found[name].ravel(), truth[name].ravel()
     errors = rel_l2_errors(targets, *pair)
     if member.grid:
-        fluid = np.ones(member.grid, bool) if sample.distance is None else sample.distance > 0
-        errors |= relative_errors(targets, pair[0], pair[1], fluid.ravel(), typical)
+        errors |= relative_errors(targets, pair[0], pair[1], fluid.ravel(), typical, member.numbers)
     return errors
 
 

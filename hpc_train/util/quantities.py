@@ -1,7 +1,8 @@
 """Targets as physical quantities, and an error that depends on no unit and no offset.
 
 A vector's components are one quantity, whose size in a sample is its RMS length. A scalar's size is
-its standard deviation. Both count fluid cells only.
+its standard deviation. Both count fluid cells only. A target of one number, which is given as a
+uniform field, has the typical size: its standard deviation among the training shots.
 """
 
 import math
@@ -43,9 +44,12 @@ class Quantity:
     is_field: bool = True  # If not, it is one number per sample.
 
 
-def quantities(targets: Sequence[str]) -> list[Quantity]:
-    """In the order of the targets: `u, v, p` gives `velocity` and `p`."""
-    left, vectors = dict(enumerate(targets)), []
+def quantities(targets: Sequence[str], numbers: Sequence[str] = ()) -> list[Quantity]:
+    """In the order of the targets: `u, v, p` gives `velocity` and `p`.
+
+    `numbers` are the targets of one number. Each is a quantity of its own, whatever its name.
+    """
+    left, vectors = {n: name for n, name in enumerate(targets) if name not in numbers}, []
     for name, pattern in _KNOWN.items():
         if columns := [n for n, own in left.items() if re.fullmatch(pattern, own, re.IGNORECASE)]:
             vectors.append((name, {n: left.pop(n) for n in columns}))
@@ -56,6 +60,7 @@ def quantities(targets: Sequence[str]) -> list[Quantity]:
                 stems.setdefault(match["stem"], []).append(column)
         vectors += [(s, {n: left.pop(n) for n in own}) for s, own in stems.items() if len(own) > 1]
     found = [Quantity(name, (column,), False) for column, name in left.items()]
+    found += [Quantity(name, (targets.index(name),), False, is_field=False) for name in numbers]
     for name, parts in vectors:
         is_taken = any(name == other.name for other in found)
         found.append(Quantity("_".join(parts.values()) if is_taken else name, tuple(parts), True))
@@ -69,14 +74,18 @@ def component_axis(name: str) -> str | None:
 
 
 def sizes(
-    targets: Sequence[str], truth: NDArray[Any], fluid: NDArray[Any], typical: Mapping[str, float]
+    targets: Sequence[str],
+    truth: NDArray[Any],
+    fluid: NDArray[Any],
+    typical: Mapping[str, float],
+    numbers: Sequence[str] = (),
 ) -> dict[str, float]:
     """What each quantity's error is relative to, in one sample whose `truth` is `(target, *grid)`.
 
     `typical` has each quantity's size in training. It is used for a sample that is near rest.
     """
     found = {}
-    for quantity in quantities(targets):
+    for quantity in quantities(targets, numbers):
         true = truth[list(quantity.columns)][:, fluid].astype(float)
         size = _rms(true) if quantity.is_vector else float((true - true[0, 0]).std())
         found[quantity.name] = max(size, typical.get(quantity.name, 0.0) - size / NEAR_REST)
@@ -89,14 +98,15 @@ def relative_errors(
     truth: NDArray[Any],
     fluid: NDArray[Any],
     typical: Mapping[str, float],
+    numbers: Sequence[str] = (),
 ) -> dict[str, float]:
     """`rel_error` and `rel_error_{quantity}` of one sample, with the arguments of `sizes`.
 
     A quantity whose size is 0 has the error NaN, and is left out of the mean.
     """
     errors = prediction[:, fluid].astype(float) - truth[:, fluid]
-    judged, found = sizes(targets, truth, fluid, typical), {}
-    for quantity in quantities(targets):
+    judged, found = sizes(targets, truth, fluid, typical, numbers), {}
+    for quantity in quantities(targets, numbers):
         error, size = _rms(errors[list(quantity.columns)]), judged[quantity.name]
         error = math.inf if math.isnan(error) else error
         found[f"rel_error_{quantity.name}"] = error / size if size else math.nan

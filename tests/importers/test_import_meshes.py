@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from support import ROOT, run, status, train
+from support import ROOT, read_all, run, status, train
 
 from hpc_train import InputError
 from hpc_train.importers import import_data
@@ -287,6 +287,19 @@ def test_cases_with_time_steps_and_parameters_become_a_set_that_trains():
     train(data_dir="out", run_dir="run", max_steps=1)
     assert status(Path("run"))["state"] == "finished"
     np.testing.assert_allclose(convert("in/train/large", time="1").u, large.u / 5, atol=1e-6)
+
+
+def test_a_result_in_the_table_is_stored_and_is_an_input_only_if_named(capsys):
+    Path("in").mkdir()
+    with_flow(ring()).save("in/case.vtu")
+    Path("table.csv").write_text("case,Re,Cd\ncase,10,1.25\n")
+    convert("in", parameters="table.csv")
+    assert re.search(r"no inputs: Cd\..*--inputs", capsys.readouterr().out)
+    assert yaml.safe_load(Path("out/dataset.yaml").read_text())["inputs"] == ["SDF", "Re"]
+    assert read_all("out", targets="Cd")[0]["targets0"].max() == 1.25
+    assert (read_all("out", inputs="SDF,Re,Cd")[0]["given"][2] == 1.25).all()
+    convert("in", parameters="table.csv", inputs="Re,Cd")
+    assert yaml.safe_load(Path("out/dataset.yaml").read_text())["inputs"] == ["SDF", "Re", "Cd"]
 
 
 def test_numbered_files_are_flows_only_if_something_tells_them_apart():

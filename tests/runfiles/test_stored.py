@@ -36,7 +36,7 @@ KEYS = {
     ),
     Layout: (
         "inputs targets grid levels patched masked",
-        "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision",
+        "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision numbers",
     ),
     Statistics: (
         "fields cell mean_field spacing labelled",

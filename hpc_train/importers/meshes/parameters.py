@@ -17,8 +17,8 @@ from hpc_train.util.tables.records import read_records
 
 MAX_BYTES = 2**26
 RESULTS_NOTE = (
-    "These columns are taken for results, and are no inputs: {}. They can be targets. --inputs "
-    "names the inputs."
+    "These columns are taken for results, and are no inputs: {}. They are stored, and can be "
+    "targets. To have one as an input, import with --inputs and name it among the others."
 )
 # Nu is a Nusselt number and nu a viscosity, so the case of those two counts.
 _RESULT = re.compile(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.detect_layout import Survey, is_resplit, require_training_shots, survey
+from hpc_train.datasets.find_files import manifest_options
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.load import Inventory
 from hpc_train.datasets.read_coordinates import placement
@@ -26,13 +27,12 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
 from hpc_train.problems.steady.loss_options import loss_weights
-from hpc_train.problems.steady.mirror import negated_fields
+from hpc_train.problems.steady.mirror import check_numbers, negated_fields, warn_of_kept_lift
 from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.problems.steady.scoring import check_target_names
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
-from hpc_train.util.quantities import quantities
 
 _SHOTS_COMPARED = 8  # Several, so that a set with one corrected shot is still recognised.
 _MOST_SHOTS = 32
@@ -95,11 +95,17 @@ def _find_shots(
     unlabelled = bool(loss_weights(options).keys() & set(LABEL_FREE))
     found = survey(options, unlabelled=unlabelled, regroup=regroup, trained=trained)
     require_training_shots(found)
-    check_target_names(found.layout.targets)
-    options = options.updated(found.options.given())
+    check_target_names(found.layout)
+    asked, options = options, options.updated(found.options.given())
     values: dict[str, object] = {"mirror": options.mirror or "none"}
     if options.mirror not in (None, "none"):
         negated = negated_fields(str(options.mirror), found.layout, options.mirror_negate)
+        if asked.mirror_negate is not None:
+            warn_of_kept_lift(str(options.mirror), found.layout, negated)
+        else:  # A set's own mirror_negate speaks only of the set's own targets.
+            recorded = manifest_options(options.data_dir) if options.mirror_negate else {}
+            unstated = [n for n in found.layout.numbers if n not in recorded.get("targets", ())]
+            check_numbers(str(options.mirror), unstated, negated)
         values["mirror_negate"] = negated or ["none"]
     return replace(found, options=options.updated(values))
 
@@ -152,6 +158,11 @@ def _layout_for_inference(trained: Layout, found: Survey) -> Layout:
     if layout.grid != trained.grid:
         raise InputError(
             f"{shot} has a grid of {layout.grid}, and the run was trained on {trained.grid}."
+        )
+    if differing := set(layout.numbers) ^ set(trained.numbers):
+        raise InputError(
+            f"{min(differing)} is a field in only one of {shot} and the run's data, and one number "
+            "in the other."
         )
     if layout.patched and layout.levels != trained.levels:
         raise InputError(f"{shot} has {layout.levels} levels, and the run {trained.levels}.")
@@ -234,7 +245,7 @@ def review_targets(layout: Layout, statistics: Statistics, shots: Sequence[Shot]
             "set holds no flow."
         )
     constants = []
-    groups = quantities(layout.targets)
+    groups = layout.quantities
     for quantity in groups:
         components = (layout.targets[column] for column in quantity.columns)
         own = {name: fields[name] for name in components}

@@ -49,9 +49,9 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     last = max(1, round(0.5 / max(spacing) / width))  # Beyond it, shells are incomplete.
     # The domain is not periodic, and the jump at its edges would drown the short waves.
     window = reduce(np.multiply.outer, map(np.hanning, grid))
-    energy = np.zeros((len(files.targets), 2, max(last, shells.max()) + 1))
+    energy = np.zeros((len(files.fields), 2, max(last, shells.max()) + 1))
     totals, faces = ([np.zeros(n - 1) for n in grid] for _ in range(2))
-    groups = quantities(files.targets)
+    groups = quantities(files.fields)
     for place in range(count):
         sample = PredictedFlow.read(files, ranked[(2 * place + 1) * len(ranked) // (2 * count)])
         truth = np.array(list(sample.truth.values()), float)
@@ -63,7 +63,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
             for total, field in zip(own, (exact, wrong), strict=True):
                 power = np.abs(np.fft.fftn((field - np.average(field, weights=window)) * window))
                 total += np.bincount(shells, power.ravel() ** 2, len(total))
-        size = sizes(files.targets, truth, fluid, files.typical)
+        size = sizes(files.fields, truth, fluid, files.typical)
         for own in groups:  # Each quantity counts alike, whatever its unit.
             error[list(own.columns)] /= size[own.name] * math.sqrt(len(groups)) or math.inf
         for axis in range(len(grid)):
@@ -74,7 +74,7 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
             faces[axis] += wet.reshape(len(wet), -1).sum(1)
     spectra = {
         name: (own[0, 1 : last + 1] / total, own[1, 1 : last + 1] / total)
-        for name, own in zip(files.targets, energy, strict=True)
+        for name, own in zip(files.fields, energy, strict=True)
         if (total := own[0].sum())
     }
     jumps = {

@@ -18,7 +18,6 @@ from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.scores import ErrorNorm
 from hpc_train.training.loss_terms import monotonicity_loss
 from hpc_train.util.errors import InputError
-from hpc_train.util.quantities import quantities
 
 _UNEXPLAINED = 0.5  # A fitted viscosity must balance the other terms up to this share.
 _NUDGE = 0.05  # How far `Monotonicity` raises an input, as a share of its training range.
@@ -51,7 +50,7 @@ class Residuals:
         self.names, self._norm = names, norm
         self.scales = Scales()
         self._layout, self._spacing = layout, spacing
-        velocity = velocity_columns(layout.targets, layout.dim)
+        velocity = velocity_columns(layout.fields, layout.dim)
         if velocity is None:
             raise InputError(
                 f"losses: {', '.join(names)} need the whole velocity among the targets, which are "
@@ -59,7 +58,7 @@ class Residuals:
             )
         if "wall" in names and not layout.masked:
             raise InputError("losses: the wall condition needs an SDF, and the data have none.")
-        self._velocity, self._pressure = velocity, pressure_column(layout.targets)
+        self._velocity, self._pressure = velocity, pressure_column(layout.fields)
         self._reynolds = column_of(layout.given, "re", "reynolds")
 
     def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
@@ -187,7 +186,7 @@ class Monotonicity:
         seen = statistics.fields[name]
         span = (seen["high"] - seen["low"]) or abs(seen["high"]) or 1.0
         self._step = statistics.cell if name == SDF else _NUDGE * span
-        scalars = [q.name for q in quantities(layout.targets) if centred and not q.is_vector]
+        scalars = [q.name for q in layout.quantities if centred and not q.is_vector]
         means = [
             statistics.fields[own]["mean"] - layout.offset(own) if own in scalars else 0.0
             for own in layout.targets
@@ -203,7 +202,7 @@ class Monotonicity:
         spread = model.target_spread.where(model.target_spread > 0, torch.inf)
 
         def quantity(field: Tensor, inputs: Tensor) -> Tensor:
-            cells = (model.masked(field - self._means, inputs) / spread).flatten(2)
+            cells = (model.masked_targets(field - self._means, inputs) / spread).flatten(2)
             return (cells.var(2) if self._target is None else cells[:, self._target]).mean(1)
 
         before, after = quantity(flow, given), quantity(moved, raised)

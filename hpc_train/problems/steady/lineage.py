@@ -151,6 +151,7 @@ def _as_read_by(run: Layout, stored: Layout) -> Layout | None:
         stored,
         inputs=run.inputs,
         targets=run.targets,
+        numbers=run.numbers,
         levels=run.levels,
         masked=run.masked,
         offsets=run.offsets,

@@ -14,14 +14,15 @@ from hpc_train.util.errors import InputError, suggest
 
 _WALLS, _LEVELS = "an SDF", "more than one level"
 _VELOCITY, _PRESSURE = "the whole velocity among the targets", "p among the targets"
+_FIELDS = "a field among the targets"
 # What each metric needs of the data. The method of `_Measures` with its name computes it.
 _NEEDS = {
-    "near_wall_error": [_WALLS],
+    "near_wall_error": [_WALLS, _FIELDS],
     "wake_error": [_WALLS, _VELOCITY],
-    "max_error": [],
-    "vrmse": [],
+    "max_error": [_FIELDS],
+    "vrmse": [_FIELDS],
     "divergence": [_VELOCITY],
-    "seam_jump": [_LEVELS],
+    "seam_jump": [_LEVELS, _FIELDS],
     "drag_error": [_WALLS, _PRESSURE],
     "lift_error": [_WALLS, _PRESSURE],
 }
@@ -46,9 +47,10 @@ class Metrics:
         norm: ErrorNorm | None = None,
     ) -> None:
         self._layout, self._spacing, self._cell, self._norm = layout, spacing, cell, norm
-        velocity = velocity_columns(layout.targets, layout.dim)
-        pressure = pressure_column(layout.targets)
+        velocity = velocity_columns(layout.fields, layout.dim)
+        pressure = pressure_column(layout.fields)
         has = {
+            _FIELDS: bool(layout.fields),
             _WALLS: layout.masked,
             _VELOCITY: velocity is not None,
             _PRESSURE: pressure is not None,
@@ -61,8 +63,10 @@ class Metrics:
                 )
             if unmet := [need for need in _NEEDS.get(name, ()) if not has[need]]:
                 raise InputError(f"metrics: {name} needs {unmet[0]}.")
-        columns = list(range(len(layout.targets)))
-        by_quantity = [list(q.columns) for q in norm.quantities] if norm else [columns]
+        columns = list(range(len(layout.fields)))
+        by_quantity = (
+            [list(q.columns) for q in norm.quantities if q.is_field] if norm else [columns]
+        )
         other_groups = {
             "vrmse": [[column] for column in columns],
             "divergence": [velocity or []],
@@ -116,7 +120,7 @@ class _Measures:
     def wake_error(self, columns: list[int]) -> Tensor:
         """The relative error in the slow cells downstream of the solids' centre."""
         truth, fluid, cells = self.truth, self.fluid, tuple(range(2, self.flow.dim()))
-        velocity = truth[:, velocity_columns(self.layout.targets, self.layout.dim)]
+        velocity = truth[:, velocity_columns(self.layout.fields, self.layout.dim)]
         stream = velocity.sum(cells, keepdim=True) / fluid.sum(cells, keepdim=True)
         slow = (velocity * stream).sum(1, True) < _WAKE_SPEED * stream.square().sum(1, True)
         sides = zip(self.spacing, truth.shape[2:], strict=True)

@@ -1,16 +1,23 @@
 """Augmentation by reflection."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from hpc_train.datasets.device_prefetch import upload
 from hpc_train.datasets.layout import LABELLED, Layout
 from hpc_train.datasets.loader import Batch
+from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import axis_names
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import component_axis
 
 _SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
+# Targets of one number that no symmetry of the set-up changes. x may be the direction of the flow.
+_KEPT_NUMBERS, _KEPT_UNLESS_X = {"nu", "nusselt"}, {"cd", "drag", "drag_coefficient"}
+_LIFT = re.compile(r"c_?l|lift(_?coef.*)?", re.IGNORECASE)
 
 
 def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -28,6 +35,7 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
             raise InputError(f"mirror_negate: {name} is no input or target.{suggest(name, fields)}")
     if named is not None:
         return named
+    fields = (*layout.given, *layout.fields)
     for name in fields:
         if not component_axis(name) and name.lower() not in _SCALARS:
             raise InputError(
@@ -35,6 +43,28 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
                 "List those that do with --mirror_negate, or pass --mirror_negate none."
             )
     return tuple(name for name in fields if component_axis(name) == axis)
+
+
+def check_numbers(axis: str, unstated: Sequence[str], negated: Sequence[str]) -> None:
+    """Refuse those of the `unstated` targets of one number whose mirror image is not known."""
+    kept = _KEPT_NUMBERS | (set() if axis == "x" else _KEPT_UNLESS_X)
+    if unknown := [name for name in unstated if name not in negated and name.lower() not in kept]:
+        raise InputError(
+            f"mirror {axis}: it is not known what the mirror does to {', '.join(unknown)}. Pass "
+            f"--mirror_negate {','.join([*negated, unknown[0]])} if {unknown[0]} changes sign, as "
+            f"a lift or a moment does, --mirror_negate {','.join(negated) or 'none'} if it stays "
+            "the same, or --mirror none if it does neither."
+        )
+
+
+def warn_of_kept_lift(axis: str, layout: Layout, negated: Sequence[str]) -> None:
+    if axis == "y":
+        for name in filter(_LIFT.fullmatch, layout.numbers):
+            if name not in negated:
+                say(
+                    f"Warning: mirror_negate does not name {name}, so it keeps its sign in the "
+                    "mirror. If it is a lift along y, the model learns a wrong one: add it there."
+                )
 
 
 class Mirror:

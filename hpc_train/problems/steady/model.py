@@ -21,6 +21,8 @@ class Surrogate(nn.Module):
     """Takes `(batch, layout.given, ...)`, and gives `(batch, layout.targets, ...)`.
 
     The reader has subtracted the layout's offsets from `given`. For other inputs, `shifted` does.
+    A target of one number is the mean of its channel over the whole grid, so any network can learn
+    one. It is given in every cell, also in solids.
     """
 
     input_offset: Tensor
@@ -62,15 +64,34 @@ class Surrogate(nn.Module):
     def by_level(self, given: Tensor) -> Iterator[Tensor]:
         """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
         for output in self.network.by_level(self._features(given)):
+            if self.layout.numbers:
+                fields, numbers = self._apart(output)
+                means = numbers.mean(tuple(range(2, output.dim())), keepdim=True)
+                output = torch.cat([fields, means.expand_as(numbers)], 1)
             yield torch.addcmul(self.output_offset, output, self.output_unit)
 
     def forward(self, given: Tensor) -> Tensor:
-        """In physical units, with 0 in solids. It is float64 if a target has an offset."""
+        """In physical units, and fields are 0 in solids. It is float64 with any target's offset."""
         *_, flow = self.by_level(given)
         if any(offsets := [self.layout.offset(name) for name in self.layout.targets]):
             fields = zip(flow.double().unbind(1), offsets, strict=True)
             flow = torch.stack([field + offset for field, offset in fields], 1)
-        return self.masked(flow, given)
+        return self.masked_targets(flow, given)
+
+    def masked_targets(self, flow: Tensor, given: Tensor) -> Tensor:
+        if not self.layout.numbers:
+            return self.masked(flow, given)
+        fields, numbers = self._apart(flow)
+        return torch.cat([self.masked(fields, given), numbers], 1) if self.layout.fields else flow
+
+    def by_name(self, flow: Tensor) -> dict[str, Tensor]:
+        """The fields on `(batch, ...)`, and the targets of one number on `(batch,)`."""
+        found = dict(zip(self.layout.targets, flow.unbind(1), strict=True))
+        return found | {name: found[name].flatten(1)[:, 0] for name in self.layout.numbers}
+
+    def _apart(self, flow: Tensor) -> tuple[Tensor, Tensor]:
+        count = len(self.layout.fields)
+        return flow[:, :count], flow[:, count:]
 
     def masked(self, fields: Tensor, given: Tensor) -> Tensor:
         return torch.where(self._distance(given) > 0, fields, 0) if self.layout.masked else fields

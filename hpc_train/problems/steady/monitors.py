@@ -37,7 +37,7 @@ def _monitored_split(task: FlowTask) -> str:
 
 
 def _by_target(layout: Layout, fields: Array) -> dict[str, Array]:
-    return {n: layout.restored(n, own) for n, own in zip(layout.targets, fields, strict=True)}
+    return {name: layout.restored(name, fields[n]) for n, name in enumerate(layout.fields)}
 
 
 class _SampleMonitor(Monitor):
@@ -83,7 +83,7 @@ class MassFlux(_SampleMonitor):
 
     def __init__(self, task: FlowTask, sample: int = 0) -> None:
         super().__init__(task, sample)
-        columns = velocity_columns(task.model.layout.targets, task.model.layout.dim)
+        columns = velocity_columns(task.model.layout.fields, task.model.layout.dim)
         if columns is None:
             raise ValueError("it needs the whole velocity among the targets")
         self._along_x, self._area = columns[-1], float(np.prod(task.spacing[:-1]))
@@ -127,7 +127,8 @@ class Inferencer:
         attributes = {"epoch": at.epoch, "step": at.step}
         with prediction_file(path, len(self._names), schema, attributes) as file:
             for name, given in zip(self._names, self._given.split(1), strict=True):
-                fields = [*model(given.to(model.target_unit.device)).cpu().unbind(1)]
+                flow = model(given.to(model.target_unit.device)).cpu()
+                fields = [*model.by_name(flow).values()]
                 fields += [given[:, layout.given.index(SDF)]] if layout.masked else []
                 arrays = {n: f.numpy() for n, f in zip(schema.fields, fields, strict=True)}
                 file.append([name], arrays)
@@ -138,6 +139,8 @@ class Figures:
     """Truth, prediction and error of each split's first labelled sample, on each level."""
 
     def __init__(self, task: FlowTask, folder: Path) -> None:
+        if not task.model.layout.fields:
+            raise InputError("figures_every draws fields, and no target is one. Leave it out.")
         self._task, self._folder = task, folder
         finest = f"targets{task.model.layout.levels - 1}"
         self._samples = {

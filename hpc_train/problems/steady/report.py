@@ -7,8 +7,10 @@ from matplotlib.figure import Figure
 
 from hpc_train.geometry.grids import Array
 from hpc_train.problems import painter
+from hpc_train.problems.numbers_plot import Numbers, draw_numbers, numbers_plot
 from hpc_train.problems.painter import MOST_TARGETS
 from hpc_train.problems.steady.error_analysis import ErrorAnalysis, analyse_errors
+from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.run import Run
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.util.plotting import style
@@ -21,13 +23,26 @@ _CLEAR_SEAM = 2.0  # A `seam_ratio` above this is listed among the findings.
 def flow_sections(run: Run) -> list[Section]:
     if not (scored := next(iter(run.scored.values()), None)):
         return []
-    return [_fields(scored), _errors(scored, run.levels)]
+    files, sections = scored.predictions, []
+    if files.numbers:
+        plot = numbers_plot("numbers", scored.split, draw_number_targets(files))
+        sections.append(Section("Targets of one number", plots=[plot]))
+    return sections + ([_fields(scored), _errors(scored, run.levels)] if files.fields else [])
+
+
+def draw_number_targets(files: Predictions) -> Figure:
+    every = []
+    for name in files.numbers:
+        known = np.isfinite(truth := files.column(name))
+        spread = files.column(f"{name}_std")[known] if files.has_spread else None
+        every.append(Numbers(name, truth[known], files.column(f"{name}_hat")[known], spread))
+    return draw_numbers(every)
 
 
 def _fields(scored: SampleScores) -> Section:
     picks, files = scored.picks(), scored.predictions
     flows = [painter.PredictedFlow.read(files, shot) for shot in picks.values()]
-    scales = painter.scales_of(flows, files.targets[:MOST_TARGETS])
+    scales = painter.scales_of(flows, files.fields[:MOST_TARGETS])
     text = (
         "The samples share their colour scales, except where a field would look flat on them. The "
         f"error is prediction minus truth, and its scale holds {painter.ERROR_PERCENTILE}% of the "
@@ -37,7 +52,7 @@ def _fields(scored: SampleScores) -> Section:
         text += " Solids are grey."
     if len(files.grid) == 3:
         text += " Streamlines follow the velocity within a slice."
-    if len(files.targets) > MOST_TARGETS:
+    if len(files.fields) > MOST_TARGETS:
         text += f" The first {MOST_TARGETS} targets are shown."
     fields, profiles = [], []
     for (pick, shot), flow in zip(picks.items(), flows, strict=True):

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
-from hpc_train.util.quantities import NEAR_REST, quantities
+from hpc_train.util.quantities import NEAR_REST
 
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
 # `rel_l2` divides by at least this share of the target's spread, so that no sample dominates.
@@ -29,7 +29,7 @@ class ErrorNorm:
             return torch.tensor(values, dtype=dtype, device=device)
 
         targets, typical = layout.targets, statistics.typical(layout.targets)
-        self.quantities = groups = quantities(targets)
+        self.quantities = groups = layout.quantities
         columns = range(len(targets))
         owners = [next(n for n, q in enumerate(groups) if c in q.columns) for c in columns]
         offsets = [layout.offset(name) for name in targets]
@@ -39,6 +39,7 @@ class ErrorNorm:
         ]
         factors = [_safe_factor(max(largest[column] for column in q.columns)) for q in groups]
         scalars = [not groups[owner].is_vector for owner in owners]
+        self.numbers = len(layout.numbers)
         self._quantity_of = tensor(owners, torch.long)  # Indexed by target.
         self._has_target = tensor([[c in q.columns for c in columns] for q in groups], torch.bool)
         self.typical = tensor([typical[q.name] * f for q, f in zip(groups, factors, strict=True)])
@@ -162,6 +163,8 @@ class Comparison:
             return self._true_squares / self._cells
         varying = torch.addcmul(self._truth, self._true_mean, self._fluid, value=-1)
         squares = _sum_squares(varying) / self._cells
+        if self._norm.numbers:  # They vary only by rounding, so their size is the typical one.
+            squares[:, -self._norm.numbers :] = 0
         return squares.where(squares > (_ROUNDING * self._true_mean.flatten(1)) ** 2, 0)
 
     @cached_property

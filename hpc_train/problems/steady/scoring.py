@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,7 +26,7 @@ from hpc_train.util.errors import InputError
 class Baseline:
     def __init__(self, task: FlowTask, device: torch.device) -> None:
         layout, statistics = task.model.layout, task.statistics
-        errors = error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}")
+        errors = error_names(layout.targets, f"{HEADLINE_BASELINE}_{{split}}", layout.numbers)
         self.names = ["rel_l2_mean_field_{split}", *errors]
         self.norm = ErrorNorm(layout, statistics, device)
         self._rel_l2_norm = self.norm if task.norm else None  # None under score revision 1.
@@ -67,7 +68,7 @@ def score_flows(task: FlowTask, frame: Frame, job: InferencePass, split: str) ->
     names = dict.fromkeys([*task.error_names, *job.objective.names, *baseline.names])
     meters = Meters(list(names), clock.device)
     # The metrics that the file holds for each sample, by their names there.
-    stored = dict(zip(error_names(layout.targets), task.error_names, strict=True))
+    stored = dict(zip(layout_errors(layout), task.error_names, strict=True))
     stored |= {name: name for name in ("rel_l2", *task.metrics.measures)}
     stored |= {f"rel_l2_{name}": f"rel_l2_{{split}}_{name}" for name in layout.targets}
     suffixes = {level: f"_lv{level}" for level in task.model.network.levels if job.all_levels}
@@ -75,7 +76,7 @@ def score_flows(task: FlowTask, frame: Frame, job: InferencePass, split: str) ->
     schema = flow_schema(layout, frame, ("", "_hat"), list(stored))
     for level, suffix in suffixes.items():
         grid, cell = layout.level_grid(level), 2 ** (layout.levels - 1 - level)
-        schema.add_fields(layout.targets, ("", "_hat"), grid, suffix, cell)
+        schema.add_fields(layout.fields, ("", "_hat"), grid, suffix, cell)
     typical = json.dumps(task.statistics.typical(layout.targets))
     attributes = {**job.attributes, "typical_sizes": typical}
     with (
@@ -92,6 +93,7 @@ def score_flows(task: FlowTask, frame: Frame, job: InferencePass, split: str) ->
                 with clock.phase(f"write_{split}"):
                     shots = [task.splits[split].shots[n].name for n in batch["index"].tolist()]
                     arrays = {name: metrics[key].cpu().numpy() for name, key in stored.items()}
+                    arrays |= _numbers(layout, batch, levels[max(levels)])
                     file.append(shots, _fields(layout, batch, levels, suffixes) | arrays)
             show(done / loader.batches(split), "")
     with clock.phase("allreduce"):
@@ -123,11 +125,28 @@ def _fields(
             ("_hat", torch.where(fluid, levels[level], 0), fluid),
         ):
             values, where = fields.cpu().numpy(), known[:, 0].cpu().numpy()
-            for column, name in enumerate(layout.targets):
+            for column, name in enumerate(layout.fields):
                 arrays[name + kind + suffix] = layout.restored(name, values[:, column], where)
     if layout.masked:
         arrays[SDF] = batch["given"][:, layout.given.index(SDF)].cpu().numpy()
     return arrays
+
+
+def _numbers(layout: Layout, batch: Batch, flow: Tensor) -> dict[str, Array]:
+    """The targets of one number and their predictions. An unlabelled shot's truth is NaN."""
+    arrays, finest = {}, layout.levels - 1
+    for column, name in enumerate(layout.numbers, len(layout.fields)):
+        a_fluid_cell = batch[f"fluid{finest}"].flatten(1).argmax(1, keepdim=True)
+        for kind, channels in (("", batch[f"targets{finest}"]), ("_hat", flow)):
+            values = channels[:, column].flatten(1).gather(1, a_fluid_cell)[:, 0]
+            arrays[name + kind] = layout.restored(name, values.cpu().numpy())
+        if LABELLED in batch:
+            arrays[name] = np.where(batch[LABELLED][:, 0].cpu().numpy(), arrays[name], np.nan)
+    return arrays
+
+
+def layout_errors(layout: Layout) -> list[str]:
+    return error_names(layout.targets, numbers=layout.numbers)
 
 
 def flow_schema(
@@ -139,17 +158,18 @@ def flow_schema(
 ) -> Schema:
     """A prediction file's variables: `kinds` of each target, and `others`, by default the SDF."""
     schema = Schema(frame, scores=list(scores), precise=dict(layout.offsets))
-    schema.add_fields(layout.targets, kinds, layout.grid)
+    schema.add_fields(layout.fields, kinds, layout.grid)
+    schema.add_numbers(layout.numbers, kinds)
     if others is None:
         others = [SDF] if layout.masked else []
     schema.add_fields(others, [""], layout.grid)
     return schema
 
 
-def check_target_names(targets: tuple[str, ...]) -> None:
+def check_target_names(layout: Layout) -> None:
     """Targets name variables in the result files, so refuse now what could not be written later."""
-    taken = {*RESERVED_NAMES, SDF, *axis_names(3)}
-    taken |= {*error_names(targets), "rel_l2", "spread", "coverage", *NAMES}
+    targets, taken = layout.targets, {*RESERVED_NAMES, SDF, *axis_names(3)}
+    taken |= {*layout_errors(layout), "rel_l2", "spread", "coverage", *NAMES}
     taken |= {name + kind for name in targets for kind in ("_hat", "_std")}
     for name in targets:
         if name in taken or "/" in name or not (name[0].isalnum() and name.isprintable()):

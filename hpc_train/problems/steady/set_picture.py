@@ -91,11 +91,12 @@ def _read(reader: Reader, shot: Shot, title: str) -> _ShotFields:
 def _columns(shots: list[_ShotFields], layout: Layout) -> list[str]:
     """An input that is one number in each shot goes into the titles instead."""
     inputs = [n for n in layout.given if n != SDF and any(np.ptp(s.fields[n]) for s in shots)]
-    return [*([SDF] if SDF in layout.given else []), *inputs, *layout.targets]
+    return [*([SDF] if SDF in layout.given else []), *inputs, *layout.fields]
 
 
 def _title(shot: _ShotFields, plane: Plane, layout: Layout, drawn: list[str]) -> str:
     parts = [shot.title, plane.title] if plane.title else [shot.title]
     parts.append(f"{plane.solid.mean():.1%} of the shot's cells are solid")
     numbers = [n for n in layout.inputs if n not in drawn and not np.ptp(shot.fields[n])]
-    return "; ".join(parts + [f"{name} = {shot.fields[name].flat[0]:.6g}" for name in numbers])
+    values = {name: shot.fields[name][~plane.solid][0] for name in (*numbers, *layout.numbers)}
+    return "; ".join(parts + [f"{name} = {value:.6g}" for name, value in values.items()])

@@ -1,5 +1,6 @@
 """The `Setup` of steady flow, through which a run describes, monitors and scores its task."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +17,11 @@ from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.hooks import Monitor
 from hpc_train.util.errors import InputError
-from hpc_train.util.quantities import quantities
+from hpc_train.util.netcdf import Attribute
 
 # An inherited scaling is far off if its offset differs by 3 units, or its unit by a factor of 5.
 _FAR_SHIFT, _FAR_FACTOR = 3, 5
@@ -33,6 +35,12 @@ class SteadySetup(Setup):
     def __post_init__(self) -> None:
         self._own_scaling = self.task.model.scaling()  # Before any weights are loaded.
 
+    def attributes(self) -> dict[str, Attribute]:
+        layout = self.task.model.layout
+        if not layout.numbers:  # The quantities then follow from the targets' names.
+            return {}
+        return {"quantities": json.dumps([to_stored(own) for own in layout.quantities])}
+
     def describe_model(self) -> str:
         name = self.task.options.model_name
         return name if plugins.is_plugin(name) else f"{name} ({self.task.options.preset})"
@@ -41,15 +49,17 @@ class SteadySetup(Setup):
         yield f"mirror {self.task.options.mirror}"
 
     def describe_scores(self) -> Iterator[str]:
-        targets, metric = self.task.model.layout.targets, self.task.selection_metric
+        layout, metric = self.task.model.layout, self.task.selection_metric
+        targets = layout.targets
         if rel_l2_misleads(targets) and metric == REL_L2:
             yield f"Warning: under score_revision 1, this run is judged by rel_l2. {REL_L2_CAVEAT}"
-        elif rel_l2_misleads(targets):
+        elif rel_l2_misleads(targets) or layout.numbers:
             parts = (
                 f"{own.name} ({', '.join(targets[n] for n in own.columns)}) over its RMS length"
                 if own.is_vector
                 else f"{own.name} over its standard deviation"
-                for own in quantities(targets)
+                + ("" if own.is_field else " among the training shots")
+                for own in layout.quantities
             )
             yield f"Score: {metric} is the mean of these RMS errors: {'; '.join(parts)}."
         yield from explanations(self.task.metrics.measures)
@@ -122,7 +132,7 @@ class SteadySetup(Setup):
             text = f"{own:.2%}" if part else f"{own:.2%} over {count} samples"
             return "constant" if math.isnan(own) else f"{text} (the mean field: {mean:.2%})"
 
-        names = [quantity.name for quantity in quantities(self.task.model.layout.targets)]
+        names = [quantity.name for quantity in self.task.model.layout.quantities]
         parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []
         say("; ".join([f"{split}: {HEADLINE} {error()}", *parts]))
         return scores

@@ -48,7 +48,8 @@ class FlowTask(Task):
         is_normed, device = options.score_revision > 1, model.target_unit.device
         self.norm = norm = ErrorNorm(layout, statistics, device) if is_normed else None
         self.selection_metric = HEADLINE if norm else "rel_l2"
-        self.error_names = [HEADLINE, *error_names(layout.targets, f"{HEADLINE}_{{split}}")[1:]]
+        of_quantities = error_names(layout.targets, f"{HEADLINE}_{{split}}", layout.numbers)[1:]
+        self.error_names = [HEADLINE, *of_quantities]
         self.metrics = Metrics(options.metrics or (), layout, self.spacing, statistics.cell, norm)
         # Hinged supervision asks whose residuals are smaller, the label's or the prediction's.
         named = {*self.weights, *(("continuity", "wall") if "hinged" in self.weights else ())}

@@ -34,7 +34,7 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
     device, suffix = claim_device("cpu", SerialCommunicator()), out.suffix.lower()
     predictor = load_predictor(run, epoch, device, trust_code=trust_code)
     plan = predictor.plan_export()
-    model = FileModel(predictor, plan.stacked)
+    model = FileModel(predictor, plan.stacked, plan.numbers)
     name = " + ".join(dict.fromkeys(weights.model_name for weights in predictor.weights))
     make_folder(out.parent)
     for weights in predictor.weights:
@@ -55,7 +55,8 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
         "format_version": FORMAT_VERSION,
         "hpc_train_version": __version__,
         "input_fields": predictor.inputs,
-        "output_fields": predictor.targets,
+        "output_fields": [name for name in predictor.targets if name not in plan.numbers],
+        **({"output_numbers": plan.numbers} if plan.numbers else {}),
         "outputs": model.output_names,
         **plan.metadata,
         "models": [

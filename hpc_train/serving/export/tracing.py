@@ -27,10 +27,10 @@ class FileModel(nn.Module):
     """A predictor's model as the exported file offers it, with tensors by position.
 
     If `stacked`, one tensor holds all inputs along axis 1, one the targets, and one an ensemble's
-    deviations.
+    deviations. The targets in `numbers` are one number per sample, and have two tensors apart.
     """
 
-    def __init__(self, predictor: Predictor, stacked: bool) -> None:
+    def __init__(self, predictor: Predictor, stacked: bool, numbers: Sequence[str] = ()) -> None:
         super().__init__()
         self.model, self._stacked = predictor.model, stacked
         self.eval()
@@ -39,8 +39,12 @@ class FileModel(nn.Module):
         # For each of the file's tensors, by its name: the predictor's names for what it holds.
         if stacked:
             self._inputs = {"inputs": list(predictor.inputs)}
-            self._outputs = {"prediction": targets}
-            self._outputs |= {"deviation": deviations} if deviations else {}
+            fields = [name for name in targets if name not in numbers]
+            groups = {"prediction": fields, "numbers": list(numbers)}
+            if deviations:
+                groups["deviation"] = [f"{name}_std" for name in fields]
+                groups["numbers_deviation"] = [f"{name}_std" for name in numbers]
+            self._outputs = {output: names for output, names in groups.items() if names}
         else:
             self._inputs = {name: [name] for name in predictor.inputs}
             self._outputs = {f"{name}_hat": [name] for name in targets}

@@ -1,60 +1,25 @@
 """Forces, coefficients and targets of one number: the network beside a plain regression."""
 
 import json
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 
-from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.baselines import RegressionNotes
+from hpc_train.problems.numbers_plot import Numbers, draw_numbers, numbers_plot
 from hpc_train.runfiles.ensemble import NOMINAL, normal_width
 from hpc_train.runfiles.headline import beats
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.runfiles.stored import from_stored
-from hpc_train.util.plotting.sections import Plot, Section, Table
-from hpc_train.util.plotting.style import COLOURS, GREY, NotebookFigure, counted, label_text, number
+from hpc_train.util.plotting.sections import Section, Table
+from hpc_train.util.plotting.style import counted, number
 
 _CLEAR_GAIN = 1.5  # Between two errors on a few samples, a smaller factor says little.
 _NOISE = 1e-3  # Of the largest load of its kind, as with the lift of a symmetric body.
-_FEW_SAMPLES, _MOST_PANELS, _MOST_JUDGED, _COLUMNS = 8, 12, 4, 3
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """One number per sample, for the samples whose truth is known."""
-
-    name: str
-    truth: Array
-    predicted: Array
-    spread: Array | None
-    regressed: Array | None  # These three are None unless all training shots have the number.
-    degree: int | None
-    training_mean: float | None
-
-    @property
-    def is_relative(self) -> bool:
-        """Drag's error is a share of the drag. Other numbers may pass through 0."""
-        return self.name.startswith("Cd") and bool(self.truth.all())
-
-    def error(self, values: Array | float | None) -> float:
-        if values is None:
-            return math.nan
-        return float(np.abs((values - self.truth) / (self.truth if self.is_relative else 1)).mean())
-
-    def shown(self, values: Array | float | None) -> str:
-        return number(self.error(values), HEADLINE if self.is_relative else "")
-
-    def rank_correlation(self, values: Array | None) -> float:
-        """Spearman's."""
-        if values is None or len(values) < 3 or not (np.ptp(values) and np.ptp(self.truth)):
-            return math.nan
-        return float(np.corrcoef(rankdata(values), rankdata(self.truth))[0, 1])
+_FEW_SAMPLES, _MOST_JUDGED = 8, 4
 
 
 class Loads:
@@ -108,9 +73,7 @@ def loads_section(scored: SampleScores) -> Section:
         )
     else:
         section.text = "No parameter varies in the training shots, so there is no regression."
-    title = f"Predicted against true, on the {loads.split} samples"
-    caption = "Points on the diagonal are exact. A rank correlation of 1 orders all cases rightly."
-    section.plots = [Plot("forces", title, draw_loads(loads), caption)]
+    section.plots = [numbers_plot("forces", loads.split, draw_loads(loads))]
     main = {own.name for own in loads.main}
     parts = [own for own in loads.all if own.name not in main]
     section.tables = [
@@ -170,13 +133,13 @@ def _table(
     rows = []
     for own in every:
         row = {"": own.name, "network": own.shown(own.predicted)}
-        row["its rank correlation"] = _correlation(own, own.predicted)
+        row["its rank correlation"] = own.shown_correlation(own.predicted)
         if own.spread is not None:
             inside = np.abs(own.predicted - own.truth) <= normal_width(NOMINAL) * own.spread
             row[f"within its {NOMINAL:.0%} interval"] = f"{inside.sum()} of {len(inside)}"
         if notes.parameters:
             row["regression"] = own.shown(own.regressed)
-            row["the regression's rank correlation"] = _correlation(own, own.regressed)
+            row["the regression's rank correlation"] = own.shown_correlation(own.regressed)
             row["degree"] = number(None) if own.degree is None else str(own.degree)
         row["training mean"] = own.shown(own.training_mean)
         rows.append(row)
@@ -184,30 +147,5 @@ def _table(
     return Table(name, title, header, [list(row.values()) for row in rows], folded)
 
 
-def _correlation(own: Numbers, values: Array | None) -> str:
-    found = own.rank_correlation(values)
-    return f"{found:.3f}" if math.isfinite(found) else number(None)
-
-
 def draw_loads(loads: Loads) -> Figure:
-    shown = loads.main[:_MOST_PANELS]
-    rows = math.ceil(len(shown) / _COLUMNS)
-    figure = NotebookFigure(figsize=(12, 0.4 + 3.3 * rows), layout="constrained")
-    for place, own in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, _COLUMNS, place)
-        label = "network" if own.spread is None else f"ensemble, with its {NOMINAL:.0%} interval"
-        half = None if own.spread is None else normal_width(NOMINAL) * own.spread
-        axes.errorbar(own.truth, own.predicted, half, fmt="o", c=COLOURS[0], lw=0.8, label=label)
-        if loads.notes.parameters and own.regressed is not None:
-            axes.plot(own.truth, own.regressed, "x", c=COLOURS[1], label="regression", zorder=1.5)
-        ends = [own.truth.min(), own.truth.max()]
-        axes.plot(ends, ends, color=GREY, lw=1, zorder=1)
-        name = label_text(own.name, 24)
-        axes.set(xlabel=f"true {name}", ylabel=f"predicted {name}")
-        correlation = _correlation(own, own.predicted)
-        title = f"{name}: off by {own.shown(own.predicted)}, rank correlation {correlation}"
-        axes.set_title(title, loc="left")
-        axes.locator_params(nbins=5)
-        axes.grid()
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    return figure
+    return draw_numbers(loads.main, with_regression=bool(loads.notes.parameters))

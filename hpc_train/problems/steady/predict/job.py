@@ -30,10 +30,9 @@ from hpc_train.problems.steady.predict.writers import (
     summary_of,
     write_case,
 )
-from hpc_train.problems.steady.scoring import flow_schema
+from hpc_train.problems.steady.scoring import flow_schema, layout_errors
 from hpc_train.runfiles.headline import rel_l2_errors
 from hpc_train.runfiles.history import load_results
-from hpc_train.runfiles.names import error_names
 from hpc_train.runfiles.predictions import Schema, prediction_file
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, suggest
@@ -53,7 +52,7 @@ class FlowJob:
         self, predictor: Predictor, training: TrainingRange, request: PredictRequest
     ) -> None:
         layout, frame = training.layout, training.frame
-        check_suffix(request.out)
+        check_suffix(request.out, layout)
         if request.refine:
             check_refinable(layout, frame)
         if layout.dim == 2 and (request.pose.span or len(request.pose.position or ()) > 2):
@@ -64,7 +63,7 @@ class FlowJob:
         ensemble = predictor.ensemble
         self._scales = ensemble.scales if ensemble else None
         self._validation = ensemble.scores if ensemble else _validation_errors(predictor.weights[0])
-        columns = velocity_columns(layout.targets, layout.dim) or ()
+        columns = velocity_columns(layout.fields, layout.dim) or ()
         self._velocity = [layout.targets[column] for column in columns]
         self._typical = training.statistics.typical(layout.targets)
         self._kept_inputs = [name for name in layout.given if name.isidentifier()]
@@ -128,7 +127,8 @@ class FlowJob:
         targets, kinds, scores, others = self._layout.targets, ["_hat"], [], self._kept_inputs
         if has_reference:
             kinds.insert(0, "")
-            scores += ["rel_l2", *(f"rel_l2_{name}" for name in targets), *error_names(targets)]
+            scores += ["rel_l2", *(f"rel_l2_{name}" for name in targets)]
+            scores += layout_errors(self._layout)
         if self._scales:
             kinds.append("_std")
             scores.append("spread")
@@ -142,9 +142,13 @@ class FlowJob:
 
     def _answer(self, case: Case) -> Answer:
         targets, found = self._layout.targets, self._predictor(case.given)
-        predicted = {name: found[name] for name in targets}
-        fields = {f"{name}_hat" if name in targets else name: f for name, f in found.items()}
+        named = {f"{name}_hat" if name in targets else name: f for name, f in found.items()}
+        fields = {name: own for name, own in named.items() if own.ndim}
         answer = Answer(case.name, fields | {name: case.given[name] for name in self._kept_inputs})
+        answer.numbers |= {name: float(own) for name, own in named.items() if not own.ndim}
+        # To be scored with the fields, a target of one number fills the grid.
+        found = {name: np.broadcast_to(own, self._layout.grid) for name, own in found.items()}
+        predicted, numbers = {name: found[name] for name in targets}, self._layout.numbers
         fluid = case.given[SDF] > 0 if SDF in case.given else np.ones(self._layout.grid, bool)
         trained_at = self._training.reynolds
         reynolds = self._reynolds or case.reynolds or trained_at
@@ -160,16 +164,18 @@ class FlowJob:
         mean = np.array([predicted[name] for name in targets], float)
         if self._scales:
             spreads = [found[f"{name}_std"] / self._scales[name] for name in targets]
-            shifted = relative_errors(targets, mean + np.array(spreads), mean, fluid, self._typical)
-            answer.numbers["spread"] = shifted["rel_error"]
+            shifted = mean + np.array(spreads)
+            errors = relative_errors(targets, shifted, mean, fluid, self._typical, numbers)
+            answer.numbers["spread"] = errors["rel_error"]
 
         truth = case.truth
         if self._request.refine:
             truth = self._solve(case, answer, predicted, reynolds)
         if truth:
-            answer.fields |= truth
+            answer.fields |= {name: own for name, own in truth.items() if name not in numbers}
+            answer.numbers |= {name: float(truth[name][fluid][0]) for name in numbers}
             true = np.array([truth[name] for name in targets], float)
-            answer.numbers |= relative_errors(targets, mean, true, fluid, self._typical)
+            answer.numbers |= relative_errors(targets, mean, true, fluid, self._typical, numbers)
             answer.numbers |= rel_l2_errors(targets, mean * fluid, true * fluid)
         return answer
 
@@ -263,7 +269,8 @@ def _say_summary(
     numbers: list[dict[str, float]], warnings: list[str], usual: Mapping[str, float]
 ) -> None:
     if len(numbers) > 1:
-        names = {name for own in numbers for name in own} - set(_SOLVED[1:])
+        names = {name for own in numbers for name in own if not name.endswith("_hat")}
+        names -= set(_SOLVED[1:])
         means = {k: float(np.mean([own[k] for own in numbers if k in own])) for k in names}
         say(summary_of(Answer(f"Mean of {len(numbers)} cases", {}, means)))
     if "continuity_residual" in numbers[0]:

@@ -18,8 +18,9 @@ from hpc_train.problems.latents import Column
 from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.scoring import layout_errors
 from hpc_train.runfiles.headline import REL_L2, rel_l2_errors, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE, attributes_of, error_names
+from hpc_train.runfiles.names import HEADLINE, attributes_of
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import relative_errors
@@ -53,7 +54,7 @@ class FlowLatents:
         self.error_name = HEADLINE if rel_l2_misleads(layout.targets) else REL_L2
         self.columns: dict[str, Column] = {}
         self._typical = training.statistics.typical(layout.targets)
-        names = [*error_names(layout.targets), REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets)]
+        names = [*layout_errors(layout), REL_L2, *(f"{REL_L2}_{n}" for n in layout.targets)]
         self._errors = {n: self._column(n, attributes_of(n)["long_name"]) for n in names}
         self._solids = self._column("solid_fraction", "solid fraction") if layout.masked else None
         self._parameters: dict[str, Array] = {}
@@ -110,8 +111,8 @@ class FlowLatents:
         targets, fluid = layout.targets, layout.fluid_cells(sample)
         fields = zip(targets, sample[f"targets{finest}"], strict=True)
         truth = np.array([layout.restored(name, field, fluid) for name, field in fields])
-        errors = relative_errors(targets, predicted, truth, fluid, self._typical)
-        return errors | rel_l2_errors(targets, predicted, truth)
+        errors = relative_errors(targets, predicted, truth, fluid, self._typical, layout.numbers)
+        return errors | rel_l2_errors(targets, predicted * fluid, truth)
 
     def _numbers(
         self, file: ShotFile, shot: Shot, sample: Mapping[str, Array], variables: Iterable[str]
@@ -122,7 +123,7 @@ class FlowLatents:
         for name, field in zip(layout.given, sample["given"], strict=True):
             if name != SDF and (values := field[fluid]).min() == values.max():
                 numbers[name] = float(values[0]) + layout.offset(name)
-        for name in variables:
+        for name in (*variables, *layout.numbers):
             with suppress(Fault):  # Text, or a gap.
                 if (number := file.parameter(name, shot)) is not None:
                     numbers.setdefault(name, number)

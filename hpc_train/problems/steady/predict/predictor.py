@@ -87,6 +87,7 @@ class FlowPredictor(ArrayPredictor):
             {name: statistics.fields[name]["std"] for name in layout.targets},
             _export_metadata(self.training),
             stacked=True,
+            numbers=layout.numbers,
         )
 
     def latent_reader(self, splits: Sequence[str], layer: str | None) -> LatentReader:
@@ -106,10 +107,11 @@ class _FieldsByName(nn.Module):
         if self.in_float32 and layout.offsets:
             *_, flow = model.by_level(given)
             fields = zip(layout.targets, flow.unbind(1), strict=True)
-            flow = model.masked(torch.stack([f + layout.offset(n) for n, f in fields], 1), physical)
+            flow = torch.stack([field + layout.offset(name) for name, field in fields], 1)
+            flow = model.masked_targets(flow, physical)
         else:
             flow = model(given)
-        return dict(zip(layout.targets, flow.unbind(1), strict=True))
+        return model.by_name(flow)
 
 
 def _plausible_inputs(layout: Layout, statistics: Statistics, count: int) -> Batch:

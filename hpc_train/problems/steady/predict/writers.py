@@ -29,12 +29,14 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_suffix(out: Path) -> None:
+def check_suffix(out: Path, layout: Layout) -> None:
     if out.suffix.lower() not in NETCDF + VTK + PICTURE or out.is_dir():
         raise InputError(
             f"--out {out} must name a file that ends in .nc or .h5 (NetCDF), .vti or .vtk "
             "(ParaView), or .png."
         )
+    if out.suffix.lower() in PICTURE and not layout.fields:
+        raise InputError(f"--out {out}: the run predicts no field to draw. Name a .nc file.")
 
 
 def output_paths(out: Path, names: Sequence[str]) -> list[Path]:
@@ -57,7 +59,7 @@ def write_case(path: Path, answer: Answer, layout: Layout, frame: Frame, referen
     from hpc_train.util.plotting.style import save_figure
 
     predicted, truth, deviation = (
-        {name: fields[name + suffix] for name in layout.targets if name + suffix in fields}
+        {name: fields[name + suffix] for name in layout.fields if name + suffix in fields}
         for suffix in ("_hat", "", "_std")
     )
     flow = PredictedFlow(frame, fields.get(SDF), predicted, truth, deviation)
@@ -89,12 +91,14 @@ def summary_of(answer: Answer) -> str:
     }
     numbers = answer.numbers
     parts = [text.format(numbers[name]) for name, text in texts.items() if name in numbers]
+    predicted = [name.removesuffix("_hat") for name in numbers if name.endswith("_hat")]
+    parts[:0] = [f"{name} {numbers[f'{name}_hat']:.6g}" for name in predicted]
     return f"{answer.name}: {', '.join(parts) or 'predicted'}"
 
 
 def _vectors(fields: Mapping[str, Array], layout: Layout) -> dict[str, Array]:
     """`velocity_hat`, and `velocity` where there is a reference."""
-    names = [layout.targets[n] for n in velocity_columns(layout.targets, layout.dim) or ()][::-1]
+    names = [layout.fields[n] for n in velocity_columns(layout.fields, layout.dim) or ()][::-1]
     flat = [np.zeros(layout.grid, np.float32)] * (3 - layout.dim)
     return {
         f"velocity{kind}": np.stack([*(fields[name + kind] for name in names), *flat], axis=-1)
