@@ -55,7 +55,8 @@ def main() -> None:
     train, test = (load_predictions(given.run, split) for split in ("train", "test"))
     table = pd.read_csv(given.table, dtype={"case": str}, index_col="case")
     table = table.loc[:, table.std() > 0]
-    known, unseen = ((table / table.std()).loc[own.shot.values] for own in (train, test))
+    table = (table / table.std()).rename(index="shot_{}".format)  # As `import` names the shots.
+    known, unseen = (table.loc[own.shot.values] for own in (train, test))
     nearest = KDTree(known).query(unseen)[1]
     copied = pd.DataFrame(copied_errors(train, own, test, n) for n, own in enumerate(nearest))
     print("| Error | Model | Nearest case | Ratio |")
