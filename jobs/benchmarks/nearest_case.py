@@ -60,7 +60,7 @@ def main() -> None:
     nearest = KDTree(known).query(unseen)[1]
     copied = pd.DataFrame(copied_errors(train, own, test, n) for n, own in enumerate(nearest))
     print("| Error | Model | Nearest case | Ratio |")
-    for name, baseline in copied.mean().items():
+    for name, baseline in copied.filter(list(test)).mean().items():
         own = float(test[name].mean())
         print(f"| {name} | {own:.3g} | {baseline:.3g} | {baseline / own:.1f} |")
 

@@ -160,7 +160,7 @@ def test_pack_keeps_what_training_does_not_read_or_says_so(tmp_path, capsys):
     with h5py.File(write_h5(tmp_path / "set/a.h5", fields | extra | odd), "a") as file:
         file.attrs["Re"], file["gone"] = 40, h5py.ExternalLink("nowhere.h5", "x")
     command("pack", "set", "packed")
-    assert "no number: %err, attributes, gone, history." in capsys.readouterr().out
+    assert "nor numbers: %err, attributes, gone, history." in capsys.readouterr().out
     options = {"inputs": "SDF,Re,y_plus", "targets": "T,k", "fluid_side": "positive"}
     np.testing.assert_equal(read_all("packed", **options), read_all("set", **options))
     assert xr.load_dataset("packed/pack000000.h5").id == 123456789
