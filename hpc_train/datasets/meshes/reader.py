@@ -11,7 +11,7 @@ import numpy as np
 from hpc_train.datasets.files import Fault, File, Variable, blaming, open_file
 from hpc_train.datasets.meshes.shot import MAX_FACES, MAX_POINTS, MeshShot
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.loads import Reference
+from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE, Reference
 from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.util.errors import InputError, suggest
 
@@ -20,6 +20,7 @@ GEOMETRY = {
     *(f"{prefix}{axis}" for prefix in ("", "face_", "normal_") for axis in "xyz"),
     *("area", "patch", "in_forces", "volume", "SDF", "point", "face", *_DRAWING),
 }
+_FLOW = ("u", "v", "w", "p", WALL_PRESSURE, *SHEAR)  # These are never passed over for their shape.
 
 
 def is_mesh_shot(path: Path) -> bool:
@@ -43,30 +44,36 @@ def read_mesh_shot(
     rename: Mapping[str, str] | None = None,
     *,
     drawing: bool = False,
+    optional: Collection[str] = (),
 ) -> MeshShot:
-    """With the `wanted` fields, or with all, and every scalar. `drawing` reads the cells too."""
+    """With the `wanted` fields, or with all, and every scalar. `drawing` reads the cells too.
+
+    Fields that are `optional` are read as well, where the file has them.
+    """
     with blaming(path), closing(open_file(path)) as file:
         found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
         shot = _geometry(found)
         shot.reference = _reference(file)
         others = [name for name in found if name not in GEOMETRY]
-        for name in others if wanted is None else wanted:
+        for name in others if wanted is None else (*wanted, *(n for n in optional if n in others)):
             if name not in others:
                 known = f"it has {', '.join(others)}" if others else "it has only a geometry"
                 raise Fault(f"it has no {name}; {known}.{suggest(name, others)}")
             if (place := _place(shot, name, found[name])) is not None:
                 values = _values(found[name])
                 place[name] = values if values.size > 1 or _is_field(shot, place) else values.item()
-            elif wanted is not None:
+            elif name in (_FLOW if wanted is None else wanted):
                 raise Fault(
                     f"{name} has the shape {found[name].shape}. Store one number, or one per point "
                     f"({len(shot.points)}) or per face ({len(shot.wall)}), and each component of a "
                     "vector under its own name"
                 )
-        for name in (name for name in others if found[name].shape == ()):
+        for name in (name for name in others if found[name].shape in ((), (1,))):
             place = None if name in shot.scalars else _place(shot, name, found[name])
-            if place is not None and np.isfinite(value := found[name].values(dtype=np.float64)):
-                place[name] = float(value)
+            if place is None or _is_field(shot, place):
+                continue
+            if np.isfinite(value := found[name].values(dtype=np.float64).item()):
+                place[name] = value
         if drawing:
             shot.cells = _polygons(found, "cell")
             shot.volumes = _values(found["volume"]) if "volume" in found else None
@@ -76,7 +83,8 @@ def read_mesh_shot(
 def _geometry(found: Mapping[str, Variable]) -> MeshShot:
     if "x" not in found and "face_x" not in found:
         raise Fault("it has neither x nor face_x, so it is no mesh shot like the others")
-    axes = "xyz" if "z" in found or "face_z" in found else "xy"
+    # A slice of a 3-D set may keep its z, as one number.
+    axes = "xyz" if any(name in found and found[name].shape for name in ("z", "face_z")) else "xy"
     points = _columns(found, list(axes), MAX_POINTS)
     names = [*(f"face_{a}" for a in axes), *(f"normal_{a}" for a in axes), "area"]
     centres, normals, areas = np.split(_columns(found, names, MAX_FACES), [len(axes), -1], axis=1)
@@ -125,7 +133,8 @@ def _place(shot: MeshShot, name: str, variable: Variable) -> dict[str, Any] | No
     on_points, on_faces = (variable.shape == (len(own),) for own in (shot.points, shot.wall))
     if on_points and on_faces:  # There are as many faces as points.
         axis = variable.axis_names()[0]
-        on_points = axis == "point" if axis else not ("wall" in name or name.startswith("tau"))
+        is_of_wall = "wall" in name or name.startswith("tau")
+        on_points = axis == "point" if axis in ("point", "face") else not is_of_wall
     if on_points or on_faces:
         return shot.point_fields if on_points else shot.face_fields
     if variable.shape in ((), (1,)):
@@ -159,5 +168,11 @@ def _reference(file: File) -> Reference:
             or len(values) not in ((2, 3) if is_vector else (1,))
         ):
             raise Fault(f"{name} must be {'two or three numbers' if is_vector else 'a number'}")
+        if own.name.endswith(("_direction", "_axis")):
+            if not (length := np.linalg.norm(values)):
+                raise Fault(f"{name} must not be zero")
+            values = values if np.isclose(length, 1) else values / length
+        elif own.name in ("speed", "area", "length", "density") and values[0] < 0:
+            raise Fault(f"{name} must not be negative")
         known[own.name] = (*map(float, values), 0.0)[:3] if is_vector else float(values[0])
     return Reference(**known)  # type: ignore[arg-type]

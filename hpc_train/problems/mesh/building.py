@@ -8,6 +8,7 @@ from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.loader import Samples
 from hpc_train.datasets.staging import stage
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.console import say
 from hpc_train.probes.memory import available_bytes
 from hpc_train.problems.mesh.cases import held_bytes, hold_cases, stream_cases
 from hpc_train.problems.mesh.encoding import Encoding
@@ -22,6 +23,12 @@ from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading, open_set
 from hpc_train.problems.mesh.model import ENCODING, SAMPLE_SIZE, MeshModel
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.samples import SCORED_ROWS, DrawnCases, SampleSize, ScoredCases
+from hpc_train.problems.mesh.scaling import ParameterScaling
+from hpc_train.problems.mesh.set_warnings import (
+    refuse_loads_as_inputs,
+    set_warnings,
+    unread_parameters,
+)
 from hpc_train.problems.mesh.setup import MeshSetup
 from hpc_train.problems.mesh.task import MeshTask
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
@@ -39,6 +46,8 @@ def training_setup(
     options: MeshOptions, saved: Checkpoint | None, context: SetupContext
 ) -> MeshSetup:
     comm, reading = context.comm, ShotReading(context.comm, context.stop_if_asked)
+    with comm.checking():
+        _refuse_depth(options)
     encoding = saved.read(ENCODING, Encoding) if saved else None
     data = comm.on_root(lambda: open_set(options, encoding.layout if encoding else None))
     options = data.options
@@ -57,6 +66,8 @@ def training_setup(
         history = ShotHistory(summaries, seen, imported)
         warn_of_trained_shots(data, history.trained)
         encoding = encoding or measure_encoding(data, reading, options.no_slip)
+        for text in (*unread_parameters(data), *set_warnings(data, encoding.parameters)):
+            say(text)
         size = SampleSize(
             min(options.sample_points, max(own.points for own in train)),
             min(options.sample_faces, max(own.faces for own in train)),
@@ -109,6 +120,8 @@ def inference_setup(
         data = replace(data, splits=wanted_splits(data.splits, splits, options.data_dir))
         _require_usable_parameters(data, encoding)
     warn_of_trained_shots(data, history.trained)
+    for text in set_warnings(data, encoding.parameters):
+        say(text)
     cases = stream_cases(data, encoding)
     scored = {s: ScoredCases([cases[x] for x in own], encoding) for s, own in data.splits.items()}
     return MeshSetup(
@@ -120,6 +133,15 @@ def inference_setup(
         data=data,
         training=history.training,
     )
+
+
+def _refuse_depth(options: MeshOptions) -> None:
+    for own in getattr(options, "stages", None) or ():
+        if own.depth or own.blocks == ("grow",):
+            raise InputError(
+                "stages: grow and depth run a network's first blocks alone, and a network on "
+                "meshes always runs whole. Leave them out; `blocks` chooses what a stage trains."
+            )
 
 
 def _started(data: MeshSet, comm: Communicator) -> tuple[MeshSet, list[str], Encoding | None]:
@@ -134,6 +156,7 @@ def _started(data: MeshSet, comm: Communicator) -> tuple[MeshSet, list[str], Enc
 
     trained, encoding = comm.on_root(read_sources)
     with comm.checking():
+        refuse_loads_as_inputs(data)
         divided = data.divided()
         if encoding:
             _require_inheritable(divided, encoding)
@@ -145,9 +168,9 @@ def _started(data: MeshSet, comm: Communicator) -> tuple[MeshSet, list[str], Enc
 def _require_inheritable(data: MeshSet, encoding: Encoding) -> None:
     """The inherited encoding must not drop what this set varies, or undo what the user asks."""
     scaling, wanted = encoding.parameters, data.options.no_slip
+    varied = ParameterScaling.of([data.summaries[shot] for shot in data.splits["train"]]).varied
     for n, name in enumerate(data.layout.inputs.scalars):
-        values = {data.summaries[shot].parameters[n] for shot in data.splits["train"]}
-        if n not in scaling.varied and len(values) > 1:
+        if n in varied and n not in scaling.varied:
             raise InputError(
                 f"init_from: {name} varies in {data.options.data_dir}, but was constant in that "
                 "run, so its network cannot read it. Train without init_from."

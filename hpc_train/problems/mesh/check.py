@@ -9,6 +9,12 @@ from hpc_train.distributed.console import progress, say
 from hpc_train.problems.base import CheckRequest, DataPreview
 from hpc_train.problems.mesh.mesh_set import MeshSet, open_set
 from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.problems.mesh.scaling import ParameterScaling
+from hpc_train.problems.mesh.set_warnings import (
+    refuse_loads_as_inputs,
+    set_warnings,
+    unread_parameters,
+)
 from hpc_train.util.errors import InputError
 
 _BYTES_PER_ROW = 200  # Of a point's features and targets, roughly.
@@ -29,14 +35,22 @@ def check_set(options: MeshOptions, request: CheckRequest) -> None:
     if faults:
         raise InputError("\n  ".join([f"bad shots in {options.data_dir}: {len(faults)}", *faults]))
     data = replace(data.divided(), summaries=summaries)
-    say("\n".join(_description(data)))
+    refuse_loads_as_inputs(data)
+    say("\n".join([*_description(data), *unread_parameters(data)]))
+    scaling = ParameterScaling.of([summaries[shot] for shot in data.splits["train"]])
+    warnings = list(set_warnings(data, scaling))
     first: dict[str, str] = {}
     twins = [
         (k, own) for k, value in data.checksums.items() if (own := first.setdefault(value, k)) != k
     ]
     if twins:
-        say(f"Warning: {len(twins)} shots repeat another, such as {' and '.join(twins[0])}.")
-    say("Every shot can be read, but see the warnings." if twins else "Every shot is sound.")
+        warnings.append(
+            f"Warning: {len(twins)} shots repeat another, such as {' and '.join(twins[0])}."
+        )
+    verdict = (
+        "Every shot can be read, but see the warnings." if warnings else "Every shot is sound."
+    )
+    say("\n".join([*warnings, verdict]))
 
 
 def preview_set(options: MeshOptions) -> DataPreview:

@@ -1,7 +1,8 @@
 """Which of a mesh set's variables a run reads, and which it predicts."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,11 +11,18 @@ import numpy as np
 from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.grids import Array
+from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
+from hpc_train.importers.meshes.parameters import is_result
 from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.runfiles.names import HEADLINE, LOAD_ERROR
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import Quantity, quantities
 
 _GEOMETRY = ("SDF", "none")  # As inputs, these ask for the geometry, which is always read.
+WALL_VELOCITY = ("u_wall", "v_wall", "w_wall")
+# Names that a prediction file uses itself: always, and if it has loads.
+_TAKEN = rf"shot|sample|(point|face)_count|loss(_(fields|wall|force|scalars))?|{HEADLINE}(_.+)?"
+_LOADS = rf"((force|moment)_[xyz]|C[dlm])(_pressure|_friction)?(_hat)?|{LOAD_ERROR}"
 
 
 @dataclass(frozen=True)
@@ -52,9 +60,17 @@ class MeshLayout:
                 for own in quantities(names)
             ]
             start += len(names)
-        return found + [
+        found += [
             Quantity(s, (start + n,), False, is_field=False)
             for n, s in enumerate(self.targets.scalars)
+        ]
+        # Two can share a name, as a field `tau` at the points and `tau_x`, `tau_y` on the wall do.
+        shared = [own.name for own in found]
+        return [
+            replace(own, name="_".join(self.targets.all[column] for column in own.columns))
+            if shared.count(own.name) > 1
+            else own
+            for own in found
         ]
 
     @property
@@ -65,7 +81,8 @@ class MeshLayout:
 
     def read(self, path: Path, rename: dict[str, str] | None, *, drawing: bool = False) -> MeshShot:
         """A solved shot. It is refused unless it has the run's variables where the run has them."""
-        shot = read_mesh_shot(path, self.inputs.all + self.targets.all, rename, drawing=drawing)
+        wanted = self.inputs.all + self.targets.all
+        shot = read_mesh_shot(path, wanted, rename, drawing=drawing, optional=WALL_VELOCITY)
         self.require_fit(shot, path, self.inputs, self.targets)
         return shot
 
@@ -85,13 +102,14 @@ class MeshLayout:
                     raise InputError(f"{source} needs {missing[0]}, as {place}.")
 
 
-def choose_layout(shot: MeshShot, options: MeshOptions, source: Path) -> MeshLayout:
-    """By default the inputs are the parameters, and the targets are all fields."""
+def choose_layout(source: Path, options: MeshOptions) -> MeshLayout:
+    """By default the inputs are the parameters of the shot, and the targets are all its fields."""
     inputs = [name for name in options.inputs or () if name not in _GEOMETRY]
+    shot = read_mesh_shot(source, options.targets and (*inputs, *options.targets), options.rename)
     fields = [*shot.point_fields, *shot.face_fields]
-    targets = options.targets or [name for name in fields if name not in inputs]
+    targets = options.targets or [name for name in fields if name not in (*inputs, *WALL_VELOCITY)]
     if options.inputs is None:
-        inputs = [name for name in shot.parameters if name not in targets]
+        inputs = [n for n in shot.parameters if n not in targets and not is_result(n, None)]
     if not targets:
         raise InputError(f"{source} has no field to predict. Is its case solved?")
     if both := [name for name in inputs if name in targets]:
@@ -102,7 +120,44 @@ def choose_layout(shot: MeshShot, options: MeshOptions, source: Path) -> MeshLay
             raise InputError(
                 f"{source} has no {name}; it has {', '.join(known)}.{suggest(name, known)}"
             )
-    return MeshLayout(shot.dim, _placed(inputs, shot), _placed(targets, shot), len(shot.wall) > 0)
+    layout = MeshLayout(shot.dim, _placed(inputs, shot), _placed(targets, shot), len(shot.wall) > 0)
+    _require_readable_inputs(layout)
+    _require_free_names(layout, source)
+    return layout
+
+
+def _require_readable_inputs(layout: MeshLayout) -> None:
+    for place, inputs, targets in (
+        ("at the points", layout.inputs.points, layout.targets.points),
+        ("on the wall", layout.inputs.faces, layout.targets.faces),
+    ):
+        if inputs and not targets:
+            raise InputError(
+                f"The input {inputs[0]} is a field {place}, and the model reads it only to predict "
+                "a field there. Add one to the targets, or leave the input out."
+            )
+
+
+def _require_free_names(layout: MeshLayout, source: Path) -> None:
+    """Otherwise the clash would show only after training, when predictions are written."""
+    targets = layout.targets
+    derived = {name + end for name in targets.all for end in ("_hat", "_std", "_regression")}
+    for name in (*targets.all, *layout.inputs.scalars):
+        if name in (WALL_PRESSURE, *SHEAR) and name not in targets.faces:
+            fault = f"{name} is the name of a load with one value per wall face"
+        elif (
+            name in derived
+            or re.fullmatch(_TAKEN, name)
+            or (
+                targets.faces
+                and name in targets.points + targets.faces
+                and re.fullmatch(_LOADS, name)
+            )
+        ):
+            fault = f"the name {name} is taken in a prediction file"
+        else:
+            continue
+        raise InputError(f"{source}: {fault}. Give it another with --rename {name}=NEW.")
 
 
 def columns(fields: dict[str, Array], names: Sequence[str], count: int) -> Array:

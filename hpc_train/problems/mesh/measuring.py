@@ -12,7 +12,7 @@ from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.encoding import Encoding, Features, ShapeBasis
 from hpc_train.problems.mesh.features import Lengths, describe_shape
-from hpc_train.problems.mesh.layout import MeshLayout, columns
+from hpc_train.problems.mesh.layout import WALL_VELOCITY, MeshLayout, columns
 from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading
 from hpc_train.problems.mesh.scaling import ParameterScaling, TargetScaling
 from hpc_train.problems.mesh.surface import MAX_SOURCES, Surface
@@ -61,7 +61,11 @@ def measure_encoding(data: MeshSet, reading: ShotReading, no_slip: bool | None) 
     def combine() -> Encoding:
         means, variances, shapes = (np.array(own) for own in zip(*found, strict=True))
         deviations = np.sqrt(variances.mean(0) + means.var(0))
-        is_constant = deviations <= 1e-6 * np.abs(means.mean(0))
+        levels = np.abs(means.mean(0))
+        # The geometry's features are of the order 1, and some vanish but for rounding on a plate.
+        geometric = len(levels) - len(layout.inputs.points) - len(layout.inputs.faces)
+        levels[:geometric] = levels[:geometric].clip(1)
+        is_constant = deviations <= 1e-6 * levels
         return Encoding(
             layout,
             lengths,
@@ -99,23 +103,26 @@ def _sizes(shot: MeshShot, layout: MeshLayout) -> _Sizes:
     rows = _some(len(shot.points) if layout.has_points else 0, 4 * _ROWS)
     points = torch.from_numpy(shot.points[rows])
     distances = (points - surface.nearest(points)[0]).norm(dim=1).numpy()
-    off_wall = distances > 1e-5 * edge
-    if not off_wall.any():
-        return sizes
-    sizes = replace(sizes, first_cell=float(np.quantile(distances[off_wall], 0.01)))
     names = [layout.targets.points[column] for column in layout.velocity]
     fields = {name: shot.point_fields[name][rows] for name in names}
     speeds = np.linalg.norm(columns(fields, names, len(rows)), axis=1)
+    on_wall = distances <= 1e-5 * edge
+    # Nodes at rest are on the wall too, though rounding or its curvature may set them just off it.
+    off_wall = ~on_wall & (speeds > 0 if speeds.any() else True)
+    if not off_wall.any():
+        return sizes
+    sizes = replace(sizes, first_cell=float(np.quantile(distances[off_wall], 0.01)))
     near = off_wall & (speeds > 0) & (distances <= np.quantile(distances[off_wall], 0.1))
     if not near.any():
         return sizes
     usual = np.sqrt(np.mean(speeds**2))
-    at_wall = speeds[distances <= sizes.first_cell] if off_wall.all() else speeds[~off_wall]
-    limit = _MOVING * speeds.max() if off_wall.all() else 1e-3 * usual
+    at_wall = speeds[on_wall] if on_wall.any() else speeds[distances <= sizes.first_cell]
+    limit = 1e-3 * usual if on_wall.any() else _MOVING * speeds.max()
+    is_stated = any(own.any() for name, own in shot.face_fields.items() if name in WALL_VELOCITY)
     return replace(
         sizes,
         boundary_layer=float(np.median(distances[near] * usual / speeds[near])),
-        wall_moves=bool(at_wall.max() > limit),
+        wall_moves=is_stated or bool(at_wall.max() > limit),
     )
 
 

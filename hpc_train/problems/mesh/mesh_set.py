@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from hpc_train.datasets.find_files import find_files, manifest_options
-from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.resplit import (
     Splits,
@@ -16,9 +15,11 @@ from hpc_train.datasets.resplit import (
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
 from hpc_train.distributed.console import progress
+from hpc_train.geometry.loads import WALL_PRESSURE
 from hpc_train.problems.mesh.layout import MeshLayout, choose_layout
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.summary import ShotSummary, summarise
+from hpc_train.problems.mesh.wall_signs import reversed_signs
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
 
@@ -87,7 +88,14 @@ class MeshSet:
 
     def summarise(self, shot: Shot) -> ShotSummary:
         before = stamp(shot.path)
-        return summarise(self.read(shot), self.layout, before)
+        own = self.read(shot)
+        is_reversed = reversed_signs(own)
+        if is_reversed.normals and WALL_PRESSURE in own.face_fields:
+            raise InputError(
+                f"{shot}: its normals point away from its points, which would reverse the pressure "
+                "force. Negate them, so that they point into the fluid."
+            )
+        return replace(summarise(own, self.layout, before), has_reversed_shear=is_reversed.shear)
 
     def summarised(self, reading: ShotReading, known: Mapping[str, ShotSummary]) -> "MeshSet":
         """`known` are a run's summaries by key. A file that has not changed is not read again."""
@@ -126,7 +134,7 @@ def open_set(options: MeshOptions, layout: MeshLayout | None = None) -> MeshSet:
     splits = {split: _shots(paths) for split, paths in files.items()}
     if layout is None:
         first = next(iter(files.values()))[0]
-        layout = choose_layout(read_mesh_shot(first, None, options.rename), options, first)
+        layout = choose_layout(first, options)
     return MeshSet(options, layout, with_distinct_names(splits))
 
 

@@ -1,5 +1,6 @@
 """How a run scales its parameters and targets, and what each error is relative to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -19,6 +20,11 @@ _LEAST_SHARE = 0.1  # Of the force, for a component such as a symmetric body's l
 _COEFFICIENTS = ("Cd", "Cl", "Cm")
 
 
+def differ(first: float, second: float) -> bool:
+    """By more than rounding to float32. Scaled up to a code, rounding would swamp the network."""
+    return not math.isclose(first, second, rel_tol=1e-6)
+
+
 @dataclass(frozen=True)
 class ParameterScaling:
     low: list[float]  # Of each parameter in the training shots.
@@ -31,7 +37,7 @@ class ParameterScaling:
 
     @property
     def varied(self) -> list[int]:
-        return [n for n, high in enumerate(self.high) if high > self.low[n]]
+        return [n for n, high in enumerate(self.high) if differ(high, self.low[n])]
 
     @property
     def logarithmic(self) -> list[int]:
@@ -98,7 +104,7 @@ class TargetScaling:
             scales.tolist(),
             typical,
             growth.tolist(),
-            forces + [name for name in coefficients if name in first],
+            forces + [name for name in coefficients if any(name in own.loads for own in training)],
             np.sqrt(np.square(shares).mean(0)).clip(_LEAST_SHARE).tolist(),
         )
 

@@ -25,12 +25,14 @@ class ShotSummary:
     reference: Reference
     sizes: dict[str, float]  # See `sizes_of`.
     stated: dict[str, float]  # Its parameters that are no inputs, such as a viscosity.
+    has_reversed_shear: bool = False  # See `reversed_signs`.
 
 
 def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSummary:
     wall, digest = shot.wall, hashlib.sha256()
     targets = [shot.value(name) for name in layout.targets.all]
-    for values in (shot.points, wall.centres, *map(shot.value, layout.inputs.all), *targets):
+    geometry = (shot.points, wall.centres, wall.normals, wall.force_areas)
+    for values in (*geometry, *map(shot.value, layout.inputs.all), *targets):
         digest.update(np.ascontiguousarray(values))
     stresses = {name: shot.face_fields[name].astype(float) for name in layout.targets.faces}
     loads = integrate_loads(wall.centres, wall.normals, wall.force_areas, stresses, shot.reference)
