@@ -28,9 +28,18 @@ from scipy.stats import qmc
 FINER_CASES = 8
 
 
-def draw_cases(family: str, seed: int) -> dict[str, dict[str, float]]:
+def split_sizes(family: str, count: int | None) -> dict[str, int]:
+    """Divides `count` cases in the family's own proportions, with at least one in each split."""
+    usual = FAMILIES[family].SPLITS
+    total = sum(usual.values())
+    count = count or total
+    held_out = {name: max(1, round(usual[name] * count / total)) for name in ("val", "test")}
+    return {"train": count - sum(held_out.values()), **held_out}
+
+
+def draw_cases(family: str, seed: int, count: int) -> dict[str, dict[str, float]]:
     """Returns each case's parameters by its name. Re is spread evenly in its logarithm."""
-    ranges, count = FAMILIES[family].RANGES, sum(FAMILIES[family].SPLITS.values())
+    ranges = FAMILIES[family].RANGES
     unit = qmc.Sobol(len(ranges), seed=seed).random_base2(count.bit_length())[:count]
     cases: dict[str, dict[str, float]] = {f"case{number:03}": {} for number in range(count)}
     for (name, (low, high)), column in zip(ranges.items(), unit.T, strict=True):
@@ -80,21 +89,25 @@ def write_table(path: Path, cases: dict[str, dict[str, float]], columns: list[st
         table.writerows({"case": name, **parameters} for name, parameters in cases.items())
 
 
-def make_study(family: str, out: Path, workers: int, seed: int) -> None:
-    cases = draw_cases(family, seed)
-    for saved in out.glob("*/case*/parameters.json"):
-        if json.loads(saved.read_text()) != cases.get(saved.parent.name):
-            sys.exit(f"{saved.parent} belongs to another family or seed. Name a new folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    write_table(out / "parameters.csv", cases, ["Re"])
-    write_table(out / "shapes.csv", cases, list(FAMILIES[family].RANGES))
-
-    splits = FAMILIES[family].SPLITS
+def make_study(family: str, out: Path, workers: int, seed: int, count: int | None = None) -> None:
+    splits = split_sizes(family, count)
+    cases = draw_cases(family, seed, sum(splits.values()))
     split_of = np.repeat(list(splits), list(splits.values()))
     folders = [out / split / name for split, name in zip(split_of, cases, strict=True)]
     tests = [folder.name for folder in folders if folder.parent.name == "test"]
     folders += [out / "unsolved" / name for name in tests]
     folders += [out / "finer" / name for name in tests[:FINER_CASES]]
+    for saved in out.glob("*/case*/parameters.json"):
+        case = saved.parent
+        # With another count, a case could end up in both train and test.
+        if case.parent.name in splits and case not in folders:
+            sys.exit(f"{case} belongs to a study of another size. Name a new folder.")
+        if json.loads(saved.read_text()) != cases.get(case.name):
+            sys.exit(f"{case} belongs to another family or seed. Name a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    write_table(out / "parameters.csv", cases, ["Re"])
+    write_table(out / "shapes.csv", cases, list(FAMILIES[family].RANGES))
+
     with ThreadPoolExecutor(workers) as pool:
         made = list(pool.map(lambda case: make_case(family, case, cases[case.name]), folders))
     if not all(made):
@@ -109,14 +122,17 @@ def main() -> None:
     )
     parser.add_argument("family", choices=FAMILIES)
     parser.add_argument("out", type=Path, help="the study's folder")
+    parser.add_argument("--cases", type=int, help="how many to solve; default: the family's own")
     parser.add_argument("--workers", type=int, default=1, help="cases to solve side by side")
     parser.add_argument("--seed", type=int, default=0, help="chooses the Sobol points")
     arguments = parser.parse_args()
     if arguments.workers < 1 or arguments.seed < 0:
         parser.error("--workers must be at least 1, and --seed at least 0.")
+    if arguments.cases is not None and arguments.cases < 3:
+        parser.error("--cases must be at least 3: one each to train, validate and test.")
     if not shutil.which("simpleFoam"):
         parser.error("OpenFOAM is needed. Load its module, or run: apt-get install openfoam")
-    make_study(arguments.family, arguments.out, arguments.workers, arguments.seed)
+    make_study(arguments.family, arguments.out, arguments.workers, arguments.seed, arguments.cases)
 
 
 if __name__ == "__main__":

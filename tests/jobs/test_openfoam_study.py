@@ -203,3 +203,17 @@ def test_a_study_leaves_out_a_failed_case_and_goes_on_when_run_again(study, monk
 
     with pytest.raises(SystemExit, match="belongs to another family or seed"):
         study.make_study("airfoil", out, workers=1, seed=1)
+
+
+def test_a_study_of_any_size_has_all_three_splits(study):
+    assert study.split_sizes("airfoil", None) == {"train": 144, "val": 16, "test": 32}
+    assert study.split_sizes("airfoil", 40) == {"train": 30, "val": 3, "test": 7}
+    assert study.split_sizes("tandem", 3) == {"train": 1, "val": 1, "test": 1}
+
+
+def test_another_size_cannot_move_a_test_case_into_training(study):
+    Path("study/test").mkdir(parents=True)
+    prepared(study, "airfoil", study.draw_cases("airfoil", 0, 3)["case002"], "study/test/case002")
+    with pytest.raises(SystemExit, match="case002 belongs to a study of another size"):
+        study.make_study("airfoil", Path("study"), workers=1, seed=0, count=40)
+    assert os.listdir("study") == ["test"]
