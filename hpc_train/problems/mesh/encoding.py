@@ -56,7 +56,7 @@ class Encoding:
 
     def code(self, parameters: Sequence[float], surface: Surface | None) -> Array:
         """Of one case: its parameters, its shape, and a 1, so that no code is empty."""
-        parts = [self.parameters.code(parameters), self.shapes.code(surface).numpy(), [1]]
+        parts = [self.parameters.code(parameters), self.shapes.code(surface).numpy(), np.ones(1)]
         return np.concatenate(parts).astype(np.float32)
 
 

@@ -93,12 +93,12 @@ class MeshLayout:
             own, others = ("no wall", "one") if self.has_wall else ("a wall", "none")
             raise InputError(f"{source} has {own}, and the run's shots have {others}.")
         for names in needed:
-            for own, found, place in (
+            for wanted, found, place in (
                 (names.points, shot.point_fields, "one value per point"),
                 (names.faces, shot.face_fields, "one value per wall face"),
                 (names.scalars, shot.scalars, "one number"),
             ):
-                if missing := [name for name in own if name not in found]:
+                if missing := [name for name in wanted if name not in found]:
                     raise InputError(f"{source} needs {missing[0]}, as {place}.")
 
 

@@ -97,8 +97,8 @@ class MeshModel(nn.Module):
                 for start in range(0, max(1, len(points), len(faces)), _ROWS_AT_ONCE)
                 for stop in [start + _ROWS_AT_ONCE]
             ]
-            on_points, on_faces, scalars = zip(*parts, strict=True)
-            return Outputs(torch.cat(on_points, 1)[0], torch.cat(on_faces, 1)[0], scalars[0][0])
+            at_points, at_faces, numbers = zip(*parts, strict=True)
+            return Outputs(torch.cat(at_points, 1)[0], torch.cat(at_faces, 1)[0], numbers[0][0])
         random = torch.Generator().manual_seed(0)
         orders = [torch.randperm(len(rows), generator=random) for rows in (points, faces)]
         sizes = (self.sample_size.points, self.sample_size.faces)

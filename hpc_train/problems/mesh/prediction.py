@@ -35,7 +35,8 @@ def predict_scaled(model: MeshModel, shot: MeshShot) -> Outputs:
         )
         on_points = features.of_points(points) if len(points) else empty
         on_faces = features.of_faces(faces) if len(faces) else empty
-        found = model.whole(*(torch.from_numpy(a).to(device) for a in (on_points, on_faces)), code)
+        point_rows, face_rows = (torch.from_numpy(a).to(device) for a in (on_points, on_faces))
+        found = model.whole(point_rows, face_rows, code)
         results[0][points], results[1][faces] = found.points.cpu(), found.faces.cpu()
         report_progress()
     return Outputs(results[0], results[1], found.scalars.cpu())
@@ -43,7 +44,8 @@ def predict_scaled(model: MeshModel, shot: MeshShot) -> Outputs:
 
 def in_physical_units(found: Outputs, encoding: Encoding) -> dict[str, Array]:
     """Each target by its name, in float64."""
-    targets, start, values = encoding.layout.targets, 0, {}
+    targets, start = encoding.layout.targets, 0
+    values: dict[str, Array] = {}
     for names, own in zip((targets.points, targets.faces, targets.scalars), found, strict=True):
         values |= dict(zip(names, encoding.targets.restored(own.numpy(), start).T, strict=True))
         start += len(names)

@@ -1,6 +1,7 @@
 """What one reading of a mesh shot shows. A run keeps it, to spare reading the shot again."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,7 @@ def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSumma
     targets = [shot.value(name) for name in layout.targets.all]
     geometry = (shot.points, wall.centres, wall.normals, wall.force_areas)
     for values in (*geometry, *map(shot.value, layout.inputs.all), *targets):
-        digest.update(np.ascontiguousarray(values))
+        digest.update(np.ascontiguousarray(values).ravel().data)
     stresses = {name: shot.face_fields[name].astype(float) for name in layout.targets.faces}
     loads = integrate_loads(wall.centres, wall.normals, wall.force_areas, stresses, shot.reference)
     # With each face as a wall of its own, the same integral gives the force on each.
@@ -62,11 +63,11 @@ def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSumma
     )
 
 
-def load_part(loads: dict[str, float]) -> str | None:
+def load_part(loads: Collection[str]) -> str | None:
     """ "" if the whole force is known, else "_pressure" or "_friction"; None if neither is."""
     return next((p for p in ("", "_pressure", "_friction") if f"force_x{p}" in loads), None)
 
 
-def force_names(loads: dict[str, float], dim: int) -> list[str]:
+def force_names(loads: Collection[str], dim: int) -> list[str]:
     part = load_part(loads)
     return [] if part is None else [f"force_{axis}{part}" for axis in "xyz"[:dim]]

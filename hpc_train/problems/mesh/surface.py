@@ -109,7 +109,7 @@ def triangles_of(wall: Wall) -> Array:
     fans = np.stack([wall.centres[owners], corners, corners[following]], 1)
     across = np.cross(fans[:, 1] - fans[:, 0], fans[:, 2] - fans[:, 0])
     turn = (across * wall.normals[owners]).sum(1)
-    return np.where((turn < 0)[:, None, None], fans[:, ::-1], fans)[turn != 0]
+    return np.asarray(np.where((turn < 0)[:, None, None], fans[:, ::-1], fans)[turn != 0])
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
