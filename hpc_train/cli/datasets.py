@@ -60,9 +60,13 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
     """Copy the shots in DATA into a few large files in the new folder PACKED."""
     from hpc_train.datasets import pack as packing
     from hpc_train.datasets.detect_layout import survey
+    from hpc_train.datasets.find_files import typical_shot_file
+    from hpc_train.datasets.meshes.reader import is_mesh_shot
 
     if not file_size > 0:
         raise InputError("--file_size must be a number.")
+    if (shot := typical_shot_file(data)) and is_mesh_shot(shot):
+        raise InputError(f"{data} holds meshes, and only shots on one grid can be packed.")
     found = survey(_options(data, flags), unlabelled=unlabelled)
     files, left_out = packing.pack(found, packed, file_size * 1e9)
     say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")

@@ -36,6 +36,7 @@ from hpc_train.runfiles.stored import to_stored
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
+_POINTS, _FACES = 256, 64  # In a training sample, by default.
 _MEMORY_SHARE = 0.5
 # Preparing every point of a larger shot would take longer than preparing those that are drawn.
 _LARGEST_HELD = 200_000
@@ -69,8 +70,8 @@ def training_setup(
         for text in (*unread_parameters(data), *set_warnings(data, encoding.parameters)):
             say(text)
         size = SampleSize(
-            min(options.sample_points, max(own.points for own in train)),
-            min(options.sample_faces, max(own.faces for own in train)),
+            min(options.sample_points or _POINTS, max(own.points for own in train)),
+            min(options.sample_faces or _FACES, max(own.faces for own in train)),
         )
 
     def make_model(seed: int) -> MeshModel:

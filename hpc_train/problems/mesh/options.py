@@ -12,10 +12,13 @@ BUILT_IN_NETWORK = "MeshNet"
 class MeshOptions(FieldOptions, ModelOptions, ProblemOptions):
     title = "Meshes"
 
-    sample_points: Count = option(
-        256, "Points that a training sample draws from its case.", "model"
+    # Runs of other kinds store these too, so a default here could never change.
+    sample_points: Count | None = option(
+        None, "Points that a training sample draws from its case.", "model", default_text="256"
     )
-    sample_faces: Count = option(64, "Wall faces that it draws.", "model")
+    sample_faces: Count | None = option(
+        None, "Wall faces that it draws.", "model", default_text="64"
+    )
     no_slip: bool | None = option(
         None, "Make the velocity exactly 0 on walls.", "model", default_text="unless walls move"
     )

@@ -15,6 +15,7 @@ from hpc_train.util.quantities import NEAR_REST
 
 _WIDE = 2.0  # A positive parameter that spans this factor is also given as its logarithm.
 _RIDGE = 0.01
+_NEAR_ZERO = 3  # A mean within so many standard deviations of 0 is no offset.
 _LEAST_FORCE = 0.05  # Of the gross force. In a closed cavity, the net force may vanish.
 _LEAST_SHARE = 0.1  # Of the force, for a component such as a symmetric body's lift.
 _COEFFICIENTS = ("Cd", "Cl", "Cm")
@@ -86,7 +87,9 @@ class TargetScaling:
                 continue
             if not quantity.is_vector:  # The value round which the weakest flows vary.
                 weights = (spreads[moving, own[0]] / size.max()) ** -2
-                offsets[own] = np.average(means[moving, own[0]], weights=weights)
+                level = np.average(means[moving, own[0]], weights=weights)
+                # A field such as a gauge pressure must keep its 0, to vanish as the flow does.
+                offsets[own] = level if abs(level) > _NEAR_ZERO * size[moving].min() else 0.0
             logs, centred = np.log(size[moving]), codes[moving] - codes[moving].mean(0)
             gram = centred.T @ centred + _RIDGE * len(logs) * np.eye(codes.shape[1])
             slopes = np.linalg.solve(gram, centred.T @ logs)

@@ -7,7 +7,7 @@ import pytest
 import torch
 import xarray as xr
 from mesh_flows import ball_flow, mesh_set, surface_only, without_wall
-from support import infer, train, weights
+from support import command, infer, train, weights
 
 from hpc_train import InputError, load_predictions, load_results
 from hpc_train.datasets.meshes.shot_file import write_mesh_shot
@@ -136,6 +136,16 @@ def test_other_kinds_of_set_and_network_are_learnt(tmp_path, made, options, scor
     trained = load_results(tmp_path / "run").rel_error_validation.min()
     np.testing.assert_allclose(found["rel_error_validation"], trained, rtol=1e-4)
     assert load_predictions(tmp_path / "run").sizes["sample"] == 2
+
+
+def test_a_gauge_pressure_vanishes_with_the_flow(ball_run):
+    encoding = load_checkpoint(ball_run).entries["mesh_encoding"]
+    assert not any(encoding["targets"]["offsets"])
+
+
+def test_pack_says_that_it_is_for_grids(balls):
+    with pytest.raises(InputError, match="holds meshes"):
+        command("pack", balls, "packed")
 
 
 def test_streaming_gives_the_weights_of_a_set_in_memory(balls, tmp_path):
