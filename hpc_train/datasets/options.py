@@ -50,18 +50,18 @@ class FieldOptions(DataOptions):
 
     inputs: Names | None = option(
         None,
-        "Input fields and parameters, separated by commas.",
+        "Input fields and parameters, separated by commas. A data set may name its own.",
         "model",
         common=True,
-        default_text="the set's own; else SDF on grids, and all parameters on meshes",
+        default_text="SDF; all parameters on meshes",
     )
     targets: Names | None = option(
         None,
-        "What to predict.",
+        "What to predict. A data set may name its own.",
         "model",
         common=True,
         defines_score=True,
-        default_text="the set's own; else u,v on grids, and all fields on meshes",
+        default_text="u,v; all fields on meshes",
     )
     rename: Renaming | None = option(None, "Stored names to field names, as in Ux=u,Uy=v.", "free")
     stage_to: str | None = option(

@@ -16,7 +16,7 @@ class ModelOptions(OptionGroup):
         "AMR_Net, UNet, Patched_UNet, Pix2PixHD, MeshNet, or your own as package.module:Name.",
         "model",
         common=True,
-        default_text="AMR_Net on grids, MeshNet on meshes",
+        default_text="AMR_Net; MeshNet on meshes",
     )
     model_args: Arguments | None = option(
         None, "Arguments of MeshNet or your own network, as in width=32,depth=4.", "model"

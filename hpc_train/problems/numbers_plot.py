@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.ensemble import NOMINAL, normal_width
@@ -46,7 +45,9 @@ class Numbers:
         """Spearman's."""
         if values is None or len(values) < 3 or not (np.ptp(values) and np.ptp(self.truth)):
             return math.nan
-        return float(np.corrcoef(rankdata(values), rankdata(self.truth))[0, 1])
+        from scipy.stats import spearmanr  # Slow to import.
+
+        return float(spearmanr(values, self.truth).statistic)
 
     def shown_correlation(self, values: Array | None) -> str:
         found = self.rank_correlation(values)

@@ -64,7 +64,7 @@ def test_a_run_gets_the_stated_defaults(tiny):
     Path("data").symlink_to(tiny)
     command("train", "--max_steps", 1)
     stated = stated_defaults("train")
-    run = Path(stated.pop("run_dir").replace("MODEL_NAME", stated["model_name"]))
+    run = Path(stated.pop("run_dir").replace("MODEL_NAME", stated["model_name"].split(";")[0]))
     assert status(run)["state"] == "finished"
     # A stored run leaves out the options of one start.
     got = parse_options(read_yaml(run / "config.yaml")).plain()

@@ -28,7 +28,7 @@ def count(owner, name, kind):
 
 for name in "sum_ sum_over_hosts_ broadcast_ allgather gather broadcast any barrier".split():
     count(comm, name, name)
-count(Reader, "read", "shots")
+count(Reader, "sample", "shots")
 
 def counted_roots(grams, steps, inner=orthogonal.inverse_roots):
     counts["roots"] += len(grams)

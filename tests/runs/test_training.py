@@ -181,8 +181,8 @@ def test_accumulation_equals_the_large_batch(tiny, tmp_path):
 
 @pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 3)])
 def test_a_set_that_fits_is_read_once(tiny, monkeypatch, room, reads):
-    opened, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda *given: opened.append(given[1]) or read(*given))
+    opened, read = [], Reader.sample
+    monkeypatch.setattr(Reader, "sample", lambda *given: opened.append(given[2]) or read(*given))
     monkeypatch.setattr(scan, "available_bytes", lambda: room)
     train(data_dir=tiny, n_epochs=2, workers=0)
     assert [shot.name for shot in opened].count("shot000012") == reads
