@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import xarray as xr
 import yaml
+from mesh_flows import mesh_set
 from support import (
     ENVIRONMENT,
     PROGRAM,
@@ -32,7 +33,7 @@ from support import (
     wait_for_training,
 )
 
-from hpc_train import load_results
+from hpc_train import load_predictions, load_results
 
 ENDLESS = {"n_epochs": 10**6, "scheduler": "constant", "warmup": 0, "device": "cpu"}
 pytestmark = [needs_horovod, needs_slurm, pytest.mark.usefixtures("cluster")]
@@ -70,6 +71,14 @@ def test_generate_train_and_infer_with_odd_names(tmp_path, monkeypatch):
     assert re.search(
         r"finished.*best score.*samples/s.*restarts: +0", cli("status", odd), re.DOTALL
     )
+
+
+@pytest.mark.slow
+def test_a_staged_mesh_set_is_trained_and_inferred(tmp_path):
+    options = {"max_steps": 200, "sample_points": 48, "stage_to": str(tmp_path / "node")}
+    finish(submit(mesh_set(tmp_path / "meshes"), {"infer": True}, **options))
+    assert load_results("run").sizes["rank"] == 2 and list((tmp_path / "node").rglob("*.nc"))
+    assert load_predictions("run").Cd_error.max() < 0.05
 
 
 @pytest.mark.parametrize(
