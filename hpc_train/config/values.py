@@ -79,6 +79,17 @@ def _off(value: Any) -> Any:
     return "none" if value is False or _lower(value) in ("no", "off", "false") else _lower(value)
 
 
+def _axes(value: Any) -> tuple[str, ...]:
+    """Axis names in the order x, y, z, or just `none`."""
+    listed = _names(value)
+    names = sorted(str(_off(n)) for n in (listed if isinstance(listed, list | tuple) else [listed]))
+    if names in ([], ["none"]):
+        return ("none",)
+    if not set(_names(names)) <= {"x", "y", "z"}:
+        raise ValueError("give axes such as x,y, or none")
+    return tuple(names)
+
+
 def _whole(value: Any) -> Any:
     """Lets `1e4` and `"2"` count as whole numbers."""
     try:
@@ -217,6 +228,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Axes = Annotated[tuple[str, ...], BeforeValidator(_axes)]
 Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
 Folder = Annotated[Path, AfterValidator(absolute_path)]
 ModelName = Annotated[str, AfterValidator(_model_name)]

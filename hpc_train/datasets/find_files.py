@@ -31,6 +31,7 @@ _MANIFEST_OPTIONS = (
     "mirror",
     "mirror_negate",
     "no_slip",
+    "periodic",
 )
 _SUFFIXES = (".h5", ".hdf5", ".nc", ".nc4")
 _MAYBE_HDF5 = (".hdf", ".mat")

@@ -6,14 +6,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpc_train.util.errors import InputError
+
 Array = NDArray[Any]
 Grid = tuple[int, ...]  # The number of cells along (z,) y and x.
+Periodic = tuple[bool, ...]  # Whether each of (z,) y and x wraps round. It is empty if none does.
 Fields = Mapping[str, Array]  # By name.
 AXES = ("z", "y", "x")
 
 
 def axis_names(dim: int) -> tuple[str, ...]:
     return AXES[-dim:]
+
+
+def periodic_axes(names: Sequence[str] | None, dim: int) -> Periodic:
+    """From the value of the option `periodic`. An axis that the data lack is refused."""
+    named, axes = set(names or ()) - {"none"}, axis_names(dim)
+    if missing := named - set(axes):
+        raise InputError(
+            f"periodic names {min(missing)}, and the data have only the axes "
+            f"{', '.join(reversed(axes))}. Correct it in the options or in dataset.yaml."
+        )
+    return tuple(axis in named for axis in axes) if named else ()
 
 
 def cell_positions(origin: Sequence[float], spacing: Sequence[float], grid: Grid) -> list[Array]:
@@ -55,7 +69,9 @@ def coarsen(fields: list[Array], sdf: Array) -> tuple[list[Array], Array]:
     return [halve(field * fluid) * weight for field in fields], coarse_sdf
 
 
-def signed_distance(solid: Array, spacing: float | Sequence[float] = 1.0) -> Array:
+def signed_distance(
+    solid: Array, spacing: float | Sequence[float] = 1.0, periodic: Periodic = ()
+) -> Array:
     """Negative in solids, with the wall midway between a solid and a fluid cell.
 
     Without any wall, every cell is as far from one as the grid's diagonal is long.
@@ -65,6 +81,11 @@ def signed_distance(solid: Array, spacing: float | Sequence[float] = 1.0) -> Arr
     steps = np.broadcast_to(np.asarray(spacing, float), solid.ndim)
     if solid.all() or not solid.any():
         return np.where(solid, -1.0, 1.0) * float(np.linalg.norm(steps * solid.shape))
+    if any(periodic):  # A wall's nearest image is at most half the domain away.
+        margins = [cells // 2 * wraps for cells, wraps in zip(solid.shape, periodic, strict=True)]
+        tiled = np.pad(solid, [(margin, margin) for margin in margins], mode="wrap")
+        own = (slice(m, m + cells) for m, cells in zip(margins, solid.shape, strict=True))
+        return signed_distance(tiled, spacing)[tuple(own)].copy()
     half = steps.min() / 2
     outside = distance_transform_edt(~solid, steps)
     inside = distance_transform_edt(solid, steps)

@@ -30,6 +30,7 @@ class NetworkSpec:
     padding_mode: PaddingMode = "zeros"
     dropout: float = 0.0
     revision: int = 3
+    periodic: tuple[bool, ...] = ()  # Whether each of ([z,] y, x) wraps round; empty if none does.
 
     @property
     def architecture(self) -> Architecture:

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from hpc_train.config.groups import OptionGroup, option
-from hpc_train.config.values import AnyCase, Arguments, Fraction, ModelName, Positive, Whole
+from hpc_train.config.values import AnyCase, Arguments, Axes, Fraction, ModelName, Positive, Whole
 
 PaddingMode = Literal["zeros", "reflect", "replicate"]
 
@@ -34,6 +34,9 @@ class NetworkOptions(ModelOptions):
     )
     padding_mode: Annotated[PaddingMode, AnyCase] = option(
         "zeros", "How convolutions are padded at the domain's edges.", "model"
+    )
+    periodic: Axes | None = option(
+        None, "Axes that wrap round, as in x,y, or none. A data set may name its own.", "model"
     )
     dropout: Fraction = option(0.0, "Dropout rate on the coarsest level.")
     chunk_memory: Positive = option(0.25, "GB of activations for one chunk of patches.", "free")
