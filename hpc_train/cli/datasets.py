@@ -104,8 +104,15 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
 @option("--walls", metavar="NAMES", help="openfoam, vtk: the wall patches. [default: detected]")
 @option(
     "--time",
-    metavar="last|N",
-    help="openfoam, vtk, npz, pdebench, the-well: which of several time steps, counted from 0.",
+    metavar="last|N|all|FROM:TO",
+    help="openfoam, vtk, npz, pdebench, the-well: one of several time steps, counted from 0. Or a "
+    "trajectory: all steps, or those between two times, such as 100:200 or 100:.",
+)
+@option(
+    "--time_step",
+    metavar="DT",
+    help="openfoam, vtk, npz, pdebench, the-well: resample a trajectory on this step in time. "
+    "[default: the source's own, which must be even]",
 )
 @option(
     "--grid",

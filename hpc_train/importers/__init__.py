@@ -27,20 +27,21 @@ class _Format:
 
 
 _MESH_OPTIONS = ("parameters", "inputs", "rename", "reference")
+_TIME = ("time", "time_step")
 
 FORMATS = {
     "deep-flow-prediction": _Format("deep_flow_prediction"),
     "deepcfd": _Format("deepcfd", (), pairs),
     "flowbench": _Format("flowbench", ("fluid_side",), pairs),
-    "npz": _Format("npz", ("axes", "inputs", "rename", "time", "fluid_side")),
-    "pdebench": _Format("pdebench", ("time",)),
-    "the-well": _Format("the_well", ("time",)),
-    "openfoam": _Format("mesh_shots.openfoam", (*_MESH_OPTIONS, "walls", "time"), None, True),
+    "npz": _Format("npz", ("axes", "inputs", "rename", *_TIME, "fluid_side")),
+    "pdebench": _Format("pdebench", _TIME),
+    "the-well": _Format("the_well", _TIME),
+    "openfoam": _Format("mesh_shots.openfoam", (*_MESH_OPTIONS, "walls", *_TIME), None, True),
     "points": _Format("mesh_shots.points", (*_MESH_OPTIONS, "fluid_side"), None, True),
-    "vtk": _Format("mesh_shots.vtk", (*_MESH_OPTIONS, "walls", "time", "fluid_side"), None, True),
+    "vtk": _Format("mesh_shots.vtk", (*_MESH_OPTIONS, "walls", *_TIME, "fluid_side"), None, True),
 }
 # With --grid, the meshes of these formats are resampled.
-_GRID_OPTIONS = ("grid", "bounds", "walls", "parameters", "inputs", "rename", "time")
+_GRID_OPTIONS = ("grid", "bounds", "walls", "parameters", "inputs", "rename", *_TIME)
 _RESAMPLED = {
     "openfoam": _Format("openfoam_on_grid", _GRID_OPTIONS, None),
     "vtk": _Format("meshes.resampled", (*_GRID_OPTIONS, "fluid_side"), None),

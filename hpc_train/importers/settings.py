@@ -15,7 +15,11 @@ REFERENCE_VALUES = ("speed", "length", "area", "density", "pressure", "viscosity
 
 @dataclass(frozen=True)
 class Settings:
-    time: int | None = None  # -1 is the last step.
+    time: int | None = None  # The one step to import. -1 is the last.
+    # The first and the last time of a trajectory, in the source's own times; infinite if not
+    # limited. It is None unless --time is `all` or a range.
+    time_span: tuple[float, float] | None = None
+    time_step: float | None = None  # Resample a trajectory on this step.
     axes: tuple[str, ...] | None = None
     inputs: tuple[str, ...] | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -37,6 +41,10 @@ def parse_settings(options: Mapping[str, str]) -> Settings:
             values[name] = parse(text)
         except ValueError:
             raise InputError(f"--{name} is '{text}', but must be {wanted}.") from None
+    if isinstance(values.get("time"), tuple):
+        values["time_span"] = values.pop("time")
+    elif "time_step" in values:
+        raise InputError("--time_step resamples a trajectory, so it needs --time all or FROM:TO.")
     return Settings(**values)
 
 
@@ -51,9 +59,19 @@ def _names(text: str) -> tuple[str, ...]:
     return names
 
 
-def _time(text: str) -> int:
+def _time(text: str) -> int | tuple[float, float]:
+    if text == "all" or ":" in text:
+        first, last = ("", "") if text == "all" else map(str.strip, text.split(":"))
+        span = float(first or -math.inf), float(last or math.inf)
+        _require(span[0] < span[1])
+        return span
     _require(text == "last" or text.isdecimal())
     return -1 if text == "last" else int(text)
+
+
+def _time_step(text: str) -> float:
+    _require(0 < float(text) < math.inf)
+    return float(text)
 
 
 def _axes(text: str) -> tuple[str, ...]:
@@ -95,7 +113,12 @@ def _side(text: str) -> int:
 
 
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "time": (_time, "`last`, or a step's place counted from 0"),
+    "time": (
+        _time,
+        "`last`, or a step's place counted from 0, or for a trajectory `all` or a range of times "
+        "such as 100:200 or 100:",
+    ),
+    "time_step": (_time_step, "a number above 0, in the source's unit of time"),
     "axes": (_axes, "x, y and perhaps z and time in the arrays' order, after `sample` if any"),
     "inputs": (_names, "names with commas between them"),
     "rename": (_rename, "of the form OLD=NEW,OLD=NEW"),

@@ -109,10 +109,12 @@ def partner(path: Path, letter: str) -> Path:
 
 def pick_step(count: int, settings: Settings, what: str = "it has") -> int:
     """The index of the time step that --time chooses among `count`."""
+    if settings.time_span:
+        raise SourceError("it cannot be read as a trajectory. Pick one step with --time last.")
     if settings.time is None and count > 1:
         raise SourceError(
-            f"{what} {count} time steps, and a shot is one. Pick it with --time last, or "
-            f"--time 0 to {count - 1}."
+            f"{what} {count} time steps. Keep them as a trajectory with --time all, or pick one "
+            f"with --time last, or --time 0 to {count - 1}."
         )
     if not count or (settings.time or 0) >= count:
         raise SourceError(f"{what} {count} time steps. --time counts them from 0.")

@@ -113,7 +113,7 @@ def test_a_large_file_is_read_a_sample_at_a_time():
     ("arrays", "options", "message"),
     [
         (STACK, {}, r"SDF has the shape \(4, 16, 24\), which is not on \(y, x\).*--axes"),
-        (STACK, {"axes": "time,y,x"}, "4 time steps, and a shot is one"),
+        (STACK, {"axes": "time,y,x"}, "4 time steps. Keep them as a trajectory"),
         (ONE, {"time": "last"}, "--time needs an axis"),
         (ONE | {"p": ONE["u"].T}, {}, r"p has the shape \(24, 16\), so it is neither"),
         (ONE | {"x": X**2}, {}, "the grid is stretched: x"),
