@@ -24,7 +24,7 @@ _ROLES = {
 }
 _GRID_GROUPS = ("grid", "mesh", "coords", "coordinates", "dimensions")
 _SHORT = 3  # A name of at most this many letters may be a symbol for anything.
-_CLOCKS = ("t", "time", "times", "Time", "iteration")
+CLOCKS = ("t", "time", "times", "Time", "iteration")
 _PLAIN_NAME = re.compile(r"[xyz](c|[_-]?coord\w*)?", re.IGNORECASE)  # Such as `xc` or `x_coords`.
 # An axis among words for places, as in `grid_x`, `xs` or `y_centers`, but not `inlet_x`.
 _PLACE = (
@@ -215,7 +215,7 @@ class Axes:
                 roles[fitting[0]] = role
         spare = next((axis for axis, role in roles.items() if role is None), None)
         if spare is not None and len(roles) > 2:
-            clocks = filter(None, map(self._file.variable, _CLOCKS))
+            clocks = filter(None, map(self._file.variable, CLOCKS))
             if any(math.prod(clock.shape) == shape[spare] for clock in clocks):
                 roles[spare] = TIME
 

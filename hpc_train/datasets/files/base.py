@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from hpc_train.geometry.grids import Array
 
-Selection = tuple[int, int] | None  # An axis, and the one position to read along it.
+# An axis, and the one position to read along it. Or for each of some axes, such as the samples and
+# the frames, a position or a slice without a step.
+Selection = tuple[int, int] | Mapping[int, int | slice] | None
 
 _DEFAULT_FILL = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
 UNWRITTEN = 9.9e36  # NetCDF's default fill value for floats is finite.
@@ -34,7 +37,7 @@ class Variable(ABC):
 
     @abstractmethod
     def raw(self, selection: Selection = None) -> Array:
-        """The values as they are stored. A selected axis keeps a length of 1."""
+        """The values as they are stored. A selected position keeps its axis."""
 
     def check_real(self) -> None:
         if self.dtype.kind not in "fiub":
@@ -108,6 +111,12 @@ class File:
 
     def close(self) -> None:
         self._variables.clear()
+
+
+def slices_of(selection: Selection) -> dict[int, slice]:
+    """What is selected along each axis that is not read whole."""
+    parts = dict([selection]) if isinstance(selection, tuple) else selection or {}
+    return {a: p if isinstance(p, slice) else slice(p, p + 1) for a, p in sorted(parts.items())}
 
 
 def first(value: Any) -> Any:

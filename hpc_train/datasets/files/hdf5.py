@@ -160,8 +160,8 @@ class _Dataset(ChunkedVariable):
         file = h5i.get_file_id(self._id)
         return Identity.of(Path(os.fsdecode(file.name)), os.fstat(file.get_vfd_handle()))
 
-    def chunk_shape(self, axis: int) -> tuple[int, ...]:
-        return self._chunk or super().chunk_shape(axis)
+    def chunk_shape(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        return self._chunk or super().chunk_shape(axes)
 
     @cached_property
     def _chunk(self) -> tuple[int, ...] | None:

@@ -44,7 +44,7 @@ class _MatlabArray(ChunkedVariable):
     def axis_names(self) -> tuple[str, ...]:
         return ("",) * len(self.shape)
 
-    def chunk_shape(self, axis: int) -> tuple[int, ...]:
+    def chunk_shape(self, axes: tuple[int, ...]) -> tuple[int, ...]:
         return self.shape  # It can only be read whole.
 
     def block(self, block: Block) -> Array:

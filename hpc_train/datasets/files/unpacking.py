@@ -2,6 +2,7 @@
 
 A chunk can only be decoded whole. So a slab, the samples that share their chunks, is decoded once
 into a temporary file that all processes on the host then read. The last process to end removes it.
+The frames of a trajectory are read in the same way.
 """
 
 import atexit
@@ -24,7 +25,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from hpc_train.datasets.files.base import Selection, Variable
+from hpc_train.datasets.files.base import Selection, Variable, slices_of
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.util.stall_guard import report_progress
@@ -74,44 +75,48 @@ class ChunkedVariable(Variable):
     def block(self, block: Block) -> Array:
         """Read these values straight from the file."""
 
-    def chunk_shape(self, axis: int) -> tuple[int, ...]:
+    def chunk_shape(self, axes: tuple[int, ...]) -> tuple[int, ...]:
         """What is fetched together. In a contiguous array, that is a stretch of its bytes."""
-        shape = self.shape
-        is_strided = math.prod(shape[:axis]) > 1
-        span = _STRETCH_BYTES // (self.dtype.itemsize * math.prod(shape[axis + 1 :]))
-        return (*[1] * axis, max(1, span) if is_strided else 1, *shape[axis + 1 :])
+        shape, last = self.shape, axes[-1]
+        is_strided = any(shape[axis] > 1 for axis in range(last) if axis not in axes)
+        span = _STRETCH_BYTES // (self.dtype.itemsize * math.prod(shape[last + 1 :]))
+        return (*[1] * last, max(1, span) if is_strided else 1, *shape[last + 1 :])
 
     def raw(self, selection: Selection = None) -> Array:
-        if selection and (values := self._unpacked(*selection)) is not None:
+        wanted, axes = self.selected(selection), tuple(slices_of(selection))
+        if axes and (values := self._unpacked(wanted, axes)) is not None:
             return values
-        return self.block(self.selected(selection))
+        return self.block(wanted)
 
     def selected(self, selection: Selection) -> Block:
-        block = [slice(0, side) for side in self.shape]
-        if selection:
-            block[selection[0]] = slice(selection[1], selection[1] + 1)
-        return tuple(block)
+        parts = slices_of(selection)
+        return tuple(parts.get(axis, slice(0, side)) for axis, side in enumerate(self.shape))
 
-    def _unpacked(self, axis: int, position: int) -> Array | None:
-        """One sample from its slab, or None if it should be read straight from the file."""
-        shape, chunk, itemsize = self.shape, self.chunk_shape(axis), self.dtype.itemsize
-        span = min(chunk[axis], shape[axis])
-        slab_bytes = span * itemsize * math.prod(shape) // shape[axis]
-        if span <= _FEW_SAMPLES or slab_bytes <= SMALL_SLAB or self.dtype.kind not in "fiub":
+    def _unpacked(self, wanted: Block, axes: tuple[int, ...]) -> Array | None:
+        """Samples or frames from their slabs, or None if they should be read from the file."""
+        shape, chunk, itemsize = self.shape, self.chunk_shape(axes), self.dtype.itemsize
+        spans = {axis: min(chunk[axis], shape[axis]) for axis in axes}
+        slab_bytes = itemsize * math.prod(spans.get(a, side) for a, side in enumerate(shape))
+        used = math.prod(min(n, wanted[a].stop - wanted[a].start) for a, n in spans.items())
+        is_cheap = math.prod(spans.values()) <= _FEW_SAMPLES * used or slab_bytes <= SMALL_SLAB
+        if is_cheap or self.dtype.kind not in "fiub":
             return None
-        first = position - position % span
-        key = ascii((self.identity, self.name, axis, first))
-        if key in _failed:
-            return None
-        blocks = _blocks(shape, chunk, itemsize, axis, first)
-        try:
-            return _gather(_slab(self, key, blocks, axis), self, blocks, axis, position - first)
-        except OSError as error:
-            # Without a number, the error is a damaged chunk. Its own samples will report it.
-            _failed.add(key)
-            if error.errno:
-                _warn(str(error.strerror))
-            return None
+        values = np.empty([part.stop - part.start for part in wanted], self.dtype)
+        starts = (range(wanted[a].start // n * n, wanted[a].stop, n) for a, n in spans.items())
+        for corner in product(*starts):
+            key = ascii((self.identity, self.name, axes, corner))
+            if key in _failed:
+                return None
+            blocks = _blocks(shape, chunk, itemsize, axes, corner)
+            try:
+                _gather(_slab(self, key, blocks, axes), blocks, axes, wanted, values)
+            except OSError as error:
+                # Without a number, the error is a damaged chunk. Its own samples will report it.
+                _failed.add(key)
+                if error.errno:
+                    _warn(str(error.strerror))
+                return None
+        return values
 
 
 @cache
@@ -125,16 +130,21 @@ def _warn(cause: str) -> None:
 
 @lru_cache(maxsize=_OPEN_SLABS)
 def _blocks(
-    shape: tuple[int, ...], chunk: tuple[int, ...], itemsize: int, axis: int, first: int
+    shape: tuple[int, ...],
+    chunk: tuple[int, ...],
+    itemsize: int,
+    axes: tuple[int, ...],
+    corner: tuple[int, ...],
 ) -> list[Block]:
-    """The parts of the slab that starts at `first`. Each consists of whole chunks."""
+    """The parts of the slab that starts at `corner` along `axes`. Each consists of whole chunks."""
     sides = list(map(min, chunk, shape))
     for other in reversed(range(len(shape))):
-        if other != axis:
+        if other not in axes:
             times = max(1, _BLOCK_BYTES // (itemsize * math.prod(sides)))
             sides[other] = min(shape[other], times * sides[other])
     starts = [range(0, length, side) for length, side in zip(shape, sides, strict=True)]
-    starts[axis] = range(first, first + 1)
+    for axis, first in zip(axes, corner, strict=True):
+        starts[axis] = range(first, first + 1)
     return [
         tuple(slice(at, min(at + side, n)) for at, side, n in zip(low, sides, shape, strict=True))
         for low in product(*starts)
@@ -145,7 +155,9 @@ def _cells(block: Block) -> int:
     return math.prod(part.stop - part.start for part in block)
 
 
-def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -> BinaryIO:
+def _slab(
+    variable: ChunkedVariable, key: str, blocks: list[Block], axes: tuple[int, ...]
+) -> BinaryIO:
     """The slab's file, which holds it block by block, and each block sample by sample."""
     name = hashlib.sha256(key.encode()).hexdigest()[:32]
     if variable.name in _open:
@@ -165,7 +177,7 @@ def _slab(variable: ChunkedVariable, key: str, blocks: list[Block], axis: int) -
             if 2 * size > shutil.disk_usage(tempfile.gettempdir()).free:
                 raise OSError(errno.ENOSPC, "too little space is free")
             for block in blocks:
-                for sample in np.moveaxis(variable.block(block), axis, 0):
+                for sample in np.moveaxis(variable.block(block), axes, range(len(axes))):
                     file.write(sample.tobytes())
                 report_progress()
             file.flush()
@@ -183,17 +195,25 @@ def _release(variable: str) -> None:
 
 
 def _gather(
-    slab: BinaryIO, variable: ChunkedVariable, blocks: list[Block], axis: int, row: int
-) -> Array:
-    shape, kind = variable.shape, variable.dtype
-    values = np.empty((*shape[:axis], 1, *shape[axis + 1 :]), kind)
+    slab: BinaryIO, blocks: list[Block], axes: tuple[int, ...], wanted: Block, values: Array
+) -> None:
+    """Fill in those of the `wanted` values that the slab holds."""
     start = 0
     for block in blocks:
-        part = values[(*block[:axis], slice(None), *block[axis + 1 :])]
-        content = os.pread(slab.fileno(), part.nbytes, start + row * part.nbytes)
-        part[...] = np.frombuffer(content, kind).reshape(part.shape)
-        start += _cells(block) * kind.itemsize
-    return values
+        held = [range(block[axis].start, block[axis].stop) for axis in axes]
+        shared = (
+            range(max(own.start, wanted[axis].start), min(own.stop, wanted[axis].stop))
+            for axis, own in zip(axes, held, strict=True)
+        )
+        for positions in product(*shared):
+            place, row = list(block), 0
+            for axis, own, at in zip(axes, held, positions, strict=True):
+                place[axis] = slice(at - wanted[axis].start, at - wanted[axis].start + 1)
+                row = row * len(own) + at - own.start
+            part = values[tuple(place)]
+            content = os.pread(slab.fileno(), part.nbytes, start + row * part.nbytes)
+            part[...] = np.frombuffer(content, values.dtype).reshape(part.shape)
+        start += _cells(block) * values.itemsize
 
 
 @cache
