@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, start_at_zero
-from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, run_patchwise
+from hpc_train.models.network import CoarseToFine, NetworkSpec, run_patchwise
+from hpc_train.models.wrapping import enlarged
 
 _TRUNK_CELLS = 64**2  # The generator's stride doubles until its features have at most these cells.
 _BOTTOM_SIDE = 4  # The generator halves its grid until the shortest side has about these cells.
@@ -38,13 +38,13 @@ class GlobalGenerator(nn.Module):
         super().__init__()
         self.width = widths[0]
         make, inputs, dropout = spec.make, spec.inputs, spec.dropout
-        grid = tuple(side // stride for side in spec.rounded(stride))
+        grid = tuple(side // stride for side in spec.padded_grid(stride).sides)
         depth = max(1, math.ceil(math.log2(min(grid) / _BOTTOM_SIDE)))
         widths = (*widths, *[widths[-1]] * depth)[: depth + 1]
         steps = list(itertools.pairwise(widths))
         self.stem = make.block_conv(inputs, widths[0], stride)
         # A learnt position embedding: convolutions cannot tell where the inlet and the outlet are.
-        self.position = nn.Parameter(random_waves(widths[0], grid))
+        self.position = nn.Parameter(random_waves(widths[0], grid, spec.periodic))
         self.entry = make.residual(widths[0]) if deep else nn.Identity()
         self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
         self.down = nn.ModuleList(make.conv(fine, coarse, stride=2) for fine, coarse in steps)
@@ -127,11 +127,12 @@ class AMRNet(CoarseToFine):
         # Each level's cell size and feature stride are both counted in cells of the finest grid.
         cells = [spec.cell(level) for level in self.levels]
         strides, generator_widths, widths = _sizes(spec, cells)
-        self._spec, self._grid = spec, spec.rounded(strides[0])
+        self._spec, self._grid = spec, spec.padded_grid(strides[0])
         dim = len(spec.grid)
         features = sum(width / stride**dim for width, stride in zip(widths, strides, strict=True))
         values_per_cell = _LIVE_MAPS * features + _LIVE_FIELDS * outputs
-        self._sample_bytes = 4 * math.prod(spec.grid) * values_per_cell
+        computed = self._grid.sides if any(self._grid.starts) else spec.grid
+        self._sample_bytes = 4 * math.prod(computed) * values_per_cell
 
         # At equal cost, another generator block helps more than a wider reach in the enhancers.
         deep = spec.architecture.deep_generator and _is_large(spec)
@@ -154,14 +155,15 @@ class AMRNet(CoarseToFine):
         return self.generator.bottom
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
-        inputs = padded(inputs, self._grid)
+        spec, inputs = self._spec, self._grid.pad(inputs)
         features = self.generator(inputs)
         prediction = self.heads[0](features).float().contiguous()
-        yield crop(prediction, self._spec.level_grid(0))
-        smooth = "bilinear" if inputs.dim() == 4 else "trilinear"
+        yield self._grid.crop(prediction, spec.cell(0))
         for level, enhancer in enumerate(self.enhancers, 1):
-            features = run_patchwise(enhancer, inputs, features, 2**level, self.chunk_bytes)
+            features = run_patchwise(
+                enhancer, inputs, features, 2**level, self.chunk_bytes, spec.periodic
+            )
             # A finer level only corrects its parent's prediction.
-            inherited = functional.interpolate(prediction, scale_factor=2, mode=smooth)
+            inherited = enlarged(prediction, [2 * n for n in prediction.shape[2:]], spec.periodic)
             prediction = inherited + self.heads[level](features).contiguous()
-            yield crop(prediction, self._spec.level_grid(level))
+            yield self._grid.crop(prediction, spec.cell(level))

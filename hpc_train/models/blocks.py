@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hpc_train.geometry.grids import Periodic
 from hpc_train.models.options import PaddingMode
+from hpc_train.models.wrapping import WrappingConv2d, WrappingConv3d
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,12 @@ class LayerFactory:
     dim: int
     padding_mode: PaddingMode
     residual_kind: "type[Residual]"
+    periodic: Periodic = ()
 
     def conv(self, inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
+        if any(self.periodic):
+            wrapping = WrappingConv2d if self.dim == 2 else WrappingConv3d
+            return wrapping(inputs, outputs, size, stride, self.padding_mode, self.periodic)
         kind = nn.Conv2d if self.dim == 2 else nn.Conv3d
         return kind(inputs, outputs, size, stride, size // 2, padding_mode=self.padding_mode)
 
@@ -118,10 +124,15 @@ class Attention(nn.Module):
         return features + change.view_as(cells).movedim(-1, 1)
 
 
-def random_waves(channels: int, grid: tuple[int, ...]) -> Tensor:
+def random_waves(channels: int, grid: tuple[int, ...], periodic: Periodic = ()) -> Tensor:
     """One smooth plane wave per channel, to initialise a learnt position embedding."""
     axes = torch.meshgrid(*(torch.linspace(-1, 1, cells) for cells in grid), indexing="ij")
-    phase = torch.stack(axes, -1) @ (2 * torch.randn(len(grid), channels))
+    numbers = 2 * torch.randn(len(grid), channels)
+    for axis, wraps in enumerate(periodic):
+        if wraps:  # A whole number of waves must fit, or they would jump at the seam.
+            lowest = torch.pi * (grid[axis] - 1) / grid[axis]
+            numbers[axis] = lowest * (numbers[axis] / torch.pi).round()
+    phase = torch.stack(axes, -1) @ numbers
     return 0.5 * torch.sin(phase + 2 * torch.pi * torch.rand(channels)).movedim(-1, 0)[None]
 
 

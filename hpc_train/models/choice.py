@@ -40,6 +40,7 @@ class _UsersNetwork(Network):
             "dim": len(spec.grid),
             "grid": spec.grid,
             "padding_mode": spec.padding_mode,
+            "periodic": spec.periodic or (False,) * len(spec.grid),
             "dropout": spec.dropout,
         }
         self.net = plugins.build(self._name, "model_name", nn.Module, options.model_args, offered)

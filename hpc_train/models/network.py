@@ -12,9 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from hpc_train.models.blocks import Architecture, LayerFactory, channels_last
+from hpc_train.geometry.grids import Periodic
+from hpc_train.models.blocks import Architecture, LayerFactory
 from hpc_train.models.legacy import OLD_REVISIONS
 from hpc_train.models.options import PaddingMode
+from hpc_train.models.padding import PaddedGrid
+from hpc_train.models.wrapping import wrapped
 
 _LIVE_TENSORS = 12  # Feature maps that an enhancer holds at once while it trains.
 
@@ -30,7 +33,7 @@ class NetworkSpec:
     padding_mode: PaddingMode = "zeros"
     dropout: float = 0.0
     revision: int = 3
-    periodic: tuple[bool, ...] = ()  # Whether each of ([z,] y, x) wraps round; empty if none does.
+    periodic: Periodic = ()
 
     @property
     def architecture(self) -> Architecture:
@@ -38,7 +41,9 @@ class NetworkSpec:
 
     @property
     def make(self) -> LayerFactory:
-        return LayerFactory(len(self.grid), self.padding_mode, self.architecture.residual)
+        return LayerFactory(
+            len(self.grid), self.padding_mode, self.architecture.residual, self.periodic
+        )
 
     def cell(self, level: int) -> int:
         """The side of a level's cell, in cells of the finest grid."""
@@ -47,9 +52,9 @@ class NetworkSpec:
     def level_grid(self, level: int) -> tuple[int, ...]:
         return tuple(math.ceil(side / self.cell(level)) for side in self.grid)
 
-    def rounded(self, multiple: int, least: int = 0) -> tuple[int, ...]:
-        """The grid, with each side rounded up to a `multiple` and to `least` cells or more."""
-        return tuple(max(least, side + -side % multiple) for side in self.grid)
+    def padded_grid(self, multiple: int, cell: int | None = None, least: int = 0) -> PaddedGrid:
+        """For a network whose strides need a `multiple`. By default `cell` is as large."""
+        return PaddedGrid.around(self.grid, self.periodic, multiple, cell or multiple, least)
 
 
 class Network(nn.Module, ABC):
@@ -101,14 +106,6 @@ class CoarseToFine(Network):
         return [self.generator, *self.enhancers]
 
 
-def padded(inputs: Tensor, grid: Sequence[int]) -> Tensor:
-    """Pad the end of each axis up to `grid`, and convert to the channels-last layout."""
-    extra = [n for have, want in zip(inputs.shape[2:], grid, strict=True) for n in (want - have, 0)]
-    if any(extra):
-        inputs = functional.pad(inputs, extra[::-1], mode="replicate")
-    return inputs.contiguous(memory_format=channels_last(len(grid)))
-
-
 def pooled(inputs: Tensor, cell: int) -> Tensor:
     pool = functional.avg_pool2d if inputs.dim() == 4 else functional.avg_pool3d
     return inputs if cell == 1 else pool(inputs, cell)
@@ -119,7 +116,12 @@ def parameters_of(*modules: nn.Module) -> list[nn.Parameter]:
 
 
 def run_patchwise(
-    enhancer: Any, inputs: Tensor, parent: Tensor, patches: int, chunk_bytes: float
+    enhancer: Any,
+    inputs: Tensor,
+    parent: Tensor,
+    patches: int,
+    chunk_bytes: float,
+    periodic: Periodic,
 ) -> Tensor:
     """The enhancer's features for a level with `patches` patches per side.
 
@@ -139,6 +141,10 @@ def run_patchwise(
 
     stride = inputs.shape[-1] // grid[-1]
     halo = math.ceil(enhancer.reach / zoom)
+    # The outer chunks take their halo from across the seam. What the enhancer then wraps round a
+    # chunk spoils only that halo.
+    inputs, parent = wrapped(inputs, periodic, halo * stride), wrapped(parent, periodic, halo)
+    firsts = [(now - cells) // 2 for now, cells in zip(parent.shape[2:], grid, strict=True)]
 
     def run(spans: tuple[tuple[int, int], ...]) -> Tensor:
         windows = [(max(0, start - halo), stop + halo) for start, stop in spans]
@@ -152,7 +158,7 @@ def run_patchwise(
         axis = len(spans)
         if axis == dim:
             return run(spans)
-        edges = sorted({grid[axis] * n // chunks for n in range(chunks + 1)})
+        edges = sorted({firsts[axis] + grid[axis] * n // chunks for n in range(chunks + 1)})
         return torch.cat([join((*spans, span)) for span in itertools.pairwise(edges)], 2 + axis)
 
     return join(())

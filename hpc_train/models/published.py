@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hpc_train.models.blocks import LayerFactory, crop, mark_output
-from hpc_train.models.network import CoarseToFine, NetworkSpec, padded, pooled, run_patchwise
+from hpc_train.models.blocks import LayerFactory, mark_output
+from hpc_train.models.network import CoarseToFine, NetworkSpec, pooled, run_patchwise
+from hpc_train.models.wrapping import enlarged
 
 _GENERATOR_WIDTH, _NARROWEST = 64, 16
 _HALVINGS = 3
@@ -69,7 +70,8 @@ class PublishedCoarseToFine(CoarseToFine):
         make, self._spec, self.chunk_bytes = spec.make, spec, chunk_bytes
         self.levels = range(spec.levels)
         bottom_cell = spec.cell(0) << _HALVINGS
-        self._grid = spec.rounded(bottom_cell, least=2 * bottom_cell)  # Reflection needs 2 cells.
+        # Reflection needs 2 cells at the bottom.
+        self._grid = spec.padded_grid(bottom_cell, 2 * spec.cell(0), least=2 * bottom_cell)
         steps = list(itertools.pairwise(_GENERATOR_WIDTH << n for n in range(_HALVINGS + 1)))
         self.generator = nn.Sequential(
             _conv_block(make, spec.inputs, _GENERATOR_WIDTH, 7),
@@ -87,13 +89,15 @@ class PublishedCoarseToFine(CoarseToFine):
         return self.generator[-1 - _HALVINGS]  # The last residual block.
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
-        spec, inputs = self._spec, padded(inputs, self._grid)
+        spec, inputs = self._spec, self._grid.pad(inputs)
         features = self.generator(pooled(inputs, spec.cell(0)))
         for level, head in enumerate(self.heads):
             if level:
                 own, enhancer = pooled(inputs, spec.cell(level)), self.enhancers[level - 1]
-                features = run_patchwise(enhancer, own, features, 2**level, self.chunk_bytes)
-            yield crop(head(features).float(), spec.level_grid(level))
+                features = run_patchwise(
+                    enhancer, own, features, 2**level, self.chunk_bytes, spec.periodic
+                )
+            yield self._grid.crop(head(features).float(), spec.cell(level))
 
 
 class PublishedUNet(nn.Module):
@@ -101,7 +105,7 @@ class PublishedUNet(nn.Module):
 
     def __init__(self, spec: NetworkSpec, width: int, depth: int) -> None:
         super().__init__()
-        make = spec.make
+        make, self._periodic = spec.make, spec.periodic
 
         def pair(inputs: int, outputs: int) -> nn.Module:
             first = _conv_block(make, inputs, outputs)
@@ -122,9 +126,8 @@ class PublishedUNet(nn.Module):
             factors = [2 if side >= 4 else 1 for side in skips[-1].shape[2:]]
             features = pool(skips[-1], factors, ceil_mode=True)
         features = self.bottom(features)
-        smooth = "bilinear" if features.dim() == 4 else "trilinear"
         for decode, skip in zip(self.decode[::-1], skips[::-1], strict=True):
-            upsampled = functional.interpolate(features, skip.shape[2:], mode=smooth)
+            upsampled = enlarged(features, skip.shape[2:], self._periodic)
             features = decode(torch.cat([skip, upsampled], 1))
         return cast(Tensor, self.head(features))
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from hpc_train.models.amr_net import GlobalGenerator, trunk_stride
 from hpc_train.models.blocks import crop, mark_output, start_at_zero
-from hpc_train.models.network import Network, NetworkSpec, padded, parameters_of, pooled
+from hpc_train.models.network import Network, NetworkSpec, parameters_of, pooled
+from hpc_train.models.padding import padded
 from hpc_train.models.published import PublishedUNet
 
 _STEM_STRIDE = 4
@@ -20,13 +21,13 @@ class CompactUNet(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         stride = trunk_stride(spec.grid, max(1, min(_STEM_STRIDE, min(spec.grid) // 8)))
-        self._grid = spec.rounded(stride)
+        self._grid = spec.padded_grid(stride)
         self.trunk = GlobalGenerator(spec, stride)
         self.head = spec.make.pixel_shuffle(self.trunk.width, spec.outputs, stride)
         mark_output(start_at_zero(self.head))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return crop(self.head(self.trunk(padded(inputs, self._grid))), inputs.shape[2:])
+        return self._grid.crop(self.head(self.trunk(self._grid.pad(inputs))))
 
     @property
     def bottom(self) -> nn.Module:
@@ -57,16 +58,20 @@ class UNet(Network):
 
 
 class PatchedUNet(Network):
-    """One U-Net per level. No patch sees its neighbours or its parent, so seams show."""
+    """One U-Net per level. No patch sees its neighbours or its parent, so seams show.
+
+    Only level 0 wraps on a periodic axis, since its one patch is its own neighbour.
+    """
 
     def __init__(self, spec: NetworkSpec, *, published: bool) -> None:
         super().__init__()
         self._spec, self.levels, self.bounded = spec, range(spec.levels), published
         patch = replace(spec, grid=tuple(max(2, side) for side in spec.level_grid(0)))
         self._grid = tuple(side * spec.cell(0) for side in patch.grid)
+        patches = [patch, *[replace(patch, periodic=())] * (spec.levels - 1)]
         self.nets = nn.ModuleList(
-            PublishedUNet(patch, width=64, depth=6) if published else CompactUNet(patch)
-            for _ in self.levels
+            PublishedUNet(own, width=64, depth=6) if published else CompactUNet(own)
+            for own in patches
         )
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
