@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpc_train.datasets.files import Fault, File, Variable, blaming, open_file
+from hpc_train.datasets.meshes.frames import MeshVariables
 from hpc_train.datasets.meshes.shot import MAX_FACES, MAX_POINTS, MeshShot
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE, Reference
@@ -45,13 +46,15 @@ def read_mesh_shot(
     *,
     drawing: bool = False,
     optional: Collection[str] = (),
+    frame: int | None = None,
 ) -> MeshShot:
     """With the `wanted` fields, or with all, and every scalar. `drawing` reads the cells too.
 
-    Fields that are `optional` are read as well, where the file has them.
+    Fields that are `optional` are read as well, where the file has them. A trajectory's fields
+    and numbers are those of `frame`, which is needed if any of its evolving fields is wanted.
     """
-    with blaming(path), closing(open_file(path)) as file:
-        found = {(rename or {}).get(n, n): own for n in file.names() if (own := file.variable(n))}
+    with blaming(path, f", frame {frame}" if frame else ""), closing(open_file(path)) as file:
+        found = _at_frame(MeshVariables(file, rename), frame, wanted)
         shot = _geometry(found)
         shot.reference = _reference(file)
         others = [name for name in found if name not in GEOMETRY]
@@ -60,7 +63,7 @@ def read_mesh_shot(
                 known = f"it has {', '.join(others)}" if others else "it has only a geometry"
                 raise Fault(f"it has no {name}; {known}.{suggest(name, others)}")
             if (place := _place(shot, name, found[name])) is not None:
-                values = _values(found[name])
+                values = values_of(found[name])
                 place[name] = values if values.size > 1 or _is_field(shot, place) else values.item()
             elif name in (_FLOW if wanted is None else wanted):
                 raise Fault(
@@ -76,8 +79,26 @@ def read_mesh_shot(
                 place[name] = value
         if drawing:
             shot.cells = _polygons(found, "cell")
-            shot.volumes = _values(found["volume"]) if "volume" in found else None
+            shot.volumes = values_of(found["volume"]) if "volume" in found else None
     return shot
+
+
+def _at_frame(
+    variables: MeshVariables, frame: int | None, wanted: Collection[str] | None
+) -> dict[str, Variable]:
+    if moving := sorted(GEOMETRY.intersection(variables.time_axes)) if variables.frames > 1 else []:
+        raise Fault(
+            f"{moving[0]} has a time axis, and a mesh may not move. If it stays in place, store "
+            "its geometry without that axis"
+        )
+    if frame is not None or variables.frames == 1:
+        return variables.at(frame or 0)
+    if evolving := [name for name in variables.evolving if wanted is None or name in wanted]:
+        raise Fault(
+            f"it is a trajectory: {evolving[0]} has {variables.frames} frames. A steady flow is "
+            "needed here, so import one step with --time last"
+        )
+    return {name: own for name, own in variables.stored.items() if name not in variables.time_axes}
 
 
 def _geometry(found: Mapping[str, Variable]) -> MeshShot:
@@ -97,7 +118,7 @@ def _geometry(found: Mapping[str, Variable]) -> MeshShot:
     polygons = _polygons(found, "face")
     if polygons and len(polygons.sizes) != len(areas):
         raise Fault("face_corner_count must have one entry per face")
-    in_forces = _values(found["in_forces"]) != 0 if "in_forces" in found else None
+    in_forces = values_of(found["in_forces"]) != 0 if "in_forces" in found else None
     if in_forces is not None and in_forces.shape != (len(areas),):
         raise Fault("in_forces must have one entry per face")
     named = tuple(patch_names.splitlines())
@@ -116,10 +137,11 @@ def _columns(found: Mapping[str, Variable], names: list[str], limit: int) -> Arr
         raise Fault(f"{', '.join(names)} must be lists of one length")
     if shape[0] > limit:
         raise Fault(f"{names[0]} has {shape[0]:,} values, and the limit is {limit:,}")
-    return np.stack([_values(found[name], np.float64) for name in names], axis=1)
+    return np.stack([values_of(found[name], np.float64) for name in names], axis=1)
 
 
-def _values(variable: Variable, dtype: type | None = None) -> Array:
+def values_of(variable: Variable, dtype: type | None = None) -> Array:
+    """In the stored precision, unless `dtype` names another. Gaps are refused."""
     values = variable.values(dtype=dtype or (np.float32 if variable.dtype == "f4" else np.float64))
     if gaps := np.count_nonzero(np.isnan(values)):
         raise Fault(f"{variable.name} has {gaps} values that are missing, NaN or infinite")

@@ -1,8 +1,10 @@
 """Writing the file of a mesh shot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,13 @@ from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 def write_mesh_shot(path: Path, shot: MeshShot, attributes: Mapping[str, Attribute]) -> None:
     """Values keep their precision. Reference values become attributes such as `reference_area`."""
+    with new_mesh_shot(path, shot, attributes):
+        pass
+
+
+@contextmanager
+def new_mesh_shot(path: Path, shot: MeshShot, attributes: Mapping[str, Attribute]) -> Iterator[Any]:
+    """As `write_mesh_shot`, and yields the open file for more variables."""
     wall = shot.wall
     known = {f"reference_{k}": v for k, v in asdict(shot.reference).items() if v is not None}
     on_points = dict(zip("xyz", shot.points.T, strict=False)) | shot.point_fields
@@ -39,6 +48,7 @@ def write_mesh_shot(path: Path, shot: MeshShot, attributes: Mapping[str, Attribu
         for kind, polygons in (("cell", shot.cells), ("face", wall.polygons)):
             for name, (dimensions, values) in _polygon_variables(kind, polygons).items():
                 add_variable(file, name, dimensions, values)
+        yield file
 
 
 def _polygon_variables(
