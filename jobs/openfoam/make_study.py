@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from prepare_case import FAMILIES, prepare
+from prepare_case import FAMILIES, prepare, solver_of
 from scipy.stats import qmc
 
 FINER_CASES = 8
@@ -37,10 +37,26 @@ def split_sizes(family: str, count: int | None) -> dict[str, int]:
     return {"train": count - sum(held_out.values()), **held_out}
 
 
+def even_steps(count: int, training: int) -> np.ndarray:
+    """Returns evenly spaced points from 0 to 1, with those for training first.
+
+    The others lie between them, from the middle outward. A few Sobol points along one axis would
+    often put a test case outside the range of the training cases.
+    """
+    steps = np.linspace(0, 1, count)
+    if training < 2:
+        return steps
+    held_out = np.linspace(0, count - 1, count - training + 2)[1:-1].round().astype(int)
+    held_out = sorted(held_out, key=lambda index: abs(2 * index - count + 1))
+    return np.concatenate([np.delete(steps, held_out), steps[held_out]])
+
+
 def draw_cases(family: str, seed: int, count: int) -> dict[str, dict[str, float]]:
     """Returns each case's parameters by its name. Re is spread evenly in its logarithm."""
     ranges = FAMILIES[family].RANGES
     unit = qmc.Sobol(len(ranges), seed=seed).random_base2(count.bit_length())[:count]
+    if len(ranges) == 1:
+        unit = even_steps(count, split_sizes(family, count)["train"])[:, np.newaxis]
     cases: dict[str, dict[str, float]] = {f"case{number:03}": {} for number in range(count)}
     for (name, (low, high)), column in zip(ranges.items(), unit.T, strict=True):
         values = low * (high / low) ** column if name == "Re" else low + (high - low) * column
@@ -49,16 +65,17 @@ def draw_cases(family: str, seed: int, count: int) -> dict[str, dict[str, float]
     return cases
 
 
-def solve(case: Path) -> bool:
-    """Runs simpleFoam in a prepared case, and returns whether it converged."""
+def solve(case: Path, solver: str = "simpleFoam") -> bool:
+    """Solves a prepared case, and returns whether it converged or, if unsteady, reached its end."""
     # Debian's package leaves this variable unset. Any other installation sets its own.
     environment = {"WM_PROJECT_DIR": "/usr/share/openfoam", **os.environ}
-    log = case / "log.simpleFoam"
+    log = case / f"log.{solver}"
     with log.open("w") as file:
         run = subprocess.run(
-            ["simpleFoam"], cwd=case, env=environment, stdout=file, stderr=subprocess.STDOUT
+            [solver], cwd=case, env=environment, stdout=file, stderr=subprocess.STDOUT
         )
-    return run.returncode == 0 and "SIMPLE solution converged" in log.read_text()
+    is_done = solver != "simpleFoam" or "SIMPLE solution converged" in log.read_text()
+    return run.returncode == 0 and is_done
 
 
 def make_case(family: str, case: Path, parameters: dict[str, float]) -> bool:
@@ -71,10 +88,9 @@ def make_case(family: str, case: Path, parameters: dict[str, float]) -> bool:
     draft.mkdir(parents=True)
     (draft / "parameters.json").write_text(json.dumps(parameters, indent=2) + "\n")
     prepare(family, draft, refine=2 if group == "finer" else 1)
-    if group in FAMILIES[family].SPLITS and not solve(draft):
-        print(
-            f"{case.name} failed or did not converge. See {draft}/log.simpleFoam.", file=sys.stderr
-        )
+    solver = solver_of(family)
+    if group in FAMILIES[family].SPLITS and not solve(draft, solver):
+        print(f"{case.name} failed or did not converge. See {draft}/log.{solver}.", file=sys.stderr)
         return False
     case.parent.mkdir(exist_ok=True)
     draft.rename(case)
@@ -130,7 +146,7 @@ def main() -> None:
         parser.error("--workers must be at least 1, and --seed at least 0.")
     if arguments.cases is not None and arguments.cases < 3:
         parser.error("--cases must be at least 3: one each to train, validate and test.")
-    if not shutil.which("simpleFoam"):
+    if not shutil.which(solver_of(arguments.family)):
         parser.error("OpenFOAM is needed. Load its module, or run: apt-get install openfoam")
     make_study(arguments.family, arguments.out, arguments.workers, arguments.seed, arguments.cases)
 

@@ -14,12 +14,30 @@ from pathlib import Path
 from string import Template
 
 import airfoil
+import cylinder
 import ellipsoid
 import tandem
-from polymesh import write_mesh
+from polymesh import Block, write_mesh
 
-FAMILIES = {"airfoil": airfoil, "tandem": tandem, "ellipsoid": ellipsoid}
+FAMILIES = {"airfoil": airfoil, "tandem": tandem, "ellipsoid": ellipsoid, "cylinder": cylinder}
 TEMPLATE = Path(__file__).resolve().parent / "template"
+UNSTEADY_TEMPLATE = TEMPLATE.with_name("template_unsteady")  # Its files replace the template's.
+
+
+def solver_of(family: str) -> str:
+    return getattr(FAMILIES[family], "SOLVER", "simpleFoam")
+
+
+def start_velocity(family: str, blocks: list[Block]) -> str:
+    """Returns the internalField of U: the family's own start, or else the inflow."""
+    if not hasattr(FAMILIES[family], "start_velocity"):
+        return "uniform (1 0 0)"
+    rows = []
+    for block in blocks:
+        edges = (block.points[1:] + block.points[:-1]) / 2
+        velocity = FAMILIES[family].start_velocity((edges[:, 1:] + edges[:, :-1]).ravel() / 2)
+        rows += [f"({value.real:.8g} {value.imag:.8g} 0)" for value in velocity]
+    return "\n".join([f"nonuniform List<vector> {len(rows)}", "(", *rows, ")"])
 
 
 def read_parameters(path: Path, names: list[str]) -> dict[str, float]:
@@ -58,9 +76,13 @@ def prepare(family: str, case: Path, refine: int = 1) -> None:
         "reference_area": shapes.REFERENCE_AREA,
         "walls": " ".join(walls),
         "wall_pattern": "|".join(walls),
+        "start_velocity": start_velocity(family, blocks),
     }
-    for source in TEMPLATE.glob("*/*"):
-        target = case / source.relative_to(TEMPLATE)
+    sources = list(TEMPLATE.glob("*/*"))
+    if solver_of(family) == "pimpleFoam":
+        sources += UNSTEADY_TEMPLATE.glob("*/*")
+    for source in sources:
+        target = case / source.parent.name / source.name
         target.parent.mkdir(exist_ok=True)
         target.write_text(Template(source.read_text()).substitute(values))
 

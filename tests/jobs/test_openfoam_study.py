@@ -81,7 +81,7 @@ def coefficients(case):
     return last[1], last[3]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "cylinder"])
 def test_cells_are_closed_and_right_side_out_up_to_the_limits(study, family):
     for parameters in extremes(study.FAMILIES[family].LIMITS):
         mesh = Mesh(prepared(study, family, parameters))
@@ -173,12 +173,12 @@ def test_a_study_leaves_out_a_failed_case_and_goes_on_when_run_again(study, monk
     monkeypatch.setattr(study.FAMILIES["airfoil"], "SPLITS", {"train": 2, "val": 1, "test": 1})
     out, solve, solved = Path("study"), study.solve, []
 
-    def solve_but_cut_one_short(case):
+    def solve_but_cut_one_short(case, solver):
         solved.append(case.name)
         if len(solved) == 2:
             control = case / "system/controlDict"
             control.write_text(control.read_text().replace("endTime 2000", "endTime 5"))
-        return solve(case)
+        return solve(case, solver)
 
     monkeypatch.setattr(study, "solve", solve_but_cut_one_short)
     with pytest.raises(SystemExit, match="are left out: 1"):
@@ -203,6 +203,29 @@ def test_a_study_leaves_out_a_failed_case_and_goes_on_when_run_again(study, monk
 
     with pytest.raises(SystemExit, match="belongs to another family or seed"):
         study.make_study("airfoil", out, workers=1, seed=1)
+
+
+@pytest.mark.slow
+@needs_openfoam
+def test_the_cylinder_sheds_at_the_strouhal_number_of_experiments(study):
+    case = prepared(study, "cylinder", {"Re": 100})
+    control = case / "system/controlDict"
+    control.write_text(control.read_text().replace("endTime 140", "endTime 70"))
+    assert study.solve(case, "pimpleFoam")
+    table = np.loadtxt(case / "postProcessing/forceCoeffs/0/coefficient.dat")
+    time, drag, lift = table[table[:, 0] > 40][:, [0, 1, 3]].T
+    rising = time[1:][(lift[:-1] < 0) & (lift[1:] >= 0)]
+    assert 1 / np.diff(rising).mean() == pytest.approx(0.164, rel=0.03)  # Williamson, 1989.
+    assert drag.mean() == pytest.approx(1.35, rel=0.03)
+    assert {"U", "p", "wallShearStress"} <= set(os.listdir(case / "70"))
+
+
+@pytest.mark.parametrize("count", [4, 6, 9, 20])
+def test_held_out_cylinders_lie_between_the_training_ones(study, count):
+    values = [case["Re"] for case in study.draw_cases("cylinder", 0, count).values()]
+    training = values[: study.split_sizes("cylinder", count)["train"]]
+    assert (min(training), max(training)) == (60, 180)
+    assert len(set(values)) == count
 
 
 def test_a_study_of_any_size_has_all_three_splits(study):
