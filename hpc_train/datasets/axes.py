@@ -53,9 +53,15 @@ class Arrangement:
 
     def apply(self, values: Array) -> Array:
         """The values on ascending (z, y, x). All their other axes must have a length of 1."""
+        return np.asarray(self.apply_to_frames(values).squeeze(0))
+
+    def apply_to_frames(self, values: Array) -> Array:
+        """The same, for values with one more long axis. That comes first."""
         others = [axis for axis in range(values.ndim) if axis not in self.order]
-        values = values.transpose([*others, *self.order]).reshape(self.shape)
-        return np.flip(values, self.descending) if self.descending else values
+        values = values.transpose([*others, *self.order]).reshape(-1, *self.shape)
+        return (
+            np.flip(values, [axis + 1 for axis in self.descending]) if self.descending else values
+        )
 
 
 _Roles = dict[int, str | None]  # By axis: what it is, as `role_of` says.
@@ -92,26 +98,41 @@ class Axes:
         self._rename = rename if self._knows_any_name else {}
         self._taken = {name.lower() for name in (*fields, *rename)}
         self.coordinates: dict[str, _Coordinate] = {}  # The arrays used as such, by name.
+        self.looks_for_time = True  # False where time axes have been found already.
         self._loose: dict[tuple[str, tuple[int, ...]], dict[str, Variable]] = {}
 
-    def long_axes(self, variable: Variable) -> _Roles:
-        """The role, where names tell it, of each axis that is longer than 1."""
+    def role_by_name(self, name: str) -> str | None:
+        """What an axis is, by its name or by its coordinate's attribute `axis`."""
+        return role_of(name) or self._declared_role(name)
+
+    def stated_roles(self, variable: Variable) -> _Roles:
+        """The role, where names and coordinates tell it, of each axis that is longer than 1."""
         if 0 in variable.shape:
             raise Fault(f"{variable.name} is empty")
-        names = variable.axis_names()
         roles = {
-            axis: role_of(name) or self._declared_role(name)
-            for axis, name in enumerate(names)
+            axis: self.role_by_name(name)
+            for axis, name in enumerate(variable.axis_names())
             if variable.shape[axis] > 1
         }
         if None in roles.values():
             self._place_coordinates(variable, roles)
+        return roles
+
+    def long_axes(self, variable: Variable) -> _Roles:
+        """The same for a steady shot, in the order of its indices. A time axis is refused."""
+        roles, names = self.stated_roles(variable), variable.axis_names()
+        spare = next((axis for axis, role in roles.items() if role is None), None)
+        if spare is not None and len(roles) > 2 and self.looks_for_time:
+            clocks = filter(None, map(self._file.variable, CLOCKS))
+            if any(math.prod(clock.shape) == variable.shape[spare] for clock in clocks):
+                roles[spare] = TIME
         for axis, role in roles.items():
             if role == TIME:
                 raise Fault(
                     f"{variable.name} holds {variable.shape[axis]} time steps on the axis "
-                    f"'{names[axis] or axis}', and a shot is one steady flow. Keep one step, or "
-                    "call the axis 'sample' if each is a flow of its own"
+                    f"'{names[axis] or axis}', where one steady flow is expected. Trajectories "
+                    "need a set and a run of their own, in which all targets have a time axis. "
+                    "For steady flows, keep one step, or call the axis 'sample'"
                 )
         # MATLAB stores its first index last.
         return dict(reversed(roles.items())) if variable.attribute("MATLAB_class") else roles
@@ -145,7 +166,7 @@ class Axes:
         roles.pop(-1 if sample_axis is None else sample_axis, None)
         if len(roles) != len(wanted):
             raise Fault(
-                f"{variable.name} has the shape {variable.shape}, but must be on "
+                f"{variable.name} has the shape {variable.stored_shape}, but must be on "
                 f"({', '.join(wanted)})"
             )
         steps = {} if patched else self._locate(variable, roles, wanted)
@@ -199,7 +220,7 @@ class Axes:
         return lines
 
     def _place_coordinates(self, variable: Variable, roles: _Roles) -> None:
-        """Fill in the roles that arrays such as `x` or `time` tell."""
+        """Fill in the roles that arrays such as `x` tell."""
         names, shape = variable.axis_names(), variable.shape
         for role, coordinate in self._loose_coordinates(variable).items():
             long = [axis for axis, side in enumerate(coordinate.shape) if side > 1]
@@ -213,11 +234,6 @@ class Axes:
                     fitting = fitting or [axis for axis in roles if shape[axis] == cells]
             if len(fitting) == 1 and roles[fitting[0]] is None and role not in roles.values():
                 roles[fitting[0]] = role
-        spare = next((axis for axis, role in roles.items() if role is None), None)
-        if spare is not None and len(roles) > 2:
-            clocks = filter(None, map(self._file.variable, CLOCKS))
-            if any(math.prod(clock.shape) == shape[spare] for clock in clocks):
-                roles[spare] = TIME
 
     def _loose_coordinates(self, variable: Variable) -> dict[str, Variable]:
         """Arrays such as `x` or `X` that fit the grid, beside the variable or in a grid's group."""

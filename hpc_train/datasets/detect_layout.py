@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from hpc_train.datasets.axes import SAMPLE
 from hpc_train.datasets.files import Fault, Variable, blaming
-from hpc_train.datasets.find_files import SPLIT_FOLDERS, find_files, manifest_options
+from hpc_train.datasets.find_files import find_files, manifest_options, set_folder
 from hpc_train.datasets.fluid_side import with_fluid_side, with_side_for_prediction
 from hpc_train.datasets.layout import SDF, Layout, derived_levels
 from hpc_train.datasets.options import GridOptions
@@ -68,9 +69,10 @@ def survey(
     """
     files = shot_files(options.data_dir)
     paths = [path for split in files.values() for path in split]
-    asked, options = options, _with_fields(options)
-    layout = replace(_commonest_layout(paths, options, trained), unlabelled=unlabelled)
-    shots = {split: _samples(paths, layout) for split, paths in files.items() if paths}
+    asked, options = options, with_fields(options)
+    read = partial(layout_of, options=options, trained=trained, is_many=len(paths) > 3)
+    layout = replace(commonest_layout(paths, options, trained, read), unlabelled=unlabelled)
+    shots = {split: list_samples(paths, layout) for split, paths in files.items() if paths}
     every = [shot for split in shots.values() for shot in split]
     by_ratio = "" in shots  # A set without split folders has all its shots under "".
     layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
@@ -132,14 +134,12 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
     if not paths:
         raise InputError(f"{source} holds no shots (.h5, .hdf5 or .nc files).")
     with blaming(paths[0]), closing(ShotFile(paths[0], (), dict(trained.rename))) as file:
-        levels = max(map(file.levels, trained.given))
-    folder = source.parent if source.is_file() else source
-    is_split = any(folder.name.lower() in names for names in SPLIT_FOLDERS.values())
-    recorded = manifest_options(folder) or (manifest_options(folder.parent) if is_split else {})
+        levels = max(map(file.levels, trained.given), default=0)
+    recorded = manifest_options(set_folder(source))
     side = SIDES.get(recorded.get("fluid_side", ""), 0)
     layout = replace(trained, patched=bool(levels), levels=levels or 1)
     layout = replace(layout, fluid_side=side or 1, side_is_given=bool(side))
-    shots = [replace(shot, flow="optional") for shot in _samples(paths, layout)]
+    shots = [replace(shot, flow="optional") for shot in list_samples(paths, layout)]
     layout = with_side_for_prediction(layout, shots, trained)
     for warning in reading_warnings(layout, shots):
         say(f"Warning: {warning}")
@@ -158,7 +158,7 @@ def require_training_shots(found: Survey) -> None:
     raise InputError(f"{folder} has no training samples. They belong in its train folder.")
 
 
-def _with_fields(options: GridOptions) -> GridOptions:
+def with_fields(options: GridOptions) -> GridOptions:
     defaults: dict[str, Any] = {"inputs": [SDF], "targets": ["u", "v"]}
     values = defaults | manifest_options(options.data_dir, type(options)) | options.given()
     values["inputs"] = [SDF if name.upper() == SDF else name for name in values["inputs"]]
@@ -169,9 +169,13 @@ def _with_fields(options: GridOptions) -> GridOptions:
     return options.parse(values)
 
 
-def _commonest_layout(
-    paths: Sequence[Path], options: GridOptions, trained: Layout | None
+def commonest_layout(
+    paths: Sequence[Path],
+    options: GridOptions,
+    trained: Layout | None,
+    read: Callable[[ShotFile], tuple[Layout, bool]],
 ) -> Layout:
+    """`read` gives one file's layout, and whether its dimension was guessed."""
     votes: Counter[Layout] = Counter()
     revision = trained.reading_revision if trained else READING_REVISION
     fields = (*(options.inputs or ()), *(options.targets or ()))
@@ -179,7 +183,7 @@ def _commonest_layout(
     for path in paths:
         try:
             with blaming(path), closing(ShotFile(path, fields, options.rename, revision)) as file:
-                layout, is_guessed = _layout_of(file, options, trained, is_many=len(paths) > 3)
+                layout, is_guessed = read(file)
             votes[replace(layout, reading_revision=revision)] += 1
         except InputError as error:
             refusals.append(str(error))
@@ -194,7 +198,7 @@ def _commonest_layout(
     return layout
 
 
-def _layout_of(
+def layout_of(
     file: ShotFile, options: GridOptions, trained: Layout | None, *, is_many: bool
 ) -> tuple[Layout, bool]:
     assert options.inputs and options.targets
@@ -209,7 +213,7 @@ def _layout_of(
         dim = 3  # Many files, each a cube.
     if dim is None:
         raise Fault(
-            f"{target.name} has the shape {target.shape} and no axis names, so one axis may "
+            f"{target.name} has the shape {target.stored_shape} and no axis names, so one axis may "
             "be z or count samples. Pass --dim 3 for z, or --dim 2 for samples"
         )
     if options.dim not in (None, dim):
@@ -260,7 +264,7 @@ def _has_walls(file: ShotFile, layout: Layout, trained: Layout | None) -> bool:
     return walls not in fields and len(walls.shape) > 1
 
 
-def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
+def list_samples(paths: list[Path], layout: Layout) -> list[Shot]:
     """List the shots. A file within 1% of a single-shot file's size is taken as one, unopened."""
     shots: list[Shot] = []
     single_size = 0.0
@@ -271,7 +275,9 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
                 if (size := path.stat().st_size) > single_size or size < single_size / 1.02:
                     with reader.opened(found[0]) as file:
                         found = _samples_in(file, path, layout)
-                    single_size = 1.01 * size if found == [Shot(path, path.stem)] else 0.0
+                    # Two short trajectories may take as much room as a long one.
+                    is_single = found == [Shot(path, path.stem)] and not layout.has_time
+                    single_size = 1.01 * size if is_single else 0.0
             shots += found
     seen: dict[str, Shot] = {}
     for shot in shots:
@@ -283,7 +289,7 @@ def _samples(paths: list[Path], layout: Layout) -> list[Shot]:
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
     level = layout.stored_level
     target = file.grid_field(layout) or file.walls(level)
-    target = target or file.require(layout.inputs[0], level)
+    target = target or file.require((layout.inputs or layout.targets)[0], level)
     count = file.arrangement(target, layout.dim, patched=layout.patched).samples
     names = [f"{path.stem}_{index:06}" for index in range(count)] if count > 1 else [path.stem]
     stored = file.file.variable("shot")

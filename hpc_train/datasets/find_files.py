@@ -108,6 +108,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_yaml(path) if os.path.isfile(path) else {}
 
 
+def set_folder(place: Path) -> Path:
+    """The folder whose dataset.yaml holds for a file or a folder of shots."""
+    folder = place.parent if place.is_file() else place
+    is_split = any(folder.name.lower() in names for names in SPLIT_FOLDERS.values())
+    return folder.parent if is_split and not manifest_options(folder) else folder
+
+
 def manifest_options(folder: Path, group: type[FieldOptions] = GridOptions) -> dict[str, Any]:
     """The training options that the set records for itself."""
     recorded = {k: v for k, v in read_manifest(folder).items() if k in _MANIFEST_OPTIONS}

@@ -35,6 +35,7 @@ class Layout:
     # The targets of one number per shot, such as Nu. They are the last of `targets`. In a sample,
     # each is a channel that has its value in every fluid cell.
     numbers: tuple[str, ...] = ()
+    has_time: bool = False  # Whether the shots are trajectories. `Reader` then sees one frame.
 
     @property
     def fields(self) -> tuple[str, ...]:

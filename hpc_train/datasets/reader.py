@@ -14,7 +14,7 @@ from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.datasets.walls import StoredWalls, Walls, decide_walls, read_stored
 from hpc_train.geometry.grids import Array, axis_names, coarsen, halve
 
-_KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
+KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
 
 # Notes for the user on shots that are not stored as usual: pairs of a text and a shot.
 ReadNotes = list[tuple[str, str]]
@@ -47,7 +47,7 @@ class Reader:
             finally:
                 if shot.count == 1:
                     self._open.pop(shot.path).close()
-                elif len(self._open) > _KEPT_OPEN:
+                elif len(self._open) > KEPT_OPEN:
                     self._open.pop(next(iter(self._open))).close()
 
     def read(self, shot: Shot) -> dict[str, Array]:
@@ -76,7 +76,8 @@ class Reader:
             sample[f"fluid{level}"] = fluid[None].view(np.uint8)
             sample[f"targets{level}"] = np.where(fluid, targets, np.float32(0))
             if level == finest:
-                sample["given"] = np.stack([self._input(file, shot, n, sdf) for n in layout.given])
+                given = [self._input(file, shot, name, sdf) for name in layout.given]
+                sample["given"] = np.stack(given) if given else np.empty((0, *layout.grid), "f4")
         if not sample[f"fluid{finest}"].any():
             raise Fault("it has no fluid cell; SDF must be positive in the fluid")
         labelled = self.has_flow and shot.flow != "ignored"
@@ -105,7 +106,7 @@ class Reader:
             stored = StoredWalls(file, variable, values)
             self.walls = decide_walls(stored, file, shot, layout, targets)
         spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
-        return self._without_gaps(self.walls.distance(values, spacing), SDF, level, None)
+        return self.without_gaps(self.walls.distance(values, spacing), SDF, level, None)
 
     def stored_input(self, file: ShotFile, shot: Shot, name: str) -> Array:
         """An input on the finest grid. It may be stored as patches, one array or one number."""
@@ -131,7 +132,7 @@ class Reader:
 
     def _prepared(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
         """Without gaps and less its offset. A 0 in a solid stands for no value, and stays 0."""
-        values = self._without_gaps(values, name, level, sdf)
+        values = self.without_gaps(values, name, level, sdf)
         if not (offset := self.layout.offset(name)):
             return values
         is_void = False if sdf is None else (values == 0) & (sdf <= 0)
@@ -160,22 +161,25 @@ class Reader:
             )
         return False
 
-    def _without_gaps(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
+    def without_gaps(self, values: Array, name: str, level: int, sdf: Array | None) -> Array:
         """The values with NaN in solids as 0. A NaN in the fluid is refused."""
         if not np.isnan(values.min()):
             return values
         gaps = np.isnan(values)
         bad = gaps if sdf is None else gaps & (sdf > 0)
         if bad.any():
-            first = ", ".join(map(str, np.argwhere(bad)[0]))
             suffix = f"_lv{level}" if self.layout.patched else ""
-            raise Fault(
-                f"{name}{suffix} is NaN, infinite or unwritten in "
-                f"{bad.sum()} of its {'' if sdf is None else 'fluid '}cells, first at "
-                f"({', '.join(axis_names(values.ndim))}) = ({first}). Values beyond 9.9e36 "
-                "count as unwritten"
-            )
+            raise gap_fault(name + suffix, bad, is_masked=sdf is not None)
         return np.where(gaps, np.float32(0), values)
+
+
+def gap_fault(name: str, gaps: Array, *, is_masked: bool) -> Fault:
+    first = ", ".join(map(str, np.argwhere(gaps)[0]))
+    return Fault(
+        f"{name} is NaN, infinite or unwritten in {gaps.sum()} of its "
+        f"{'fluid ' if is_masked else ''}cells, first at ({', '.join(axis_names(gaps.ndim))}) = "
+        f"({first}). Values beyond 9.9e36 count as unwritten"
+    )
 
 
 def read_shot(shot: Shot | Path, layout: Layout) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Literal, Self, TypeGuard
 import numpy as np
 
 from hpc_train.datasets.axes import Arrangement, Axes
-from hpc_train.datasets.files import Fault, Variable, open_file
+from hpc_train.datasets.files import Fault, File, Variable, open_file
+from hpc_train.datasets.frame_view import FrameView
 from hpc_train.datasets.layout import SDF, Layout, grid_text
 from hpc_train.geometry.grids import Array, Grid, join_patches
 from hpc_train.util.errors import suggest
@@ -63,11 +64,15 @@ class ShotFile:
         revision: int = READING_REVISION,
         numbers: Iterable[str] = (),
     ) -> None:
-        self.file = open_file(path)
         self._numbers = set(numbers)  # Their letter case counts: Nu is not the viscosity nu.
         self._wanted = set(fields)
         self._rename = dict(rename or {})
-        self.axes = Axes(self.file, self._wanted, self._rename, revision)
+        self._revision = revision
+        self._use(open_file(path))
+
+    def _use(self, file: File) -> None:
+        self.file = file
+        self.axes = Axes(file, self._wanted, self._rename, self._revision)
         self._found: dict[tuple[str, int | None], Variable | None] = {}
         self._names = cache(self.file.names)
         self._arranged: dict[str, Arrangement] = {}
@@ -75,7 +80,19 @@ class ShotFile:
     @classmethod
     def for_layout(cls, path: Path, layout: Layout) -> Self:
         fields = layout.given + layout.targets
-        return cls(path, fields, dict(layout.rename), layout.reading_revision, layout.numbers)
+        file = cls(path, fields, dict(layout.rename), layout.reading_revision, layout.numbers)
+        if layout.has_time:
+            with ExitStack() as on_failure:
+                on_failure.callback(file.close)
+                file.show_one_frame(layout.targets, layout.dim, assume_time=True)
+                on_failure.pop_all()
+        return file
+
+    def show_one_frame(self, targets: Iterable[str], dim: int | None, assume_time: bool) -> None:
+        """From now on, each trajectory in the file looks like a steady shot."""
+        found = list(filter(None, map(self.find, targets)))
+        self._use(FrameView(self.file, self.axes, found, dim, assume=assume_time))
+        self.axes.looks_for_time = False
 
     def close(self) -> None:
         self.file.close()
@@ -239,7 +256,7 @@ class ShotFile:
         found = self.arrangement(variable, len(grid), patched=patched)
         if _joined(found.shape, len(grid)) != grid:
             raise Fault(
-                f"{variable.name} has the shape {variable.shape}, where the set has "
+                f"{variable.name} has the shape {variable.stored_shape}, where the set has "
                 f"{grid_text(grid)} cells"
             )
         values = found.apply(_values(variable, found.sample_axis, shot, dtype))
@@ -274,8 +291,9 @@ class ShotFile:
             return value
         if variable := self.find(target):
             raise Fault(
-                f"{variable.name} has the shape {variable.shape}, but a field must be on (y, x) or "
-                "(z, y, x), and a number needs one value per sample. The fields show one sample"
+                f"{variable.name} has the shape {variable.stored_shape}, but a field must be on "
+                "(y, x) or (z, y, x), and a number needs one value per sample. The fields show "
+                "one sample"
             )
         raise Fault(f"it has no number {target}, as a variable or an attribute")
 
@@ -289,7 +307,7 @@ def _values(variable: Variable, sample_axis: int | None, shot: Shot, dtype: type
         return variable.values(None, dtype)
     if (found := variable.shape[sample_axis]) != shot.count:
         raise Fault(
-            f"{variable.name} has the shape {variable.shape}, and so {found} samples where "
+            f"{variable.name} has the shape {variable.stored_shape}, and so {found} samples where "
             f"{shot.count} {'was' if shot.count == 1 else 'were'} expected"
         )
     return variable.values((sample_axis, shot.position), dtype)

@@ -36,7 +36,8 @@ KEYS = {
     ),
     Layout: (
         "inputs targets grid levels patched masked",
-        "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision numbers",
+        "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision numbers "
+        "has_time",
     ),
     Statistics: (
         "fields cell mean_field spacing labelled",

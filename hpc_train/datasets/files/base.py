@@ -27,6 +27,11 @@ class Variable(ABC):
     dtype: np.dtype[Any]
     largest = UNWRITTEN  # A value of this size or more marks a gap.
 
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """As in the file, even where only a part is shown."""
+        return self.shape
+
     @abstractmethod
     def attribute(self, name: str) -> Any:
         """The attribute's first value or its text, or None."""
