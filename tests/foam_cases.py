@@ -137,6 +137,24 @@ def prepare(case, *, layers=1, nu=0.1, iterations=300, functions=FORCES + SHEAR,
     return case
 
 
+def prepare_unsteady(case, control="", **options):
+    """The start of the flow, for pimpleFoam. `control` overrides entries of its controlDict."""
+    case = prepare(case, **options)
+    own = "application pimpleFoam; endTime 0.6; deltaT 0.05; writeInterval 2;"
+    edit(case / "system/controlDict", "functions {", f"{own} {control} functions {{")
+    edit(case / "system/fvSchemes", "default steadyState", "default Euler")
+    write(
+        case,
+        "system/fvSolution",
+        """solvers {
+            "p.*" { solver PCG; preconditioner DIC; tolerance 1e-12; relTol 0; }
+            "U.*" { solver PBiCGStab; preconditioner DILU; tolerance 1e-12; relTol 0; }
+        }
+        PIMPLE { nCorrectors 2; }""",
+    )
+    return case
+
+
 def solve(case, solver="simpleFoam"):
     foam(case, solver, log=f"log.{solver}")
     return case

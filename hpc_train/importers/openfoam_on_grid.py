@@ -18,7 +18,7 @@ from hpc_train.importers.meshes.flow import MeshFlow
 from hpc_train.importers.meshes.loading import Blocks
 from hpc_train.importers.meshes.resampled import checked, on_grid
 from hpc_train.importers.settings import Settings
-from hpc_train.importers.sources import ImportedShot, Source
+from hpc_train.importers.sources import ImportedShot, Source, pick_step
 
 CREDIT = ""
 SUFFIXES = openfoam.SUFFIXES
@@ -29,6 +29,8 @@ def find(place: Path, settings: Settings) -> list[Source]:
 
 
 def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
+    if settings.time_span:
+        pick_step(0, settings)
     (case,) = openfoam.read(source, settings)
     walls = tuple(map(escape, case.shot.wall.patch_names)) or ("none",)
     flow = MeshFlow(source, replace(settings, walls=walls, rename={}), _blocks(case))

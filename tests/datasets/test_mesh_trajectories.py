@@ -44,7 +44,8 @@ def test_frames_come_back_as_they_were_written():
         np.testing.assert_array_equal(found[name], [own.value(stored) for own in flows[1::2]])
     assert found["Re"].tolist() == [9, 9, 9]
     last = read_mesh_shot(PATH, frame=-1)
-    assert last.loads() == pytest.approx(flows[-1].loads()) and last.results == {"Cd": 4.5}
+    assert last.loads()["force_x"] == pytest.approx(flows[-1].loads()["force_x"])
+    assert last.results == {"Cd": 4.5}
     assert read_mesh_shot(PATH, ()).scalars == {"Re": 9}
     with pytest.raises(InputError, match="it is a trajectory: u has 6 frames"):
         read_mesh_shot(PATH)

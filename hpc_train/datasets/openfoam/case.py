@@ -2,6 +2,7 @@
 
 import re
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +29,7 @@ SLIP = ("slip", "symmetry", "symmetryPlane", "wedge")
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """The folder of the whole case, or one processor's share of it."""
 
     folder: Path
@@ -50,8 +51,8 @@ def is_case(folder: Path) -> bool:
 
 def times_with_fields(case: Path) -> list[str]:
     """The names of the time folders, in order, whether they are reconstructed or not."""
-    folders = [case, *(part.folder for part in _processors(case)[:1])]
-    times = [time for folder in folders for time in _times(folder) if _field_files(time)]
+    folders = [case, *(part.folder for part in processors(case)[:1])]
+    times = [time for folder in folders for time in _times(folder) if field_files(time)]
     return sorted({time.name for time in times if not (time / PREDICTED).exists()}, key=float)
 
 
@@ -60,19 +61,19 @@ def _times(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: float(path.name))
 
 
-def _field_files(time: Path) -> dict[str, str]:
+def field_files(time: Path) -> dict[str, str]:
     """The class of each scalar and vector field on the cells, without older steps and backups."""
     names = sorted(path.name.removesuffix(".gz") for path in time.iterdir() if path.is_file())
     names = [name for name in names if not re.search(r"^\.|(_0|~|\.orig|\.bak|\.org)$", name)]
     return {name: kind for name in names if (kind := class_of(time / name)) in _SHAPES}
 
 
-def _processors(case: Path) -> list[_Part]:
+def processors(case: Path) -> list[Part]:
     for folder in sorted(case.glob("processors*")):
         if collated := re.fullmatch(r"processors(\d+)", folder.name):
-            return [_Part(folder, number) for number in range(int(collated[1]))]
+            return [Part(folder, number) for number in range(int(collated[1]))]
     numbers = [int(p.name[9:]) for p in case.glob("processor*") if p.name[9:].isdecimal()]
-    return [_Part(case / f"processor{number}") for number in range(max(numbers, default=-1) + 1)]
+    return [Part(case / f"processor{number}") for number in range(max(numbers, default=-1) + 1)]
 
 
 class FoamCase:
@@ -84,10 +85,10 @@ class FoamCase:
 
     def __init__(self, folder: Path, time: str | None) -> None:
         self.folder, self.time = folder, time
-        self._whole = _Part(folder)
-        has_fields = time is None or ((folder / time).is_dir() and _field_files(folder / time))
+        self._whole = Part(folder)
+        has_fields = time is None or ((folder / time).is_dir() and field_files(folder / time))
         has_mesh = self._mesh_file(self._whole, "owner") is not None
-        self._parts = ([] if has_fields and has_mesh else _processors(folder)) or [self._whole]
+        self._parts = ([] if has_fields and has_mesh else processors(folder)) or [self._whole]
         self.is_decomposed = self._parts != [self._whole]
         if lost := [part.folder.name for part in self._parts if not part.folder.is_dir()]:
             raise Fault(f"it lacks the folder {lost[0]}. Copy the case again")
@@ -96,6 +97,12 @@ class FoamCase:
         self._patches = [mesh.patches for mesh in meshes]
         self._fields: dict[str, FoamField] = {}
 
+    def at(self, time: str, field_classes: dict[str, str]) -> "FoamCase":
+        """These fields at another time, which has the same mesh and is stored in the same way."""
+        other = copy(self)
+        other.time, other.field_classes, other._fields = time, field_classes, {}
+        return other
+
     def dictionary(self, *paths: str) -> Dictionary:
         """The first of these files that the case has, such as system/controlDict."""
         found = next((path for path in paths if stored(self.folder / path)), paths[0])
@@ -103,7 +110,7 @@ class FoamCase:
 
     @cached_property
     def field_classes(self) -> dict[str, str]:
-        return _field_files(self._parts[0].folder / self.time) if self.time else {}
+        return field_files(self._parts[0].folder / self.time) if self.time else {}
 
     def field(self, name: str) -> FoamField:
         """One of `field_classes`."""
@@ -122,14 +129,14 @@ class FoamCase:
             return self.field(name).conditions
         return {own: _condition(entries, patch) for own, patch in self.mesh.patches.items()}
 
-    def _mesh_file(self, part: _Part, name: str) -> Path | None:
+    def _mesh_file(self, part: Part, name: str) -> Path | None:
         """A mesh that moves or is refined has newer files in the time folders."""
         latest = float(self.time or 0) or np.inf
         times = [time for time in _times(part.folder) if float(time.name) <= latest]
         paths = (folder / "polyMesh" / name for folder in [*times[::-1], part.folder / "constant"])
         return next(filter(stored, paths), None)
 
-    def _open_mesh_file(self, part: _Part, name: str) -> AbstractContextManager[Parser]:
+    def _open_mesh_file(self, part: Part, name: str) -> AbstractContextManager[Parser]:
         if path := self._mesh_file(part, name):
             return opened(path, self.folder, part.processor)
         if any((part.folder / "constant").glob("*/polyMesh")):
@@ -140,7 +147,7 @@ class FoamCase:
         missing = (part.folder / "constant/polyMesh" / name).relative_to(self.folder)
         raise Fault(f"it has no {missing}. Make the mesh first, as with blockMesh")
 
-    def _read_mesh(self, part: _Part) -> PolyMesh:
+    def _read_mesh(self, part: Part) -> PolyMesh:
         return read_polymesh(lambda name: self._open_mesh_file(part, name))
 
     def _assemble(
@@ -158,7 +165,7 @@ class FoamCase:
             if sum(map(len, cells)) == whole.cell_count and all(
                 len(index) == len(mesh.owner)
                 and index.max() < len(whole.owner)
-                and _are_alike(mesh.face_geometry[0], whole.face_geometry[0][index])
+                and are_alike(mesh.face_geometry[0], whole.face_geometry[0][index])
                 for mesh, index in zip(meshes, faces, strict=True)
             ):
                 return whole, cells, faces
@@ -171,7 +178,7 @@ class FoamCase:
             raise Fault(f"it lacks the folder processor{len(meshes)}. Copy the case again")
         return join_meshes(meshes)
 
-    def _addresses(self, part: _Part, kind: str) -> Array:
+    def _addresses(self, part: Part, kind: str) -> Array:
         with self._open_mesh_file(part, f"{kind}ProcAddressing") as file:
             return file.array("label")
 
@@ -208,7 +215,10 @@ class FoamCase:
         return FoamField(cells, on_faces, has_mass, conditions)
 
 
-def _are_alike(first: Array, second: Array) -> bool:
+def are_alike(first: Array, second: Array) -> bool:
+    """Whether two lists of positions are the same, but for rounding."""
+    if first.shape != second.shape:
+        return False
     return bool(np.abs(first - second).max() <= 1e-4 * np.abs(second).max())
 
 

@@ -1,6 +1,7 @@
 """What the solver reported: the tables under postProcessing, and whether it converged."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from hpc_train.datasets.openfoam.case import FoamCase
 from hpc_train.datasets.openfoam.dictionaries import matches
+from hpc_train.datasets.openfoam.times import steady_scheme
 from hpc_train.geometry.grids import Array
 
 USUAL_RESIDUAL = 1e-3  # The limit for a case that sets none itself.
@@ -28,15 +30,28 @@ class History:
 
 
 def read_history(case: Path, function: str, time: str | None) -> History | None:
-    """Each start of the solver writes a table of its own. The newest that has `time` counts."""
+    return read_histories(case, function, [time]).get(time)
+
+
+def read_histories(
+    case: Path, function: str, times: Collection[str | None]
+) -> dict[str | None, History]:
+    """Each start of the solver writes a table of its own. The newest that has a time counts."""
     paths = [p for p in (case / "postProcessing" / function).glob("*/*.dat") if "Bin" not in p.name]
     paths.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
-    histories = [_history(path, float(time or "nan")) for path in paths if "_bins" not in path.name]
-    return next((own for own in histories if own.row), next(iter(histories), None))
+    found: dict[str | None, History] = {}
+    for path in (path for path in paths if "_bins" not in path.name):
+        header, rows = _table(path, {float(time) for time in times if time})
+        for time in times:
+            row = rows.get(float(time), {}) if time else {}
+            if time not in found or (row and not found[time].row):
+                found[time] = History(path, header, row)
+    return found
 
 
-def _history(path: Path, time: float) -> History:
-    header, names, row = {}, [], {}
+def _table(path: Path, times: set[float]) -> tuple[dict[str, Array], dict[float, dict[str, float]]]:
+    """Its header, and its rows at those times."""
+    header, names, rows = {}, [], {}
     with path.open(errors="replace") as lines:
         for line in lines:
             if line.startswith("#"):
@@ -44,10 +59,10 @@ def _history(path: Path, time: float) -> History:
                 names = key.split()
                 with suppress(ValueError):
                     header[key.strip()] = np.array(text.strip(" \t\n()").split(), float).squeeze()
-            elif len(cells := line.split()) == len(names) and _number(cells[0]) == time:
+            elif names and len(cells := line.split()) == len(names) and _number(cells[0]) in times:
                 numbers = zip(names, map(_number, cells), strict=True)
-                row = {name: value for name, value in numbers if value is not None}
-    return History(path, header, row)
+                rows[float(cells[0])] = {name: own for name, own in numbers if own is not None}
+    return header, rows
 
 
 def _number(text: str) -> float | None:
@@ -58,8 +73,7 @@ def _number(text: str) -> float | None:
 
 def why_not_converged(case: FoamCase) -> str | None:
     """The evidence, or "" if the case converged, or None if it has no log and no residuals."""
-    schemes = case.dictionary("system/fvSchemes").section("ddtSchemes")
-    is_steady = schemes.word("default") in ("steadyState", "localEuler")
+    is_steady = bool(steady_scheme(case.folder))
     if log := _solver_log(case.folder):
         name, text = log
         *_, time, last_step = _STEP.split(text)

@@ -12,6 +12,7 @@ from hpc_train.datasets.openfoam.case import FoamCase
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, Reference
 from hpc_train.importers.conventions import VELOCITY
+from hpc_train.importers.frames import FramePlan
 from hpc_train.importers.sources import SourceError
 from hpc_train.util.errors import suggest
 from hpc_train.util.netcdf import Attribute
@@ -38,7 +39,13 @@ class MeshCase:
     notes: list[str] = field(default_factory=list)  # Each is printed once for the whole set.
     warnings: dict[str, str] = field(default_factory=dict)  # By kind; the shot records them too.
     force_error: float | None = None  # Against the solver's own coefficients, if it wrote any.
+    series: "MeshSeries | None" = None  # Of a trajectory. `shot` then has its last step's fields.
     fraction = 1.0  # The share of its source that is read once it is.
+
+    def without_fields(self) -> "MeshCase":
+        """The same mesh, for the fields of another time step."""
+        shot = replace(self.shot, point_fields={}, face_fields={}, results={})
+        return replace(self, shot=shot, attributes={}, notes=[], warnings={}, force_error=None)
 
     def vectors(self, fields: Mapping[str, Array], names: Sequence[str]) -> Array | None:
         """The components in the shot's dimensions, side by side, if `fields` has them all."""
@@ -62,6 +69,15 @@ class MeshCase:
         self.warnings["no shear"] = (
             f"It has no wall shear stress, so only the pressure's force is known. {remedy}"
         )
+
+
+@dataclass(frozen=True)
+class MeshSeries:
+    """The time steps of a case. Each is read when it is asked for."""
+
+    plan: FramePlan
+    times: Sequence[float]  # Of all stored steps, by index.
+    read: Callable[[int], MeshCase]  # Its shot's `results` are numbers of that step alone.
 
 
 def with_stated(reference: Reference, stated: Mapping[str, float]) -> Reference:

@@ -1,6 +1,5 @@
 """OpenFOAM cases as mesh shots."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +10,16 @@ from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.openfoam import settings as foam_settings
 from hpc_train.datasets.openfoam.case import SLIP, FoamCase, is_case, times_with_fields
 from hpc_train.datasets.openfoam.dictionaries import Dictionary
-from hpc_train.datasets.openfoam.shear import derive_shear
 from hpc_train.datasets.openfoam.solver_output import why_not_converged
 from hpc_train.distributed.console import say
-from hpc_train.geometry.grids import Array
-from hpc_train.geometry.loads import WALL_PRESSURE, Reference
-from hpc_train.importers.conventions import renamed, with_usual_names
-from hpc_train.importers.mesh_shots.case import MeshCase, named_patches, with_stated
-from hpc_train.importers.mesh_shots.force_check import check_forces
+from hpc_train.geometry.loads import Reference
+from hpc_train.importers.common_step import CommonStep
+from hpc_train.importers.conventions import renamed
+from hpc_train.importers.mesh_shots.case import MeshCase, MeshSeries, named_patches, with_stated
+from hpc_train.importers.mesh_shots.force_check import ForceCheck
+from hpc_train.importers.mesh_shots.openfoam_fields import SHEAR_FIELD, add_flow
 from hpc_train.importers.mesh_shots.openfoam_geometry import FoamGeometry
+from hpc_train.importers.mesh_shots.openfoam_steps import FoamSteps
 from hpc_train.importers.mesh_shots.table import stated_values
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import Source, SourceError, entries, pick_step, reading
@@ -27,10 +27,6 @@ from hpc_train.util.errors import InputError
 
 CREDIT = ""
 SUFFIXES = (".foam",)
-_SHEAR_FIELD = "wallShearStress"
-_WALL_FIELD = re.compile(r"wall[A-Z].*|yPlus")  # These are 0 in the cells.
-_GEOMETRY_FIELD = re.compile(r"C[xyz]?|V|cellDist|cellLevel|nSurfaceLayers|thickness(Fraction)?")
-_WRITE_SHEAR = "Run the solver with `-postProcess -func wallShearStress -latestTime`."
 
 
 def find(place: Path, settings: Settings) -> list[Source]:
@@ -46,14 +42,19 @@ def find(place: Path, settings: Settings) -> list[Source]:
     for other in (path for path in folders if not is_case(path)):
         say(f"Passing over {other}: it is no OpenFOAM case.")
     found = [Source(p.name or p.resolve().name, p) for p in folders if is_case(p)]
+    steps = CommonStep()
     for source in found if settings.with_fields else ():  # This is quick, so it comes first.
         with reading(source.path):
-            _time(source.path, settings)
+            if settings.time_span:
+                steps.compare(source.path, FoamSteps(source.path, settings).plan.times)
+            else:
+                _time(source.path, settings)
     return found
 
 
 def read(source: Source, settings: Settings) -> Iterator[MeshCase]:
-    foam = FoamCase(source.path, _time(source.path, settings))
+    steps = FoamSteps(source.path, settings) if settings.time_span else None
+    foam = steps.open() if steps else FoamCase(source.path, _time(source.path, settings))
     names = renamed(list(foam.field_classes), settings.rename if settings.with_fields else {})
     stored = {new: old for old, new in names.items()}
     has_mass = "p" in stored and foam.field(stored["p"]).has_mass
@@ -84,21 +85,38 @@ def read(source: Source, settings: Settings) -> Iterator[MeshCase]:
         shot.parameters |= {
             f"inflow_{a}": float(inflow[n]) for a, n in zip("xyz", case.axes, strict=False)
         }
-    if settings.with_fields:
-        _add_fields(case, foam, stored, geometry.faces)
-        if len(shot.wall) and "U" in foam.field_classes:
-            case.set_wall_velocity(foam.on_faces("U", geometry.faces)[:, case.axes])
-            _add_shear(case, foam, stored, geometry.faces, has_mass, stated.get("viscosity"))
-        case.attributes |= {
-            "time": str(foam.time),
-            "pressure": "static" if has_mass else "kinematic",
-        }
-        if reason := why_not_converged(foam):
-            case.warnings["not converged"] = f"It did not converge: {reason}."
-        elif reason is None:
-            case.notes.append("It has no solver log or residuals, so convergence is not checked.")
-        if setup and own_reference.speed and not settings.rename.keys() & {"p", _SHEAR_FIELD}:
-            check_forces(case, foam, setup.name, own_reference, geometry)
+    if not settings.with_fields:
+        yield case
+        return
+
+    times = [steps.folders[index].name for index in steps.plan.stored] if steps else [foam.time]
+    forces = None
+    if setup and own_reference.speed and not settings.rename.keys() & {"p", SHEAR_FIELD}:
+        forces = ForceCheck(foam, times, setup.name, own_reference, geometry)
+
+    def add_step(into: MeshCase, step: FoamCase) -> dict[str, float]:
+        add_flow(into, step, stored, has_mass=has_mass, viscosity=stated.get("viscosity"))
+        return forces.check(into, step.time) if forces else {}
+
+    solvers_own = add_step(case, foam)
+    case.attributes["pressure"] = "static" if has_mass else "kinematic"
+    if reason := why_not_converged(foam):
+        case.warnings["not converged"] = f"It did not converge: {reason}."
+    elif reason is None:
+        case.notes.append("It has no solver log or residuals, so convergence is not checked.")
+    if forces:
+        forces.add_notes(case)
+    if steps:
+
+        def read_step(index: int) -> MeshCase:
+            own = case.without_fields()
+            own.shot.results = add_step(own, steps.at(index))
+            return own
+
+        case.series = MeshSeries(steps.plan, [own.time for own in steps.folders], read_step)
+        case.notes, case.warnings = case.notes + steps.notes, case.warnings | steps.warnings
+    else:
+        case.attributes |= {"time": str(foam.time), **solvers_own}
     yield case
 
 
@@ -144,61 +162,3 @@ def _check_density(reference: Reference, has_mass: bool, is_known: bool) -> None
         raise SourceError(
             "its pressure is in pascals. Add the free stream's density to --reference."
         )
-
-
-def _add_fields(case: MeshCase, foam: FoamCase, stored: dict[str, str], faces: Array) -> None:
-    """`stored` has the name of each field's file, by the field's name after --rename."""
-    on_cells: dict[str, Array] = {}
-    on_faces: dict[str, Array] = {}
-    for name, file in stored.items():
-        if name.startswith(_SHEAR_FIELD) or _GEOMETRY_FIELD.fullmatch(name):
-            continue
-        is_on_wall = bool(_WALL_FIELD.fullmatch(name))
-        values = foam.on_faces(file, faces) if is_on_wall else foam.field(file).cells
-        into = on_faces if is_on_wall else on_cells
-        if values.ndim == 1:
-            into[name] = values
-        else:
-            into |= {
-                f"{name}_{a}": values[:, axis] for a, axis in zip("xyz", case.axes, strict=False)
-            }
-        if name in ("p", "T"):
-            on_faces[WALL_PRESSURE if name == "p" else "T_wall"] = foam.on_faces(file, faces)
-    case.shot.point_fields = with_usual_names(on_cells)
-    case.shot.face_fields = with_usual_names(on_faces) if len(faces) else {}
-
-
-def _add_shear(
-    case: MeshCase,
-    foam: FoamCase,
-    stored: dict[str, str],
-    faces: Array,
-    has_mass: bool,
-    stated_viscosity: float | None,
-) -> None:
-    wall, shear = case.shot.wall, np.zeros((len(faces), 3))
-    if file := stored.get(_SHEAR_FIELD):
-        shear = -foam.on_faces(file, faces)  # OpenFOAM writes the stress on the fluid.
-        if has_mass and not foam.field(file).has_mass:
-            if "rho" not in foam.field_classes:
-                case.warn_of_no_shear(f"Its {file} is per unit density, so write the field rho.")
-                return
-            shear *= foam.on_faces("rho", faces)[:, None]
-    # The function leaves 0 on the patches that it was not asked for.
-    assert wall.patches is not None
-    missing = ~np.isin(wall.patches, wall.patches[shear.any(axis=1)])
-    if missing.any():
-        viscosity = foam_settings.wall_viscosity(foam, faces[missing], has_mass=has_mass)
-        if stated_viscosity:
-            viscosity = np.full(missing.sum(), stated_viscosity)
-        if viscosity is None:
-            case.warn_of_no_shear(f"Its viscosity is not known either. {_WRITE_SHEAR}")
-            return
-        shear[missing] = derive_shear(foam, faces[missing], viscosity)
-        names = ", ".join(wall.patch_names[n] for n in np.unique(wall.patches[missing]))
-        case.attributes["shear"] = "derived"
-        case.notes.append(
-            f"The solver wrote no wall shear stress on {names}, so it is derived from the "
-            "velocity in the first cell and the viscosity."
-        )
-    case.set_shear(shear[:, case.axes])

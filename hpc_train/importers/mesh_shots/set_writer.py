@@ -16,8 +16,10 @@ from hpc_train.datasets.meshes.shot import MAX_FACES, MAX_POINTS, MeshShot
 from hpc_train.datasets.meshes.shot_file import write_mesh_shot
 from hpc_train.distributed.console import say
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
+from hpc_train.importers.common_step import CommonStep
 from hpc_train.importers.conventions import VELOCITY
 from hpc_train.importers.mesh_shots.case import MeshCase
+from hpc_train.importers.mesh_shots.series_file import write_series
 from hpc_train.importers.mesh_shots.table import add_row, row_of, stated_values
 from hpc_train.importers.meshes.parameters import RESULTS_NOTE, is_result, stated_inputs
 from hpc_train.importers.set_writer import AT_REST, BaseSetWriter
@@ -46,6 +48,7 @@ class MeshSetWriter(BaseSetWriter):
         self._geometries: list[bytes] = []
         self._force_errors: list[float] = []
         self._unconverged: list[str] = []
+        self._step = CommonStep()
         self._has_moving_walls = self._has_flow = False
         for source in sources:  # A missing row should not come up an hour into the work.
             with reading(source.path):
@@ -62,9 +65,15 @@ class MeshSetWriter(BaseSetWriter):
             self._has_flow = True
         else:
             case.warnings["at rest"] = AT_REST
-        self._remember(source, case)
+        if case.series:
+            self._step.compare(source.path, case.series.plan.times)
+            case.notes += case.series.plan.notes
         path, attributes = self._place(split, source, None, case.notes, case.warnings)
-        write_mesh_shot(path, shot, attributes | case.attributes)
+        if case.series:
+            write_series(path, case, targets, attributes | case.attributes)
+        else:
+            write_mesh_shot(path, shot, attributes | case.attributes)
+        self._remember(source, case)
 
     def finish(self, credit: str) -> None:
         assert self._first is not None
@@ -82,7 +91,8 @@ class MeshSetWriter(BaseSetWriter):
         if self._unconverged[1:]:
             say(f"Warning: these cases did not converge: {', '.join(self._unconverged)}.")
         rows = (tuple(own[name] for name in inputs) for own in self._parameters)
-        self._warn_of_twins(len(set(zip(self._geometries, rows, strict=True))))
+        if not self._settings.time_span:  # Trajectories may differ in how they start alone.
+            self._warn_of_twins(len(set(zip(self._geometries, rows, strict=True))))
         if errors := self._force_errors:
             say(
                 f"The integrated forces are within {max(errors):.1e} of the solver's own, as a "
