@@ -62,12 +62,19 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
     from hpc_train.datasets.detect_layout import survey
     from hpc_train.datasets.find_files import typical_shot_file
     from hpc_train.datasets.meshes.reader import is_mesh_shot
+    from hpc_train.datasets.trajectories.grids import is_trajectory_file
 
     if not file_size > 0:
         raise InputError("--file_size must be a number.")
     if (shot := typical_shot_file(data)) and is_mesh_shot(shot):
         raise InputError(f"{data} holds meshes, and only shots on one grid can be packed.")
-    found = survey(_options(data, flags), unlabelled=unlabelled)
+    options = _options(data, flags)
+    if shot and is_trajectory_file(shot, options):
+        raise InputError(
+            f"{data} holds trajectories, and only steady shots can be packed. Train on it as it "
+            "is: a trajectory's frames are in one file already."
+        )
+    found = survey(options, unlabelled=unlabelled)
     files, left_out = packing.pack(found, packed, file_size * 1e9)
     say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")
     if left_out:

@@ -14,6 +14,8 @@ from hpc_train.geometry.grids import Array
 from hpc_train.importers.sources import SourceError, check_bytes, damaged, reading
 from hpc_train.util.errors import suggest
 
+_CHUNK_CACHE = 2**23  # Bytes for each array. A compressed chunk may span several frames.
+
 
 class NpzArray:
     """One array of an open .npz file."""
@@ -88,7 +90,7 @@ def open_member(path: Path, name: str) -> Iterator[NpzArray]:
 
 def open_hdf5(path: Path) -> h5py.File:
     path.open("rb").close()  # Python's message for a missing file or permission is the clearer.
-    return h5py.File(path, "r", locking=False)
+    return h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE)
 
 
 def numbers(group: h5py.Group, name: str) -> h5py.Dataset:

@@ -1,14 +1,15 @@
 """Converting names, distances, masks and time steps to this package's conventions."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hpc_train.datasets import walls
 from hpc_train.datasets.layout import SDF
-from hpc_train.geometry.grids import Array, signed_distance
+from hpc_train.geometry.grids import Array, periodic_axes, signed_distance
+from hpc_train.importers.frames import FramePlan, ImportedTrajectory
 from hpc_train.importers.sources import ImportedShot, SourceError
 from hpc_train.util.errors import suggest
 
@@ -102,17 +103,35 @@ def solid_of_mask(name: str, mask: Array, flow: Mapping[str, Array], side: int =
     return np.asarray(higher != (side > 0))
 
 
-def distance_of_mask(solid: Array, coordinates: Mapping[str, Array]) -> Array:
+def distance_of_mask(
+    solid: Array, coordinates: Mapping[str, Array], periodic: Sequence[str] = ()
+) -> Array:
     axes = "zyx"[-solid.ndim :]
     spacing = [
         float(np.ptp(coordinates[axis])) / (cells - 1) or 1.0 if axis in coordinates else 1.0
         for axis, cells in zip(axes, solid.shape, strict=True)
     ]
-    return signed_distance(solid, spacing)
+    return signed_distance(solid, spacing, periodic_axes(periodic, solid.ndim))
 
 
 def cell_centres(low: float, high: float, cells: int) -> Array:
     return low + (np.arange(cells) + 0.5) * (high - low) / cells
+
+
+def through_time(
+    constants: dict[str, Array],
+    state: Callable[[int], dict[str, Array]],
+    plan: FramePlan,
+    **more: Any,
+) -> ImportedTrajectory:
+    """The fields of `state` as targets. Its numbers may be results, so they are only stored."""
+
+    def read(step: int) -> dict[str, Array]:
+        return with_usual_names(state(step))
+
+    inputs = with_usual_names(constants)
+    targets = [name for name, values in read(plan.parts[0][0][0]).items() if values.ndim]
+    return ImportedTrajectory(inputs, list(inputs), targets, plan=plan, read=read, **more)
 
 
 def from_the_start(

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.trajectories.times import Times, even_step, order_fault, tidy, unevenness
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.sources import ImportedShot, SourceError
 
 MAX_FRAMES = 10**6
 _SAME_TIME = 1e-3  # Of a step: a stored time as near as this to a wanted one is taken as it is.
+_WIDEST_GAP = 4  # In usual steps: across a wider one, interpolation would invent the flow.
 _MOST_REFINEMENT = 100  # More new frames than this for each stored one are a slip of the unit.
 
 ReadFrame = Callable[[int], Mapping[str, Array]]  # The fields of a stored step, by its index.
@@ -54,6 +56,7 @@ class ImportedTrajectory(ImportedShot):
     plan: FramePlan
     read: ReadFrame
     periodic: list[str] = field(default_factory=list)  # The axes that wrap round.
+    evolving: list[str] = field(default_factory=list, init=False)  # What `read` gives.
 
     @classmethod
     def like(
@@ -61,6 +64,14 @@ class ImportedTrajectory(ImportedShot):
     ) -> ImportedShot:
         """From the shot of one step. Those of its fields that `read` gives are replaced."""
         return cls(**vars(shot), plan=plan, read=read, **more)
+
+    def show_first_frame(self) -> None:
+        """Add it to `fields`, so that all can be checked like a steady shot."""
+        _, frame = next(self.plan.frames(self.read))
+        if changing := frame.keys() & {SDF, *self.inputs}:
+            raise SourceError(f"{min(changing)} is both a constant and a changing field.")
+        self.fields, self.evolving = self.fields | frame, list(frame)
+        self.notes = [*self.notes, *self.plan.notes]
 
 
 def plan_frames(
@@ -82,7 +93,7 @@ def plan_frames(
     chosen = _within(times, time_range or (-math.inf, math.inf))
     own, notes = times[chosen], []
     if not is_stated:
-        notes.append("It states no times, so the numbers of its steps stand for them.")
+        notes.append("It states no time for each step, so the steps are counted from 0.")
     if time_step is not None:
         parts = _resampled(own, time_step, int(chosen[0]))
         notes.append(
@@ -135,10 +146,18 @@ def _resampled(times: Array, step: float, offset: int) -> list[tuple[tuple[int, 
             return [((offset + index, 1.0),) for index in range(0, len(times), every)]
     span = float(times[-1] - times[0])
     steps = span / step + _SAME_TIME
-    if not 1 <= steps < (most := min(MAX_FRAMES, _MOST_REFINEMENT * len(times))):
+    most = min(MAX_FRAMES, _MOST_REFINEMENT * len(times))
+    if not 1 <= steps < most:
         raise SourceError(
             f"--time_step {step:g} does not suit its {len(times)} steps, which span a time of "
             f"{span:.6g}. It must give from 2 to {most:,} frames."
+        )
+    gaps = np.diff(times)
+    if gaps[at := int(gaps.argmax())] > _WIDEST_GAP * max(step, float(np.median(gaps))):
+        raise SourceError(
+            f"it has no step between the times {times[at]:.9g} and {times[at + 1]:.9g}, and that "
+            f"gap is too wide to fill with frames {step:g} apart. Keep one side of it, with "
+            f"--time :{times[at]:.9g} or --time {times[at + 1]:.9g}:, or give a longer --time_step."
         )
     wanted = times[0] + step * np.arange(int(steps) + 1)
     parts: list[tuple[tuple[int, float], ...]] = []

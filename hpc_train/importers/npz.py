@@ -5,15 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpc_train.datasets.layout import SDF
-from hpc_train.datasets.shot_file import MASK_NAMES, check_count, check_grid
-from hpc_train.datasets.walls import is_mask, sharpened
-from hpc_train.geometry.grids import AXES, Array, Fields
+from hpc_train.datasets.shot_file import check_count, check_grid
+from hpc_train.geometry.grids import AXES, Array
 from hpc_train.importers import conventions
 from hpc_train.importers.archives import NpzArray, open_archive
+from hpc_train.importers.array_roles import as_shot, as_trajectory
+from hpc_train.importers.frames import FramePlan, plan_frames
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
-from hpc_train.util.errors import suggest
 
 CREDIT = ""
 SUFFIXES = (".npz",)
@@ -27,26 +26,41 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         members = {names[name]: member for name, member in stored.items() if member.real}
         unread = (name for name, member in stored.items() if not member.real)
         notes = [f"{name} is left out: it holds no real numbers." for name in unread]
-        if "time" in (settings.axes or ()):  # The times of the steps are no parameter.
-            members = {n: m for n, m in members.items() if n not in _CLOCKS or len(m.shape) != 1}
+        clock = _take_clock(members, settings)
         positions = {n.lower(): members.pop(n) for n in list(members) if n.lower() in AXES}
         sizes = _sizes(members, settings)
         space = [axis for axis in AXES if axis in sizes]
         check_grid([sizes[axis] for axis in space])
         count = sizes.get("sample", 1)
         check_count(count)
-        if "time" not in sizes and settings.time is not None:
+        if "time" not in sizes and (settings.time is not None or settings.time_span):
             raise SourceError("--time needs an axis `time` in --axes.")
-        step = pick_step(sizes.get("time", 1), settings)
+        step = slice(None) if settings.time_span else pick_step(sizes.get("time", 1), settings)
         coordinates = {a: _coordinate(a, positions[a], sizes) for a in space if a in positions}
         axes = {name: _axes_of(name, member.shape, sizes) for name, member in members.items()}
         streams = {name: _stream(members[name], axes[name], step) for name in members}
         for index in range(count):
             fields = {name: next(stream) for name, stream in streams.items()}
-            sample = _sample(conventions.with_usual_names(fields), coordinates, settings)
+            if settings.time_span:
+                timed = [name for name in fields if "time" in axes[name]]
+                plan = _plan(clock, sizes, index, settings)
+                sample = as_trajectory(fields, timed, plan, coordinates, settings)
+            else:
+                sample = as_shot(conventions.with_usual_names(fields), coordinates, settings)
             sample.place = (index, count) if "sample" in sizes else None
             sample.notes += notes
             yield sample
+
+
+def _take_clock(members: dict[str, NpzArray], settings: Settings) -> NpzArray | None:
+    """Remove the times of the steps, which are no parameter, and return them."""
+    axes = settings.axes or ()
+    ranks = (1, 2) if "sample" in axes and settings.time_span else (1,)
+    names = [
+        n for n in _CLOCKS if "time" in axes and n in members and len(members[n].shape) in ranks
+    ]
+    clocks = [members.pop(name) for name in names]
+    return clocks[-1] if clocks else None
 
 
 def _sizes(members: dict[str, NpzArray], settings: Settings) -> dict[str, int]:
@@ -90,8 +104,8 @@ def _axes_of(name: str, shape: tuple[int, ...], sizes: dict[str, int]) -> _Axes:
     return matches[0]
 
 
-def _stream(member: NpzArray, axes: _Axes, step: int) -> Iterator[Array]:
-    """Each sample's values on (y, x), at one time."""
+def _stream(member: NpzArray, axes: _Axes, step: int | slice) -> Iterator[Array]:
+    """Each sample's values on (y, x) at one time, or with a slice on (time, y, x)."""
     rows = member.rows() if "sample" in axes else itertools.repeat(member.whole())
     inner = [axis for axis in axes if axis != "sample"]
     order = [inner.index(axis) for axis in ("time", *AXES) if axis in inner]
@@ -115,49 +129,12 @@ def _coordinate(axis: str, member: NpzArray, sizes: dict[str, int]) -> Array:
     )
 
 
-def _sample(fields: dict[str, Array], coordinates: Fields, settings: Settings) -> ImportedShot:
-    sample = ImportedShot(fields, [], [], dict(coordinates))
-    masks = [name for name in fields if name.lower() in MASK_NAMES and fields[name].ndim]
-    given = _chosen_inputs(fields, settings, masks)
-    sample.targets = [n for n in fields if fields[n].ndim and n not in (*given, *masks, SDF)]
-    if not sample.targets:
-        raise SourceError("no field is left to be a target. Name fewer --inputs.")
-    if SDF in fields or masks:
-        fields[SDF] = _distance(SDF if SDF in fields else masks[0], sample, settings.fluid_side)
-    elif settings.fluid_side:
-        raise SourceError(conventions.NO_WALLS)
-    sample.inputs = [SDF, *given] if settings.inputs is None and SDF in fields else given
-    if not sample.inputs:
-        raise SourceError(
-            f"none of {', '.join(fields)} is an SDF, a mask or a parameter. Say which a model is "
-            "given with --inputs."
-        )
-    return sample
-
-
-def _chosen_inputs(fields: dict[str, Array], settings: Settings, masks: list[str]) -> list[str]:
-    if settings.inputs is None:
-        return [name for name, values in fields.items() if not values.ndim]
-    known = [*fields, SDF] if masks else list(fields)
-    chosen = [name if name in known else conventions.usual_name(name) for name in settings.inputs]
-    for name in chosen:
-        if name not in known:
-            raise SourceError(
-                f"--inputs names {name}, but it has {', '.join(fields)}.{suggest(name, known)}"
-            )
-    return list(dict.fromkeys(chosen))
-
-
-def _distance(name: str, sample: ImportedShot, side: int) -> Array:
-    """The SDF, from the distance or the mask of this name."""
-    if not sample.fields[name].ndim:
-        raise SourceError("SDF is a single number, and must be a field.")
-    values = sharpened(sample.fields[name].astype(float))
-    targets = {target: sample.fields[target].astype(float) for target in sample.targets}
-    if name == SDF and not is_mask(values):
-        return conventions.orient_distance(values, targets, sample.notes, side)
-    is_fraction = values.min() == 0 and values.max() == 1
-    if not is_fraction and (np.unique(values).size > 2 or not np.isfinite(values).all()):
-        raise SourceError(f"{name} must hold 0 and one other value. --rename it if it is no mask.")
-    solid = conventions.solid_of_mask(name, values, targets, side)
-    return conventions.distance_of_mask(solid, sample.coordinates)
+def _plan(
+    clock: NpzArray | None, sizes: dict[str, int], index: int, settings: Settings
+) -> FramePlan:
+    steps = sizes["time"]
+    if clock and clock.shape not in ((steps,), (sizes.get("sample"), steps)):
+        raise SourceError(f"{clock.name} has the shape {clock.shape}, for {steps} time steps.")
+    times = clock.whole() if clock else np.arange(steps)
+    own = times[index] if times.ndim > 1 else times
+    return plan_frames(own, settings.time_span, settings.time_step, is_stated=bool(clock))

@@ -7,24 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
-from hpc_train.datasets.axes import is_uniform
-from hpc_train.datasets.files.base import UNWRITTEN
 from hpc_train.datasets.find_files import MANIFEST
 from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.writer import write_plain
 from hpc_train.distributed.console import say
-from hpc_train.geometry.grids import AXES, Array, axis_names
+from hpc_train.importers.common_step import CommonStep
 from hpc_train.importers.conventions import REVERSED
+from hpc_train.importers.frames import ImportedTrajectory
 from hpc_train.importers.sources import ImportedShot, Source, SourceError
+from hpc_train.importers.values import make_axes_ascend, prepare_values, write_frames
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 
 AT_REST = "Every target is zero. Remove the shot if its run failed."
 _SPACING_TOLERANCE = 0.01
-_RESERVED = (*AXES, "sample", "shot", "rel_l2")
 _MOST_NOTES = 20
-_ROUNDING = 1e-6  # The share of a field's range in a shot that rounding may take.
 
 
 class BaseSetWriter:
@@ -100,42 +98,61 @@ class SetWriter(BaseSetWriter):
         super().__init__(folder, notes)
         self._first: tuple[Source, ImportedShot] | None = None
         self._by_inputs: dict[bytes, Source] = {}
+        self._doubles: set[str] = set()  # The evolving fields that are stored in float64.
+        self._step = CommonStep()
 
     def add(self, split: str, source: Source, sample: ImportedShot) -> None:
         try:
-            _make_axes_ascend(sample)
-            _prepare_values(sample)
-            self._compare(source, sample)
+            self._add(split, source, sample)
         except SourceError as fault:
             if sample.place is None:
                 raise
             raise SourceError(f"in sample {sample.place[0]}, {fault}") from None
+
+    def _add(self, split: str, source: Source, sample: ImportedShot) -> None:
+        if isinstance(sample, ImportedTrajectory):
+            self._step.compare(source.path, sample.plan.times)
+            sample.show_first_frame()
+        reversed_axes = make_axes_ascend(sample)
+        prepare_values(sample)
+        self._compare(source, sample)
         index = sample.place[0] if sample.place else None
         path, attributes = self._place(split, source, index, sample.notes, sample.warnings)
-        self._warn_of_oddities(path.stem, sample)
-        write_plain(path, sample.fields, sample.coordinates, attributes | sample.attributes)
+        attributes |= sample.attributes
+        if isinstance(sample, ImportedTrajectory):
+            has_flow = write_frames(path, sample, reversed_axes, attributes, self._doubles)
+        else:
+            has_flow = any(sample.fields[target].any() for target in sample.targets)
+            write_plain(path, sample.fields, sample.coordinates, attributes)
+        if not has_flow:
+            self._warn(path.stem, "at rest", AT_REST)
+        self._warn_of_other_cells(path.stem, sample)
 
     def finish(self, credit: str) -> None:
         assert self._first is not None
-        inputs, targets = self._first[1].inputs, self._first[1].targets
+        first = self._first[1]
+        inputs, targets = first.inputs or ["none"], first.targets
         if self._counts["at rest"] == self.count:
             raise InputError(
                 f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
                 "fluid cell of every sample. Pick another time step, or check the source."
             )
         manifest = {"inputs": inputs, "targets": targets, "source": credit}
-        if SDF in self._first[1].fields:  # So that no reader guesses the sign again.
+        if periodic := _periodic(first):
+            manifest["periodic"] = periodic
+        if SDF in first.fields:  # So that no reader guesses the sign again.
             manifest["fluid_side"] = "positive"
         write_yaml(self._folder / MANIFEST, manifest)
         self._say_warnings()
         self._warn_of_twins(len(self._by_inputs))
-        say(f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}. See {MANIFEST}.")
+        wrapping = f" Periodic axes: {', '.join(periodic)}." if periodic else ""
+        say(
+            f"Inputs: {', '.join(inputs)}. Targets: {', '.join(targets)}.{wrapping} See {MANIFEST}."
+        )
 
-    def _warn_of_oddities(self, shot: str, sample: ImportedShot) -> None:
+    def _warn_of_other_cells(self, shot: str, sample: ImportedShot) -> None:
         assert self._first is not None
         first = self._first[1]
-        if not any(sample.fields[target].any() for target in sample.targets):
-            self._warn(shot, "at rest", AT_REST)
         if not _same_cells(sample, first):
             self._warn(
                 shot,
@@ -163,78 +180,29 @@ class SetWriter(BaseSetWriter):
                 f"the grid has {_cells(sample)}, but that of {model.path} has {_cells(first)}. "
                 "A set has one grid: import them separately."
             )
+        if _periodic(sample) != _periodic(first):
+            own, other = (", ".join(_periodic(s)) or "none" for s in both)
+            raise SourceError(
+                f"the periodic axes are {own}, but {model.path} has {other}. Import them as "
+                "separate sets."
+            )
+        # A model is also given the frames from which a trajectory starts.
+        is_trajectory = isinstance(sample, ImportedTrajectory)
         digest = hashlib.blake2b(digest_size=16)
-        for name in first.inputs:
+        for name in first.inputs + (first.targets if is_trajectory else []):
             digest.update(sample.fields[name].tobytes())
         twin = self._by_inputs.setdefault(digest.digest(), source)
-        if twin != source and source.family is not None and twin.family == source.family:
+        is_sibling = twin != source and source.family is not None and twin.family == source.family
+        if is_sibling and not is_trajectory:
             raise SourceError(
                 f"it has the same geometry as {twin.path.name}. If these are time steps of one "
-                "flow, pick one with --time. If they are different flows, give what differs "
-                "with --parameters."
+                "flow, keep them with --time all, or pick one with --time last. If they are "
+                "different flows, give what differs with --parameters."
             )
 
 
-def _make_axes_ascend(sample: ImportedShot) -> None:
-    """Give every axis coordinates that ascend in equal steps."""
-    grid = sample.fields[sample.targets[0]].shape
-    coordinates = {}
-    for number, (axis, cells) in enumerate(zip(axis_names(len(grid)), grid, strict=True)):
-        positions = np.asarray(sample.coordinates.get(axis, np.arange(cells)), np.float64)
-        if positions.shape != (cells,):
-            raise SourceError(f"the fields have {cells} cells along {axis}, and {axis} has not.")
-        steps = np.diff(positions)
-        if not is_uniform(positions):
-            raise SourceError(
-                f"the grid is stretched: {axis} has steps from {steps.min():.4g} to "
-                f"{steps.max():.4g}. Resample it to a uniform grid, as --format vtk does."
-            )
-        if steps[0] < 0:
-            positions = positions[::-1]
-            flipped = {n: np.flip(v, number) for n, v in sample.fields.items() if v.ndim}
-            sample.fields = sample.fields | flipped
-        coordinates[axis] = positions
-    sample.coordinates = coordinates
-
-
-def _prepare_values(sample: ImportedShot) -> None:
-    """Refuse now what training would, zero the targets in solids, and choose each precision."""
-    if not sample.inputs:
-        raise SourceError("nothing is left to be a model's input. Pick a later --time.")
-    fields = {name: np.asarray(values) for name, values in sample.fields.items()}
-    fluid = fields[SDF] > 0 if SDF in fields else np.ones(_grid(sample), bool)
-    for name, values in fields.items():
-        if name in _RESERVED:
-            raise SourceError(f"a field cannot be named {name}. Rename it.")
-        bad = ~(np.abs(values, dtype=np.float64) < UNWRITTEN)
-        masked = bool(values.ndim) and name != SDF
-        count = (bad & fluid if masked else bad).sum()
-        if count and name in (*sample.inputs, *sample.targets, SDF):
-            cells = "fluid cells" if masked and SDF in fields else "cells"
-            where = f" in {count} {cells}" if values.ndim else ""
-            raise SourceError(
-                f"{name} is NaN or infinite{where}, or at least {UNWRITTEN:g}, which marks a "
-                "missing value. Repair or remove the sample, or store the field in a larger unit."
-            )
-        precision = _precision(values[np.isfinite(values) & (fluid if masked else True)])
-        if masked:
-            values = np.where(~fluid if name in sample.targets else bad & ~fluid, 0, values)
-        with np.errstate(over="ignore"):
-            fields[name] = values.astype(precision)
-    if not fluid.any():
-        raise SourceError("there is no fluid cell. SDF must be positive in the fluid.")
-    sample.fields = fields
-
-
-def _precision(values: Array) -> type[np.floating]:
-    """float32, unless rounding to it would lose the variation of `values` or their range."""
-    if not values.size or np.can_cast(values.dtype, np.float32):
-        return np.float32
-    values = values.astype(np.float64)
-    if np.abs(values).max() >= UNWRITTEN:
-        return np.float64
-    rounding = np.abs(values.astype(np.float32) - values).max()
-    return np.float32 if rounding <= _ROUNDING * np.ptp(values) else np.float64
+def _periodic(sample: ImportedShot) -> list[str]:
+    return sorted(sample.periodic) if isinstance(sample, ImportedTrajectory) else []
 
 
 def _grid(sample: ImportedShot) -> tuple[int, ...]:

@@ -15,7 +15,13 @@ from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import check_count, check_grid
 from hpc_train.geometry.grids import Array, Grid
 from hpc_train.importers.archives import numbers, open_hdf5
-from hpc_train.importers.conventions import distance_of_mask, from_the_start, safe_name
+from hpc_train.importers.conventions import (
+    distance_of_mask,
+    from_the_start,
+    safe_name,
+    through_time,
+)
+from hpc_train.importers.frames import plan_frames
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
 
@@ -32,7 +38,7 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         check_count(count)
         times = numbers(file, "dimensions/time")
         steps = times.shape[-1] if times.shape else 1
-        step = pick_step(steps, settings)
+        step = None if settings.time_span else pick_step(steps, settings)
         fields = [
             _StoredField(numbers(file, f"t{order}_fields/{name}"), (count, steps), grid, order)
             for order in range(3)
@@ -46,17 +52,27 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         if not changing:
             raise SourceError("none of its fields varies in time, so it has no target.")
         constant = [field for field in fields + scalars if not field.changes]
+        # A scalar that changes may be a result of the run, so it is no input.
+        results = [field for field in scalars if field.changes]
+        periodic = _periodic_axes(file, axes) if step is None else []
         for index in range(count):
-            constants, state = _values(constant, index, 0), partial(_values, changing, index)
-            sample = from_the_start(constants, state, step, place=(index, count))
-            # A scalar that changes may be a result of the run, so it is no input.
-            kept = _values([field for field in scalars if field.changes], index, step)
-            sample.fields = {safe_name(name): value for name, value in kept.items()} | sample.fields
+            constants, place = _values(constant, index, 0), (index, count)
+            if step is None:
+                own = np.atleast_1d(_coordinate(file, "time", index))
+                plan = plan_frames(own, settings.time_span, settings.time_step)
+                state = partial(_values, changing + results, index)
+                sample: ImportedShot = through_time(
+                    constants, state, plan, periodic=periodic, place=place
+                )
+            else:
+                state = partial(_values, changing, index)
+                sample = from_the_start(constants, state, step, place=place)
+                kept = {safe_name(n): value for n, value in _values(results, index, step).items()}
+                sample.fields = kept | sample.fields
             for ours, theirs in zip("xyz", axes, strict=False):
-                positions = file["dimensions"][theirs]
-                sample.coordinates[ours] = positions[index if positions.ndim > 1 else ()]
+                sample.coordinates[ours] = _coordinate(file, theirs, index)
             if (solid := _inner_walls(file, axes, grid, index)) is not None:
-                sample.fields[SDF] = distance_of_mask(solid, sample.coordinates)
+                sample.fields[SDF] = distance_of_mask(solid, sample.coordinates, periodic)
                 sample.inputs.insert(0, SDF)
             yield sample
 
@@ -96,6 +112,14 @@ def _values(fields: list[_StoredField], index: int, time: int) -> dict[str, Arra
     return {name: part for field in fields for name, part in field.components(index, time).items()}
 
 
+def _coordinate(file: h5py.File, name: str, index: int) -> Array:
+    """One sample's times, or its positions along an axis."""
+    array = file["dimensions"][name]
+    if array.ndim > 1 and len(array) <= index:
+        raise SourceError(f"dimensions/{name} has the shape {array.shape}, and no sample {index}.")
+    return np.asarray(array[index if array.ndim > 1 else ()])
+
+
 def _axes(file: h5py.File) -> list[str]:
     axes = _texts(file.get("dimensions"), "spatial_dims")
     if not axes or "n_trajectories" not in file.attrs:
@@ -107,6 +131,22 @@ def _axes(file: h5py.File) -> list[str]:
             "be imported."
         )
     return axes
+
+
+def _periodic_axes(file: h5py.File, axes: list[str]) -> list[str]:
+    """Those that a periodic condition names, by our names for them."""
+    found = set()
+    for condition in file.get("boundary_conditions", {}).values():
+        kind, on = _texts(condition, "bc_type"), _texts(condition, "associated_dims")
+        if not kind or kind[0].lower() != "periodic":
+            continue
+        if len(on) > 1 and "mask" in condition and (mask := numbers(condition, "mask")[()]).any():
+            # On several axes, its mask shows at whose ends it holds.
+            on = [
+                a for n, a in enumerate(on, -len(on)) if -n <= mask.ndim and mask.take(0, n).all()
+            ]
+        found |= set(on)
+    return [ours for ours, theirs in zip("xyz", axes, strict=False) if theirs in found]
 
 
 def _inner_walls(file: h5py.File, axes: list[str], grid: Grid, index: int) -> Array | None:

@@ -151,7 +151,7 @@ def test_an_axis_that_nothing_names_is_time_only_if_the_user_says_so(tmp_path, s
     flows = clean(samples)
     hdf5(kept=())(flows.squeeze(), tmp_path / "flows.h5")
     assert not is_trajectory_file(tmp_path / "flows.h5")
-    with pytest.raises(InputError, match="no field has a time axis.*--history"):
+    with pytest.raises(InputError, match=r"no field has a time axis.*--history"):
         opened(tmp_path)
     assert_clean(tmp_path, flows, times=Times(FRAMES), assume_time=True)
 
@@ -184,7 +184,7 @@ def test_padding_and_times_per_sample(tmp_path):
     with opening as reader:
         times = [pickle.loads(pickle.dumps(reader)).times(shot) for shot in found.splits[""]]
         assert times == [Times(n, 102.0 + i, 0.25, True, "s") for i, n in enumerate(lengths)]
-        with pytest.raises(InputError, match="sample 1.*frames 1 to 2 are wanted"):
+        with pytest.raises(InputError, match=r"sample 1.*frames 1 to 2 are wanted"):
             reader.frames(found.splits[""][1], 1, 2)
 
 
@@ -263,7 +263,7 @@ def test_steady_shots_stay_steady(tmp_path):
     flows.assign(u=flows.u[:, 0], v=flows.v[:, 0], dye=flows.u).to_netcdf(path)
     assert not is_trajectory_file(path, options)
     assert is_trajectory_file(path, options.updated({"targets": "dye"}))
-    with pytest.raises(InputError, match="7 time steps.*Trajectories need a set"):
+    with pytest.raises(InputError, match=r"7 time steps.*Trajectories need a set"):
         survey(options.updated({"targets": "dye"}))
     path.write_text("no HDF5")
     assert not is_trajectory_file(path)
