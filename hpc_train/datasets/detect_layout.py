@@ -24,7 +24,7 @@ from hpc_train.datasets.resplit import Splits, divided, with_distinct_names
 from hpc_train.datasets.shot_file import MAX_CELLS, MIN_SIDE, READING_REVISION, Shot, ShotFile
 from hpc_train.datasets.walls import SIDES
 from hpc_train.distributed.console import say
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, periodic_axes
 from hpc_train.util.errors import InputError
 
 _COMPARED_FILES = 5  # These vote on the layout, so that one odd file cannot decide it.
@@ -195,7 +195,10 @@ def commonest_layout(
     if is_guessed:
         meaning = "one 3-D flow" if layout.dim == 3 else "many 2-D flows"
         say(f"Fields on three axes without a z are read as {meaning}. --dim overrules that.")
-    return layout
+    named = getattr(options, "periodic", None)  # It is among the network's options.
+    return replace(
+        layout, periodic=trained.periodic if trained else periodic_axes(named, layout.dim)
+    )
 
 
 def layout_of(

@@ -115,7 +115,7 @@ def read_onto(path: Path, canvas: Canvas, pose: Pose | None = None) -> GeometryF
             _check_place(geometry, wall, canvas, "airfoil" if is_airfoil else "polygon")
         else:
             values, axes = _array(path, content, canvas)
-            sdf, inverted = _as_distance(values, axes, canvas.has_walls)
+            sdf, inverted = _as_distance(values, axes, canvas)
             geometry = SampledGeometry(sdf, axes)
             _check_place(geometry, geometry.wall, canvas, "array")
     except OSError as error:
@@ -175,7 +175,7 @@ def _check_array(shape: tuple[int, ...], kind: Any, dim: int) -> None:
     check_grid(shape, MAX_CELLS)
 
 
-def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Array, bool]:
+def _as_distance(values: Array, axes: list[Array], canvas: Canvas) -> tuple[Array, bool]:
     """Where obstacles stand free, the array's border tells which side is the fluid."""
     values = values.astype(np.float64)
     if not np.isfinite(values).all():
@@ -187,16 +187,21 @@ def _as_distance(values: Array, axes: list[Array], has_walls: bool) -> tuple[Arr
         raise ValueError(
             "it shows no obstacle; a mask has two values, and a distance is negative in solids"
         )
-    border = np.concatenate([solid.take([0, -1], axis).ravel() for axis in range(solid.ndim)])
-    if border.any() and not border.all() and not has_walls:
+    steps = [np.diff(axis).mean() for axis in axes]
+    # An array wraps round only on an axis on which it fills the domain.
+    shares = np.multiply(steps, solid.shape) / np.multiply(canvas.spacing, canvas.grid)
+    periodic = tuple(canvas.wraps(n) and abs(share - 1) < 1e-3 for n, share in enumerate(shares))
+    borders = [solid.take([0, -1], axis) for axis in range(solid.ndim)]
+    inverted = all(border.all() for border in borders) and not canvas.has_walls
+    touches = any(own.any() and not wraps for own, wraps in zip(borders, periodic, strict=True))
+    if touches and not (inverted or canvas.has_walls):
         raise ValueError(
             "a solid touches the array's border; leave fluid all round the obstacles, since the "
             "domain has no outer walls"
         )
-    inverted = bool(border.all()) and not has_walls
     # A distance that stops at zero does not say where between two cells the wall is.
     if has_two_values or not low < 0 < high:
-        return signed_distance(solid ^ inverted, [np.diff(axis).mean() for axis in axes]), inverted
+        return signed_distance(solid ^ inverted, steps, periodic), inverted
     return -values if inverted else values, inverted
 
 
@@ -215,7 +220,10 @@ def _check_place(geometry: Obstacles, wall: Array, canvas: Canvas, kind: str) ->
         clear = f"not {margin:.2g} clear"
         if first[axis] > high or last[axis] < low:
             raise ValueError(f"{reach}, which is outside the domain, {clear} within it{remedy}")
-        if not canvas.has_walls and (first[axis] < low + margin or last[axis] > high - margin):
+        if canvas.wraps(axis):
+            if max(low - first[axis], last[axis] - high) > (high - low) / 2:
+                raise ValueError(f"{reach}, which is more than half a period outside{remedy}")
+        elif not canvas.has_walls and (first[axis] < low + margin or last[axis] > high - margin):
             raise ValueError(f"{reach}, which is {clear} of the domain's edge{remedy}")
         near.append(centres[(centres > first[axis] - step) & (centres < last[axis] + step)])
     if (geometry.signed_distance(*np.meshgrid(*near[::-1], sparse=True)) > 0).all():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Periodic
 from hpc_train.util.quantities import Quantity, quantities
 
 SDF = "SDF"
@@ -36,6 +36,7 @@ class Layout:
     # each is a channel that has its value in every fluid cell.
     numbers: tuple[str, ...] = ()
     has_time: bool = False  # Whether the shots are trajectories. `Reader` then sees one frame.
+    periodic: Periodic = ()
 
     @property
     def fields(self) -> tuple[str, ...]:

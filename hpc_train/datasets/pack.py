@@ -21,7 +21,14 @@ from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import MAX_SAMPLES, Shot, ShotFile
 from hpc_train.datasets.writer import new_set
 from hpc_train.distributed.console import progress
-from hpc_train.geometry.grids import AXES, Array, axis_names, cell_positions, split_patches
+from hpc_train.geometry.grids import (
+    AXES,
+    Array,
+    axis_names,
+    cell_positions,
+    periodic_names,
+    split_patches,
+)
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import add_variable, new_netcdf
@@ -50,6 +57,8 @@ def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[
         manifest = read_manifest(found.options.data_dir)
         manifest.pop("rename", None)
         manifest |= {"inputs": list(layout.inputs), "targets": list(layout.targets)}
+        if "periodic" in manifest or layout.periodic:  # The SDF of a mask was derived with it.
+            manifest["periodic"] = periodic_names(layout.periodic)
         write_yaml(staging / MANIFEST, manifest | {"fluid_side": "positive", "packed": True})
     return files, packer.left_out
 

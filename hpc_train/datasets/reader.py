@@ -106,7 +106,8 @@ class Reader:
             stored = StoredWalls(file, variable, values)
             self.walls = decide_walls(stored, file, shot, layout, targets)
         spacing = file.arrangement(variable, layout.dim, patched=layout.patched).spacing
-        return self.without_gaps(self.walls.distance(values, spacing), SDF, level, None)
+        distance = self.walls.distance(values, spacing, layout.periodic)
+        return self.without_gaps(distance, SDF, level, None)
 
     def stored_input(self, file: ShotFile, shot: Shot, name: str) -> Array:
         """An input on the finest grid. It may be stored as patches, one array or one number."""

@@ -10,7 +10,7 @@ import numpy as np
 from hpc_train.datasets.files import Fault, Variable
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.shot_file import LEVEL_SUFFIX, MASK_NAMES, Shot, ShotFile
-from hpc_train.geometry.grids import Array, Fields, signed_distance
+from hpc_train.geometry.grids import Array, Fields, Periodic, signed_distance
 from hpc_train.util.quantities import quantities
 
 SIDES = {"positive": 1, "negative": -1}
@@ -34,13 +34,13 @@ class Walls:
         words = ("lower", "higher") if self.is_mask else ("negative", "positive")
         return f"where {self.name} is {words[self.side > 0]}"
 
-    def distance(self, values: Array, spacing: Sequence[float] | None) -> Array:
+    def distance(self, values: Array, spacing: Sequence[float] | None, periodic: Periodic) -> Array:
         """The distance that the stored `values` stand for, positive in the fluid."""
         if self.is_mask:
             solid = marked(values) != (self.side > 0)
-            return signed_distance(solid, spacing or 1.0).astype(np.float32)
+            return signed_distance(solid, spacing or 1.0, periodic).astype(np.float32)
         values = -values if self.side < 0 else values
-        return _fill_solids(values) if np.isnan(values.min()) else values
+        return _fill_solids(values, periodic) if np.isnan(values.min()) else values
 
     def note(self) -> str | None:
         """A note for the user, unless this is an ordinary distance."""
@@ -257,12 +257,12 @@ def _is_filled(values: Array) -> bool:
     return not np.fmin.reduce(values) < np.fmax.reduce(values)
 
 
-def _fill_solids(sdf: Array) -> Array:
+def _fill_solids(sdf: Array, periodic: Periodic) -> Array:
     """Give values to a distance that is NaN inside solids. Other gaps stay NaN."""
     from scipy.ndimage import binary_dilation
 
     gaps, steps = np.isnan(sdf), cell_steps(sdf)
     if np.isnan(steps).all() or sdf[binary_dilation(gaps) & ~gaps].max() > 1.5 * np.nanmax(steps):
         return sdf  # The gap does not end at a wall.
-    depth = signed_distance(gaps, float(np.nanquantile(steps, 0.9)))
+    depth = signed_distance(gaps, float(np.nanquantile(steps, 0.9)), periodic)
     return np.where(gaps, depth, sdf).astype(np.float32)

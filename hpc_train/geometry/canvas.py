@@ -1,12 +1,14 @@
 """The grid that a geometry file is laid on, and where on it an outline goes."""
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
 from hpc_train.geometry.domain import DOMAIN, Obstacles
-from hpc_train.geometry.grids import Array, cell_positions
+from hpc_train.geometry.grids import Array, Periodic, cell_positions
 from hpc_train.geometry.shapes import Geometry, Polygon, Prism, Shape
 
 # Obstacles keep this far from the domain's edge, so that the solver's coarsest grid is clear too.
@@ -36,6 +38,7 @@ class Canvas:
     margin: float = 0.0  # How far obstacles must stay from the edge; at least one cell.
     has_walls: bool = False  # Whether solids may touch the edge instead.
     airfoil: Pose = field(default_factory=Pose)  # An airfoil's place and size, if not the defaults.
+    periodic: Periodic = ()  # On these axes, obstacles repeat, and may cross the edge.
 
     @property
     def axes(self) -> list[Array]:
@@ -67,8 +70,20 @@ class Canvas:
         return replace(default, **self.airfoil.given() | pose.given())  # type: ignore[arg-type]
 
     def distance(self, geometry: Obstacles) -> Array:
-        axes = np.meshgrid(*self.axes, indexing="ij", copy=False)
-        return geometry.signed_distance(*axes[::-1]).astype(np.float32)
+        """To the nearest wall, which may be that of a copy one period away."""
+        periods = np.multiply(self.spacing, self.grid)
+        copies = [
+            [centres + turn * periods[axis] for turn in ((0, -1, 1) if self.wraps(axis) else (0,))]
+            for axis, centres in enumerate(self.axes)
+        ]
+        grids = (
+            np.meshgrid(*axes, indexing="ij", copy=False) for axes in itertools.product(*copies)
+        )
+        nearest = reduce(np.minimum, (geometry.signed_distance(*axes[::-1]) for axes in grids))
+        return nearest.astype(np.float32)
+
+    def wraps(self, axis: int) -> bool:
+        return bool(self.periodic) and self.periodic[axis]
 
 
 def solver_canvas(dim: int, cells: int) -> Canvas:

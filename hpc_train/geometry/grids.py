@@ -30,6 +30,11 @@ def periodic_axes(names: Sequence[str] | None, dim: int) -> Periodic:
     return tuple(axis in named for axis in axes) if named else ()
 
 
+def periodic_names(periodic: Periodic) -> list[str]:
+    """The inverse of `periodic_axes`, in the order x, y, z. It is empty if no axis wraps."""
+    return [name for name, wraps in zip(AXES[::-1], periodic[::-1], strict=False) if wraps]
+
+
 def cell_positions(origin: Sequence[float], spacing: Sequence[float], grid: Grid) -> list[Array]:
     """The cell centres along each axis. `origin` is the first cell's centre."""
     axes = zip(origin, spacing, grid, strict=True)

@@ -40,9 +40,10 @@ class _UsersNetwork(Network):
             "dim": len(spec.grid),
             "grid": spec.grid,
             "padding_mode": spec.padding_mode,
-            "periodic": spec.periodic or (False,) * len(spec.grid),
             "dropout": spec.dropout,
         }
+        if any(spec.periodic):  # Otherwise a class keeps its own default for that name.
+            offered["periodic"] = spec.periodic
         self.net = plugins.build(self._name, "model_name", nn.Module, options.model_args, offered)
 
     def by_level(self, inputs: Tensor) -> Iterator[Tensor]:

@@ -37,7 +37,7 @@ KEYS = {
     Layout: (
         "inputs targets grid levels patched masked",
         "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision numbers "
-        "has_time",
+        "has_time periodic",
     ),
     Statistics: (
         "fields cell mean_field spacing labelled",

@@ -177,6 +177,20 @@ def test_each_network(name, preset, grid, padding_mode):
     assert_exports([".onnx", ".pt2"], grid, chunk_memory=1e-4, dropout=0.1, **options)
 
 
+@slow
+@pytest.mark.parametrize(
+    ("name", "preset", "grid", "periodic"),
+    [
+        ("AMR_Net", "fast", (33, 36), "x,y"),
+        ("UNet", "fast", (9, 12, 17), "x,z"),
+        ("UNet", "paper", (21, 35), "x"),
+    ],
+)
+def test_periodic_axes(name, preset, grid, periodic):
+    options = {"model_name": name, "preset": preset, "periodic": periodic}
+    assert_exports([".onnx", ".pt2"], grid, chunk_memory=1e-4, padding_mode="replicate", **options)
+
+
 def test_the_files_equal_infer_without_this_package_or_the_data(home, capfd):
     shutil.copytree(home / "data", "data")
     infer(own_run(home, data_dir="data", inputs="Re"))  # The SDF is given for the mask alone.

@@ -19,6 +19,7 @@ from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stage
 from hpc_train.datasets.statistics import Statistics, combine
 from hpc_train.datasets.summary import is_labelled, read_all
+from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
 from hpc_train.problems.steady.dataset import (
     choose_shots,
@@ -30,6 +31,7 @@ from hpc_train.problems.steady.label_free import Scales
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS, review_seams
 from hpc_train.problems.steady.scoring import held_out_baselines
 from hpc_train.problems.steady.setup import SteadySetup
 from hpc_train.problems.steady.task import FlowTask
@@ -86,6 +88,9 @@ def training_setup(
         task.residuals.scales = comm.on_root(lambda: _calibrate(task))
     first = shots["train"][0]
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
+    seams = {}
+    if layout.periodic:
+        seams[DISTANCE_WRAPS] = comm.on_root(lambda: review_seams(train, layout))
     return SteadySetup(
         task=task,
         description=_describe_data(task, in_memory, len(statistics.labelled or ())),
@@ -95,6 +100,7 @@ def training_setup(
         options=options.given(),
         stored={
             **lineage,
+            **seams,
             "frame": to_stored(frame),
             "layout": to_stored(layout),
             "statistics": to_stored(statistics),
@@ -143,6 +149,7 @@ def _describe_data(task: FlowTask, in_memory: bool, labelled: int = 0) -> str:
         *([f"labelled: {labelled}"] if labelled else []),
         f"{', '.join(layout.inputs)} -> {', '.join(layout.targets)} on "
         f"{grid_text(layout.grid)} cells",
+        *([f"periodic in {', '.join(periodic_names(layout.periodic))}"] if layout.periodic else []),
         f"levels: {layout.levels}",
         "in memory" if in_memory else "streamed from disk",
     ]

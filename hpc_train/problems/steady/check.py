@@ -13,6 +13,7 @@ from hpc_train.datasets.reader import read_shot
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.base import CheckRequest, DataPreview
 from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.util.atomic import make_folder
@@ -58,11 +59,14 @@ def preview_set(options: SteadyOptions, earlier_run: Path | None) -> DataPreview
         (split, [shot.name for shot in shots], checksum(read_shot(shots[0], found.layout)))
         for split, shots in found.shots.items()
     ]
+    resolved = {"mirror": found.options.given().get("mirror") or "none"}
+    if found.layout.periodic:
+        resolved["periodic"] = periodic_names(found.layout.periodic)
     return DataPreview(
         splits=list(found.shots),
         digest=hashlib.sha256(ascii(contents).encode()).hexdigest()[:16],
         memory_bytes=len(found.all_shots) * found.layout.sample_bytes(),
-        options={"mirror": found.options.given().get("mirror") or "none"},
+        options=resolved,
     )
 
 

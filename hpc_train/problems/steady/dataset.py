@@ -25,6 +25,7 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
 from hpc_train.problems.steady.loss_options import loss_weights
 from hpc_train.problems.steady.mirror import check_numbers, negated_fields, warn_of_kept_lift
@@ -98,6 +99,7 @@ def _find_shots(
     check_target_names(found.layout)
     asked, options = options, options.updated(found.options.given())
     values: dict[str, object] = {"mirror": options.mirror or "none"}
+    values["periodic"] = periodic_names(found.layout.periodic) or "none"
     if options.mirror not in (None, "none"):
         negated = negated_fields(str(options.mirror), found.layout, options.mirror_negate)
         if asked.mirror_negate is not None:

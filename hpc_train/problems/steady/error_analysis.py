@@ -1,6 +1,7 @@
 """How the error of predicted flows is spread over wavelengths and over the patches' borders."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
 
@@ -22,22 +23,35 @@ class ErrorAnalysis:
     spectra: dict[str, tuple[Array, Array]]  # By target: of the truth, and of the error.
     jumps: dict[str, Array]  # By axis: the RMS jump of the relative error across each face.
     patches: int  # Along each axis.
+    periodic: Collection[str] = ()  # On these axes, the last face joins the last cell to the first.
+
+    def cells(self, axis: str) -> int:
+        return len(self.jumps[axis]) + (axis not in self.periodic)
 
     def borders(self, axis: str) -> Array:
         """The faces between patches, as indices of `jumps[axis]`."""
-        return np.arange(1, self.patches) * ((len(self.jumps[axis]) + 1) // self.patches) - 1
+        inner = np.arange(1, self.patches) * (self.cells(axis) // self.patches) - 1
+        has_seam = axis in self.periodic and self.patches > 1
+        return np.append(inner, self.cells(axis) - 1) if has_seam else inner
 
     @property
     def seam_ratio(self) -> float:
         """The jump at the patches' borders over that beside them, where the flow is alike."""
-        lines = [(jumps, self.borders(axis)) for axis, jumps in self.jumps.items()]
-        at = np.concatenate([jumps[borders] for jumps, borders in lines])
-        off = np.concatenate([s.take(np.r_[b - 1, b + 1], mode="clip") for s, b in lines])
+        at, off = (
+            np.concatenate([self._near_borders(a, steps) for a in self.jumps])
+            for steps in ([0], [-1, 1])
+        )
         at, off = at[np.isfinite(at)], off[np.isfinite(off)]
         return math.sqrt(np.mean(at**2) / np.mean(off**2)) if len(at) and off.any() else math.nan
 
+    def _near_borders(self, axis: str, steps: list[int]) -> Array:
+        faces = np.add.outer(steps, self.borders(axis)).ravel()
+        return self.jumps[axis].take(faces, mode="wrap" if axis in self.periodic else "clip")
 
-def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
+
+def analyse_errors(
+    scored: SampleScores, levels: int, periodic: Collection[str] = ()
+) -> ErrorAnalysis:
     """The spectra and the seams of some samples, evenly spaced in the ranking by error."""
     files, ranked = scored.predictions, scored.ranked
     grid, spacing = files.grid, files.frame.spacing
@@ -47,10 +61,13 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     width = 1 / min(n * h for n, h in zip(grid, spacing, strict=True))
     shells = np.rint(np.sqrt(reduce(np.add.outer, squares)) / width).astype(int).ravel()
     last = max(1, round(0.5 / max(spacing) / width))  # Beyond it, shells are incomplete.
-    # The domain is not periodic, and the jump at its edges would drown the short waves.
-    window = reduce(np.multiply.outer, map(np.hanning, grid))
+    # Where the domain is not periodic, the jump at its edges would drown the short waves.
+    sides = [(n, axis in periodic) for n, axis in zip(grid, axis_names(len(grid)), strict=True)]
+    window = reduce(
+        np.multiply.outer, (np.ones(n) if wraps else np.hanning(n) for n, wraps in sides)
+    )
     energy = np.zeros((len(files.fields), 2, max(last, shells.max()) + 1))
-    totals, faces = ([np.zeros(n - 1) for n in grid] for _ in range(2))
+    totals, faces = ([np.zeros(n if wraps else n - 1) for n, wraps in sides] for _ in range(2))
     groups = quantities(files.fields)
     for place in range(count):
         sample = PredictedFlow.read(files, ranked[(2 * place + 1) * len(ranked) // (2 * count)])
@@ -66,10 +83,10 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
         size = sizes(files.fields, truth, fluid, files.typical)
         for own in groups:  # Each quantity counts alike, whatever its unit.
             error[list(own.columns)] /= size[own.name] * math.sqrt(len(groups)) or math.inf
-        for axis in range(len(grid)):
-            wet = np.moveaxis(fluid, axis, 0)
-            wet = wet[1:] & wet[:-1]  # The faces that have fluid on both sides.
-            jump = np.moveaxis(np.square(np.diff(error, axis=axis + 1)).sum(0), axis, 0)
+        for axis, count_of_faces in enumerate(map(len, faces)):
+            wet = fluid & np.roll(fluid, -1, axis)  # The faces that have fluid on both sides.
+            jump = np.square(np.roll(error, -1, axis + 1) - error).sum(0)
+            wet, jump = (np.moveaxis(own, axis, 0)[:count_of_faces] for own in (wet, jump))
             totals[axis] += (jump * wet).reshape(len(wet), -1).sum(1)
             faces[axis] += wet.reshape(len(wet), -1).sum(1)
     spectra = {
@@ -84,4 +101,4 @@ def analyse_errors(scored: SampleScores, levels: int) -> ErrorAnalysis:
     unit = files.frame.attributes("x")["units"]
     unit = "unit length" if unit in ("1", "unknown") else unit
     wavenumbers = width * np.arange(1, last + 1)
-    return ErrorAnalysis(count, unit, wavenumbers, spectra, jumps, patches=2 ** (levels - 1))
+    return ErrorAnalysis(count, unit, wavenumbers, spectra, jumps, 2 ** (levels - 1), periodic)

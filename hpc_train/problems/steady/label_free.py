@@ -49,7 +49,7 @@ class Residuals:
     ) -> None:
         self.names, self._norm = names, norm
         self.scales = Scales()
-        self._layout, self._spacing = layout, spacing
+        self._layout, self._spacing, self._periodic = layout, spacing, layout.periodic
         velocity = velocity_columns(layout.fields, layout.dim)
         if velocity is None:
             raise InputError(
@@ -59,21 +59,25 @@ class Residuals:
         if "wall" in names and not layout.masked:
             raise InputError("losses: the wall condition needs an SDF, and the data have none.")
         self._velocity, self._pressure = velocity, pressure_column(layout.fields)
+        self._reach = physics.momentum_reach(has_pressure=self._pressure is not None)
         self._reynolds = column_of(layout.given, "re", "reynolds")
 
     def __call__(self, flow: Tensor, given: Tensor, fluid: Tensor) -> dict[str, Tensor]:
         flow = self._norm.scaled(flow) if self._norm else flow
         velocity, terms = self._velocity_of(flow), {}
         if "continuity" in self.names:
-            residual = physics.divergence(velocity, self._spacing)
-            terms["continuity"] = _rms_off_walls(residual, fluid) / self.scales.slope
+            residual = physics.divergence(velocity, self._spacing, self._periodic)
+            terms["continuity"] = self._rms_off_walls(residual, fluid) / self.scales.slope
         if "momentum" in self.names:
             convection, grad_p, diffusion = self._momentum_parts(flow, given)
             residual = convection + grad_p / self.scales.density - self.scales.viscosity * diffusion
-            terms["momentum"] = _rms_off_walls(residual, fluid) / self.scales.convection
+            size = self._rms_off_walls(residual, fluid, self._reach)
+            terms["momentum"] = size / self.scales.convection
         if "wall" in self.names:
             distance = given.narrow(1, self._layout.given.index(SDF), 1)
-            terms["wall"] = physics.wall_slip(velocity, distance) / self.scales.speed
+            terms["wall"] = (
+                physics.wall_slip(velocity, distance, self._periodic) / self.scales.speed
+            )
         return terms
 
     def _velocity_of(self, flow: Tensor) -> Tensor:
@@ -90,14 +94,14 @@ class Residuals:
             flow = flow * flow.new_tensor(self._norm.factors).view(-1, *[1] * self._layout.dim)
         velocity = self._velocity_of(flow)
         sizes = [
-            _rms_off_walls(physics.gradient(velocity, self._spacing), fluid),
+            self._rms_off_walls(physics.gradient(velocity, self._spacing, self._periodic), fluid),
             physics.rms(velocity, fluid),
         ]
         if "momentum" in self.names:
             convection, grad_p, diffusion = self._momentum_parts(flow, given)
-            clear = physics.clear_of_walls(fluid, convection)
+            clear = physics.clear_of_walls(fluid, self._periodic, self._reach)
             fitted = self._fit(convection * clear, grad_p * clear, diffusion * clear, viscosity)
-            sizes += [_rms_off_walls(convection, fluid), *flow.new_tensor(fitted)]
+            sizes += [physics.rms(convection, clear), *flow.new_tensor(fitted)]
         # Rounded, so that the thread count cannot change a resumed run's loss.
         return Scales(*(float(f"{size.mean():.5g}") for size in sizes))
 
@@ -120,7 +124,9 @@ class Residuals:
     def _momentum_parts(self, flow: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         velocity = self._velocity_of(flow)
         pressure = None if self._pressure is None else flow.narrow(1, self._pressure, 1)
-        convection, grad_p, diffusion = physics.momentum_parts(velocity, pressure, self._spacing)
+        convection, grad_p, diffusion = physics.momentum_parts(
+            velocity, pressure, self._spacing, self._periodic
+        )
         if self._reynolds is not None:
             reynolds = given[:, self._reynolds].flatten(1).amax(1)
             if offset := self._layout.offset(self._layout.given[self._reynolds]):
@@ -128,9 +134,8 @@ class Residuals:
             diffusion = diffusion / reynolds.view(-1, *[1] * (flow.dim() - 1))
         return convection, grad_p, diffusion
 
-
-def _rms_off_walls(residual: Tensor, fluid: Tensor) -> Tensor:
-    return physics.rms(residual, physics.clear_of_walls(fluid, residual))
+    def _rms_off_walls(self, residual: Tensor, fluid: Tensor, reach: int = 1) -> Tensor:
+        return physics.rms(residual, physics.clear_of_walls(fluid, self._periodic, reach))
 
 
 def _fit_weights(diffusion: Tensor) -> Tensor:

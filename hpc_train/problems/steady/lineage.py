@@ -155,6 +155,7 @@ def _as_read_by(run: Layout, stored: Layout) -> Layout | None:
         levels=run.levels,
         masked=run.masked,
         offsets=run.offsets,
+        periodic=run.periodic,
         reading_revision=run.reading_revision,
         rename=tuple((dict(rename) | dict(stored.rename)).items()),
     )

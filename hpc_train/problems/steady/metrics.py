@@ -125,9 +125,27 @@ class _Measures:
         slow = (velocity * stream).sum(1, True) < _WAKE_SPEED * stream.square().sum(1, True)
         sides = zip(self.spacing, truth.shape[2:], strict=True)
         axes = (step * torch.arange(count).to(self.flow) for step, count in sides)
-        along = (torch.stack(torch.meshgrid(*axes, indexing="ij")) * stream).sum(1, True)
+        places = torch.stack(torch.meshgrid(*axes, indexing="ij"))
+        along = (self._around_solids(places) * stream).sum(1, True)
         centre = (along * (1 - fluid)).sum(cells, True) / (1 - fluid).sum(cells, True)
         return _relative(self._error(columns), truth[:, columns], fluid * (slow & (along > centre)))
+
+    def _around_solids(self, places: Tensor) -> Tensor:
+        """The cells' positions. On a periodic axis, they lie within half a period of the solids."""
+        if not self.layout.periodic:
+            return places
+        solid, found = 1 - self.fluid, list(places)
+        cells = tuple(range(2, solid.dim()))
+        for axis, wraps in enumerate(self.layout.periodic):
+            if wraps:
+                period = self.spacing[axis] * self.layout.grid[axis]
+                angle = 2 * torch.pi / period * places[axis]
+                sine, cosine = (
+                    (own * solid).sum(cells, True) for own in (angle.sin(), angle.cos())
+                )
+                turns = (angle - torch.atan2(sine, cosine)) / (2 * torch.pi)
+                found[axis] = period * (turns - turns.round())
+        return torch.cat([own.expand_as(solid) for own in found], 1)
 
     def max_error(self, columns: list[int]) -> Tensor:
         """The largest error over the largest true value."""
@@ -144,18 +162,23 @@ class _Measures:
 
     def divergence(self, columns: list[int]) -> Tensor:
         """Relative to the true velocity's gradient."""
-        residual = physics.divergence(self.flow[:, columns], self.spacing)
-        scale = physics.gradient(self.truth[:, columns], self.spacing)
-        return _relative(residual, scale, physics.clear_of_walls(self.fluid, residual))
+        periodic = self.layout.periodic
+        residual = physics.divergence(self.flow[:, columns], self.spacing, periodic)
+        scale = physics.gradient(self.truth[:, columns], self.spacing, periodic)
+        return _relative(residual, scale, physics.clear_of_walls(self.fluid, periodic))
 
     def seam_jump(self, columns: list[int]) -> Tensor:
         """The RMS step of the error from one patch to the next, over the truth's RMS."""
         error, fluid, jumps, both = self._error(columns), self.fluid, [], []
         for axis, patch in enumerate(self.layout.level_grid(0), 2):
-            after = torch.arange(patch, error.shape[axis], patch, device=error.device)
-            jump = error.index_select(axis, after) - error.index_select(axis, after - 1)
+            wraps = self.layout.periodic and self.layout.periodic[axis - 2]
+            after = torch.arange(
+                0 if wraps else patch, error.shape[axis], patch, device=error.device
+            )
+            before = (after - 1) % error.shape[axis]
+            jump = error.index_select(axis, after) - error.index_select(axis, before)
             jumps.append(jump.flatten(2))
-            in_fluid = fluid.index_select(axis, after) * fluid.index_select(axis, after - 1)
+            in_fluid = fluid.index_select(axis, after) * fluid.index_select(axis, before)
             both.append(in_fluid.flatten(2))
         size = physics.rms(self.truth[:, columns], fluid)
         return physics.rms(torch.cat(jumps, 2), torch.cat(both, 2)) / size
@@ -174,11 +197,14 @@ class _Measures:
 
     def _force(self, pressure: Tensor) -> Tensor:
         """The pressure's force on the solids along each axis. Friction is left out."""
-        solid, parts = 1 - self.fluid, []
+        periodic, parts = self.layout.periodic, []
         for axis, step in enumerate(self.spacing, 2):
-            length = pressure.shape[axis] - 1
-            pushes = pressure.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
-            resists = pressure.narrow(axis, 1, length) * solid.narrow(axis, 0, length)
+            p, solid = (
+                physics.past_the_seam(f, axis, periodic, 1) for f in (pressure, 1 - self.fluid)
+            )
+            length = p.shape[axis] - 1
+            pushes = p.narrow(axis, 0, length) * solid.narrow(axis, 1, length)
+            resists = p.narrow(axis, 1, length) * solid.narrow(axis, 0, length)
             parts.append((pushes - resists).flatten(1).sum(1) / step)
         return torch.stack(parts, 1)
 

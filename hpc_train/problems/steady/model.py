@@ -49,6 +49,7 @@ class Surrogate(nn.Module):
             options.padding_mode,
             options.dropout,
             options.network_revision,
+            layout.periodic,
         )
         self.network = make_network(spec, options)
         fields = [statistics.fields[name] for name in layout.targets]

@@ -27,7 +27,7 @@ def flow_sections(run: Run) -> list[Section]:
     if files.numbers:
         plot = numbers_plot("numbers", scored.split, draw_number_targets(files))
         sections.append(Section("Targets of one number", plots=[plot]))
-    return sections + ([_fields(scored), _errors(scored, run.levels)] if files.fields else [])
+    return sections + ([_fields(scored), _errors(scored, run)] if files.fields else [])
 
 
 def draw_number_targets(files: Predictions) -> Figure:
@@ -66,10 +66,12 @@ def _fields(scored: SampleScores) -> Section:
     return Section("Flow fields", text, fields + profiles)
 
 
-def _errors(scored: SampleScores, levels: int) -> Section:
-    found = analyse_errors(scored, levels)
+def _errors(scored: SampleScores, run: Run) -> Section:
+    found = analyse_errors(scored, run.levels, run.options.get("periodic") or ())
     basis = f"From {counted(found.samples, f'{scored.split} sample')}"
-    caption = f"Detail is lost where the error reaches the truth. {basis}, with a Hann window."
+    windowed = [axis for axis in found.jumps if axis not in found.periodic]
+    window = f", with a Hann window in {', '.join(windowed[::-1])}" if windowed else ""
+    caption = f"Detail is lost where the error reaches the truth. {basis}{window}."
     spectrum = Plot("spectrum", "Error spectrum", draw_spectrum(found), caption)
     section = Section(ERRORS_TITLE, plots=[spectrum])
     if math.isfinite(found.seam_ratio):
@@ -132,7 +134,7 @@ def draw_spectrum(found: ErrorAnalysis) -> Figure:
 def draw_seams(found: ErrorAnalysis) -> Figure:
     axes = chart("position, as a share of the domain", "jump of the relative error")
     for colour, (axis, jumps) in zip(COLOURS, reversed(found.jumps.items()), strict=False):
-        places = np.arange(1, len(jumps) + 1) / (len(jumps) + 1)
+        places = np.arange(1, len(jumps) + 1) / found.cells(axis)
         axes.plot(places, jumps, color=colour, lw=1.2, label=f"along {axis}")
     for border in range(1, found.patches):
         label = "patch border" if border == 1 else None

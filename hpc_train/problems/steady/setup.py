@@ -66,9 +66,11 @@ class SteadySetup(Setup):
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
         network = self.task.options.model_name
-        for name in ("dropout", "padding_mode"):
+        periodic = ["periodic in the network"] if self.task.model.layout.periodic else []
+        for subject in ("dropout", "padding_mode", *periodic):
+            name = subject.split()[0]
             if plugins.is_plugin(network) and not plugins.takes(network, "model_name", name):
-                yield name, "your class does not take it"
+                yield subject, "your class does not take it"
 
     def monitors(self) -> Mapping[str, Callable[..., Monitor]]:
         return {"probe": Probe, "mass_flux": MassFlux}

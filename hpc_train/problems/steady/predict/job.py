@@ -184,7 +184,7 @@ class FlowJob:
     ) -> None:
         def residual(flow: Fields) -> float:
             velocity = np.stack([flow[name] for name in self._velocity])
-            return continuity_residual(velocity, fluid, self._frame.spacing)
+            return continuity_residual(velocity, fluid, self._frame.spacing, self._layout.periodic)
 
         answer.numbers["continuity_residual"] = own = residual(predicted)
         usual = self._validation.get(_VELOCITY_ERROR, self._validation.get(_OVERALL_ERROR))

@@ -15,11 +15,13 @@ from hpc_train.datasets.offsets import float32_error
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.latents import LatentReader
 from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS
 from hpc_train.problems.steady.predict.latents import FlowLatents
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.training.checkpoint import Checkpoint
@@ -35,7 +37,8 @@ class FlowPredictor(ArrayPredictor):
     def __init__(self, saved: Checkpoint, options: SteadyOptions, device: torch.device) -> None:
         super().__init__(saved, options.model_name, device)
         layout, statistics = saved.read("layout", Layout), saved.read("statistics", Statistics)
-        self.training = TrainingRange(layout, statistics, saved.read("frame", Frame), options)
+        frame, wraps = saved.read("frame", Frame), tuple(saved.entries.get(DISTANCE_WRAPS, ()))
+        self.training = TrainingRange(layout, statistics, frame, options, wraps)
         warn_of_guessed_side(layout, statistics.solids)
         with torch.random.fork_rng(devices=[]):
             self.surrogate = Surrogate(layout, statistics, options).float()
@@ -169,6 +172,7 @@ def _export_metadata(training: TrainingRange) -> dict[str, Any]:
         "units": {name: own["units"] for name, own in described.items()},
         "long_names": {name: own["long_name"] for name, own in described.items()},
         "masked": layout.masked,
+        "periodic": periodic_names(layout.periodic),
         "input_ranges": {
             name: [fields[name]["low"], fields[name]["high"]] for name in layout.given
         },

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from hpc_train.datasets.layout import Layout
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.domain import Obstacles
-from hpc_train.geometry.grids import Array, Fields
+from hpc_train.geometry.grids import Array, Fields, Periodic
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError
 
@@ -18,14 +18,17 @@ _ITERATIONS = 20
 _LARGEST = 100.0  # In units of the inflow. A guess beyond that is no flow of this domain.
 
 
-def continuity_residual(velocity: Array, fluid: Array, spacing: Sequence[float]) -> float:
+def continuity_residual(
+    velocity: Array, fluid: Array, spacing: Sequence[float], periodic: Periodic = ()
+) -> float:
     """The least change that frees `velocity` of divergence, in L2 and relative to its size.
 
     Components are in the order of the grid's axes. The divergence is by central differences, in
-    the cells that are clear of walls and edges. A true flow has none, so it is at least this far
-    away. Stopping the iteration early can only lower the figure.
+    the cells that are clear of walls, and of edges that do not wrap. A true flow has none, so it is
+    at least this far away. Stopping the iteration early can only lower the figure.
     """
-    clear = ndimage.binary_erosion(fluid, np.ones((3,) * fluid.ndim))
+    edges = ["wrap" if wraps else "constant" for wraps in periodic] or "constant"
+    clear = ndimage.minimum_filter(fluid, 3, mode=edges)
     size = float(np.linalg.norm(velocity.astype(np.float64)))
     if not (clear.any() and 0 < size < np.inf):
         return np.nan

@@ -12,7 +12,7 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.datasets.summary import solid_facts, solid_rows
 from hpc_train.geometry.canvas import Canvas, Pose, solver_canvas
 from hpc_train.geometry.coordinates import Frame
-from hpc_train.geometry.grids import Array, axis_names
+from hpc_train.geometry.grids import Array, Periodic, axis_names
 from hpc_train.problems.steady.options import SteadyOptions
 
 # A new sample easily exceeds the extremes of a small set, so the limits lie a little beyond them.
@@ -29,6 +29,7 @@ class TrainingRange:
     statistics: Statistics
     frame: Frame
     options: SteadyOptions
+    distance_wraps: Periodic = ()  # By axis, whether the SDF counts the walls beyond the seam.
 
     @property
     def sdf_scale(self) -> float:
@@ -111,7 +112,7 @@ class TrainingRange:
         layout, frame, solids = self.layout, self.frame, self.statistics.solids or {}
         if frame.generator:
             return solver_canvas(layout.dim, layout.grid[0])
-        canvas = Canvas(layout.grid, frame.origin, frame.spacing)
+        canvas = Canvas(layout.grid, frame.origin, frame.spacing, periodic=self.distance_wraps)
         if "x_first" not in solids:
             return canvas
         ends = [(solids[f"{a}_first"], solids[f"{a}_last"]) for a in axis_names(layout.dim)]

@@ -1,0 +1,37 @@
+"""Holding the periodic axes against some of the training shots."""
+
+import numpy as np
+
+from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.shots import Shots
+from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import Periodic, axis_names
+from hpc_train.geometry.seams import distance_wraps, seam_warnings
+
+# A checkpoint's entry: by axis, whether the training's SDF counts the walls beyond the seam.
+DISTANCE_WRAPS = "distance_wraps"
+_MOST_SHOTS, _MOST_BYTES = 32, 2**27
+
+
+def review_seams(train: Shots, layout: Layout) -> Periodic:
+    """Warn of targets that are not periodic, and give the value of `DISTANCE_WRAPS`."""
+    count = max(1, min(len(train), _MOST_SHOTS, _MOST_BYTES // layout.sample_bytes()))
+    samples = [train[len(train) * number // count] for number in range(count)]
+    finest = layout.levels - 1
+    given, targets, fluid = (
+        np.stack([sample[name].numpy() for sample in samples])
+        for name in ("given", f"targets{finest}", f"fluid{finest}")
+    )
+    fields = targets[:, : len(layout.fields)]
+    for warning in seam_warnings(layout.fields, fields, fluid.astype(bool), layout.periodic):
+        say(warning)
+    if not layout.masked:
+        return layout.periodic
+    found = distance_wraps(given[:, layout.given.index(SDF)], layout.periodic)
+    axes = zip(axis_names(layout.dim), layout.periodic, found, strict=True)
+    if jumping := sorted(name for name, wraps, does in axes if wraps and not does):
+        say(
+            f"The stored SDF ignores the walls beyond the seam in {', '.join(jumping)}. It is used "
+            "as it is, and `predict` measures new shapes in the same way."
+        )
+    return found
