@@ -1,0 +1,181 @@
+"""Spectral, a neural operator that couples all cells by filters in Fourier space.
+
+Each channel's filter is a product of one filter per axis. On a coarse grid of features, such a
+filter is quicker as a small matrix than as an FFT, suits axes that do not wrap, and can be exported.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hpc_train.models.blocks import crop, mark_output, start_at_zero
+from hpc_train.models.network import Network, NetworkSpec, parameters_of
+from hpc_train.models.wrapping import continued
+from hpc_train.util.errors import InputError
+
+# A filter's weights count so many times, so that they learn as fast as the matrices do.
+_FILTER_GAIN = 12.0
+_FILTER_SPREAD = 0.5  # Of a new filter's response, round 1.
+_WIDTHS = (48, 128)  # The least and the most, by default.
+
+
+class Spectral(Network):
+    """Blocks of `stride` cells per side become features, and the head turns those back into blocks.
+
+    Features are on `(channel, first axis, sample, other axes)`. Each layer is then one matrix
+    product, without a copy.
+    """
+
+    waves: Tensor
+
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        *,
+        width: int | None = None,
+        depth: int = 4,
+        stride: int | None = None,
+        modes: int = 16,
+    ) -> None:
+        super().__init__()
+        if min(n for n in (width, depth, stride, modes) if n is not None) < 1:
+            raise InputError("model_args: width, depth, stride and modes must be 1 or more.")
+        dim = len(spec.grid)
+        stride = stride or (4 if dim == 2 and min(spec.grid) >= 32 else 2)
+        block = stride**dim
+        width = width or min(max(_WIDTHS[0], 2 * spec.outputs * block), _WIDTHS[1])
+        self.levels, self._spec, self._stride = [spec.levels - 1], spec, stride
+        self._periodic = spec.periodic or (False,) * dim
+        self._sides = [math.ceil(side / stride) for side in spec.grid]
+        # An axis that does not wrap counts as half of a period, so that its ends do not meet.
+        axes = zip(spec.grid, self._periodic, strict=True)
+        periods = [side / stride * (1 if wraps else 2) for side, wraps in axes]
+        self.register_buffer("waves", _position_waves(self._sides, periods), persistent=False)
+        self.stem = nn.Linear(spec.inputs * block, width, bias=False)
+        self.position = nn.Linear(len(self.waves), width)
+        self.trunk = nn.ModuleList(
+            _Block(width, self._sides, periods, modes, spec.dropout) for _ in range(depth)
+        )
+        self.features = nn.Identity()  # `embed` reads its output.
+        self.head = nn.Linear(width, spec.outputs * block)
+        mark_output(start_at_zero(self.head))
+
+    def by_level(self, inputs: Tensor) -> Iterator[Tensor]:
+        first, *others = self._sides
+        dim, stride = len(self._sides), self._stride
+        # From (sample, field, y, row, x, column) to (field, row, column, y, sample, x).
+        order = [1, *range(3, 2 * dim + 2, 2), 2, 0, *range(4, 2 * dim + 2, 2)]
+        split = [n for side in self._sides for n in (side, stride)]
+        blocks = self._padded(inputs).reshape(-1, self._spec.inputs, *split).permute(order)
+        features = self.stem.weight @ blocks.reshape(self.stem.in_features, -1)
+        position = _mixed(self.position, self.waves).view(-1, first, 1, *others)
+        features = (features.view(len(features), first, -1, *others) + position).flatten(1)
+        for layer in self.trunk:
+            features = layer(features)
+        self.features(features.view(len(features), first, -1, *others).movedim(2, 0))
+        blocks = _mixed(self.head, features).view(
+            self._spec.outputs, *[stride] * dim, first, -1, *others
+        )
+        blocks = blocks.permute([order.index(axis) for axis in range(len(order))])
+        whole = blocks.reshape(-1, self._spec.outputs, *(stride * side for side in self._sides))
+        yield crop(whole, self._spec.grid).float()
+
+    def _padded(self, inputs: Tensor) -> Tensor:
+        for axis, (side, wraps) in enumerate(zip(self._spec.grid, self._periodic, strict=True), 2):
+            if (extra := -side % self._stride) and wraps:
+                inputs = continued(inputs, axis, 0, extra)
+            elif extra:
+                inputs = torch.cat([inputs, *[inputs.narrow(axis, side - 1, 1)] * extra], axis)
+        return inputs
+
+    def blocks(self) -> dict[str, list[nn.Parameter]]:
+        half = len(self.trunk) // 2
+        # The head trains with the encoder too, since it starts at zero and would block gradients.
+        return {
+            "encoder": parameters_of(self.stem, self.position, *self.trunk[:half], self.head),
+            "decoder": parameters_of(*self.trunk[half:], self.head),
+        }
+
+    def compilable(self) -> list[nn.Module]:
+        return list(self.trunk)
+
+    def bottleneck(self) -> nn.Module:
+        return self.features
+
+    def layers(self) -> dict[str, nn.Module]:
+        return {"features": self.features}
+
+
+class _Block(nn.Module):
+    """The filters, and then a gated layer on each cell. It starts as the identity."""
+
+    def __init__(
+        self, width: int, sides: Sequence[int], periods: Sequence[float], modes: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self._sides = sides
+        self.filters = nn.ModuleList(
+            _Filter(width, side, period, modes) for side, period in zip(sides, periods, strict=True)
+        )
+        self.gate, self.value = nn.Linear(width, width), nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        self.out = nn.Linear(width, width, bias=False)
+        start_at_zero(self.out)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """On `(channel, cell)`."""
+        width, sides = len(features), self._sides
+        first, *middle, last = (own() for own in self.filters)
+        filtered = torch.bmm(features.view(width, -1, sides[-1]), last)
+        for matrices in middle:
+            filtered = matrices[:, None] @ filtered.view(width, -1, *sides[1:])
+        filtered = torch.bmm(first, filtered.view(width, sides[0], -1)).view(width, -1)
+        hidden = functional.silu(_mixed(self.gate, filtered)) * _mixed(self.value, filtered)
+        return torch.addmm(features, self.out.weight, self.dropout(hidden))
+
+
+class _Filter(nn.Module):
+    """Along one axis, each channel has a complex gain for each of the lowest `modes` waves."""
+
+    kernels: Tensor
+    identity: Tensor
+
+    def __init__(self, width: int, side: int, period: float, modes: int) -> None:
+        super().__init__()
+        count = min(round(modes * period / side), int(period / 2))
+        numbers = torch.arange(count + 1.0)[:, None]
+        phases = (
+            2
+            * math.pi
+            / period
+            * numbers
+            * (torch.arange(side)[:, None] - torch.arange(side)).flatten()
+        )
+        # The constant and the shortest wave have no opposite wave that would double them.
+        sizes = torch.where(2 * numbers % period == 0, 1, 2) / period
+        kernels = torch.cat([sizes * phases.cos(), (sizes * phases.sin())[1:]])
+        self.register_buffer("kernels", _FILTER_GAIN * kernels, persistent=False)
+        self.register_buffer("identity", torch.eye(side).flatten(), persistent=False)
+        # It is flat, since Muon would treat a matrix as a map between channels.
+        self.gains = nn.Parameter(torch.randn(width * len(kernels)) * _FILTER_SPREAD / _FILTER_GAIN)
+        self._shape = (width, side, side)
+
+    def forward(self) -> Tensor:
+        """Each channel's filter as a matrix."""
+        gains = self.gains.view(self._shape[0], -1)
+        return torch.addmm(self.identity, gains, self.kernels).view(self._shape)
+
+
+def _mixed(layer: nn.Linear, features: Tensor) -> Tensor:
+    """A linear layer on the leading axis."""
+    return torch.addmm(layer.bias[:, None], layer.weight, features)
+
+
+def _position_waves(sides: Sequence[int], periods: Sequence[float]) -> Tensor:
+    """On `(wave, cell)`: each axis's longest sine and cosine, which tell where a cell is."""
+    phases = [2 * math.pi * torch.arange(n) / own for n, own in zip(sides, periods, strict=True)]
+    cells = torch.stack(torch.meshgrid(*phases, indexing="ij")).flatten(1)
+    return torch.cat([cells.sin(), cells.cos()])
