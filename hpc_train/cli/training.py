@@ -56,6 +56,7 @@ def train(job: Path | None, **flags: Any) -> None:
 @option("--out_dir", type=PATH, help="The folder to write to; by default RUN/inference.")
 @option("--splits", default="", help="Any of train, validation, test; by default the last two.")
 @option("--all_levels", is_flag=True, help="Also write the coarser levels.")
+@model_options(("start", "steps"), with_defaults=False)
 @model_options(
     ("data_dir", "load_nth_state_file", "batch_size", "device", "ranks", "loading", "trust_code"),
     with_defaults=False,

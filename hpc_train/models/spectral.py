@@ -1,7 +1,7 @@
 """Spectral, a neural operator that couples all cells by filters in Fourier space.
 
 Each channel's filter is a product of one filter per axis. On a coarse grid of features, such a
-filter is quicker as a small matrix than as an FFT, suits axes that do not wrap, and can be exported.
+filter is quicker as a small matrix than as an FFT, suits axes that do not wrap, and exports.
 """
 
 import math

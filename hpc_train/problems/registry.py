@@ -17,6 +17,7 @@ from hpc_train.util.errors import InputError, describe
 _BUILT_IN = {
     "custom": "hpc_train.problems.custom.problem:CustomProblem",
     "mesh": "hpc_train.problems.mesh.problem:MeshProblem",
+    "unsteady": "hpc_train.problems.unsteady.problem:UnsteadyProblem",
     "steady": "hpc_train.problems.steady.problem:SteadyProblem",
 }
 ENTRY_POINT_GROUP = "hpc_train.problems"

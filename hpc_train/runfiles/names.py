@@ -7,11 +7,14 @@ from hpc_train.util.quantities import quantities
 
 HEADLINE = "rel_error"  # The error by which a run is judged.
 HEADLINE_BASELINE = "rel_error_mean_field"
+BLOWN_UP = "blown_up"  # Of a rollout: 1 if it blew up. Of a split: the share of such rollouts.
 # The errors of the loads on a mesh's wall, such as `Cd_error` or `force_pressure_error`.
 LOAD_ERROR = r"(?:force|Cd|Cl|Cm)(?:_pressure|_friction)?_error"
 
 _PART = "(?:_(pressure|friction))?"
 _SPLIT = "(?:_(train|validation|test))?"
+_OF_ROLLOUTS = {"rel_error": "relative error", "rel_l2": "relative L2 error", "vrmse": "VRMSE"}
+_BASELINES = {"persistence": "the last given frame", "time_mean": "the true frames' mean"}
 # A name's pattern, its long name and its unit. Parts after a ";" are left out if they are empty.
 _MEANINGS = (
     (r"seconds_(.+)", "this rank's time: {0}", "s"),
@@ -20,6 +23,19 @@ _MEANINGS = (
         "relative error of the mean training field; {0}; {1}",
         "1",
     ),
+    *(
+        (rf"{name}_{forecast}{_SPLIT}", f"{text} of {what}; {{0}}", "1")
+        for name, text in _OF_ROLLOUTS.items()
+        for forecast, what in _BASELINES.items()
+    ),
+    (rf"time_mean_error{_SPLIT}", "relative error of the mean over time; {0}", "1"),
+    (rf"rms_error{_SPLIT}", "relative error of the RMS fluctuation; {0}", "1"),
+    (rf"spectrum_error{_SPLIT}", "relative error of the energy spectrum; {0}", "1"),
+    (rf"frequency_error{_SPLIT}", "relative error of the dominant frequency; {0}", "1"),
+    (rf"blown_up{_SPLIT}", "share of rollouts that blew up; {0}", "1"),
+    (rf"rollout_steps{_SPLIT}", "steps per rollout; {0}", "1"),
+    (r"frame_count", "number of predicted frames", "1"),
+    (r"true_frame_count", "number of frames that have a truth", "1"),
     (rf"rel_error{_SPLIT}", "relative error, mean over the quantities; {0}", "1"),
     (rf"rel_error{_SPLIT}_(.+)", "relative error; {0}; {1}", "1"),
     (rf"(drag|lift)_error{_SPLIT}", "error of the pressure {0}, without friction; {1}", "1"),
@@ -47,6 +63,8 @@ _LOADS = (
     ("Cd", "drag coefficient", "1"),
     ("Cl", "lift coefficient", "1"),
     ("Cm", "moment coefficient", "1"),
+    ("frequency", "dominant frequency, in cycles per unit of time", "unknown"),
+    ("strouhal", "Strouhal number", "1"),
     ("Cp", "pressure coefficient", "1"),
     ("Cf_([xyz])", "friction coefficient along {0}", "1"),
 )
@@ -81,6 +99,9 @@ def attributes_of(name: str) -> dict[str, str]:
     """A variable's netCDF attributes. The units of a user's own metric or monitor are unknown."""
     if name in _OF_PREDICTED_CASES:
         return {"long_name": _OF_PREDICTED_CASES[name], "units": "1"}
+    if name.endswith("_by_step"):
+        whole = attributes_of(name.removesuffix("_by_step"))
+        return whole | {"long_name": f"{whole['long_name']}, of each frame"}
     for pattern, text, units in _MEANINGS:
         if match := re.fullmatch(pattern, name):
             parts = text.format(*(part or "" for part in match.groups())).split("; ")

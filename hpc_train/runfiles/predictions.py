@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 RESERVED_NAMES = ("sample", "shot")
+TIME = "time"  # The axis of a rollout's predicted frames.
+_LONGEST_CHUNK = 4096
 _ORIGIN = ("size", "checkpoint", "data_fingerprint")  # The same in all files of one inference.
 _KINDS = {"": "{}", "_hat": "predicted {}", "_std": "standard deviation of the predicted {}"}
 _BESIDE = {"_regression": "{}, by a regression", "_scale": "what {} is relative to"}
@@ -40,6 +42,8 @@ class Variable:
     is_double: bool
     # Its one axis then holds the values of all samples in turn, as a CF contiguous ragged array.
     is_ragged: bool = False
+    # It then has the axis `time` before its `axes`, and is written in blocks of frames.
+    over_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Schema:
     coordinates: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     scores: list[str] = field(default_factory=list)
     precise: Collection[str] = ()  # The fields whose offset is too large for float32.
+    # Axes that are not in space, such as `time`: their values and their attributes.
+    other_axes: dict[str, tuple[NDArray[Any], dict[str, str]]] = field(default_factory=dict)
+
+    def add_axis(self, name: str, values: NDArray[Any], **attributes: str) -> None:
+        self.other_axes[name] = values, attributes
 
     def add_fields(
         self,
@@ -63,6 +72,8 @@ class Schema:
         grid: tuple[int, ...],
         suffix: str = "",
         cell: int = 1,
+        *,
+        over_time: bool = False,
     ) -> None:
         """Fields on the grid. A coarser level has a `suffix`, and `cell` fine cells in each one."""
         assert self.frame
@@ -71,7 +82,9 @@ class Schema:
         axes = {axis: len(at) for axis, at in own.items()}
         for name, kind in product(names, kinds):
             attributes = self.frame.attributes(name, kind)
-            self.fields[name + kind + suffix] = Variable(axes, attributes, name in self.precise)
+            self.fields[name + kind + suffix] = Variable(
+                axes, attributes, name in self.precise, over_time=over_time
+            )
 
     def add_array(self, name: str, kinds: Iterable[str], sample: NDArray[Any]) -> None:
         """A field without coordinates, of the shape and the precision of `sample`."""
@@ -80,18 +93,33 @@ class Schema:
             attributes = {"long_name": _KINDS[kind].format(name), "units": "unknown"}
             self.fields[name + kind] = Variable(axes, attributes, sample.dtype == np.float64)
 
-    def add_ragged(self, axis: str, size: int, names: Iterable[str], kinds: Iterable[str]) -> None:
+    def add_ragged(
+        self,
+        axis: str,
+        size: int,
+        names: Iterable[str],
+        kinds: Iterable[str],
+        *,
+        over_time: bool = False,
+    ) -> None:
         """Fields whose lengths differ between samples. They add up to `size`, if that is not 0."""
         for name, kind in product(names, kinds):
             attributes = _of_kind(load_attributes(name), kind)
             self.fields[name + kind] = Variable(
-                {axis: size}, attributes, name in self.precise, True
+                {axis: size}, attributes, name in self.precise, True, over_time
             )
 
-    def add_numbers(self, names: Iterable[str], kinds: Iterable[str]) -> None:
-        """One per sample, such as a force or a parameter."""
+    def add_numbers(
+        self, names: Iterable[str], kinds: Iterable[str], *, over_time: bool = False
+    ) -> None:
+        """One per sample or per frame, such as a force or a parameter."""
         for name, kind in product(names, kinds):
-            self.fields[name + kind] = Variable({}, _of_kind(load_attributes(name), kind), True)
+            attributes = _of_kind(load_attributes(name), kind)
+            self.fields[name + kind] = Variable({}, attributes, True, over_time=over_time)
+
+    def add_scores_by_step(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.fields[name] = Variable({}, attributes_of(name), True, over_time=True)
 
 
 def _of_kind(attributes: Mapping[str, str], kind: str) -> dict[str, str]:
@@ -102,7 +130,7 @@ def _of_kind(attributes: Mapping[str, str], kind: str) -> dict[str, str]:
 class PredictionFile:
     def __init__(self, file: netCDF4.Dataset, variables: Mapping[str, Variable]) -> None:
         self._file = file
-        self._variables = [name for name, own in variables.items() if not own.is_ragged]
+        self._variables = [n for n, v in variables.items() if not (v.is_ragged or v.over_time)]
         self._ragged = {name: next(iter(v.axes)) for name, v in variables.items() if v.is_ragged}
         self._ends = dict.fromkeys(self._ragged.values(), 0)
         self.count = 0  # Of the samples written.
@@ -131,6 +159,37 @@ class PredictionFile:
                 self._file[name][start : start + count] = values[name]
         self.append([shot], {name: np.asarray(own)[None] for name, own in values.items()})
 
+    def begin_sample(self, shot: str, constants: Mapping[str, Any]) -> None:
+        """For a rollout, whose frames follow. `constants` need a field of each ragged axis."""
+        self._file["shot"][self.count] = shot
+        for name in constants.keys() & self._ragged.keys():
+            self._file[f"{self._ragged[name]}_count"][self.count] = len(constants[name])
+        self._write(constants)
+
+    def write_frames(self, name: str, first: int, values: NDArray[Any]) -> None:
+        """Of the sample that was begun. Frames that are never written read as NaN."""
+        frames = slice(first, first + len(values))
+        if name in self._ragged:
+            self._file[name][frames, self._rows(name)] = values
+        else:
+            self._file[name][self.count, frames] = values
+
+    def end_sample(self, values: Mapping[str, Any]) -> None:
+        self._write(values)
+        for axis in self._ends:
+            self._ends[axis] += int(self._file[f"{axis}_count"][self.count])
+        self.count += 1
+
+    def _write(self, values: Mapping[str, Any]) -> None:
+        for name, own in values.items():
+            self._file[name][self._rows(name) if name in self._ragged else self.count] = own
+
+    def _rows(self, name: str) -> slice:
+        """Those of the current sample, in a ragged field."""
+        axis = self._ragged[name]
+        start = self._ends[axis]
+        return slice(start, start + int(self._file[f"{axis}_count"][self.count]))
+
 
 @contextmanager
 def prediction_file(
@@ -147,14 +206,24 @@ def prediction_file(
             file.frame = json.dumps(to_stored(frame))
             for axis, positions in schema.coordinates.items():
                 add_variable(file, axis, (axis,), positions, **frame.attributes(axis[0]))
+        for axis, (values, described) in schema.other_axes.items():
+            add_variable(file, axis, (axis,), values, **described)
         for name, own in variables.items():
             for axis in own.axes.keys() - file.dimensions.keys():
                 file.createDimension(axis, own.axes[axis])
                 if own.is_ragged:
                     counts = file.createVariable(f"{axis}_count", "i8", ("sample",))
                     counts.setncatts({"long_name": f"number of {axis}s", "sample_dimension": axis})
-            axes = tuple(own.axes) if own.is_ragged else ("sample", *own.axes)
-            made = file.createVariable(name, "f8" if own.is_double else "f4", axes)
+            axes = [TIME, *own.axes] if own.over_time else [*own.axes]
+            axes = axes if own.is_ragged else ["sample", *axes]
+            storage: dict[str, Any] = {"fill_value": np.nan} if TIME in schema.other_axes else {}
+            if own.over_time and own.axes:  # Frames that a short rollout lacks then take no room.
+                sizes = [min(max(1, size), _LONGEST_CHUNK) for size in own.axes.values()]
+                storage |= {
+                    "chunksizes": [1] * (len(axes) - len(sizes)) + sizes,
+                    "chunk_cache": 2**20,
+                }
+            made = file.createVariable(name, "f8" if own.is_double else "f4", axes, **storage)
             made.setncatts({**own.attributes, **({} if own.is_ragged else {"coordinates": "shot"})})
         yield PredictionFile(file, variables)
 
@@ -165,7 +234,7 @@ class Predictions:
     `predicted` names what the model predicts, and `targets` those of them whose truth is stored.
     Both are empty in a file of scores alone, and `grid` is empty unless the fields are on one.
     On a grid, `numbers` are the targets of one number, and `fields` the others.
-    `ragged` gives the axis of each field on a mesh.
+    `ragged` gives the axis of each field on a mesh. `times` are those of a rollout's frames.
     With `on_fault`, a missing or damaged file is reported there and left out.
     """
 
@@ -200,6 +269,9 @@ class Predictions:
                     self.has_spread = any(f"{name}_std" in names for name in self.predicted)
                     on_grid = [n for n in self.targets if file[n].dimensions[-1] == "x"]
                     self.grid: tuple[int, ...] = file[on_grid[0]].shape[1:] if on_grid else ()
+                    self.times: NDArray[np.float64] | None = None
+                    if "history_frames" in self.attributes:
+                        self._describe_rollouts(file)
                     self.numbers: list[str] = []
                     if "frame" in self.attributes:
                         self.numbers = [n for n in self.targets if file[n].ndim == 1]
@@ -208,9 +280,9 @@ class Predictions:
                     self.fields = [name for name in self.targets if name not in self.numbers]
                     self.is_masked = bool(self.grid) and "SDF" in names
                     counts = file.get_variables_by_attributes(sample_dimension=bool)
-                    axes = [(own.sample_dimension,) for own in counts]
+                    axes = [(*t, own.sample_dimension) for own in counts for t in ((), (TIME,))]
                     self.ragged = {
-                        k: v.dimensions[0] for k, v in names.items() if v.dimensions in axes
+                        k: v.dimensions[-1] for k, v in names.items() if v.dimensions in axes
                     }
                 break
             except InputError:
@@ -227,6 +299,12 @@ class Predictions:
         if stored:
             self.frame = from_stored(Frame, json.loads(stored), path)
 
+    def _describe_rollouts(self, file: netCDF4.Dataset) -> None:
+        """Only the fields that evolve are targets, and not their means, forces or frequency."""
+        self.times, self.grid = file[TIME][:], self.grid[1:]
+        over_time = (name for name in self.targets if TIME in file[name].dimensions)
+        self.targets = [name for name in over_time if file[name].dimensions != ("sample", TIME)]
+
     def _add(self, rank: int, path: Path) -> None:
         with _opened(path) as file:
             if any(file.__dict__.get(name) != self.attributes.get(name) for name in _ORIGIN):
@@ -239,7 +317,8 @@ class Predictions:
         self.counts[rank] = len(shots)
         self.files.append(path)
 
-    def read(self, shot: str, name: str) -> NDArray[Any]:
+    def read(self, shot: str, name: str, frames: slice | int = slice(None)) -> NDArray[Any]:
+        """`frames` chooses among those of a variable that has a time axis."""
         path, row = self._places[shot]
         with _naming_damage(path):
             if self._open is None or self._open[0] != path:
@@ -247,10 +326,12 @@ class Predictions:
                 self._open = path, netCDF4.Dataset(path)
                 self._open[1].set_auto_mask(False)
             file = self._open[1]
-            if (axis := file[name].dimensions[0]) == "sample":
-                return np.asarray(file[name][row])
-            counts = file[f"{axis}_count"][: row + 1]
-            return np.asarray(file[name][counts[:-1].sum() : counts.sum()])
+            axes = file[name].dimensions
+            when = (frames,) if self.times is not None and TIME in axes else ()
+            if axes[0] == "sample":
+                return np.asarray(file[name][row, *when])
+            counts = file[f"{axes[-1]}_count"][: row + 1]
+            return np.asarray(file[name][*when, counts[:-1].sum() : counts.sum()])
 
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value per sample, and are not predictions."""

@@ -21,6 +21,7 @@ from hpc_train.runs.resume import for_inference
 from hpc_train.training.checkpoint import load_checkpoint
 from hpc_train.training.objective import Objective
 from hpc_train.util.atomic import make_folder
+from hpc_train.util.errors import InputError
 from hpc_train.util.float32 import float32_precision
 from hpc_train.util.stall_guard import stall_guard
 
@@ -56,6 +57,9 @@ class InferenceRun:
             with comm.checking():
                 problem = problem_named(saved.problem)
                 options = for_inference(self.options, saved.options, self.source.root)
+                for name in ("start", "steps"):
+                    if name in options.given() and name not in problem.option_group.model_fields:
+                        raise InputError(f"{name} is for rollouts, and this run predicts none.")
             self._clock = clock = PhaseClock(device)
             context = SetupContext(self.source.root, comm, device)
             self._setup = setup = problem.for_inference(

@@ -6,6 +6,7 @@ from hpc_train.problems.custom.options import CustomOptions
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.options import ProblemOptions
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.unsteady.options import UnsteadyOptions
 from hpc_train.training.options import (
     BudgetOptions,
     CheckpointOptions,
@@ -39,6 +40,7 @@ class Options(
     OptimizerOptions,
     SteadyOptions,
     MeshOptions,
+    UnsteadyOptions,
     CustomOptions,
     MonitoringOptions,
     CheckpointOptions,

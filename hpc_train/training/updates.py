@@ -61,6 +61,7 @@ class Updater:
         shares = list(islice(self._pass, stages.plan.batches))
         share = Share.joined(shares)
         self._seed_step()
+        state.objective.task._progress = state.schedule.fraction(at)
         after = at.copy()  # The position after this step, on which the stop and save votes rest.
         after.step, after.batch = at.step + 1, at.batch + len(shares)
         after.rate = state.schedule.rate(at)

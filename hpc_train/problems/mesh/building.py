@@ -6,6 +6,7 @@ from typing import Any
 
 from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.loader import Samples
+from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.staging import stage
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import say
@@ -19,7 +20,7 @@ from hpc_train.problems.mesh.history import (
     without_trained_held_out,
 )
 from hpc_train.problems.mesh.measuring import measure_encoding
-from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading, open_set
+from hpc_train.problems.mesh.mesh_set import MeshSet, open_set
 from hpc_train.problems.mesh.model import ENCODING, SAMPLE_SIZE, MeshModel
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.samples import SCORED_ROWS, DrawnCases, SampleSize, ScoredCases

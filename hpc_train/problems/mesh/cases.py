@@ -12,6 +12,7 @@ import numpy as np
 
 from hpc_train.datasets.meshes.rows import read_rows
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
 from hpc_train.distributed.host_memory import HostMemory
@@ -19,7 +20,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import integrate_loads
 from hpc_train.problems.mesh.encoding import Encoding, Features
 from hpc_train.problems.mesh.layout import columns
-from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading
+from hpc_train.problems.mesh.mesh_set import MeshSet
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.util.errors import InputError
 

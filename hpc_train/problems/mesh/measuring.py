@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.encoding import Encoding, Features, ShapeBasis
 from hpc_train.problems.mesh.features import Lengths, describe_shape
 from hpc_train.problems.mesh.layout import WALL_VELOCITY, MeshLayout, columns
-from hpc_train.problems.mesh.mesh_set import MeshSet, ShotReading
+from hpc_train.problems.mesh.mesh_set import MeshSet
 from hpc_train.problems.mesh.scaling import ParameterScaling, TargetScaling
 from hpc_train.problems.mesh.surface import MAX_SOURCES, Surface
 from hpc_train.util.errors import InputError

@@ -1,9 +1,8 @@
 """The shots of a mesh data set: finding them, reading each once, and splitting them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 from hpc_train.datasets.find_files import find_files, manifest_options
 from hpc_train.datasets.meshes.shot import MeshShot
@@ -12,45 +11,15 @@ from hpc_train.datasets.resplit import (
     divided,
     with_distinct_names,
 )
+from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
-from hpc_train.distributed.console import progress
 from hpc_train.geometry.loads import WALL_PRESSURE
 from hpc_train.problems.mesh.layout import MeshLayout, choose_layout
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.summary import ShotSummary, summarise
 from hpc_train.problems.mesh.wall_signs import reversed_signs
 from hpc_train.util.errors import InputError
-from hpc_train.util.stall_guard import report_progress
-
-if TYPE_CHECKING:
-    from hpc_train.distributed.communicator import Communicator
-
-T = TypeVar("T")
-_ROUND = 16  # Shots that a rank reads between two meetings of the ranks.
-
-
-@dataclass(frozen=True)
-class ShotReading:
-    """Shares the work on shots among the ranks, which must all make the same calls."""
-
-    comm: "Communicator"
-    between_rounds: Callable[[], None] = lambda: None
-
-    def gathered(self, title: str, shots: Sequence[Shot], work: Callable[[Shot], T]) -> list[T]:
-        """Each shot's result, in order, on every rank."""
-        comm, results = self.comm, []
-        with progress(title) as show:
-            for start in range(0, len(shots), _ROUND * comm.size):
-                some, own = shots[start : start + _ROUND * comm.size], []
-                with comm.checking():
-                    for index in comm.share(len(some)):
-                        own.append(work(some[index]))
-                        report_progress()
-                results += [result for part in comm.allgather(own) for result in part]
-                self.between_rounds()
-                show(len(results) / len(shots), "")
-        return results
 
 
 @dataclass(frozen=True)

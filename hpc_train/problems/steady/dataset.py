@@ -26,9 +26,10 @@ from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import periodic_names
+from hpc_train.problems.mirroring import negated_fields
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of, records_of_sources
 from hpc_train.problems.steady.loss_options import loss_weights
-from hpc_train.problems.steady.mirror import check_numbers, negated_fields, warn_of_kept_lift
+from hpc_train.problems.steady.mirror import check_numbers, warn_of_kept_lift
 from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.problems.steady.scoring import check_target_names
 from hpc_train.runfiles.paths import SPLITS

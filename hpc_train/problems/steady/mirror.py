@@ -10,39 +10,11 @@ from hpc_train.datasets.device_prefetch import upload
 from hpc_train.datasets.layout import LABELLED, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.distributed.console import say
-from hpc_train.geometry.grids import axis_names
-from hpc_train.util.errors import InputError, suggest
-from hpc_train.util.quantities import component_axis
+from hpc_train.util.errors import InputError
 
-_SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
 # Targets of one number that no symmetry of the set-up changes. x may be the direction of the flow.
 _KEPT_NUMBERS, _KEPT_UNLESS_X = {"nu", "nusselt"}, {"cd", "drag", "drag_coefficient"}
 _LIFT = re.compile(r"c_?l|lift(_?coef.*)?", re.IGNORECASE)
-
-
-def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> tuple[str, ...]:
-    """The fields that change sign when `axis` is reversed.
-
-    A wrong guess would teach false flows, so an unfamiliar name is refused.
-    """
-    if axis not in axis_names(layout.dim):
-        raise InputError(f"mirror {axis}: the data have {layout.dim} dimensions and no such axis.")
-    fields = (*layout.given, *layout.targets)
-    if named == ("none",):
-        return ()
-    for name in named or ():
-        if name not in fields:
-            raise InputError(f"mirror_negate: {name} is no input or target.{suggest(name, fields)}")
-    if named is not None:
-        return named
-    fields = (*layout.given, *layout.fields)
-    for name in fields:
-        if not component_axis(name) and name.lower() not in _SCALARS:
-            raise InputError(
-                f"mirror {axis}: it is not known whether the field {name} changes sign. "
-                "List those that do with --mirror_negate, or pass --mirror_negate none."
-            )
-    return tuple(name for name in fields if component_axis(name) == axis)
 
 
 def check_numbers(axis: str, unstated: Sequence[str], negated: Sequence[str]) -> None:

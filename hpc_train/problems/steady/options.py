@@ -15,6 +15,7 @@ from hpc_train.config.values import (
 )
 from hpc_train.datasets.options import GridOptions, Preprocess
 from hpc_train.models.options import NetworkOptions
+from hpc_train.problems.mirroring import MirrorOptions
 from hpc_train.problems.options import ProblemOptions
 
 SUPERVISED = ("rel_l2", "mae", "mse", "rmse", "huber")
@@ -22,19 +23,13 @@ LABEL_FREE = ("continuity", "momentum", "wall", "monotonicity")
 LossType = Literal["rel_l2_loss", "mae_loss", "mse_loss", "rmse_loss", "huber_loss"]
 
 
-class SteadyOptions(GridOptions, NetworkOptions, ProblemOptions):
+class SteadyOptions(MirrorOptions, GridOptions, NetworkOptions, ProblemOptions):
     title = "Steady flow"
 
     preprocess_type: Annotated[Preprocess, MayBeOff] = option(
         "normalization", "How the fields are scaled."
     )
     scale: Positive = option(2.0, "Width of the normalised range; 1 gives [0, 1].")
-    mirror: Annotated[Literal["x", "y", "z", "none"], MayBeOff] | None = option(
-        None, "Augment by reversing this axis. It is off unless the data set says so."
-    )
-    mirror_negate: Names | None = option(
-        None, "Fields that change sign in the mirror, or none. Usual names are recognised."
-    )
     loss_type: Annotated[LossType, AnyCase] = option("rel_l2_loss", "The loss on each level.")
     loss_args: Arguments | None = option(None, "Arguments of loss terms, as in viscosity=0.025.")
     score_revision: Annotated[Literal[1, 2], Whole] = option(

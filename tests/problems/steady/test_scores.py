@@ -3,7 +3,8 @@ import torch
 
 from hpc_train import InputError
 from hpc_train.datasets.layout import Layout
-from hpc_train.problems.steady.mirror import Mirror, negated_fields
+from hpc_train.problems.mirroring import negated_fields
+from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.scores import Comparison
 
 FLUID = torch.tensor([[[[1.0, 1.0, 0.0]]]])

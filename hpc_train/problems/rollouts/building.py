@@ -1,0 +1,209 @@
+"""From an open set of trajectories, and a checkpoint if there is one, to the task of a run."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hpc_train.datasets.loader import Samples
+from hpc_train.datasets.shared_reading import ShotReading
+from hpc_train.datasets.staging import stage
+from hpc_train.datasets.trajectories.times import Times
+from hpc_train.distributed.communicator import Communicator
+from hpc_train.probes.memory import available_bytes
+from hpc_train.problems.rollouts.history import (
+    HISTORY,
+    TrajectoryHistory,
+    stored_parts,
+    warn_of_trained,
+)
+from hpc_train.problems.rollouts.model import StepModel
+from hpc_train.problems.rollouts.options import RolloutOptions
+from hpc_train.problems.rollouts.scaling import SCALING, StateScaling, measure_scaling
+from hpc_train.problems.rollouts.setup import RolloutSetup
+from hpc_train.problems.rollouts.space import Space
+from hpc_train.problems.rollouts.store import FrameStore
+from hpc_train.problems.rollouts.task import RolloutTask
+from hpc_train.problems.rollouts.trajectories import (
+    Extents,
+    Pace,
+    Parts,
+    common_step,
+    describe_parts,
+    divide,
+    held_bytes,
+    read_extents,
+    whole,
+)
+from hpc_train.problems.rollouts.windows import FirstSteps, ScoredWindows, TrainingWindows
+from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
+from hpc_train.runfiles.stored import to_stored
+from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
+from hpc_train.util.errors import InputError
+
+_MEMORY_SHARE = 0.5
+_VALIDATION_SHARE = 0.03  # Of the time. Scoring a step costs about a third of training on it.
+
+
+def training_setup(
+    open_space: Callable[[], Space], kind: str, saved: Checkpoint | None, context: SetupContext
+) -> RolloutSetup:
+    comm, reading = context.comm, ShotReading(context.comm, context.stop_if_asked)
+    space = comm.on_root(open_space)
+    options = space.options
+    if folder := options.stage_to:
+        space.splits = stage(space.splits, options.data_dir, folder, comm, context.stop_if_asked)
+    extents = read_extents(space, reading)
+    with comm.checking():
+        times, parts = common_step(extents), divide(space, extents)
+    extents = {own.shot: extents[own.shot] for members in parts.values() for own in members}
+    training = [own.shot for own in parts["train"]]
+
+    with comm.checking():
+        sources = [] if saved else _sources(options, kind)
+    if origin := saved or next(filter(space.can_restore, reversed(sources)), None):
+        space.restore(origin)
+        scaling = origin.read(SCALING, StateScaling)
+    else:
+        space.measure(training, reading)
+        scaling = measure_scaling(space, parts["train"], reading)
+
+    earlier = saved.read(HISTORY, TrajectoryHistory) if saved else None
+    store, in_memory = FrameStore(space, extents, scaling), _fits_in_memory(options, extents, comm)
+    store.load(reading, earlier.shots if earlier else {}, hold=in_memory)
+    history = _history(store, parts, times, [saved] if saved else sources)
+    if earlier:
+        with comm.checking():
+            refuse_changed_data(earlier.digests(), history.digests(), options.data_dir, context.run)
+            require_step(earlier, times, options)
+    else:
+        warn_of_trained(parts, store.checked, set(history.trained))
+        scaling = replace(scaling, peaks=store.peaks(training))
+
+    def make_model(seed: int) -> StepModel:
+        with seeded(seed):
+            return space.make_model(scaling)
+
+    with comm.checking():
+        model = make_model(options.seed).to(context.device)
+    windows = TrainingWindows(store, parts["train"])
+    scored = {split: ScoredWindows(store, own) for split, own in parts.items() if split != "train"}
+    splits: dict[str, Samples] = {"train": windows, **scored}
+    place = "in memory" if in_memory else "streamed from disk"
+    return RolloutSetup(
+        task=RolloutTask(splits, model, space),
+        description=f"{_describe(store, parts)}; {place}.",
+        digests=history.digests(),
+        make_model=make_model,
+        in_memory=in_memory,
+        options=_validation_interval(windows, scored) | options.given(),
+        stored={SCALING: to_stored(scaling), HISTORY: to_stored(history), **space.stored()},
+        losses=options.losses,
+        store=store,
+        parts=parts,
+    )
+
+
+def inference_setup(
+    open_space: Callable[[], Space],
+    saved: Checkpoint,
+    context: SetupContext,
+    splits: tuple[str, ...],
+) -> RolloutSetup:
+    comm, reading = context.comm, ShotReading(context.comm)
+    history, scaling = saved.read(HISTORY, TrajectoryHistory), saved.read(SCALING, StateScaling)
+    space = comm.on_root(open_space)
+    space.restore(saved)
+    options = space.options
+    is_drawn = "" in space.splits or options.split_seed is not None or bool(options.folds)
+    if not is_drawn:
+        with comm.checking():
+            space.splits = wanted_splits(space.splits, splits, options.data_dir)
+    extents = read_extents(space, reading)
+    with comm.checking():
+        require_step(history, common_step(extents), options)
+    store = FrameStore(space, extents, scaling)
+    is_own_folder = str(options.data_dir) == str(saved.options["data_dir"])
+    store.load(reading, history.shots if is_own_folder else {}, hold=False)
+
+    parts = {split: whole(shots, extents) for split, shots in space.splits.items()}
+    if is_drawn and ((known := history.found_again(store.checked)) or "" in parts):
+        # New trajectories are for testing. But a fold leaves the set's own test split out.
+        old = {own.shot for members in known.values() for own in members}
+        new = [] if known and options.folds else [shot for shot in extents if shot not in old]
+        parts = known | {"test": known.get("test", []) + whole(new, extents)}
+    with comm.checking():
+        parts = wanted_splits(parts, splits, options.data_dir)
+        for own in (own for members in parts.values() for own in members):
+            Pace.of(options).require_start(own, options.start, options.steps)
+        model = space.make_model(scaling).to(context.device)
+    warn_of_trained(parts, store.checked, set(history.trained))
+    shots = ((split, own.shot) for split, members in parts.items() for own in members)
+    return RolloutSetup(
+        task=RolloutTask({s: FirstSteps(store, own) for s, own in parts.items()}, model, space),
+        description=f"{_describe(store, parts)}.",
+        digests={f"{split}/{shot.name}": store.checked[shot].checksum for split, shot in shots},
+        make_model=lambda seed: model,
+        losses=options.losses,
+        store=store,
+        parts=parts,
+    )
+
+
+def require_step(history: TrajectoryHistory, times: Times, options: RolloutOptions) -> None:
+    if history.is_time_stated and times.is_stated and not times.has_step(history.time_step):
+        raise InputError(
+            f"The frames in {options.data_dir} are {times.step:g} apart, and the run has learnt "
+            f"from frames that are {history.time_step:g} apart. Resample them, as `hpc-train "
+            f"import --time all --time_step {history.time_step:g}` does."
+        )
+
+
+def _sources(options: RolloutOptions, kind: str) -> list[Checkpoint]:
+    """The runs of this kind in `init_from`. A missing one is named when its weights load."""
+    places = (
+        Path(s if Path(s).exists() else s.rpartition(":")[0] or s) for s in options.init_from or ()
+    )
+    found = (load_checkpoint(place, "best") for place in places if place.exists())
+    return [saved for saved in found if saved.problem == kind]
+
+
+def _history(
+    store: FrameStore, parts: Parts, times: Times, earlier: list[Checkpoint]
+) -> TrajectoryHistory:
+    trained = {own for saved in earlier for own in saved.read(HISTORY, TrajectoryHistory).trained}
+    for own in parts["train"]:
+        if own.frames == store.extents[own.shot].times.frames:
+            trained.add(store.checked[own.shot].checksum)
+    shots = {shot.name: store.checked[shot] for shot in store.extents}
+    return TrajectoryHistory(
+        times.step, times.is_stated, times.units, shots, stored_parts(parts), sorted(trained)
+    )
+
+
+def _fits_in_memory(options: RolloutOptions, extents: Extents, comm: Communicator) -> bool:
+    needed, room = held_bytes(extents), available_bytes()
+    with comm.checking():
+        if options.loading == "memory" and needed > room:
+            raise InputError(
+                f"The data take {needed / 1e9:.1f} GB, and {room / 1e9:.1f} GB are free for them "
+                f"on {comm.hosts[comm.rank]}. Pass --loading stream."
+            )
+    if options.loading != "auto":
+        return options.loading == "memory"
+    return not comm.any(needed > _MEMORY_SHARE * room)
+
+
+def _validation_interval(
+    windows: TrainingWindows, scored: Mapping[str, ScoredWindows]
+) -> dict[str, Any]:
+    steps = sum(len(own) * own.steps for own in scored.values())
+    epochs = math.ceil(steps / 3 / _VALIDATION_SHARE / len(windows))
+    return {"validate_every": f"{max(1, epochs)} epochs"}
+
+
+def _describe(store: FrameStore, parts: Parts) -> str:
+    space = store.space
+    trajectories = describe_parts(parts, store.extents)
+    return f"Data: {space.options.data_dir}: {trajectories}; {space.describe()}"

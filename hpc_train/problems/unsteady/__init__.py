@@ -1,0 +1,1 @@
+"""Flow in time on grids. `problems.rollouts` has all that does not depend on a grid."""

@@ -1,0 +1,67 @@
+"""A step in time on a grid, by any of the grid networks."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hpc_train.datasets.layout import SDF
+from hpc_train.datasets.loader import Batch
+from hpc_train.models.choice import make_network
+from hpc_train.models.network import NetworkSpec
+from hpc_train.problems.rollouts.model import StepModel
+from hpc_train.problems.rollouts.scaling import StateScaling
+from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.unsteady.encoding import INPUTS, GridEncoding
+from hpc_train.problems.unsteady.options import UnsteadyOptions
+
+_WALL_WIDTHS = (1.0, 6.0)  # In cells: of the smoothed steps across the wall.
+
+
+class GridModel(StepModel):
+    input_means: Tensor
+    input_gains: Tensor
+
+    def __init__(self, encoding: GridEncoding, scaling: StateScaling, options: UnsteadyOptions):
+        layout = encoding.layout
+        super().__init__(scaling, layout.dim)
+        self.encoding, count = encoding, len(layout.inputs)
+        self._widths = [width * encoding.cell for width in _WALL_WIDTHS if SDF in layout.inputs]
+        constants = {
+            "input_means": [a - b for a, b in zip(encoding.means, encoding.centres, strict=True)],
+            "input_gains": [1 / own if own else 0.0 for own in encoding.deviations],
+        }
+        for name, values in constants.items():
+            column = torch.tensor(values[:count]).view(count, *[1] * layout.dim)
+            self.register_buffer(name, column, persistent=False)
+        states = (options.history or 1) * len(layout.targets)
+        spec = NetworkSpec(
+            states + count + len(self._widths) + layout.masked,
+            len(layout.targets),
+            layout.grid,
+            layout.levels,
+            options.padding_mode,
+            options.dropout,
+            options.network_revision,
+            layout.periodic,
+        )
+        self.network = make_network(spec, options)
+
+    def prepare(self, case: Batch) -> Batch:
+        layout, given = self.encoding.layout, case[INPUTS]
+        fields = [(given[:, : len(layout.inputs)] - self.input_means) * self.input_gains]
+        for width in self._widths:
+            fields.append(torch.tanh(given.narrow(1, layout.given.index(SDF), 1) / width))
+        if layout.masked:
+            fields.append((~case[LIVE]).float())
+        return {LIVE: case[LIVE], INPUTS: torch.cat(fields, 1)}
+
+    def change(self, history: Sequence[Tensor], prepared: Batch) -> Tensor:
+        change: Tensor = self.network(torch.cat([*history, prepared[INPUTS]], 1))
+        return change
+
+    def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
+        return self.network.blocks()
+
+    def compilable(self) -> Sequence[nn.Module]:
+        return self.network.compilable()

@@ -1,0 +1,10 @@
+"""The options of flow in time on grids."""
+
+from hpc_train.datasets.options import GridOptions
+from hpc_train.models.options import NetworkOptions
+from hpc_train.problems.mirroring import MirrorOptions
+from hpc_train.problems.rollouts.options import RolloutOptions
+
+
+class UnsteadyOptions(MirrorOptions, GridOptions, RolloutOptions, NetworkOptions):
+    pass
