@@ -60,6 +60,7 @@ class FrameView(File):
         self._lead = max(targets, key=lambda target: len(_long(target)), default=None)
         self._time = self._lead and time_axis(file, axes, self._lead, dim, assume=assume)
         self._sample: int | None = None
+        self.assumed = ""  # The targets' axes, where nothing in the file shows which is time.
         if self._lead and self._time is not None:
             roles = axes.stated_roles(self._lead)
             order = _in_own_order(self._lead, list(roles))
@@ -67,6 +68,9 @@ class FrameView(File):
             is_free = not roles[order[0]] and SAMPLE not in roles.values()
             if is_spare and is_free and order[1] == self._time:  # As in (sample, time, y, x).
                 self._sample = order[0]
+            if assume and time_axis(file, axes, self._lead, dim, assume=False) is None:
+                has_z = len(order) - order.index(self._time) > 3
+                self.assumed = f"{'sample, ' * (order[0] != self._time)}time, {'z, ' * has_z}y, x"
 
     def variable(self, name: str) -> Variable | None:
         if name not in self._variables:
@@ -128,6 +132,8 @@ def time_axis(
         return None
     # In (sample, time, y, x) and (time, z, y, x), it comes just before the axes in space.
     has_z = dim == 3 or (dim is None and (len(others) > 4 or "z" in roles.values()))
+    if dim is None and all(map(file.variable, "uvw")):
+        has_z = True
     usual = others[-4 if has_z and len(others) > 3 else -3]
     free = [axis for axis in others if not roles[axis]]
     timed = [axis for axis in free if _has_clock(file, field, axis)]

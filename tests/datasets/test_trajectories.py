@@ -3,6 +3,8 @@
 import pickle
 from contextlib import closing
 
+import h5py
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
@@ -21,6 +23,7 @@ from hpc_train.datasets.trajectories.grids import (
 )
 from hpc_train.datasets.trajectories.times import Times, even_step
 from hpc_train.datasets.trajectories.writer import new_trajectory
+from hpc_train.runs.options import parse_options
 
 SAMPLES, FRAMES = 3, 7
 
@@ -147,13 +150,14 @@ def test_axes_of_equal_length_are_taken_in_the_documented_order(tmp_path, sample
 
 
 @pytest.mark.parametrize("samples", [1, SAMPLES])
-def test_an_axis_that_nothing_names_is_time_only_if_the_user_says_so(tmp_path, samples):
+def test_an_axis_that_nothing_names_is_time_only_if_the_user_says_so(tmp_path, capsys, samples):
     flows = clean(samples)
     hdf5(kept=())(flows.squeeze(), tmp_path / "flows.h5")
     assert not is_trajectory_file(tmp_path / "flows.h5")
-    with pytest.raises(InputError, match=r"no field has a time axis.*--history"):
+    with pytest.raises(InputError, match=r"no field .* has several frames.*--history"):
         opened(tmp_path)
     assert_clean(tmp_path, flows, times=Times(FRAMES), assume_time=True)
+    assert f"taken to be ({'sample, ' * (samples > 1)}time, y, x)" in capsys.readouterr().out
 
 
 def test_chunks_that_span_samples_and_frames_are_decoded_once(tmp_path, monkeypatch):
@@ -182,10 +186,29 @@ def test_padding_and_times_per_sample(tmp_path):
     flows.drop_vars("time").to_netcdf(tmp_path / "flows.nc")
     found, opening = opened(tmp_path)
     with opening as reader:
-        times = [pickle.loads(pickle.dumps(reader)).times(shot) for shot in found.splits[""]]
+        times = [reader.times(shot) for shot in found.splits[""]]
         assert times == [Times(n, 102.0 + i, 0.25, True, "s") for i, n in enumerate(lengths)]
         with pytest.raises(InputError, match=r"sample 1.*frames 1 to 2 are wanted"):
             reader.frames(found.splits[""][1], 1, 2)
+
+
+@pytest.mark.parametrize("library", ["netCDF4", "h5py"])
+def test_frames_that_were_never_written_are_padding(tmp_path, library):
+    values, path = clean().u.values, tmp_path / "flows.h5"
+    with netCDF4.Dataset(path, "w") if library == "netCDF4" else h5py.File(path, "w") as file:
+        if library == "netCDF4":
+            for axis, side in zip(("run", "time", "y", "x"), (3, None, 10, 12), strict=True):
+                file.createDimension(axis, side)
+            field = file.createVariable("u", "f4", tuple(file.dimensions))
+        else:
+            field = file.create_dataset("u", values.shape, "f4", chunks=(1, 1, 10, 12))
+            file["time"] = np.arange(FRAMES)
+        for index, length in enumerate([3, 7, 1]):
+            field[index, :length] = values[index, :length]
+    found, opening = opened(tmp_path)
+    with opening as reader:
+        assert [reader.times(shot).frames for shot in found.splits[""]] == [3, 7, 1]
+        np.testing.assert_array_equal(reader.frames(found.splits[""][2], 0, 1)[0], values[2, :1])
 
 
 def test_files_of_one_size_may_hold_other_counts(tmp_path):
@@ -212,6 +235,25 @@ def test_defaults_and_warnings(tmp_path):
     with opening as reader:
         given, fluid = reader.constants(found.splits[""][0])
     assert given.shape == (0, 10, 12) and fluid.all()
+
+
+def test_an_axis_that_does_not_wrap_round_draws_a_warning(tmp_path):
+    flows = clean()
+    xr.Dataset({"c": flows.u + 9 * flows.x}).to_netcdf(tmp_path / "flows.nc")
+    (tmp_path / "dataset.yaml").write_text("periodic: [x, y]")
+    (warning,) = open_grid_set(parse_options({"data_dir": tmp_path})).warnings
+    assert warning.startswith("periodic names x, and there is a jump in c")
+
+
+def test_a_copy_for_another_process_reads_the_same(tmp_path):
+    clean().assign(Re=1 + 1e-12).to_netcdf(tmp_path / "flows.nc")
+    found, opening = opened(tmp_path, inputs="Re")
+    shot = found.splits[""][1]
+    with opening as reader:
+        wanted = reader.frames(shot, 0, 2)
+        with closing(pickle.loads(pickle.dumps(reader))) as copy:
+            np.testing.assert_array_equal(copy.frames(shot, 0, 2), wanted)
+            assert (copy.constants(shot)[0][0] == 1 + 1e-12).all()
 
 
 def test_a_mask_becomes_a_distance_although_the_flow_starts_from_rest(tmp_path):
@@ -243,6 +285,11 @@ def gap(flows, **where):
         (lambda f: gap(f, sample=1, time=4, x=11), {}, r"sample 1 .*frame 4: v is NaN.* in 10 "),
         (lambda f: gap(f, sample=2, time=6), {}, "sample 2 .*frame 6: v is NaN"),
         (lambda f: gap(f, time=6).isel(sample=0), {"targets": "v"}, "frame 6: v is NaN"),
+        (
+            lambda f: f[["u"]].rename(sample="part").transpose("time", ...),
+            {},
+            "'part' after time that may hold components",
+        ),
         (lambda f: f.drop_isel(time=3), {}, "not evenly spaced.*2.5 and 3.*--time_step"),
         (lambda f: f.isel(time=[0, 1, 1, 2]), {}, "repeats 2.25 at frame 2"),
         (lambda f: f.isel(time=[2, 1, 0]), {}, "falls from 2.5 to 2.25"),

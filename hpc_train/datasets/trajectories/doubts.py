@@ -14,6 +14,7 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.datasets.trajectories.reader import TrajectoryReader
+from hpc_train.geometry.seams import seam_warnings
 from hpc_train.util.errors import InputError
 
 _COMPARED = 8
@@ -28,6 +29,7 @@ def trajectory_warnings(
     places = np.unique(np.linspace(0, len(shots) - 1, _COMPARED).round().astype(int))
     seen: dict[str, set[bytes]] = defaultdict(set)
     found: dict[str, str] = {}
+    seams: list[list[str]] = []
     with closing(Reader(layout)) as steady, closing(TrajectoryReader(layout)) as reader:
         for shot in (shots[place] for place in places):
             with suppress(InputError), steady.opened(shot) as file:
@@ -35,12 +37,18 @@ def trajectory_warnings(
                     seen[name].add(digest)
                 if file.has_other_spacing(layout):
                     found.setdefault("cells", f"{shot} has other cell sizes than the first ones.")
-                if not reader.frames(shot, reader.times(shot).frames - 1, 1).any():
+                last = reader.frames(shot, reader.times(shot).frames - 1, 1)
+                if any(layout.periodic):
+                    fluid = reader.constants(shot)[1][None, None]
+                    seams.append([*seam_warnings(layout.targets, last, fluid, layout.periodic)])
+                if not last.any():
                     found.setdefault(
                         "zeros",
                         f"{shot} ends with a frame that is 0 everywhere, which counts as a flow. "
                         "If it only pads the trajectory, store NaN there.",
                     )
+    if seams and all(seams):  # In one frame, a shock may happen to lie on the seam.
+        found |= {text: text.removeprefix("Warning: ") for text in seams[0]}
     if varying := [name for name, digests in seen.items() if len(digests) > 1]:
         found["inputs"] = (
             f"the model does not see {', '.join(varying)}, in which the trajectories differ. If "

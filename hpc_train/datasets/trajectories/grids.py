@@ -12,8 +12,9 @@ from hpc_train.datasets.axes import SAMPLE
 from hpc_train.datasets.files import Fault, Variable, blaming
 from hpc_train.datasets.find_files import manifest_options
 from hpc_train.datasets.fluid_side import with_fluid_side
-from hpc_train.datasets.frame_view import OneFrame, time_axis
+from hpc_train.datasets.frame_view import FrameView, OneFrame, time_axis
 from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.meshes.reader import is_mesh_shot
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reading_warnings import reading_warnings, unused_options
 from hpc_train.datasets.resplit import Splits, with_distinct_names
@@ -22,6 +23,7 @@ from hpc_train.datasets.trajectories.doubts import trajectory_warnings
 from hpc_train.datasets.trajectories.reader import TrajectoryReader
 from hpc_train.datasets.trajectories.stored import evolving_targets
 from hpc_train.distributed.console import say
+from hpc_train.geometry.grids import AXES
 from hpc_train.util.errors import InputError
 
 __all__ = [
@@ -52,7 +54,7 @@ def is_trajectory_file(path: Path, options: GridOptions | None = None) -> bool:
     With `options`, the targets decide: a steady flow may lie beside the history of its solve.
     """
     with suppress(InputError):
-        stated = _stated(options) if options else {"targets": ()}
+        stated: dict[str, Any] = _stated(options) if options else {"targets": ()}
         targets = stated.get("targets", _VELOCITY[:2])
         with blaming(path), closing(ShotFile(path, targets, stated.get("rename"))) as file:
             fields = [own for own in map(file.find, targets) if own and _is_on_grid(file, own)]
@@ -60,7 +62,7 @@ def is_trajectory_file(path: Path, options: GridOptions | None = None) -> bool:
                 with suppress(Fault):
                     axis = time_axis(file.file, file.axes, field, stated.get("dim"), assume=False)
                     if axis is not None and _is_on_grid(file, field, axis):
-                        return True
+                        return not is_mesh_shot(path)
     return False
 
 
@@ -80,8 +82,14 @@ def open_grid_set(
     paths = [path for split in files.values() for path in split]
     asked, assume = options, assume_time or trained is not None
     options = _with_fields(options, paths, trained, assume=assume)
-    read = partial(_layout_of, options=options, trained=trained, assume=assume)
+    assumed: list[str] = []
+    read = partial(_layout_of, options=options, trained=trained, assume=assume, assumed=assumed)
     layout = detect_layout.commonest_layout(paths, options, trained, read)
+    if any(assumed) and not trained:
+        say(
+            f"Note: the fields' axes are taken to be ({max(assumed)}), since the files do not tell "
+            "which is time. If that is wrong, add an array named time, or pass --dim."
+        )
     splits = {split: detect_layout.list_samples(own, layout) for split, own in files.items() if own}
     splits = with_distinct_names(splits)
     every = [shot for shots in splits.values() for shot in shots]
@@ -140,26 +148,34 @@ def _usual_fields(path: Path, stated: dict[str, Any], *, assume: bool) -> dict[s
                 own
                 for own in _fields(file)
                 if isinstance(own, OneFrame) and own not in taken and _is_on_grid(file, own)
-                if not {"sdf", "unused", *MASK_NAMES} & {*file.names_of(own)}
+                if not {"sdf", "unused", *AXES, *MASK_NAMES} & {*file.names_of(own)}
             ]
             targets = [name for name in _VELOCITY if file.find(name) in evolving]
             if targets[:2] == ["u", "v"]:  # In 2-D, a w beside them may be the vorticity.
                 field = file.require("u")
                 targets = targets[: stated.get("dim") or len(_space_axes(file, field))]
             else:
-                targets = [rename.get(own.name, own.name) for own in evolving]
+                targets = [rename.get(own.name, own.name.rpartition("/")[2]) for own in evolving]
         if not targets:
-            raise _no_time_axis("no field has a time axis", assume=assume)
+            raise _no_time_axis("no field in 2-D or 3-D has several frames", assume=assume)
         walls = file.walls(None)
         has_walls = walls and _is_on_grid(file, walls) and walls not in map(file.find, targets)
     return {"inputs": [SDF if has_walls else NO_INPUTS], "targets": targets}
 
 
 def _layout_of(
-    file: ShotFile, *, options: GridOptions, trained: Layout | None, assume: bool
+    file: ShotFile,
+    *,
+    options: GridOptions,
+    trained: Layout | None,
+    assume: bool,
+    assumed: list[str],
 ) -> tuple[Layout, bool]:
+    """`assumed` gets the order of the axes, if that is only assumed."""
     assert options.targets
     file.show_one_frame(options.targets, options.dim, assume)
+    assert isinstance(file.file, FrameView)
+    assumed.append(file.file.assumed)
     lead = evolving_targets(file, options.targets)[0]
     if not isinstance(lead, OneFrame):
         what = f"the target {lead.name}, of the shape {lead.shape}, has no time axis of two frames"

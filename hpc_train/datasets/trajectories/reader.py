@@ -33,6 +33,9 @@ _Key = tuple[Path, int]  # A trajectory's file, and its position there.
 
 
 class _ExactReader(Reader):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ExactReader, (self.layout,)
+
     def precision(self, name: str) -> type:
         return np.float64
 

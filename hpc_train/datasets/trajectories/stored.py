@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hpc_train.datasets.axes import Arrangement
+from hpc_train.datasets.axes import SAMPLE, Arrangement, role_of
 from hpc_train.datasets.files import Fault, File, Variable
 from hpc_train.datasets.frame_view import OneFrame
 from hpc_train.datasets.layout import Layout
@@ -32,11 +32,20 @@ class StoredTarget:
     @classmethod
     def of(cls, file: ShotFile, shot: Shot, variable: Variable, grid: Grid) -> Self:
         file.read(variable, grid, shot, patched=False)  # Refuses another shape.
+        found = file.arrangement(variable, len(grid), patched=False)
+        if isinstance(variable, OneFrame) and (axis := found.sample_axis) is not None:
+            name, is_matlab = variable.axis_names()[axis], bool(variable.attribute("MATLAB_class"))
+            if (axis > variable.time_axis) != is_matlab and role_of(name) != SAMPLE:
+                raise Fault(
+                    f"{variable.name} has the shape {variable.stored_shape}, with an axis "
+                    f"'{name or axis}' after time that may hold components. Store each component "
+                    "as a field of its own, or name that axis 'sample' or 'z'"
+                )
         return cls(
             variable.name,
             variable.stored_shape,
             variable.time_axis if isinstance(variable, OneFrame) else None,
-            file.arrangement(variable, len(grid), patched=False),
+            found,
             variable.dtype.kind == "f" and variable.dtype.itemsize > 4,
         )
 

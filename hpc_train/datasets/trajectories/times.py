@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpc_train.datasets.axes import CLOCKS
 from hpc_train.datasets.files import Fault, File, Variable
 from hpc_train.geometry.grids import Array
 
@@ -46,13 +45,14 @@ def read_times(
     """
     length = frames if length is None else length
     found = []
-    for name in dict.fromkeys(("time", "Time", axis_name, *CLOCKS)):
+    for name in dict.fromkeys(("time", "Time", "times", "t", axis_name, "iteration")):
         clock = file.variable(name) if name else None
         if clock and (values := _line(clock, frames, axis_name, sample)) is not None:
             found.append((clock, values[:length]))
     if not found:
         return Times(length)
     # A coordinate of 0, 1, 2 may only number the frames, beside another that has their times.
+    found = [one for one in found if one[0].name != "iteration"] or found
     clock, values = min(found, key=lambda one: np.array_equal(one[1], np.arange(length)))
     known = np.flatnonzero(~np.isnan(values))
     values = values[: known[-1] + 1] if known.size else values

@@ -52,7 +52,8 @@ class TrajectoryWriter:
             if axis not in self.file.dimensions:
                 self.file.createDimension(axis, size)
         chunk = (1, *values.shape) if axes else (_NUMBERS_PER_CHUNK,)
-        variable = self.file.createVariable(name, _kind(values), (TIME, *axes), chunksizes=chunk)
+        self.file.createVariable(name, _kind(values), (TIME, *axes), chunksizes=chunk)
+        variable = self.file[name]
         variable.set_auto_maskandscale(False)
         if axes:  # The library would keep 16 MB of each field's finished frames.
             variable.set_var_chunk_cache(size=1)
