@@ -149,13 +149,16 @@ def import_(
     """
     from hpc_train.distributed.world import connect
     from hpc_train.importers import import_data
+    from hpc_train.importers.settings import parse_settings
 
     given = {name: value for name, value in options.items() if value is not None}
 
     def work() -> None:
         notes: list[str] = []
         count = import_data(source, data, format_name, notes, **given)
-        say(f"Imported {count} {'shot' if count == 1 else 'shots'} into {data}.")
+        is_series = parse_settings(given).time_span
+        one, many = ("trajectory", "trajectories") if is_series else ("shot", "shots")
+        say(f"Imported {count} {one if count == 1 else many} into {data}.")
         if plot:
             imported = _options(data, {})
             problem_for(imported).draw_samples(imported, plot, notes)

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from hpc_train.datasets.find_files import SPLIT_FOLDERS, split_folders
+from hpc_train.datasets.trajectories.times import Times
 from hpc_train.datasets.writer import new_set
 from hpc_train.distributed.console import progress, say
+from hpc_train.importers.frames import ImportedTrajectory
+from hpc_train.importers.mesh_shots.case import MeshCase, MeshSeries
 from hpc_train.importers.mesh_shots.set_writer import MeshSetWriter
 from hpc_train.importers.set_writer import SetWriter
 from hpc_train.importers.settings import Settings, parse_settings
-from hpc_train.importers.sources import Source, files, pairs, reading
+from hpc_train.importers.sources import ImportedShot, Source, files, pairs, reading
 from hpc_train.util.errors import InputError, suggest
 
 
@@ -41,10 +45,10 @@ FORMATS = {
     "vtk": _Format("mesh_shots.vtk", (*_MESH_OPTIONS, "walls", *_TIME, "fluid_side"), None, True),
 }
 # With --grid, the meshes of these formats are resampled.
-_GRID_OPTIONS = ("grid", "bounds", "walls", "parameters", "inputs", "rename", *_TIME)
+_GRID_OPTIONS = ("grid", "bounds", "walls", *_MESH_OPTIONS, *_TIME)
 _RESAMPLED = {
     "openfoam": _Format("openfoam_on_grid", _GRID_OPTIONS, None),
-    "vtk": _Format("meshes.resampled", (*_GRID_OPTIONS, "fluid_side"), None),
+    "vtk": _Format("vtk_on_grid", (*_GRID_OPTIONS, "fluid_side"), None),
 }
 
 
@@ -67,15 +71,44 @@ def import_data(
         writer: SetWriter | MeshSetWriter = SetWriter(staging, notes)
         if known.keeps_points:
             writer = MeshSetWriter(staging, notes, [item for _, item in found], settings, options)
+        times: list[Times] = []
         for done, (split, item) in enumerate(found):
             with reading(item.path):
                 for sample in importer.read(item, settings):
+                    if series := _series_of(sample):
+                        times.append(series.plan.times)
+                    if series and not getattr(sample, "place", None):  # It fills its source.
+                        _show_steps(series, show, done, len(found), item.name)
                     writer.add(split, item, sample)
                     show((done + sample.fraction) / len(found), item.name)
         if not writer.count:
             raise InputError(f"{source} holds no samples.")
         writer.finish(importer.CREDIT or source.resolve().name)
+    if times:
+        least, most = (pick(own.frames for own in times) for pick in (min, max))
+        frames = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        step = f"{times[0].step:.6g} {times[0].units}".rstrip()
+        say(f"Frames per trajectory: {frames}. Time step: {step}.")
     return writer.count
+
+
+def _series_of(sample: ImportedShot | MeshCase) -> ImportedTrajectory | MeshSeries | None:
+    if isinstance(sample, MeshCase):
+        return sample.series
+    return sample if isinstance(sample, ImportedTrajectory) else None
+
+
+def _show_steps(
+    series: Any, show: Callable[[float, str], None], done: int, count: int, name: str
+) -> None:
+    """Moves the progress bar as the time steps of source number `done` are read."""
+    read, (first, *_, last) = series.read, series.plan.stored
+
+    def read_and_show(index: int) -> Any:
+        show((done + (index - first) / (last - first + 1)) / count, name)
+        return read(index)
+
+    series.read = read_and_show
 
 
 def load_format(name: str, options: dict[str, str]) -> tuple[ModuleType, _Format]:

@@ -27,6 +27,11 @@ class Source:
     family: str | None = None  # Shared by numbered files that might be time steps of one flow.
     field_files: tuple[Path, ...] = ()  # They hold more fields of the same flow.
     boundary_files: tuple[Path, ...] = ()
+    part_files: tuple[tuple[str, Path], ...] = ()  # If `path` is one of several parts: all, named.
+    # A series that is read as a trajectory has a source for each time step, with its `time`.
+    steps: tuple["Source", ...] = ()
+    time: float = 0.0
+    lists_times: bool = False  # If not, those times are only the numbers in the files' names.
 
 
 @dataclass

@@ -373,7 +373,8 @@ def test_bad_files(capfd):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("hpc_train.importers.mesh")]:
+    readers = ("hpc_train.importers.mesh", "hpc_train.importers.vtk")
+    for name in [name for name in sys.modules if name.startswith(readers)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "pyvista", None)
     with pytest.raises(InputError, match=r"pip install '\.\[vtk\]'"):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from foam_cases import FORCES, edit, foam, needs_openfoam, prepare_unsteady, solve
+from foam_cases import FORCES, edit, foam, needs_openfoam, prepare_unsteady, solve, write
 from support import snapshot
 
 from hpc_train import InputError
@@ -199,3 +199,53 @@ def test_a_wall_that_has_come_to_rest_keeps_its_velocity():
     speeds = np.hypot(found.u_wall, found.v_wall).max("face")
     np.testing.assert_allclose(speeds, [1.5, 1, 0.5, 0, 0, 0], atol=0.05)
     assert yaml.safe_load(Path("out/dataset.yaml").read_text())["no_slip"] is False
+
+
+def test_on_a_grid_each_frame_is_the_steady_import_with_the_walls_forces(case):
+    grid = {"grid": "16", "bounds": "-2:2,-2:2"}
+    found, third = convert(case, **grid), convert(case, time="3", **grid)
+    np.testing.assert_allclose(found.time, TIMES)
+    for name in ("u", "v", "p"):
+        np.testing.assert_allclose(found[name][2], third[name], atol=1e-6)
+    np.testing.assert_array_equal(found.SDF, third.SDF)
+    np.testing.assert_allclose(
+        np.stack([found.Cd, found.Cl], 1), coefficients(case, TIMES), atol=1e-6
+    )
+    assert (found.reference_length, found.reference_speed) == (0.8, 2)
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(("-legacy",), marks=pytest.mark.slow)])
+def test_what_foam_to_vtk_writes(case, expected, flags, capsys):
+    foam(case, "foamToVTK", *flags)
+    assert_same(convert("cases", "vtk"), expected, tolerance=1e-5)
+    assert "first step is left out: it holds the initial guess" in capsys.readouterr().out
+    next((case / "VTK").glob("*.series")).unlink()
+    assert_same(convert(case / "VTK", "vtk", time="0.5:"), expected, TIMES[4:], tolerance=1e-5)
+    edit(case / "system/fvSchemes", "default Euler", "default steadyState")
+    with pytest.raises(InputError, match="iterations and no times"):
+        convert(case, "vtk")
+
+
+def test_cyclic_patches_make_a_grid_periodic():
+    case = prepare_unsteady("a", functions="")
+    vertices = " ".join(
+        f"({x} {y} {z})" for z in (0, 1) for x, y in ((0, 0), (2, 0), (2, 1), (0, 1))
+    )
+    write(
+        case,
+        "system/blockMeshDict",
+        f"""vertices ({vertices}); blocks (hex (0 1 2 3 4 5 6 7) (6 5 1) simpleGrading (1 1 1));
+        boundary (
+            left {{ type cyclic; neighbourPatch right; faces ((0 4 7 3)); }}
+            right {{ type cyclic; neighbourPatch left; faces ((1 2 6 5)); }}
+            plates {{ type wall; faces ((0 1 5 4) (3 7 6 2)); }}
+        );""",
+    )
+    for name in ("U", "p"):
+        edit(case / "0" / name, '".*" {', 'cyclic { type cyclic; } ".*" {')
+    edit(case / "system/fvSolution", "nCorrectors 2;", "nCorrectors 2; pRefCell 0; pRefValue 0;")
+    foam(case, "blockMesh")
+    solve(case, "pimpleFoam")
+    for bounds, periodic in (("0:2,0:1", ["x"]), ("0:1,0:1", None)):
+        convert(case, grid="8", bounds=bounds)
+        assert yaml.safe_load(Path("out/dataset.yaml").read_text()).get("periodic") == periodic

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpc_train.datasets.files import Fault
 from hpc_train.datasets.openfoam.case import field_files, processors, times_with_fields
 from hpc_train.datasets.openfoam.dictionaries import Dictionary, read_dictionary, stored
 from hpc_train.util.errors import InputError
@@ -53,3 +54,11 @@ def steady_scheme(case: Path) -> str:
     """The name of its time scheme if that only iterates towards a steady flow, or else ""."""
     scheme = read_dictionary(case / "system/fvSchemes", case).section("ddtSchemes").word("default")
     return scheme if scheme in ("steadyState", "localEuler") else ""
+
+
+def refuse_iterations(case: Path) -> None:
+    if scheme := steady_scheme(case):
+        raise Fault(
+            f"it is a steady case: its ddtSchemes are {scheme}, so its steps are iterations and "
+            "no times. Import it with --time last, or solve it in time, as with pimpleFoam."
+        )

@@ -39,6 +39,7 @@ class MeshCase:
     notes: list[str] = field(default_factory=list)  # Each is printed once for the whole set.
     warnings: dict[str, str] = field(default_factory=dict)  # By kind; the shot records them too.
     force_error: float | None = None  # Against the solver's own coefficients, if it wrote any.
+    is_shear_reversed: bool | None = None  # Decided once, for all time steps.
     series: "MeshSeries | None" = None  # Of a trajectory. `shot` then has its last step's fields.
     fraction = 1.0  # The share of its source that is read once it is.
 
@@ -71,13 +72,14 @@ class MeshCase:
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class MeshSeries:
     """The time steps of a case. Each is read when it is asked for."""
 
     plan: FramePlan
     times: Sequence[float]  # Of all stored steps, by index.
     read: Callable[[int], MeshCase]  # Its shot's `results` are numbers of that step alone.
+    notes: Sequence[str] = ()  # On the steps that are left out, and why.
 
 
 def with_stated(reference: Reference, stated: Mapping[str, float]) -> Reference:

@@ -1,5 +1,6 @@
 """Comparing our integral of the wall loads with the coefficients that OpenFOAM wrote."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ class ForceCheck:
     def __init__(
         self,
         foam: FoamCase,
-        times: list[str | None],
+        times: Sequence[str | None],
         function: str,
         reference: Reference,
         geometry: FoamGeometry,

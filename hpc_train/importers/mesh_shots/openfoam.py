@@ -113,8 +113,10 @@ def read(source: Source, settings: Settings) -> Iterator[MeshCase]:
             own.shot.results = add_step(own, steps.at(index))
             return own
 
-        case.series = MeshSeries(steps.plan, [own.time for own in steps.folders], read_step)
-        case.notes, case.warnings = case.notes + steps.notes, case.warnings | steps.warnings
+        case.series = MeshSeries(
+            steps.plan, [own.time for own in steps.folders], read_step, steps.notes
+        )
+        case.warnings |= steps.warnings
     else:
         case.attributes |= {"time": str(foam.time), **solvers_own}
     yield case

@@ -8,7 +8,7 @@ from hpc_train.datasets.openfoam.dictionaries import read_dictionary
 from hpc_train.datasets.openfoam.times import (
     TimeFolder,
     new_mesh_between,
-    steady_scheme,
+    refuse_iterations,
     time_folders,
 )
 from hpc_train.importers.frames import plan_frames
@@ -17,14 +17,6 @@ from hpc_train.importers.sources import SourceError
 from hpc_train.util.errors import InputError
 
 _FLOW = ("U", "p")
-
-
-def refuse_iterations(case: Path) -> None:
-    if scheme := steady_scheme(case):
-        raise SourceError(
-            f"it is a steady case: its ddtSchemes are {scheme}, so its steps are iterations and "
-            "no times. Import it with --time last, or solve it in time, as with pimpleFoam."
-        )
 
 
 class FoamSteps:

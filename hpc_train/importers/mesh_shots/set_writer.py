@@ -67,7 +67,7 @@ class MeshSetWriter(BaseSetWriter):
             case.warnings["at rest"] = AT_REST
         if case.series:
             self._step.compare(source.path, case.series.plan.times)
-            case.notes += case.series.plan.notes
+            case.notes += [*case.series.notes, *case.series.plan.notes]
         path, attributes = self._place(split, source, None, case.notes, case.warnings)
         if case.series:
             write_series(path, case, targets, attributes | case.attributes)

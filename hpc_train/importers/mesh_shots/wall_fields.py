@@ -79,7 +79,7 @@ def _written_shear(
     case: MeshCase, fields: Mapping[str, Array], names: dict[str, str], slip: Array | None
 ) -> Array | None:
     shear = case.vectors({axis: fields[name] for axis, name in names.items()}, "xyz")
-    if shear is None or not shear.any():
+    if shear is None or not (shear.any() or case.is_shear_reversed is not None):
         return None
     name = names["x"]
     if _is_coefficient(name):
@@ -87,14 +87,17 @@ def _written_shear(
             case.notes.append(f"{name} is left out. It needs speed and density in --reference.")
             return None
         shear *= scale
+    if case.is_shear_reversed is not None:
+        return -shear if case.is_shear_reversed else shear
     if slip is not None and slip.any():
-        is_reversed = case.shot.wall.areas @ (shear * slip).sum(axis=1) < 0
+        is_reversed = bool(case.shot.wall.areas @ (shear * slip).sum(axis=1) < 0)
         reason = "it opposes the flow beside the wall"
     else:
         is_reversed = name.startswith("wallShearStress")
         reason = "that is OpenFOAM's name for it"
     if is_reversed:
         case.notes.append(f"{name} is taken for the stress on the fluid, since {reason}: reversed.")
+    case.is_shear_reversed = is_reversed
     return -shear if is_reversed else shear
 
 

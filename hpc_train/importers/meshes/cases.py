@@ -1,6 +1,5 @@
 """Which files of a folder make one flow: its volume, time steps, further fields and boundaries."""
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -9,14 +8,14 @@ from pathlib import Path
 
 from hpc_train.distributed.console import say
 from hpc_train.importers.conventions import usual_name
-from hpc_train.importers.meshes.loading import INDEXES, elements, field_names, load_file, parts
+from hpc_train.importers.meshes.loading import INDEXES, field_names, load_file, parts
+from hpc_train.importers.meshes.series import SERIES, Step, listed_steps
 from hpc_train.importers.settings import Settings
-from hpc_train.importers.sources import Source, SourceError, damaged, entries, pick_step, reading
+from hpc_train.importers.sources import Source, SourceError, entries, pick_step, reading
 from hpc_train.util.errors import InputError
 
-_SERIES = (".series", ".pvd")
 MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *INDEXES)
-SUFFIXES = (*MESHES, *_SERIES)
+SUFFIXES = (*MESHES, *SERIES)
 _SERIES_ENDING = re.compile(r"(\.\w+)?\.series$|\.pvd$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)[_.-]?((?<=[_=-])\d+\.\d+|\d+)")
 _WORD = re.compile(r"[A-Za-z]+|-?\d+(?:\.\d+)?")
@@ -28,8 +27,16 @@ class _Output:
 
     name: str
     owner: Path  # What an error names.
-    steps: list[Path]
+    steps: list[Step]
     family: str | None = None  # As in `Source`.
+
+    @property
+    def first(self) -> Path:
+        return self.steps[0].path
+
+    @property
+    def is_listed(self) -> bool:
+        return self.owner.suffix.lower() in SERIES and not self.owner.is_dir()
 
 
 class _Content:
@@ -58,7 +65,8 @@ def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> li
     if listed and not any((folder / "VTK").is_dir() for folder in folders):
         return _cases_among(listed, settings, one_case or name == "VTK")
     if (place / "system" / "controlDict").is_file():
-        raise InputError(f"{place} has no VTK folder. Run `foamToVTK -latestTime` in that case.")
+        run = "foamToVTK" if settings.time_span else "foamToVTK -latestTime"
+        raise InputError(f"{place} has no VTK folder. Run `{run}` in that case.")
     cases = []
     for folder in [] if one_case else folders:
         if not (found := find_cases(folder, settings, one_case=True)):
@@ -74,85 +82,80 @@ def _named(cases: list[Source], folder: str) -> list[Source]:
 
 
 def _cases_among(files: list[Path], settings: Settings, one_case: bool) -> list[Source]:
-    series = {path: _steps(path) for path in files if path.suffix.lower() in _SERIES}
+    series = {path: listed_steps(path) for path in files if path.suffix.lower() in SERIES}
     outputs = [_Output(_SERIES_ENDING.sub("", p.name), p, steps) for p, steps in series.items()]
-    claimed = {*series, *(step for steps in series.values() for step in steps)}
+    listed = [step for steps in series.values() for step in steps]
+    claimed = {*series, *(s.path for s in listed), *(path for s in listed for _, path in s.parts)}
     claimed |= {part for path in files for part in parts(path)}
     families = defaultdict(list)
     for path in files:
         if path in claimed or path.name == "boundary.vtm":
             continue
         if numbered := _NUMBERED.fullmatch(path.stem):
-            families[numbered[1], path.suffix].append((float(numbered[2]), path))
+            families[numbered[1], path.suffix].append(Step(float(numbered[2]), path))
         else:
-            outputs.append(_Output(path.stem, path, [path]))
+            outputs.append(_Output(path.stem, path, [Step(0.0, path)]))
     for (prefix, _), members in families.items():
-        paths = [path for _, path in sorted(members)]
-        if one_case or settings.time is not None:
-            outputs.append(_Output(prefix or paths[0].stem, paths[0].parent, paths))
+        members.sort()
+        first = members[0].path
+        if one_case or settings.time is not None or settings.time_span:
+            outputs.append(_Output(prefix or first.stem, first.parent, members))
         else:
-            outputs += [_Output(p.stem, p, [p], str(p.parent / prefix)) for p in paths]
-    return [_at_time_step(*flow, settings) for flow in _group(outputs)]
+            family = str(first.parent / prefix)
+            outputs += [_Output(own.path.stem, own.path, [own], family) for own in members]
+    return [_source(*flow, settings) for flow in _group(outputs)]
 
 
-def _at_time_step(
+def _source(
     volume: _Output, fields: list[_Output], boundaries: list[_Output], settings: Settings
 ) -> Source:
+    """That of the step which --time picks, or one with all steps."""
     steps = volume.steps
+
+    def at(index: int) -> Source:
+        field_files = tuple(other.steps[index].path for other in fields)
+        # A boundary that is saved once holds for every step.
+        boundary_files = tuple(other.steps[index % len(other.steps)].path for other in boundaries)
+        time, path, own = steps[index]
+        return Source(volume.name, path, volume.family, field_files, boundary_files, own, time=time)
+
     with reading(volume.owner):
-        what = f"{steps[0].name} to {steps[-1].name} are" if steps[1:] else "it has"
-        step = pick_step(len(steps), settings, what)
+        what = f"{volume.first.name} to {steps[-1].path.name} are" if steps[1:] else "it has"
+        picked = None if settings.time_span else pick_step(len(steps), settings, what)
         for other in (*fields, *(boundary for boundary in boundaries if boundary.steps[1:])):
             if len(other.steps) != len(steps):
                 raise SourceError(
                     f"{volume.name} has {len(steps)} time steps and {other.name} has "
                     f"{len(other.steps)}. Keep the files of one time in a folder of their own."
                 )
-    field_files = tuple(other.steps[step] for other in fields)
-    # A boundary that is saved once holds for every step.
-    boundary_files = tuple(other.steps[step % len(other.steps)] for other in boundaries)
-    return Source(volume.name, steps[step], volume.family, field_files, boundary_files)
-
-
-def _steps(series: Path) -> list[Path]:
-    """The files that a .series or .pvd file lists, by time."""
-    with reading(series):
-        try:
-            if series.suffix.lower() == ".pvd":
-                rows = [element for element in elements(series) if element.tag == "DataSet"]
-                steps = [(float(row.get("timestep", 0)), row.attrib["file"]) for row in rows]
-            else:
-                listed = json.loads(series.read_bytes())["files"]
-                steps = [(float(step["time"]), str(step["name"])) for step in listed]
-        except (KeyError, TypeError, ValueError) as error:
-            raise damaged(error) from None
-        if not steps:
-            raise SourceError("it lists no file. Did the solver write a time step?")
-        if len({time for time, _ in steps}) < len(steps):
-            raise SourceError("it lists several files for one time. Save each time as one file.")
-    # `foamToVTK -legacy` of v1912 lists `_100` for `case_100.vtk`.
-    whole = series.name.removesuffix(".vtk.series") + "{}.vtk"
-    names = [name for _, name in sorted(steps)]
-    return [series.parent / (whole.format(n) if re.fullmatch(r"_\d+", n) else n) for n in names]
+            is_alike = picked is None and other.is_listed == volume.is_listed
+            if is_alike and any(a.time != b.time for a, b in zip(steps, other.steps, strict=True)):
+                raise SourceError(
+                    f"{volume.name} and {other.name} have different time steps. Export them alike."
+                )
+    if picked is not None:
+        return at(picked)
+    sources = tuple(map(at, range(len(steps))))
+    return Source(volume.name, volume.owner, steps=sources, lists_times=volume.is_listed)
 
 
 def _group(outputs: list[_Output]) -> list[tuple[_Output, list[_Output], list[_Output]]]:
     """Each flow's volume, further fields and boundaries. What the files hold tells them apart."""
     # SU2 can write one solution twice, and only the .vtm names the boundaries.
-    indexes = {output for output in outputs if output.steps[0].suffix.lower() in INDEXES}
+    indexes = {output for output in outputs if output.first.suffix.lower() in INDEXES}
     indexed = {output.name for output in indexes}
     outputs = [output for output in outputs if output in indexes or output.name not in indexed]
     examples = {output.family or output: output for output in outputs}
     if len(examples) < 2:
         return [(output, [], []) for output in outputs]
-    seen = {key: _Content(output.steps[0]) for key, output in examples.items()}
+    seen = {key: _Content(output.first) for key, output in examples.items()}
     contents = {output: seen[output.family or output] for output in outputs}
     top = max(content.dimension for content in seen.values())
     volumes = [o for o in outputs if contents[o].dimension == top]
     volumes = [o for o in volumes if contents[o].fields] or volumes
     boundaries = [o for o in outputs if contents[o].dimension == top - 1]
     for output in sorted(set(outputs).difference(volumes, boundaries), key=outputs.index):
-        say(f"Passing over {output.steps[0]}: it holds neither a flow nor a boundary.")
+        say(f"Passing over {output.first}: it holds neither a flow nor a boundary.")
     kinds = {contents[volume].fields for volume in volumes}
     further = []
     if sum(map(len, kinds)) == len(frozenset().union(*kinds)):  # No two kinds share a field.
@@ -165,7 +168,7 @@ def _group(outputs: list[_Output]) -> list[tuple[_Output, list[_Output], list[_O
         owner, *others = _most_alike(output, words)
         if others:
             raise InputError(
-                f"{output.steps[0]} may hold fields of {owner.name} or of {others[0].name}. Put "
+                f"{output.first} may hold fields of {owner.name} or of {others[0].name}. Put "
                 "each flow's files in a folder of their own."
             )
         flows[owner][0].append(output)

@@ -47,6 +47,11 @@ class Immersed:
         return np.asarray(total / weight, field.values.dtype)
 
 
+def marks_solids(name: str) -> bool:
+    """Whether an array of that name is a distance or a mask."""
+    return name.upper() == SDF or name.lower() in MASK_NAMES or name == _VALID
+
+
 def take_solids(
     mesh: Any, arrays: Mapping[str, Field], fields: dict[str, Field], side: int, notes: list[str]
 ) -> Immersed | None:

@@ -4,10 +4,12 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import pyvista as pv
 
 from hpc_train.importers.settings import Settings
@@ -27,6 +29,7 @@ _HEADER_BYTES = 2**16
 _DECLARED = re.compile(rb"NumberOf(?:Points|Cells)=[\"']\s*(\d+)|\nPOINTS (\d+)")
 _EXTENT = re.compile(rb"WholeExtent=[\"']([-\d ]+)|\nDIMENSIONS ([\d ]+)")
 _UNNAMED = re.compile(r"f|f_\d+(-\d+)?|function_\d+")  # FEniCS's and Firedrake's default names.
+_TIME = re.compile(r"time(_?value)?", re.IGNORECASE)
 _STEP = re.compile(r"(_p\d+)?[_.-]?\d+$")
 
 Blocks = list[tuple[str, Any]]
@@ -36,18 +39,56 @@ def load_case(source: Source) -> tuple[Blocks, dict[Path, Blocks]]:
     """The blocks of the volume and its boundary, and those of each file of further fields."""
     path = source.path
     beside = [(_patch_name(file, path), file) for file in source.boundary_files]
-    files = [("", path), *_patch_files(path), *beside]
+    own = [(name or _patch_name(file, path), file) for name, file in source.part_files]
+    files = [*(own or [("", path)]), *_patch_files(path), *beside]
     _check_sizes([*(file for _, file in files), *source.field_files])
-    blocks = [block for name, file in files for block in _leaves(name, _read(file), file)]
+    blocks: Blocks = []
+    further = {file: list(_leaves("", _read(file), file)) for file in source.field_files}
+    for name, file in files:
+        found = list(_leaves(name, _read(file), file))
+        if (name, file) in own and _has_further_fields(found, blocks):
+            further[file] = found
+        else:
+            blocks += found
     if not blocks:
         raise SourceError("it holds no cells. Export the volume mesh with its fields.")
-    return blocks, {file: list(_leaves("", _read(file), file)) for file in source.field_files}
+    return blocks, further
+
+
+def _has_further_fields(part: Blocks, before: Blocks) -> bool:
+    """A part of a .pvd file is a piece of the mesh, a boundary, or the mesh with other fields."""
+    if not part or not before:
+        return False
+    own, other = part[0][1], before[0][1]
+    covers = np.allclose(own.bounds, other.bounds, rtol=0, atol=1e-5 * other.length)
+    is_alike = covers and own.max_cell_dimensionality == other.max_cell_dimensionality
+    return is_alike and not set(field_names(own)) & set(field_names(other))
 
 
 def load_file(path: Path, settings: Settings | None = None) -> Blocks:
     """With `settings`, --time picks among the time steps that the file itself has."""
     _check_sizes([path])
     return list(_leaves("", _read(path, settings), path))
+
+
+def times_within(path: Path) -> list[float]:
+    """The times of the steps that a file holds itself, as an EnSight case does."""
+    _check_sizes([path])
+    with _reader(path) as reader:
+        times = reader.time_values if isinstance(reader, pv.TimeReader) else []
+    return [float(time) for time in times] or [0.0]
+
+
+def stated_time(path: Path) -> tuple[str, float] | None:
+    """The name and the value of a file's time, if its field data has one."""
+    _check_sizes([path])
+    content = _read(path)
+    for block in (content, *(block for _, block in _leaves("", content, path))):
+        for name in filter(_TIME.fullmatch, block.field_data):
+            values = np.ravel(block.field_data[name])
+            if values.size == 1 and values.dtype.kind in "fiu":
+                return name, float(str(values[0]))  # The 0.1 of a float32 stays 0.1.
+    return None
 
 
 def parts(index: Path) -> list[Path]:
@@ -113,19 +154,23 @@ def _check_declared_size(path: Path) -> None:
 
 
 def _read(path: Path, settings: Settings | None = None) -> Any:
+    with _reader(path) as reader:
+        if settings and isinstance(reader, pv.TimeReader) and reader.number_time_points > 1:
+            reader.set_active_time_point(pick_step(reader.number_time_points, settings))
+        return reader.read()
+
+
+@contextmanager
+def _reader(path: Path) -> Iterator[Any]:
     catcher = pv.VtkErrorCatcher(send_to_logging=False)
     with reading(path), warnings.catch_warnings(action="ignore"), pv.vtk_verbosity("off"):
         try:
             with catcher:
-                reader = pv.get_reader(path, force_ext=path.suffix.lower())
-                if settings and isinstance(reader, pv.TimeReader) and reader.number_time_points > 1:
-                    reader.set_active_time_point(pick_step(reader.number_time_points, settings))
-                content = reader.read()
+                yield pv.get_reader(path, force_ext=path.suffix.lower())
         except (RuntimeError, ValueError) as error:
             raise damaged(str(error).partition("\n")[0]) from None
         if catcher.events:
             raise damaged(str(catcher.events[0].alert).strip().partition("\n")[0][:200])
-    return content
 
 
 def _leaves(name: str, content: Any, file: Path) -> Iterator[tuple[str, Any]]:

@@ -10,8 +10,8 @@ import pyvista as pv
 
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.conventions import VELOCITY, renamed
-from hpc_train.importers.meshes.fields import scalar_fields, stored_arrays
-from hpc_train.importers.meshes.immersed import take_solids
+from hpc_train.importers.meshes.fields import Field, scalar_fields, stored_arrays
+from hpc_train.importers.meshes.immersed import marks_solids, take_solids
 from hpc_train.importers.meshes.loading import Blocks, field_names
 from hpc_train.importers.meshes.polyhedra import searchable
 from hpc_train.importers.settings import Settings
@@ -53,12 +53,13 @@ class Mesh:
             self.notes.append(f"The mesh's {first} and {second} become x and y.")
         names = renamed(list(dict.fromkeys([*cells.point_data, *cells.cell_data])), settings.rename)
         # Point values come first: a solver has made them with its boundary conditions.
-        self.arrays = stored_arrays(cells, names, prefer_cells=False)
+        self.arrays, self._names = stored_arrays(cells, names, prefer_cells=False), names
         self.fields = scalar_fields(cells, self.arrays, self.axes, self.notes)
         self.immersed = take_solids(
             cells, self.arrays, self.fields, settings.fluid_side, self.notes
         )
-        self.cells = self._on_points(cells)
+        self.cells = cells
+        self._put_on_points()
         self._searched = searchable(self.cells)
         self.patches = [
             (name, self._with_velocity(block, names))
@@ -79,10 +80,42 @@ class Mesh:
     def cell_centres(self) -> Array:
         return np.asarray(self.cells.cell_centers(vertex=False).points, float)[:, self.axes]
 
-    def probe(self, points: Array) -> tuple[Array, dict[str, Array]]:
-        """The cell that holds each point, or -1, and the fields interpolated in it."""
+    def fields_of(self, blocks: Blocks) -> dict[str, Field]:
+        """Its `fields` at another time step, whose blocks have the same cells."""
+        top = 2 if self.flat else 3
+        cells = joined([block for _, block in blocks if block.max_cell_dimensionality == top], top)
+        arrays = stored_arrays(cells, self._names, prefer_cells=False)
+        for name in filter(marks_solids, self.arrays):
+            if not np.array_equal(arrays[name].values, self.arrays[name].values, equal_nan=True):
+                raise SourceError(
+                    f"{name} marks its solids, and is not that of the last step. A trajectory "
+                    f"needs solids that stay in place. If it marks none, pass --rename {name}=NEW."
+                )
+        fields = scalar_fields(cells, arrays, self.axes, [])
+        return {name: fields[name] for name in self.fields}
+
+    def point_values(self, fields: Mapping[str, Field]) -> dict[str, Array]:
+        """The values on the mesh's points, between which `probe` interpolates."""
+        data, cells = {}, self.cells
+        for name, field in fields.items():
+            if self.immersed and name in VELOCITY:  # The 0 in a solid is its true velocity.
+                solid = self.immersed.solid_share(field, cells) > 0
+                values = np.where(solid & np.isnan(field.values), 0, field.values)
+                data[name] = replace(field, values=values).at_points(cells)
+            elif self.immersed:
+                data[name] = self.immersed.without_filling(field, cells)
+            else:
+                data[name] = field.at_points(cells)
+        return data
+
+    def probe(self, points: Array, within: Any = None) -> tuple[Array, dict[str, Array]]:
+        """The cell that holds each point, or -1, and the fields interpolated in it.
+
+        `within` are other cells to search, with their numbers in the array `CELL`.
+        """
         cell = np.full(len(points), -1)
-        data = self.cells.point_data
+        data = (self.cells if within is None else within).point_data
+        searched = self._searched if within is None else within
         values = {name: np.zeros(len(points), data[name].dtype) for name in data}
         # A point that lies exactly on a face or an edge can be missed by both neighbours.
         for nudge in (0.0, 1.0, -1.0):
@@ -93,7 +126,7 @@ class Mesh:
                 offset = nudge * self.tiny * np.array([1.0, 0.7, 0.4])[: self.dim]
                 positions[:, self.axes] = points[chosen] + offset
                 found = pv.PolyData(positions).sample(
-                    self._searched, tolerance=self.tiny, locator="static_cell"
+                    searched, tolerance=self.tiny, locator="static_cell"
                 )
                 valid = found.point_data["vtkValidPointMask"]
                 cell[chosen] = np.where(valid, found.point_data[CELL], -1)
@@ -111,23 +144,14 @@ class Mesh:
             raise SourceError(f"it is a surface that lies in no plane of two axes. {_REMEDY}")
         return None
 
-    def _on_points(self, cells: Any) -> Any:
+    def _put_on_points(self) -> None:
+        cells = self.cells
         cells.clear_data()
-        data = {}
-        for name, field in self.fields.items():
-            if self.immersed and name in VELOCITY:  # The 0 in a solid is its true velocity.
-                solid = self.immersed.solid_share(field, cells) > 0
-                values = np.where(solid & np.isnan(field.values), 0, field.values)
-                data[name] = replace(field, values=values).at_points(cells)
-            elif self.immersed:
-                data[name] = self.immersed.without_filling(field, cells)
-            else:
-                data[name] = field.at_points(cells)
+        data = self.point_values(self.fields)
         if self.immersed:
             data[LEVEL] = self.immersed.level.at_points(cells)
         cells.point_data.update(data)
         cells.cell_data[CELL] = np.arange(cells.n_cells)
-        return cells
 
     def _with_velocity(self, patch: Any, names: Mapping[str, str]) -> Any:
         """Values on its faces come first: there OpenFOAM keeps the boundary condition itself."""

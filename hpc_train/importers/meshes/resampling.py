@@ -23,15 +23,14 @@ _MOST_POINTS = 200_000
 def resample(flow: MeshFlow, settings: Settings) -> ImportedShot:
     mesh = flow.mesh
     coordinates = _coordinates(mesh, settings)
-    grids = np.meshgrid(*coordinates.values(), indexing="ij")
-    points = np.stack([grid.ravel() for grid in reversed(grids)], axis=1)
+    points, shape = grid_points(coordinates), tuple(map(len, coordinates.values()))
     cells, values = mesh.probe(points)
     inside = cells >= 0
     if not inside.any():
         raise SourceError(f"no cell of the grid is in the mesh, {mesh.extent()}. Correct --bounds.")
     _restore_cell_values(mesh, points, cells, values)
     sdf = _signed_distance(flow, points, inside)
-    _refuse_holes(sdf.reshape(grids[0].shape), coordinates)
+    _refuse_holes(sdf.reshape(shape), coordinates)
     if mesh.immersed:
         level = values.pop(LEVEL)[inside]
         if not mesh.immersed.is_distance and len(flow.immersed_walls):
@@ -39,7 +38,7 @@ def resample(flow: MeshFlow, settings: Settings) -> ImportedShot:
             level = own.values[cells[inside]] if own.on_cells else level
             level = np.sign(level) * flow.immersed_walls.distance(points[inside])
         sdf[inside] = np.minimum(sdf[inside], level)
-    fields = {name: array.reshape(grids[0].shape) for name, array in (values | {SDF: sdf}).items()}
+    fields = {name: array.reshape(shape) for name, array in (values | {SDF: sdf}).items()}
     sample = ImportedShot(fields, [SDF], flow.targets, coordinates, notes=flow.notes)
     sample.warnings, sample.own_box = flow.warnings, settings.bounds is None
     fluid = fields[SDF] > 0
@@ -71,12 +70,23 @@ def _coordinates(mesh: Mesh, settings: Settings) -> dict[str, Array]:
     return {"xyz"[n]: cell_centres(*bounds[n], grid[n]) for n in reversed(range(mesh.dim))}
 
 
+def grid_points(coordinates: Mapping[str, Array]) -> Array:
+    """The (x, y, z) of each cell of the grid."""
+    grids = np.meshgrid(*coordinates.values(), indexing="ij")
+    return np.stack([grid.ravel() for grid in reversed(grids)], axis=1)
+
+
+def at_cell_centres(mesh: Mesh, points: Array, cells: Array) -> Array:
+    """Which of the `points` lie at the centre of their cell of the mesh."""
+    gap = np.abs(mesh.cell_centres()[cells] - points).max(axis=1)
+    return np.asarray((cells >= 0) & (gap <= mesh.tiny))
+
+
 def _restore_cell_values(mesh: Mesh, points: Array, cells: Array, values: dict[str, Array]) -> None:
     """At the centre of a mesh's cell, its own value is better than the one averaged via points."""
     fields = mesh.fields | ({LEVEL: mesh.immersed.level} if mesh.immersed else {})
     if on_cells := {name: field for name, field in fields.items() if field.on_cells}:
-        gap = np.abs(mesh.cell_centres()[cells] - points).max(axis=1)
-        centred = (cells >= 0) & (gap <= mesh.tiny)
+        centred = at_cell_centres(mesh, points, cells)
         for name, field in on_cells.items():
             values[name][centred] = field.values[cells[centred]]
 
