@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from hpc_train.config.jobfile import parse_inline
 from hpc_train.util.errors import suggest
 
-GRID_MODELS = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD")
+GRID_MODELS = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD", "Spectral")
 MODEL_NAMES = (*GRID_MODELS, "MeshNet")
 PLUGIN = r"[^\W\d]\w*(\.\w+)*:\w+"
 CLOCK_TIME = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]?\d)"

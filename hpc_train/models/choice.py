@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -11,6 +12,7 @@ from hpc_train.models.blocks import channels_last, child_blocks
 from hpc_train.models.network import Network, NetworkSpec
 from hpc_train.models.options import NetworkOptions
 from hpc_train.models.published import PublishedCoarseToFine
+from hpc_train.models.spectral import Spectral
 from hpc_train.models.unets import PatchedUNet, UNet
 from hpc_train.util.errors import InputError
 
@@ -19,6 +21,8 @@ def make_network(spec: NetworkSpec, options: NetworkOptions) -> Network:
     name, published = options.model_name, options.preset == "paper"
     if plugins.is_plugin(name):
         return _UsersNetwork(spec, options)
+    if name == "Spectral":
+        return plugins.call(partial(Spectral, spec), "model_args", options.model_args)
     network: Network
     if name in ("UNet", "Patched_UNet"):
         network = (UNet if name == "UNet" else PatchedUNet)(spec, published=published)

@@ -35,6 +35,7 @@ KINDS = {
     "complex weights": {"model_name": "odd_networks:Spectral"},
     "adasum": TOY | {"use_adasum": True},
     "half gradients": TOY | {"fp16_allreduce": True, "gradient_predivide_factor": 2},
+    "Spectral": {"model_name": "Spectral", "periodic": "y", "precision": "bf16", "max_steps": 2},
     "periodic": PHYSICS | {"periodic": "y", "chunk_memory": 1e-4, "batch_size": 1, "max_steps": 2},
     "chunks": {
         "chunk_memory": 1e-4,

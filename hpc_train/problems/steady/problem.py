@@ -69,14 +69,15 @@ class SteadyProblem(Problem[SteadyOptions]):
         return values
 
     def refuse_conflicts(self, options: SteadyOptions) -> None:
-        if options.model_name == "MeshNet":
+        if (name := options.model_name) == "MeshNet":
             raise InputError(
                 f"model_name MeshNet is for meshes, and {options.data_dir} holds none. Leave it "
                 "out, or import the cases without --grid."
             )
-        if options.model_args and not is_plugin(options.model_name):
+        if options.model_args and not (is_plugin(name) or name == "Spectral"):
             raise InputError(
-                "model_args are for a network of your own, named as package.module:Name."
+                "model_args are for a network of your own, named as package.module:Name, or for "
+                "Spectral."
             )
 
     def unused_options(self, options: SteadyOptions) -> Iterator[tuple[str, str]]:
@@ -86,6 +87,8 @@ class SteadyProblem(Problem[SteadyOptions]):
             yield "scale", f"preprocess_type is {options.preprocess_type}, and not normalization"
         if options.model_name != "AMR_Net":
             yield "chunk_memory", "only AMR_Net works in chunks"
+        if options.model_name == "Spectral":
+            yield "padding_mode", "Spectral has no convolutions"
         for name in ("dropout", "padding_mode"):
             if name in (options.model_args or {}):
                 yield name, "model_args set it too"

@@ -43,7 +43,8 @@ class SteadySetup(Setup):
 
     def describe_model(self) -> str:
         name = self.task.options.model_name
-        return name if plugins.is_plugin(name) else f"{name} ({self.task.options.preset})"
+        has_presets = name != "Spectral" and not plugins.is_plugin(name)
+        return f"{name} ({self.task.options.preset})" if has_presets else name
 
     def describe_augmentation(self) -> Iterator[str]:
         yield f"mirror {self.task.options.mirror}"
