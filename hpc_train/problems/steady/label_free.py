@@ -11,8 +11,8 @@ from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
+from hpc_train.problems.fields import column_of, pressure_column, velocity_columns
 from hpc_train.problems.steady import physics
-from hpc_train.problems.steady.fields import column_of, pressure_column, velocity_columns
 from hpc_train.problems.steady.loss_options import LossArguments
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.scores import ErrorNorm

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.problems.fields import pressure_column, velocity_columns
 from hpc_train.problems.steady import physics
-from hpc_train.problems.steady.fields import pressure_column, velocity_columns
 from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.util.errors import InputError, suggest
 

@@ -14,7 +14,7 @@ from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.reader import Reader
 from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.fields import velocity_columns
+from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.steady.scoring import flow_schema
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.predictions import prediction_file

@@ -32,7 +32,7 @@ from hpc_train.geometry.canvas import Pose, placed
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.fields import column_of
+from hpc_train.problems.fields import column_of
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import is_prediction
 from hpc_train.runfiles.stored import from_stored

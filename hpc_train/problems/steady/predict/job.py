@@ -13,8 +13,8 @@ from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.domain import check_settings
 from hpc_train.geometry.grids import Array, Fields
 from hpc_train.geometry.shapes import SampledGeometry
+from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
-from hpc_train.problems.steady.fields import velocity_columns
 from hpc_train.problems.steady.predict.cases import Case, Cases, is_reynolds
 from hpc_train.problems.steady.predict.refinement import (
     check_refinable,

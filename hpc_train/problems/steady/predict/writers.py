@@ -12,8 +12,8 @@ import numpy as np
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.fields import velocity_columns
-from hpc_train.problems.steady.predict.vtk_files import write_vtk
+from hpc_train.problems.fields import velocity_columns
+from hpc_train.problems.vtk_files import write_vtk
 from hpc_train.util.errors import InputError
 from hpc_train.util.version import FORMAT_VERSION
 
