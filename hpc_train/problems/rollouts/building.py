@@ -1,7 +1,7 @@
 """From an open set of trajectories, and a checkpoint if there is one, to the task of a run."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from hpc_train.problems.rollouts.trajectories import (
     Extents,
     Pace,
     Parts,
+    Trajectory,
     common_step,
     describe_parts,
     divide,
@@ -43,11 +44,16 @@ from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
 from hpc_train.util.errors import InputError
 
 _MEMORY_SHARE = 0.5
-_VALIDATION_SHARE = 0.03  # Of the time. Scoring a step costs about a third of training on it.
+_VALIDATION_SHARE = 0.03  # Of the time.
 
 
 def training_setup(
-    open_space: Callable[[], Space], kind: str, saved: Checkpoint | None, context: SetupContext
+    open_space: Callable[[], Space],
+    kind: str,
+    saved: Checkpoint | None,
+    context: SetupContext,
+    make_windows: Callable[[FrameStore, Sequence[Trajectory]], TrainingWindows] = TrainingWindows,
+    task_class: type[RolloutTask] = RolloutTask,
 ) -> RolloutSetup:
     comm, reading = context.comm, ShotReading(context.comm, context.stop_if_asked)
     space = comm.on_root(open_space)
@@ -66,7 +72,7 @@ def training_setup(
         space.restore(origin)
         scaling = origin.read(SCALING, StateScaling)
     else:
-        space.measure(training, reading)
+        space.measure(parts["train"], reading)
         scaling = measure_scaling(space, parts["train"], reading)
 
     earlier = saved.read(HISTORY, TrajectoryHistory) if saved else None
@@ -87,12 +93,12 @@ def training_setup(
 
     with comm.checking():
         model = make_model(options.seed).to(context.device)
-    windows = TrainingWindows(store, parts["train"])
+    windows = make_windows(store, parts["train"])
     scored = {split: ScoredWindows(store, own) for split, own in parts.items() if split != "train"}
     splits: dict[str, Samples] = {"train": windows, **scored}
     place = "in memory" if in_memory else "streamed from disk"
     return RolloutSetup(
-        task=RolloutTask(splits, model, space),
+        task=task_class(splits, model, space),
         description=f"{_describe(store, parts)}; {place}.",
         digests=history.digests(),
         make_model=make_model,
@@ -199,7 +205,7 @@ def _validation_interval(
     windows: TrainingWindows, scored: Mapping[str, ScoredWindows]
 ) -> dict[str, Any]:
     steps = sum(len(own) * own.steps for own in scored.values())
-    epochs = math.ceil(steps / 3 / _VALIDATION_SHARE / len(windows))
+    epochs = math.ceil(steps * windows.scoring_cost / _VALIDATION_SHARE / len(windows))
     return {"validate_every": f"{max(1, epochs)} epochs"}
 
 

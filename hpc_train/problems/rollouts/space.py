@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hpc_train.problems.rollouts.contents import Contents
     from hpc_train.problems.rollouts.model import StepModel
     from hpc_train.problems.rollouts.scaling import StateScaling
+    from hpc_train.problems.rollouts.trajectories import Trajectory
     from hpc_train.training.checkpoint import Checkpoint
 
 Case = dict[str, Array]  # What a model needs of a trajectory besides its frames.
@@ -64,7 +65,7 @@ class Space(ABC):
     # The encoding.
 
     @abstractmethod
-    def measure(self, training: Sequence[Shot], reading: ShotReading) -> None:
+    def measure(self, training: Sequence[Trajectory], reading: ShotReading) -> None:
         """All ranks call it, and must find the same bits."""
 
     @abstractmethod

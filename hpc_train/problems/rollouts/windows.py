@@ -43,6 +43,8 @@ class TrainingWindows(_Windows, Drawn):
     A window's noise depends on the seed, the epoch and its number alone, and so not on the ranks.
     """
 
+    scoring_cost = 1 / 3  # Of one step in validation, relative to training on a window.
+
     def __init__(self, store: FrameStore, trajectories: Sequence[Trajectory]) -> None:
         options, pace = store.space.options, Pace.of(store.space.options)
         longest = pace.steps_from(pace.earliest, max(own.frames for own in trajectories))
@@ -58,9 +60,9 @@ class TrainingWindows(_Windows, Drawn):
         return self.draw(index, 0)
 
     def draw(self, index: int, epoch: int) -> dict[str, Array]:
-        number = int(np.searchsorted(self._ends, index, "right"))
-        own, random = self._trajectories[number], np.random.default_rng([self._seed, epoch, index])
-        case, frames = self._read(own, own.frames - int(self._ends[number] - index))
+        number, start = self._locate(index)
+        random = np.random.default_rng([self._seed, epoch, index])
+        case, frames = self._read(self._trajectories[number], start)
         space, scaling = self._store.space, self._store.scaling
         sample = self._sample(*space.training_sample(case, frames, scaling, random))
         if self._noise.any():
@@ -69,6 +71,11 @@ class TrainingWindows(_Windows, Drawn):
             sizes = self._noise.reshape(-1, *[1] * (noise.ndim - 1))
             sample[GIVEN] = sample[GIVEN] + noise * sizes * sample[LIVE]
         return sample
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        """The number of a window's trajectory, and the first frame of it that is predicted."""
+        number = int(np.searchsorted(self._ends, index, "right"))
+        return number, self._trajectories[number].frames - int(self._ends[number] - index)
 
 
 class ScoredWindows(_Windows):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hpc_train.datasets.shared_reading import ShotReading
     from hpc_train.problems.rollouts.model import StepModel
     from hpc_train.problems.rollouts.scaling import StateScaling
+    from hpc_train.problems.rollouts.trajectories import Trajectory
     from hpc_train.training.checkpoint import Checkpoint
 
 
@@ -73,8 +74,8 @@ class GridSpace(Space):
     def close(self) -> None:
         self.reader.close()
 
-    def measure(self, training: Sequence[Shot], reading: ShotReading) -> None:
-        self.encoding = measure_encoding(self.reader, training, reading)
+    def measure(self, training: Sequence[Trajectory], reading: ShotReading) -> None:
+        self.encoding = measure_encoding(self.reader, [own.shot for own in training], reading)
 
     def restore(self, saved: Checkpoint) -> None:
         self.encoding = saved.read(ENCODING, GridEncoding)
