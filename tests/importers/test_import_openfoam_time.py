@@ -9,14 +9,14 @@ import pytest
 import xarray as xr
 import yaml
 from foam_cases import FORCES, edit, foam, needs_openfoam, prepare_unsteady, solve, write
-from support import snapshot
+from support import IS_FAST_TIER, snapshot
 
 from hpc_train import InputError
 from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.openfoam import case as foam_case
 from hpc_train.importers import import_data
 
-pytestmark = needs_openfoam
+pytestmark = [needs_openfoam, pytest.mark.skipif(IS_FAST_TIER, reason="runs the solver")]
 TIMES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
 FIELDS = ["u", "v", "p", "p_wall", "tau_x", "tau_y"]
 
@@ -67,7 +67,7 @@ def test_each_frame_is_that_time_and_gives_the_solvers_forces(case, capsys, monk
     assert snapshot(case) == before and len(meshes) == 1
     said = capsys.readouterr().out
     assert "The folder 0 is left out" in said and "The integrated forces are within" in said
-    assert "Warning" not in said
+    assert "Frames per trajectory: 6. Time step: 0.1 s." in said and "Warning" not in said
     assert found.u.dims == ("time", "point") and found.x.dims == ("point",) and found.nu == 0.1
     np.testing.assert_allclose(found.time, TIMES)
     own = coefficients(case, TIMES)
@@ -76,6 +76,9 @@ def test_each_frame_is_that_time_and_gives_the_solvers_forces(case, capsys, monk
     np.testing.assert_allclose(np.stack([found.solver_Cd, found.solver_Cl], 1), own)
     manifest = yaml.safe_load(Path("out/dataset.yaml").read_text())
     third = convert(case, time="3")
+    assert "--time all" not in capsys.readouterr().out
+    import_data(case, Path("last"), "openfoam")
+    assert "Its last time is used; --time all keeps all" in capsys.readouterr().out
     assert manifest == yaml.safe_load(Path("out/dataset.yaml").read_text())
     assert found.attrs["reference_speed"] == third.attrs["reference_speed"] == 2
     for name in FIELDS:
@@ -181,6 +184,7 @@ def test_rounded_names_binary_files_and_purged_times(capsys):
     assert "The folder 9.75 is left out" in said and "only its last 5 times" in said
 
 
+@pytest.mark.slow
 def test_an_adjustable_step_needs_resampling():
     control = "adjustTimeStep yes; maxCo 0.5; deltaT 0.005; writeInterval 3; endTime 0.2;"
     case = solve(prepare_unsteady("a", control), "pimpleFoam")
@@ -226,6 +230,7 @@ def test_what_foam_to_vtk_writes(case, expected, flags, capsys):
         convert(case, "vtk")
 
 
+@pytest.mark.slow
 def test_cyclic_patches_make_a_grid_periodic():
     case = prepare_unsteady("a", functions="")
     vertices = " ".join(
@@ -249,3 +254,21 @@ def test_cyclic_patches_make_a_grid_periodic():
     for bounds, periodic in (("0:2,0:1", ["x"]), ("0:1,0:1", None)):
         convert(case, grid="8", bounds=bounds)
         assert yaml.safe_load(Path("out/dataset.yaml").read_text()).get("periodic") == periodic
+
+
+@pytest.mark.slow
+def test_an_ensight_case_holds_its_steps_itself(case, expected):
+    foam(case, "foamToEnsight", "-noZero")
+    assert_same(convert(case / "EnSight/a.case", "vtk"), expected, tolerance=1e-5)
+
+
+@pytest.mark.slow
+def test_three_dimensions_solved_in_parallel_and_compressed():
+    case = prepare_unsteady("a", "writeCompression on;", layers=3)
+    foam(case, "decomposePar")
+    foam(case, "mpirun", "--oversubscribe", "-np", "2", "pimpleFoam", "-parallel")
+    assert convert(case).w.dims == ("time", "point")
+    np.testing.assert_allclose(loads(6), coefficients(case, TIMES), atol=1e-8)
+    found, third = convert(case, grid="12x12x8"), convert(case, grid="12x12x8", time="3")
+    for name in "uvwp":
+        np.testing.assert_allclose(found[name][2], third[name], atol=1e-6)

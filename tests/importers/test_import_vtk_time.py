@@ -9,12 +9,19 @@ import pytest
 import pyvista as pv
 import xarray as xr
 import yaml
+from support import IS_FAST_TIER
+from vtkmodules.vtkFiltersCore import vtkConvertToPolyhedra
+from vtkmodules.vtkFiltersGeometry import vtkLinearToQuadraticCellsFilter
 
 from hpc_train import InputError
 from hpc_train.importers import import_data
 
+pytestmark = pytest.mark.skipif(IS_FAST_TIER, reason="writes and reads many files")
 TIMES = [0.0, 0.25, 0.5, 0.75]
 BOTH = pytest.mark.parametrize("options", [{}, {"grid": "16x8"}], ids=["mesh", "grid"])
+GRID_IS_SLOW = pytest.mark.parametrize(
+    "options", [{}, pytest.param({"grid": "16x8"}, marks=pytest.mark.slow)], ids=["mesh", "grid"]
+)
 
 
 def channel(time, depths=(0.0,), x=(0, 0.3, 0.7, 1.2, 2), on="point"):
@@ -114,6 +121,16 @@ def test_a_time_in_the_files_wins_over_their_numbers(name, suffix, capsys):
     assert f"The times are those of {name}" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("form", ["{:.2f}", "flow_t{:.2f}", "flow_{:g}"])
+def test_numbers_with_decimals(form):
+    Path("in").mkdir()
+    for time in (times := [0.75, 1.0, 1.25]):
+        mesh = channel(time)
+        mesh["time"] = np.full(mesh.n_points, time)
+        mesh.save(f"in/{form.format(time)}.vtu")
+    assert_flow(convert(), times)
+
+
 def test_a_folder_of_series_has_one_step():
     series(folder="in/a")
     times = [1.0, 1.5, 2.0]
@@ -126,7 +143,7 @@ def test_a_folder_of_series_has_one_step():
     assert_flow(xr.load_dataset("out/shot_b.h5"), times)
 
 
-@BOTH
+@GRID_IS_SLOW
 @pytest.mark.parametrize("kind", ["pieces", "fields", "boundary"])
 def test_the_parts_of_a_pvd(kind, options):
     Path("in").mkdir()
@@ -155,7 +172,7 @@ def test_two_files_for_one_time_are_refused():
         convert(pvd(zip([0, 0.25, 0.25, 0.5], names, strict=True)))
 
 
-@BOTH
+@GRID_IS_SLOW
 @pytest.mark.parametrize("change", ["moved", "refined", "lacks p", "NaN", "cut short"])
 def test_a_step_that_differs_is_refused_by_name(change, options):
     series()
@@ -216,6 +233,20 @@ def test_a_surface_alone():
     assert shot.p_wall.max() > 0.2
 
 
+def test_points_without_cells():
+    def cloud(time):
+        return pv.PolyData((mesh := channel(time)).points).sample(mesh, mark_blank=False)
+
+    assert_flow(shot := convert(series(TIMES[1:], make=cloud, suffix="vtp"), walls=None), TIMES[1:])
+    assert shot.p_wall.dims == ("time", "face")
+
+
+SLOW_KINDS = [
+    pytest.param(kind, marks=pytest.mark.slow)
+    for kind in ("one layer", "tetrahedra", "hexahedra", "quadratic")
+]
+
+
 def with_body(time, at=0.7):
     mesh = channel(time, x=np.linspace(0, 2, 9), on="cell")
     mesh["solid"] = solid = (np.abs(mesh.cell_centers().points[:, :2] - (at, 0.4)) < 0.25).all(
@@ -228,6 +259,18 @@ def with_body(time, at=0.7):
 def as_kind(kind, time):
     if kind == "mask":
         return with_body(time)
+    if kind == "image":
+        mesh = pv.ImageData(dimensions=(9, 4, 1), spacing=(0.25, 1 / 3, 1))
+        x, y, _ = mesh.points.T
+        mesh["U"], mesh["p"] = np.stack([time * y**2, x * y, 0 * y], 1), np.sin(time + x)
+        return mesh
+    if kind in ("polyhedra", "quadratic"):
+        change = (
+            vtkConvertToPolyhedra() if kind == "polyhedra" else vtkLinearToQuadraticCellsFilter()
+        )
+        change.SetInputData(as_kind("tetrahedra", time))
+        change.Update()
+        return pv.wrap(change.GetOutput())
     mesh = channel(
         time, (0.0, 0.4, 1.0) if kind in ("tetrahedra", "hexahedra") else (0.0, 0.1), on="cell"
     )
@@ -235,9 +278,11 @@ def as_kind(kind, time):
     return mesh.triangulate() if kind == "tetrahedra" else mesh
 
 
-@pytest.mark.parametrize("kind", ["one layer", "tetrahedra", "hexahedra", "mask"])
+@pytest.mark.parametrize("kind", ["polyhedra", "image", "mask", *SLOW_KINDS])
 def test_each_frame_on_a_grid_is_the_steady_import_of_that_step(kind):
-    series(TIMES[1:], make=lambda time: as_kind(kind, time))
+    series(
+        TIMES[1:], make=lambda time: as_kind(kind, time), suffix="vti" if kind == "image" else "vtu"
+    )
     found, steady = convert(grid="8"), convert(grid="8", time="1")
     np.testing.assert_array_equal(found.SDF, steady.SDF)
     for name in ("u", "v", "p"):

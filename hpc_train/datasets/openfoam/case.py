@@ -51,9 +51,18 @@ def is_case(folder: Path) -> bool:
 
 def times_with_fields(case: Path) -> list[str]:
     """The names of the time folders, in order, whether they are reconstructed or not."""
-    folders = [case, *(part.folder for part in processors(case)[:1])]
-    times = [time for folder in folders for time in _times(folder) if field_files(time)]
-    return sorted({time.name for time in times if not (time / PREDICTED).exists()}, key=float)
+    return [folder.name for folder, _ in fields_by_time(case)]
+
+
+def fields_by_time(case: Path) -> list[tuple[Path, dict[str, str]]]:
+    """Each time's folder, in the case or else in its first processor, and its fields' classes."""
+    found: dict[str, tuple[Path, dict[str, str]]] = {}
+    for folder in (case, *(part.folder for part in processors(case)[:1])):
+        for time in _times(folder):
+            is_new = time.name not in found and not (time / PREDICTED).exists()
+            if is_new and (fields := _field_files(time)):
+                found[time.name] = time, fields
+    return [found[name] for name in sorted(found, key=float)]
 
 
 def _times(folder: Path) -> list[Path]:
@@ -61,7 +70,7 @@ def _times(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: float(path.name))
 
 
-def field_files(time: Path) -> dict[str, str]:
+def _field_files(time: Path) -> dict[str, str]:
     """The class of each scalar and vector field on the cells, without older steps and backups."""
     names = sorted(path.name.removesuffix(".gz") for path in time.iterdir() if path.is_file())
     names = [name for name in names if not re.search(r"^\.|(_0|~|\.orig|\.bak|\.org)$", name)]
@@ -86,7 +95,7 @@ class FoamCase:
     def __init__(self, folder: Path, time: str | None) -> None:
         self.folder, self.time = folder, time
         self._whole = Part(folder)
-        has_fields = time is None or ((folder / time).is_dir() and field_files(folder / time))
+        has_fields = time is None or ((folder / time).is_dir() and _field_files(folder / time))
         has_mesh = self._mesh_file(self._whole, "owner") is not None
         self._parts = ([] if has_fields and has_mesh else processors(folder)) or [self._whole]
         self.is_decomposed = self._parts != [self._whole]
@@ -110,7 +119,7 @@ class FoamCase:
 
     @cached_property
     def field_classes(self) -> dict[str, str]:
-        return field_files(self._parts[0].folder / self.time) if self.time else {}
+        return _field_files(self._parts[0].folder / self.time) if self.time else {}
 
     def field(self, name: str) -> FoamField:
         """One of `field_classes`."""

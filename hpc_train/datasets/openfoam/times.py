@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpc_train.datasets.files import Fault
-from hpc_train.datasets.openfoam.case import field_files, processors, times_with_fields
+from hpc_train.datasets.openfoam.case import fields_by_time, processors
 from hpc_train.datasets.openfoam.dictionaries import Dictionary, read_dictionary, stored
 from hpc_train.util.errors import InputError
 
@@ -23,19 +23,16 @@ class TimeFolder:
 
 def time_folders(case: Path) -> list[TimeFolder]:
     """Those with fields, in order."""
-    found, parts = [], processors(case)
-    for name in times_with_fields(case):
-        fields = field_files(case / name) if (case / name).is_dir() else {}
-        folder = case / name if fields else parts[0].folder / name
-        clock = Dictionary()
+    found = []
+    for folder, fields in fields_by_time(case):
+        name, clock = folder.name, Dictionary()
         with suppress(InputError):  # A solver may have been killed while it wrote this.
             clock = read_dictionary(folder / "uniform/time", case)
         time, exact = float(name), clock.number("value")
         # A folder that was copied or renamed still has the time of the original.
         if exact and clock.word("name") == name and abs(exact - time) > _SUM_ROUNDING * time:
             time = exact
-        own = fields or field_files(folder)
-        found.append(TimeFolder(name, time, own, bool(fields), bool(clock)))
+        found.append(TimeFolder(name, time, fields, folder.parent == case, bool(clock)))
     return found
 
 

@@ -11,6 +11,7 @@ from hpc_train.datasets.openfoam import settings as foam_settings
 from hpc_train.datasets.openfoam.case import SLIP, FoamCase, is_case, times_with_fields
 from hpc_train.datasets.openfoam.dictionaries import Dictionary
 from hpc_train.datasets.openfoam.solver_output import why_not_converged
+from hpc_train.datasets.openfoam.times import steady_scheme
 from hpc_train.distributed.console import say
 from hpc_train.geometry.loads import Reference
 from hpc_train.importers.common_step import CommonStep
@@ -119,6 +120,9 @@ def read(source: Source, settings: Settings) -> Iterator[MeshCase]:
         case.warnings |= steps.warnings
     else:
         case.attributes |= {"time": str(foam.time), **solvers_own}
+        scheme = foam.dictionary("system/fvSchemes").section("ddtSchemes")
+        if settings.time is None and scheme and not steady_scheme(foam.folder):
+            case.notes.append("It is solved in time. Its last time is used; --time all keeps all.")
     yield case
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpc_train.config.jobfile import write_yaml
+from hpc_train.datasets.axes import TIME
 from hpc_train.datasets.files.base import UNWRITTEN
 from hpc_train.datasets.find_files import MANIFEST
 from hpc_train.datasets.layout import SDF
@@ -172,6 +173,8 @@ def _check_values(case: MeshCase, targets: list[str]) -> None:
         raise SourceError(f"a shot may have {MAX_POINTS:,} points and {MAX_FACES:,} wall faces.")
     if not (shot.wall.areas > 0).all():
         raise SourceError("some of its wall faces have no area. Repair the mesh.")
+    if case.series and TIME in shot.scalars:
+        raise SourceError(f"a trajectory cannot have a parameter named {TIME}. Rename the column.")
     for fields in (shot.point_fields, shot.face_fields):
         for name, values in list(fields.items()):
             gaps = np.count_nonzero(~(np.abs(values, dtype=np.float64) < UNWRITTEN))
@@ -182,6 +185,7 @@ def _check_values(case: MeshCase, targets: list[str]) -> None:
             if (
                 gaps
                 or name in GEOMETRY
+                or (case.series and name == TIME)
                 or (fields is shot.face_fields and name in shot.point_fields)
             ):
                 del fields[name]

@@ -17,7 +17,9 @@ from hpc_train.util.errors import InputError
 MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *INDEXES)
 SUFFIXES = (*MESHES, *SERIES)
 _SERIES_ENDING = re.compile(r"(\.\w+)?\.series$|\.pvd$", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*?)[_.-]?((?<=[_=-])\d+\.\d+|\d+)")
+# A number has decimals in flow_0.5 and flow_t0.5, but ParaView's run1.5 is step 5 of run1.
+_DECIMAL = r"(?:^|(?<=[_=-])|(?<=\bt)|(?<=_t)|(?<=time))\d+\.\d+"
+_NUMBERED = re.compile(rf"(.*?)[_.-]?({_DECIMAL}|\d+)", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z]+|-?\d+(?:\.\d+)?")
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyvista as pv
 from scipy.sparse import csr_array
+from vtkmodules.vtkCommonCore import reference
 
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.meshes.loading import Blocks
@@ -22,8 +22,7 @@ class Regridder:
     def __init__(self, mesh: Mesh, coordinates: Mapping[str, Array]) -> None:
         self._mesh, self._shape = mesh, tuple(map(len, coordinates.values()))
         points = grid_points(coordinates)
-        cells, _ = mesh.probe(points)
-        self._weights = _weights(mesh, points, cells)
+        cells, self._weights = _weights(mesh, points)
         self._centred = np.flatnonzero(at_cell_centres(mesh, points, cells))
         self._cells = cells[self._centred]
 
@@ -37,29 +36,30 @@ class Regridder:
         return found
 
 
-def _weights(mesh: Mesh, points: Array, cells: Array) -> Any:
-    """The matrix from values at the mesh's nodes to those at `points`, which lie in `cells`.
-
-    VTK does not hand out its weights. So each cell gets corners of its own, and a field for each
-    corner that is 1 there and 0 at the others. Interpolating those gives the weights.
-    """
+def _weights(mesh: Mesh, points: Array) -> tuple[Array, Any]:
+    """Each point's cell, or -1, and the matrix that interpolates from the mesh's nodes."""
     bare = mesh.cells.copy(deep=False)
     bare.clear_data()
     bare.point_data[_NODE], bare.cell_data[CELL] = np.arange(bare.n_points), np.arange(bare.n_cells)
-    simple = searchable(bare.extract_cells(np.unique(cells[cells >= 0])))
-    corners, offsets = np.asarray(simple.cell_connectivity), np.asarray(simple.cell_offsets)
-    sizes, own_corners = np.diff(offsets), np.arange(len(corners))
-    listed = np.insert(own_corners, offsets[:-1], sizes)  # Each cell's size, then its corners.
-    apart = pv.UnstructuredGrid(listed, simple.celltypes, simple.points[corners])
-    places = own_corners - np.repeat(offsets[:-1], sizes)
-    apart.point_data.update({str(n): (places == n).astype(float) for n in range(sizes.max())})
-    apart.cell_data[CELL] = np.arange(apart.n_cells)
+    simple = searchable(bare)
+    nodes = np.array(simple.point_data[_NODE])[simple.cell_connectivity]
+    owners, offsets = np.array(simple.cell_data[CELL]), np.asarray(simple.cell_offsets)
+    simple.clear_data()
+    simple.cell_data[CELL] = np.arange(simple.n_cells)
+    found, _ = mesh.probe(points, simple)
 
-    inside = np.flatnonzero(cells >= 0)
-    found, shares = mesh.probe(points[inside], apart)
-    assert (found >= 0).all()
-    weights = np.stack([shares[str(n)] for n in range(sizes.max())], axis=1)
+    inside = np.flatnonzero(found >= 0)
+    positions = np.tile(mesh.centre, (len(points), 1))
+    positions[:, mesh.axes] = points
+    sizes = np.diff(offsets)[found[inside]]
+    weights = np.zeros((len(inside), sizes.max()))
+    # VTK gives its weights only point by point, and with more results that are of no use here.
+    unused = [0.0] * 3, reference(0), [0.0] * 3, reference(0.0)
+    for row, (point, size) in enumerate(zip(inside, sizes, strict=True)):
+        cell, own = simple.GetCell(found[point]), [0.0] * size
+        cell.EvaluatePosition(positions[point].tolist(), *unused, own)
+        weights[row, :size] = own
     rows, places = np.nonzero(weights)
-    nodes = np.asarray(simple.point_data[_NODE])[corners[offsets[found[rows]] + places]]
-    shape = len(points), bare.n_points
-    return csr_array((weights[rows, places], (inside[rows], nodes)), shape=shape)
+    entries = inside[rows], nodes[offsets[found[inside[rows]]] + places]
+    matrix = csr_array((weights[rows, places], entries), shape=(len(points), bare.n_points))
+    return np.where(found >= 0, owners[found], -1), matrix
