@@ -125,6 +125,13 @@ def test_fields_of_another_run_are_found_at_any_time(case):
         convert(case)
 
 
+def test_folders_that_a_longer_run_has_left_are_named(case, capsys):
+    edit(case / "system/controlDict", "endTime 0.6", "endTime 0.3")
+    edit(case / "constant/transportProperties", "0.1;", "0.2;")
+    convert(solve(case, "pimpleFoam"))
+    assert "log.pimpleFoam ends at time 0.3, so the later folders" in capsys.readouterr().out
+
+
 def test_shear_that_some_times_lack_is_derived_for_all(case, expected, capsys):
     (case / "0.2/wallShearStress").unlink()
     shutil.copy(case / "0.2/p", case / "0.2/Q")

@@ -104,6 +104,14 @@ def why_not_converged(case: FoamCase) -> str | None:
     return None
 
 
+def end_of_log(case: Path) -> tuple[str, float] | None:
+    """The name of the solver's newest log, and the last time in it."""
+    if not (log := _solver_log(case)):
+        return None
+    time = _number(_STEP.findall(log[1])[-1])
+    return None if time is None else (log[0], time)
+
+
 def _solver_log(case: Path) -> tuple[str, str] | None:
     """The name and the end of the newest log that has a solver's steps."""
     paths = {p for pattern in ("log*", "*.log", "*.out") for p in case.glob(pattern) if p.is_file()}

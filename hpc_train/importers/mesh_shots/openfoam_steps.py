@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hpc_train.datasets.openfoam.case import FoamCase, are_alike
 from hpc_train.datasets.openfoam.dictionaries import read_dictionary
+from hpc_train.datasets.openfoam.solver_output import end_of_log
 from hpc_train.datasets.openfoam.times import (
     TimeFolder,
     new_mesh_between,
@@ -59,6 +60,7 @@ class FoamSteps:
         used = [self.folders[index].fields for index in self.plan.stored]
         if some := sorted({name for fields in used for name in fields} - self._fields.keys()):
             self.notes.append(f"Only some times have {', '.join(some)}, so none is read.")
+        self._warn_of_an_earlier_run()
         return last
 
     def at(self, index: int) -> FoamCase:
@@ -74,6 +76,16 @@ class FoamSteps:
                     )
             self._opened[folder.is_reconstructed] = foam
         return self._opened[folder.is_reconstructed].at(folder.name, self._fields)
+
+    def _warn_of_an_earlier_run(self) -> None:
+        """Solving a case again for a shorter time leaves the later folders of the first run."""
+        first, *_, last = (float(self.folders[index].name) for index in self.plan.stored)
+        name, end = end_of_log(self._case) or ("", last)
+        if first <= end < last:
+            self.warnings["earlier run"] = (
+                f"{name} ends at time {end:.9g}, so the later folders may be from another run. "
+                f"--time :{end:.9g} leaves them out."
+            )
 
     def _is_wanted(self, folder: TimeFolder) -> bool:
         assert self._settings.time_span
