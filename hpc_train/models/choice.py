@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from hpc_train.config import plugins
@@ -31,6 +32,13 @@ def make_network(spec: NetworkSpec, options: NetworkOptions) -> Network:
         network = (PublishedCoarseToFine if published else AMRNet)(spec, chunk_bytes)
     network.to(memory_format=channels_last(len(spec.grid)))  # type: ignore[call-overload]
     return network
+
+
+def check_model_args(options: NetworkOptions) -> None:
+    """Refuse bad arguments of Spectral before there are data."""
+    if options.model_name == "Spectral":
+        with torch.device("meta"):
+            make_network(NetworkSpec(1, 1, (8, 8), 1), options)
 
 
 class _UsersNetwork(Network):

@@ -152,3 +152,12 @@ def test_chunks_take_their_halo_from_across_the_seam(preset, grid, levels, perio
 def test_wrapping_keeps_the_names_of_the_weights():
     plain, wrapping = (network("AMR_Net", (32, 32), 2, own).state_dict() for own in ((), BOTH))
     assert {k: v.shape for k, v in plain.items()} == {k: v.shape for k, v in wrapping.items()}
+
+
+@slow
+def test_a_wrapping_block_compiles_as_one_graph():
+    block = network("AMR_Net", (32, 32), 2, ONLY_X, padding="reflect").enhancers[0].block
+    features = torch.randn(2, 32, 6, 7, requires_grad=True)
+    compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
+    slopes = [torch.autograd.grad(f(features).square().sum(), features) for f in (block, compiled)]
+    torch.testing.assert_close(*slopes)

@@ -184,6 +184,8 @@ def test_each_network(name, preset, grid, padding_mode):
         ("AMR_Net", "fast", (33, 36), "x,y"),
         ("UNet", "fast", (9, 12, 17), "x,z"),
         ("UNet", "paper", (21, 35), "x"),
+        ("Spectral", "fast", (33, 38), "x"),
+        ("Spectral", "fast", (9, 12, 17), "y,z"),
     ],
 )
 def test_periodic_axes(name, preset, grid, periodic):

@@ -102,8 +102,10 @@ class SteadyProblem(Problem[SteadyOptions]):
                 yield f"loss_args {name}", f"losses has no {' or '.join(_READERS[name])} term"
 
     def check_arguments(self, options: SteadyOptions) -> None:
+        from hpc_train.models.choice import check_model_args
         from hpc_train.problems.steady.loss_options import LossArguments, loss_weights
 
+        check_model_args(options)
         loss_weights(options)
         LossArguments.parse(options.loss_args)
 
