@@ -43,7 +43,21 @@ def report(
     required=True,
     type=PATH,
     help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView) or .png, and "
-    "for your own task .csv. On meshes: .csv, .vtu, or foam for a time folder in each case.",
+    "for your own task .csv. On meshes: .csv, .vtu, or foam for a time folder in each case. For "
+    "flow in time: .nc, .pvd (a series for ParaView), or on meshes .csv.",
+)
+@option(
+    "--start",
+    metavar="K",
+    help="For flow in time: the first predicted frame, counted from 0; or end, to go on after the "
+    "last stored one. [default: as early as possible]",
+)
+@option(
+    "--steps",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="For flow in time: how many frames to predict. [default: up to the last stored one, or "
+    "else as many as in training]",
 )
 @option("--parameters", type=PATH, metavar="FILE.csv", help="On meshes: each case's inputs.")
 @option(
@@ -77,8 +91,13 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     For a run on meshes, INPUT is an OpenFOAM case, a mesh shot, a mesh file, an STL file, an
     outline, or a folder of these. They need not be solved.
 
+    For flow in time, INPUT is a trajectory, a file of many, or a folder. It needs only the frames
+    that the model starts from. A rollout that blows up keeps its earlier frames, and the exit
+    status is 1.
+
     For your own task, INPUT is an .npz, NetCDF or CSV file that holds the inputs by name.
     """
+    start, steps = _start(flags.pop("start")), flags.pop("steps")
     options = _inference_options(flags)
     for name in ("reynolds", "angle", "chord", "span"):  # click accepts nan and inf.
         _number(f"--{name}", str(flags[name] or 0))
@@ -99,6 +118,7 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
 
     pose = Pose(flags["angle"], flags["chord"], middle, flags["span"])
     others = {name: flags[name] for name in ("refine", "parameters", "reference", "walls")}
+    others |= {"start": start, "steps": steps}
     request = PredictRequest(source, out, values, flags["reynolds"], pose, **others)
     run_request(run, request, options.load_nth_state_file, options.device, options.trust_code)
 
@@ -117,8 +137,8 @@ def export(run: Path, out: Path, **flags: Any) -> None:
 
     RUN is a run's folder or an ensemble's. A flow model takes and returns (batch, field, y, x) in
     physical units. The model of your own task has a tensor for each input and each target. A
-    model on meshes takes one case's points, wall faces and parameters. The file is checked against
-    the run before it is kept.
+    model on meshes takes one case's points, wall faces and parameters. A model of flow in time
+    makes one step. The file is checked against the run before it is kept.
     """
     options = _inference_options(flags)
     run, out = run.absolute(), out.absolute()
@@ -191,6 +211,14 @@ def embed(run: Path, out: Path | None, splits: str, perplexity: float, **flags: 
 def _inference_options(flags: dict[str, Any]) -> Options:
     given = {name: value for name, value in flags.items() if name in Options.model_fields}
     return parse_options(given | {"inference_mode": True})
+
+
+def _start(text: str | None) -> int | str | None:
+    if text is None or text.lower() == "end":
+        return text and text.lower()
+    if not text.isdecimal():
+        raise InputError(f"--start is a frame's number, from 0, or the word end, and not '{text}'.")
+    return int(text)
 
 
 def _number(flag: str, text: str) -> float:

@@ -57,6 +57,7 @@ class Problem(ABC, Generic[OptionsT]):
     option_group: ClassVar[type[ProblemOptions]] = ArgumentOptions
     # Whether lower is better for every metric of its task, and not just for the losses.
     records_only_errors: ClassVar[bool] = False
+    ensemble_refusal: ClassVar[str] = ""  # Why several runs' predictions have no sound mean.
 
     # The data set.
 

@@ -6,7 +6,7 @@ It assumes no shapes and no file formats. `ArrayPredictor` adds what inputs of f
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -47,11 +47,14 @@ class PredictRequest:
     parameters: Path | None = None  # These three are as for `import`.
     reference: str | None = None
     walls: str | None = None
+    start: int | str | None = None  # These two are as for `infer`. A start may also be "end".
+    steps: int | None = None
 
     def flags(self) -> list[str]:
         """The names of the flags that the user gave and that only some kinds of problem take."""
-        names = ("reynolds", "refine", "parameters", "reference", "walls")
+        names = ("reynolds", "refine", "parameters", "reference", "walls", "steps")
         others = {"set": self.values} | {name: getattr(self, name) for name in names}
+        others["start"] = self.start is not None
         return [*(flag for flag, value in others.items() if value), *self.pose.given()]
 
 
@@ -79,6 +82,7 @@ class ExportPlan:
     free_axes: Mapping[str, str] | None = None
     expected: Callable[[Batch], Batch] | None = None  # To check against, if not the traced model.
     numbers: tuple[str, ...] = ()  # If `stacked`: the targets of one number, in their own tensor.
+    spread_name: str = "standard deviation"  # What `spreads` are, for messages.
 
 
 class Predictor(ABC):
@@ -103,6 +107,12 @@ class Predictor(ABC):
     @abstractmethod
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """For `load_surrogate`: check a user's inputs, and give the targets by name."""
+
+    def frames(self, inputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """For `load_surrogate`: as a call, but one frame of a rollout at a time."""
+        raise InputError(
+            f"{self.weights[0].run} predicts no frames in time. Call the model itself."
+        )
 
     @abstractmethod
     def plan_predict(self, request: PredictRequest) -> PredictJob:

@@ -1,6 +1,7 @@
 """`load_surrogate`: a trained run, or an ensemble, as a Python function."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,16 @@ class TrainedSurrogate:
     A flow model has three more attributes. `grid` is the number of cells on (z,) y, x.
     `coordinates` holds the cell centres by axis. A distance in the unit of `coordinates`, times
     `sdf_scale`, is the input `SDF`.
+
+    A model of flow in time also has `history`, the number of frames that it starts from, and
+    `time_step`, the time between two of its frames.
     """
 
     grid: tuple[int, ...]
     coordinates: dict[str, NDArray[Any]]
     sdf_scale: float
+    history: int
+    time_step: float
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
@@ -46,7 +52,21 @@ class TrainedSurrogate:
         A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
         `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as
         float64 NumPy arrays and numbers.
+
+        A run on trajectories also takes each target's last frames on `(history, *grid)`, oldest
+        first, and `steps=N`. It gives the next N frames on `(steps, *grid)`. A rollout that blows
+        up raises a `RunError` that names the step.
         """
+        return self._predictor(self._named(distance, inputs))
+
+    def frames(self, distance: Any = None, /, **inputs: Any) -> Iterator[dict[str, Any]]:
+        """For a run on trajectories: as a call, but it yields each frame's targets in turn.
+
+        Without `steps` it never ends. Its memory is constant, unless an input requires gradients.
+        """
+        return self._predictor.frames(self._named(distance, inputs))
+
+    def _named(self, distance: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         if distance is not None:
             name = self._predictor.positional_input
             if name is None:
@@ -54,7 +74,7 @@ class TrainedSurrogate:
             if name in inputs:
                 raise InputError(f"An input was given twice, by position and as {name}.")
             inputs[name] = distance
-        return self._predictor(inputs)
+        return inputs
 
 
 def load_surrogate(

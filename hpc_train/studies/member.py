@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from hpc_train.runfiles.paths import InferencePaths, RunPaths
+from hpc_train.runfiles.names import BLOWN_UP
+from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights, read_status
 from hpc_train.runfiles.stored import read_record, to_stored, write_record
@@ -33,6 +34,8 @@ class Notes:
     last_step: int | None = None  # The step at which the study's own training ended.
     predicted_weights: str = ""  # The `best_weights` that made its predictions.
     predicted: dict[str, str] = field(default_factory=dict)  # The fingerprint of each split.
+    # By split: the share of rollouts that blew up in those predictions, which are of full length.
+    blown_up: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,16 @@ class Member:
         name = score_name(self.notes().metric, split)
         score: float | None = self.status().get("best_values", {}).get(name)
         return score
+
+    def blown_up(self) -> dict[str, float]:
+        """By split: the share of the best weights' rollouts that blew up. Steady runs have none."""
+        notes, status = self.notes(), self.status()
+        best = status.get("best_values", {})
+        shares = {split: best.get(f"{BLOWN_UP}_{split}") for split in SPLITS}
+        shares = {split: share for split, share in shares.items() if share is not None}
+        if notes.blown_up and notes.predicted_weights == best_weights(status):
+            shares |= {s: max(own, shares.get(s, 0.0)) for s, own in notes.blown_up.items()}
+        return shares
 
     def inference(self) -> InferencePaths:
         return InferencePaths(self.paths.inference, self.status()["best_epoch"])

@@ -175,7 +175,13 @@ def _preview_data(study: Study, stored: Study | None) -> DataPreview:
     first = {name: entry["choices"][0] for name, entry in study.space.items() if "choices" in entry}
     options = parse_options(with_values(study.options, first) | study.own_options(0))
     trained = next(filter(Member.has_trained, members(stored)), None) if stored else None
-    data = problem_for(options).preview(options, trained.paths.root if trained else None)
+    problem = problem_for(options)
+    if study.kind == "ensemble" and problem.ensemble_refusal:
+        raise InputError(
+            f"There is no ensemble for {problem.title}: {problem.ensemble_refusal}. Use "
+            "`hpc-train study repeat`, and compare its members' predictions."
+        )
+    data = problem.preview(options, trained.paths.root if trained else None)
     if study.kind in ("ensemble", "search") and data.splits and "validation" not in data.splits:
         use = "choose the best trial" if study.kind == "search" else "calibrate the spread"
         raise InputError(f"{options.data_dir} has no validation samples, on which to {use}.")

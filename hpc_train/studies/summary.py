@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from hpc_train.problems.registry import problem_for, problem_of_run
 from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, rel_l2_misleads, targets_in
+from hpc_train.runfiles.names import BLOWN_UP
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.status import best_weights
 from hpc_train.runs.options import parse_options
@@ -32,7 +33,7 @@ class Summary:
     rows: list[Row]  # One per member, and then the ensemble's.
     scores: list[str]  # The columns that hold the task's metric, one per split.
     statistics: dict[str, dict[str, float]]  # By score, over the finished members.
-    best: str | None  # The finished member with the best validation score.
+    best: str | None  # The finished member with the fewest blow-ups and best score in validation.
     ensemble: Ensemble | None
     is_misleading: bool = False  # Whether `scores` are rel_l2, of targets that it does not suit.
 
@@ -54,10 +55,12 @@ def gather(study: Study) -> Summary:
     first = [score_name(metrics[0], split) for split in SPLITS]
     scores = [score_name(metrics[-1], split) for split in SPLITS]
     rows = [_row(member, first, scores) for member in every]
+    blank = dict.fromkeys(name for row in rows for name in row)
+    rows = [blank | row for row in rows]
     finished = [row for row in rows if row["state"] == "finished"]
     statistics = statistics_of(study, rows, scores)
     ranked = [
-        (notes.sign * score, str(row["member"]))
+        (row.get(f"{BLOWN_UP}_validation") or 0.0, notes.sign * score, str(row["member"]))
         for row in finished
         if isinstance(score := row[score_name(metrics[-1], "validation")], float)
     ]
@@ -67,22 +70,24 @@ def gather(study: Study) -> Summary:
         own = {name: ensemble.scores.get(name) for name in (*first, *scores)}
         state = "finished" if current else "partial"
         rows.append(dict.fromkeys(rows[0]) | {"member": "ensemble", "state": state} | own)
-    best = min(ranked)[1] if ranked else None
+    best = min(ranked)[-1] if ranked else None
     targets = targets_in(name for m in started for name in m.status().get("best_values", ()))
     misleads = headline == (REL_L2,) and rel_l2_misleads(targets)
     return Summary(study, rows, scores, statistics, best, ensemble, misleads)
 
 
 def statistics_of(study: Study, rows: list[Row], scores: list[str]) -> dict[str, dict[str, float]]:
-    """The statistics of each of `scores`, over the finished members."""
+    """The statistics of each of `scores`, over the finished members that did not blow up there."""
     finished = [row for row in rows[: study.size] if row["state"] == "finished"]
     # A search's trials are no random sample, so their mean has no confidence interval.
     left_out = {"ci95_low": math.nan, "ci95_high": math.nan} if study.kind == "search" else {}
-    return {
-        name: describe(values) | left_out
-        for name in scores
-        if (values := [v for row in finished if isinstance(v := row[name], float)])
-    }
+    statistics = {}
+    for name in scores:
+        split = next((own for own in SPLITS if own in name.split("_")), "")
+        stable = (row for row in finished if not row.get(f"{BLOWN_UP}_{split}"))
+        if values := [v for row in stable if isinstance(v := row[name], float)]:
+            statistics[name] = describe(values) | left_out
+    return statistics
 
 
 def describe(values: list[float]) -> dict[str, float]:
@@ -106,6 +111,11 @@ def _row(member: Member, first: list[str], last: list[str]) -> Row:
         cause = Record.read(member.paths).note or status.get("reason") or ""
     if state == "finished" and notes.last_step not in (None, status.get("step")):
         cause = f"it has been trained on outside the study, from step {notes.last_step}"
+    blown_up = member.blown_up()
+    if state == "finished" and any(blown_up.values()):
+        shares = (f"{100 * own:.3g}% of its {s}" for s, own in blown_up.items() if own)
+        fault = f"{' and '.join(shares)} rollouts blew up, so the statistics there leave it out"
+        cause = "; ".join(filter(None, (cause, fault)))
     return {
         "member": member.name,
         "seed": own.pop("seed"),
@@ -118,6 +128,7 @@ def _row(member: Member, first: list[str], last: list[str]) -> Row:
         "failures": notes.failures,
         "cause": cause,
         **{name: best.get(name) for name in last},
+        **{f"{BLOWN_UP}_{split}": share for split, share in blown_up.items()},
     }
 
 

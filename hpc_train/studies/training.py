@@ -3,6 +3,7 @@
 from hpc_train.distributed.world import connect
 from hpc_train.problems.registry import problem_for
 from hpc_train.runfiles.history import read_rows
+from hpc_train.runfiles.names import BLOWN_UP
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights
@@ -78,4 +79,5 @@ def train_member(member: Member) -> None:
         files = member.inference()
         splits = [s for s in SPLITS if f"samples_{s}" in scores and files.all_predictions(s)]
         predicted = {split: Predictions(files, split).fingerprint for split in splits}
-        member.amend(predicted_weights=best_weights(status), predicted=predicted)
+        blown_up = {s: scores[name] for s in splits if (name := f"{BLOWN_UP}_{s}") in scores}
+        member.amend(predicted_weights=best_weights(status), predicted=predicted, blown_up=blown_up)

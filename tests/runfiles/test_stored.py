@@ -49,7 +49,7 @@ KEYS = {
     Notes: (
         "",
         "values metric sign costs pruned failures cause refused data last_step predicted_weights "
-        "predicted",
+        "predicted blown_up",
     ),
     Ensemble: ("members scales", "scores coverages"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),

@@ -24,6 +24,7 @@ OptionsT = TypeVar("OptionsT", bound=RolloutOptions)
 
 class RolloutProblem(Problem[OptionsT]):
     records_only_errors = True
+    ensemble_refusal = "rollouts drift apart in phase, so their mean would damp what oscillates"
 
     @abstractmethod
     def open_space(self, options: OptionsT, saved: Checkpoint | None = None) -> Space:

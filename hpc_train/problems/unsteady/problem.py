@@ -13,7 +13,9 @@ from hpc_train.problems.unsteady.options import UnsteadyOptions
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.rollouts.space import Space
+    from hpc_train.problems.setup import SetupContext
     from hpc_train.training.checkpoint import Checkpoint
 
 
@@ -37,6 +39,13 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
         from hpc_train.problems.unsteady.space import GridSpace
 
         return GridSpace.open(options, saved)
+
+    def predictor(
+        self, options: UnsteadyOptions, saved: Checkpoint, context: SetupContext
+    ) -> Predictor:
+        from hpc_train.problems.unsteady.predict.predictor import GridPredictor
+
+        return GridPredictor(saved, options, context.device)
 
     def defaults(self, options: UnsteadyOptions) -> dict[str, Any]:
         values = super().defaults(options)

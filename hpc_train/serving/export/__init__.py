@@ -80,10 +80,10 @@ def export_run(run: Path, out: Path, epoch: int | None, trust_code: bool = False
         worst = max(difference(*pair, plan.spreads, scales) for pair in pairs)
         if worst > TOLERANCE:
             raise RunError(
-                f"The exported model differs from the run by {worst:.1e} of a field's standard "
-                f"deviation, and the limit is {TOLERANCE:.0e}, so {out} was not written. Does "
-                f"{name} draw random numbers, keep state between calls, or treat a batch of one "
-                "differently?"
+                f"The exported model differs from the run by {worst:.1e} of a field's "
+                f"{plan.spread_name}, and the limit is {TOLERANCE:.0e}, so {out} was not written. "
+                f"Does {name} draw random numbers, keep state between calls, or treat a batch of "
+                "one differently?"
             )
     sizes = " and ".join(map(str, _CHECKED_BATCHES))
     checked = "on two cases of other sizes" if plan.free_axes else f"at batch sizes {sizes}"
