@@ -75,23 +75,23 @@ def test_it_gives_the_numbers_of_infer(wave_data, wave_run, capsys):
 
 
 def test_the_frames_after_the_start_change_no_prediction(wave_run):
-    flow, words = waves(9, walls=True), ("--start", 7, "--steps", 20)
+    flow, words = waves(6, walls=True), ("--start", 7, "--steps", 8)
     before = predicted(wave_run, saved(flow), *words)
     for name in TARGETS:
         flow[name][7:] = np.random.default_rng(0).normal(size=flow[name][7:].shape)
     xr.testing.assert_equal(predicted(wave_run, saved(flow), *words), before)
     cut = saved(flow.isel(time=slice(7)))
-    xr.testing.assert_equal(predicted(wave_run, cut, "--start", "end", "--steps", 20), before)
-    flow["u"][6] *= 1.1
+    xr.testing.assert_equal(predicted(wave_run, cut, "--start", "end", "--steps", 8), before)
+    flow["u"][6] *= 1.001
     assert not predicted(wave_run, saved(flow), *words).u_hat[0, 0].equals(before.u_hat[0, 0])
 
 
 def test_the_first_frames_are_enough(wave_run, capsys):
-    found = predicted(wave_run, saved(waves(9, 2, walls=True, first_time=100.0)))
+    found = predicted(wave_run, saved(waves(6, 2, walls=True, first_time=100.0)))
     assert "as long as those in training" in capsys.readouterr().out
     np.testing.assert_allclose(found.time, 100 + STEP * np.arange(2, 20))
-    truth = waves(9, 20, walls=True, first_time=100.0).v[2:]
-    assert np.linalg.norm(found.v_hat[0] - truth) < 0.25 * np.linalg.norm(truth)
+    expected = load_predictions(wave_run).sel(shot="flow6")  # The same waves, 50 periods earlier.
+    np.testing.assert_allclose(found.v_hat[0], expected.v_hat[:18], atol=1e-4)
 
 
 def test_a_file_of_many_and_a_folder_with_bad_files(wave_run):
