@@ -12,7 +12,8 @@ from hpc_train.config.jobfile import parse_inline
 from hpc_train.util.errors import suggest
 
 GRID_MODELS = ("AMR_Net", "UNet", "Patched_UNet", "Pix2PixHD", "Spectral")
-MODEL_NAMES = (*GRID_MODELS, "MeshNet")
+MESH_MODELS = ("MeshNet", "ModeNet")
+MODEL_NAMES = (*GRID_MODELS, *MESH_MODELS)
 PLUGIN = r"[^\W\d]\w*(\.\w+)*:\w+"
 CLOCK_TIME = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]?\d)"
 TRUTH_WORDS = {"true": True, "yes": True, "false": False, "no": False}

@@ -24,7 +24,7 @@ class MeshNet(nn.Module):
         )
         self.gains = nn.Linear(width, out_channels)
         self.stem = nn.Linear(in_channels, width, bias=False)
-        self.layers = nn.ModuleList(_GatedLayer(width) for _ in range(depth))
+        self.layers = nn.ModuleList(GatedLayer(width) for _ in range(depth))
         self.head = nn.Linear(width, out_channels)
         for output in (self.gains, self.head):
             start_at_zero(output)
@@ -40,7 +40,7 @@ class MeshNet(nn.Module):
         return torch.mul(self.head(hidden), self.gains(case).exp())
 
 
-class _GatedLayer(nn.Module):
+class GatedLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.gate, self.value, self.out = (nn.Linear(width, width, bias=False) for _ in range(3))

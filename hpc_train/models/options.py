@@ -13,14 +13,14 @@ class ModelOptions(OptionGroup):
 
     model_name: ModelName = option(
         "AMR_Net",
-        "AMR_Net, UNet, Patched_UNet, Pix2PixHD, Spectral, MeshNet, or your own as "
+        "AMR_Net, UNet, Patched_UNet, Pix2PixHD, Spectral, MeshNet, ModeNet, or your own as "
         "package.module:Name.",
         "model",
         common=True,
-        default_text="AMR_Net; MeshNet on meshes",
+        default_text="AMR_Net; on meshes MeshNet, or in time ModeNet",
     )
     model_args: Arguments | None = option(
-        None, "Arguments of Spectral, MeshNet or your own network, as in width=32,depth=4.", "model"
+        None, "Arguments of Spectral, a mesh network or your own, as in width=32,depth=4.", "model"
     )
 
 

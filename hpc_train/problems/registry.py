@@ -16,6 +16,7 @@ from hpc_train.util.errors import InputError, describe
 # the last one, which takes any data set and says what is wrong with it.
 _BUILT_IN = {
     "custom": "hpc_train.problems.custom.problem:CustomProblem",
+    "unsteady_mesh": "hpc_train.problems.mesh.unsteady.problem:UnsteadyMeshProblem",
     "mesh": "hpc_train.problems.mesh.problem:MeshProblem",
     "unsteady": "hpc_train.problems.unsteady.problem:UnsteadyProblem",
     "steady": "hpc_train.problems.steady.problem:SteadyProblem",

@@ -12,6 +12,7 @@ from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.baselines import RegressionNotes, quantity_sizes
 from hpc_train.problems.mesh.encoding import Encoding
+from hpc_train.problems.mesh.layout import geometry_names, geometry_values
 from hpc_train.problems.mesh.prediction import loads_of
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
@@ -44,7 +45,7 @@ class FileContents:
         # Beside a large offset, as of an absolute pressure, float32 would lose the variation.
         triples = zip(targets.all, scaling.offsets, scaling.scales, strict=True)
         precise = [name for name, offset, scale in triples if abs(offset) > 100 * scale]
-        points, faces = self._geometry
+        points, faces = geometry_names(layout)
         schema = Schema(scores=scores, precise=[*precise, *points, *faces])
         for axis, count, geometry, fields in (
             ("point", sum(s.points for s in own), points, targets.points),
@@ -67,11 +68,8 @@ class FileContents:
             self.encoding.targets,
             self.summaries[index],
         )
-        points, faces = self._geometry
         wall = shot.wall
-        on_wall = (*wall.centres.T, *wall.normals.T, wall.areas, np.sign(wall.force_areas))
-        found: dict[str, Any] = dict(zip(points, shot.points.T, strict=False))
-        found |= dict(zip(faces, on_wall, strict=False))
+        found: dict[str, Any] = geometry_values(shot, layout)
         found |= {name: shot.value(name) for name in layout.inputs.scalars}
         truth = {name: shot.value(name) for name in predicted}
         for kind, own in zip(_KINDS, (truth, predicted), strict=True):
@@ -84,17 +82,6 @@ class FileContents:
         scales = [*quantity_sizes(layout, scaling, summary), *units[:1], *units[layout.dim :]]
         names = [*(f"{HEADLINE}_{own.name}" for own in layout.quantities), *self.load_errors]
         return found | {f"{name}_scale": scale for name, scale in zip(names, scales, strict=True)}
-
-    @cached_property
-    def _geometry(self) -> tuple[list[str], list[str]]:
-        """The names of the points' and of the faces' geometry. Pictures of a flow need its wall."""
-        layout = self.encoding.layout
-        axes, has_fields = "xyz"[: layout.dim], layout.has_points or layout.targets.faces
-        faces = [f"{kind}_{axis}" for kind in ("face", "normal") for axis in axes]
-        return (
-            [*axes] if layout.has_points else [],
-            [*faces, "area", "in_forces"] if layout.has_wall and has_fields else [],
-        )
 
     @cached_property
     def _coefficients(self) -> list[str]:

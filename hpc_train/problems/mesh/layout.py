@@ -79,10 +79,19 @@ class MeshLayout:
         found = quantities(self.targets.points)
         return next((own.columns for own in found if own.name == "velocity"), ())
 
-    def read(self, path: Path, rename: dict[str, str] | None, *, drawing: bool = False) -> MeshShot:
+    def read(
+        self,
+        path: Path,
+        rename: dict[str, str] | None,
+        *,
+        drawing: bool = False,
+        frame: int | None = None,
+    ) -> MeshShot:
         """A solved shot. It is refused unless it has the run's variables where the run has them."""
         wanted = self.inputs.all + self.targets.all
-        shot = read_mesh_shot(path, wanted, rename, drawing=drawing, optional=WALL_VELOCITY)
+        shot = read_mesh_shot(
+            path, wanted, rename, drawing=drawing, optional=WALL_VELOCITY, frame=frame
+        )
         self.require_fit(shot, path, self.inputs, self.targets)
         return shot
 
@@ -102,14 +111,23 @@ class MeshLayout:
                     raise InputError(f"{source} needs {missing[0]}, as {place}.")
 
 
-def choose_layout(source: Path, options: MeshOptions) -> MeshLayout:
-    """By default the inputs are the parameters of the shot, and the targets are all its fields."""
+def choose_layout(source: Path, options: MeshOptions, changing: Sequence[str] = ()) -> MeshLayout:
+    """By default the inputs are the parameters of the shot, and the targets are all its fields.
+
+    `changing` names what has a time axis in a trajectory. Its other fields are inputs by default.
+    """
     inputs = [name for name in options.inputs or () if name not in _GEOMETRY]
-    shot = read_mesh_shot(source, options.targets and (*inputs, *options.targets), options.rename)
+    wanted = options.targets and (*inputs, *options.targets)
+    if changing and options.inputs is None:
+        wanted = None
+    shot = read_mesh_shot(source, wanted, options.rename, frame=-1 if changing else None)
     fields = [*shot.point_fields, *shot.face_fields]
-    targets = options.targets or [name for name in fields if name not in (*inputs, *WALL_VELOCITY)]
+    free = [name for name in fields if name not in (*inputs, *WALL_VELOCITY)]
+    static = [name for name in free if changing and name not in changing]
+    targets = options.targets or [name for name in free if name not in static]
     if options.inputs is None:
         inputs = [n for n in shot.parameters if n not in targets and not is_result(n, None)]
+        inputs += [name for name in static if name not in targets]
     if not targets:
         raise InputError(f"{source} has no field to predict. Is its case solved?")
     if both := [name for name in inputs if name in targets]:
@@ -158,6 +176,22 @@ def _require_free_names(layout: MeshLayout, source: Path) -> None:
         else:
             continue
         raise InputError(f"{source}: {fault}. Give it another with --rename {name}=NEW.")
+
+
+def geometry_names(layout: MeshLayout) -> tuple[list[str], list[str]]:
+    """In a prediction file: of the points, and of the faces. Pictures of a flow need its wall."""
+    axes, has_fields = "xyz"[: layout.dim], layout.has_points or layout.targets.faces
+    faces = [f"{kind}_{axis}" for kind in ("face", "normal") for axis in axes]
+    return (
+        [*axes] if layout.has_points else [],
+        [*faces, "area", "in_forces"] if layout.has_wall and has_fields else [],
+    )
+
+
+def geometry_values(shot: MeshShot, layout: MeshLayout) -> dict[str, Array]:
+    (points, faces), wall = geometry_names(layout), shot.wall
+    on_wall = (*wall.centres.T, *wall.normals.T, wall.areas, np.sign(wall.force_areas))
+    return dict(zip(points, shot.points.T, strict=False)) | dict(zip(faces, on_wall, strict=False))
 
 
 def columns(fields: dict[str, Array], names: Sequence[str], count: int) -> Array:

@@ -1,6 +1,6 @@
 """The shots of a mesh data set: finding them, reading each once, and splitting them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -94,7 +94,11 @@ class MeshSet:
         return replace(self, splits=splits)
 
 
-def open_set(options: MeshOptions, layout: MeshLayout | None = None) -> MeshSet:
+def open_set(
+    options: MeshOptions,
+    layout: MeshLayout | None = None,
+    choose: Callable[[Path, MeshOptions], MeshLayout] = choose_layout,
+) -> MeshSet:
     """List the shots. Without a stored run's `layout`, the first shot gives one."""
     files = {split: paths for split, paths in find_files(options.data_dir).items() if paths}
     if not files:
@@ -103,7 +107,7 @@ def open_set(options: MeshOptions, layout: MeshLayout | None = None) -> MeshSet:
     splits = {split: _shots(paths) for split, paths in files.items()}
     if layout is None:
         first = next(iter(files.values()))[0]
-        layout = choose_layout(first, options)
+        layout = choose(first, options)
     return MeshSet(options, layout, with_distinct_names(splits))
 
 

@@ -53,9 +53,10 @@ class MeshProblem(Problem[MeshOptions]):
             self.draw_samples(options, request.plot, ())
 
     def draw_samples(self, options: MeshOptions, picture: Path, captions: Sequence[str]) -> None:
+        from hpc_train.problems.mesh.mesh_set import open_set
         from hpc_train.problems.mesh.report.set_picture import draw_set
 
-        draw_set(options, picture, captions)
+        draw_set(open_set(options), picture, captions)
 
     def preview(self, options: MeshOptions, earlier_run: Path | None = None) -> DataPreview:
         from hpc_train.problems.mesh.check import preview_set
@@ -76,6 +77,11 @@ class MeshProblem(Problem[MeshOptions]):
         return {"model_name": BUILT_IN_NETWORK, **muon}
 
     def refuse_conflicts(self, options: MeshOptions) -> None:
+        if options.model_name == "ModeNet":
+            raise InputError(
+                f"model_name ModeNet is for trajectories, and {options.data_dir} holds steady "
+                f"flows. Leave it out for {BUILT_IN_NETWORK}, or import the cases with --time all."
+            )
         if options.model_name != BUILT_IN_NETWORK and not is_plugin(options.model_name):
             raise InputError(
                 f"model_name {options.model_name} is for grids, and {options.data_dir} holds "

@@ -20,7 +20,7 @@ _ONE_STEP_SHARE = 0.5  # Of the run. After it, the length grows evenly to `unrol
 # In validation, a rollout that blows up has this error. An infinite one would end the run, though
 # an early model often blows up.
 BLOWN_UP_ERROR = 10.0
-_PERSISTENCE, _LENGTH = f"{HEADLINE}_persistence", "rollout_steps"
+_PERSISTENCE, LENGTH = f"{HEADLINE}_persistence", "rollout_steps"
 
 
 def unrolled_steps(progress: float, unroll: int) -> int:
@@ -75,10 +75,10 @@ class RolloutTask(Task):
         truth = Moments(found["variance"], found["square"])
         terms = {"state": errors.relative(squares, truth).mean(2)}
         terms |= {name: found[name] for name in self.model.loss_weights}
-        losses = {name: _mean_over_steps(own, is_trained) for name, own in terms.items()}
+        losses = {name: mean_over_steps(own, is_trained) for name, own in terms.items()}
 
-        pooled = Moments(*(_mean_over_steps(own, is_known) for own in truth))
-        squares = _mean_over_steps(squares.detach(), is_known)
+        pooled = Moments(*(mean_over_steps(own, is_known) for own in truth))
+        squares = mean_over_steps(squares.detach(), is_known)
         each = errors.relative(squares, pooled)
         metrics = {HEADLINE: each.mean(1), **dict(zip(self._names, each.T, strict=True))}
         if not self.model.training:
@@ -88,9 +88,9 @@ class RolloutTask(Task):
                 {name: own.masked_fill(blown, BLOWN_UP_ERROR) for name, own in scores.items()}
                 for scores in (losses, metrics)
             )
-            unmoved = errors.relative(_mean_over_steps(found["unmoved"], is_known), pooled)
+            unmoved = errors.relative(mean_over_steps(found["unmoved"], is_known), pooled)
             metrics |= {_PERSISTENCE: unmoved.mean(1), BLOWN_UP: blown}
-        return Scores(losses, metrics | {_LENGTH: steps})
+        return Scores(losses, metrics | {LENGTH: steps})
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.model.blocks()
@@ -99,7 +99,7 @@ class RolloutTask(Task):
         return self.model.compilable()
 
 
-def _mean_over_steps(values: Tensor, counted: Tensor) -> Tensor:
+def mean_over_steps(values: Tensor, counted: Tensor) -> Tensor:
     """`values` are on `(sample, step, ...)`. It is 0 for a sample of which no step counts."""
     counted = counted.view(*counted.shape, *[1] * (values.dim() - 2))
     return values.where(counted, 0).sum(1) / counted.sum(1).clamp(min=1)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpc_train.config.plugins import is_plugin
+from hpc_train.config.values import MESH_MODELS
 from hpc_train.problems.base import CheckRequest, DataPreview, Problem
 from hpc_train.problems.steady.options import SUPERVISED, SteadyOptions
 from hpc_train.runfiles.names import HEADLINE
@@ -69,9 +70,9 @@ class SteadyProblem(Problem[SteadyOptions]):
         return values
 
     def refuse_conflicts(self, options: SteadyOptions) -> None:
-        if (name := options.model_name) == "MeshNet":
+        if (name := options.model_name) in MESH_MODELS:
             raise InputError(
-                f"model_name MeshNet is for meshes, and {options.data_dir} holds none. Leave it "
+                f"model_name {name} is for meshes, and {options.data_dir} holds none. Leave it "
                 "out, or import the cases without --grid."
             )
         if options.model_args and not (is_plugin(name) or name == "Spectral"):

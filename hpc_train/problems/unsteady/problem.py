@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hpc_train.config.plugins import is_plugin
+from hpc_train.config.values import MESH_MODELS
 from hpc_train.problems.rollouts.problem import RolloutProblem
 from hpc_train.problems.unsteady.options import UnsteadyOptions
 from hpc_train.util.errors import InputError
@@ -55,9 +56,9 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
 
     def refuse_conflicts(self, options: UnsteadyOptions) -> None:
         super().refuse_conflicts(options)
-        if options.model_name == "MeshNet":
+        if (name := options.model_name) in MESH_MODELS:
             raise InputError(
-                f"model_name MeshNet is for meshes, and {options.data_dir} holds none. Leave it "
+                f"model_name {name} is for meshes, and {options.data_dir} holds none. Leave it "
                 "out."
             )
         if options.preset == "paper":

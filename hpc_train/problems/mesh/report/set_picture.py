@@ -6,8 +6,7 @@ from pathlib import Path
 
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.problems.mesh.layout import MeshLayout
-from hpc_train.problems.mesh.mesh_set import open_set
-from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.problems.mesh.mesh_set import MeshSet
 from hpc_train.problems.mesh.report.raster import Raster, flow_raster, wall_rasters
 from hpc_train.problems.mesh.report.window import flow_window
 from hpc_train.problems.painter import MOST_TARGETS, ColourScale, Panel, PanelRow, paint
@@ -17,9 +16,8 @@ from hpc_train.util.plotting.style import save_figure
 _SHOTS = {2: 3, 3: 2}  # How many are drawn of a 2-D and of a 3-D set.
 
 
-def draw_set(options: MeshOptions, path: Path, notes: Sequence[str]) -> None:
+def draw_set(data: MeshSet, path: Path, notes: Sequence[str]) -> None:
     """The first shot of each split is drawn, and then others from all over the set."""
-    data = open_set(options)
     layout, every, count = data.layout, data.shots, _SHOTS[data.layout.dim]
     splits = {shot: split for split, shots in data.splits.items() for shot in shots}
     firsts, spread = [own[0] for own in data.splits.values()], every[:: -(-len(every) // count)]
@@ -31,7 +29,7 @@ def draw_set(options: MeshOptions, path: Path, notes: Sequence[str]) -> None:
         if len(drawn) == count:
             break
     if not drawn:
-        raise InputError(f"No shot in {options.data_dir} can be read, so none is drawn.")
+        raise InputError(f"No shot in {data.options.data_dir} can be read, so none is drawn.")
     lines = [*notes, "The flow is zoomed to where it varies. Places without a value are grey."]
     if layout.has_wall and layout.dim == 2:
         lines.append("A wall's values are a band on the side that its normals point to: the fluid.")

@@ -1,0 +1,19 @@
+"""The options of flow in time on meshes."""
+
+from hpc_train.problems.mesh.options import MeshOptions
+from hpc_train.problems.rollouts.options import RolloutOptions
+
+NETWORK = "ModeNet"
+DEFAULTS = {
+    "model_name": NETWORK,
+    "history": 1,
+    "input_noise": 0.05,
+    "batch_size": 32,
+    "optimizer": "muon",
+    "beta_1": 0.95,
+    "lr_scaling": "none",
+}
+
+
+class UnsteadyMeshOptions(MeshOptions, RolloutOptions):
+    pass
