@@ -10,7 +10,7 @@ from hpc_train.models.mesh_net import GatedLayer
 class ModeNet(nn.Module):
     """Gated residual layers beside a linear map, with biases that are linear in the case's code.
 
-    Those biases start at zero, so the answer depends on the code no more than the data demand.
+    The code has no weight at first, so the answer depends on the code no more than the data demand.
     """
 
     def __init__(self, inputs: int, code_size: int, outputs: int, width: int, depth: int) -> None:
@@ -21,8 +21,9 @@ class ModeNet(nn.Module):
         self.stem = nn.Linear(inputs, width, bias=False)
         self.layers = nn.ModuleList(GatedLayer(width) for _ in range(depth))
         self.head = nn.Linear(width + inputs, outputs)
+        nn.init.zeros_(self.conditioning.weight)
+        start_at_zero(self.head)
         for layer in (self.conditioning, self.head):
-            start_at_zero(layer)
             mark_output(layer)
 
     def forward(self, coefficients: Tensor, code: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def mesh_sources(sources: Sequence[str]) -> list[Checkpoint]:
     """The mesh runs among those of `init_from`. One that is missing is refused later."""
     places = [Path(own if Path(own).exists() else own.rpartition(":")[0] or own) for own in sources]
     found = [load_checkpoint(place) for place in places if place.exists()]
-    return [saved for saved in found if ENTRY in saved.entries]
+    return [saved for saved in found if saved.problem == "mesh"]
 
 
 def without_trained_held_out(data: MeshSet, trained: Sequence[str]) -> MeshSet:

@@ -44,10 +44,16 @@ class ParameterScaling:
     def logarithmic(self) -> list[int]:
         return [n for n, high in enumerate(self.high) if 0 < _WIDE * self.low[n] < high]
 
-    def code(self, parameters: Sequence[float]) -> Array:
-        """Over the training range, each entry runs from -1.7 to 1.7, for a variance near 1."""
-        rows = np.array([parameters, self.low, self.high], float)
-        own, low, high = np.hstack([rows[:, self.varied], np.log(rows[:, self.logarithmic])])
+    def code(self, parameters: Sequence[float] | Array) -> Array:
+        """Over the training range, each entry runs from -1.7 to 1.7, for a variance near 1.
+
+        `parameters` may have a row for each of several cases.
+        """
+        varied, logarithmic = self.varied, self.logarithmic
+        own, low, high = (
+            np.concatenate([rows[..., varied], np.log(rows[..., logarithmic])], -1)
+            for rows in (np.array(each, float) for each in (parameters, self.low, self.high))
+        )
         return np.asarray(1.7 * (2 * own - low - high) / (high - low))
 
     def require_fit(self, parameters: Sequence[float], names: Sequence[str], source: str) -> None:

@@ -7,8 +7,8 @@ brought to one frequency, and pushes a window's start toward or away from that n
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -20,7 +20,7 @@ from hpc_train.problems.mesh.unsteady.measuring import fit_logarithm
 
 _BLENDED_SHARE = 0.75  # Of the windows. The others keep their own frames.
 _CANDIDATES, _MOST_NEIGHBOURS = 8, 4
-_SEARCHED_FRAMES = 512
+_SEARCHED_FRAMES = 256
 _LEAST_SIZE = 0.02  # Of an oscillation, where the first mode has the size 1.
 # Frames are alike below this share of the oscillation's size. Unrelated ones are 1.4 apart.
 _ALIKE = 0.9
@@ -30,8 +30,19 @@ _CASES_TO_JUDGE = 8
 class Course:
     """One trajectory's coefficients, on `(frame, mode)`, and how its later half oscillates."""
 
-    def __init__(self, coefficients: Array, code: Array, parameters: Sequence[float]) -> None:
-        self.coefficients, self.code, self.parameters = coefficients, code, np.array(parameters)
+    def __init__(
+        self,
+        coefficients: Array,
+        code: Array,
+        parameters: Sequence[float],
+        margins: tuple[int, int],
+    ) -> None:
+        """`margins` are how many frames a window reaches back and ahead."""
+        self.coefficients, self.code, self.parameters = (
+            coefficients,
+            code,
+            np.array(parameters, float),
+        )
         self.last = len(coefficients) - 1
         late = coefficients[len(coefficients) // 2 :].astype(float)
         self.centre = late.mean(0)
@@ -40,22 +51,23 @@ class Course:
         self.frequency = _frequency(late - self.centre) if self.size > _LEAST_SIZE else 0.0
         if self.frequency:
             self.at = CubicSpline(np.arange(len(coefficients)), coefficients)
-            self._frames = np.sort(
-                np.random.default_rng(0).permutation(self.last)[:_SEARCHED_FRAMES]
-            )
-            self._swings = coefficients[self._frames] - self.centre
+            # The first and the last frames are left out, since a window must fit round the frame.
+            inner = np.arange(margins[0], max(margins[0] + 1, self.last - margins[1]))
+            self._frames = np.random.default_rng(0).permutation(inner)[:_SEARCHED_FRAMES]
+            self._swings = (self.at(self._frames) - self.centre).astype(np.float32)
+            self._slopes = self.at(self._frames, 1)
             self._squares = np.square(self._swings).sum(1)
 
-    def most_alike(self, swing: Array, earliest: float, latest: float) -> float | None:
-        """The time in that range at which the departure from the centre is nearest to `swing`."""
-        own = slice(*np.searchsorted(self._frames, (earliest + 1, latest - 1)))
-        if own.start >= own.stop:
-            return None
-        best = own.start + np.argmin(self._squares[own] - 2 * self._swings[own] @ swing)
-        frame = self._frames[best]
-        slope = (self.coefficients[frame + 1] - self.coefficients[frame - 1]) / 2
-        shift = (swing - self._swings[best]) @ slope / (slope @ slope + 1e-30)
-        return float(frame + min(1, max(-1, shift)))
+    def has(self, times: Array) -> Array:
+        """For each row of rising times: whether they lie in the trajectory, but for rounding."""
+        return np.asarray((times[:, 0] > -0.01) & (times[:, -1] < self.last + 0.01))
+
+    def most_alike(self, swings: Array) -> Array:
+        """The times at which the departure from the centre is nearest to each of `swings`."""
+        best = np.argmin(self._squares - 2 * swings @ self._swings.T, axis=1)
+        slopes = self._slopes[best]
+        along = ((swings - self._swings[best]) * slopes).sum(1)
+        return np.asarray(self._frames[best] + along / (np.square(slopes).sum(1) + 1e-30))
 
 
 def _frequency(swings: Array) -> float:
@@ -68,19 +80,20 @@ def _frequency(swings: Array) -> float:
     return frequency if frequency * len(swings) > math.pi else 0.0
 
 
-@dataclass(frozen=True)
-class Blend:
-    coefficients: Array  # On `(frame, mode)`.
-    code: Array
-    to_neighbour: Array  # From the case's own coefficients to the neighbour's, in each frame.
+class Windows(NamedTuple):
+    coefficients: Array  # On `(window, frame, mode)`.
+    codes: Array
+    to_neighbour: Array  # From the case's own coefficients to the neighbour's, or 0.
 
 
 class Blends:
-    def __init__(self, courses: Sequence[Course], parameters: ParameterScaling) -> None:
+    def __init__(
+        self, courses: Sequence[Course], parameters: ParameterScaling, *, enabled: bool
+    ) -> None:
         self.courses, self._parameters = courses, parameters
         self.oscillating = [own for own in courses if own.frequency]
         self._neighbours = _neighbours(self.oscillating)
-        if not _follow_their_codes(self._neighbours):
+        if not enabled or not _follow_their_codes(self._neighbours):
             self._neighbours = {}
         if self._neighbours:
             codes, frequencies = zip(
@@ -93,40 +106,42 @@ class Blends:
         return len(self._neighbours)
 
     def draw(
-        self, own: Course, frame: int, offsets: Array, random: np.random.Generator
-    ) -> Blend | None:
-        """The frames at `offsets` from `frame`, or None if no neighbour has any like them."""
+        self, own: Course, frames: Array, offsets: Array, random: np.random.Generator
+    ) -> Windows:
+        """A window at `offsets` from each of `frames`. It is blended if a neighbour is alike."""
+        plain = own.coefficients[frames[:, None] + offsets]
         if not (neighbours := self._neighbours.get(own)):
-            return None
+            return Windows(plain, np.tile(own.code, (len(frames), 1)), np.zeros_like(plain))
         other = neighbours[random.integers(len(neighbours))]
-        share = 0.5 * max(0.0, 1 - random.random() / _BLENDED_SHARE)
-        code = self._code(own, other, share)
+        shares = 0.5 * (1 - random.random((len(frames), 1)) / _BLENDED_SHARE).clip(0)
+        codes = self._codes(own, other, shares)
+        # The frequency follows the trend of all cases, and departs from it as these two do.
         misses = [math.log(c.frequency) - c.code @ self._trend for c in (own, other)]
-        frequency = math.exp(code @ self._trend + (1 - share) * misses[0] + share * misses[1])
-        own_times = frame + offsets * (frequency / own.frequency if share else 1)
-        offsets = offsets * frequency / other.frequency
-        swing = own.coefficients[frame] - own.centre
-        time = other.most_alike(swing, -offsets[0], other.last - offsets[-1])
-        if time is None or own_times[0] < 0 or own_times[-1] > own.last:
-            return None
-        first, second = own.at(own_times), other.at(time + offsets)
-        apart = np.linalg.norm(second[0] - other.centre - first[0] + own.centre)
-        if apart > _ALIKE * max(own.size, other.size):
-            return None
-        return Blend(first + share * (second - first), code, second - first)
-
-    def _code(self, own: Course, other: Course, share: float) -> Array:
-        """Positive parameters mix by their logarithms, so that a law such as Re = 1 / nu holds."""
-        values = [
-            a * (b / a) ** share if a * b > 0 else a + share * (b - a)
-            for a, b in zip(own.parameters, other.parameters, strict=True)
-        ]
-        code, of_parameters = (
-            own.code + share * (other.code - own.code),
-            self._parameters.code(values),
+        logs = codes @ self._trend[:, None] + misses[0] + shares * (misses[1] - misses[0])
+        angles = offsets * np.exp(logs)
+        alike = other.most_alike((own.coefficients[frames] - own.centre).astype(np.float32))
+        own_times = frames[:, None] + angles / own.frequency
+        times = alike[:, None] + angles / other.frequency
+        first = own.at(own_times)
+        difference = other.at(times) - first
+        apart = np.linalg.norm(difference[:, 0] - other.centre + own.centre, axis=1)
+        fits = (apart < _ALIKE * max(own.size, other.size)) & own.has(own_times) & other.has(times)
+        return Windows(
+            np.where(fits[:, None, None], first + shares[..., None] * difference, plain),
+            np.where(fits[:, None], codes, own.code),
+            difference * fits[:, None, None],
         )
-        code[: len(of_parameters)] = of_parameters
-        return np.asarray(code)
+
+    def _codes(self, own: Course, other: Course, shares: Array) -> Array:
+        """Parameters of one sign mix by their logarithms, so that a law like Re = 1 / nu holds."""
+        first, second = own.parameters, other.parameters
+        has_one_sign = first * second > 0
+        ratios = np.divide(second, first, out=np.ones_like(first), where=has_one_sign)
+        values = np.where(has_one_sign, first * ratios**shares, first + shares * (second - first))
+        codes = own.code + shares * (other.code - own.code)
+        of_parameters = self._parameters.code(values)
+        codes[:, : of_parameters.shape[1]] = of_parameters
+        return np.asarray(codes)
 
 
 def _neighbours(courses: Sequence[Course]) -> dict[Course, list[Course]]:

@@ -8,7 +8,7 @@ DEFAULTS = {
     "model_name": NETWORK,
     "history": 1,
     "input_noise": 0.05,
-    "batch_size": 32,
+    "batch_size": 8,
     "optimizer": "muon",
     "beta_1": 0.95,
     "lr_scaling": "none",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.meshes.trajectory import MeshTrajectoryReader
 from hpc_train.datasets.resplit import Splits
@@ -28,6 +29,7 @@ from hpc_train.util.netcdf import Attribute
 if TYPE_CHECKING:
     from hpc_train.datasets.loader import Batch
     from hpc_train.datasets.shared_reading import ShotReading
+    from hpc_train.problems.mesh.history import ShotHistory
     from hpc_train.problems.mesh.unsteady.modes import Modes
     from hpc_train.problems.rollouts.model import StepModel
     from hpc_train.problems.rollouts.scaling import StateScaling
@@ -41,6 +43,7 @@ _ENOUGH_HELD = 0.99
 class MeshSpace(Space):
     options: UnsteadyMeshOptions
     modes: Modes
+    training: ShotHistory  # For `predict`, which compares new cases with these.
     blended = 0  # How many training trajectories are blended with their neighbours.
 
     def __init__(self, options: UnsteadyMeshOptions, layout: MeshLayout, splits: Splits) -> None:
@@ -96,11 +99,15 @@ class MeshSpace(Space):
         self.reader.close()
 
     def measure(self, training: Sequence[Trajectory], reading: ShotReading) -> None:
+        from hpc_train.problems.mesh.history import ShotHistory
         from hpc_train.problems.mesh.unsteady.measuring import measure_modes, summarised
 
         data = summarised(self._set(), training, self.frames, reading)
         stride = self.options.time_stride or 1
         self.modes = measure_modes(data, training, self.frames, stride, reading)
+        summaries = {f"train/{s.name}": data.summaries[s] for s in data.splits["train"]}
+        manifest = reading.comm.on_root(lambda: read_manifest(self.options.data_dir))
+        self.training = ShotHistory(summaries, [], manifest.get("import_options", {}))
         for text in set_warnings(data, self.modes.encoding.parameters):
             say(text)
         if self.modes.held_share < _ENOUGH_HELD:
@@ -111,15 +118,16 @@ class MeshSpace(Space):
             )
 
     def restore(self, saved: Checkpoint) -> None:
+        from hpc_train.problems.mesh.history import ShotHistory
         from hpc_train.problems.mesh.unsteady.modes import Modes
 
-        self.modes = Modes.of_run(saved)
+        self.modes, self.training = Modes.of_run(saved), ShotHistory.of(saved)
 
     def can_restore(self, saved: Checkpoint) -> bool:
         return _layout_of(saved) == self.layout
 
     def stored(self) -> dict[str, Any]:
-        return self.modes.stored()
+        return self.modes.stored() | self.training.entry()
 
     def case(self, shot: Shot) -> Case:
         from hpc_train.problems.mesh.unsteady.cases import make_case

@@ -14,7 +14,7 @@ from hpc_train.problems.mesh.unsteady.windows import (
     FRAME,
     FRAME_COEFFICIENTS,
     MODE_FORCES,
-    WINDOW_CODE,
+    WINDOW_CODES,
 )
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.space import LIVE, Space
@@ -43,23 +43,25 @@ class ModeTask(RolloutTask):
         self._members = like.new_tensor(members)
 
     def score(self, batch: Batch) -> Scores:
-        if WINDOW_CODE not in batch:
+        if WINDOW_CODES not in batch:
             return super().score(batch)
-        model, frames = self.model, list(batch[GIVEN].unbind(1))
-        history, steps = len(frames), unrolled_steps(self._progress, batch[TRUTH].shape[1])
+        model, frames = self.model, list(batch[GIVEN].flatten(0, 1).unbind(1))
+        history, steps = len(frames), unrolled_steps(self._progress, batch[TRUTH].shape[2])
         untrained = max(0, steps - (self._gradient_steps or steps))
         for step in range(steps):
             with torch.no_grad() if step < untrained else nullcontext():
-                frames.append(model.advance(frames[-history:], batch[WINDOW_CODE]))
-        misses = torch.stack(frames[history:], 1) - batch[TRUTH][:, :steps]
+                frames.append(model.advance(frames[-history:], batch[WINDOW_CODES].flatten(0, 1)))
+        truth = batch[TRUTH][:, :, :steps]
+        misses = torch.stack(frames[history:], 1).view_as(truth) - truth
         detail = self._detail_errors(batch) if model.detail else None
         with torch.autocast(misses.device.type, enabled=False):
             numbers = torch.arange(steps, device=misses.device)
             is_trained = (numbers < batch[STEPS][:, None]) & (numbers >= untrained)
-            products = (misses @ self._products).unflatten(2, (-1, misses.shape[2]))
-            squares = (products * misses[:, :, None]).sum(3).clamp(min=0)
-            errors = mean_over_steps((squares + _TINY).sqrt(), is_trained)
-            force = mean_over_steps((misses @ batch[MODE_FORCES]).abs().sum(2), is_trained)
+            products = (misses @ self._products).unflatten(3, (-1, misses.shape[3]))
+            squares = (products * misses[..., None, :]).sum(4).clamp(min=0)
+            errors = mean_over_steps((squares + _TINY).sqrt().mean(1), is_trained)
+            forces = misses @ batch[MODE_FORCES][:, None]
+            force = mean_over_steps(forces.abs().sum(3).mean(1), is_trained)
             if detail is not None:
                 squares = detail.square().sum(2) / batch[LIVE].sum(2)
                 errors = errors + (squares @ self._members + _TINY).sqrt()

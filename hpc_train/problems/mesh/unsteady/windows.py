@@ -14,16 +14,18 @@ from hpc_train.problems.mesh.unsteady.space import MeshSpace
 from hpc_train.problems.rollouts.space import LIVE
 from hpc_train.problems.rollouts.store import FrameStore
 from hpc_train.problems.rollouts.trajectories import Trajectory
-from hpc_train.problems.rollouts.windows import GIVEN, TrainingWindows
+from hpc_train.problems.rollouts.windows import GIVEN, STEPS, TRUTH, TrainingWindows
 
-# A sample's `GIVEN` and `TRUTH` are coefficients. It also has the code that they go with, and the
+# A window of coefficients costs so little that a sample has more of them, from its trajectory.
+WINDOWS_PER_SAMPLE = 16
+# Its `GIVEN` and `TRUTH` are on `(window, time, mode)`. It also has each window's code, and the
 # force of each mode on its wall.
-WINDOW_CODE, MODE_FORCES = "window_code", "mode_forces"
+WINDOW_CODES, MODE_FORCES = "window_codes", "mode_forces"
 # For the detail network: one true frame at some of the places, and that frame's coefficients.
 FRAME, FRAME_COEFFICIENTS = "frame", "frame_coefficients"
-_POINTS, _FACES = 64, 32  # Of that frame, by default.
+_POINTS, _FACES = 256, 64  # Of that frame, by default.
 _TOWARD_NEIGHBOUR = 4.0  # The noise along the way to a neighbouring case, in units of the usual.
-_PLACES_PER_WINDOW = (2000, 300)  # Scoring so many costs as much, without and with the detail.
+_PLACES_PER_WINDOW = (4000, 600)  # Scoring so many costs as much, without and with the detail.
 
 
 class ModeWindows(TrainingWindows):
@@ -39,30 +41,35 @@ class ModeWindows(TrainingWindows):
             "Projecting", trajectories, lambda own: self._project(own, projection)
         )
         space.close()
-        self._blends = Blends([course for course, _ in found], modes.encoding.parameters)
+        courses, parameters = [course for course, _ in found], modes.encoding.parameters
+        self._blends = Blends(courses, parameters, enabled=bool(space.options.input_noise))
         self._forces = [forces for _, forces in found]
         self._units = mode_units(modes)
-        space.blended = len(self._blends) if space.options.input_noise else 0
+        space.blended = len(self._blends)
         places = max(own.state_shape[1] for own in store.extents.values())
         self.scoring_cost = 1 + places / _PLACES_PER_WINDOW[not modes.is_exact]
 
     def draw(self, index: int, epoch: int) -> dict[str, Array]:
         number, start = self._locate(index)
         own, course, pace = self._trajectories[number], self._blends.courses[number], self._pace
-        random, noise = (
-            np.random.default_rng([self._seed, epoch, index]),
-            self._space.options.input_noise or 0,
-        )
-        last_given, steps = start - pace.stride, min(self.steps, pace.steps_from(start, own.frames))
-        offsets = pace.stride * np.arange(1 - pace.history, steps + 1)
-        frames, code = course.coefficients[last_given + offsets], course.code
+        random = np.random.default_rng([self._seed, epoch, index])
+        steps = min(self.steps, pace.steps_from(start, own.frames))
+        offsets = pace.stride * np.arange(1 - pace.history, self.steps + 1).clip(max=steps)
+        others = random.integers(-offsets[0], own.frames - offsets[-1], WINDOWS_PER_SAMPLE - 1)
+        last_given = np.append(others, start - pace.stride)
+        frames, codes, to_neighbour = self._blends.draw(course, last_given, offsets, random)
         # All given frames get the same noise. Its size varies, so that some starts are almost true.
-        push = 1.7 * random.random() * self._units * random.standard_normal(len(self._units))
-        if noise and (blend := self._blends.draw(course, last_given, offsets, random)):
-            frames, code = blend.coefficients.astype(np.float32), blend.code
-            push = push + _TOWARD_NEIGHBOUR * random.normal() * blend.to_neighbour[: pace.history]
-        sample = self._sample({WINDOW_CODE: code, MODE_FORCES: self._forces[number]}, frames)
-        sample[GIVEN] = (sample[GIVEN] + noise * push).astype(np.float32)
+        noise = random.standard_normal((len(frames), 1, 1 + len(self._units)))
+        push = noise[..., 1:] * self._units * random.uniform(0, 1.7, (len(frames), 1, 1))
+        push = push + noise[..., :1] * _TOWARD_NEIGHBOUR * to_neighbour[:, : pace.history]
+        given = frames[:, : pace.history] + (self._space.options.input_noise or 0) * push
+        sample = {
+            GIVEN: given.astype(np.float32),
+            TRUTH: frames[:, pace.history :].astype(np.float32),
+            STEPS: np.array(steps),
+            WINDOW_CODES: codes.astype(np.float32),
+            MODE_FORCES: self._forces[number],
+        }
         if not self._space.modes.is_exact:
             sample |= self._some_places(own, start, random)
             sample[FRAME_COEFFICIENTS] = course.coefficients[start]
@@ -99,4 +106,6 @@ class ModeWindows(TrainingWindows):
                 projection.values(m, prepared, mean=0.0) for m in torch.eye(len(forces)).split(1)
             )
             forces = torch.cat([force_of(mode, prepared[WALL], modes) for mode in each]).numpy()
-        return Course(np.array(parts), case[CODE], self._space.parameters(own.shot)), forces
+        margins = (self._pace.earliest - self._pace.stride, self.steps * self._pace.stride)
+        course = Course(np.array(parts), case[CODE], self._space.parameters(own.shot), margins)
+        return course, forces
