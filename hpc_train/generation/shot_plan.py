@@ -15,6 +15,10 @@ from hpc_train.geometry.domain import check_settings
 from hpc_train.geometry.random_shapes import DEFAULT_KINDS, KINDS
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.netcdf import Attribute
+
+Attributes = dict[str, Attribute]
+Notes = dict[str, int]  # Attributes of a shot, whose sums over the set the command reports.
 
 REYNOLDS = "Re"
 # Past this, even one circle of the reference diameter sheds vortices.
@@ -44,6 +48,10 @@ class Recipe:
     @property
     def cells(self) -> int:
         return self.patch << (self.levels - 1)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return (self.cells,) * self.dim
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -81,16 +89,19 @@ class Recipe:
             ) from None
         if self.geometry is not None:
             return
-        for kind in self.shapes or ("",):
-            if kind not in KINDS:
-                hint = suggest(kind, KINDS)
-                raise InputError(f"--shapes: '{kind}' is none of {', '.join(KINDS)}.{hint}")
+        self.check_shapes(KINDS)
         if self.dim == 2 and {*self.shapes} != {"naca"} and self.limits[1] > MAX_BLUFF_REYNOLDS:
             raise InputError(
                 f"--reynolds {self.reynolds_text}: past {MAX_BLUFF_REYNOLDS:g}, most of these "
                 "obstacles shed vortices, so their flow is not steady. Lower it, or use slender "
                 "bodies: --shapes naca, or your own with --geometry."
             )
+
+    def check_shapes(self, known: tuple[str, ...]) -> None:
+        for kind in self.shapes or ("",):
+            if kind not in known:
+                hint = suggest(kind, known)
+                raise InputError(f"--shapes: '{kind}' is none of {', '.join(known)}.{hint}")
 
     def training_options(self) -> dict[str, Any]:
         """What the manifest tells training."""

@@ -66,7 +66,7 @@ def test_an_unsteady_flow_is_drawn_again_and_never_written(tmp_path, monkeypatch
     blocked = Geometry((Box(0, 0, 0.1, 1.8),))
     draws = iter([blocked, Geometry((Box(0, 0, 0.2, 0.2),))])
     monkeypatch.setattr(
-        "hpc_train.generation.generate.random_obstacles", lambda *_: next(draws, blocked)
+        "hpc_train.generation.steady_flows.random_obstacles", lambda *_: next(draws, blocked)
     )
     monkeypatch.setattr("hpc_train.generation.generate._DRAWS", 3)
     with pytest.raises(RunError, match="Lower --reynolds"):
@@ -134,7 +134,7 @@ def test_a_shedding_wake_is_dropped_or_in_a_standard_set_marked(
     tmp_path, monkeypatch, capsys, reynolds, rejected, held
 ):
     draws = iter(Geometry((Circle(0, 0, radius),)) for radius in (0.75, 0.2))
-    monkeypatch.setattr("hpc_train.generation.generate.random_obstacles", lambda *_: next(draws))
+    monkeypatch.setattr("hpc_train.generation.steady_flows.random_obstacles", lambda *_: next(draws))
     _, (shot,) = make(tmp_path, {"train": 1}, reynolds=reynolds)
     assert (shot.rejected_geometries, shot.held_by_outlet) == (rejected, held)
     assert ("would shed" in capsys.readouterr().out) == held

@@ -27,6 +27,7 @@ class EdgeLinks(NamedTuple):
     last_density: Field  # Scratch space for the kernel.
     downstream: Field  # Each direction's x component.
     weights: Field
+    is_unsteady: bool = False  # Whether vortices cross the outlet.
 
 
 class WallLinks(NamedTuple):

@@ -123,7 +123,7 @@ def _fill_edges(tape: Field, at: Offsets, edges: EdgeLinks) -> None:
 
     # The outlet's pressure follows the excess of outflow over inflow as it does in a plane sound
     # wave, so such waves leave without an echo. In a steady flow it is a constant, of no effect.
-    outflow, density = 0.0, edges.last_density
+    outflow, momentum, density = 0.0, 0.0, edges.last_density
     for k in range(len(last)):
         mass = flux = np.float32(0)
         for i in range(len(at)):
@@ -131,7 +131,12 @@ def _fill_edges(tape: Field, at: Offsets, edges: EdgeLinks) -> None:
             flux += tape[at[i] + last[k]] * edges.downstream[i]
         density[k] = mass
         outflow += float(flux)
+        momentum += float(flux) ** 2
     level = np.float32((outflow - edges.inflow) / len(last) / SOUND_SPEED)
+    if edges.is_unsteady:
+        # A passing vortex trades pressure for momentum flux. Holding the pressure against that
+        # would send sound upstream, and shake the bodies.
+        level -= np.float32((momentum / len(last) - (outflow / len(last)) ** 2) / SOUND_SPEED**2)
     # The velocity leaves unchanged. Extrapolating it is unstable where the wake flows back in.
     for k in range(len(outlet)):
         i, slot = outlet[k, 0], outlet[k, 2]

@@ -87,6 +87,7 @@ class Units:
     spacing: float
     speed: float
     viscosity: float
+    magic: float = MAGIC
 
     @classmethod
     def choose(cls, spacing: float, viscosity: float, speed: float = SAFE_SPEED) -> "Units":
@@ -104,7 +105,7 @@ class Units:
     def relaxation_rates(self) -> tuple[np.float32, np.float32]:
         """The rates for the even and the odd parts of the populations."""
         even = self.viscosity / SOUND_SPEED**2
-        return np.float32(1 / (even + 0.5)), np.float32(1 / (MAGIC / even + 0.5))
+        return np.float32(1 / (even + 0.5)), np.float32(1 / (self.magic / even + 0.5))
 
     def to_lattice(self, fields: Field) -> Field:
         """Convert a stack of (u, v[, w], p) to (u, v[, w], density)."""

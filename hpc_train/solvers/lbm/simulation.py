@@ -15,6 +15,10 @@ from hpc_train.solvers.lbm.lattice import LATTICES, Field, Units
 DAMPING_STEPS_PER_CELL = 0.5
 
 
+def uniform_inflow(*across: Points) -> Points:
+    return np.ones_like(across[0])
+
+
 class Simulation:
     """The lattice populations of one grid, advanced in time towards a steady state."""
 
@@ -23,11 +27,13 @@ class Simulation:
         sdf: Field,
         units: Units,
         start: Field | None = None,
-        inflow: Callable[..., Points] = lambda *across: np.ones_like(across[0]),
+        inflow: Callable[..., Points] = uniform_inflow,
+        block_steps: int | None = None,
     ) -> None:
         """`start` is a stack of (u, v[, w], p) in physical units; by default, the inflow.
 
-        `inflow` gives the speed at (y[, z]), in physical units from the grid's corner.
+        `inflow` gives the speed at (y[, z]), in physical units from the grid's corner. The kernel
+        takes `block_steps` steps at a time.
         """
         self.units = units
         self.steps = 0
@@ -48,7 +54,7 @@ class Simulation:
         self._shape = state.shape[1:]
         self._f = lattice.equilibrium(state).reshape(len(lattice.weights), -1)
         self._mean_density = state[-1].flatten()
-        self._block_steps = max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
+        self._block_steps = block_steps or max(4, round(DAMPING_STEPS_PER_CELL * len(sdf)))
         self._shifts = lattice.shifts(self._shape)
         self._tape = new_tape(self._f.shape[1], self._shifts, self._block_steps)
 
@@ -99,11 +105,15 @@ class Simulation:
         """
         f, walls = self._f, self._walls
         out, back, cell, _, behind = walls.links.T
-        exchanged = 2 * f[out, cell] + walls.slopes * (f[out, behind] - f[back, cell])
+        exchanged = self._exchanged(f[out, cell], walls.slopes * (f[out, behind] - f[back, cell]))
         along = exchanged[:, None] * np.array(self._lattice.velocities, np.float64)[out]
         running = np.vstack([np.zeros(self._lattice.dim), along.cumsum(axis=0)])
         scale = self.units.spacing ** (self._lattice.dim - 1) / self.units.speed**2
         return np.asarray(np.diff(running[walls.bounds], axis=0) * scale)
+
+    def _exchanged(self, outgoing: Field, extra: Field) -> Field:
+        """Return each link's momentum, from what hits the wall and what interpolation adds."""
+        return 2 * outgoing + extra
 
 
 def nearest_cells(wanted: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:

@@ -13,6 +13,7 @@ from hpc_train.geometry import domain
 from hpc_train.solvers.lbm.convergence import Diverged, NoSteadyFlow
 from hpc_train.solvers.lbm.lattice import Field
 from hpc_train.solvers.lbm.solver import solve_on_grid
+from hpc_train.solvers.lbm.unsteady import pushed_flow
 
 # Reynolds numbers on the frontal size, under which even a flat plate or a disc is steady.
 SAFE_REYNOLDS = {2: 28.0, 3: 100.0}
@@ -20,7 +21,6 @@ SAFE_REYNOLDS = {2: 28.0, 3: 100.0}
 OPEN_LENGTH = 3
 # This residual is far below both the initial disturbance and the oscillation of a shedding wake.
 STEADY_RESIDUAL = 3e-3
-CROSS_FLOW = 0.5  # The peak speed of the disturbance.
 
 
 def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_LENGTH) -> None:
@@ -36,8 +36,9 @@ def check_wake(geometry: domain.Obstacles, reynolds: float, length: int = OPEN_L
     if reynolds * size / domain.REFERENCE_LENGTH < SAFE_REYNOLDS[sdf.ndim]:
         return
     sdf = np.pad(sdf, [(0, 0)] * (sdf.ndim - 1) + [(0, (length - 1) * cells)], mode="edge")
+    start = pushed_flow(sdf, domain.cell_centres(cells, sdf.shape[-1]), size)
     try:
-        solve_on_grid(sdf, reynolds, _pushed_flow(sdf, size), STEADY_RESIDUAL, damped=False)
+        solve_on_grid(sdf, reynolds, start, STEADY_RESIDUAL, damped=False)
     except Diverged:
         raise
     except NoSteadyFlow:
@@ -53,13 +54,3 @@ def frontal_size(sdf: Field) -> float:
     if sdf.ndim == 3:
         return 2 * spacing * math.sqrt(len(shadow) / math.pi)
     return spacing * float(np.ptp(shadow) + 1) if len(shadow) else 0.0
-
-
-def _pushed_flow(sdf: Field, size: float) -> Field:
-    """The inflow, with a cross-flow behind the obstacles. It is free of divergence."""
-    x = domain.cell_centres(len(sdf), sdf.shape[-1])
-    rear = x[np.nonzero(sdf <= 0)[-1].max()]
-    start = np.zeros((sdf.ndim + 1, *sdf.shape), np.float32)
-    start[0] = 1
-    start[1:-1] = CROSS_FLOW * np.exp(-np.square(2 * (x - rear) / size - 2))
-    return start
