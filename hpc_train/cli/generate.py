@@ -110,14 +110,15 @@ def validate_solver(quick: bool) -> None:
     Prints a Markdown table, and exits with 1 if a tolerance is missed.
     """
     from hpc_train.solvers.lbm import validation
+    from hpc_train.solvers.lbm.check import Check
 
     say("| Case | Quantity | Result | Reference | Error | Tolerance | Verdict |")
     say("|---" * 7 + "|")
-    checks: list[validation.Check] = []
+    checks: list[Check] = []
     for case in validation.CASES:
         for check in case(quick):
             name = "" if checks and checks[-1].case == check.case else check.case
-            figures = _figures(check.value, check.reference, check.error, check.tolerance)
+            figures = _figures(check.value, check.bounds, check.error, check.tolerance)
             cells = [name, check.quantity, *figures, "ok" if check.passed else "MISSED"]
             say(f"| {' | '.join(cells)} |")
             checks.append(check)
@@ -126,7 +127,8 @@ def validate_solver(quick: bool) -> None:
     say(f"\nAll {len(checks)} checks pass.")
 
 
-def _figures(value: float, reference: float, error: float, tolerance: float) -> list[str]:
-    if not reference:
+def _figures(value: float, bounds: tuple[float, ...], error: float, tolerance: float) -> list[str]:
+    if not any(bounds):
         return [f"{value:.1e}", "0", "", f"{tolerance:.1e}"]
-    return [f"{value:.5g}", f"{reference:.5g}", f"{100 * error:.2g}%", f"{tolerance:.0%}"]
+    reference = " to ".join(f"{bound:.5g}" for bound in bounds)
+    return [f"{value:.5g}", reference, f"{100 * error:.2g}%", f"{tolerance:.0%}"]

@@ -50,8 +50,7 @@ class TrajectoryRecipe(Recipe):
         self.check_shapes(BLUFF_KINDS)
 
     def training_options(self) -> dict[str, Any]:
-        steady = super().training_options()
-        return {"inputs": steady["inputs"], "targets": steady["targets"], "periodic": ["y"]}
+        return super().training_options() | {"periodic": ["y"]}
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"frames": self.frames, "time_step": self.time_step}

@@ -134,7 +134,9 @@ def test_a_shedding_wake_is_dropped_or_in_a_standard_set_marked(
     tmp_path, monkeypatch, capsys, reynolds, rejected, held
 ):
     draws = iter(Geometry((Circle(0, 0, radius),)) for radius in (0.75, 0.2))
-    monkeypatch.setattr("hpc_train.generation.steady_flows.random_obstacles", lambda *_: next(draws))
+    monkeypatch.setattr(
+        "hpc_train.generation.steady_flows.random_obstacles", lambda *_: next(draws)
+    )
     _, (shot,) = make(tmp_path, {"train": 1}, reynolds=reynolds)
     assert (shot.rejected_geometries, shot.held_by_outlet) == (rejected, held)
     assert ("would shed" in capsys.readouterr().out) == held

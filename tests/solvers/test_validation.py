@@ -1,3 +1,5 @@
+from math import nan
+
 import pytest
 from click.testing import CliRunner
 from support import cli
@@ -37,6 +39,13 @@ def test_command_fails_for_worse_boundaries(monkeypatch, case, links, part, fact
     assert isinstance(result.exception, RunError) and missed in str(result.exception)
 
 
+@pytest.mark.parametrize(
+    ("value", "passed"), [(1.0, True), (0.971, True), (0.969, False), (1.031, False), (nan, False)]
+)
+def test_an_error_counts_from_the_nearer_bound(value, passed):
+    assert validation.Check("Case", "Lift", value, (0.99, 1.01), 0.02).passed == passed
+
+
 @pytest.mark.slow
 def test_full_table():
-    assert "All 15 checks pass" in cli("validate-solver", timeout=900)
+    assert "All 18 checks pass" in cli("validate-solver", timeout=900)

@@ -94,7 +94,7 @@ class Shedding:
             }
 
     def strouhal(self) -> float:
-        """The lift's mean frequency over the frames so far, and three periods before them."""
+        """The lift's mean frequency from three periods before the first frame to the latest."""
         return self._wake.strouhal()
 
     def _fields(self) -> Field:

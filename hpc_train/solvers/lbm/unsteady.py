@@ -20,7 +20,7 @@ _DAMPED_TIME, _SHORTEST_START_UP = 4.0, 18.0
 # In units of the time that the inflow takes to pass the frontal size. A period is about 5.
 _LONGEST_START_UP, _RECENT = 150.0, 40.0
 _LEAST_SWING = 0.01  # Of the lift coefficient. With less, the wake counts as steady.
-_KEPT_LIFTS = 4096
+_KEPT_LIFTS = 4096  # Enough for about 170 periods, by which the frequency is known well.
 
 
 class NoShedding(Exception):
@@ -110,7 +110,8 @@ class Wake:
                 )
             if cycles.is_regular or is_late:
                 # Forget the start-up, but for enough of its end to measure a period.
-                kept = round(3 * cycles.last(3).period / simulation.tick)
+                three_periods = round(3 * cycles.last(3).period / simulation.tick)
+                kept = three_periods if cycles.is_regular else recent
                 self._lifts = deque(lifts[-kept:], maxlen=_KEPT_LIFTS)
                 return cycles.is_regular
 

@@ -14,38 +14,21 @@ from numpy.polynomial import Polynomial
 from hpc_train.geometry.domain import REFERENCE_LENGTH, Points
 from hpc_train.geometry.random_shapes import random_obstacles
 from hpc_train.geometry.shapes import Box, Circle, Geometry
+from hpc_train.solvers.lbm.check import STEADY_TOLERANCE, Check
 from hpc_train.solvers.lbm.convergence import NoSteadyFlow, run_to_steady_state
 from hpc_train.solvers.lbm.lattice import SAFE_SPEED, Units
+from hpc_train.solvers.lbm.schaefer_turek import cylinder, parabola, shedding_cylinder
 from hpc_train.solvers.lbm.simulation import Simulation
 from hpc_train.solvers.lbm.solver import solve
 from hpc_train.solvers.lbm.wake import check_wake
 
 # In open flow, a cylinder's wake starts to shed at this Reynolds number.
 _ONSET = 47.0
-# Tighter than the generator's, so that a check measures the method's error and not an early stop.
-_TOLERANCE = 2e-5
 # How far a straight channel's walls lie beyond its outermost cell centres, in cells. It is not 0.5,
 # where plain bounce-back would be accurate too.
 _WALL_GAP = 0.8
 _CHANNEL_VISCOSITY = 0.2
 _DUCT_TERMS = np.arange(1, 200, 2)
-
-
-@dataclass(frozen=True)
-class Check:
-    case: str
-    quantity: str
-    value: float
-    reference: float
-    tolerance: float  # The largest error that passes. It is relative unless the reference is 0.
-
-    @property
-    def error(self) -> float:
-        return abs(self.value - self.reference) / (abs(self.reference) or 1)
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.tolerance
 
 
 @dataclass(frozen=True)
@@ -55,42 +38,6 @@ class _ChannelFlow:
     gradient_error: float  # The relative error of the pressure gradient there.
     wall_gap: float  # In 2-D, the measured `_WALL_GAP`: where a fitted parabola reaches zero.
     lattice_viscosity: float
-
-
-def cylinder(quick: bool) -> Iterator[Check]:
-    """Schäfer and Turek's case 2D-1: a cylinder in a channel, at Re 20."""
-    cells = 20 if quick else 40  # Per diameter. A multiple of 10 fits the channel's height.
-    diameter = REFERENCE_LENGTH
-    h, height, radius = diameter / cells, 4.1 * diameter, diameter / 2
-    # The coordinates count from the cylinder's centre.
-    x = (np.arange(22 * cells) + 0.5) * h - 2 * diameter
-    y = (np.arange(round(height / h) + 2) - 0.5) * h - 2 * diameter
-    floor = (y + 2 * diameter)[:, None]
-    sdf = np.minimum(np.hypot(x, y[:, None]) - radius, np.minimum(floor, height - floor))
-    simulation = Simulation(
-        sdf.astype(np.float32),
-        Units.choose(h, diameter / 20),
-        inflow=lambda across: _parabola((across - h) / height),
-    )
-    run_to_steady_state(simulation, _TOLERANCE)
-    _, cylinder, _ = simulation.forces()
-    drag, lift = 2 * cylinder / diameter
-
-    # The centre line lies between two rows, and the cylinder's surface between two columns.
-    above = np.searchsorted(y, 0)
-    u, _, p = simulation.fields()[:, above - 1 : above + 1].mean(axis=1)
-    front, rear = np.flatnonzero(x < -radius)[-3:], np.flatnonzero(x > radius)[:3]
-    ahead, behind = (Polynomial.fit(x[near], p[near], 2) for near in (front, rear))
-    drop = ahead(-radius) - behind(radius)
-    end = np.flatnonzero(u < 0).max()
-    length = np.interp(0, u[end : end + 2], x[end : end + 2]) - radius
-    case = f"Schaefer-Turek 2D-1, {cells} cells per diameter"
-    yield Check(case, "Drag coefficient", drag, 5.5795, 0.01)
-    yield Check(case, "Lift coefficient", lift, 0.010619, 0.15)
-    # Their cylinder is 0.1 across, in a mean flow of 0.2.
-    yield Check(case, "Pressure drop", drop * 0.2**2, 0.11752, 0.02)
-    # The middle of the published range, 0.0842 to 0.0852.
-    yield Check(case, "Recirculation length", float(length) * 0.1 / diameter, 0.0847, 0.03)
 
 
 def poiseuille(quick: bool) -> Iterator[Check]:
@@ -116,7 +63,7 @@ def mass(quick: bool) -> Iterator[Check]:
     drawn = [random_obstacles(np.random.default_rng(seed)) for seed in range(count)]
     plate = [Geometry((Box(0, 0, 0.1, 1.4),))]
     for name, geometries in (f"{count} random geometries", drawn), ("Plate across 70%", plate):
-        flows = [solve(geometry, cells, 20, _TOLERANCE) for geometry in geometries]
+        flows = [solve(geometry, cells, 20, STEADY_TOLERANCE) for geometry in geometries]
         leak = max(abs(float(flow.fields["u"][:, -1].mean()) - 1) for flow in flows)
         yield Check(f"{name}, {cells} cells, Re 20", "Mass lost or gained", leak, 0, 2e-4)
 
@@ -135,7 +82,7 @@ def shedding(quick: bool) -> Iterator[Check]:
     yield Check(case, "Re at the onset of shedding", (low + high) / 2, _ONSET, 0.15)
 
 
-CASES = (cylinder, poiseuille, wall_position, mass, duct, shedding)
+CASES = (cylinder, shedding_cylinder, poiseuille, wall_position, mass, duct, shedding)
 
 
 def _channel(name: str, dim: int, cells: int) -> Iterator[Check]:
@@ -155,14 +102,14 @@ def _straight_channel(cells: int, dim: int = 2, speed: float = SAFE_SPEED) -> _C
     h = 1 / (cells - 1 + 2 * _WALL_GAP)
     floor = (1.5 - _WALL_GAP) * h
     across = (np.indices((cells + 2,) * (dim - 1)) + 0.5) * h - floor
-    profile, gradient = (_parabola, 12.0) if dim == 2 else (_duct_profile, _duct_gradient())
+    profile, gradient = (parabola, 12.0) if dim == 2 else (_duct_profile, _duct_gradient())
     distance = np.minimum(across, 1 - across).min(axis=0)
     simulation = Simulation(
         np.repeat(distance[..., None], 4 * cells, axis=-1).astype(np.float32),
         Units.choose(h, _CHANNEL_VISCOSITY, speed),
         inflow=lambda *at: profile(*(along - floor for along in at)),
     )
-    run_to_steady_state(simulation, _TOLERANCE)
+    run_to_steady_state(simulation, STEADY_TOLERANCE)
 
     fields, fluid, middle = simulation.fields(), distance > 0, 2 * cells
     u, exact = fields[0, ..., middle][fluid], profile(*across[:, fluid])
@@ -175,10 +122,6 @@ def _straight_channel(cells: int, dim: int = 2, speed: float = SAFE_SPEED) -> _C
         _WALL_GAP - wall / h,
         simulation.units.viscosity,
     )
-
-
-def _parabola(y: Points) -> Points:
-    return 6 * y * (1 - y)
 
 
 def _duct_gradient() -> float:
