@@ -17,8 +17,9 @@ from hpc_train.models.wrapping import continued
 from hpc_train.util.errors import InputError
 
 # A filter's weights count so many times, so that they learn as fast as the matrices do.
-_FILTER_GAIN = 12.0
+_FILTER_GAIN = 8.0
 _FILTER_SPREAD = 0.5  # Of a new filter's response, round 1.
+_MOST_STRIDE = 32
 _WIDTHS = (48, 128)  # The least and the most, by default.
 
 
@@ -41,8 +42,11 @@ class Spectral(Network):
         modes: int = 16,
     ) -> None:
         super().__init__()
-        if min(n for n in (width, depth, stride, modes) if n is not None) < 1:
-            raise InputError("model_args: width, depth, stride and modes must be 1 or more.")
+        for name, value in {"width": width, "depth": depth, "stride": stride, "modes": modes}.items():
+            if value is not None and (type(value) is not int or value < 1):
+                raise InputError(f"model_args: {name} must be a whole number, 1 or more.")
+        if (stride or 1) > _MOST_STRIDE:
+            raise InputError(f"model_args: stride must be at most {_MOST_STRIDE}.")
         dim = len(spec.grid)
         stride = stride or (4 if dim == 2 and min(spec.grid) >= 32 else 2)
         block = stride**dim

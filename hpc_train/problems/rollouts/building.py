@@ -103,7 +103,7 @@ def training_setup(
         digests=history.digests(),
         make_model=make_model,
         in_memory=in_memory,
-        options=_validation_interval(windows, scored) | options.given(),
+        options=_validation_interval(windows, scored) | space.options.given(),
         stored={SCALING: to_stored(scaling), HISTORY: to_stored(history), **space.stored()},
         losses=options.losses,
         store=store,

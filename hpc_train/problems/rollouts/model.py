@@ -39,7 +39,7 @@ class StepModel(nn.Module, ABC):
         """The change to the next state, in units of the usual one.
 
         `history` has the last state, and then each change that led to it in those units, oldest
-        first. A network whose output starts at zero thus starts as persistence.
+        first.
         """
 
     def more_losses(self, state: Tensor, truth: Tensor, prepared: Batch) -> dict[str, Tensor]:

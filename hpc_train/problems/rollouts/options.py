@@ -6,7 +6,7 @@ from hpc_train.datasets.options import FieldOptions
 from hpc_train.models.options import ModelOptions
 from hpc_train.problems.options import ProblemOptions
 
-DEFAULTS = {"history": 2, "unroll": 4, "time_stride": 1, "input_noise": 0.01}
+DEFAULTS = {"history": 1, "unroll": 4, "time_stride": 1, "input_noise": 0.0, "error_gain": 5.0}
 
 
 class RolloutOptions(FieldOptions, ModelOptions, ProblemOptions):
@@ -26,13 +26,18 @@ class RolloutOptions(FieldOptions, ModelOptions, ProblemOptions):
     )
     gradient_steps: Count | None = option(
         None,
-        "Train only on so many last steps of a rollout. With 1, no gradient goes through time.",
+        "Cut the gradient after so many steps of a rollout. With 1, none goes through time.",
         default_text="all",
     )
     input_noise: NonNegative | None = option(
         None,
         "Noise on the first frames of a training rollout, relative to a step's usual change.",
-        default_text=str(DEFAULTS["input_noise"]),
+        default_text="0",
+    )
+    error_gain: NonNegative | None = option(
+        None,
+        "A training rollout goes on from its first error times up to this factor; 0 turns it off.",
+        default_text="5",
     )
     start: Index | None = option(
         None,

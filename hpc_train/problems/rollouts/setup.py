@@ -43,7 +43,7 @@ class RolloutSetup(Setup):
         options, windows = self.store.space.options, self.task.splits["train"]
         assert isinstance(windows, TrainingWindows)
         growth = (
-            f", growing to {windows.steps} in the run's second half" if windows.steps > 1 else ""
+            f", growing to {windows.steps} during the run" if windows.steps > 1 else ""
         )
         frames = counted(options.history or 0, "frame")
         yield (

@@ -1,8 +1,7 @@
 """The task: short rollouts that grow during training, and long ones to validate."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +10,13 @@ from hpc_train.datasets.loader import Batch, Samples
 from hpc_train.problems.rollouts.errors import Errors, Moments
 from hpc_train.problems.rollouts.model import StepModel, has_blown_up
 from hpc_train.problems.rollouts.space import LIVE, Space
-from hpc_train.problems.rollouts.windows import GIVEN, STEPS, TRUTH
+from hpc_train.problems.rollouts.windows import ERROR_FACTOR, GIVEN, STEPS, TRUTH
 from hpc_train.runfiles.headline import REL_L2
 from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.training.task import Scores, Task
 
-_ONE_STEP_SHARE = 0.5  # Of the run. After it, the length grows evenly to `unroll`.
+_OF_WINDOW = (GIVEN, TRUTH, STEPS, ERROR_FACTOR)
+_ONE_STEP_SHARE = 0.25  # Of the run. After it, the length grows evenly to `unroll`.
 # In validation, a rollout that blows up has this error. An infinite one would end the run, though
 # an early model often blows up.
 BLOWN_UP_ERROR = 10.0
@@ -43,20 +43,20 @@ class RolloutTask(Task):
         self._names = [f"{HEADLINE}_{{split}}_{own.name}" for own in space.quantities]
 
     def score(self, batch: Batch) -> Scores:
-        case = {name: own for name, own in batch.items() if name not in (GIVEN, TRUTH, STEPS)}
+        case = {name: own for name, own in batch.items() if name not in _OF_WINDOW}
         prepared, given, longest = self.model.prepare(case), batch[GIVEN], batch[TRUTH].shape[1]
-        steps = unrolled_steps(self._progress, longest) if self.model.training else longest
-        untrained = max(0, steps - (self._gradient_steps or steps)) if self.model.training else 0
+        if self.model.training:
+            steps, limits = unrolled_steps(self._progress, longest), None
+            states = self._training_rollout(batch, prepared)
+        else:
+            steps, limits = longest, self.model.limits(given)
+            states = self.model.roll_out(given, prepared)
         live = batch[LIVE].flatten(2)
-        counts, states = live.sum(2), self.model.roll_out(given, prepared)
-        limits = None if self.model.training else self.model.limits(given)
-        by_step: list[dict[str, Tensor]] = []
-        for step, truth in enumerate(batch[TRUTH].unbind(1)[:steps]):
-            with torch.no_grad() if step < untrained else nullcontext():
-                state = next(states)
-                with torch.autocast(state.device.type, enabled=False):
-                    own = self.model.more_losses(state, truth, prepared)
-                own["squares"] = Errors.mean_square((state - truth).flatten(2), counts)
+        counts, by_step = live.sum(2), []
+        for truth, state in zip(batch[TRUTH].unbind(1)[:steps], states, strict=False):
+            with torch.autocast(state.device.type, enabled=False):
+                own = self.model.more_losses(state, truth, prepared)
+            own["squares"] = Errors.mean_square((state - truth).flatten(2), counts)
             own |= self._errors.moments(truth.flatten(2), live, counts)._asdict()
             if limits is not None:
                 own["unmoved"] = Errors.mean_square((given[:, -1] - truth).flatten(2), counts)
@@ -64,18 +64,35 @@ class RolloutTask(Task):
             by_step.append(own)
         found = {name: torch.stack([own[name] for own in by_step], 1) for name in by_step[0]}
         with torch.autocast(given.device.type, enabled=False):
-            return self._scores(found, batch[STEPS].clamp(max=steps), counts, untrained)
+            return self._scores(found, batch[STEPS].clamp(max=steps), counts)
 
-    def _scores(self, found: Batch, steps: Tensor, counts: Tensor, untrained: int) -> Scores:
+    def _training_rollout(self, batch: Batch, prepared: Batch) -> Iterator[Tensor]:
+        """It goes on from the truth plus a random multiple of its first error.
+
+        In a long rollout the model's own errors pile up. This shows it such states after one step.
+        The multiple has either sign, or the model would learn to expect a bias and undo it.
+        """
+        frames = list(batch[GIVEN].unbind(1))
+        for step, truth in enumerate(batch[TRUTH].unbind(1)):
+            yield (state := self.model(frames, prepared))
+            if step == 0 and ERROR_FACTOR in batch:
+                factors = batch[ERROR_FACTOR].view(-1, *[1] * (state.dim() - 1))
+                state = torch.addcmul(truth, factors, state.detach() - truth)
+            frames = [*frames[1:], self._fed_back(state, step)]
+
+    def _fed_back(self, state: Tensor, step: int) -> Tensor:
+        """The state that `step`, counted from 0, passes on."""
+        is_cut = self._gradient_steps and (step + 1) % self._gradient_steps == 0
+        return state.detach() if is_cut else state
+
+    def _scores(self, found: Batch, steps: Tensor, counts: Tensor) -> Scores:
         """`found` is on `(sample, step, ...)`, and a sample has a truth for its first `steps`."""
         errors, squares = self._errors, found["squares"]
-        numbers = torch.arange(squares.shape[1], device=steps.device)
-        is_known = numbers < steps[:, None]
-        is_trained = is_known & (numbers >= untrained)
+        is_known = torch.arange(squares.shape[1], device=steps.device) < steps[:, None]
         truth = Moments(found["variance"], found["square"])
         terms = {"state": errors.relative(squares, truth).mean(2)}
         terms |= {name: found[name] for name in self.model.loss_weights}
-        losses = {name: mean_over_steps(own, is_trained) for name, own in terms.items()}
+        losses = {name: mean_over_steps(own, is_known) for name, own in terms.items()}
 
         pooled = Moments(*(mean_over_steps(own, is_known) for own in truth))
         squares = mean_over_steps(squares.detach(), is_known)

@@ -13,6 +13,7 @@ from hpc_train.problems.rollouts.trajectories import Pace, Trajectory
 # The entries of a sample beside its case. A window that its trajectory cuts short has fewer `STEPS`
 # than its truth has frames.
 GIVEN, TRUTH, STEPS = "given", "truth", "steps"
+ERROR_FACTOR = "error_factor"  # In a training sample, if `error_gain` is on.
 _LONGEST_SCORED, _SHORTEST_SCORED = 50, 4  # Steps of a rollout that is scored during training.
 _SCORED_VALUES = 2**24  # A scored window holds about so many at most.
 _SCORED_WINDOWS = 8  # A split with fewer trajectories is scored on several windows of each.
@@ -70,6 +71,8 @@ class TrainingWindows(_Windows, Drawn):
             noise = random.standard_normal(sample[GIVEN].shape[1:], np.float32)
             sizes = self._noise.reshape(-1, *[1] * (noise.ndim - 1))
             sample[GIVEN] = sample[GIVEN] + noise * sizes * sample[LIVE]
+        if gain := space.options.error_gain:
+            sample[ERROR_FACTOR] = np.array(random.uniform(-gain, gain), np.float32)
         return sample
 
     def _locate(self, index: int) -> tuple[int, int]:

@@ -11,6 +11,8 @@ from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.trajectories.grids import TrajectoryReader
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
+from hpc_train.problems.rollouts.trajectories import Trajectory
+from hpc_train.problems.unsteady.network_choice import NetworkChoice, choose_network
 
 ENCODING = "unsteady_encoding"  # The entry of a checkpoint.
 INPUTS = "inputs"  # In a case: `GridEncoding.centred` of the fields in `layout.given`.
@@ -29,6 +31,7 @@ class GridEncoding:
     highs: list[float]
     parameters: list[str]  # The inputs that are one number in every trajectory.
     cell: float  # By how much the SDF grows per cell, if there is one.
+    network: NetworkChoice
 
     def centred(self, given: Array) -> Array:
         """The inputs less their means, so that float32 keeps their variation. The SDF stays."""
@@ -41,9 +44,9 @@ class GridEncoding:
 
 
 def measure_encoding(
-    reader: TrajectoryReader, training: Sequence[Shot], reading: ShotReading
+    reader: TrajectoryReader, trajectories: Sequence[Trajectory], time_stride: int, reading: ShotReading
 ) -> GridEncoding:
-    layout = reader.layout
+    layout, training = reader.layout, [own.shot for own in trajectories]
 
     def summary(shot: Shot) -> tuple[Array, float]:
         given, fluid = reader.constants(shot)
@@ -67,4 +70,5 @@ def measure_encoding(
         highs.max(0).tolist(),
         [name for name, own in zip(layout.given, is_uniform, strict=True) if own and name != SDF],
         float(np.median(cells)) or 1.0,
+        reading.comm.on_root(lambda: choose_network(reader, trajectories, time_stride)),
     )

@@ -45,6 +45,9 @@ class GridModel(StepModel):
             options.network_revision,
             layout.periodic,
         )
+        if options.model_name == "Spectral":
+            arguments = encoding.network.spectral_arguments | (options.model_args or {})
+            options = options.updated({"model_args": arguments})
         self.network = make_network(spec, options)
 
     def prepare(self, case: Batch) -> Batch:
@@ -57,8 +60,13 @@ class GridModel(StepModel):
         return {LIVE: case[LIVE], INPUTS: torch.cat(fields, 1)}
 
     def change(self, history: Sequence[Tensor], prepared: Batch) -> Tensor:
-        change: Tensor = self.network(torch.cat([*history, prepared[INPUTS]], 1))
-        return change
+        """The state relaxes to the network's output, on the flow's own time scale.
+
+        Otherwise a pattern that the network cannot see would never fade, and a steady error of one
+        step would pile up until the rollout blows up.
+        """
+        output: Tensor = self.network(torch.cat([*history, prepared[INPUTS]], 1))
+        return output - history[0]
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.network.blocks()

@@ -51,7 +51,7 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
     def defaults(self, options: UnsteadyOptions) -> dict[str, Any]:
         values = super().defaults(options)
         if options.preset == "fast" and not is_plugin(options.model_name):
-            values |= {"optimizer": "muon", "batch_size": 8}
+            values["optimizer"] = "muon"
         return values
 
     def refuse_conflicts(self, options: UnsteadyOptions) -> None:

@@ -17,7 +17,6 @@ from hpc_train.problems.mirroring import negated_fields
 from hpc_train.problems.rollouts.space import LIVE, Case, Space
 from hpc_train.problems.unsteady.contents import GridContents
 from hpc_train.problems.unsteady.encoding import ENCODING, INPUTS, GridEncoding, measure_encoding
-from hpc_train.problems.unsteady.network_choice import choose_network
 from hpc_train.problems.unsteady.options import UnsteadyOptions
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.util.errors import InputError
@@ -42,9 +41,7 @@ class GridSpace(Space):
         # The run stores these even if they are off, so that a later dataset.yaml changes nothing.
         values: dict[str, Any] = {"mirror": "none"} | options.given()
         values["periodic"] = periodic_names(layout.periodic) or "none"
-        self._choice = ""
-        if "model_name" not in values:
-            values["model_name"], self._choice = choose_network(layout)
+        self._is_named = "model_name" in values
         self._negated: tuple[str, ...] = ()
         if values["mirror"] != "none":
             self._negated = negated_fields(values["mirror"], layout, options.mirror_negate)
@@ -75,10 +72,15 @@ class GridSpace(Space):
         self.reader.close()
 
     def measure(self, training: Sequence[Trajectory], reading: ShotReading) -> None:
-        self.encoding = measure_encoding(self.reader, [own.shot for own in training], reading)
+        self._adopt(measure_encoding(self.reader, training, self.options.time_stride or 1, reading))
 
     def restore(self, saved: Checkpoint) -> None:
-        self.encoding = saved.read(ENCODING, GridEncoding)
+        self._adopt(saved.read(ENCODING, GridEncoding))
+
+    def _adopt(self, encoding: GridEncoding) -> None:
+        self.encoding = encoding
+        if not self._is_named:
+            self.options = self.options.updated({"model_name": encoding.network.name})
 
     def can_restore(self, saved: Checkpoint) -> bool:
         return saved.read(ENCODING, GridEncoding).layout == self.layout
@@ -125,8 +127,8 @@ class GridSpace(Space):
         return f"{', '.join(layout.targets)}{seen} on {grid_text(layout.grid)} cells{wraps}"
 
     def describe_model(self) -> str:
-        reason = f" (the default, since {self._choice})" if self._choice else ""
-        return f"{self.options.model_name}{reason}"
+        name = self.options.model_name
+        return name if self._is_named else f"{name} (the default: {self.encoding.network.reason})"
 
     def describe_augmentation(self) -> Iterator[str]:
         if self.options.mirror != "none":
