@@ -16,9 +16,10 @@ from hpc_train.models.network import Network, NetworkSpec, parameters_of
 from hpc_train.models.wrapping import continued
 from hpc_train.util.errors import InputError
 
+_NEAR_CELLS = 2  # On each side.
 # A filter's weights count so many times, so that they learn as fast as the matrices do.
-_FILTER_GAIN = 8.0
-_FILTER_SPREAD = 0.5  # Of a new filter's response, round 1.
+_WAVE_GAIN, _NEAR_GAIN = 8.0, 3.0
+_WAVE_SPREAD, _NEAR_SPREAD = 0.2, 0.3  # Of a new filter's weights.
 _MOST_STRIDE = 32
 _WIDTHS = (48, 128)  # The least and the most, by default.
 
@@ -42,7 +43,12 @@ class Spectral(Network):
         modes: int = 16,
     ) -> None:
         super().__init__()
-        for name, value in {"width": width, "depth": depth, "stride": stride, "modes": modes}.items():
+        for name, value in {
+            "width": width,
+            "depth": depth,
+            "stride": stride,
+            "modes": modes,
+        }.items():
             if value is not None and (type(value) is not int or value < 1):
                 raise InputError(f"model_args: {name} must be a whole number, 1 or more.")
         if (stride or 1) > _MOST_STRIDE:
@@ -142,35 +148,36 @@ class _Block(nn.Module):
 
 
 class _Filter(nn.Module):
-    """Along one axis, each channel has a complex gain for each of the lowest `modes` waves."""
+    """Along one axis, each channel has a complex gain for each of the lowest `modes` waves, and a
+    weight for each near cell. Those weights filter the shorter waves."""
 
     kernels: Tensor
     identity: Tensor
 
     def __init__(self, width: int, side: int, period: float, modes: int) -> None:
         super().__init__()
-        count = min(round(modes * period / side), int(period / 2))
-        numbers = torch.arange(count + 1.0)[:, None]
-        phases = (
-            2
-            * math.pi
-            / period
-            * numbers
-            * (torch.arange(side)[:, None] - torch.arange(side)).flatten()
-        )
+        self._width, self._side = width, side
+        offsets = torch.arange(1.0 - side, side)  # From one cell to another.
+        numbers = torch.arange(min(round(modes * period / side), int(period / 2)) + 1.0)[:, None]
+        phases = 2 * math.pi / period * numbers * offsets
         # The constant and the shortest wave have no opposite wave that would double them.
         sizes = torch.where(2 * numbers % period == 0, 1, 2) / period
-        kernels = torch.cat([sizes * phases.cos(), (sizes * phases.sin())[1:]])
-        self.register_buffer("kernels", _FILTER_GAIN * kernels, persistent=False)
-        self.register_buffer("identity", torch.eye(side).flatten(), persistent=False)
+        waves = torch.cat([sizes * phases.cos(), (sizes * phases.sin())[1:]])
+        shifts = offsets - torch.arange(-_NEAR_CELLS, _NEAR_CELLS + 1)[:, None]
+        near = (1 - ((shifts + period / 2) % period - period / 2).abs()).clamp(min=0)
+        kernels = torch.cat([_WAVE_GAIN * waves, _NEAR_GAIN * near])
+        self.register_buffer("kernels", kernels, persistent=False)
+        self.register_buffer("identity", (offsets == 0).float(), persistent=False)
+        spreads = [_WAVE_SPREAD / _WAVE_GAIN] * len(waves) + [_NEAR_SPREAD / _NEAR_GAIN] * len(near)
         # It is flat, since Muon would treat a matrix as a map between channels.
-        self.gains = nn.Parameter(torch.randn(width * len(kernels)) * _FILTER_SPREAD / _FILTER_GAIN)
-        self._shape = (width, side, side)
+        self.gains = nn.Parameter(
+            (torch.randn(width, len(kernels)) * torch.tensor(spreads)).flatten()
+        )
 
     def forward(self) -> Tensor:
-        """Each channel's filter as a matrix."""
-        gains = self.gains.view(self._shape[0], -1)
-        return torch.addmm(self.identity, gains, self.kernels).view(self._shape)
+        """Each channel's filter as a matrix, whose entries depend on the offset alone."""
+        kernel = torch.addmm(self.identity, self.gains.view(self._width, -1), self.kernels)
+        return kernel.unfold(1, self._side, 1).flip(1).contiguous()
 
 
 def _mixed(layer: nn.Linear, features: Tensor) -> Tensor:

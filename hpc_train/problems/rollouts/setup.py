@@ -42,9 +42,7 @@ class RolloutSetup(Setup):
     def describe_scores(self) -> Iterator[str]:
         options, windows = self.store.space.options, self.task.splits["train"]
         assert isinstance(windows, TrainingWindows)
-        growth = (
-            f", growing to {windows.steps} during the run" if windows.steps > 1 else ""
-        )
+        growth = f", growing to {windows.steps} during the run" if windows.steps > 1 else ""
         frames = counted(options.history or 0, "frame")
         yield (
             f"Samples: {len(windows):,} windows. The model sees {frames} "

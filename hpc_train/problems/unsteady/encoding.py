@@ -44,7 +44,10 @@ class GridEncoding:
 
 
 def measure_encoding(
-    reader: TrajectoryReader, trajectories: Sequence[Trajectory], time_stride: int, reading: ShotReading
+    reader: TrajectoryReader,
+    trajectories: Sequence[Trajectory],
+    time_stride: int,
+    reading: ShotReading,
 ) -> GridEncoding:
     layout, training = reader.layout, [own.shot for own in trajectories]
 

@@ -58,8 +58,7 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
         super().refuse_conflicts(options)
         if (name := options.model_name) in MESH_MODELS:
             raise InputError(
-                f"model_name {name} is for meshes, and {options.data_dir} holds none. Leave it "
-                "out."
+                f"model_name {name} is for meshes, and {options.data_dir} holds none. Leave it out."
             )
         if options.preset == "paper":
             raise InputError(
