@@ -13,6 +13,6 @@ def wave_data(tmp_path_factory):
 def wave_run(wave_data, tmp_path_factory):
     """Read-only, with predictions."""
     run = tmp_path_factory.mktemp("wave_run")
-    train(data_dir=wave_data, run_dir=run, targets="u,v,p", max_steps=200, batch_size=4, **SMALL)
+    train(data_dir=wave_data, run_dir=run, targets="u,v,p", history=2, max_steps=200, **SMALL)
     infer(run)
     return run

@@ -146,7 +146,7 @@ class Doubling(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, inputs):
-        return inputs[:, :1] * (self.weight + 2 * (inputs[:, -1:] > 0))
+        return inputs[:, :1] * (self.weight + 1 + 2 * (inputs[:, -1:] > 0))
 
 
 def test_a_rollout_that_blows_up_is_stopped_named_and_left_out(tmp_path, monkeypatch, capsys):
@@ -168,7 +168,7 @@ def test_a_rollout_that_blows_up_is_stopped_named_and_left_out(tmp_path, monkeyp
     said = capsys.readouterr().out
     assert "1 of 2 rollouts blew up" in said
     assert f"wild in step {steps + 1}. The scores leave them out" in said
-    assert 0 < steps < 18
+    assert 0 < steps < 19
     assert wild.u_hat[:steps].notnull().all() and wild.u_hat[steps:].isnull().all()
     assert (wild.blown_up, calm.blown_up, scores["blown_up_validation"]) == (1, 0, 0.5)
     assert np.isnan(wild.rel_l2) and scores["rel_l2_validation"] == calm.rel_l2

@@ -127,7 +127,9 @@ def test_paraview_gets_a_series_without_stale_frames(wave_run):
 
 def test_three_dimensions_and_a_stride():
     data = wave_set("data", {"train": [12, 12], "test": [12]}, grid=(8, 10, 12))
-    train(data_dir=data, run_dir="run", targets="u,v", time_stride=2, max_steps=3, **SMALL)
+    train(
+        data_dir=data, run_dir="run", targets="u,v", time_stride=2, history=2, max_steps=3, **SMALL
+    )
     infer("run")
     expected, flow = load_predictions("run").isel(sample=0), xr.load_dataset("data/test/flow2.nc")
     words = (saved(flow.isel(time=slice(3))), "--start", "end", "--steps", 4)

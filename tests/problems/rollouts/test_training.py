@@ -85,21 +85,52 @@ def test_a_mirrored_window_is_the_mirrored_flow(wave_data):
     assert found == {1, -1}
 
 
-@pytest.mark.parametrize(("gradient_steps", "reaches_start"), [(None, True), (1, False)])
-def test_gradient_steps_cuts_the_gradient_through_time(wave_data, gradient_steps, reaches_start):
-    task = built_task(wave_data, unroll=3, gradient_steps=gradient_steps, history=1)
+def training_states(task, batch):
     task.model.train()
-    task._progress = 1.0
+    return list(task._training_rollout(batch, task.model.prepare(batch)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "reaches_start"), [(None, [1, 1, 1]), (2, [1, 1, 0]), (1, [1, 0, 0])]
+)
+def test_gradient_steps_cuts_the_gradient_through_time(wave_data, steps, reaches_start):
+    task = built_task(wave_data, unroll=3, gradient_steps=steps, error_gain=0)
     batch = task.collate([task.splits["train"][0]])
-    batch["given"].requires_grad_()
-    task.score(batch).losses["state"].sum().backward()
-    assert (batch["given"].grad is not None) == reaches_start
-    assert task.model.network.head.weight.grad.any()
+    given = batch["given"].requires_grad_()
+    gradients = (
+        torch.autograd.grad(state.sum(), given, retain_graph=True, allow_unused=True)[0]
+        for state in training_states(task, batch)
+    )
+    assert [own is not None for own in gradients] == reaches_start
+
+
+def test_a_training_rollout_goes_on_from_a_multiple_of_its_first_error(wave_data):
+    task = built_task(wave_data, unroll=3, error_gain=4)
+    factors = [task.splits["train"].draw(0, epoch)["error_factor"] for epoch in range(50)]
+    assert -4 <= min(factors) < -3 and 3 < max(factors) <= 4
+    batch = task.collate([task.splits["train"][0]])
+    first, second, third = training_states(task, batch)
+    truth, prepared = batch["truth"][:, 0], task.model.prepare(batch)
+    start = truth + batch["error_factor"] * (first - truth)
+    torch.testing.assert_close(second, task.model([start], prepared))
+    torch.testing.assert_close(third, task.model([second], prepared))
+
+
+@pytest.mark.parametrize(("waves_across", "stride"), [(1, 8), (16, 4)])
+def test_the_default_network_has_large_blocks_only_for_a_smooth_flow(
+    waves_across, stride, tmp_path
+):
+    (tmp_path / "data/train").mkdir(parents=True)
+    flow = waves(0, 4, (64, 64))
+    flow["u"] = np.sin(2 * np.pi * (waves_across * flow.x - 0.3 * flow.time)) + 0 * flow.u
+    flow.to_netcdf("data/train/flow.nc")
+    task = built_task("data", targets="u", model_name=None, model_args=None)
+    assert task.model.network.head.out_features == stride**2
 
 
 def test_one_trajectory_is_split_in_time_with_gaps(capsys):
     wave_set("data", {"": [100]}, first_time=10.0)
-    train(data_dir="data", run_dir="run", max_steps=2, **SMALL)
+    train(data_dir="data", run_dir="run", max_steps=2, history=2, **SMALL)
     assert (
         "split in time, with gaps: train has the frames 0 to 73, validation has the frames 77 to "
         "86, test has the frames 90 to 99" in capsys.readouterr().out
@@ -135,8 +166,12 @@ def test_a_held_out_copy_of_a_training_trajectory_is_named(capsys):
 @pytest.mark.parametrize(
     ("made", "options", "said"),
     [
-        ({}, {}, "Spectral (the default, since"),
-        ({"walls": True}, {"gradient_steps": 1}, "(the default, since"),
+        ({}, {}, "Spectral (the default: in small blocks, for a flow without walls"),
+        (
+            {"walls": True},
+            {"gradient_steps": 1},
+            "(the default: in small blocks, since the flow has walls)",
+        ),
         ({"grid": (8, 8, 8)}, {"periodic": "x,y,z", "history": 1}, "8 x 8 x 8 cells, periodic"),
         ({"grid": (18, 21)}, {"model_name": "AMR_Net", "precision": "bf16"}, "Model: AMR_Net,"),
     ],
@@ -161,8 +196,12 @@ def test_history_says_that_an_unnamed_axis_is_time(tmp_path):
 @pytest.mark.parametrize(
     ("lengths", "options", "message"),
     [
-        ({"train": [9, 4]}, {"time_stride": 2}, r"flow1.nc has 4 frames, and one step needs 5"),
-        ({"": [15]}, {}, "too few to split in time"),
+        (
+            {"train": [9, 4]},
+            {"time_stride": 2, "history": 2},
+            r"flow1.nc has 4 frames, and one step needs 5",
+        ),
+        ({"": [12]}, {}, "too few to split in time"),
         ({"": [99]}, {"folds": 2, "fold": 0}, "draw whole trajectories"),
         ({"val": [9]}, {}, "no training trajectories"),
         ({"train": [9]}, {"loss_type": "mae_loss"}, "not an option of training on trajectories"),
@@ -197,7 +236,7 @@ def test_a_run_resumes_bit_for_bit_while_its_rollouts_grow(wave_data, tmp_path):
     options = SMALL | {"data_dir": wave_data, "n_epochs": 8, "mirror": "y", "device": "cpu"}
     train(run_dir="whole", **options)
     trainer = get_trainer()(run_dir="parts", **options)
-    for epoch in range(5):
+    for epoch in range(4):
         trainer.step(epoch)
     trainer.finalize()
     assert 1 < load_results("parts").rollout_steps_train.values[0, -1] < 3
@@ -216,7 +255,7 @@ def test_changed_data_are_refused_on_resume():
 
 def test_init_from_keeps_the_answers_on_other_data(wave_data, wave_run):
     shutil.copytree(wave_data, "data", ignore=shutil.ignore_patterns("flow0.nc", "flow1.nc"))
-    options = SMALL | {"targets": "u,v,p", "lr": 1e-12, "max_steps": 1}
+    options = SMALL | {"targets": "u,v,p", "history": 2, "lr": 1e-12, "max_steps": 1}
     train(data_dir="data", run_dir="run", init_from=wave_run, **options)
     infer("run")
     np.testing.assert_allclose(
