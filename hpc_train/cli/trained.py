@@ -131,8 +131,13 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     required=True,
     help="The file to write: FILE.onnx for ONNX Runtime, or FILE.pt2 for torch.export.load.",
 )
+@option(
+    "--case",
+    type=PATH,
+    help="For flow in time on meshes: the trajectory or OpenFOAM case whose mesh the file is for.",
+)
 @model_options(("load_nth_state_file", "trust_code"), with_defaults=False)
-def export(run: Path, out: Path, **flags: Any) -> None:
+def export(run: Path, out: Path, case: Path | None, **flags: Any) -> None:
     """Write a model that runs without this package.
 
     RUN is a run's folder or an ensemble's. A flow model takes and returns (batch, field, y, x) in
@@ -153,7 +158,7 @@ def export(run: Path, out: Path, **flags: Any) -> None:
 
     from hpc_train.serving.export import export_run
 
-    export_run(run, out, options.load_nth_state_file, options.trust_code)
+    export_run(run, out, options.load_nth_state_file, options.trust_code, case)
 
 
 @click.command(cls=CommandWithSplits)

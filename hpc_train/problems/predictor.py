@@ -118,6 +118,10 @@ class Predictor(ABC):
     def plan_predict(self, request: PredictRequest) -> PredictJob:
         """For `predict`: check the input and the output's format. The job reads and writes them."""
 
+    def fix_mesh(self, case: Path) -> None:
+        """For `export --case`: the file will be for this case's mesh."""
+        raise InputError("--case is for a run on mesh trajectories. Leave it out.")
+
     def plan_export(self) -> ExportPlan:
         """For `export`: make `model` ready for tracing, and describe the file."""
         raise InputError(f"{self.weights[0].model_name} cannot be exported. Use load_surrogate.")

@@ -55,7 +55,10 @@ class TrainedSurrogate:
 
         A run on trajectories also takes each target's last frames on `(history, *grid)`, oldest
         first, and `steps=N`. It gives the next N frames on `(steps, *grid)`. A rollout that blows
-        up raises a `RunError` that names the step.
+        up raises a `RunError` that names the step. On meshes it takes the path of a trajectory or
+        an OpenFOAM case first. That gives the mesh, and any parameter or first frames that the call
+        does not. Frames are then on `(history, point)` or `(history, face)`, and the results
+        include each frame's loads.
         """
         return self._predictor(self._named(distance, inputs))
 

@@ -57,7 +57,7 @@ def test_a_member_that_blows_up_is_named_and_neither_averaged_nor_best(monkeypat
 
 
 def test_an_ensemble_is_refused_before_any_training():
-    with pytest.raises(InputError, match="drift apart in phase.*study repeat"):
+    with pytest.raises(InputError, match=r"drift apart in phase.*study repeat"):
         command("study", "ensemble", job_file(wave_set("data")), "--study_dir", "study")
     assert not Path("study").exists()
 

@@ -179,7 +179,7 @@ def test_other_units_draw_a_warning(wave_run, capsys):
 
 def test_parameters_are_set_and_checked(growing_run, capsys):
     source, words = saved(waves(9).isel(time=4)), ("--trust_code", "--steps", 2)
-    with pytest.raises(InputError, match="does not give Re. Pass --set Re=VALUE"):
+    with pytest.raises(InputError, match=r"does not give Re\. Pass --set Re=VALUE"):
         predicted(growing_run, source, *words)
     with pytest.raises(InputError, match="Re is set twice"):
         predicted(growing_run, source, *words, "--set", "re=5", "--reynolds", 5)

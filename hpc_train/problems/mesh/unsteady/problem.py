@@ -14,6 +14,7 @@ from hpc_train.problems.rollouts.problem import RolloutProblem
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
+    from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.rollouts.space import Space
     from hpc_train.problems.setup import Setup, SetupContext
     from hpc_train.training.checkpoint import Checkpoint
@@ -38,6 +39,13 @@ class UnsteadyMeshProblem(RolloutProblem[UnsteadyMeshOptions]):
         from hpc_train.problems.mesh.unsteady.space import MeshSpace
 
         return MeshSpace.open(options, saved)
+
+    def predictor(
+        self, options: UnsteadyMeshOptions, saved: Checkpoint, context: SetupContext
+    ) -> Predictor:
+        from hpc_train.problems.mesh.unsteady.predict.predictor import MeshRolloutPredictor
+
+        return MeshRolloutPredictor(saved, options, context.device)
 
     def draw_samples(
         self, options: UnsteadyMeshOptions, picture: Path, captions: Sequence[str]

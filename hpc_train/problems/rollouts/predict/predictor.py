@@ -131,7 +131,7 @@ class RolloutPredictor(Predictor):
             "dtypes": {name: str(own).removeprefix("torch.") for name, own in step.dtypes.items()},
             "blow_up_limits": step.blow_up_limits(),
         }
-        spreads = dict(zip(self.targets, changes.tolist(), strict=True))
+        spreads = dict(zip(step.targets, changes.tolist(), strict=True))
         return ExportPlan(example, spreads, {**own, **metadata}, spread_name="usual change")
 
     def latent_reader(self, splits: Sequence[str], layer: str | None) -> LatentReader:

@@ -62,10 +62,9 @@ class Start:
         return float(f"{self.time + step * self.time_step:.15g}")
 
 
-def start_of(
-    shot: Shot, times: Times, request: PredictRequest, pace: Pace, history: TrajectoryHistory
-) -> Start:
-    """As for `infer`. With no stored frame to predict, it goes as far as the training data do."""
+def require_first_frames(
+    shot: Shot | Path, times: Times, pace: Pace, history: TrajectoryHistory
+) -> None:
     if history.is_time_stated and times.is_stated and not times.has_step(history.time_step):
         raise InputError(
             f"The frames of {shot} are {times.step:g} apart, and the run has learnt from frames "
@@ -77,6 +76,13 @@ def start_of(
             f"{shot} has {times.frames} of the {needed} frames that a rollout starts from, with "
             f"history {pace.history} and time_stride {pace.stride}."
         )
+
+
+def start_of(
+    shot: Shot, times: Times, request: PredictRequest, pace: Pace, history: TrajectoryHistory
+) -> Start:
+    """As for `infer`. With no stored frame to predict, it goes as far as the training data do."""
+    require_first_frames(shot, times, pace, history)
     frame = pace.earliest if request.start is None else request.start
     frame = times.frames - 1 + pace.stride if frame == END else int(frame)
     longest = max(frames for _, _, frames in history.parts["train"])

@@ -48,7 +48,8 @@ class GridStep(PhysicalStep):
                 values = (
                     values if name == SDF else torch.where(live | (values == values), values, 0)
                 )
-            fields.append((values - centre).float())
+            # ONNX would round a Python number to float32.
+            fields.append((values - values.new_tensor(centre)).float())
         return {LIVE: live, INPUTS: torch.cat(fields, 1)}
 
 

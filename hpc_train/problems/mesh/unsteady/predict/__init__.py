@@ -1,0 +1,1 @@
+"""`predict`, `load_surrogate` and `export` for flow in time on meshes."""
