@@ -54,7 +54,7 @@ def report(
 )
 @option(
     "--steps",
-    type=click.IntRange(min=1),
+    type=click.IntRange(1, 10**7),
     metavar="N",
     help="For flow in time: how many frames to predict. [default: up to the last stored one, or "
     "else as many as in training]",

@@ -1,21 +1,30 @@
 """CSV files for spreadsheets and scripts."""
 
 import csv
-import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from hpc_train.util.atomic import write_atomic
+from hpc_train.util.atomic import atomic_path
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, names))
-    writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
-    write_atomic(path, text.getvalue().encode(errors="backslashreplace"))
+    with new_csv(path, list(dict.fromkeys(name for row in rows for name in row))) as add:
+        for row in rows:
+            add(row)
+
+
+@contextmanager
+def new_csv(path: Path, names: Sequence[str]) -> Iterator[Callable[[Mapping[str, object]], object]]:
+    """Yields a function that adds a row. The file appears when the block ends without an error."""
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, names))
+        yield lambda row: writer.writerow([_cell(row.get(name)) for name in names])
 
 
 def _cell(value: object) -> object:

@@ -17,7 +17,7 @@ from hpc_train.problems.rollouts.rollout import Rollout
 from hpc_train.runfiles.names import BLOWN_UP
 from hpc_train.runfiles.predictions import Variable, prediction_file
 from hpc_train.util.atomic import atomic_path, make_folder
-from hpc_train.util.csv_files import write_csv
+from hpc_train.util.csv_files import new_csv
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 
@@ -143,18 +143,16 @@ class _Table(Output):
 
     @contextmanager
     def opened(self, attributes: Mapping[str, Attribute]) -> Iterator[None]:
-        self._rows: list[dict[str, object]] = []
-        yield
-        write_csv(self.paths[0], self._rows)
+        names = ["case", "time", *self._of.contents.series_names]
+        with new_csv(self.paths[0], names) as self._add_row:
+            yield
 
     def add(self, first: int, states: Array) -> None:
         start = self._start
         series = self._of.contents.series(start.shot, self._of.scaling.restored(states, self._live))
         for row in range(len(states)):
             numbers = {name: float(own[row]) for name, own in series.items()}
-            self._rows.append(
-                {"case": start.shot.name, "time": start.time_at(first + row)} | numbers
-            )
+            self._add_row({"case": start.shot.name, "time": start.time_at(first + row)} | numbers)
 
 
 def output_for(

@@ -13,6 +13,7 @@ from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.trajectories.grids import TrajectoryReader, grid_trajectories_in
+from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.fields import velocity_columns
@@ -81,7 +82,8 @@ class GridSources(Sources):
         self.space = GridSpace(options, layout, {"": self.shots})
         self.space.encoding = encoding
         self.space.reader = _Reader(layout, self._values, encoding.frame)
-        self._first: Frame | None = None  # A NetCDF file has the coordinates of the first shot.
+        self._shares_coordinates = request.out.suffix.lower() != ".pvd"
+        self._origin: tuple[float, ...] = ()  # Of the first shot, which a NetCDF file has for all.
 
     def _find(self, source: Path) -> tuple[Layout, list[Shot]]:
         trained = self._encoding.layout
@@ -93,7 +95,10 @@ class GridSources(Sources):
         every = [path for own in find_files(source).values() for path in own]
         self.paths = [path for path in every if not is_rollout_file(path)]
         if not self.paths:
-            raise InputError(f"{source} holds no trajectories (.nc, .h5 or .hdf5 files).")
+            raise InputError(
+                f"{source} holds no trajectories (.nc, .h5 or .hdf5 files). `hpc-train import "
+                "--time all` converts other formats."
+            )
         if self.paths == every:
             with suppress(InputError):  # Reading the files one by one then names the bad ones.
                 return grid_trajectories_in(source, trained)
@@ -122,6 +127,10 @@ class GridSources(Sources):
         frame = reader.frame_of(shot)
         if frame.is_located:
             require_same_grid(replace(trained, spacing=frame.spacing), trained, shot)
+        self._origin = self._origin or frame.origin
+        shift = np.abs(np.subtract(frame.origin, self._origin) / frame.spacing).max()
+        if self._shares_coordinates and shift > _SHIFT:
+            say(f"Warning: {shot} lies elsewhere than the first input, whose coordinates it gets.")
         yield from self._input_warnings(*reader.constants(shot))
 
     def _input_warnings(self, given: Array, fluid: Array) -> Iterator[str]:
