@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_train.runfiles.names import HEADLINE, attributes_of
+from hpc_train.runfiles.names import BLOWN_UP, HEADLINE, attributes_of
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.util.quantities import quantities
 
 REL_L2 = "rel_l2"  # The headline of score_revision 1.
+# In validation, a rollout that blows up has this error. An infinite one would end the run, though
+# an early model often blows up.
+BLOWN_UP_ERROR = 10.0
 REL_L2_CAVEAT = (
     "rel_l2 depends on the targets' units and offsets: the largest values decide it, so it can be "
     "small for a model that has learnt nothing."
@@ -61,7 +64,10 @@ def of_quantities(scores: Mapping[str, float], split: str, form: str = ".4g") ->
 def with_parts(name: str, scores: Mapping[str, float]) -> str:
     """A score's value, followed by each quantity's if the score is their mean."""
     split = name.removeprefix(f"{HEADLINE}_")
-    return f"{scores[name]:.4g}{of_quantities(scores, split) if split in SPLITS else ''}"
+    text = f"{scores[name]:.4g}{of_quantities(scores, split) if split in SPLITS else ''}"
+    if (share := scores.get(f"{BLOWN_UP}_{split}", 0)) > 0:
+        text += f" ({share:.0%} of the rollouts blew up, and count as {BLOWN_UP_ERROR:g})"
+    return text
 
 
 def meaning_of(name: str) -> str:

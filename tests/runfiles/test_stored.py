@@ -15,6 +15,11 @@ from hpc_train.datasets.field_inputs import FieldRule
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.problems.rollouts.history import TrajectoryHistory
+from hpc_train.problems.rollouts.scaling import StateScaling
+from hpc_train.problems.rollouts.store import Checked
+from hpc_train.problems.unsteady.encoding import GridEncoding
+from hpc_train.problems.unsteady.network_choice import NetworkChoice
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.history import Entry
 from hpc_train.runfiles.migrations import migrate
@@ -53,6 +58,11 @@ KEYS = {
     ),
     Ensemble: ("members scales", "scores coverages"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
+    StateScaling: ("offsets scales changes typical peaks", ""),
+    TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),
+    Checked: ("checksum stamp peaks", ""),
+    GridEncoding: ("layout frame means deviations lows highs parameters cell network", ""),
+    NetworkChoice: ("name spectral_arguments reason", ""),
     Entry: ("epoch values seconds", ""),
 }
 

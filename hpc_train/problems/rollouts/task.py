@@ -11,16 +11,13 @@ from hpc_train.problems.rollouts.errors import Errors, Moments
 from hpc_train.problems.rollouts.model import StepModel, has_blown_up
 from hpc_train.problems.rollouts.space import LIVE, Space
 from hpc_train.problems.rollouts.windows import ERROR_FACTOR, GIVEN, STEPS, TRUTH
-from hpc_train.runfiles.headline import REL_L2
+from hpc_train.runfiles.headline import BLOWN_UP_ERROR, REL_L2
 from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.training.task import Scores, Task
 
 _OF_WINDOW = (GIVEN, TRUTH, STEPS, ERROR_FACTOR)
 _ONE_STEP_SHARE = 0.25  # Of the run. After it, the length grows evenly to `unroll`.
-# In validation, a rollout that blows up has this error. An infinite one would end the run, though
-# an early model often blows up.
-BLOWN_UP_ERROR = 10.0
-_PERSISTENCE, LENGTH = f"{HEADLINE}_persistence", "rollout_steps"
+PERSISTENCE, LENGTH = f"{HEADLINE}_persistence", "rollout_steps"
 
 
 def unrolled_steps(progress: float, unroll: int) -> int:
@@ -32,7 +29,7 @@ def unrolled_steps(progress: float, unroll: int) -> int:
 class RolloutTask(Task):
     model: StepModel
     selection_metric = HEADLINE
-    _evaluation_only = (REL_L2, _PERSISTENCE, BLOWN_UP)
+    _evaluation_only = (REL_L2, PERSISTENCE, BLOWN_UP)
 
     def __init__(self, splits: Mapping[str, Samples], model: StepModel, space: Space) -> None:
         self.splits, self.model = splits, model
@@ -106,7 +103,7 @@ class RolloutTask(Task):
                 for scores in (losses, metrics)
             )
             unmoved = errors.relative(mean_over_steps(found["unmoved"], is_known), pooled)
-            metrics |= {_PERSISTENCE: unmoved.mean(1), BLOWN_UP: blown}
+            metrics |= {PERSISTENCE: unmoved.mean(1), BLOWN_UP: blown}
         return Scores(losses, metrics | {LENGTH: steps})
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:

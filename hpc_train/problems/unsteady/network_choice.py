@@ -46,7 +46,7 @@ def choose_network(
 
 
 def _wavelength(reader: TrajectoryReader, training: Sequence[Trajectory], stride: int) -> float:
-    """In cells: that of the wave whose slope is as steep as that of the roughest target's change."""
+    """In cells: that of a wave which is as steep as the change of the roughest target."""
     squares, slopes = np.zeros((2, len(reader.layout.targets)))
     axes = tuple(range(1, 1 + reader.layout.dim))
     for own in training[:: math.ceil(len(training) / _MEASURED_TRAJECTORIES)]:

@@ -161,6 +161,7 @@ def test_a_rollout_that_blows_up_is_stopped_named_and_left_out(tmp_path, monkeyp
     history = load_results("run").isel(rank=0, epochs=-1)
     assert history.blown_up_validation == 0.5
     assert history.rel_error_validation > 5
+    assert "50% of the rollouts blew up, and count as 10" in capsys.readouterr().out
 
     scores = infer("run", trust_code=True)
     calm, wild = (load_predictions("run", "validation").isel(sample=n) for n in (0, 1))
