@@ -143,12 +143,15 @@ def drag_of_cylinder(time_step=0.25):
 
 @pytest.mark.slow
 def test_neither_the_outlet_nor_the_time_step_changes_the_forces(monkeypatch):
-    strouhal, mean, swing = drag_of_cylinder()
-    often = drag_of_cylinder(0.07)
-    monkeypatch.setattr(shedding, "_BUFFER", 2)
-    for other in often, drag_of_cylinder():
-        assert other[:2] == pytest.approx((strouhal, mean), rel=0.005)
-        assert other[2] == pytest.approx(swing, rel=0.08)
+    """With a plain pressure outlet, the drag swings twice as far at the second length."""
+    flows = [drag_of_cylinder(), drag_of_cylinder(0.07)]
+    for buffer in 3 / 8, 2:
+        monkeypatch.setattr(shedding, "_BUFFER", buffer)
+        flows.append(drag_of_cylinder())
+    *others, far = flows
+    for flow in others:
+        assert flow[:2] == pytest.approx(far[:2], rel=0.005)
+        assert flow[2] == pytest.approx(far[2], abs=0.005 * far[1])
 
 
 @pytest.mark.slow
