@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from hpc_train.datasets.trajectories.grids import open_grid_set
 from support import PROGRAM, cli, command, family, flags, kill_all, snapshot, start, wait_for
 
 from hpc_train import InputError, RunError
 from hpc_train.datasets.options import GridOptions
+from hpc_train.datasets.trajectories.grids import open_grid_set
 from hpc_train.geometry.shapes import Box, Circle, Ellipse, Geometry
 from hpc_train.solvers.lbm import NoShedding, shedding
 
