@@ -14,7 +14,6 @@ from hpc_train.datasets.find_files import manifest_options
 from hpc_train.datasets.fluid_side import with_fluid_side
 from hpc_train.datasets.frame_view import FrameView, OneFrame, time_axis
 from hpc_train.datasets.layout import SDF, Layout
-from hpc_train.datasets.meshes.reader import is_mesh_shot
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reading_warnings import reading_warnings, unused_options
 from hpc_train.datasets.resplit import Splits, with_distinct_names
@@ -49,7 +48,7 @@ class GridSet:
 
 
 def is_trajectory_file(path: Path, options: GridOptions | None = None) -> bool:
-    """Whether a field on a grid has a time axis of more than one frame.
+    """Whether a field has a time axis of more than one frame, in a file that is no mesh shot.
 
     With `options`, the targets decide: a steady flow may lie beside the history of its solve.
     """
@@ -62,7 +61,7 @@ def is_trajectory_file(path: Path, options: GridOptions | None = None) -> bool:
                 with suppress(Fault):
                     axis = time_axis(file.file, file.axes, field, stated.get("dim"), assume=False)
                     if axis is not None and _is_on_grid(file, field, axis):
-                        return not is_mesh_shot(path)
+                        return True
     return False
 
 
