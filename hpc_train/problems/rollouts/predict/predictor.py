@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ _LEAST_JUDGED_CHANGE = 0.05
 
 class RolloutPredictor(Predictor):
     model: PhysicalStep
-    predict_flags = ("set", "reynolds", "start", "steps")
+    predict_flags: ClassVar[tuple[str, ...]] = ("set", "reynolds", "start", "steps")
 
     def __init__(
         self, saved: Checkpoint, options: RolloutOptions, device: torch.device, step: PhysicalStep

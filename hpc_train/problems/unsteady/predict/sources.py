@@ -135,7 +135,8 @@ class GridSources(Sources):
 
     def _input_warnings(self, given: Array, fluid: Array) -> Iterator[str]:
         encoding, options = self._encoding, self.space.options
-        layout, negated = encoding.layout, ()
+        layout = encoding.layout
+        negated: tuple[str, ...] = ()
         if options.mirror and options.mirror != "none":
             negated = negated_fields(options.mirror, layout, options.mirror_negate)
         inputs = zip(layout.given, given, encoding.lows, encoding.highs, strict=True)

@@ -151,7 +151,7 @@ def _number(name: str, value: Any) -> float:
 
 def _sizes_of_loads(found: Batch, fields: tuple[str, ...]) -> dict[str, float]:
     """Forces are judged by the largest force, and coefficients by the largest coefficient."""
-    sizes = {}
+    sizes: dict[str, float] = {}
     for stem in ("force", "C"):
         names = [name for name in found if name.startswith(stem) and name not in fields]
         sizes |= dict.fromkeys(names, max((float(found[n].abs().max()) for n in names), default=0))
