@@ -27,7 +27,7 @@ class Drifting(torch.nn.Module):
 
     def forward(self, inputs):
         state = inputs[:, :1] + 0 * self.weight
-        return 0.04 * state if self.seed == 1 else 9 + self.seed - state
+        return 1.04 * state if self.seed == 1 else 9 + self.seed + 0 * state
 """
 
 

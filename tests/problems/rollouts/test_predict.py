@@ -86,6 +86,16 @@ def test_the_frames_after_the_start_change_no_prediction(wave_run):
     assert not predicted(wave_run, saved(flow), *words).u_hat[0, 0].equals(before.u_hat[0, 0])
 
 
+def test_with_one_frame_of_history_the_next_does_not_decide_the_walls():
+    data = wave_set("data", {"train": [6, 6], "val": [6]}, walls=True)
+    train(data_dir=data, run_dir="run", targets="u,v", history=1, max_steps=2, **SMALL)
+    flow = waves(6, 4, walls=True)
+    before = predicted("run", saved(flow))
+    for later in (0.0, np.nan, np.random.default_rng(0).normal(size=(3, 16, 16))):
+        flow["u"][1:] = flow["v"][1:] = later
+        xr.testing.assert_equal(predicted("run", saved(flow)), before)
+
+
 def test_the_first_frames_are_enough(wave_run, capsys):
     found = predicted(wave_run, saved(waves(6, 2, walls=True, first_time=100.0)))
     assert "as long as those in training" in capsys.readouterr().out
