@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from hpc_train.report import curves, timing
+from hpc_train.problems.rollouts.report.by_step import runs_by_step
+from hpc_train.report import curves, rollout_verdict, timing
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page, Tile, as_text, table_of
 from hpc_train.report.run_page import notes
 from hpc_train.report.sample_errors import draw_distribution
-from hpc_train.report.verdict import baseline_tiles, by_quantity
+from hpc_train.report.verdict import baseline_tiles, by_quantity, score_tiles, verdict
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, HELD_OUT_FIRST, L2_ERROR, Run, label_of, of_split
 from hpc_train.util.plotting.sections import Plot, Section, Table
@@ -21,14 +22,16 @@ _WORK_OPTIONS = ("task", "optimizer", "precision", "compile", "losses", "stages"
 
 
 def comparison_page(runs: Sequence[Run]) -> Page:
+    remarks_on_rollouts = rollout_verdict.put_on_one_footing(runs)
     sections = [
         Section("Runs", tables=[_overview(runs), _differences(runs)]),
+        runs_by_step(runs if _are_alike(runs) else ()),
         Section("Learning", plots=learning_plots(runs) + _distribution(runs)),
         _time(runs),
     ]
-    verdict, tiles = _verdict(runs)
-    page = Page(f"{len(runs)} runs", " · ".join(r.name for r in runs), verdict, tiles, sections)
+    page = Page(f"{len(runs)} runs", " · ".join(r.name for r in runs), *_verdict(runs), sections)
     page.findings = [f"{run.name}: {text}" for run in runs for text in findings(run)]
+    page.findings[:0] = remarks_on_rollouts
     if len({run.attributes.get("data_fingerprint") for run in runs} - {None}) > 1:
         page.findings.insert(0, "The runs' data or splits differ, so their scores may not compare.")
     remarks: dict[str, list[str]] = {}
@@ -51,25 +54,36 @@ def _verdict(runs: Sequence[Run]) -> tuple[str, list[Tile]]:
     if metrics == {ERROR, L2_ERROR}:  # Such runs predict one vector, and all record rel_l2.
         metrics = {L2_ERROR}
     metric = metrics.pop() if len(metrics) == 1 else None
-    shared = [s for s in HELD_OUT_FIRST if all(r.score(s, metric) is not None for r in scored)]
+    shared = [
+        split
+        for split in HELD_OUT_FIRST
+        if all(r.score(split, metric) is not None or r.scores_whole_rollouts(split) for r in scored)
+    ]
     if metric not in (ERROR, L2_ERROR, "loss_{split}") or not shared or not _are_alike(scored):
         return "These runs have no error in common to rank them by.", []
     by = "validation" if "validation" in shared else shared[0]
-    best = min(scored, key=lambda run: run.score(by, metric) or 0)
+    # The error of whole rollouts leaves out those that blew up, so their share decides first.
+    blown_up = {run: run.has_rollouts and run.score(by, f"{BLOWN_UP}_{{split}}") for run in scored}
+    best = min(scored, key=lambda run: (blown_up[run] or 0, run.score(by, metric) or 0))
     split = best.verdict_split or by
     score = number(best.score(split, metric), metric)
     tiles = [
         Tile(f"{split.capitalize()} {label_of(metric)}", score, best.name),
-        *baseline_tiles(best.baseline(split)),
+        *baseline_tiles([best], split),
         Tile("Its time", duration(best.seconds), counted(best.ranks, "rank")),
     ]
     text = f"{best.name} has the lowest {by} {label_of(metric)}, and scores {score} on {split}."
+    if best.has_rollouts:
+        among = "Of the runs with the fewest blow-ups, " if any(blown_up.values()) else ""
+        text = f"{among}{best.name} has the lowest {by} {label_of(metric)}. {verdict(best)}"
+        return text, [tiles[0], *score_tiles(best)[1:], tiles[-1]]
     return text + by_quantity([best], split), tiles
 
 
 def _are_alike(runs: Sequence[Run]) -> bool:
     """Whether the runs predict the same quantities, so that their errors can be compared."""
-    return len({frozenset(own.name for own in run.quantities) for run in runs}) <= 1
+    kinds = {(run.has_rollouts, frozenset(own.name for own in run.quantities)) for run in runs}
+    return len(kinds) <= 1
 
 
 def _overview(runs: Sequence[Run]) -> Table:
@@ -78,7 +92,7 @@ def _overview(runs: Sequence[Run]) -> Table:
         {
             "run": run.name,
             **{f"{split} {label_of(m)}": number(run.score(split, m), m) for m, split in scores},
-            "mean field": number(run.baseline(run.verdict_split or "test"), HEADLINE),
+            **_baselines(run, runs),
             "best epoch": run.best_epoch,
             "time": duration(run.seconds),
             "ranks": run.ranks,
@@ -90,6 +104,17 @@ def _overview(runs: Sequence[Run]) -> Table:
         for run in runs
     ]
     return table_of("runs", "Scores of the best weights", rows)
+
+
+def _baselines(run: Run, runs: Sequence[Run]) -> dict[str, str]:
+    """One run's cells, in the columns that any of the runs needs."""
+    split = run.verdict_split or "test"
+    values: dict[str, float | None] = {other.baseline_name: None for other in runs}
+    values[run.baseline_name] = run.baseline(split)
+    if any(other.has_rollouts for other in runs):
+        values["time mean"] = rollout_verdict.baselines(run, split).get("the time mean")
+        values["blown up"] = run.score(split, f"{BLOWN_UP}_{{split}}")
+    return {name: number(value, HEADLINE) for name, value in values.items()}
 
 
 def _differences(runs: Sequence[Run]) -> Table:

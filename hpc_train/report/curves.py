@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hpc_train.geometry.grids import Array
-from hpc_train.runfiles.headline import meaning_of
+from hpc_train.runfiles.headline import PERSISTENCE, meaning_of
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, Run, label_of, of_split
 from hpc_train.util.plotting import style
@@ -28,9 +28,9 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
         if len(epochs):
             _draw_line(axes, epochs, values, color=SPLIT_COLOURS[split], label=split)
             shown += values.tolist()
-    judged = run.verdict_split
+    judged = "validation" if run.has_rollouts else run.verdict_split
     if judged and (baseline := _baseline(run, metric, judged)):
-        axes.axhline(baseline, color=GREY, lw=1, label=f"mean field, {judged}")
+        axes.axhline(baseline, color=GREY, lw=1, label=f"{run.baseline_name}, {judged}")
         shown.append(baseline)
     best = run.best.get(of_split(metric, "validation"))
     if best is not None and run.best_epoch is not None:
@@ -40,6 +40,8 @@ def draw_metric(run: Run, metric: str, label: str | None = None) -> Figure:
 
 
 def _baseline(run: Run, metric: str, split: str) -> float | None:
+    if run.has_rollouts:  # The curves are of training's rollouts, and not of inference's.
+        return run.best.get(f"{PERSISTENCE}_{split}") if metric == ERROR else None
     if metric.startswith(f"{ERROR}_"):
         return run.baseline(split, metric.removeprefix(f"{ERROR}_"))
     return run.baseline(split) if metric == run.headline else None

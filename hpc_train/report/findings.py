@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpc_train.report import timing
+from hpc_train.report import rollout_verdict, timing
 from hpc_train.report.verdict import failures, quantity_errors
 from hpc_train.runfiles.headline import beats
 from hpc_train.runfiles.run import Run, label_of, of_split
@@ -28,15 +28,21 @@ _MONITORING_SHARE = 0.15
 
 
 def findings(run: Run) -> list[str]:
-    return [*accuracy(run), *_overfitting(run), *_time(run)]
+    # Training's rollouts are far shorter than validation's, so their gap shows no overfitting.
+    overfitting = () if run.has_rollouts else _overfitting(run)
+    return [*accuracy(run), *overfitting, *_time(run)]
 
 
 def accuracy(run: Run) -> Iterator[str]:
+    if run.has_rollouts:
+        yield from rollout_verdict.blow_ups(run)
+        yield from rollout_verdict.failures(run)
     if split := run.verdict_split:
         baseline = run.baseline(split)
         # Where there are several quantities, `failures` names those that fail.
         is_single = len(quantity_errors([run], split)) < 2
-        if is_single and baseline and not beats(run.score(split) or 0, baseline):
+        is_beaten = baseline and not beats(run.score(split) or 0, baseline)
+        if is_single and is_beaten and not run.has_rollouts:
             yield f"The model does no better than the mean training field on the {split} split."
         yield from failures([run], split)
     if scored := next(iter(run.scored.values()), None):

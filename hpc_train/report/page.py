@@ -1,5 +1,7 @@
 """A page's content, and its rendering as one HTML file."""
 
+import base64
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,8 +44,14 @@ class Page:
             lstrip_blocks=True,
         )
         environment.filters["pieces"] = re.compile("`([^`]+)`").split
+        script = ""
+        if any(section.player for section in self.sections):
+            script = environment.get_template("player.js").render()
         return environment.get_template("report.html").render(
             page=self,
+            script=script,
+            # The page's policy lets this one script run, and no other.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
             sections=[s for s in self.sections if s.text or s.plots or s.tables],
             version=__version__,
             format_version=FORMAT_VERSION,

@@ -3,12 +3,12 @@
 import json
 import re
 
-from hpc_train.report import curves, timing
+from hpc_train.report import curves, rollout_verdict, timing
 from hpc_train.report.findings import findings
 from hpc_train.report.page import Page, Tile, as_text, table_of
 from hpc_train.report.sample_errors import add_problem_sections
 from hpc_train.report.verdict import quantities_table, score_tiles, verdict
-from hpc_train.runfiles.headline import REL_L2_CAVEAT, explained, rel_l2_misleads
+from hpc_train.runfiles.headline import PERSISTENCE, REL_L2_CAVEAT, explained, rel_l2_misleads
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import L2_ERROR, Run, label_of, without_split
 from hpc_train.util.plotting.sections import Plot, Section, Table
@@ -32,7 +32,12 @@ def run_page(run: Run) -> Page:
 
 def notes(run: Run) -> list[str]:
     found = []
-    if run.inference is None:
+    if run.inference is None and run.has_rollouts:
+        found.append(
+            "There are no predictions yet. `hpc-train infer` rolls out whole trajectories, and "
+            "adds the player, the error by step, the time mean, spectra and frequencies."
+        )
+    elif run.inference is None:
         lacks_baseline = run.has_relative_error and not run.baseline(run.verdict_split or "test")
         baseline = "the mean-field baseline, " if lacks_baseline else ""
         found.append(
@@ -70,10 +75,13 @@ def old_score_notes(run: Run) -> list[str]:
 
 def _subtitle(run: Run) -> str:
     stored = run.attributes
+    samples = counted(count := stored.get("samples_train", 0), "training sample")
+    if run.has_rollouts:
+        samples = f"{count:,} training {'trajectory' if count == 1 else 'trajectories'}"
     parts = [
         run.options.get("task") or stored.get("model_name"),
         "parameters" in stored and counted(stored["parameters"], "parameter"),
-        "samples_train" in stored and counted(stored["samples_train"], "training sample"),
+        "samples_train" in stored and samples,
         "device" in stored and f"{counted(run.ranks, 'rank')} on {stored['device']}",
     ]
     return " · ".join(str(part) for part in parts if part)
@@ -104,7 +112,8 @@ def scores_table(run: Run) -> Table:
         values = [run.score(split, metric) for split in splits]
         if any(value is not None for value in values) and not metric.startswith("log_loss"):
             rows.append([explained(label_of(metric)), *(number(v, metric) for v in values)])
-    return Table("scores", "Scores of the best weights", ["", *splits], rows)
+    note = rollout_verdict.sources(run, splits) if run.has_rollouts else ""
+    return Table("scores", "Scores of the best weights", ["", *splits], rows, note=note)
 
 
 def _learning(run: Run) -> Section:
@@ -115,13 +124,15 @@ def _learning(run: Run) -> Section:
     if run.metric in recorded:
         title = f"{label_of(run.metric)} by split"
         caption = "Training values are measured along each epoch, on augmented samples."
+        if run.has_rollouts:
+            caption = rollout_verdict.CURVES_CAPTION
         section.plots.append(Plot("metric", title, curves.draw_metric(run, run.metric), caption))
     if run.metric != "loss_{split}" and "loss_{split}" in recorded:
         section.plots.append(Plot("loss", "Loss", curves.draw_metric(run, "loss_{split}")))
     if run.step_losses:
         section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
     terms = [name for name in recorded if name.startswith("loss_{split}_")]
-    shown = {run.metric, "loss_{split}"}
+    shown = {run.metric, "loss_{split}", f"{PERSISTENCE}_{{split}}"}
     if len(terms) == 1:  # A single term is the loss itself.
         shown.update(terms)
     rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]
@@ -145,6 +156,10 @@ def _time(run: Run) -> Section:
     section = Section("Time and memory")
     if latency := timing.latency(run):
         section.text = f"Inference takes {duration(latency)} per sample on one rank, in batches."
+        if run.has_rollouts:
+            section.text = (
+                f"Inference takes {duration(latency)} per step of a rollout, on one rank."
+            )
     if not run.history.epochs:
         return section
     seconds, memory = timing.by_rank(run), timing.peak_memory(run)

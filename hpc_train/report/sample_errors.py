@@ -1,5 +1,6 @@
 """The errors of single samples, and the sections that a run's kind of problem adds to its page."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,6 +17,7 @@ from hpc_train.util.plotting.sections import ERRORS_TITLE, Plot, Section, Table
 from hpc_train.util.plotting.style import number
 
 WORST_LISTED = 10
+_OF_ROLLOUTS = re.compile(r"rel_error.*|rel_l2|vrmse|.*_error")  # Of their many scores.
 
 
 def add_problem_sections(page: Page, run: Run) -> None:
@@ -36,9 +38,15 @@ def add_problem_sections(page: Page, run: Run) -> None:
 def _add_errors(section: Section, run: Run, scored: SampleScores) -> None:
     low, high = (number(scored.errors[end], scored.metric) for end in (0, -1))
     caption = f"The {scored.split} errors lie between {low} and {high}."
+    if any(own.blown_up for own in run.scored.values()):
+        caption += " Rollouts that blew up have no error, and are left out."
     figure = draw_distribution(run.scored)
     section.plots.insert(0, Plot("error_distribution", "Error distribution", figure, caption))
     names = run.errors_first(scored.scores[scored.ranked[0]])
+    if run.has_rollouts:
+        names = [
+            n for n in names if _OF_ROLLOUTS.fullmatch(n) and np.isfinite(scored.column(n)).any()
+        ]
     rows = [
         [shot, *(number(scored.scores[shot][name], name) for name in names)]
         for shot in scored.ranked[::-1][:WORST_LISTED]

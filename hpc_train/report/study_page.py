@@ -11,7 +11,7 @@ from typing import Any
 import netCDF4
 import numpy as np
 
-from hpc_train.report import study_plots
+from hpc_train.report import rollout_verdict, study_plots
 from hpc_train.report.comparison_page import learning_plots
 from hpc_train.report.findings import accuracy
 from hpc_train.report.page import Page, Tile, as_text
@@ -50,7 +50,8 @@ def study_runs(study: Study) -> list[Run]:
     runs = []
     for member in members(study):
         with suppress(InputError):
-            runs.append(Run(member.paths.root))
+            runs.append(run := Run(member.paths.root))
+            run.prefers_whole_rollouts = False  # The study's tables have what training recorded.
     return runs
 
 
@@ -78,6 +79,12 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
         _add_out_of_fold(page, finished)
     if summary.ensemble:
         _add_ensemble(page, summary, summary.ensemble)
+    if study.kind != "search" and any(run.has_rollouts for run in finished):
+        page.findings[:0] = [
+            f"{run.name}: {text}" for run in finished for text in rollout_verdict.blow_ups(run)
+        ]
+    if any(run.has_rollouts for run in finished):
+        page.verdict += f" {rollout_verdict.STUDY_REMARK}"
     others = ", ".join(f"{n} {state}" for state, n in states.items() if state != "finished")
     page.tiles += [
         Tile("Finished", f"{states['finished']} of {study.size}", others),
@@ -142,11 +149,14 @@ def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
     if is_other := label != HEADLINE and {run.metric for run in runs} == {ERROR}:
         judged, error = HEADLINE, mean_of_all([run.score(split) for run in runs]) or math.nan
         page.tiles.append(Tile(f"{name.capitalize()} {judged}", number(error, judged)))
-    page.tiles += baseline_tiles(baseline)
-    # Where there are several quantities, `failures` names those that fail.
-    if baseline and not beats(error, baseline) and len(quantity_errors(runs, split)) < 2:
+    page.tiles += baseline_tiles(runs, split) if baseline else []
+    has_rollouts = any(run.has_rollouts for run in runs)
+    # Where several quantities have baselines, `failures` names those that fail.
+    is_judged_whole = has_rollouts or len(quantity_errors(runs, split)) < 2
+    if baseline and not beats(error, baseline) and is_judged_whole:
+        rival = "persistence" if has_rollouts else "the mean training field"
         page.findings.append(
-            f"On average, the members do no better than the mean training field: their {name} "
+            f"On average, the members do no better than {rival}: their {name} "
             f"{judged} is {number(error, judged)}, against {number(baseline, judged)}."
         )
     if own["count"] > 1:

@@ -59,11 +59,16 @@ def peak_memory(run: Run, kind: str = "memory_reserved") -> dict[int, float]:
 
 
 def latency(run: Run) -> float | None:
-    """Rank 0's seconds of compute for each sample that it scored."""
+    """Rank 0's seconds of compute for each sample that it scored, or each step of a rollout."""
     seconds = samples = 0.0
     for split in SPLITS:
         if split in run.predicted:
-            own: float = run.predicted[split].predictions.counts.get(0, 0)
+            files = run.predicted[split].predictions
+            own: float = files.counts.get(0, 0)
+            if run.has_rollouts:  # Rank 0's samples come first.
+                own = float(files.column("frame_count")[: int(own)].sum())
+        elif run.has_rollouts:
+            continue
         else:
             own = run.inferred.get(f"samples_{split}", 0) / run.inference_attributes.get("size", 1)
         if own:

@@ -1,9 +1,10 @@
-"""Whether a model beats the mean field, quantity by quantity."""
+"""Whether a model beats its baseline, quantity by quantity."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from hpc_train.report import rollout_verdict
 from hpc_train.report.page import Tile, table_of
 from hpc_train.runfiles.headline import REL_L2_CAVEAT, beats, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE
@@ -70,7 +71,12 @@ def by_quantity(runs: Sequence[Run], split: str) -> str:
 
 def verdict(run: Run) -> str:
     if not (split := run.verdict_split):
-        return "No weights have been scored yet."
+        has_no_truth = run.has_rollouts and run.predicted and not run.history.epochs
+        return (
+            "These rollouts have no truth." if has_no_truth else "No weights have been scored yet."
+        )
+    if run.has_rollouts:
+        return rollout_verdict.verdict(run, split, by_quantity([run], split))
     label, score = label_of(run.headline), run.score(split)
     if not run.has_relative_error or run.is_misleading:
         text = f"{split.capitalize()} {label}: {number(score, label)}."
@@ -115,17 +121,23 @@ def failures(runs: Sequence[Run], split: str, subject: str = "the model does") -
 def score_tiles(run: Run) -> list[Tile]:
     if not (split := run.verdict_split):
         return []
+    if run.has_rollouts:
+        return rollout_verdict.tiles(run, split)
     count = run.attributes.get(f"samples_{split}", run.inferred.get(f"samples_{split}"))
     detail = f"mean of {counted(int(count), 'sample')}" if count else ""
     if run.is_misleading:
         detail = "depends on units and offsets"
     label = f"{split.capitalize()} {label_of(run.headline)}"
     score = Tile(label, number(run.score(split), run.headline), detail)
-    return [score, *baseline_tiles(run.baseline(split))]
+    return [score, *baseline_tiles([run], split)]
 
 
-def baseline_tiles(baseline: float | None) -> list[Tile]:
-    return [Tile("Mean-field baseline", _share(baseline), "the error to beat")] if baseline else []
+def baseline_tiles(runs: Sequence[Run], split: str) -> list[Tile]:
+    """Of one run, or the mean over a study's members."""
+    if not (baseline := mean_of_all([run.baseline(split) for run in runs])):
+        return []
+    label = "Persistence" if runs[0].has_rollouts else "Mean-field baseline"
+    return [Tile(label, _share(baseline), "the error to beat")]
 
 
 def quantities_table(runs: Sequence[Run], split: str) -> Table:
@@ -136,11 +148,13 @@ def quantities_table(runs: Sequence[Run], split: str) -> Table:
             "quantity": own.name,
             "relative to": "its RMS length" if own.is_vector else "its standard deviation",
             HEADLINE: _share(own.error),
-            "mean field": _share(own.baseline),
-            "times better": "no better" if own.fails else number(own.gain),
         }
         for own in found
     ]
+    if found and not runs[0].has_rollouts:  # Those have no baseline for single quantities.
+        for row, own in zip(rows, found, strict=True):
+            row["mean field"] = _share(own.baseline)
+            row["times better"] = "no better" if own.fails else number(own.gain)
     title = f"{split.capitalize()} error by quantity"
     return table_of("quantities", title, rows if len(rows) > 1 else [])
 

@@ -16,6 +16,8 @@ REL_L2 = "rel_l2"  # The headline of score_revision 1.
 # In validation, a rollout that blows up has this error. An infinite one would end the run, though
 # an early model often blows up.
 BLOWN_UP_ERROR = 10.0
+# What a rollout must beat: the last given frame held still, and the mean of the true frames.
+PERSISTENCE, TIME_MEAN = f"{HEADLINE}_persistence", f"{HEADLINE}_time_mean"
 REL_L2_CAVEAT = (
     "rel_l2 depends on the targets' units and offsets: the largest values decide it, so it can be "
     "small for a model that has learnt nothing."

@@ -302,6 +302,8 @@ class Predictions:
     def _describe_rollouts(self, file: netCDF4.Dataset) -> None:
         """Only the fields that evolve are targets, and not their means, forces or frequency."""
         self.times, self.grid = file[TIME][:], self.grid[1:]
+        self.time_units: str = file[TIME].units
+        self.wavenumbers = file["wavenumber"][:] if "wavenumber" in file.variables else np.zeros(0)
         over_time = (name for name in self.targets if TIME in file[name].dimensions)
         self.targets = [name for name in over_time if file[name].dimensions != ("sample", TIME)]
 
@@ -317,8 +319,17 @@ class Predictions:
         self.counts[rank] = len(shots)
         self.files.append(path)
 
-    def read(self, shot: str, name: str, frames: slice | int = slice(None)) -> NDArray[Any]:
-        """`frames` chooses among those of a variable that has a time axis."""
+    def read(
+        self,
+        shot: str,
+        name: str,
+        frames: slice | int = slice(None),
+        where: tuple[slice | int, ...] = (),
+    ) -> NDArray[Any]:
+        """`frames` chooses among those of a variable that has a time axis.
+
+        `where` chooses cells of a grid, or one point or face of a mesh.
+        """
         path, row = self._places[shot]
         with _naming_damage(path):
             if self._open is None or self._open[0] != path:
@@ -329,9 +340,11 @@ class Predictions:
             axes = file[name].dimensions
             when = (frames,) if self.times is not None and TIME in axes else ()
             if axes[0] == "sample":
-                return np.asarray(file[name][row, *when])
+                return np.asarray(file[name][row, *when, *where])
             counts = file[f"{axes[-1]}_count"][: row + 1]
-            return np.asarray(file[name][*when, counts[:-1].sum() : counts.sum()])
+            first = counts[:-1].sum()
+            places = first + where[0] if where else slice(first, counts.sum())
+            return np.asarray(file[name][*when, places])
 
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value per sample, and are not predictions."""

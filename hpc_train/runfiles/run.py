@@ -16,10 +16,10 @@ import numpy as np
 import yaml
 
 from hpc_train.geometry.grids import Array
-from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads, targets_in
+from hpc_train.runfiles.headline import PERSISTENCE, REL_L2, rel_l2_misleads, targets_in
 from hpc_train.runfiles.history import History, read_history, read_rows
 from hpc_train.runfiles.migrations import migrate
-from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
+from hpc_train.runfiles.names import BLOWN_UP, HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.runfiles.predictions import Predictions, find_inference
 from hpc_train.runfiles.sample_scores import SampleScores
@@ -51,6 +51,9 @@ def label_of(metric: str) -> str:
 
 class Run:
     def __init__(self, root: Path, name: str | None = None) -> None:
+        # Training scores a rollout's first steps, and inference all of them. Runs that are shown
+        # side by side must agree on which of the two counts.
+        self.prefers_whole_rollouts = True
         self.paths = RunPaths.containing(root)
         self.name = name or self.paths.root.resolve().name
         self.faults: list[str] = []
@@ -180,6 +183,10 @@ class Run:
         return self.metric in (ERROR, L2_ERROR)
 
     @property
+    def has_rollouts(self) -> bool:
+        return "history_frames" in self.attributes | self.inference_attributes
+
+    @property
     def problem(self) -> str:
         """The name under which the run's kind of problem is registered."""
         stored = {"config": self.options, **self.inference_attributes, **self.attributes}
@@ -215,7 +222,9 @@ class Run:
         """Scores in the order in which they are shown, without those that repeat or mislead."""
         hidden = [f"{HEADLINE}_{self.quantities[0].name}"] if len(self.quantities) == 1 else []
         if self.metric == ERROR:
-            hidden += [REL_L2, *(f"{REL_L2}_{q.name}" for q in self.quantities if not q.is_vector)]
+            hidden += [f"{REL_L2}_{own.name}" for own in self.quantities if not own.is_vector]
+            if not self.has_rollouts:  # Published errors of rollouts are often rel_l2.
+                hidden.append(REL_L2)
         kept = (name for name in dict.fromkeys(names) if label_of(name) not in hidden)
         return sorted(kept, key=lambda n: (not n.startswith(HEADLINE), not n.startswith(REL_L2)))
 
@@ -244,16 +253,41 @@ class Run:
     def score(self, split: str, metric: str | None = None) -> float | None:
         """The best weights' score on the run's own data."""
         name = of_split(metric or self.headline, split)
-        usable = self.is_inference_current and self.is_own_data(split)
-        value = self.best.get(name, self.inferred.get(name) if usable else None)
+        if self.has_rollouts:  # Scores of rollouts of two lengths must not be mixed.
+            value = (self.inferred if self.scores_whole_rollouts(split) else self.best).get(name)
+        else:
+            value = self.best.get(name, self.inferred.get(name) if self.is_usable(split) else None)
         return None if value is None or math.isnan(value) else value
+
+    def is_usable(self, split: str) -> bool:
+        """Whether the inference is of the best weights, and of the run's own samples."""
+        return self.is_inference_current and self.is_own_data(split)
+
+    def scores_whole_rollouts(self, split: str) -> bool:
+        """Whether the split's scores are the inference's, and not those that training recorded."""
+        name = of_split(ERROR, split)
+        is_wanted = self.prefers_whole_rollouts or not self.history.epochs
+        if not (self.has_rollouts and is_wanted and self.is_usable(split)):
+            return False
+        have_all_blown_up = self.inferred.get(f"{BLOWN_UP}_{split}") == 1
+        return have_all_blown_up or math.isfinite(self.inferred.get(name, math.nan))
 
     @property
     def verdict_split(self) -> str | None:
-        return next((split for split in HELD_OUT_FIRST if self.score(split) is not None), None)
+        """If all its rollouts have blown up, it has no score."""
+        for split in HELD_OUT_FIRST:
+            if self.score(split) is not None or self.scores_whole_rollouts(split):
+                return split
+        return None
+
+    @property
+    def baseline_name(self) -> str:
+        return "persistence" if self.has_rollouts else "mean field"
 
     def baseline(self, split: str, quantity: str | None = None) -> float | None:
-        """The mean field's `rel_error`."""
+        """The `rel_error` of the mean field, or for rollouts of persistence."""
+        if self.has_rollouts:
+            return None if quantity else self.score(split, f"{PERSISTENCE}_{{split}}")
         names = [of_split(name, split) for name in _BASELINES]
         if quantity:
             names = [f"{names[0]}_{quantity}"]
@@ -315,7 +349,8 @@ class Run:
         found, files, row = {}, self.inference, self._inference_scores
         for split in HELD_OUT_FIRST:
             # Baselines have always come with prediction files, so then a lost file is a fault.
-            is_expected = any(of_split(name, split) in row for name in _BASELINES)
+            baselines = (*_BASELINES, f"{PERSISTENCE}_{{split}}")
+            is_expected = any(of_split(name, split) in row for name in baselines)
             # Files of a split that the summary lacks are left from an earlier inference.
             is_recent = not row or f"samples_{split}" in row
             if files and (is_expected or (is_recent and files.all_predictions(split))):

@@ -8,7 +8,7 @@ import numpy as np
 
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.headline import REL_L2, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
+from hpc_train.runfiles.names import BLOWN_UP, HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import relative_errors, sizes
@@ -34,10 +34,25 @@ class SampleScores:
             self.scores = {shot: own | errors.get(shot, {}) for shot, own in self.scores.items()}
             self.rescored = _mean_scores(errors.values(), f"{HEADLINE}_{split}")
             self.rescored |= _mean_scores(baselines, f"{HEADLINE_BASELINE}_{split}")
+        self.blown_up: dict[str, int] = {}  # By shot, the step in which it did. The first is 1.
+        if predictions.times is not None:
+            self._describe_rollouts()
         self.metric = next(filter(self._has, _ERRORS), HEADLINE)
         known = (shot for shot in self.scores if math.isfinite(self.error(shot)))
         self.ranked = sorted(known, key=lambda shot: (self.error(shot), shot))  # The best first.
         self.errors = self.column(self.metric)
+
+    def _describe_rollouts(self) -> None:
+        files = self.predictions
+        for name in ("frequency", "frequency_hat", "strouhal", "strouhal_hat"):
+            for shot, value in zip(files.shots, files.column(name).tolist(), strict=True):
+                self.scores[shot][name] = value
+        stopped = (
+            (int(own["frame_count"]) + 1, shot)
+            for shot, own in self.scores.items()
+            if own[BLOWN_UP]
+        )
+        self.blown_up = {shot: step for step, shot in sorted(stopped)}
 
     def _has(self, name: str) -> bool:
         return any(name in own for own in self.scores.values())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,9 +34,23 @@ class RolloutProblem(Problem[OptionsT]):
     def check(self, options: OptionsT, request: CheckRequest) -> None:
         from hpc_train.problems.rollouts.check import check_set
 
-        check_set(self.open_space(self._with_defaults(options)))
+        space = self.open_space(self._with_defaults(options))
+        try:
+            check_set(space)
+        except InputError:
+            if request.plot:  # The picture may show what is wrong.
+                with suppress(InputError):
+                    self.draw_space(space, request.plot, ())
+            raise
         if request.plot:
-            self.draw_samples(options, request.plot, ())
+            self.draw_space(space, request.plot, ())
+
+    def draw_samples(self, options: OptionsT, picture: Path, captions: Sequence[str]) -> None:
+        self.draw_space(self.open_space(self._with_defaults(options)), picture, captions)
+
+    def draw_space(self, space: Any, picture: Path, captions: Sequence[str]) -> None:
+        """Draw a few frames of a few trajectories. `space` is one that `open_space` has given."""
+        super().draw_samples(space.options, picture, captions)
 
     def preview(self, options: OptionsT, earlier_run: Path | None = None) -> DataPreview:
         from hpc_train.problems.rollouts.check import preview_set

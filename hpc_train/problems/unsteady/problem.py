@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpc_train.config.plugins import is_plugin
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.rollouts.space import Space
     from hpc_train.problems.setup import SetupContext
+    from hpc_train.runfiles.run import Run
     from hpc_train.training.checkpoint import Checkpoint
+    from hpc_train.util.plotting.sections import Section
 
 
 class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
@@ -47,6 +50,17 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
         from hpc_train.problems.unsteady.predict.predictor import GridPredictor
 
         return GridPredictor(saved, options, context.device)
+
+    def draw_space(self, space: Any, picture: Path, captions: Sequence[str]) -> None:
+        from hpc_train.problems.unsteady.report_samples import draw_set
+
+        draw_set(space, picture, captions)
+
+    def report_sections(self, run: Run) -> list[Section]:
+        from hpc_train.problems.rollouts.report.sections import rollout_sections
+        from hpc_train.problems.unsteady.report import grid_views
+
+        return rollout_sections(run, grid_views)
 
     def defaults(self, options: UnsteadyOptions) -> dict[str, Any]:
         values = super().defaults(options)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
+from hpc_train.util.plotting.player import Player
+
 # The report adds the distribution of the samples' errors to a problem's section of this title.
 ERRORS_TITLE = "Errors"
 
@@ -49,3 +51,4 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)  # They are listed at the top of the page.
     verdict: str = ""  # Sentences that follow the page's own verdict.
+    player: Player | None = None  # It comes before the plots.

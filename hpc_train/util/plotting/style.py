@@ -30,6 +30,11 @@ _SHARES: tuple[str, ...] = (
     "near_wall_error",
     "wake_error",
     "max_error",
+    "time_mean_error",
+    "rms_error",
+    "spectrum_error",
+    "frequency_error",
+    "blown_up",
 )
 _SHARES += tuple(
     f"{load}{part}_error" for load in ("force", "Cd") for part in ("", "_pressure", "_friction")

@@ -1,0 +1,137 @@
+"""The player's clips: which frames and pixels of a rollout fit into the page."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.painter import MOST_TARGETS, with_units
+from hpc_train.problems.rollouts.report.pictures import colour_scales
+from hpc_train.problems.rollouts.report.split import Rollouts
+from hpc_train.problems.rollouts.report.view import PREDICTED, TRUE, View
+from hpc_train.runfiles.names import HEADLINE
+from hpc_train.util.plotting.player import Clip, Film, PlayedField, Player
+from hpc_train.util.plotting.style import counted, number
+
+MOST_BYTES = 3_500_000  # Of all clips in the page.
+_MOST_PIXELS = 20_000_000  # Of all frames of all panels. Fewer fit if they compress badly.
+_LONGEST_SIDE = 400  # A panel is about as wide on a screen.
+_FEWEST_FRAMES, _MOST_FRAMES = 40, 300  # Pictures get coarser before fewer frames are shown.
+_FRAMES_PER_PERIOD = 8  # With fewer, an oscillation would flicker, stand still or run backwards.
+
+
+def make_player(rollouts: Rollouts, views: Mapping[str, Sequence[View]]) -> Player | None:
+    """`views` are those of each of the rollouts' picks."""
+    played = [(pick, view) for pick, own in views.items() for view in own]
+    panels = sum(3 * len(view.fields[:MOST_TARGETS]) for _, view in played)
+    pixels = float(_MOST_PIXELS)
+    while played:
+        clips = [_clip(rollouts, pick, view, pixels / panels) for pick, view in played]
+        if (size := sum(clip.size for clip in clips)) <= MOST_BYTES:
+            return Player(clips)
+        used = sum(3 * len(c.fields) * len(c.captions) * c.rows * c.columns for c in clips)
+        pixels = 0.9 * min(pixels, used) * MOST_BYTES / size
+    return None
+
+
+def chosen_frames(steps: int, known: int, most: int, longest_stride: float) -> list[range]:
+    """At most `most` frames: evenly spread, or else in stretches that keep to `longest_stride`.
+
+    The stretches lie at the start, at the end of the truth's `known` steps, and at the end.
+    """
+    stride = math.ceil(steps / most)
+    if stride <= longest_stride:
+        return [range((steps - 1) % stride, steps, stride)]
+    stride = max(1, int(longest_stride))
+    reach = most // 3 * stride
+    ends = [known, steps] if 2 * reach <= known <= steps - reach else [steps]
+    reach = most // (1 + len(ends)) * stride
+    return [range(0, reach, stride), *(range(e - reach + stride - 1, e, stride) for e in ends)]
+
+
+def _clip(rollouts: Rollouts, pick: str, view: View, pixels: float) -> Clip:
+    """`pixels` is the most for all frames of one panel."""
+    shot, plane = view.shot, view.plane
+    steps, known = rollouts.steps(shot), rollouts.true_steps(shot)
+    shape = plane.cut(plane.solid).shape
+    factor = math.ceil(max(shape) / _LONGEST_SIDE)
+    while _pixels(shape, factor) * min(steps, _FEWEST_FRAMES) > pixels and factor < max(shape):
+        factor += 1
+    most = int(np.clip(pixels // _pixels(shape, factor), _FEWEST_FRAMES, _MOST_FRAMES))
+    has_blown_up, period = shot in rollouts.blown_up, rollouts.period(shot)
+    # No period is measured of a rollout that blew up, and it may have a quick one.
+    longest = 1 if has_blown_up else math.inf if math.isnan(period) else period / _FRAMES_PER_PERIOD
+    stretches = chosen_frames(steps, known, most, max(1, longest))
+    frames = [frame for stretch in stretches for frame in stretch]
+    fields, coarse = [], _Coarsener(plane.cut(plane.solid), factor)
+    for name in view.fields[:MOST_TARGETS]:
+        predicted, truth = (
+            coarse.stack([coarse(plane.cut(view.field(name, kind, n))) for n in frames if n < end])
+            for kind, end in ((PREDICTED, steps), (TRUE, known))
+        )
+        scale, of_error = colour_scales(truth, predicted, has_blown_up)
+        parts = ((truth, scale), (predicted, scale), (predicted[: len(truth)] - truth, of_error))
+        films = [Film.of(values, own.colours, own.low, own.high) for values, own in parts]
+        fields.append(PlayedField(with_units(plane.frame, name), films))
+    errors = view.files.read(shot, f"{HEADLINE}_by_step")
+    captions = [_caption(rollouts, shot, frame, errors[frame]) for frame in frames]
+    name = "; ".join(filter(None, (rollouts.title(pick), plane.title)))
+    note = _note(view, factor, stretches, steps)
+    return Clip(name, *coarse.shape, plane.aspect, captions, note, fields)
+
+
+def _pixels(shape: tuple[int, ...], factor: int) -> int:
+    return math.prod(math.ceil(side / factor) for side in shape)
+
+
+class _Coarsener:
+    """Takes the mean of the fluid's values in squares of about `factor` pixels a side."""
+
+    def __init__(self, solid: Array, factor: int) -> None:
+        rows, columns = (math.ceil(side / factor) for side in solid.shape)
+        self.shape, self._solid = (rows, columns), solid
+        self._starts = [
+            np.arange(n) * side // n for n, side in zip(self.shape, solid.shape, strict=True)
+        ]
+        counts = self._sums(~solid)
+        self._counts = np.where(counts >= self._sums(solid), counts, np.nan)
+
+    def _sums(self, image: Array) -> Array:
+        rows, columns = self._starts
+        return np.add.reduceat(np.add.reduceat(image, columns, 1, float), rows, 0)
+
+    def __call__(self, image: Array) -> Array:
+        return self._sums(np.where(self._solid, 0, image)) / self._counts
+
+    def stack(self, images: Sequence[Array]) -> Array:
+        return np.reshape(images, (len(images), *self.shape))
+
+
+def _caption(rollouts: Rollouts, shot: str, frame: int, error: float) -> str:
+    text = rollouts.moment(frame).replace("step", "Step", 1)
+    if math.isfinite(error):
+        text += f": {HEADLINE} {number(error, HEADLINE)}"
+    if frame + 2 == rollouts.blown_up.get(shot):
+        text += ". The next step blows up"
+    return f"{text}."
+
+
+def _note(view: View, factor: int, stretches: Sequence[range], steps: int) -> str:
+    (upright, horizontal), ((bottom, top), (left, right)) = view.plane.axes, view.plane.edges
+    text = (
+        f"{horizontal} runs from {left:.4g} to {right:.4g}, and {upright} upwards from "
+        f"{bottom:.4g} to {top:.4g}."
+    )
+    stride = stretches[0].step
+    if len(stretches) > 1:
+        parts = ", ".join(f"{own[0] + 1:,} to {own[-1] + 1:,}" for own in stretches)
+        text += f" Of {counted(steps, 'step')}, these are shown: {parts}"
+        text += f", and of them one in {stride}." if stride > 1 else "."
+    elif stride > 1:
+        text += f" One in {stride} of the {counted(steps, 'step')} is shown."
+    if factor > 1:
+        text += f" The pictures are averaged to 1/{factor} of their resolution."
+    if view.fields[MOST_TARGETS:]:
+        text += f" Not played: {', '.join(view.fields[MOST_TARGETS:])}."
+    return text
