@@ -17,20 +17,27 @@ from hpc_train.problems.mesh.report.loads import Loads, draw_loads
 from hpc_train.problems.mesh.report.pictures import flow_picture, paint_pictures, surface_picture
 from hpc_train.problems.mesh.report.wall_lines import draw_walls
 from hpc_train.problems.painter import MOST_TARGETS, PredictedFlow, paint_flow, scales_of
+from hpc_train.problems.rollouts.report import by_step, courses, lasting, pictures
+from hpc_train.problems.rollouts.report.split import Rollouts
+from hpc_train.problems.rollouts.report.view import View
 from hpc_train.problems.steady import report as flow_plots
 from hpc_train.problems.steady.error_analysis import analyse_errors
+from hpc_train.problems.unsteady.report import grid_views, mean_flow
 from hpc_train.report import curves, timing
 from hpc_train.report.sample_errors import draw_distribution
+from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.run import Run, label_of
 from hpc_train.runfiles.sample_scores import SampleScores
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.plotting.style import house_style
 
 __all__ = [
+    "error_by_step",
     "error_distribution",
     "fields",
     "forces",
     "losses",
+    "probe",
     "profiles",
     "seams",
     "spectrum",
@@ -51,8 +58,11 @@ def losses(run: _Folder, metric: str | None = None) -> Figure:
 
 
 def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
-    """Truth, prediction and error of one sample, on a grid or on a mesh."""
+    """Truth, prediction and error of one sample; of a rollout, in its first and last step."""
     with _opened(run) as own:
+        if own.has_rollouts:
+            view = _view(rollouts := _rollouts(own, split), rollouts.shot(sample))
+            return pictures.draw_frames(rollouts, view, view.targets[:MOST_TARGETS], 2)
         scored = _scored(own, split)
         if "point" in scored.predictions.ragged.values():
             case = PredictedCase(scored.predictions, scored.shot(sample))
@@ -64,6 +74,7 @@ def fields(run: _Folder, sample: str = "median", split: str | None = None) -> Fi
 def wall(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
     """For meshes: Cp and Cf of one sample, along the wall in 2-D and on the surface in 3-D."""
     with _opened(run) as own:
+        _refuse_rollouts(own, "wall")
         scored = _scored(own, split)
         files = scored.predictions
         if not any(files.ragged.get(name) == "face" for name in files.targets):
@@ -77,6 +88,7 @@ def wall(run: _Folder, sample: str = "median", split: str | None = None) -> Figu
 def forces(run: _Folder, split: str | None = None) -> Figure:
     """Predicted against true targets of one number, and on meshes forces and coefficients."""
     with _opened(run) as own:
+        _refuse_rollouts(own, "forces")
         scored = _scored(own, split)
         if scored.predictions.numbers:
             return flow_plots.draw_number_targets(scored.predictions)
@@ -86,9 +98,31 @@ def forces(run: _Folder, split: str | None = None) -> Figure:
 
 
 def profiles(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
-    """Truth and prediction across the wake of one sample."""
+    """Truth and prediction across the wake of one sample; of a rollout, their means over time."""
     with _opened(run) as own:
+        if own.has_rollouts:
+            return flow_plots.draw_profiles(mean_flow(_rollouts(own, split), sample))
         return flow_plots.draw_profiles(_flow(own, sample, split))
+
+
+def error_by_step(run: _Folder, metric: str = HEADLINE, split: str | None = None) -> Figure:
+    """For rollouts: `rel_error`, `rel_l2` or `vrmse`, beside persistence and the time mean."""
+    if metric not in (known := (HEADLINE, "rel_l2", "vrmse")):
+        raise InputError(f"'{metric}' is none of {', '.join(known)}.{suggest(metric, known)}")
+    with _opened(run) as own:
+        if not by_step.has_steps(rollouts := _rollouts(own, split)):
+            raise InputError(f"No {rollouts.split} rollout of {own.name} has a step with a truth.")
+        return by_step.draw_by_step(rollouts, metric)
+
+
+def probe(run: _Folder, sample: str = "median", split: str | None = None) -> Figure:
+    """For rollouts: the course in time of one sample, where its flow fluctuates the most."""
+    with _opened(run) as own:
+        view = _view(rollouts := _rollouts(own, split), rollouts.shot(sample))
+        position, found = courses.probe_courses(rollouts, view)
+        figure = courses.draw_courses(rollouts, view.shot, found)
+        figure.axes[0].set_title(position, loc="left")
+        return figure
 
 
 def error_distribution(run: _Folder) -> Figure:
@@ -99,14 +133,19 @@ def error_distribution(run: _Folder) -> Figure:
 
 
 def spectrum(run: _Folder, split: str | None = None) -> Figure:
-    """The energy of the truth and of the error, by wavenumber."""
+    """The energy by wavenumber, of the truth and of the error; for rollouts, of the prediction."""
     with _opened(run) as own:
+        if own.has_rollouts:
+            if not lasting.has_spectra(rollouts := _rollouts(own, split)):
+                raise InputError("A spectrum needs a rollout on a grid that has not blown up.")
+            return lasting.draw_spectra(rollouts)
         return flow_plots.draw_spectrum(analyse_errors(_with_fields(own, split), own.levels))
 
 
 def seams(run: _Folder, split: str | None = None) -> Figure:
     """The error's jump from cell to cell, with the patches' borders marked."""
     with _opened(run) as own:
+        _refuse_rollouts(own, "seams")
         return flow_plots.draw_seams(analyse_errors(_with_fields(own, split), own.levels))
 
 
@@ -118,10 +157,36 @@ def times(run: _Folder) -> Figure:
 
 def _scored(run: Run, split: str | None) -> SampleScores:
     if (name := split or next(iter(run.scored), "test")) not in run.scored:
+        if run.has_rollouts and run.predicted:
+            raise InputError(
+                f"The rollouts of {run.name} have no errors: they have blown up, or have no truth."
+            )
         raise InputError(
             f"{run.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
         )
     return run.scored[name]
+
+
+def _rollouts(run: Run, split: str | None) -> Rollouts:
+    if not run.has_rollouts:
+        raise InputError(f"{run.paths.root} is no run on trajectories, so it has no rollouts.")
+    if (name := split or next(iter(run.predicted), "test")) not in run.predicted:
+        raise InputError(
+            f"{run.paths.root} holds no {name} predictions. `hpc-train infer` writes them."
+        )
+    return Rollouts(run.predicted[name])
+
+
+def _view(rollouts: Rollouts, shot: str) -> View:
+    return grid_views(rollouts.files, shot)[0]
+
+
+def _refuse_rollouts(run: Run, plot: str) -> None:
+    if run.has_rollouts:
+        raise InputError(
+            f"plots.{plot} does not apply to the rollouts of {run.name}. For those, there are "
+            "plots.fields, plots.error_by_step and plots.probe."
+        )
 
 
 def _with_fields(run: Run, split: str | None) -> SampleScores:
@@ -144,7 +209,11 @@ def _opened(folder: _Folder, needs_epochs: bool = False) -> Iterator[Run]:
     run = Run(Path(folder).expanduser())
     if needs_epochs and not run.history.epochs:
         raise InputError(f"{run.paths.root} has recorded no epoch yet.")
-    with house_style():
-        yield run
+    try:
+        with house_style():
+            yield run
+    finally:
+        for scored in run.predicted.values() if run.has_rollouts else ():
+            scored.predictions.close()
     for fault in run.faults:
         warnings.warn(fault, stacklevel=4)

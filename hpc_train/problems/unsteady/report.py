@@ -7,8 +7,10 @@ import numpy as np
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.painter import Plane, PredictedFlow
-from hpc_train.problems.rollouts.report.view import Curl, View
+from hpc_train.problems.rollouts.report.split import Rollouts
+from hpc_train.problems.rollouts.report.view import PREDICTED, TRUE, Curl, View
 from hpc_train.runfiles.predictions import Predictions
+from hpc_train.util.errors import InputError
 
 
 def grid_planes(frame: Frame, grid: tuple[int, ...], distance: Array | None) -> list[Plane]:
@@ -18,6 +20,19 @@ def grid_planes(frame: Frame, grid: tuple[int, ...], distance: Array | None) -> 
 def grid_views(files: Predictions, shot: str) -> list[View]:
     distance = files.read(shot, "SDF") if files.is_masked else None
     return [GridView(files, shot, own) for own in grid_planes(files.frame, files.grid, distance)]
+
+
+def mean_flow(rollouts: Rollouts, sample: str) -> PredictedFlow:
+    """One rollout's mean over time."""
+    files, shot = rollouts.files, rollouts.shot(sample)
+    if not files.grid or shot not in rollouts.scored.ranked:
+        raise InputError("Profiles need a rollout on a grid that has a truth and has not blown up.")
+    predicted, truth = (
+        {name: files.read(shot, f"{name}_mean{kind}") for name in files.fields}
+        for kind in (PREDICTED, TRUE)
+    )
+    distance = files.read(shot, "SDF") if files.is_masked else None
+    return PredictedFlow(files.frame, distance, predicted, truth)
 
 
 class GridView(View):

@@ -30,8 +30,15 @@ def probe_courses(rollouts: Rollouts, view: View) -> tuple[str, list[Course]]:
     names, plane = view.targets[:_MOST_PROBED], view.plane
     kind = TRUE if rollouts.true_steps(view.shot) > 1 else PREDICTED
     strength = np.zeros(plane.solid.shape)
+    # A rollout that blew up has no RMS field, so its last frame shows where it went wrong.
+    is_lost = kind == PREDICTED and view.shot in rollouts.blown_up
     for name in names:
-        rms = np.nan_to_num(np.where(plane.solid, 0, view.image(f"{name}_rms{kind}")))
+        if is_lost:
+            last = rollouts.steps(view.shot) - 1
+            image = np.abs(view.image(name + kind, last) - view.image(name + kind, 0))
+        else:
+            image = view.image(f"{name}_rms{kind}")
+        rms = np.nan_to_num(np.where(plane.solid, 0, image))
         strength += np.square(rms / (rms.max() or 1))
     strength[plane.solid] = -1
     pixel = tuple(map(int, np.unravel_index(strength.argmax(), strength.shape)))
