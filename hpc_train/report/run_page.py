@@ -9,6 +9,7 @@ from hpc_train.report.page import Page, Tile, as_text, table_of
 from hpc_train.report.sample_errors import add_problem_sections
 from hpc_train.report.verdict import quantities_table, score_tiles, verdict
 from hpc_train.runfiles.headline import PERSISTENCE, REL_L2_CAVEAT, explained, rel_l2_misleads
+from hpc_train.runfiles.names import BLOWN_UP
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import L2_ERROR, Run, label_of, without_split
 from hpc_train.util.plotting.sections import Plot, Section, Table
@@ -133,6 +134,10 @@ def _learning(run: Run) -> Section:
         section.plots.append(Plot("steps", "Loss of single steps", curves.draw_steps(run)))
     terms = [name for name in recorded if name.startswith("loss_{split}_")]
     shown = {run.metric, "loss_{split}", f"{PERSISTENCE}_{{split}}"}
+    if run.has_rollouts:
+        shown.add(L2_ERROR)  # Its curve is much like that of `rel_error`.
+        if not any(run.curve(f"{BLOWN_UP}_{split}")[1].any() for split in SPLITS):
+            shown.add(f"{BLOWN_UP}_{{split}}")
     if len(terms) == 1:  # A single term is the loss itself.
         shown.update(terms)
     rest = [name for name in recorded if name not in shown and not _BOOKKEEPING.fullmatch(name)]

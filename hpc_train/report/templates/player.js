@@ -57,6 +57,7 @@ function setUp(panel, film, clip) {
   Object.assign(picture, { width: clip.columns, height: clip.rows });
   picture.style.aspectRatio = 1 / clip.aspect;
   picture.parentElement.style.maxWidth = `${TALLEST_PICTURE / clip.aspect}px`;
+  panel.hidden = !film.frames; // The rollout starts after its truth has ended.
   bar.width = film.colours.length - 1;
   paint(bar, film.colours.slice(1));
   panel.querySelectorAll(".ticks span").forEach((tick, n) => (tick.textContent = film.ticks[n]));

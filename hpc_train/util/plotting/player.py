@@ -24,12 +24,15 @@ class Film:
     pixels: str
 
     @classmethod
-    def of(cls, values: NDArray[Any], colours: str, low: float, high: float) -> Self:
-        """From values on `(frame, row, column)`. Those beyond the scale get its last colours."""
+    def of(cls, values: NDArray[Any], colours: str, low: float, high: float, step: int = 1) -> Self:
+        """From values on `(frame, row, column)`. Those beyond the scale get its last colours.
+
+        Only every `step`th colour is used.
+        """
         codes = np.zeros(values.shape, np.uint8)
         for own, frame in zip(codes, values, strict=True):
             shares = (frame - low) / (high - low) if high > low else frame * 0 + 0.5
-            own[:] = np.nan_to_num(1 + np.rint(shares.clip(0, 1) * (LEVELS - 1)))
+            own[:] = np.nan_to_num(1 + step * np.rint(shares.clip(0, 1) * (LEVELS - 1) / step))
         # The differences between neighbours are small, and so they compress well.
         for axis in (1, 2):
             codes = np.diff(codes, axis=axis, prepend=np.uint8(0))

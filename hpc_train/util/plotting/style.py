@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,11 +35,13 @@ _SHARES: tuple[str, ...] = (
     "rms_error",
     "spectrum_error",
     "frequency_error",
+    "strouhal_error",
     "blown_up",
 )
 _SHARES += tuple(
     f"{load}{part}_error" for load in ("force", "Cd") for part in ("", "_pressure", "_friction")
 )
+_OF_LASTING_LOADS = re.compile(r"(?:force_[xyz]|Cd|Cl)\w*_(?:mean|amplitude)_error")
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -135,7 +138,7 @@ def rows_height(rows: int) -> float:
 
 
 def is_share(metric: str) -> bool:
-    return metric.startswith(_SHARES)
+    return metric.startswith(_SHARES) or bool(_OF_LASTING_LOADS.match(metric))
 
 
 def number(value: float | None, metric: str = "") -> str:

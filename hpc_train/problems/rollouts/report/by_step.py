@@ -99,7 +99,8 @@ def draw_by_step(rollouts: Rollouts, score: str) -> Figure:
         is_single = len(errors.steps) < 2
         if end == "_time_mean" and is_single:  # The mean of one frame is that frame.
             continue
-        axes.plot(errors.steps, errors.mean, "o" if is_single else "", label=name, **_LOOKS[end])
+        marker = "o" if is_single else ""
+        axes.plot(errors.steps, errors.mean, marker=marker, label=name, **_LOOKS[end])
         shown += errors.mean.tolist()
         if errors.width > 1:
             axes.set_xlabel(f"step, in means of {errors.width}")
@@ -164,7 +165,7 @@ def _draw_runs(runs: Sequence[Run], split: str) -> Figure:
         errors = StepErrors.read(Rollouts(scored), HEADLINE + end, scored.ranked)
         frames = errors.steps * scored.predictions.attributes["time_stride"]
         marker = "o" if len(frames) < 2 else ""
-        axes.plot(frames, errors.mean, marker, label=style.label_text(name, 18), **look)
+        axes.plot(frames, errors.mean, marker=marker, label=style.label_text(name, 18), **look)
         shown += errors.mean.tolist()
     style.value_axis(axes, "y", shown, HEADLINE)
     return style.finish(axes)

@@ -67,9 +67,9 @@ def draw_courses(rollouts: Rollouts, shot: str, courses: Sequence[Course]) -> Fi
             thin = 0.5 if len(times) > _LONG else 1
             if rollouts.true_steps(shot):
                 look = {"color": GREY, "lw": 3 * thin, "alpha": 0.5, "label": "truth"}
-                axes.plot(times, course.truth[part], marker, **look)
+                axes.plot(times, course.truth[part], marker=marker, **look)
             look = {"color": COLOURS[0], "lw": 1.2 * thin, "label": "prediction"}
-            axes.plot(times, course.predicted[part], marker, **look)
+            axes.plot(times, course.predicted[part], marker=marker, **look)
             axes.margins(x=0.01)
             axes.grid()
         row[0].set_ylabel(label_text(course.label, 24))

@@ -15,37 +15,42 @@ from hpc_train.util.plotting.player import Clip, Film, PlayedField, Player
 from hpc_train.util.plotting.style import counted, number
 
 MOST_BYTES = 3_500_000  # Of all clips in the page.
-_MOST_PIXELS = 20_000_000  # Of all frames of all panels. Fewer fit if they compress badly.
+# Of all frames of all panels. A trial with few pixels shows how well they compress.
+_TRIAL_PIXELS, _MOST_PIXELS = 3_000_000, 30_000_000
+_ERROR_STEP = 3  # An error is often noise, which takes much room, so it gets every third colour.
 _LONGEST_SIDE = 400  # A panel is about as wide on a screen.
 _FEWEST_FRAMES, _MOST_FRAMES = 40, 300  # Pictures get coarser before fewer frames are shown.
-_FRAMES_PER_PERIOD = 8  # With fewer, an oscillation would flicker, stand still or run backwards.
+_FRAMES_PER_PERIOD = 6  # With fewer, an oscillation would flicker, stand still or run backwards.
 
 
 def make_player(rollouts: Rollouts, views: Mapping[str, Sequence[View]]) -> Player | None:
     """`views` are those of each of the rollouts' picks."""
     played = [(pick, view) for pick, own in views.items() for view in own]
+    if not played:
+        return None
     panels = sum(3 * len(view.fields[:MOST_TARGETS]) for _, view in played)
-    pixels = float(_MOST_PIXELS)
-    while played:
+    pixels, is_trial = float(_TRIAL_PIXELS), True
+    while True:
         clips = [_clip(rollouts, pick, view, pixels / panels) for pick, view in played]
-        if (size := sum(clip.size for clip in clips)) <= MOST_BYTES:
+        size = sum(clip.size for clip in clips)
+        if size <= MOST_BYTES and not is_trial:
             return Player(clips)
         used = sum(3 * len(c.fields) * len(c.captions) * c.rows * c.columns for c in clips)
-        pixels = 0.9 * min(pixels, used) * MOST_BYTES / size
-    return None
+        pixels = min(_MOST_PIXELS, 0.97 * min(pixels, used) * MOST_BYTES / size)
+        is_trial = False
 
 
-def chosen_frames(steps: int, known: int, most: int, longest_stride: float) -> list[range]:
+def chosen_frames(steps: int, middle: int, most: int, longest_stride: float) -> list[range]:
     """At most `most` frames: evenly spread, or else in stretches that keep to `longest_stride`.
 
-    The stretches lie at the start, at the end of the truth's `known` steps, and at the end.
+    The stretches lie at the start, before the step `middle` if there is room, and at the end.
     """
     stride = math.ceil(steps / most)
     if stride <= longest_stride:
         return [range((steps - 1) % stride, steps, stride)]
     stride = max(1, int(longest_stride))
     reach = most // 3 * stride
-    ends = [known, steps] if 2 * reach <= known <= steps - reach else [steps]
+    ends = [middle, steps] if 2 * reach <= middle <= steps - reach else [steps]
     reach = most // (1 + len(ends)) * stride
     return [range(0, reach, stride), *(range(e - reach + stride - 1, e, stride) for e in ends)]
 
@@ -62,7 +67,8 @@ def _clip(rollouts: Rollouts, pick: str, view: View, pixels: float) -> Clip:
     has_blown_up, period = shot in rollouts.blown_up, rollouts.period(shot)
     # No period is measured of a rollout that blew up, and it may have a quick one.
     longest = 1 if has_blown_up else math.inf if math.isnan(period) else period / _FRAMES_PER_PERIOD
-    stretches = chosen_frames(steps, known, most, max(1, longest))
+    middle = steps // 2 if has_blown_up and not 0 < known < steps else known
+    stretches = chosen_frames(steps, middle, most, max(1, longest))
     frames = [frame for stretch in stretches for frame in stretch]
     fields, coarse = [], _Coarsener(plane.cut(plane.solid), factor)
     for name in view.fields[:MOST_TARGETS]:
@@ -71,8 +77,9 @@ def _clip(rollouts: Rollouts, pick: str, view: View, pixels: float) -> Clip:
             for kind, end in ((PREDICTED, steps), (TRUE, known))
         )
         scale, of_error = colour_scales(truth, predicted, has_blown_up)
-        parts = ((truth, scale), (predicted, scale), (predicted[: len(truth)] - truth, of_error))
-        films = [Film.of(values, own.colours, own.low, own.high) for values, own in parts]
+        error = predicted[: len(truth)] - truth
+        parts = ((truth, scale, 1), (predicted, scale, 1), (error, of_error, _ERROR_STEP))
+        films = [Film.of(values, s.colours, s.low, s.high, step) for values, s, step in parts]
         fields.append(PlayedField(with_units(plane.frame, name), films))
     errors = view.files.read(shot, f"{HEADLINE}_by_step")
     captions = [_caption(rollouts, shot, frame, errors[frame]) for frame in frames]
