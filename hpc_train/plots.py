@@ -16,6 +16,8 @@ from hpc_train.problems.mesh.report.case import PredictedCase
 from hpc_train.problems.mesh.report.loads import Loads, draw_loads
 from hpc_train.problems.mesh.report.pictures import flow_picture, paint_pictures, surface_picture
 from hpc_train.problems.mesh.report.wall_lines import draw_walls
+from hpc_train.problems.mesh.unsteady.report import mesh_views
+from hpc_train.problems.mesh.unsteady.report_loads import load_courses
 from hpc_train.problems.painter import MOST_TARGETS, PredictedFlow, paint_flow, scales_of
 from hpc_train.problems.rollouts.report import by_step, courses, lasting, pictures
 from hpc_train.problems.rollouts.report.split import Rollouts
@@ -85,10 +87,17 @@ def wall(run: _Folder, sample: str = "median", split: str | None = None) -> Figu
         return paint_pictures([surface_picture(case)])[0]
 
 
-def forces(run: _Folder, split: str | None = None) -> Figure:
-    """Predicted against true targets of one number, and on meshes forces and coefficients."""
+def forces(run: _Folder, split: str | None = None, sample: str = "median") -> Figure:
+    """Predicted against true targets of one number, and on meshes forces and coefficients.
+
+    For rollouts on meshes, it is the drag and the lift of `sample` in time.
+    """
     with _opened(run) as own:
-        _refuse_rollouts(own, "forces")
+        if own.has_rollouts:
+            shot = (rollouts := _rollouts(own, split)).shot(sample)
+            if not (found := load_courses(rollouts, shot)):
+                raise InputError(f"The rollouts of {own.name} hold no forces on a mesh's wall.")
+            return courses.draw_courses(rollouts, shot, found)
         scored = _scored(own, split)
         if scored.predictions.numbers:
             return flow_plots.draw_number_targets(scored.predictions)
@@ -178,7 +187,7 @@ def _rollouts(run: Run, split: str | None) -> Rollouts:
 
 
 def _view(rollouts: Rollouts, shot: str) -> View:
-    return grid_views(rollouts.files, shot)[0]
+    return (mesh_views if rollouts.files.ragged else grid_views)(rollouts.files, shot)[0]
 
 
 def _refuse_rollouts(run: Run, plot: str) -> None:

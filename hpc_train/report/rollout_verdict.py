@@ -13,7 +13,6 @@ CURVES_CAPTION = (
     "The curves are not comparable: training's error is of short rollouts, which grow during the "
     "run, and the others are of long ones. There, a rollout that blows up counts as 1,000%."
 )
-STUDY_REMARK = "The members' scores are of the rollouts that were scored during training."
 _BASELINES = {"persistence": PERSISTENCE, "the time mean": TIME_MEAN}
 _TILES = {
     "persistence": ("Persistence", "the last given frame, held still"),

@@ -11,6 +11,7 @@ from typing import Any
 import netCDF4
 import numpy as np
 
+from hpc_train.problems.rollouts.report.by_step import runs_by_step
 from hpc_train.report import rollout_verdict, study_plots
 from hpc_train.report.comparison_page import learning_plots
 from hpc_train.report.findings import accuracy
@@ -30,7 +31,7 @@ from hpc_train.report.verdict import (
 )
 from hpc_train.runfiles.ensemble import NOMINAL, Ensemble
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, beats, rel_l2_misleads
-from hpc_train.runfiles.names import HEADLINE
+from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import ERROR, Run, label_of, of_split, without_split
 from hpc_train.studies.member import members
@@ -79,12 +80,8 @@ def study_page(study: Study, runs: Sequence[Run]) -> Page:
         _add_out_of_fold(page, finished)
     if summary.ensemble:
         _add_ensemble(page, summary, summary.ensemble)
-    if study.kind != "search" and any(run.has_rollouts for run in finished):
-        page.findings[:0] = [
-            f"{run.name}: {text}" for run in finished for text in rollout_verdict.blow_ups(run)
-        ]
     if any(run.has_rollouts for run in finished):
-        page.verdict += f" {rollout_verdict.STUDY_REMARK}"
+        _add_rollouts(page, summary, finished)
     others = ", ".join(f"{n} {state}" for state, n in states.items() if state != "finished")
     page.tiles += [
         Tile("Finished", f"{states['finished']} of {study.size}", others),
@@ -116,7 +113,7 @@ def _tables(summary: Summary, label: str, *, misleads: bool) -> list[Table]:
     def cell(name: str, value: Any) -> str:
         if name in summary.scores:
             return number(value, label)
-        if name.startswith((REL_L2, HEADLINE)):
+        if name.startswith((REL_L2, HEADLINE, BLOWN_UP)):
             return number(value, name)
         return duration(value) if name == "seconds" else as_text(value)
 
@@ -139,6 +136,9 @@ def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
     splits = dict(zip(summary.scores, SPLITS, strict=True))
     score, own = list(summary.statistics.items())[-1]
     split = splits[score]
+    # The statistics leave out the members whose rollouts blew up.
+    unstable = {row["member"] for row in summary.rows if row.get(f"{BLOWN_UP}_{split}")}
+    runs = [run for run in runs if run.name not in unstable]
     name = "held-out" if summary.study.kind == "cv" and split == "test" else split
     mean, count = number(own["mean"], label), counted(int(own["count"]), summary.study.prefix)
     page.verdict = f"The {name} {label} is {mean}, as the mean of {count}."
@@ -183,6 +183,20 @@ def _add_spread(page: Page, summary: Summary, label: str, runs: Sequence[Run]) -
         page.verdict += by_quantity(runs, split)
         page.findings += failures(runs, split, "the members do on average")
         section.tables.append(quantities_table(runs, split))
+
+
+def _add_rollouts(page: Page, summary: Summary, finished: Sequence[Run]) -> None:
+    page.verdict += " The scores are of the rollouts that were scored during training."
+    shares = [f"{BLOWN_UP}_{split}" for split in SPLITS]
+    if unstable := sum(any(map(row.get, shares)) for row in summary.rows):
+        count = counted(len(finished), summary.study.prefix)
+        page.verdict = f"Rollouts blew up in {unstable} of {count}. {page.verdict}"
+    if summary.study.kind != "search":  # Its page has the findings on the best trial.
+        named = (run for run in finished if any(own.blown_up for own in run.predicted.values()))
+        page.findings += [
+            f"{r.name}: {text}" for r in named for text in rollout_verdict.blow_ups(r)
+        ]
+        page.sections.append(runs_by_step(finished[:_MOST_CURVES]))
 
 
 def _add_out_of_fold(page: Page, finished: Sequence[Run]) -> None:

@@ -135,7 +135,7 @@ def test_repeats_show_their_spread_and_a_loss_to_the_baseline():
     summary = Summary(study, rows, names, dict.fromkeys(names, own), None, None)
     for baseline, count in ((0.6, 0), (0.4, 1)):
         page, member = Page("", "", "", [], []), SimpleNamespace(name="run", quantities=[])
-        member.metric = "rel_l2"
+        member.metric, member.has_rollouts = "rel_l2", False
         member.baseline = dict.fromkeys(SPLITS, baseline).get
         _add_spread(page, summary, "rel_l2", [member])
         assert sum("no better than the mean" in text for text in page.findings) == count

@@ -66,5 +66,7 @@ class GridView(View):
             return np.asarray((np.roll(values, -1, axis) - np.roll(values, 1, axis)) / (2 * step))
         return np.asarray(np.gradient(values, step, axis=axis))
 
-    def course(self, variable: str, pixel: tuple[int, ...]) -> Array:
-        return self.files.read(self.shot, variable, where=tuple((self._first + pixel).tolist()))
+    def course(self, variable: str, pixel: tuple[int, ...]) -> tuple[Array, Array]:
+        frame, cell = self.files.frame, self._first + pixel
+        position = (frame.origin + cell * frame.spacing)[::-1]
+        return position, self.files.read(self.shot, variable, where=tuple(cell.tolist()))

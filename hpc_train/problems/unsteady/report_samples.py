@@ -14,16 +14,18 @@ from hpc_train.problems.unsteady.space import GridSpace
 
 
 def draw_set(space: GridSpace, path: Path, notes: Sequence[str]) -> None:
-    draw_trajectories(space, partial(_drawing, space), path, notes)
+    draw_trajectories(space, partial(_drawings, space), path, notes)
 
 
-def _drawing(space: GridSpace, shot: Shot) -> Drawing:
+def _drawings(space: GridSpace, shot: Shot) -> list[Drawing]:
     layout, (given, fluid) = space.layout, space.reader.constants(shot)
     fields = dict(zip(layout.given, given, strict=True))
     distance = fields[SDF] if layout.masked else None
     plane = grid_planes(space.reader.frame_of(shot), layout.grid, distance)[0]
     static = {name: own for name, own in fields.items() if np.ptp(own[fluid])}
     parameters = {name: own[fluid][0] for name, own in fields.items() if name not in static}
-    return Drawing(
-        plane, lambda state: dict(zip(layout.targets, state, strict=True)), static, parameters
-    )
+    return [
+        Drawing(
+            plane, lambda state: dict(zip(layout.targets, state, strict=True)), static, parameters
+        )
+    ]

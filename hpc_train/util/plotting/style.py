@@ -141,12 +141,13 @@ def is_share(metric: str) -> bool:
     return metric.startswith(_SHARES) or bool(_OF_LASTING_LOADS.match(metric))
 
 
-def number(value: float | None, metric: str = "") -> str:
-    """Three significant digits; a relative error in per cent."""
+def number(value: float | None, metric: str = "", digits: int = 3) -> str:
+    """With so many significant `digits`; a relative error in per cent."""
     if value is None or not math.isfinite(value):
         return "\N{EN DASH}"
     value, sign = (100 * value, "%") if is_share(metric) else (value, "")
-    return (f"{value:,.0f}" if 99.95 <= abs(value) < 1e7 else f"{value:#.3g}") + sign
+    is_whole = 10 ** (digits - 1) - 0.05 <= abs(value) < 1e7
+    return (f"{value:,.0f}" if is_whole else f"{value:#.{digits}g}") + sign
 
 
 def duration(seconds: float | None) -> str:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from hpc_train.problems.predictor import Predictor
     from hpc_train.problems.rollouts.space import Space
     from hpc_train.problems.setup import Setup, SetupContext
+    from hpc_train.runfiles.run import Run
     from hpc_train.training.checkpoint import Checkpoint
+    from hpc_train.util.plotting.sections import Section
 
 
 class UnsteadyMeshProblem(RolloutProblem[UnsteadyMeshOptions]):
@@ -47,13 +49,17 @@ class UnsteadyMeshProblem(RolloutProblem[UnsteadyMeshOptions]):
 
         return MeshRolloutPredictor(saved, options, context.device)
 
-    def draw_samples(
-        self, options: UnsteadyMeshOptions, picture: Path, captions: Sequence[str]
-    ) -> None:
-        from hpc_train.problems.mesh.report.set_picture import draw_set
-        from hpc_train.problems.mesh.unsteady.reading import open_trajectories
+    def draw_space(self, space: Any, picture: Path, captions: Sequence[str]) -> None:
+        from hpc_train.problems.mesh.unsteady.report_samples import draw_set
 
-        draw_set(open_trajectories(options), picture, [*captions, "Each shows its last frame."])
+        draw_set(space, picture, captions)
+
+    def report_sections(self, run: Run) -> list[Section]:
+        from hpc_train.problems.mesh.unsteady.report import mesh_views
+        from hpc_train.problems.mesh.unsteady.report_loads import loads_section
+        from hpc_train.problems.rollouts.report.sections import rollout_sections
+
+        return rollout_sections(run, mesh_views, loads_section)
 
     def run_name(self, options: UnsteadyMeshOptions) -> str:
         return NETWORK

@@ -42,12 +42,11 @@ def probe_courses(rollouts: Rollouts, view: View) -> tuple[str, list[Course]]:
         strength += np.square(rms / (rms.max() or 1))
     strength[plane.solid] = -1
     pixel = tuple(map(int, np.unravel_index(strength.argmax(), strength.shape)))
-    centres = zip(plane.frame.coordinates(strength.shape).items(), pixel, strict=True)
-    position = ", ".join([f"{axis} = {own[at]:.4g}" for (axis, own), at in centres][::-1])
-    return position, [
-        Course(with_units(plane.frame, n), view.course(n, pixel), view.course(n + PREDICTED, pixel))
-        for n in names
-    ]
+    courses = []
+    for name in names:
+        (position, truth), (_, own) = (view.course(name + end, pixel) for end in (TRUE, PREDICTED))
+        courses.append(Course(with_units(plane.frame, name), truth, own))
+    return ", ".join(f"{a} = {at:.4g}" for a, at in zip("xyz", position, strict=False)), courses
 
 
 def draw_courses(rollouts: Rollouts, shot: str, courses: Sequence[Course]) -> Figure:

@@ -1,6 +1,5 @@
 """What lasts of the rollouts after they have lost their phase: spectra and frequencies."""
 
-import math
 from contextlib import closing
 
 import numpy as np
@@ -113,17 +112,17 @@ def _add_frequencies(section: Section, rollouts: Rollouts) -> None:
     errors = column("frequency_error")
     order = [n for n in np.argsort(-errors, kind="stable") if oscillates[n]]
     rows = [
-        [str(shots[n]), _digits(true[n]), _digits(predicted[n]), number(errors[n], HEADLINE)]
+        [
+            str(shots[n]),
+            *(number(own[n], digits=4) for own in (true, predicted)),
+            number(errors[n], HEADLINE),
+        ]
         for n in order[:_MOST_ROWS]
     ]
     title = f"The {label} of each rollout, the worst first"
     note = f"The first {_MOST_ROWS} are listed." if order[_MOST_ROWS:] else ""
     header, is_folded = ["shot", "true", "predicted", "error"], len(rows) > 8
     section.tables.append(Table("frequency_table", title, header, rows, is_folded, note=note))
-
-
-def _digits(value: float) -> str:
-    return f"{value:#.4g}" if math.isfinite(value) else number(None)
 
 
 def _draw_frequencies(true: Array, predicted: Array, label: str) -> Figure:

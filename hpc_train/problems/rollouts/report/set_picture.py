@@ -33,7 +33,7 @@ class Drawing:
 
 
 def draw_trajectories(
-    space: Space, drawing_of: Callable[[Shot], Drawing], path: Path, notes: Sequence[str]
+    space: Space, drawings_of: Callable[[Shot], Sequence[Drawing]], path: Path, notes: Sequence[str]
 ) -> None:
     """The first trajectory of each split is drawn, and then others from all over the set."""
     splits = {shot: split for split, shots in space.splits.items() for shot in shots}
@@ -43,7 +43,9 @@ def draw_trajectories(
         for shot in dict.fromkeys([*firsts, *every[:: -(-len(every) // _TRAJECTORIES)], *every]):
             with suppress(InputError):  # `check` names those that cannot be read.
                 name = ": ".join(filter(None, (splits[shot], shot.name)))
-                drawn.append(list(_rows(space, shot, drawing_of(shot), name)))
+                drawn.append(
+                    [r for own in drawings_of(shot) for r in _rows(space, shot, own, name)]
+                )
             if len(drawn) == _TRAJECTORIES:
                 break
     if not drawn:
@@ -56,8 +58,9 @@ def draw_trajectories(
         "Each row has the first two frames, a middle one and the last, on one colour scale. Places "
         "without fluid are grey.",
     ]
-    if len(space.targets) > _MOST_FIELDS:
-        lines.append(f"Only the first {_MOST_FIELDS} targets are drawn.")
+    titles = {row.panels[0].title.rpartition(": ")[0] for row in drawn[0]}
+    if left_out := [name for name in space.targets if name not in titles]:
+        lines.append(f"Not drawn: {', '.join(left_out)}.")
     save_figure(paint([row for rows in drawn for row in rows], lines), path)
 
 

@@ -51,8 +51,8 @@ class View(ABC):
     def vorticity(self, curl: Curl, kind: str, frame: int) -> Array: ...
 
     @abstractmethod
-    def course(self, variable: str, pixel: tuple[int, ...]) -> Array:
-        """The values of all frames, at the stored place that this pixel shows."""
+    def course(self, variable: str, pixel: tuple[int, ...]) -> tuple[Array, Array]:
+        """The x, y and any z of the stored place that a pixel shows, and its value in all frames."""
 
     @property
     def fields(self) -> list[str]:
