@@ -274,8 +274,8 @@ class Run:
 
     @property
     def verdict_split(self) -> str | None:
-        """If all its rollouts have blown up, it has no score."""
-        for split in HELD_OUT_FIRST:
+        """Whole rollouts say more than short ones. If all have blown up, they have no score."""
+        for split in (*filter(self.scores_whole_rollouts, HELD_OUT_FIRST[:2]), *HELD_OUT_FIRST):
             if self.score(split) is not None or self.scores_whole_rollouts(split):
                 return split
         return None

@@ -69,7 +69,7 @@ def by_step_section(rollouts: Rollouts) -> Section:
         "which no model knows beforehand."
     )
     lengths = [rollouts.true_steps(shot) for shot in ranked]
-    if ranked:
+    if len(ranked) > 1:
         text += f" Lines are means over {counted(len(ranked), f'{rollouts.split} rollout')}."
         if min(lengths) < max(lengths):
             text += (

@@ -100,8 +100,8 @@ def _add_frequencies(section: Section, rollouts: Rollouts) -> None:
         more = ", ..." if len(stalled) > 5 else ""
         section.findings.append(
             f"In {counted(len(stalled), f'{rollouts.split} rollout')} the truth oscillates, and "
-            f"the prediction does not: {', '.join(stalled[:5])}{more}. Each has a frequency error "
-            "of 100%."
+            f"the prediction does not: {', '.join(stalled[:5])}{more}. That counts as a frequency "
+            "error of 100%."
         )
     if np.isfinite(true).any():
         figure = _draw_frequencies(true, predicted, label)

@@ -52,7 +52,7 @@ class View(ABC):
 
     @abstractmethod
     def course(self, variable: str, pixel: tuple[int, ...]) -> tuple[Array, Array]:
-        """The x, y and any z of the stored place that a pixel shows, and its value in all frames."""
+        """The x, y and any z of the stored place in a pixel, and its value in all frames."""
 
     @property
     def fields(self) -> list[str]:
