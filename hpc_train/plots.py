@@ -17,7 +17,6 @@ from hpc_train.problems.mesh.report.loads import Loads, draw_loads
 from hpc_train.problems.mesh.report.pictures import flow_picture, paint_pictures, surface_picture
 from hpc_train.problems.mesh.report.wall_lines import draw_walls
 from hpc_train.problems.mesh.unsteady.report import mesh_views
-from hpc_train.problems.mesh.unsteady.report_loads import load_courses
 from hpc_train.problems.painter import MOST_TARGETS, PredictedFlow, paint_flow, scales_of
 from hpc_train.problems.rollouts.report import by_step, courses, lasting, pictures
 from hpc_train.problems.rollouts.report.split import Rollouts
@@ -94,6 +93,9 @@ def forces(run: _Folder, split: str | None = None, sample: str = "median") -> Fi
     """
     with _opened(run) as own:
         if own.has_rollouts:
+            # It needs scipy.signal, which is slow to import.
+            from hpc_train.problems.mesh.unsteady.report_loads import load_courses
+
             shot = (rollouts := _rollouts(own, split)).shot(sample)
             if not (found := load_courses(rollouts, shot)):
                 raise InputError(f"The rollouts of {own.name} hold no forces on a mesh's wall.")

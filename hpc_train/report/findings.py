@@ -83,6 +83,8 @@ def _time(run: Run) -> Iterator[str]:
     yield from (slow := list(_slow_rank(run)))
     for phase, (limit, text) in _PHASE_SHARES.items():
         if (share := seconds[phase].sum() / totals.sum()) > limit:
+            if run.has_rollouts:  # Trajectories cannot be packed.
+                text = text.replace(" `hpc-train pack`,", "")
             yield text.format(f"{share:.0%}")
     # Hooks are timed on rank 0 alone, and the others wait for it.
     if (share := seconds["monitoring"][0] / (totals[0] or 1)) > _MONITORING_SHARE:
