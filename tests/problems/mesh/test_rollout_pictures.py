@@ -56,8 +56,8 @@ def test_the_page_has_the_loads_in_time_and_the_vorticity():
 
     with closing(run.predicted["test"].predictions) as files:
         (view,) = mesh_views(files, "d")
-        found = view.field("vorticity", "", 3)[~view.plane.solid]
-        np.testing.assert_allclose(np.median(found), 3 * np.sin(np.pi * test.time.values[3]), 1e-4)
+        found = view.field("vorticity", "", 4)[~view.plane.solid]
+        np.testing.assert_allclose(np.median(found), 3 * np.sin(np.pi * test.time.values[4]), 1e-4)
         (x, _), course = view.course("v", (10, 5))
         np.testing.assert_allclose(course, 2 * x * np.sin(np.pi * test.time), atol=1e-5)
     truth, predicted = plots.forces("run", sample="d").axes[1].lines
