@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from hpc_train.report.page import Tile
-from hpc_train.runfiles.headline import PERSISTENCE, TIME_MEAN, beats
+from hpc_train.runfiles.headline import BLOWN_UP_ERROR, PERSISTENCE, TIME_MEAN, beats
 from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runfiles.run import HELD_OUT_FIRST, Run
 from hpc_train.util.plotting.style import counted, number
 
+_PENALTY = number(BLOWN_UP_ERROR, HEADLINE)
 CURVES_CAPTION = (
     "The curves are not comparable: training's error is of short rollouts, which grow during the "
-    "run, and the others are of long ones. There, a rollout that blows up counts as 1,000%."
+    f"run, and the others are of long ones. There, a rollout that blows up counts as {_PENALTY}."
 )
 _BASELINES = {"persistence": PERSISTENCE, "the time mean": TIME_MEAN}
 _TILES = {
@@ -57,7 +58,7 @@ def _extent(run: Run, split: str) -> str:
     share = run.score(split, f"{BLOWN_UP}_{{split}}")
     if not run.scores_whole_rollouts(split):
         text = f"over rollouts of about {counted(steps, 'step')} during training"
-        return f"{text}, of which {share:.0%} blew up and count as 1,000%" if share else text
+        return f"{text}, of which {share:.0%} blew up and count as {_PENALTY}" if share else text
     if not (scored := run.predicted.get(split)):
         return "over whole rollouts"
     count = counted(len(scored.ranked), "other rollout" if share else "rollout")
@@ -112,7 +113,7 @@ def blow_ups(run: Run) -> Iterator[str]:
         elif share := run.best.get(f"{BLOWN_UP}_{split}"):
             yield (
                 f"With the best weights, {share:.0%} of the {split} rollouts blew up during "
-                "training. There, each counts with an error of 1,000%."
+                f"training. There, each counts with an error of {_PENALTY}."
             )
 
 
