@@ -13,7 +13,6 @@ from hpc_train.problems.mesh.summary import ShotSummary, force_names, load_part
 from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import NEAR_REST
 
-_WIDE = 2.0  # A positive parameter that spans this factor is also given as its logarithm.
 _RIDGE = 0.01
 _NEAR_ZERO = 3  # A mean within so many standard deviations of 0 is no offset.
 _LEAST_FORCE = 0.05  # Of the gross force. In a closed cavity, the net force may vanish.
@@ -30,6 +29,7 @@ def differ(first: float, second: float) -> bool:
 class ParameterScaling:
     low: list[float]  # Of each parameter in the training shots.
     high: list[float]
+    wide: float = 2.0  # A positive parameter that spans this factor is also given as its logarithm.
 
     @classmethod
     def of(cls, training: Sequence[ShotSummary]) -> Self:
@@ -42,7 +42,7 @@ class ParameterScaling:
 
     @property
     def logarithmic(self) -> list[int]:
-        return [n for n, high in enumerate(self.high) if 0 < _WIDE * self.low[n] < high]
+        return [n for n, high in enumerate(self.high) if 0 < self.wide * self.low[n] < high]
 
     def code(self, parameters: Sequence[float] | Array) -> Array:
         """Over the training range, each entry runs from -1.7 to 1.7, for a variance near 1.

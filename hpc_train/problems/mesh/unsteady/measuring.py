@@ -12,6 +12,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.layout import MeshLayout
 from hpc_train.problems.mesh.measuring import measure_encoding
+from hpc_train.problems.mesh.scaling import TargetScaling
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.unsteady.anchors import Places, choose_anchors, places_of, stencil
 from hpc_train.problems.mesh.unsteady.cases import geometry_code, inputs_at_anchors
@@ -31,6 +32,7 @@ _LEFT_OUT = 3e-4  # The share of the variance that the modes need not hold.
 _WALL_WEIGHT = 0.5  # Of a quantity on the wall in the inner product, beside one at the points.
 _LEAST_VARIANCE = 1e-6  # Of a normalised value. A quantity that varies less is not magnified.
 _RIDGE = 1e-3
+_WIDE = 1.1  # See `ParameterScaling.wide`.
 
 
 def summarised(
@@ -65,7 +67,8 @@ def measure_modes(
     reading: ShotReading,
 ) -> Modes:
     """For a set from `summarised`. All ranks must call it, and get the same result."""
-    encoding, layout = measure_encoding(data, reading, no_slip=False), data.layout
+    steady, layout = measure_encoding(data, reading, no_slip=False), data.layout
+    encoding = reading.comm.on_root(lambda: _with_power_laws(steady, data))
 
     def places(shot: MeshShot) -> Places:
         return places_of(shot, place_counts(shot, layout), encoding.lengths)
@@ -119,6 +122,17 @@ def measure_modes(
         )
 
     return reading.comm.on_root(combine)
+
+
+def _with_power_laws(encoding: Encoding, data: TrajectorySet) -> Encoding:
+    """A field's size then follows a power of each positive parameter, as the pressure does with
+    the inlet speed. Any other curve would leave a bend between the cases, which a blend misses."""
+    summaries = [data.summaries[shot] for shot in data.splits["train"]]
+    parameters = replace(encoding.parameters, wide=_WIDE)
+    codes = np.array([parameters.code(own.parameters) for own in summaries])
+    codes[:, np.flatnonzero(np.isin(parameters.varied, parameters.logarithmic))] = 0
+    targets = TargetScaling.of(data.layout, summaries, codes)
+    return replace(encoding, parameters=parameters, targets=targets)
 
 
 def principal_components(samples: Array, most: int) -> tuple[Array, Array, Array, float]:
