@@ -32,6 +32,8 @@ _MEANINGS = (
     (rf"rms_error{_SPLIT}", "relative error of the RMS fluctuation; {0}", "1"),
     (rf"spectrum_error{_SPLIT}", "relative error of the energy spectrum; {0}", "1"),
     (rf"frequency_error{_SPLIT}", "relative error of the dominant frequency; {0}", "1"),
+    (rf"strouhal_error{_SPLIT}", "relative error of the lift's frequency; {0}", "1"),
+    (rf"(.+)_(mean|amplitude)_error{_SPLIT}", "relative error of the {1} of {0}; {2}", "1"),
     (rf"blown_up{_SPLIT}", "share of rollouts that blew up; {0}", "1"),
     (rf"rollout_steps{_SPLIT}", "steps per rollout; {0}", "1"),
     (r"frame_count", "number of predicted frames", "1"),

@@ -32,7 +32,7 @@ class RolloutOptions(FieldOptions, ModelOptions, ProblemOptions):
     input_noise: NonNegative | None = option(
         None,
         "Noise on the first frames of a training rollout, relative to a step's usual change.",
-        default_text="0",
+        default_text="0; 0.05 on meshes, of each mode's size",
     )
     error_gain: NonNegative | None = option(
         None,

@@ -25,6 +25,7 @@ _LEAST_SIZE = 0.02  # Of an oscillation, where the first mode has the size 1.
 # Frames are alike below this share of the oscillation's size. Unrelated ones are 1.4 apart.
 _ALIKE = 0.9
 _CASES_TO_JUDGE = 8
+_SAME_FREQUENCY = 1.05
 
 
 class Course:
@@ -50,6 +51,10 @@ class Course:
         # In radians per frame, or 0.
         self.frequency = _frequency(late - self.centre) if self.size > _LEAST_SIZE else 0.0
         if self.frequency:
+            # Unlike the mean, the centre of a fitted wave needs no whole number of periods.
+            angles = self.frequency * np.arange(len(late))
+            waves = np.stack([np.ones(len(late)), np.cos(angles), np.sin(angles)], 1)
+            self.centre = np.linalg.lstsq(waves, late, rcond=None)[0][0]
             self.at = CubicSpline(np.arange(len(coefficients)), coefficients)
             # The first and the last frames are left out, since a window must fit round the frame.
             inner = np.arange(margins[0], max(margins[0] + 1, self.last - margins[1]))
@@ -104,6 +109,13 @@ class Blends:
     def __len__(self) -> int:
         """The number of trajectories that are blended."""
         return len(self._neighbours)
+
+    def has_twins(self) -> bool:
+        """Whether cases with one code differ in their frequency."""
+        by_code: dict[bytes, list[float]] = {}
+        for own in self.oscillating:
+            by_code.setdefault((own.code.round(3) + 0).tobytes(), []).append(own.frequency)
+        return any(max(own) > _SAME_FREQUENCY * min(own) for own in by_code.values())
 
     def draw(
         self, own: Course, frames: Array, offsets: Array, random: np.random.Generator

@@ -56,6 +56,15 @@ def geometry_code(shot: MeshShot, encoding: Encoding) -> Array:
     return encoding.code(parameters, surface)
 
 
+def at_anchors(states: Array, to_anchors: Stencil, code: Array, encoding: Encoding) -> Array:
+    """From states in physical units to normalised values on `(..., channel, anchor)`."""
+    scaling = encoding.targets
+    growth = np.reshape(scaling.growth, (-1, len(scaling.scales)))
+    scales = np.array([own or 1.0 for own in scaling.scales]) * np.exp(code[: len(growth)] @ growth)
+    near = states[..., to_anchors.rows] - np.reshape(scaling.offsets, (-1, 1, 1))
+    return np.asarray((near * to_anchors.weights).sum(-1) / scales[:, None])
+
+
 def inputs_at_anchors(
     shot: MeshShot, encoding: Encoding, to_anchors: Stencil, point_anchors: int
 ) -> Array:

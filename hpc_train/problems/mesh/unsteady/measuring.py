@@ -15,7 +15,7 @@ from hpc_train.problems.mesh.measuring import measure_encoding
 from hpc_train.problems.mesh.scaling import TargetScaling
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.unsteady.anchors import Places, choose_anchors, places_of, stencil
-from hpc_train.problems.mesh.unsteady.cases import geometry_code, inputs_at_anchors
+from hpc_train.problems.mesh.unsteady.cases import at_anchors, geometry_code, inputs_at_anchors
 from hpc_train.problems.mesh.unsteady.modes import Modes
 from hpc_train.problems.mesh.unsteady.reading import (
     TrajectorySet,
@@ -81,12 +81,11 @@ def measure_modes(
     def sample(own: Trajectory) -> tuple[Array, Array, Array, Array, bool]:
         """Normalised frames, the mean square change by channel, and what describes the case."""
         shot, values, changes = data.read(own.shot), [], np.zeros(len(live))
-        rows, weights, _ = to_anchors = stencil(places(shot), anchors)
-        code = geometry_code(shot, encoding)
+        to_anchors, code = stencil(places(shot), anchors), geometry_code(shot, encoding)
         for number in own.first + _spread(own.frames - stride, _FRAMES // len(some)):
-            pair = (frames(own.shot, number, 2, stride)[..., rows] * weights.astype(float)).sum(3)
-            # Weights in float32 add up to 1 only roughly, which matters beside a large offset.
-            pair = _normalised(pair / weights.sum(1, dtype=float), code, encoding) * live
+            pair = (
+                at_anchors(frames(own.shot, number, 2, stride), to_anchors, code, encoding) * live
+            )
             values.append(pair[0][live].astype(np.float32))
             changes += np.square(pair[1] - pair[0]).sum(1)
         inputs = inputs_at_anchors(shot, encoding, to_anchors, len(anchors[0]))
@@ -155,13 +154,6 @@ def fit_logarithm(codes: Array, values: Array) -> Array:
     slopes = np.linalg.solve(gram, centred.T @ logs)
     slopes[(codes == 1).all(0).argmax()] += np.mean(logs - codes @ slopes)
     return np.asarray(slopes)
-
-
-def _normalised(states: Array, code: Array, encoding: Encoding) -> Array:
-    scaling = encoding.targets
-    growth = np.reshape(scaling.growth, (-1, len(scaling.scales)))
-    scales = np.array([own or 1.0 for own in scaling.scales]) * np.exp(code[: len(growth)] @ growth)
-    return np.asarray((states - np.array(scaling.offsets)[:, None]) / scales[:, None])
 
 
 def _channel_weights(values: Array, channels: Array, layout: MeshLayout) -> Array:

@@ -6,8 +6,8 @@ from hpc_train.problems.rollouts.options import RolloutOptions
 NETWORK = "ModeNet"
 DEFAULTS = {
     "model_name": NETWORK,
-    "history": 1,
     "input_noise": 0.05,
+    "error_gain": 0.0,
     "batch_size": 8,
     "optimizer": "muon",
     "beta_1": 0.95,

@@ -78,6 +78,7 @@ class UnsteadyMeshProblem(RolloutProblem[UnsteadyMeshOptions]):
     def unused_options(self, options: UnsteadyMeshOptions) -> Iterator[tuple[str, str]]:
         yield from super().unused_options(options)
         yield "chunk_memory", "meshes are predicted in chunks of a fixed size"
+        yield "error_gain", "on meshes, input_noise shows the model such states"
         yield "no_slip", "a rollout has the velocity at the walls from the modes of its data"
 
     def for_training(

@@ -17,7 +17,6 @@ from hpc_train.datasets.trajectories.times import Times
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.layout import MeshLayout
-from hpc_train.problems.mesh.set_warnings import set_warnings
 from hpc_train.problems.mesh.unsteady import reading as read
 from hpc_train.problems.mesh.unsteady.contents import MeshContents
 from hpc_train.problems.mesh.unsteady.options import NETWORK, UnsteadyMeshOptions
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
     from hpc_train.training.checkpoint import Checkpoint
 
 _CACHED_BYTES = 2**30  # Of the cases that were used last.
-_ENOUGH_HELD = 0.99
 
 
 class MeshSpace(Space):
@@ -101,6 +99,7 @@ class MeshSpace(Space):
     def measure(self, training: Sequence[Trajectory], reading: ShotReading) -> None:
         from hpc_train.problems.mesh.history import ShotHistory
         from hpc_train.problems.mesh.unsteady.measuring import measure_modes, summarised
+        from hpc_train.problems.mesh.unsteady.mode_warnings import mode_warnings
 
         data = summarised(self._set(), training, self.frames, reading)
         stride = self.options.time_stride or 1
@@ -108,14 +107,8 @@ class MeshSpace(Space):
         summaries = {f"train/{s.name}": data.summaries[s] for s in data.splits["train"]}
         manifest = reading.comm.on_root(lambda: read_manifest(self.options.data_dir))
         self.training = ShotHistory(summaries, [], manifest.get("import_options", {}))
-        for text in set_warnings(data, self.modes.encoding.parameters):
+        for text in reading.comm.on_root(lambda: list(mode_warnings(data, self.modes))):
             say(text)
-        if self.modes.held_share < _ENOUGH_HELD:
-            say(
-                f"Warning: {len(self.modes.sizes)} modes hold only {self.modes.held_share:.1%} of "
-                "the training frames' variance, and a rollout lacks the rest. A grid suits such a "
-                "flow better: import the cases with --grid."
-            )
 
     def restore(self, saved: Checkpoint) -> None:
         from hpc_train.problems.mesh.history import ShotHistory

@@ -1,7 +1,6 @@
 """The task on meshes: it trains on rollouts of the coefficients, and validates on whole states."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -46,22 +45,20 @@ class ModeTask(RolloutTask):
         if WINDOW_CODES not in batch:
             return super().score(batch)
         model, frames = self.model, list(batch[GIVEN].flatten(0, 1).unbind(1))
-        history, steps = len(frames), unrolled_steps(self._progress, batch[TRUTH].shape[2])
-        untrained = max(0, steps - (self._gradient_steps or steps))
+        states, steps = [], unrolled_steps(self._progress, batch[TRUTH].shape[2])
         for step in range(steps):
-            with torch.no_grad() if step < untrained else nullcontext():
-                frames.append(model.advance(frames[-history:], batch[WINDOW_CODES].flatten(0, 1)))
+            states.append(model.advance(frames, batch[WINDOW_CODES].flatten(0, 1)))
+            frames = [*frames[1:], self._fed_back(states[-1], step)]
         truth = batch[TRUTH][:, :, :steps]
-        misses = torch.stack(frames[history:], 1).view_as(truth) - truth
+        misses = torch.stack(states, 1).view_as(truth) - truth
         detail = self._detail_errors(batch) if model.detail else None
         with torch.autocast(misses.device.type, enabled=False):
-            numbers = torch.arange(steps, device=misses.device)
-            is_trained = (numbers < batch[STEPS][:, None]) & (numbers >= untrained)
+            is_known = torch.arange(steps, device=misses.device) < batch[STEPS][:, None]
             products = (misses @ self._products).unflatten(3, (-1, misses.shape[3]))
             squares = (products * misses[..., None, :]).sum(4).clamp(min=0)
-            errors = mean_over_steps((squares + _TINY).sqrt().mean(1), is_trained)
+            errors = mean_over_steps((squares + _TINY).sqrt().mean(1), is_known)
             forces = misses @ batch[MODE_FORCES][:, None]
-            force = mean_over_steps(forces.abs().sum(3).mean(1), is_trained)
+            force = mean_over_steps(forces.abs().sum(3).mean(1), is_known)
             if detail is not None:
                 squares = detail.square().sum(2) / batch[LIVE].sum(2)
                 errors = errors + (squares @ self._members + _TINY).sqrt()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from hpc_train.datasets.shared_reading import ShotReading
+from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.unsteady.blends import Blends, Course
 from hpc_train.problems.mesh.unsteady.cases import BY_PLACE, CODE, WALL, collate
@@ -43,6 +44,12 @@ class ModeWindows(TrainingWindows):
         space.close()
         courses, parameters = [course for course, _ in found], modes.encoding.parameters
         self._blends = Blends(courses, parameters, enabled=bool(space.options.input_noise))
+        if self._blends.has_twins():
+            say(
+                "Warning: some training cases oscillate at different frequencies, but no input "
+                "tells them apart, so a new case may take the frequency of one of them. Import "
+                "what you varied, such as Re, with --parameters."
+            )
         self._forces = [forces for _, forces in found]
         self._units = mode_units(modes)
         space.blended = len(self._blends)
