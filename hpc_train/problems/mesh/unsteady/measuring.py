@@ -105,7 +105,8 @@ def measure_modes(
         input_shapes = (input_shapes / input_sizes.max(initial=1e-30))[is_varied]
         codes = np.hstack([codes, (inputs - input_mean) @ input_shapes.T])
         size = float(sizes[0]) or 1.0
-        paces = np.sqrt(changes @ weights) / size
+        swings = np.array([own.var(0) @ weights[channels] for own in found[0]])
+        paces = np.sqrt(changes @ weights / swings.clip(0.01 * size**2))
         return Modes(
             encoding,
             *anchors,

@@ -33,7 +33,7 @@ from hpc_train.problems.rollouts.space import LIVE
 _GAIN, _SHIFT = "gain", "shift"  # Of a prepared case: they turn a state into normalised values.
 _FAINT = 0.1  # Modes below this share of the first are scaled up less for the network.
 _CHANGE_GAIN = 4.0  # The head starts at zero, and would take hundreds of steps to grow that far.
-_CODE_GAIN = 0.3  # The networks then learn more slowly to tell the training cases apart.
+_CODE_GAIN = 0.3  # The detail network is then slower to learn the training cases by heart.
 _DETAIL_SIZE = 0.2  # Of the normalised values that the detail network gives as 1.
 _DETAIL_NETWORK = {"width": 48, "depth": 2}
 _ROWS_AT_ONCE = 16384
@@ -112,7 +112,7 @@ class ModeModel(StepModel):
         pace = (code * self.pace).sum(1, keepdim=True).exp()
         changes = [(later - earlier) / pace for earlier, later in pairwise(coefficients)]
         inputs = torch.cat([own / self.units for own in (coefficients[-1], *changes)], 1)
-        change: Tensor = self.network(inputs, _CODE_GAIN * code).float()
+        change: Tensor = self.network(inputs, code).float()
         return coefficients[-1] + change * self.units * (_CHANGE_GAIN * pace)
 
     def decode(self, coefficients: Tensor, case: Batch) -> Tensor:

@@ -32,7 +32,7 @@ class Modes:
     weights: Array  # By channel: of the inner product in which the shapes are orthonormal.
     sizes: Array  # By mode: the RMS of its coefficient. The first is 1.
     held_share: Array  # One number: how much of the frames' variance the modes hold.
-    # The logarithm of the coefficients' usual change in a step is the code times these.
+    # The code times these is the logarithm of a step's usual change, over the case's fluctuation.
     pace: Array
     # The principal components of the input fields at the anchors, which join a case's code.
     input_mean: Array

@@ -41,7 +41,7 @@ QUICK = SMALL | {"max_steps": 3, "run_dir": "run"}
 
 
 @pytest.mark.parametrize(
-    ("own_meshes", "steps"), [(False, 400), pytest.param(True, 1000, marks=pytest.mark.slow)]
+    ("own_meshes", "steps"), [(False, 300), pytest.param(True, 1000, marks=pytest.mark.slow)]
 )
 def test_a_rollout_at_a_new_speed_keeps_the_true_loads(tmp_path, own_meshes, steps):
     data = wake_set(tmp_path / "data", own_meshes=own_meshes)
