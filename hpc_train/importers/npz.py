@@ -18,6 +18,7 @@ CREDIT = ""
 SUFFIXES = (".npz",)
 _Axes = tuple[str, ...]
 _CLOCKS = ("t", "time")
+_SERIES_CLOCKS = ("times", "Time", *_CLOCKS)  # Of several, the last one counts.
 
 
 def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
@@ -55,10 +56,10 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
 def _take_clock(members: dict[str, NpzArray], settings: Settings) -> NpzArray | None:
     """Remove the times of the steps, which are no parameter, and return them."""
     axes = settings.axes or ()
-    ranks = (1, 2) if "sample" in axes and settings.time_span else (1,)
-    names = [
-        n for n in _CLOCKS if "time" in axes and n in members and len(members[n].shape) in ranks
-    ]
+    known = _SERIES_CLOCKS if settings.time_span else _CLOCKS
+    names = [n for n in known if "time" in axes and n in members]
+    ranks = (1, 2) if settings.time_span else (1,)
+    names = [n for n in names if len(members[n].shape) in ranks]
     clocks = [members.pop(name) for name in names]
     return clocks[-1] if clocks else None
 
@@ -133,8 +134,9 @@ def _plan(
     clock: NpzArray | None, sizes: dict[str, int], index: int, settings: Settings
 ) -> FramePlan:
     steps = sizes["time"]
-    if clock and clock.shape not in ((steps,), (sizes.get("sample"), steps)):
+    shared = ((steps,), (1, steps), (steps, 1))  # MATLAB has no arrays of one axis.
+    if clock and clock.shape not in (*shared, (sizes.get("sample"), steps)):
         raise SourceError(f"{clock.name} has the shape {clock.shape}, for {steps} time steps.")
     times = clock.whole() if clock else np.arange(steps)
-    own = times[index] if times.ndim > 1 else times
+    own = times[index] if times.size > steps else times.ravel()
     return plan_frames(own, settings.time_span, settings.time_step, is_stated=bool(clock))

@@ -184,3 +184,10 @@ def test_arrays_with_a_time_axis():
     with pytest.raises(InputError, match="holds trajectories"):
         command("pack", OUT, "packed")
     assert not Path("packed").exists()
+
+
+@pytest.mark.parametrize(("name", "shape"), [("times", (3,)), ("t", (1, 3)), ("Time", (3, 1))])
+def test_the_times_of_arrays(name, shape):
+    np.savez(IN / "a.npz", u=noise(2, 3, NY, NX), **{name: np.reshape([1, 1.5, 2], shape)})
+    import_data(IN, OUT, "npz", axes="sample,time,y,x", time="1.5:")
+    assert list((one := shot("shot_a_000001")).time) == [1.5, 2] and list(one) == ["u"]

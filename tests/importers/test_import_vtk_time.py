@@ -121,14 +121,21 @@ def test_a_time_in_the_files_wins_over_their_numbers(name, suffix, capsys):
     assert f"The times are those of {name}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("form", ["{:.2f}", "flow_t{:.2f}", "flow_{:g}"])
+@pytest.mark.parametrize("form", ["{:.2f}", "flow_t{:.2f}", "flow{:g}", "{:g}/plane"])
 def test_numbers_with_decimals(form):
-    Path("in").mkdir()
     for time in (times := [0.75, 1.0, 1.25]):
         mesh = channel(time)
         mesh["time"] = np.full(mesh.n_points, time)
-        mesh.save(f"in/{form.format(time)}.vtu")
+        (path := Path(f"in/{form.format(time)}.vtu")).parent.mkdir(parents=True, exist_ok=True)
+        mesh.save(path)
     assert_flow(convert(), times)
+
+
+def test_numbered_folders_that_hold_series_are_cases():
+    for folder in ("in/100", "in/200"):
+        numbered([0, 1], TIMES[2:], folder)
+    assert_flow(convert(), TIMES[2:], stated=[0, 1])
+    assert Path("out/shot_200.h5").exists()
 
 
 def test_a_folder_of_series_has_one_step():

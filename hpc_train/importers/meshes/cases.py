@@ -9,6 +9,7 @@ from pathlib import Path
 from hpc_train.distributed.console import say
 from hpc_train.importers.conventions import usual_name
 from hpc_train.importers.meshes.loading import INDEXES, field_names, load_file, parts
+from hpc_train.importers.meshes.numbering import DECIMAL, numbered_series, series_in_time_folders
 from hpc_train.importers.meshes.series import SERIES, Step, listed_steps
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import Source, SourceError, entries, pick_step, reading
@@ -17,9 +18,7 @@ from hpc_train.util.errors import InputError
 MESHES = (".vtu", ".vtk", ".vtp", ".vts", ".vtr", ".vti", *INDEXES)
 SUFFIXES = (*MESHES, *SERIES)
 _SERIES_ENDING = re.compile(r"(\.\w+)?\.series$|\.pvd$", re.IGNORECASE)
-# A number has decimals in flow_0.5 and flow_t0.5, but ParaView's run1.5 is step 5 of run1.
-_DECIMAL = r"(?:^|(?<=[_=-])|(?<=\bt)|(?<=_t)|(?<=time))\d+\.\d+"
-_NUMBERED = re.compile(rf"(.*?)[_.-]?({_DECIMAL}|\d+)", re.IGNORECASE)
+_NUMBERED = re.compile(rf"(.*?)[_.-]?({DECIMAL}|\d+)", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z]+|-?\d+(?:\.\d+)?")
 
 
@@ -63,18 +62,39 @@ def find_cases(place: Path, settings: Settings, *, one_case: bool = False) -> li
     if (place / "VTK").is_dir():
         return _named(find_cases(place / "VTK", settings, one_case=True), name)
     folders = [path for path in entries(place) if path.is_dir()]
-    listed = [p for p in entries(place) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+    listed = _files_in(place)
     if listed and not any((folder / "VTK").is_dir() for folder in folders):
         return _cases_among(listed, settings, one_case or name == "VTK")
     if (place / "system" / "controlDict").is_file():
         run = "foamToVTK" if settings.time_span else "foamToVTK -latestTime"
         raise InputError(f"{place} has no VTK folder. Run `{run}` in that case.")
+    if settings.time_span and (outputs := _in_time_folders(folders)):
+        return [_source(*flow, settings) for flow in _group(outputs)]
     cases = []
     for folder in [] if one_case else folders:
         if not (found := find_cases(folder, settings, one_case=True)):
             say(f"Passing over {folder}: it holds no VTK file.")
         cases += _named(found, folder.name)
     return cases
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [p for p in entries(folder) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+
+
+def _in_time_folders(folders: list[Path]) -> list[_Output]:
+    """As OpenFOAM writes its sampled surfaces. Numbered folders may also be cases."""
+    files = {folder: _files_in(folder) for folder in folders}
+    if not all(own and all(p.suffix.lower() in MESHES for p in own) for own in files.values()):
+        return []
+    found = series_in_time_folders({folder: _unclaimed(own) for folder, own in files.items()})
+    return [_Output(name, folders[0].parent, list(steps)) for steps, name in found.items()]
+
+
+def _unclaimed(files: list[Path]) -> list[Path]:
+    """Without those that another file gathers."""
+    claimed = {part for path in files for part in parts(path)}
+    return [path for path in files if path not in claimed and path.name != "boundary.vtm"]
 
 
 def _named(cases: list[Source], folder: str) -> list[Source]:
@@ -88,11 +108,14 @@ def _cases_among(files: list[Path], settings: Settings, one_case: bool) -> list[
     outputs = [_Output(_SERIES_ENDING.sub("", p.name), p, steps) for p, steps in series.items()]
     listed = [step for steps in series.values() for step in steps]
     claimed = {*series, *(s.path for s in listed), *(path for s in listed for _, path in s.parts)}
-    claimed |= {part for path in files for part in parts(path)}
+    files = [path for path in _unclaimed(files) if path not in claimed]
+    if settings.time_span:
+        for steps, name in numbered_series(files).items():
+            first = steps[0].path
+            outputs.append(_Output(name, first.parent if steps[1:] else first, list(steps)))
+        return [_source(*flow, settings) for flow in _group(outputs)]
     families = defaultdict(list)
     for path in files:
-        if path in claimed or path.name == "boundary.vtm":
-            continue
         if numbered := _NUMBERED.fullmatch(path.stem):
             families[numbered[1], path.suffix].append(Step(float(numbered[2]), path))
         else:
@@ -100,7 +123,7 @@ def _cases_among(files: list[Path], settings: Settings, one_case: bool) -> list[
     for (prefix, _), members in families.items():
         members.sort()
         first = members[0].path
-        if one_case or settings.time is not None or settings.time_span:
+        if one_case or settings.time is not None:
             outputs.append(_Output(prefix or first.stem, first.parent, members))
         else:
             family = str(first.parent / prefix)

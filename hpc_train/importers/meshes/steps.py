@@ -42,6 +42,12 @@ class VtkSteps:
         self._source, self._settings = source, settings
         self._steps = list(source.steps)
         self.times = [step.time for step in self._steps] or times_within(source.path)
+        if len(self._steps) == 1 and not source.lists_times:
+            raise SourceError(
+                "it is one time step, and a trajectory needs two or more. Import the folder that "
+                "holds a numbered series, and keep other flows, such as a mean, out of it. Leave "
+                "--time out for a steady shot."
+            )
         if self._steps[1:]:
             self._drop_half_written()
             if not source.lists_times:
@@ -118,7 +124,10 @@ class VtkSteps:
         """The numbers in the names stand for the times, unless the files state their own."""
         ends = [stated_time(self.path(index)) for index in (0, -1)]
         if ends[0] == ends[1]:
-            self.notes.append("Its files state no time, so the numbers in their names are used.")
+            self.notes.append(
+                "Its files state no time, so the numbers in their names are used, such as "
+                f"{self.times[-1]:.9g} for {self.path(-1).relative_to(self._source.path)}."
+            )
             return
         for index, step in enumerate(self._steps):
             if not (found := stated_time(step.path)):
