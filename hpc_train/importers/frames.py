@@ -56,6 +56,8 @@ class ImportedTrajectory(ImportedShot):
     plan: FramePlan
     read: ReadFrame
     periodic: list[str] = field(default_factory=list)  # The axes that wrap round.
+    # What a case states of itself, such as nu. Those that differ between cases become inputs.
+    stated: dict[str, float] = field(default_factory=dict)
     evolving: list[str] = field(default_factory=list, init=False)  # What `read` gives.
 
     @classmethod

@@ -55,8 +55,12 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         own = shot.loads()
         return regrid(mesh.with_fields(shot)) | {name: np.array(own[name]) for name in loads}
 
+    stated = {}
+    if settings.parameters is None and settings.inputs is None:
+        stated = {n: value for n, value in case.shot.parameters.items() if n not in sample.fields}
+        sample.fields |= {name: np.array(value) for name, value in stated.items()}
     yield ImportedTrajectory.like(
-        sample, series.plan, read_step, periodic=_periodic(case, settings)
+        sample, series.plan, read_step, periodic=_periodic(case, settings), stated=stated
     )
 
 

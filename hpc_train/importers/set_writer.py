@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,22 @@ from hpc_train.util.netcdf import Attribute
 AT_REST = "Every target is zero. Remove the shot if its run failed."
 _SPACING_TOLERANCE = 0.01
 _MOST_NOTES = 20
+
+
+def varying(cases: Sequence[Mapping[str, float]]) -> list[str]:
+    """The parameters that all cases have, and in which they differ."""
+    shared = {n: [own[n] for own in cases] for n in cases[0] if all(n in own for own in cases)}
+    return [n for n, own in shared.items() if not np.allclose(own, own[0], rtol=1e-9, atol=1e-14)]
+
+
+def other_fields_note(fields: Iterable[str], targets: list[str]) -> list[str]:
+    """A rollout that lacks a field which drives the flow, such as a temperature, is unsound."""
+    if not (others := [name for name in fields if name not in targets]):
+        return []
+    return [
+        f"These fields are stored but are no targets: {', '.join(others)}. If the flow depends on "
+        "one, add it to --targets in training."
+    ]
 
 
 class BaseSetWriter:
@@ -100,6 +117,7 @@ class SetWriter(BaseSetWriter):
         self._by_inputs: dict[bytes, Source] = {}
         self._doubles: set[str] = set()  # The evolving fields that are stored in float64.
         self._step = CommonStep()
+        self._stated: list[dict[str, float]] = []
 
     def add(self, split: str, source: Source, sample: ImportedShot) -> None:
         try:
@@ -113,6 +131,9 @@ class SetWriter(BaseSetWriter):
         if isinstance(sample, ImportedTrajectory):
             self._step.compare(source.path, sample.plan.times)
             sample.show_first_frame()
+            self._stated.append(sample.stated)
+            fields = (name for name in sample.evolving if sample.fields[name].ndim)
+            sample.notes += other_fields_note(fields, sample.targets)
         reversed_axes = make_axes_ascend(sample)
         prepare_values(sample)
         self._compare(source, sample)
@@ -131,7 +152,8 @@ class SetWriter(BaseSetWriter):
     def finish(self, credit: str) -> None:
         assert self._first is not None
         first = self._first[1]
-        inputs, targets = first.inputs or ["none"], first.targets
+        inputs = first.inputs + varying(self._stated or [{}]) or ["none"]
+        targets = first.targets
         if self._counts["at rest"] == self.count:
             raise InputError(
                 f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
@@ -187,13 +209,15 @@ class SetWriter(BaseSetWriter):
                 "separate sets."
             )
         # A model is also given the frames from which a trajectory starts.
-        is_trajectory = isinstance(sample, ImportedTrajectory)
         digest = hashlib.blake2b(digest_size=16)
-        for name in first.inputs + (first.targets if is_trajectory else []):
+        names = first.inputs
+        if isinstance(sample, ImportedTrajectory):
+            names = [*names, *first.targets, *sample.stated]
+        for name in names:
             digest.update(sample.fields[name].tobytes())
         twin = self._by_inputs.setdefault(digest.digest(), source)
         is_sibling = twin != source and source.family is not None and twin.family == source.family
-        if is_sibling and not is_trajectory:
+        if is_sibling and not isinstance(sample, ImportedTrajectory):
             raise SourceError(
                 f"it has the same geometry as {twin.path.name}. If these are time steps of one "
                 "flow, keep them with --time all, or pick one with --time last. If they are "

@@ -225,6 +225,17 @@ def test_on_a_grid_each_frame_is_the_steady_import_with_the_walls_forces(case):
     assert (found.reference_length, found.reference_speed) == (0.8, 2)
 
 
+def test_on_a_grid_a_viscosity_that_differs_is_an_input(case, capsys):
+    edit(Path(shutil.copytree(case, "cases/b")) / "constant/transportProperties", "0.1", "0.2")
+    for time in ("0.5", "0.6"):
+        for name in "ab":
+            shutil.copy(case / time / "p", f"cases/{name}/{time}/T")
+    assert convert("cases", time="0.5:", grid="16", bounds="-2:2,-2:2").nu == 0.1
+    assert yaml.safe_load(Path("out/dataset.yaml").read_text())["inputs"] == ["SDF", "nu"]
+    said = capsys.readouterr().out
+    assert "stored but are no targets: T." in said and "cannot tell them apart" not in said
+
+
 @pytest.mark.parametrize("flags", [(), pytest.param(("-legacy",), marks=pytest.mark.slow)])
 def test_what_foam_to_vtk_writes(case, expected, flags, capsys):
     foam(case, "foamToVTK", *flags)

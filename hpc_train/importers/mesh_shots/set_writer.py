@@ -23,7 +23,7 @@ from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.mesh_shots.series_file import write_series
 from hpc_train.importers.mesh_shots.table import add_row, row_of, stated_values
 from hpc_train.importers.meshes.parameters import RESULTS_NOTE, is_result, stated_inputs
-from hpc_train.importers.set_writer import AT_REST, BaseSetWriter
+from hpc_train.importers.set_writer import AT_REST, BaseSetWriter, other_fields_note, varying
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import Source, SourceError, reading
 from hpc_train.util.errors import InputError
@@ -69,6 +69,7 @@ class MeshSetWriter(BaseSetWriter):
         if case.series:
             self._step.compare(source.path, case.series.plan.times)
             case.notes += [*case.series.notes, *case.series.plan.notes]
+            case.notes += other_fields_note(shot.point_fields, targets)
         path, attributes = self._place(split, source, None, case.notes, case.warnings)
         if case.series:
             write_series(path, case, targets, attributes | case.attributes)
@@ -131,16 +132,12 @@ class MeshSetWriter(BaseSetWriter):
         """The table's columns, or without a table what the cases state, if it varies."""
         if self._settings.inputs is not None:
             return stated_inputs(self._settings.inputs, self._parameters[0])
+        if self._settings.parameters is None:
+            return varying(self._parameters)
         values = defaultdict(list)
         for parameters in self._parameters:
             for name, value in parameters.items():
                 values[name].append(value)
-        if self._settings.parameters is None:
-            return [
-                name
-                for name, own in values.items()
-                if len(own) == self.count and not np.allclose(own, own[0], rtol=1e-9, atol=1e-14)
-            ]
         inputs = [name for name in self._columns if name in values]
         for name in inputs:
             self._refuse_load(name, values[name])
