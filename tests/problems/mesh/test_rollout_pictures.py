@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from mesh_flows import ball_flow
 from result_files import rows_of
-from support import command, infer, train
+from support import cli, command, infer, train
 
 from hpc_train import InputError, load_predictions, plots
 from hpc_train.datasets.meshes.trajectory import new_mesh_trajectory
@@ -67,6 +67,16 @@ def test_the_page_has_the_loads_in_time_and_the_vorticity():
     for plot in (plots.spectrum, plots.profiles):
         with pytest.raises(InputError, match="on a grid"):
             plot("run")
+
+
+@pytest.mark.slow
+def test_the_files_of_two_ranks_are_joined():
+    alone = run_page(rocking_run())
+    expected = load_predictions("run")
+    cli("infer", "run", "--ranks", 2)
+    assert len(list(Path("run/inference").glob("predictions_test_rank*"))) == 2
+    assert load_predictions("run").equals(expected)
+    assert run_page(Run(Path("run"))).sections[0].player == alone.sections[0].player
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from waves import SMALL, wave_set
 
 from hpc_train import load_predictions
 from hpc_train.problems.rollouts.report import playing
+from hpc_train.problems.rollouts.report.coarsening import Coarsener
 from hpc_train.problems.rollouts.report.split import Rollouts
 from hpc_train.problems.unsteady.report import grid_views
 from hpc_train.report.page import Page
@@ -124,13 +125,13 @@ def test_a_long_rollout_fits_its_room_and_still_oscillates(wave_run, monkeypatch
         (clip,) = playing.make_player(rollouts, views).clips
     assert clip.size <= 5000 and clip.rows < 16
     assert [text.split(",")[0] for text in clip.captions[:2]] == ["Step 1", "Step 2"]
-    assert "to 64." in clip.note and "of their resolution" in clip.note
+    assert "to 64." in clip.note and "averaged to" in clip.note
 
 
 def test_a_coarse_pixel_is_the_mean_of_its_fluid():
     solid = np.array([[0, 0, 1, 1], [0, 1, 1, 0]], bool)
     image = np.where(solid, np.nan, np.arange(8.0).reshape(2, 4))
-    np.testing.assert_allclose(playing._Coarsener(solid, 2)(image), [[5 / 3, np.nan]])
+    np.testing.assert_allclose(Coarsener(solid, 2)(image), [[5 / 3, np.nan]])
 
 
 @pytest.mark.slow

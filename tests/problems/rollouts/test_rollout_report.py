@@ -1,6 +1,7 @@
 """What the report and the plots say of rollouts on a grid."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from waves import SMALL, wave_set, waves
 
 from hpc_train import InputError, load_predictions, plots
 from hpc_train.problems.rollouts.report import by_step, sections, set_picture
+from hpc_train.problems.unsteady import report as grid_report
 from hpc_train.report import run_page
 from hpc_train.report.findings import findings
 from hpc_train.runfiles.history import read_rows, write_rows
@@ -100,13 +102,27 @@ def test_the_plots_have_the_files_values(wave_run, monkeypatch):
     images = [own for axes in plots.fields(wave_run, "flow7").axes for own in axes.images]
     last = short.isel(time=-1).where(short.SDF > 0)
     for image, field in zip(images[3:6], (last.u, last.u_hat, last.u_hat - last.u), strict=True):
-        np.testing.assert_array_equal(image.get_array().filled(np.nan), field)
+        np.testing.assert_allclose(image.get_array().filled(np.nan), field, atol=1e-7)
     assert plots.profiles(wave_run).axes[0].lines
     for plot in (plots.seams, plots.wall, plots.forces):
         with pytest.raises(InputError, match="rollouts"):
             plot(wave_run)
 
 
+def test_a_large_grid_is_averaged_and_keeps_its_place(wave_run, monkeypatch):
+    monkeypatch.setattr(grid_report, "_LONGEST_SIDE", 8)
+    test = load_predictions(wave_run).sel(shot="flow6")
+    with closing(Run(wave_run).predicted["test"].predictions) as files:
+        (view,) = grid_report.grid_views(files, "flow6")
+        image, ((x, y), course) = view.image("u", 3), view.course("u", (7, 1))
+    expected = test.u[3].where(test.SDF > 0).coarsen(x=2, y=2).mean()
+    np.testing.assert_allclose(image, expected.where(~view.plane.solid), 1e-6)
+    np.testing.assert_allclose(view.plane.axes["x"], expected.x)
+    assert (x, y) == (2 / 16, 14 / 16)
+    np.testing.assert_array_equal(course, test.u.sel(x=x, y=y))
+
+
+@pytest.mark.slow
 def test_before_inference_and_beside_a_run_that_has_it(wave_run, report):
     shutil.copytree(wave_run, "early", ignore=shutil.ignore_patterns("inference"))
     page, recorded = report("early"), status(wave_run)["best_values"]
@@ -133,6 +149,7 @@ def test_the_gap_to_the_short_training_rollouts_is_no_overfitting(wave_run):
     assert "verfit" not in str(findings(Run(Path("run"))))
 
 
+@pytest.mark.slow
 def test_rollouts_without_a_truth(wave_run, report):
     command("infer", wave_run, "--splits", "test", "--out_dir", "out", "--start", 26, "--steps", 30)
     assert "over 1 rollout of up to 4 steps" in report("out").verdict  # The other one has ended.

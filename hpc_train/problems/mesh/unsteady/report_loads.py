@@ -93,4 +93,4 @@ def _statistics(rollouts: Rollouts, shot: str, names: list[str], kind: str) -> A
     if steps < 2:
         return np.full(3, np.nan)
     found = lasting_loads(*(rollouts.files.read(shot, n + kind, slice(steps)) for n in names))
-    return np.array(found) / [rollouts.times[1] - rollouts.times[0], 1, 1]
+    return np.asarray(np.divide(found, [rollouts.times[1] - rollouts.times[0], 1, 1]))

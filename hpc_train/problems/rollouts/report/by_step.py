@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,11 +20,12 @@ from hpc_train.util.plotting.style import COLOURS, GREY, counted, number
 _TITLE = "Error by step"
 # By the ends of their scores' names.
 _FORECASTS = {"": "model", "_persistence": "persistence", "_time_mean": "time mean"}
-_LOOKS = {
+_LOOKS: dict[str, dict[str, Any]] = {
     "": {"color": COLOURS[0], "zorder": 3},
     "_persistence": {"color": GREY, "lw": 1},
     "_time_mean": {"color": COLOURS[1], "ls": "--", "lw": 1.2},
 }
+_BLOWN_UP_LOOK: dict[str, Any] = {"color": COLOURS[3], "lw": 0.8, "markevery": [-1], "ms": 6}
 _WINDOWS = ((1, 1), (6, 12), (13, 30))  # The last two are The Well's. Both ends count.
 _MOST_POINTS, _MOST_BLOWN_UP = 500, 10
 _BAND = (10, 90)  # Percentiles.
@@ -113,8 +115,7 @@ def draw_by_step(rollouts: Rollouts, score: str) -> Figure:
         if len((own := StepErrors.read(rollouts, score, [shot])).steps):
             # A cross marks the end, unless that lies beyond the truth.
             end = "x" if rollouts.steps(shot) <= rollouts.true_steps(shot) else ""
-            look = {"color": COLOURS[3], "lw": 0.8, "marker": end, "markevery": [-1], "ms": 6}
-            axes.plot(own.steps, own.mean, label=label, **look)
+            axes.plot(own.steps, own.mean, label=label, marker=end, **_BLOWN_UP_LOOK)
             shown, label = shown + own.mean.tolist(), ""
     style.value_axis(axes, "y", shown, score)
     return style.finish(axes)

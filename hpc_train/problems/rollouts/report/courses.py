@@ -14,7 +14,7 @@ from hpc_train.problems.rollouts.report.view import PREDICTED, TRUE, View
 from hpc_train.util.plotting.style import COLOURS, GREY, NotebookFigure, label_text
 
 _MOST_PROBED = 3
-_LONG = 400  # The last steps of a longer rollout get a plot of their own.
+_LONG = 400  # Of a longer rollout, the last steps, or the last with a truth, get a plot too.
 _LAST_STEPS, _LAST_PERIODS = 150, 6
 
 
@@ -39,7 +39,7 @@ def probe_courses(rollouts: Rollouts, view: View) -> tuple[str, list[Course]]:
         else:
             image = view.image(f"{name}_rms{kind}")
         rms = np.nan_to_num(np.where(plane.solid, 0, image))
-        strength += np.square(rms / (rms.max() or 1))
+        strength += np.sqrt(rms / (rms.max() or 1))  # The root favours places where all vary.
     strength[plane.solid] = -1
     pixel = tuple(map(int, np.unravel_index(strength.argmax(), strength.shape)))
     courses = []
@@ -54,7 +54,8 @@ def draw_courses(rollouts: Rollouts, shot: str, courses: Sequence[Course]) -> Fi
     parts = [slice(0, steps)]
     if steps > _LONG:
         last = _LAST_STEPS if math.isnan(period) else math.ceil(_LAST_PERIODS * period)
-        parts += [slice(steps - last, steps)] if 2 * last < steps else []
+        end = known if last <= (known := rollouts.true_steps(shot)) < steps else steps
+        parts += [slice(end - last, end)] if 2 * last < steps else []
     figure = NotebookFigure(figsize=(12, 0.9 + 1.6 * len(courses)), layout="constrained")
     widths = [2, 1][: len(parts)]
     grid = figure.subplots(
@@ -72,7 +73,7 @@ def draw_courses(rollouts: Rollouts, shot: str, courses: Sequence[Course]) -> Fi
             axes.margins(x=0.01)
             axes.grid()
         row[0].set_ylabel(label_text(course.label, 24))
-    for axes, ending in zip(grid[-1], ("", ", at the end"), strict=False):
+    for axes, ending in zip(grid[-1], ("", ", in detail"), strict=False):
         axes.set_xlabel(label_text(rollouts.time_label + ending))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

@@ -1,6 +1,7 @@
 """What lasts of the rollouts after they have lost their phase: spectra and frequencies."""
 
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -65,7 +66,10 @@ def draw_spectra(rollouts: Rollouts) -> Figure:
     files, shots, shown = rollouts.files, _compared(rollouts), []
     axes = style.chart("wavenumber, in radians per unit of length", "energy per shell")
     stored = (n for n in files.predicted if n.startswith("spectrum_") and n not in files.targets)
-    looks = {TRUE: ("truth", {"lw": 3, "alpha": 0.4}), PREDICTED: ("prediction", {"ls": "--"})}
+    looks: dict[str, tuple[str, dict[str, Any]]] = {
+        TRUE: ("truth", {"lw": 3, "alpha": 0.4}),
+        PREDICTED: ("prediction", {"ls": "--"}),
+    }
     with closing(files):
         for colour, name in zip(COLOURS[:_MOST_SPECTRA], stored, strict=False):
             for kind in (TRUE, PREDICTED) if rollouts.scored.ranked else (PREDICTED,):

@@ -69,7 +69,8 @@ def draw_frames(rollouts: Rollouts, view: View, names: Sequence[str], count: int
 
 def draw_statistic(rollouts: Rollouts, view: View, statistic: str) -> Figure:
     """The `mean` or the `rms` over time of each target, for a rollout that has not blown up."""
-    kinds, rows = [TRUE] if rollouts.true_steps(view.shot) else [], []
+    kinds = [TRUE] if rollouts.true_steps(view.shot) else []
+    rows: list[PanelRow] = []
     for name in view.targets[:MOST_TARGETS]:
         truth = _stacked(view, [view.image(f"{name}_{statistic}{kind}") for kind in kinds])
         predicted = _stacked(view, [view.image(f"{name}_{statistic}{PREDICTED}")])

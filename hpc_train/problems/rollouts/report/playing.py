@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hpc_train.geometry.grids import Array
 from hpc_train.problems.painter import MOST_TARGETS, with_units
+from hpc_train.problems.rollouts.report.coarsening import Coarsener
 from hpc_train.problems.rollouts.report.pictures import colour_scales
 from hpc_train.problems.rollouts.report.split import Rollouts
 from hpc_train.problems.rollouts.report.view import PREDICTED, TRUE, View
@@ -70,10 +70,13 @@ def _clip(rollouts: Rollouts, pick: str, view: View, pixels: float) -> Clip:
     middle = steps // 2 if has_blown_up and not 0 < known < steps else known
     stretches = chosen_frames(steps, middle, most, max(1, longest))
     frames = [frame for stretch in stretches for frame in stretch]
-    fields, coarse = [], _Coarsener(plane.cut(plane.solid), factor)
+    fields, coarse = [], Coarsener(plane.cut(plane.solid), factor)
     for name in view.fields[:MOST_TARGETS]:
         predicted, truth = (
-            coarse.stack([coarse(plane.cut(view.field(name, kind, n))) for n in frames if n < end])
+            np.reshape(
+                [coarse(plane.cut(view.field(name, kind, n))) for n in frames if n < end],
+                (-1, *coarse.shape),
+            )
             for kind, end in ((PREDICTED, steps), (TRUE, known))
         )
         scale, of_error = colour_scales(truth, predicted, has_blown_up)
@@ -84,35 +87,14 @@ def _clip(rollouts: Rollouts, pick: str, view: View, pixels: float) -> Clip:
     errors = view.files.read(shot, f"{HEADLINE}_by_step")
     captions = [_caption(rollouts, shot, frame, errors[frame]) for frame in frames]
     name = "; ".join(filter(None, (rollouts.title(pick), plane.title)))
-    note = _note(view, factor, stretches, steps)
-    return Clip(name, *coarse.shape, plane.aspect, captions, note, fields)
+    note, (rows, columns) = _note(view, stretches, steps), coarse.shape
+    if factor > 1:
+        note += f" The pictures are averaged to {rows} x {columns} pixels."
+    return Clip(name, rows, columns, plane.aspect, captions, note, fields)
 
 
 def _pixels(shape: tuple[int, ...], factor: int) -> int:
     return math.prod(math.ceil(side / factor) for side in shape)
-
-
-class _Coarsener:
-    """Takes the mean of the fluid's values in squares of about `factor` pixels a side."""
-
-    def __init__(self, solid: Array, factor: int) -> None:
-        rows, columns = (math.ceil(side / factor) for side in solid.shape)
-        self.shape, self._solid = (rows, columns), solid
-        self._starts = [
-            np.arange(n) * side // n for n, side in zip(self.shape, solid.shape, strict=True)
-        ]
-        counts = self._sums(~solid)
-        self._counts = np.where(counts >= self._sums(solid), counts, np.nan)
-
-    def _sums(self, image: Array) -> Array:
-        rows, columns = self._starts
-        return np.add.reduceat(np.add.reduceat(image, columns, 1, float), rows, 0)
-
-    def __call__(self, image: Array) -> Array:
-        return self._sums(np.where(self._solid, 0, image)) / self._counts
-
-    def stack(self, images: Sequence[Array]) -> Array:
-        return np.reshape(images, (len(images), *self.shape))
 
 
 def _caption(rollouts: Rollouts, shot: str, frame: int, error: float) -> str:
@@ -124,7 +106,7 @@ def _caption(rollouts: Rollouts, shot: str, frame: int, error: float) -> str:
     return f"{text}."
 
 
-def _note(view: View, factor: int, stretches: Sequence[range], steps: int) -> str:
+def _note(view: View, stretches: Sequence[range], steps: int) -> str:
     (upright, horizontal), ((bottom, top), (left, right)) = view.plane.axes, view.plane.edges
     text = (
         f"{horizontal} runs from {left:.4g} to {right:.4g}, and {upright} upwards from "
@@ -137,8 +119,6 @@ def _note(view: View, factor: int, stretches: Sequence[range], steps: int) -> st
         text += f", and of them one in {stride}." if stride > 1 else "."
     elif stride > 1:
         text += f" One in {stride} of the {counted(steps, 'step')} is shown."
-    if factor > 1:
-        text += f" The pictures are averaged to 1/{factor} of their resolution."
     if view.fields[MOST_TARGETS:]:
         text += f" Not played: {', '.join(view.fields[MOST_TARGETS:])}."
     return text
