@@ -13,7 +13,7 @@ class CommonStep:
     def compare(self, source: Path, times: Times) -> None:
         self._first = self._first or (source, times)
         path, first = self._first
-        if not times.has_step(first.step):
+        if not times.has_step(first.step, first.units):
             raise SourceError(
                 f"its time step is {times.step:.6g}, but that of {path} is {first.step:.6g}, and a "
                 f"set has one step. Resample all of them, as with --time_step "

@@ -60,7 +60,7 @@ KEYS = {
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),
     TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),
-    Checked: ("checksum stamp peaks", ""),
+    Checked: ("checksum opening inputs stamp peaks", ""),
     GridEncoding: ("layout frame means deviations lows highs parameters cell network", ""),
     NetworkChoice: ("name spectral_arguments reason", ""),
     Entry: ("epoch values seconds", ""),

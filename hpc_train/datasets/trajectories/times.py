@@ -12,6 +12,19 @@ STEP_TOLERANCE = 0.01  # Two trajectories have the same time step if it differs 
 _JITTER = 0.02  # Of a step: how far a time may always lie from its even place.
 # Of a step: the most that rounding may explain, in times of many digits and of few.
 _ROUNDED_LONG, _ROUNDED_SHORT, _MANY_DIGITS = 0.3, 0.1, 5
+_SECONDS = {
+    name: seconds
+    for short, word, seconds in (
+        ("ns", "nanosecond", 1e-9),
+        ("us", "microsecond", 1e-6),
+        ("ms", "millisecond", 1e-3),
+        ("s", "second", 1.0),
+        ("min", "minute", 60.0),
+        ("h", "hour", 3600.0),
+        ("d", "day", 86400.0),
+    )
+    for name in (short, word, f"{word}s")
+}
 
 
 @dataclass(frozen=True)
@@ -25,9 +38,20 @@ class Times:
     def at(self, frame: int) -> float:
         return self.first + frame * self.step
 
-    def has_step(self, step: float) -> bool:
+    def has_step(self, step: float, units: str = "") -> bool:
         """Whether its step is this one, as far as rounded times tell. One frame fits any step."""
-        return self.frames < 2 or math.isclose(self.step, step, rel_tol=STEP_TOLERANCE)
+        own, other = (_SECONDS.get(step_unit(text).lower()) for text in (self.units, units))
+        in_own_units = step * other / own if own and other else step
+        return self.frames < 2 or math.isclose(self.step, in_own_units, rel_tol=STEP_TOLERANCE)
+
+
+def step_unit(units: str) -> str:
+    """Such as "hours", of "hours since 2020-01-01"."""
+    return units.partition(" since ")[0].strip()
+
+
+def step_text(step: float, units: str) -> str:
+    return f"{step:g} {step_unit(units)}".strip()
 
 
 def read_times(

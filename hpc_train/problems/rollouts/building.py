@@ -11,15 +11,17 @@ from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.staging import stage
 from hpc_train.datasets.trajectories.times import Times
 from hpc_train.distributed.communicator import Communicator
+from hpc_train.distributed.console import say
 from hpc_train.probes.memory import available_bytes
 from hpc_train.problems.rollouts.history import (
     HISTORY,
     TrajectoryHistory,
     stored_parts,
-    warn_of_trained,
 )
+from hpc_train.problems.rollouts.leaks import trained_frames, warn_of_pieces, warn_of_trained
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.options import RolloutOptions
+from hpc_train.problems.rollouts.recording import Recording
 from hpc_train.problems.rollouts.scaling import SCALING, StateScaling, measure_scaling
 from hpc_train.problems.rollouts.setup import RolloutSetup
 from hpc_train.problems.rollouts.space import Space
@@ -34,6 +36,7 @@ from hpc_train.problems.rollouts.trajectories import (
     describe_parts,
     divide,
     held_bytes,
+    is_lone,
     read_extents,
     whole,
 )
@@ -82,9 +85,12 @@ def training_setup(
     if earlier:
         with comm.checking():
             refuse_changed_data(earlier.digests(), history.digests(), options.data_dir, context.run)
-            require_step(earlier, times, options)
+            earlier.require_step(times, options.data_dir)
     else:
-        warn_of_trained(parts, store.checked, set(history.trained))
+        warn_of_trained(store, parts, history.trained, Pace.of(options).earliest)
+        warn_of_pieces(store, parts)
+        if origin:
+            _warn_of_other_step(origin, times, options)
         scaling = replace(scaling, peaks=store.peaks(training))
 
     def make_model(seed: int) -> StepModel:
@@ -93,6 +99,10 @@ def training_setup(
 
     with comm.checking():
         model = make_model(options.seed).to(context.device)
+        # A clash of names must show now, and not when predictions are written.
+        recording = Recording(space.contents(), scaling, space.targets, space.quantities, 1.0)
+        recording.require_free_names()
+        space.close()
     windows = make_windows(store, parts["train"])
     scored = {split: ScoredWindows(store, own) for split, own in parts.items() if split != "train"}
     splits: dict[str, Samples] = {"train": windows, **scored}
@@ -122,13 +132,14 @@ def inference_setup(
     space = comm.on_root(open_space)
     space.restore(saved)
     options = space.options
-    is_drawn = "" in space.splits or options.split_seed is not None or bool(options.folds)
+    is_drawn = "" in space.splits or is_lone(space.splits)
+    is_drawn = is_drawn or options.split_seed is not None or bool(options.folds)
     if not is_drawn:
         with comm.checking():
             space.splits = wanted_splits(space.splits, splits, options.data_dir)
     extents = read_extents(space, reading)
     with comm.checking():
-        require_step(history, common_step(extents), options)
+        history.require_step(common_step(extents), options.data_dir)
     store = FrameStore(space, extents, scaling)
     is_own_folder = str(options.data_dir) == str(saved.options["data_dir"])
     store.load(reading, history.shots if is_own_folder else {}, hold=False)
@@ -142,9 +153,9 @@ def inference_setup(
     with comm.checking():
         parts = wanted_splits(parts, splits, options.data_dir)
         for own in (own for members in parts.values() for own in members):
-            Pace.of(options).require_start(own, options.start, options.steps)
+            Pace.of(options).require_start(own, extents[own.shot], options.start, options.steps)
         model = space.make_model(scaling).to(context.device)
-    warn_of_trained(parts, store.checked, set(history.trained))
+    warn_of_trained(store, parts, history.trained, options.start or Pace.of(options).earliest)
     shots = ((split, own.shot) for split, members in parts.items() for own in members)
     return RolloutSetup(
         task=RolloutTask({s: FirstSteps(store, own) for s, own in parts.items()}, model, space),
@@ -157,15 +168,6 @@ def inference_setup(
     )
 
 
-def require_step(history: TrajectoryHistory, times: Times, options: RolloutOptions) -> None:
-    if history.is_time_stated and times.is_stated and not times.has_step(history.time_step):
-        raise InputError(
-            f"The frames in {options.data_dir} are {times.step:g} apart, and the run has learnt "
-            f"from frames that are {history.time_step:g} apart. Resample them, as `hpc-train "
-            f"import --time all --time_step {history.time_step:g}` does."
-        )
-
-
 def _sources(options: RolloutOptions, kind: str) -> list[Checkpoint]:
     """The runs of this kind in `init_from`. A missing one is named when its weights load."""
     places = (
@@ -175,16 +177,21 @@ def _sources(options: RolloutOptions, kind: str) -> list[Checkpoint]:
     return [saved for saved in found if saved.problem == kind]
 
 
+def _warn_of_other_step(origin: Checkpoint, times: Times, options: RolloutOptions) -> None:
+    theirs = origin.read(HISTORY, TrajectoryHistory)
+    own = replace(times, step=times.step * (options.time_stride or 1))
+    if not own.has_step(theirs.time_step * origin.options["time_stride"], theirs.time_units):
+        say("Warning: the run in init_from has another step in time, which this run must unlearn.")
+
+
 def _history(
     store: FrameStore, parts: Parts, times: Times, earlier: list[Checkpoint]
 ) -> TrajectoryHistory:
-    trained = {own for saved in earlier for own in saved.read(HISTORY, TrajectoryHistory).trained}
-    for own in parts["train"]:
-        if own.frames == store.extents[own.shot].times.frames:
-            trained.add(store.checked[own.shot].checksum)
+    before = [saved.read(HISTORY, TrajectoryHistory).trained for saved in earlier]
+    trained = trained_frames(store, parts["train"], before)
     shots = {shot.name: store.checked[shot] for shot in store.extents}
     return TrajectoryHistory(
-        times.step, times.is_stated, times.units, shots, stored_parts(parts), sorted(trained)
+        times.step, times.is_stated, times.units, shots, stored_parts(parts), trained
     )
 
 

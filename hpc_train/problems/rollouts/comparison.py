@@ -56,7 +56,7 @@ class Comparison:
         self._vrmse += vrmse.sum(1)
         rel_l2 = errors.rel_l2(squares, moments, self._counts)
         rows = torch.cat([rel_l2, errors.relative(squares, moments).mean(2), vrmse])
-        return dict(zip(BY_STEP, _without_infinity(rows).numpy(), strict=True))
+        return dict(zip(BY_STEP, rows.numpy(), strict=True))
 
     def scores(self, truth: Recorder, prediction: Recorder) -> list[float]:
         """In the order of `score_names`."""
@@ -67,12 +67,12 @@ class Comparison:
             errors.rel_l2(squares, moments, self._counts),
             each.mean(1),
             self._vrmse / self._frames,
-            (squares[0] / moments.square).sqrt(),
+            errors.rel_l2_by_target(squares[0], moments),
             each[0],
         ]
         series = self._of.contents.score_series(truth.series(), prediction.series())
         return [
-            *_without_infinity(torch.cat(by_frames)).tolist(),
+            *torch.cat(by_frames).tolist(),
             *self._lasting_errors(truth, prediction),
             *(series.get(name, math.nan) for name in self._of.contents.series_scores),
         ]
@@ -99,8 +99,3 @@ class Comparison:
 def _flat(states: Array) -> Tensor:
     """On `(time, channel, place)`, as float64."""
     return torch.from_numpy(states.astype(float)).flatten(2)
-
-
-def _without_infinity(scores: Tensor) -> Tensor:
-    """An error relative to a truth of 0 has no meaning."""
-    return scores.where(scores.isfinite(), torch.nan)

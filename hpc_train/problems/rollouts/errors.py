@@ -10,6 +10,7 @@ from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.util.quantities import NEAR_REST, Quantity
 
 _TINY = 1e-30  # Keeps the gradient of a root finite where the error is zero.
+_ROUNDING = 1e-6  # Of a scaled value, relative to its size.
 _VRMSE_FLOOR = 1e-7  # The Well adds this to the variance, in physical units.
 
 
@@ -56,9 +57,20 @@ class Errors:
         return (squares @ self._members + _TINY).sqrt() / size
 
     def rel_l2(self, squares: Tensor, truth: Moments, counts: Tensor) -> Tensor:
-        """Over all targets and live places, in physical units."""
+        """Over all targets and live places, in physical units. It is NaN for a truth of 0."""
         weights = counts * (self._scales / self._scales.max()).square()
-        return ((squares * weights).sum(-1) / (truth.square * weights).sum(-1)).sqrt()
+        return (
+            ((squares * weights).sum(-1) / (self._sizes(truth) * weights).sum(-1))
+            .sqrt()
+            .nan_to_num(torch.nan, torch.nan)
+        )
+
+    def rel_l2_by_target(self, squares: Tensor, truth: Moments) -> Tensor:
+        return (squares / self._sizes(truth)).sqrt().nan_to_num(torch.nan, torch.nan)
+
+    def _sizes(self, truth: Moments) -> Tensor:
+        """Scaling in float32 leaves a trace of a field that is 0, as at a start from rest."""
+        return truth.square * (truth.square > _ROUNDING**2 * self._offsets.square())
 
     def vrmse(self, squares: Tensor, truth: Moments) -> Tensor:
         """The Well's variance-scaled RMS error of a frame, as the mean over the targets."""

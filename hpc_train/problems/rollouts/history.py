@@ -1,15 +1,15 @@
 """What a run remembers of its trajectories, to resume, to find its splits again, and to warn."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hpc_train.datasets.shot_file import Shot
-from hpc_train.distributed.console import say
+from hpc_train.datasets.trajectories.times import Times, step_text
 from hpc_train.problems.rollouts.store import Checked
 from hpc_train.problems.rollouts.trajectories import Parts, Trajectory
+from hpc_train.util.errors import InputError
 
 HISTORY = "rollout_history"  # The entry of a checkpoint.
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,16 @@ class TrajectoryHistory:
     shots: dict[str, Checked]  # By name.
     # By split: each shot's name, the first of its frames in that split, and their count.
     parts: dict[str, list[tuple[str, int, int]]]
-    # The checksums of the whole shots that this run, or one that it started from, has trained on.
-    trained: list[str]
+    trained: dict[str, int]  # See `trained_frames`.
+
+    def require_step(self, times: Times, source: object) -> None:
+        step, units = self.time_step, self.time_units
+        if self.is_time_stated and times.is_stated and not times.has_step(step, units):
+            raise InputError(
+                f"The frames of {source} are {step_text(times.step, times.units)} apart, and the "
+                f"run has learnt from frames that are {step_text(step, units)} apart. Resample "
+                f"them, as `hpc-train import --time all --time_step {step:g}` does."
+            )
 
     def digests(self) -> dict[str, str]:
         return {
@@ -45,13 +53,3 @@ class TrajectoryHistory:
 
 def stored_parts(parts: Parts) -> dict[str, list[tuple[str, int, int]]]:
     return {split: [(t.shot.name, t.first, t.frames) for t in own] for split, own in parts.items()}
-
-
-def warn_of_trained(parts: Parts, checked: Mapping[Shot, Checked], seen: Collection[str]) -> None:
-    for split in (split for split in parts if split != "train"):
-        if names := [own.shot.name for own in parts[split] if checked[own.shot].checksum in seen]:
-            more = ", ..." if len(names) > _NAMES_SHOWN else ""
-            say(
-                f"Warning: the model has trained on {len(names)} of the {split} trajectories "
-                f"({', '.join(names[:_NAMES_SHOWN])}{more}), so that split's score is too good."
-            )

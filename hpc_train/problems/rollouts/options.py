@@ -1,5 +1,9 @@
 """The options of flow in time, on grids and on meshes."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from hpc_train.config.groups import option
 from hpc_train.config.values import Count, Index, NonNegative
 from hpc_train.datasets.options import FieldOptions
@@ -45,7 +49,7 @@ class RolloutOptions(FieldOptions, ModelOptions, ProblemOptions):
         "start",
         default_text="as early as possible",
     )
-    steps: Count | None = option(
+    steps: Annotated[Count, Field(le=10**7)] | None = option(
         None,
         "In inference: how many steps to predict, also past the last stored frame.",
         "start",

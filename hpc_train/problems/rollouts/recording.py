@@ -7,15 +7,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.trajectories.times import step_unit
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.rollouts.contents import Contents
 from hpc_train.problems.rollouts.lasting import TimeStatistics
 from hpc_train.problems.rollouts.scaling import StateScaling
-from hpc_train.runfiles.predictions import PredictionFile, Schema, Variable
+from hpc_train.runfiles.names import BLOWN_UP
+from hpc_train.runfiles.predictions import RESERVED_NAMES, PredictionFile, Schema, Variable
+from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import Quantity
 
 TRUE, PREDICTED = "", "_hat"  # The kinds of a variable.
 _PREFIX = {TRUE: "", PREDICTED: "predicted "}
+TIME_OFFSET = "time_offset"
+_OWN_NAMES = {"time", "wavenumber", "frequency", "strouhal", TIME_OFFSET, "frame_count", BLOWN_UP}
+
+
+def derived_names(targets: Sequence[str]) -> set[str]:
+    """The names that a prediction file gives to what it derives from the targets."""
+    stems = {*_OWN_NAMES, *(name + end for name in targets for end in ("_mean", "_rms"))}
+    return stems | {name + PREDICTED for name in (*stems, *targets)}
+
+
+def add_time_offset(schema: Schema, units: str) -> None:
+    described = {"long_name": "what to add to time", "units": step_unit(units) or "unknown"}
+    schema.fields[TIME_OFFSET] = Variable({}, described, True)
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,14 @@ class Recording:
     targets: Sequence[str]
     quantities: Sequence[Quantity]
     time_step: float  # Between two predicted frames.
+
+    def require_free_names(self) -> None:
+        taken = derived_names(self.targets) | {*RESERVED_NAMES, *self.contents.series_names}
+        for name in sorted(taken & {*self.targets, *self.contents.schema([]).fields}):
+            raise InputError(
+                f"The name {name} is taken in a prediction file. Give it another with --rename "
+                f"{name}=NEW, and use that in --inputs or --targets."
+            )
 
     def schema(
         self, shots: Sequence[Shot], kinds: Sequence[str], times: Array, time_units: str

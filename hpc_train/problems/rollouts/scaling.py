@@ -13,6 +13,7 @@ from hpc_train.util.errors import InputError
 
 SCALING = "rollout_scaling"  # The entry of a checkpoint.
 _MEASURED_STEPS = 256
+_ROUNDING = 1e-12  # A spread below this share of the mean comes from rounding alone.
 _LEAST_CHANGE = 1e-3  # Of a quantity's spread. A smaller change would magnify rounding errors.
 
 
@@ -66,14 +67,17 @@ def measure_scaling(
         return np.array([(a.mean(), a.var(), np.square(b - a).mean()) for a, b in values]).T
 
     means, variances, changes = np.stack(reading.gathered("Measuring", places, moments), 1)
-    # Like the offsets of the fields that they are taken from, these are exact in float32.
-    offsets = means.mean(0).astype(np.float32).astype(float)
-    spreads = variances.mean(0) + means.var(0)
+    offsets, spreads = means.mean(0), variances.mean(0) + means.var(0)
     scales, steps, typical = np.ones(len(offsets)), np.ones(len(offsets)), []
     for quantity in space.quantities:
         own = list(quantity.columns)
-        scale = float(np.float32(np.sqrt(spreads[own].mean()))) or 1.0
-        scales[own] = scale
+        scales[own] = scale = float(np.sqrt(spreads[own].mean()))
+        if scale <= _ROUNDING * np.abs(offsets[own]).max():
+            others = [name for n, name in enumerate(space.targets) if n not in own]
+            raise InputError(
+                f"{quantity.name} has one value in all the training frames, so its error has no "
+                f"scale. Name what evolves, as in --targets {','.join(others) or 'u,v'}."
+            )
         steps[own] = max(np.sqrt(changes[:, own].mean()) / scale, _LEAST_CHANGE)
         sizes = np.sqrt((variances + means**2 * quantity.is_vector)[:, own].sum(1)) / scale
         typical.append(float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0)

@@ -1,16 +1,23 @@
 """`infer` on one split: each trajectory is rolled out, scored and written."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpc_train.datasets.trajectories.times import Times
+from hpc_train.datasets.trajectories.times import Times, step_unit
 from hpc_train.distributed.console import progress, say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.rollouts.comparison import BY_STEP, Comparison, score_names
 from hpc_train.problems.rollouts.model import StepModel
-from hpc_train.problems.rollouts.recording import PREDICTED, TRUE, Recorder, Recording
+from hpc_train.problems.rollouts.recording import (
+    PREDICTED,
+    TIME_OFFSET,
+    TRUE,
+    Recorder,
+    Recording,
+    add_time_offset,
+)
 from hpc_train.problems.rollouts.rollout import Rollout
 from hpc_train.problems.rollouts.space import LIVE
 from hpc_train.problems.rollouts.store import FrameStore
@@ -36,7 +43,7 @@ def score_split(
     space, options, pace = store.space, store.space.options, Pace.of(store.space.options)
     start = pace.earliest if options.start is None else options.start
     steps = options.steps or max(pace.steps_from(start, own.frames) for own in members)
-    clock = _common_clock(store, members)
+    clock, are_apart = _common_clock(store, members)
     frames = start + pace.stride * np.arange(steps)
     step = clock.step * pace.stride
     of = Recording(space.contents(), store.scaling, space.targets, space.quantities, step)
@@ -44,9 +51,11 @@ def score_split(
     times = clock.first + clock.step * frames
     schema = of.schema([t.shot for t in own], (TRUE, PREDICTED), times, clock.units)
     schema.add_scores_by_step(BY_STEP)
+    if are_apart:
+        add_time_offset(schema, clock.units)
     schema.scores.extend([*(name.replace("_{split}", "") for name in names), *_COUNTS])
     attributes = {**job.attributes, "data_dir": str(options.data_dir), "start": start}
-    scorer = _Scorer(store, model, of, start, job, split)
+    scorer = _Scorer(store, model, of, start, job, split, are_apart)
     meters, blown_up = Meters(names, job.clock.device), []
     with (
         prediction_file(job.predictions, len(own), schema, attributes) as file,
@@ -72,12 +81,14 @@ def score_split(
     return means
 
 
-def _common_clock(store: FrameStore, members: Sequence[Trajectory]) -> Times:
-    """The trajectories' times, or the time since each one's first frame if they differ in that."""
+def _common_clock(store: FrameStore, members: Sequence[Trajectory]) -> tuple[Times, bool]:
+    """The trajectories' times, and whether these differ. They then count from the first frame."""
     times = store.extents[max(members, key=lambda own: own.frames).shot].times
     firsts = [store.extents[own.shot].times.at(own.first) for own in members]
-    first = firsts[0] if np.ptp(firsts) < times.step / 2 else 0.0
-    return Times(times.frames, first, times.step, times.is_stated, times.units)
+    units = {store.extents[own.shot].times.units for own in members}
+    if len(units) == 1 and np.ptp(firsts) < times.step / 2:
+        return replace(times, first=firsts[0]), False
+    return replace(times, first=0.0, units=step_unit(times.units)), True
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,7 @@ class _Scorer:
     start: int
     job: InferencePass
     split: str
+    has_time_offset: bool
 
     def run(self, own: Trajectory, file: PredictionFile) -> tuple[Rollout, Mapping[str, float]]:
         """Writes one sample. It has no scores if it blows up, or if there is no truth."""
@@ -100,7 +112,10 @@ class _Scorer:
         case, given = store.window(own.shot, first, pace.history, pace.stride)
         live = case[LIVE]
         truth, prediction = (Recorder(self.of, file, own.shot, live, k) for k in (TRUE, PREDICTED))
-        file.begin_sample(own.shot.name, self.of.contents.constants(own.shot))
+        constants = self.of.contents.constants(own.shot)
+        if self.has_time_offset:
+            constants[TIME_OFFSET] = np.array(store.extents[own.shot].times.at(own.first))
+        file.begin_sample(own.shot.name, constants)
         # The truth comes first, since each step is also compared with its mean.
         for frames in self._true_blocks(own, known, size):
             truth.add(store.scaling.scaled(frames, live), frames)

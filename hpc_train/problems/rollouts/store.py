@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,8 @@ class Checked:
     """What reading all of a shot shows. A run keeps it, to spare reading the shot again."""
 
     checksum: str
+    opening: str  # A digest of its inputs and second frame, which a longer run of it has too.
+    inputs: str  # A digest of its inputs alone.
     stamp: list[int]  # Of its file, to tell whether that has changed.
     peaks: list[float]  # Each channel's largest scaled magnitude.
 
@@ -48,14 +50,14 @@ class FrameStore:
             if shot not in self.checked
             for first in range(0, extent.times.frames, extent.frames_per_block)
         ]
-        found: dict[Shot, list[tuple[bytes, Array]]] = {}
+        found: dict[Shot, list[tuple[list[str], Array]]] = {}
         results = reading.gathered("Reading", blocks, self._read_block)
         for (shot, _), result in zip(blocks, results, strict=True):
             found.setdefault(shot, []).append(result)
         for shot, own in found.items():
-            checksum = hashlib.sha256(b"".join(digest for digest, _ in own)).hexdigest()[:16]
+            checksum = _digest([np.array([d for digests, _ in own for d in digests])])
             peaks = np.max([peaks for _, peaks in own], axis=0).tolist()
-            self.checked[shot] = Checked(checksum, stamps[shot.path], peaks)
+            self.checked[shot] = Checked(checksum, *own[0][0][1:], stamps[shot.path], peaks)
         if memory:
             memory.complete()
             with reading.comm.checking():
@@ -83,14 +85,25 @@ class FrameStore:
             self._held[shot] = own.reshape(shape)
         return memory
 
-    def _read_block(self, block: tuple[Shot, int]) -> tuple[bytes, Array]:
+    def _read_block(self, block: tuple[Shot, int]) -> tuple[list[str], Array]:
+        """Its digest and peaks. A shot's first block adds the digests `opening` and `inputs`."""
         shot, first = block
-        extent, digest = self.extents[shot], hashlib.sha256()
+        extent = self.extents[shot]
         count = min(extent.frames_per_block, extent.times.frames - first)
         frames = self.space.frames(shot, first, count)
-        for values in (frames, *(() if first else self.space.inputs(shot))):
-            digest.update(np.ascontiguousarray(values).ravel().data)
+        digests = [_digest([frames])]
+        if not first:
+            inputs = _digest(self.space.inputs(shot))
+            second = self.space.frames(shot, min(1, extent.times.frames - 1), 1)
+            digests += [_digest([second, np.array(inputs)]), inputs]
         scaled = self.scaling.scaled(frames, self.space.live(shot))
         if self._held:
             self._held[shot][first : first + count] = scaled
-        return digest.digest(), np.abs(scaled).reshape(count, scaled.shape[1], -1).max((0, 2))
+        return digests, np.abs(scaled).reshape(count, scaled.shape[1], -1).max((0, 2))
+
+
+def _digest(arrays: Iterable[Array]) -> str:
+    digest = hashlib.sha256()
+    for values in arrays:
+        digest.update(np.ascontiguousarray(values).ravel().view(np.uint8).data)
+    return digest.hexdigest()[:16]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from hpc_train.datasets.resplit import divided
+from hpc_train.datasets.resplit import Splits, divided
 from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
-from hpc_train.datasets.trajectories.times import Times
+from hpc_train.datasets.trajectories.times import Times, step_text
 from hpc_train.problems.rollouts.options import RolloutOptions
 from hpc_train.problems.rollouts.space import Space
 from hpc_train.util.errors import InputError
@@ -72,9 +73,13 @@ class Pace:
                 f"{self.history} and time_stride {self.stride}. Lower those, or leave it out."
             )
 
-    def require_start(self, own: Trajectory, start: int | None, steps: int | None) -> None:
+    def require_start(
+        self, own: Trajectory, extent: Extent, start: int | None, steps: int | None
+    ) -> None:
         """Refuse a rollout that lacks its first frames, or that would have no step."""
-        first = self.earliest if start is None else start
+        first, name = self.earliest if start is None else start, str(own.shot)
+        if own.frames < extent.times.frames:
+            name = f"The part of {name} from frame {own.first} on"
         if first < self.earliest:
             raise InputError(
                 f"start is {first}, and must be at least {self.earliest}, since the model sees "
@@ -82,12 +87,12 @@ class Pace:
             )
         if first - self.stride >= own.frames:
             raise InputError(
-                f"{own.shot} has {own.frames} frames, and a rollout from frame {first} needs the "
+                f"{name} has {own.frames} frames, and a rollout from frame {first} needs the "
                 f"frames {first - self.earliest} to {first - self.stride}, counted from 0."
             )
         if first >= own.frames and not steps:
             raise InputError(
-                f"{own.shot} has {own.frames} frames, so a rollout from frame {first} starts after "
+                f"{name} has {own.frames} frames, so a rollout from frame {first} starts after "
                 "its end. Say how far to go with --steps."
             )
 
@@ -116,10 +121,11 @@ def common_step(extents: Extents) -> Times:
     longest = max(extents, key=lambda shot: extents[shot].times.frames)
     times = extents[longest].times
     for shot, own in extents.items():
-        if not own.times.has_step(times.step):
+        if not own.times.has_step(times.step, times.units):
+            steps = [step_text(t.step, t.units) for t in (own.times, times)]
             raise InputError(
-                f"The frames of {shot} are {own.times.step:g} apart, and those of {longest} "
-                f"{times.step:g}. A model learns one time step. Resample them, as `hpc-train "
+                f"The frames of {shot} are {steps[0]} apart, and those of {longest} "
+                f"{steps[1]}. A model learns one time step. Resample them, as `hpc-train "
                 "import --time all --time_step DT` does."
             )
     return times
@@ -127,6 +133,11 @@ def common_step(extents: Extents) -> Times:
 
 def whole(shots: Sequence[Shot], extents: Extents) -> list[Trajectory]:
     return [Trajectory(shot, 0, extents[shot].times.frames) for shot in shots]
+
+
+def is_lone(splits: Splits) -> bool:
+    """Whether the set is one trajectory in a train folder."""
+    return {split: len(own) for split, own in splits.items()} == {"train": 1}
 
 
 def divide(space: Space, extents: Extents) -> Parts:
@@ -142,6 +153,10 @@ def divide(space: Space, extents: Extents) -> Parts:
             )
         each = [_in_time(own, ratios, options) for own in whole(space.splits[""], extents)]
         return {split: [own[split] for own in each] for split in each[0]}
+    if is_lone(space.splits):
+        with suppress(InputError):  # Then all its frames are for training, as its folder says.
+            lone = _in_time(whole(space.splits["train"], extents)[0], ratios, options)
+            return {split: [own] for split, own in lone.items()}
     parts = {s: whole(own, extents) for s, own in divided(space.splits, set(), options).items()}
     if "train" not in parts:
         raise InputError(
@@ -179,7 +194,7 @@ def describe_parts(parts: Parts, extents: Extents) -> str:
     """Such as "160 train, 12 validation trajectories of 48 frames, 0.25 apart"."""
     every = [trajectory for own in parts.values() for trajectory in own]
     times = extents[max(every, key=lambda own: own.frames).shot].times
-    apart = f", {f'{times.step:g} {times.units}'.strip()} apart" if times.is_stated else ""
+    apart = f", {step_text(times.step, times.units)} apart" if times.is_stated else ""
     if any(own.frames < extents[own.shot].times.frames for own in every):
         spans = (
             f"{split} has the frames "
@@ -190,4 +205,5 @@ def describe_parts(parts: Parts, extents: Extents) -> str:
         return f"{why}: {', '.join(spans)}{apart}"
     counts = ", ".join(f"{len(own)} {split}" for split, own in parts.items())
     lengths = sorted({min(own.frames for own in every), max(own.frames for own in every)})
-    return f"{counts} trajectories of {' to '.join(map(str, lengths))} frames{apart}"
+    noun = "trajectory" if len(every) == 1 else "trajectories"
+    return f"{counts} {noun} of {' to '.join(map(str, lengths))} frames{apart}"

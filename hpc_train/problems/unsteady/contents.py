@@ -12,6 +12,7 @@ from hpc_train.datasets.trajectories.grids import TrajectoryReader
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, Periodic
 from hpc_train.problems.rollouts.contents import Contents
+from hpc_train.problems.rollouts.recording import derived_names
 from hpc_train.runfiles.predictions import Schema
 
 
@@ -20,7 +21,9 @@ class GridContents(Contents):
         self, reader: TrajectoryReader, frame: Frame, parameters: Sequence[str], periodic: Periodic
     ) -> None:
         self._reader, self._layout, self._frame = reader, reader.layout, frame
-        self._parameters = parameters
+        # A parameter such as a forcing's `frequency` gets another name than the flow's own.
+        taken = derived_names(reader.layout.targets)
+        self._parameters = {f"{name}_input" if name in taken else name: name for name in parameters}
         self._spectrum = EnergySpectrum(reader.layout.grid, frame.spacing, periodic)
         self.wavenumbers = self._spectrum.wavenumbers
 
@@ -39,7 +42,7 @@ class GridContents(Contents):
     def constants(self, shot: Shot) -> dict[str, Array]:
         given, fluid = self._reader.constants(shot)
         fields = dict(zip(self._layout.given, given, strict=True))
-        numbers = {name: fields[name][fluid].mean() for name in self._parameters}
+        numbers = {key: fields[name][fluid].mean() for key, name in self._parameters.items()}
         return numbers | ({SDF: fields[SDF]} if self._layout.masked else {})
 
     def by_target(self, shot: Shot, states: Array) -> dict[str, Array]:

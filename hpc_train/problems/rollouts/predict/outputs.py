@@ -12,17 +12,22 @@ import numpy as np
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.rollouts.predict.starts import Sources, Start
-from hpc_train.problems.rollouts.recording import PREDICTED, Recorder, Recording
+from hpc_train.problems.rollouts.recording import (
+    PREDICTED,
+    TIME_OFFSET,
+    Recorder,
+    Recording,
+    add_time_offset,
+)
 from hpc_train.problems.rollouts.rollout import Rollout
 from hpc_train.runfiles.names import BLOWN_UP
-from hpc_train.runfiles.predictions import Variable, prediction_file
+from hpc_train.runfiles.predictions import prediction_file
 from hpc_train.util.atomic import atomic_path, make_folder
 from hpc_train.util.csv_files import new_csv
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 
 _COUNTS = ("frame_count", BLOWN_UP, "outside_training")
-_TIME_OFFSET = "time_offset"
 _FRAME_FILE = re.compile(r"frame_\d+\.vt[iu]")
 
 
@@ -61,13 +66,12 @@ class _NetcdfFile(Output):
         self._first, step = starts[0].time, self._of.time_step
         if are_apart := np.ptp([start.time for start in starts]) > 1e-6 * step:
             self._first = min(start.time - start.stored.first for start in starts)
-            say(f"The trajectories' times differ, so add each one's {_TIME_OFFSET} to `time`.")
+            say(f"The trajectories' times differ, so add each one's {TIME_OFFSET} to `time`.")
         times = self._first + step * np.arange(max(start.steps for start in starts))
         schema = self._of.schema([start.shot for start in starts], [PREDICTED], times, units)
         schema.scores.extend(_COUNTS)
         if are_apart:
-            described = {"long_name": "what to add to time", "units": units or "unknown"}
-            schema.fields[_TIME_OFFSET] = Variable({}, described, True)
+            add_time_offset(schema, units)
         self._are_apart = are_apart
         with prediction_file(self.paths[0], len(starts), schema, attributes) as self._file:
             yield
@@ -75,7 +79,7 @@ class _NetcdfFile(Output):
     def begin(self, start: Start, live: Array) -> None:
         constants = self._of.contents.constants(start.shot)
         if self._are_apart:
-            constants[_TIME_OFFSET] = np.array(start.time - self._first)
+            constants[TIME_OFFSET] = np.array(start.time - self._first)
         self._file.begin_sample(start.shot.name, constants)
         self._recorder = Recorder(self._of, self._file, start.shot, live, PREDICTED)
 

@@ -65,12 +65,7 @@ class Start:
 def require_first_frames(
     shot: Shot | Path, times: Times, pace: Pace, history: TrajectoryHistory
 ) -> None:
-    if history.is_time_stated and times.is_stated and not times.has_step(history.time_step):
-        raise InputError(
-            f"The frames of {shot} are {times.step:g} apart, and the run has learnt from frames "
-            f"that are {history.time_step:g} apart. Resample them, as `hpc-train import --time all "
-            f"--time_step {history.time_step:g}` does."
-        )
+    history.require_step(times, shot)
     if times.frames < (needed := pace.earliest - pace.stride + 1):
         raise InputError(
             f"{shot} has {times.frames} of the {needed} frames that a rollout starts from, with "
