@@ -36,6 +36,7 @@ _plot = option(
 @click.command()
 @click.argument("data", type=PATH)
 @model_options((*_READING, "validation_ratio", "test_ratio", "batch_size", "task", "task_args"))
+@model_options(("history", "time_stride"), with_defaults=False)
 @_unlabelled
 @option("--workers", type=click.IntRange(min=1), help="Reader processes; by default one per core.")
 @_plot

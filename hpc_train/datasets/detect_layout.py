@@ -217,8 +217,8 @@ def layout_of(
     if dim is None:
         raise Fault(
             f"{target.name} has the shape {target.stored_shape} and no axis names, so one axis may "
-            "be z, count samples or be time. Pass --dim 3 for z, or --dim 2 for samples, or train "
-            "with --history 1 for time"
+            "be z, count samples or be time. Pass --dim 3 for z, or --dim 2 for samples, or "
+            "--history 1 for time"
         )
     if options.dim not in (None, dim):
         raise Fault(f"dim is {options.dim}, but its fields are {dim}-D")

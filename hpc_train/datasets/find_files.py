@@ -54,8 +54,13 @@ def find_files(folder: Path) -> dict[str, list[Path]]:
 
 def typical_shot_file(folder: Path) -> Path | None:
     """One from the middle of a split, and so not a stray file, found without reading any."""
+    return next(iter(some_shot_files(folder)), None)
+
+
+def some_shot_files(folder: Path) -> list[Path]:
+    """The middle, the first and the last file of a split."""
     files = next(filter(None, map(_data_files, split_folders(folder).values() or [folder])), [])
-    return files[len(files) // 2] if files else None
+    return list(dict.fromkeys(files[n] for n in (len(files) // 2, 0, -1))) if files else []
 
 
 def _by_file_name(files: list[Path]) -> dict[str, list[Path]]:

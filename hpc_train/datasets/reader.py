@@ -180,6 +180,7 @@ def gap_fault(name: str, gaps: Array, *, is_masked: bool) -> Fault:
         f"{name} is NaN, infinite or unwritten in {gaps.sum()} of its "
         f"{'fluid ' if is_masked else ''}cells, first at ({', '.join(axis_names(gaps.ndim))}) = "
         f"({first}). Values beyond 9.9e36 count as unwritten"
+        + ("" if is_masked else ". If these cells are a body, store an SDF or a mask too")
     )
 
 

@@ -47,7 +47,8 @@ class TrainedSurrogate:
         stands for `SDF`, or for a task's only input. If any input is a tensor, the results are
         tensors on its device that carry gradients; otherwise they are NumPy arrays. They are
         float32, or float64 if a target lies so far from zero that float32 would lose its variation.
-        A target of one number, such as Nu, has no axes but that of a batch.
+        A target of one number, such as Nu, has no axes but that of a batch. An xarray field with
+        the axes `x` and `y` may have them in any order and direction; the results are on `grid`.
 
         A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
         `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as
@@ -77,7 +78,17 @@ class TrainedSurrogate:
             if name in inputs:
                 raise InputError(f"An input was given twice, by position and as {name}.")
             inputs[name] = distance
+        if hasattr(self, "grid"):
+            return {name: _on_own_axes(value) for name, value in inputs.items()}
         return inputs
+
+
+def _on_own_axes(value: Any) -> Any:
+    """An xarray field states its axes, so it is brought onto ascending (time, z, y, x)."""
+    if not {"x", "y"} <= {*getattr(value, "dims", ())}:
+        return value
+    axes = [axis for axis in ("time", "z", "y", "x") if axis in value.dims]
+    return value.transpose(..., *axes).sortby([axis for axis in axes if axis in value.coords])
 
 
 def load_surrogate(

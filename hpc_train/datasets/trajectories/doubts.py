@@ -69,6 +69,7 @@ def _unused_constants(
             continue
         with suppress(KeyError, Fault):  # It is a link to nothing, or on another grid.
             variable = file.find(name)
+            # `--rename NAME=unused` is how a user sets a variable aside.
             if name == "unused" or isinstance(variable, OneFrame) or (walls and variable is walls):
                 continue
             if variable and variable.shape == (shot.count,) and variable.axis_names() == (name,):

@@ -188,7 +188,7 @@ def _no_time_axis(what: str, *, assume: bool) -> Fault:
     advice = "" if assume else " If a leading axis without a name is time, --history 1 says so."
     return Fault(
         f"{what}. The fields of a trajectory are on (time, y, x), or on (sample, time, y, x) for "
-        f"many in one file.{advice}"
+        f"many in one file. Join files of one frame each with xarray.concat.{advice}"
     )
 
 

@@ -145,17 +145,17 @@ def inference_setup(
     store.load(reading, history.shots if is_own_folder else {}, hold=False)
 
     parts = {split: whole(shots, extents) for split, shots in space.splits.items()}
-    if is_drawn and ((known := history.found_again(store.checked)) or "" in parts):
-        # New trajectories are for testing. But a fold leaves the set's own test split out.
-        old = {own.shot for members in known.values() for own in members}
-        new = [] if known and options.folds else [shot for shot in extents if shot not in old]
-        parts = known | {"test": known.get("test", []) + whole(new, extents)}
+    if is_drawn:
+        known = history.found_again(store, is_own_folder=is_own_folder)
+        parts = _with_new_as_test(known, store) if known or "" in parts else parts
     with comm.checking():
         parts = wanted_splits(parts, splits, options.data_dir)
         for own in (own for members in parts.values() for own in members):
             Pace.of(options).require_start(own, extents[own.shot], options.start, options.steps)
         model = space.make_model(scaling).to(context.device)
     warn_of_trained(store, parts, history.trained, options.start or Pace.of(options).earliest)
+    if not is_own_folder:
+        _warn_of_inputs(space, reading)
     shots = ((split, own.shot) for split, members in parts.items() for own in members)
     return RolloutSetup(
         task=RolloutTask({s: FirstSteps(store, own) for s, own in parts.items()}, model, space),
@@ -166,6 +166,21 @@ def inference_setup(
         store=store,
         parts=parts,
     )
+
+
+def _with_new_as_test(known: Parts, store: FrameStore) -> Parts:
+    if known and store.space.options.folds:  # A fold leaves the set's own test split out.
+        return known
+    old = {own.shot for members in known.values() for own in members}
+    new = whole([shot for shot in store.extents if shot not in old], store.extents)
+    return known | {"test": known.get("test", []) + new}
+
+
+def _warn_of_inputs(space: Space, reading: ShotReading) -> None:
+    shots = [shot for own in space.splits.values() for shot in own]
+    found = reading.gathered("Comparing", shots, lambda shot: [*space.input_warnings(shot)])
+    if odd := [(shot, own[0]) for shot, own in zip(shots, found, strict=True) if own]:
+        say(f"Warning: {odd[0][0]}: {odd[0][1]} Trajectories with such inputs: {len(odd)}.")
 
 
 def _sources(options: RolloutOptions, kind: str) -> list[Checkpoint]:

@@ -1,11 +1,11 @@
 """What a run remembers of its trajectories, to resume, to find its splits again, and to warn."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 
-from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.trajectories.times import Times, step_text
-from hpc_train.problems.rollouts.store import Checked
+from hpc_train.distributed.console import say
+from hpc_train.problems.rollouts.store import Checked, FrameStore
 from hpc_train.problems.rollouts.trajectories import Parts, Trajectory
 from hpc_train.util.errors import InputError
 
@@ -38,16 +38,26 @@ class TrajectoryHistory:
             for name, _, _ in own
         }
 
-    def found_again(self, checked: Mapping[Shot, Checked]) -> Parts:
-        """The run's splits among these shots. A shot is known by its values, under any name."""
+    def found_again(self, store: FrameStore, *, is_own_folder: bool) -> Parts:
+        """The run's splits among a set's shots. A shot is known by its values under any name, and
+        in the run's own folder by its name too, though it was saved again or has grown."""
+        checked = store.checked
+        by_name = {shot.name: shot for shot in checked}
         by_checksum = {own.checksum: shot for shot, own in checked.items()}
-        by_both = {(shot.name, own.checksum): shot for shot, own in checked.items()}
         parts: Parts = {}
-        for split, own in self.parts.items():
-            for name, first, frames in own:
-                checksum = self.shots[name].checksum
-                if shot := by_both.get((name, checksum)) or by_checksum.get(checksum):
-                    parts.setdefault(split, []).append(Trajectory(shot, first, frames))
+        for split, name, first, frames in ((s, *t) for s, own in self.parts.items() for t in own):
+            checksum, shot = self.shots[name].checksum, by_name.get(name)
+            if not shot or checked[shot].checksum != checksum:
+                shot = by_checksum.get(checksum, shot if is_own_folder else None)
+            if shot is None:
+                continue
+            if checked[shot].checksum != checksum:
+                say(f"Warning: {shot} has changed since training. It stays in the {split} split.")
+                # A whole trajectory keeps any new frames, and a part in time keeps its own.
+                is_part = sum(own[0] == name for own in chain(*self.parts.values())) > 1
+                left = max(0, store.extents[shot].times.frames - first)
+                frames = min(frames, left) if is_part else left
+            parts.setdefault(split, []).append(Trajectory(shot, first, frames))
         return {split: list(dict.fromkeys(own)) for split, own in parts.items()}
 
 

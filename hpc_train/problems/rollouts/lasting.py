@@ -74,12 +74,10 @@ def frequency_error(truth: float, prediction: float) -> float:
     return abs(np.nan_to_num(prediction) / truth - 1)
 
 
-def relative_by_quantity(
-    quantities: Sequence[Quantity], truth: Array, prediction: Array, order: int = 2
-) -> float:
+def relative_by_quantity(quantities: Sequence[Quantity], truth: Array, prediction: Array) -> float:
     """The mean of the quantities' relative errors. One whose truth is all 0 is left out."""
     pairs = (
-        [np.linalg.norm(own[list(q.columns)].ravel(), order) for own in (prediction - truth, truth)]
+        [np.linalg.norm(own[list(q.columns)]) for own in (prediction - truth, truth)]
         for q in quantities
     )
     errors = [error / size for error, size in pairs if size]

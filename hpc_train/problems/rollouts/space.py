@@ -85,6 +85,10 @@ class Space(ABC):
     def case(self, shot: Shot) -> Case:
         """For all the shot's places. It must have `LIVE`."""
 
+    def input_warnings(self, shot: Shot) -> Iterator[str]:
+        """A sentence for each of the shot's inputs that is unlike those in training."""
+        return iter(())
+
     def training_sample(
         self, case: Case, frames: Array, scaling: StateScaling, random: np.random.Generator
     ) -> tuple[Case, Array]:

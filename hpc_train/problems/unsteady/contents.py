@@ -17,14 +17,12 @@ from hpc_train.runfiles.predictions import Schema
 
 
 class GridContents(Contents):
-    def __init__(
-        self, reader: TrajectoryReader, frame: Frame, parameters: Sequence[str], periodic: Periodic
-    ) -> None:
+    def __init__(self, reader: TrajectoryReader, frame: Frame, parameters: Sequence[str]) -> None:
         self._reader, self._layout, self._frame = reader, reader.layout, frame
         # A parameter such as a forcing's `frequency` gets another name than the flow's own.
         taken = derived_names(reader.layout.targets)
         self._parameters = {f"{name}_input" if name in taken else name: name for name in parameters}
-        self._spectrum = EnergySpectrum(reader.layout.grid, frame.spacing, periodic)
+        self._spectrum = EnergySpectrum(reader.layout.grid, frame.spacing, reader.layout.periodic)
         self.wavenumbers = self._spectrum.wavenumbers
 
     def schema(self, shots: Sequence[Shot]) -> Schema:

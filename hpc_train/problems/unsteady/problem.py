@@ -31,12 +31,14 @@ class UnsteadyProblem(RolloutProblem[UnsteadyOptions]):
     def recognises(self, options: UnsteadyOptions) -> bool:
         if not os.path.isdir(options.data_dir):
             return False
-        from hpc_train.datasets.find_files import typical_shot_file
+        from hpc_train.datasets.find_files import some_shot_files
         from hpc_train.datasets.trajectories.grids import is_trajectory_file
 
         with suppress(InputError):
-            path = typical_shot_file(options.data_dir)
-            return bool(path and (_says_time(options) or is_trajectory_file(path, options)))
+            # One case that crashed after its first frame must not make the set a steady one.
+            paths = some_shot_files(options.data_dir)
+            found = sum(_says_time(options) or is_trajectory_file(own, options) for own in paths)
+            return found > 0 and 2 * found >= len(paths)
         return False
 
     def open_space(self, options: UnsteadyOptions, saved: Checkpoint | None = None) -> Space:

@@ -18,6 +18,7 @@ from hpc_train.problems.rollouts.space import LIVE, Case, Space
 from hpc_train.problems.unsteady.contents import GridContents
 from hpc_train.problems.unsteady.encoding import ENCODING, INPUTS, GridEncoding, measure_encoding
 from hpc_train.problems.unsteady.options import UnsteadyOptions
+from hpc_train.problems.unsteady.training_range import input_warnings
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
@@ -37,7 +38,6 @@ class GridSpace(Space):
     def __init__(self, options: UnsteadyOptions, layout: Layout, splits: Splits) -> None:
         self.layout, self.splits, self.reader = layout, splits, TrajectoryReader(layout)
         self.targets, self.quantities = layout.targets, layout.quantities
-        self._periodic = layout.periodic
         # The run stores these even if they are off, so that a later dataset.yaml changes nothing.
         values: dict[str, Any] = {"mirror": "none"} | options.given()
         values["periodic"] = periodic_names(layout.periodic) or "none"
@@ -92,6 +92,9 @@ class GridSpace(Space):
         given, fluid = self.reader.constants(shot)
         return {LIVE: fluid[None], INPUTS: self.encoding.centred(given)}
 
+    def input_warnings(self, shot: Shot) -> Iterator[str]:
+        return input_warnings(self.encoding, self._negated, *self.reader.constants(shot))
+
     def training_sample(
         self, case: Case, frames: Array, scaling: StateScaling, random: np.random.Generator
     ) -> tuple[Case, Array]:
@@ -118,12 +121,12 @@ class GridSpace(Space):
     def contents(self) -> GridContents:
         first = next(iter(self.splits.values()))[0]
         frame = self.reader.frame_of(first)
-        return GridContents(self.reader, frame, self.encoding.parameters, self._periodic)
+        return GridContents(self.reader, frame, self.encoding.parameters)
 
     def describe(self) -> str:
         layout, axes = self.layout, self.options.periodic or ()
         seen = f", given {', '.join(layout.inputs)}," if layout.inputs else ""
-        wraps = f", periodic in {', '.join(axes)}" if any(self._periodic) else ""
+        wraps = f", periodic in {', '.join(axes)}" if any(layout.periodic) else ""
         return f"{', '.join(layout.targets)}{seen} on {grid_text(layout.grid)} cells{wraps}"
 
     def describe_model(self) -> str:

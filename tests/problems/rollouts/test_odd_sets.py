@@ -5,7 +5,7 @@ import pytest
 from support import command, infer, train
 from waves import SMALL, STEP, wave_set, waves
 
-from hpc_train import InputError, load_predictions
+from hpc_train import InputError, load_predictions, load_surrogate
 
 
 def written(tmp_path, flows):
@@ -89,3 +89,36 @@ def test_a_frame_at_rest_has_no_rel_l2(tmp_path):
     own = load_predictions("run", "train").isel(sample=0)
     assert own.rel_l2_by_step.isnull().values.tolist() == [True, True, False, False, False]
     assert own.rel_error_by_step.max() < 2
+
+
+def test_trajectories_that_are_saved_again_keep_their_splits(tmp_path, capsys):
+    train(**written(tmp_path, {f"flow{n}": waves(n, 6) for n in range(4)}))
+    infer("run")
+    before = load_predictions("run")
+    written(tmp_path, {f"flow{n}": waves(n, 9) for n in range(4)})
+    infer("run")
+    after = load_predictions("run")
+    assert list(after.shot) == list(before.shot) and after.sizes["time"] == 8
+    assert "has changed since training. It stays in the train split" in capsys.readouterr().out
+
+
+def test_a_crashed_case_is_named_and_does_not_make_the_set_steady(tmp_path):
+    with pytest.raises(InputError, match=r"flow1\.nc"):
+        train(
+            **written(tmp_path, {f"train/flow{n}": waves(n, 1 if n == 1 else 6) for n in range(3)})
+        )
+
+
+def test_infer_warns_of_a_parameter_outside_the_training_range(tmp_path, capsys):
+    train(inputs="size", **written(tmp_path, {f"train/{n}": waves(n, 4) for n in (0, 1)}))
+    (tmp_path / "other").mkdir()
+    waves(2, 4).assign(size=9.0).to_netcdf("other/big.nc")
+    infer("run", data_dir="other")
+    assert "big.nc: size is 9, and in training it was" in capsys.readouterr().out
+
+
+def test_the_surrogate_follows_the_axes_of_an_xarray_field(wave_run):
+    model, flow = load_surrogate(wave_run), waves(3, 2, walls=True)
+    turned = flow.transpose("x", "time", "y").isel(y=slice(None, None, -1))
+    plain, named = (model(**{n: own[n] for n in model.inputs}, steps=2) for own in (flow, turned))
+    np.testing.assert_array_equal(named["u"], plain["u"])

@@ -188,6 +188,7 @@ def test_the_network_follows_the_data_unless_it_is_named(made, options, said, ca
 def test_history_says_that_an_unnamed_axis_is_time(tmp_path):
     for seed in range(3):
         write_h5(tmp_path / "data" / f"flow{seed}.h5", {"w": waves(seed, 9).u.values})
+    command("check", "data", "--history", 1)
     train(data_dir="data", run_dir="run", history=1, inputs="none", max_steps=1)
     infer("run")
     np.testing.assert_array_equal(load_predictions("run").time, np.arange(1, 9))

@@ -98,7 +98,7 @@ def describe_start(start: Start, pace: Pace) -> str:
     if start.steps == 1:
         return f"{start.shot.name}: 1 step from {given}, for the time {start.time:g}."
     span = f"{start.time:g} to {start.time_at(start.steps - 1):g}"
-    return f"{start.shot.name}: {start.steps:,} steps from {given}, for the times {span}."
+    return f"{start.shot.name}: {start.steps:,} steps, given {given}, for the times {span}."
 
 
 def describe_defaults(

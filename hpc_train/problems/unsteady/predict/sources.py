@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpc_train.datasets.find_files import find_files
-from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
@@ -17,7 +17,6 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.fields import velocity_columns
-from hpc_train.problems.mirroring import negated_fields
 from hpc_train.problems.predictor import PredictRequest
 from hpc_train.problems.rollouts.predict.starts import (
     FrameWriter,
@@ -31,8 +30,6 @@ from hpc_train.problems.unsteady.space import GridSpace, require_same_grid
 from hpc_train.problems.vtk_files import write_vtk
 from hpc_train.util.errors import InputError
 
-_RANGE_SLACK = 0.05  # Of an input's range. A new case easily exceeds the extremes of a small set.
-_SLOPE_SLACK = 1.25  # The factor by which the SDF's growth per cell may differ from the run's.
 _SHIFT = 0.25  # Cells. Two trajectories' coordinates may differ by that much.
 
 
@@ -131,30 +128,7 @@ class GridSources(Sources):
         shift = np.abs(np.subtract(frame.origin, self._origin) / frame.spacing).max()
         if self._shares_coordinates and shift > _SHIFT:
             say(f"Warning: {shot} lies elsewhere than the first input, whose coordinates it gets.")
-        yield from self._input_warnings(*reader.constants(shot))
-
-    def _input_warnings(self, given: Array, fluid: Array) -> Iterator[str]:
-        encoding, options = self._encoding, self.space.options
-        layout = encoding.layout
-        negated: tuple[str, ...] = ()
-        if options.mirror and options.mirror != "none":
-            negated = negated_fields(options.mirror, layout, options.mirror_negate)
-        inputs = zip(layout.given, given, encoding.lows, encoding.highs, strict=True)
-        for name, field, low, high in inputs:
-            if name == SDF:
-                slope = float(np.median(np.linalg.norm(np.gradient(field), axis=0)[fluid]))
-                if slope and not 1 / _SLOPE_SLACK < slope / encoding.cell < _SLOPE_SLACK:
-                    yield (
-                        f"SDF grows by {slope:.3g} per cell, and in training by "
-                        f"{encoding.cell:.3g}. Its unit or the cells' size differs."
-                    )
-                continue
-            if name in negated:
-                low, high = min(low, -high), max(high, -low)
-            slack = _RANGE_SLACK * (high - low) + 1e-6 * abs(high)
-            least, most = field[fluid].min(), field[fluid].max()
-            if least < low - slack or most > high + slack:
-                yield f"{name} is {_span(least, most)}, and in training it was {_span(low, high)}."
+        yield from self.space.input_warnings(shot)
 
     def frame_writer(self, shot: Shot) -> FrameWriter:
         layout, reader = self._encoding.layout, self.space.reader
@@ -171,7 +145,3 @@ class GridSources(Sources):
             write_vtk(path, frame, layout.grid, named, numbers)
 
         return write
-
-
-def _span(low: float, high: float) -> str:
-    return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
