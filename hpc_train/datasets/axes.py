@@ -59,9 +59,7 @@ class Arrangement:
         """The same, for values with one more long axis. That comes first."""
         others = [axis for axis in range(values.ndim) if axis not in self.order]
         values = values.transpose([*others, *self.order]).reshape(-1, *self.shape)
-        return (
-            np.flip(values, [axis + 1 for axis in self.descending]) if self.descending else values
-        )
+        return np.flip(values, tuple(axis + 1 for axis in self.descending))
 
 
 _Roles = dict[int, str | None]  # By axis: what it is, as `role_of` says.

@@ -58,7 +58,7 @@ class FrameView(File):
         self.whole, self._axes, self._variables = file, axes, {}
         self._targets = {target.name for target in targets}
         self._lead = max(targets, key=lambda target: len(_long(target)), default=None)
-        self._time = self._lead and time_axis(file, axes, self._lead, dim, assume=assume)
+        self._time = time_axis(file, axes, self._lead, dim, assume=assume) if self._lead else None
         self._sample: int | None = None
         self.assumed = ""  # The targets' axes, where nothing in the file shows which is time.
         if self._lead and self._time is not None:

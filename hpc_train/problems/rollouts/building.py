@@ -151,7 +151,9 @@ def inference_setup(
     with comm.checking():
         parts = wanted_splits(parts, splits, options.data_dir)
         for own in (own for members in parts.values() for own in members):
-            Pace.of(options).require_start(own, extents[own.shot], options.start, options.steps)
+            Pace.of(options).require_start(
+                own, extents[own.shot].times, options.start, options.steps
+            )
         model = space.make_model(scaling).to(context.device)
     warn_of_trained(store, parts, history.trained, options.start or Pace.of(options).earliest)
     if not is_own_folder:

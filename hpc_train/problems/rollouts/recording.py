@@ -105,7 +105,7 @@ class Recorder:
     def spectra(self) -> Array:
         """On `(quantity, wavenumber)`."""
         sums = [self._energy[list(own.columns)].sum(0) for own in self._of.quantities]
-        return np.array(sums) / self.statistics.frames
+        return np.asarray(np.array(sums) / self.statistics.frames)
 
     def summary(self) -> dict[str, Array | float]:
         """The variables of what lasts, by their names in the file. It needs at least one frame."""

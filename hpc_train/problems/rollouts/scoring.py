@@ -129,8 +129,8 @@ class _Scorer:
             prediction.add(states)
             if count := max(0, min(len(states), known - step)):
                 true_states = store.scaling.scaled(next(true_blocks)[:count], live)
-                for name, values in comparison.add(states[:count], true_states).items():
-                    file.write_frames(name, step, values)
+                for name, errors in comparison.add(states[:count], true_states).items():
+                    file.write_frames(name, step, errors)
             clock.switch(self.split)
         clock.switch(f"write_{self.split}")
         values = truth.summary() if known else {}

@@ -57,7 +57,8 @@ class FrameStore:
         for shot, own in found.items():
             checksum = _digest([np.array([d for digests, _ in own for d in digests])])
             peaks = np.max([peaks for _, peaks in own], axis=0).tolist()
-            self.checked[shot] = Checked(checksum, *own[0][0][1:], stamps[shot.path], peaks)
+            _, opening, inputs = own[0][0]
+            self.checked[shot] = Checked(checksum, opening, inputs, stamps[shot.path], peaks)
         if memory:
             memory.complete()
             with reading.comm.checking():

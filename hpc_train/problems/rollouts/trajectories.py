@@ -74,11 +74,11 @@ class Pace:
             )
 
     def require_start(
-        self, own: Trajectory, extent: Extent, start: int | None, steps: int | None
+        self, own: Trajectory, times: Times, start: int | None, steps: int | None
     ) -> None:
         """Refuse a rollout that lacks its first frames, or that would have no step."""
         first, name = self.earliest if start is None else start, str(own.shot)
-        if own.frames < extent.times.frames:
+        if own.frames < times.frames:
             name = f"The part of {name} from frame {own.first} on"
         if first < self.earliest:
             raise InputError(

@@ -82,7 +82,8 @@ def start_of(
     frame = times.frames - 1 + pace.stride if frame == END else int(frame)
     longest = max(frames for _, _, frames in history.parts["train"])
     usual = pace.steps_from(frame, times.frames) or pace.steps_from(pace.earliest, longest)
-    pace.require_start(Trajectory(shot, 0, times.frames), frame, steps := request.steps or usual)
+    steps = request.steps or usual
+    pace.require_start(Trajectory(shot, 0, times.frames), times, frame, steps)
     step = history.time_step if history.is_time_stated or times.frames < 2 else times.step
     last = frame - pace.stride
     last_time = times.at(last) if times.is_stated else last * step
