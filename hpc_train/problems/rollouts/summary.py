@@ -10,7 +10,7 @@ from hpc_train.util.plotting.style import counted
 
 _NAMES_SHOWN = 10
 _LASTING = {
-    "time_mean_error": "mean field",
+    "time_mean_error": "mean over time",
     "rms_error": "RMS field",
     "spectrum_error": "energy spectrum",
     "frequency_error": "frequency",

@@ -70,7 +70,7 @@ def test_it_gives_the_numbers_of_infer(wave_data, wave_run, capsys):
         np.testing.assert_array_equal(found[name], expected[name], name)
         assert found[name].dtype == expected[name].dtype
     said = capsys.readouterr().out
-    assert "flow6: 28 steps from the frames 0 to 1, for the times 0.5 to 7.25." in said
+    assert "flow6: 28 steps, given the frames 0 to 1, for the times 0.5 to 7.25." in said
     assert "Warning" not in said
 
 

@@ -17,9 +17,16 @@ class PhysicalStep(nn.Module, ABC):
     It scales as `StateScaling` does, so that it rounds like `infer`.
     """
 
+    offsets: Tensor
+    scales: Tensor
+
     def __init__(self, model: StepModel, targets: Sequence[str]) -> None:
         super().__init__()
         self.model, self.targets, scaling = model, tuple(targets), model.scaling
+        # These are tensors, since the ONNX exporter rounds a Python number to float32.
+        for name, values in {"offsets": scaling.offsets, "scales": scaling.scales}.items():
+            own = torch.tensor(values, dtype=torch.float64, device=model.peaks.device)
+            self.register_buffer(name, own, persistent=False)
         pairs = zip(targets, scaling.needs_double(), strict=True)
         # A subclass adds its inputs.
         self.dtypes = {name: torch.float64 if is_so else torch.float32 for name, is_so in pairs}
@@ -37,19 +44,17 @@ class PhysicalStep(nn.Module, ABC):
 
     def scaled(self, named: Batch, live: Tensor) -> Tensor:
         """The given frames on `(batch, time, channel, *places)`."""
-        scaling = self.model.scaling
-        channels = [
-            ((self.to_places(name, named[name]) - offset) / scale).float()
-            for name, offset, scale in zip(
-                self.targets, scaling.offsets, scaling.scales, strict=True
-            )
-        ]
+        channels = []
+        for n, name in enumerate(self.targets):
+            values = self.to_places(name, named[name])
+            offset, scale = (own[n].to(values.dtype) for own in (self.offsets, self.scales))
+            channels.append(((values - offset) / scale).float())
         return torch.where(live[:, None], torch.stack(channels, 2), 0)
 
     def restored(self, state: Tensor, live: Tensor) -> Batch:
-        scaling, found = self.model.scaling, {}
+        found = {}
         for n, name in enumerate(self.targets):
-            values = state[:, n].double() * scaling.scales[n] + scaling.offsets[n]
+            values = state[:, n].double() * self.scales[n] + self.offsets[n]
             values = torch.where(live[:, n % live.shape[1]], values.to(self.dtypes[name]), 0)
             found[name] = self.from_places(name, values)
         return found
