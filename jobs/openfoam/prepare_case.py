@@ -76,6 +76,8 @@ def prepare(family: str, case: Path, refine: int = 1) -> None:
         "reference_area": shapes.REFERENCE_AREA,
         "walls": " ".join(walls),
         "wall_pattern": "|".join(walls),
+        "time_step": 0.05 / refine,  # These two are for pimpleFoam.
+        "frame_steps": 7 * refine,
         "start_velocity": start_velocity(family, blocks),
     }
     sources = list(TEMPLATE.glob("*/*"))
