@@ -74,4 +74,6 @@ class MeshContents(Contents):
         if not self.series_scores:
             return {}
         true, own = ([series[n] for n in self._drag_and_lift] for series in (truth, prediction))
-        return dict(zip(self.series_scores, score_loads(true, own), strict=True))
+        parts = [truth.get(f"{name}_pressure", np.zeros(1)) for name in self._drag_and_lift]
+        gross = float(np.hypot(*parts).mean())
+        return dict(zip(self.series_scores, score_loads(true, own, gross), strict=True))

@@ -88,3 +88,10 @@ def test_a_rollout_that_comes_to_rest_fails_and_a_steady_truth_has_no_frequency(
     moving, resting = shedding(200), shedding(200, amplitude=1e-6)
     assert score_loads(moving, resting) == pytest.approx((1, 0, 1), abs=1e-3)
     assert np.isnan(score_loads(resting, moving)).tolist() == [True, False, True]
+
+
+def test_a_force_that_cancels_or_rings_down_has_no_frequency():
+    drag, lift = (1e-7 * own for own in shedding(200))
+    assert np.isnan(score_loads((drag, lift), (drag + 1e-3, 50 * lift), gross=1.0)).all()
+    time = np.arange(60)
+    assert np.isnan(lasting_loads(np.ones(60), np.exp(-time / 10) * np.sin(0.4 * time)).frequency)
