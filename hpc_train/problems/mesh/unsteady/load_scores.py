@@ -30,7 +30,7 @@ def score_loads(
 
     `gross` is the size of the force's parts. In a closed domain they cancel, and leave only noise.
     """
-    true, own = (lasting_loads(drag, lift, gross) for drag, lift in (truth, prediction))
+    true, own = (lasting_loads(drag, lift, gross=gross) for drag, lift in (truth, prediction))
     has_drag = abs(true.mean_drag) > _LEAST_SWING * gross
     oscillates = not math.isnan(true.frequency)
     return (
@@ -40,7 +40,7 @@ def score_loads(
     )
 
 
-def lasting_loads(drag: Array, lift: Array, gross: float = 0.0) -> LastingLoads:
+def lasting_loads(drag: Array, lift: Array, *, gross: float = 0.0) -> LastingLoads:
     """Of the later half, which leaves a start-up out; or of all frames, if too few periods fit."""
     late = _measured(drag[len(drag) // 2 :], lift[len(lift) // 2 :], gross)
     whole = _measured(drag, lift, gross)

@@ -51,7 +51,7 @@ def summarised(
         numbers = parts[shot].first + _spread(parts[shot].frames, _FRAMES_FOR_SIZES)
         each = (by_target(frames(shot, n, 1, 1), found.points, data.layout) for n in numbers)
         moments = [[(v.mean(dtype=float), v.var(dtype=float)) for v in e.values()] for e in each]
-        means, variances = np.moveaxis(moments, 2, 0)
+        means, variances = np.array(moments).transpose(2, 0, 1)
         deviations = np.sqrt(variances.mean(0) + means.var(0))
         return replace(found, means=means.mean(0).tolist(), deviations=deviations.tolist())
 
@@ -142,7 +142,7 @@ def principal_components(samples: Array, most: int) -> tuple[Array, Array, Array
     variances, mixtures = np.linalg.eigh(centred @ centred.T)
     variances, mixtures = variances[::-1].clip(0), mixtures.T[::-1]
     shares = np.cumsum(variances) / variances.sum() if variances.any() else np.ones(1)
-    count = min(most, 1 + np.count_nonzero(shares < 1 - _LEFT_OUT))
+    count = min(most, 1 + int(np.sum(shares < 1 - _LEFT_OUT)))
     lengths = np.sqrt(variances[:count])
     directions = mixtures[:count] @ centred / lengths[:, None].clip(1e-30)
     return mean, directions, lengths / np.sqrt(len(samples)), float(shares[count - 1])
