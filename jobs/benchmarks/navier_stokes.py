@@ -43,6 +43,15 @@ def fno(in_channels: int, out_channels: int, modes: int, width: int) -> nn.Modul
     return model
 
 
+def without_test_split(data: Path, folder: Path) -> Path:
+    """FNO's rollouts are slow, so scoring the test split in training would cost it much time."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for split in ("train", "val"):
+            (folder / split).symlink_to((data / split).absolute())
+    return folder
+
+
 def tuned(data: Path, scratch: Path, seconds: float) -> list[str]:
     errors: dict[str, float] = {}
 
@@ -68,12 +77,14 @@ def main() -> None:
     parser.add_argument("--only", choices=["hpc-train", "FNO"])
     given = parser.parse_args()
     for name in [given.only] if given.only else ["hpc-train", "FNO"]:
-        flags = (
-            [*FNO, *tuned(given.data, given.scratch, given.trial_seconds)] if name == "FNO" else []
-        )
+        data, flags = given.data, []
+        if name == "FNO":
+            data = without_test_split(given.data, given.scratch / "data")
+            flags = [*FNO, *tuned(data, given.scratch, given.trial_seconds)]
         folder = given.scratch / f"{name}-{given.seconds:g}s"
-        train(given.data, folder, given.seconds, [*COMMON, *flags])
-        run("infer", folder, "--splits", "test", "--start", 10, "--ranks", 2, "--trust_code")
+        train(data, folder, given.seconds, [*COMMON, *flags])
+        rollouts = ("--data_dir", given.data, "--splits", "test", "--start", 10)
+        run("infer", folder, *rollouts, "--ranks", 2, "--trust_code")
         test, steps = load_predictions(folder), int(load_results(folder).step.max())
         print(
             f"{name}: test error {float(test.rel_l2.mean()):.3%} after {steps:,} updates; "
