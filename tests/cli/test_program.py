@@ -42,7 +42,9 @@ def test_the_command_line_overrides_the_job_file(tiny, tmp_path):
     assert "peak rate 0.002;" in (tmp_path / "runs/AMR_Net/log_rst000.txt").read_text()
 
 
-@pytest.mark.parametrize("name", [None, pytest.param("horovod-mpi", marks=needs_horovod)])
+@pytest.mark.parametrize(
+    "name", [None, pytest.param("horovod-mpi", marks=[needs_horovod, pytest.mark.slow])]
+)
 def test_a_terminal_gets_a_progress_bar(tiny, name):
     screen, device = pty.openpty()
     command = [*(launcher(name, 2) if name else []), *PROGRAM, "train"]

@@ -282,7 +282,7 @@ def test_three_unnamed_axes(tmp_path):
         np.linspace(1, 1.1, COUNT), dims="sample"
     )
     write_h5(tmp_path / "sweep" / "a.h5", {"a": sweep.SDF, "u": sweep.u, "v": sweep.v})
-    with pytest.raises(InputError, match=r"a.h5: .*may be z or count samples. Pass --dim"):
+    with pytest.raises(InputError, match=r"a.h5: .*may be z, count samples or be time"):
         surveyed(tmp_path / "sweep", inputs="a")
     assert len(surveyed(tmp_path / "sweep", inputs="a", dim=2).all_shots) == COUNT
     assert surveyed(tmp_path / "sweep", inputs="a", dim=3).layout.grid == (COUNT, 20, 28)

@@ -51,6 +51,7 @@ def test_ranks_passes_a_refusal_on(backend):
     assert len(lines) == 1 and "does not exist" in lines[0]
 
 
+@pytest.mark.slow
 def test_adasum_is_refused_where_it_cannot_work(tiny):
     command = ["train", "--data_dir", tiny, "--use_adasum"]
     assert "power of two of ranks, not 3" in cli(*command, "--ranks", 3, status=2)

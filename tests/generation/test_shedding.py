@@ -63,6 +63,7 @@ def test_the_drag_is_the_momentum_that_the_flow_loses(shots):
         assert weights @ lost.values == pytest.approx(weights @ shot.force_x.values, rel=0.015)
 
 
+@pytest.mark.slow
 def test_resuming_on_two_ranks_gives_the_same_files(made, tmp_path):
     copy = shutil.copytree(made, tmp_path / "copy")
     (copy / "train/shot000000.h5").rename(copy / "train/.shot000000.h5.0123abcd.tmp")

@@ -118,6 +118,7 @@ def test_ranks_restart_and_stop_together(launched):
     assert (early["reason"], early["epoch"], early["best_epoch"]) == ("reached patience", 3, 1)
 
 
+@pytest.mark.slow
 def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
     stages = [
         {"blocks": "level0", "depth": 1, "max_steps": 3},

@@ -61,6 +61,7 @@ def test_the_python_example(data, tmp_path, name, ranks):
     assert "Nothing to do" in output
 
 
+@pytest.mark.slow
 def test_streaming_works_from_a_script_without_a_main_guard(data, tmp_path):
     (tmp_path / "example.py").write_text(
         EXAMPLE.replace("n_epochs=3", "n_epochs=3, loading='stream'")

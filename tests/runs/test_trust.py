@@ -131,7 +131,7 @@ def test_no_use_of_a_run_imports_from_it(received, write_code, marks, monkeypatc
     "stored",
     [
         {"task": "mine:Other", "model_name": "AMR_Net", "inputs": None, "targets": None}
-        | {"dim": None, "mirror": None},
+        | {"dim": None, "mirror": None, "periodic": None},
         {"hooks": [{"name": "mine:make"}]},
         {"hooks": [{"name": "mine:Net"}]},
         {"monitors": [{"name": "mine:Other"}]},

@@ -97,7 +97,7 @@ def test_an_unfinished_run_queues_itself_a_bounded_number_of_times(tiny, requeue
     assert steps_done(Path("run")) == 2 and not queue() and not Path("run/inference").exists()
 
 
-@pytest.mark.parametrize("way", ["stop", "scancel"])
+@pytest.mark.parametrize("way", ["stop", pytest.param("scancel", marks=pytest.mark.slow)])
 def test_stop_and_scancel_save_and_do_not_requeue(tiny, way):
     folder = Path("run")
     waiting = submit(tiny, {"infer": True}, checkpoint_every_epochs=10**6, **ENDLESS)
@@ -142,6 +142,7 @@ def test_a_refused_duplicate_leaves_the_live_job_alone(tiny):
     wait_for(lambda: status(Path("run"))["segment"] == 1)
 
 
+@pytest.mark.slow
 def test_wait_returns_refusals_and_failures(tiny, data):
     assert "Invalid partition" in finish(submit(tiny, {"partition": "none"}), 2)
     assert "does not exist" in finish(submit("nowhere"), 2)

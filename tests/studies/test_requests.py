@@ -62,6 +62,7 @@ def test_some_studies_need_validation(tmp_path, kind):
         command("study", kind, "--data_dir", plain_set(tmp_path / "set"), "--validation_ratio", 0)
 
 
+@pytest.mark.slow
 def test_a_study_can_be_put_right_until_it_has_trained_and_then_stays_comparable(data, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     study = ["study", "repeat", job_file(data, n_epochs=1), "--study_dir", "s"]

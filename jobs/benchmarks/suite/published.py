@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hpc_train.datasets.loader import Batch
-from hpc_train.models.network import padded, pooled
+from hpc_train.models.network import pooled
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.scores import Comparison
 from jobs.benchmarks.suite.loops import bare_loss, update
@@ -25,7 +25,7 @@ def patches(levels: int) -> list[Patch]:
 def level_inputs(model: Surrogate, given: Tensor) -> list[Tensor]:
     """Once a batch, since the published data set stores them."""
     network: Any = model.network
-    inputs, levels = padded(model._features(given), network._grid), model.layout.levels
+    inputs, levels = network._grid.pad(model._features(given)), model.layout.levels
     return [pooled(inputs, 2**n) for n in reversed(range(levels))]
 
 

@@ -25,7 +25,9 @@ pytestmark = needs_horovod
 SMALL = {"sample_points": 48, "model_args": "width=16,depth=2", "device": "cpu"}
 
 
-@pytest.mark.parametrize(("ranks", "loading"), [(2, "memory"), (3, "stream")])
+@pytest.mark.parametrize(
+    ("ranks", "loading"), [pytest.param(2, "memory", marks=pytest.mark.slow), (3, "stream")]
+)
 def test_the_scores_are_those_of_one_rank(balls, ball_run, tmp_path, ranks, loading):
     common = SMALL | {"data_dir": balls, "lr_scaling": "none", "max_steps": 12}
     train(run_dir="one", batch_size=6, **common)
@@ -41,6 +43,7 @@ def test_the_scores_are_those_of_one_rank(balls, ball_run, tmp_path, ranks, load
         assert load_predictions("out", split).equals(load_predictions(ball_run, split))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(balls, tmp_path):
     options = SMALL | {"data_dir": balls, "max_steps": 400, "checkpoint_every_steps": 7}
     command = [*launcher("mpirun", 2), *PROGRAM, "train", *flags(run_dir="killed", **options)]

@@ -236,6 +236,7 @@ def test_a_run_without_walls_takes_points_alone():
         predicted("run", "a.csv")
 
 
+@pytest.mark.slow
 def test_an_ensemble_gives_the_mean_and_the_calibrated_spread(ball_run, balls):
     shutil.copytree(ball_run, "both/a")
     train(data_dir=balls, run_dir="both/b", max_steps=20, seed=1, **SMALL)

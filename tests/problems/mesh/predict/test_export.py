@@ -65,6 +65,7 @@ def with_all_kinds_of_input(shot):
         (2, without_wall, {}, "maps points, speed to u, v, p on 2-D meshes"),
     ],
 )
+@pytest.mark.slow
 def test_other_layouts_pass_the_check(dim, change, options, mapping, capsys):
     pytest.importorskip("onnxruntime")
     data = mesh_set(Path("d"), (5, 1), dim, change)

@@ -79,7 +79,7 @@ def test_a_table_has_the_loads_of_every_frame(solved, case, expected):
     shutil.copytree(case, "cases/c"), shutil.copytree(case, "cases/slow")
     for time in ("0.2", "0.4", "0.6"):
         shutil.rmtree(f"cases/slow/{time}")
-    with pytest.raises(RunError, match=r"(?s)left out 1.*slow are 0\.2 apart"):
+    with pytest.raises(RunError, match=r"(?s)left out 1.*slow are 0\.2 s apart"):
         command("predict", solved / "run", "cases", "--steps", 3, "--out", "loads.csv")
     rows = table("loads.csv")
     assert [(row["case"], row["time"]) for row in rows] == [("c", t) for t in ("0.2", "0.3", "0.4")]
