@@ -8,7 +8,7 @@ from hpc_train.config.jobfile import write_yaml
 from hpc_train.geometry.coordinates import unlocated
 from hpc_train.runfiles.history import write_rows
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
-from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import Schema, prediction_file
 from hpc_train.runfiles.status import write_status
 from hpc_train.studies.member import members
 from hpc_train.studies.study import Study

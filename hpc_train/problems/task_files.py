@@ -13,7 +13,7 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.predictor import PredictRequest
-from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import Schema, prediction_file
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.netcdf import Attribute

@@ -17,7 +17,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
 from hpc_train.problems.task_files import TaskJob
-from hpc_train.runfiles.predictions import RESERVED_NAMES, Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import RESERVED_NAMES, Schema, prediction_file
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.kernels import evaluating
 from hpc_train.training.meters import Meters

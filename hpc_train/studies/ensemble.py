@@ -27,7 +27,8 @@ from hpc_train.runfiles.headline import REL_L2, rel_l2_errors
 from hpc_train.runfiles.history import read_rows, write_rows
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE, error_names
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
-from hpc_train.runfiles.predictions import Predictions, Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import Schema, prediction_file
+from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights
 from hpc_train.studies import ragged_ensemble as ragged
 from hpc_train.studies.member import Member, has_predictions

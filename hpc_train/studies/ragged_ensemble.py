@@ -9,7 +9,8 @@ import numpy as np
 
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.names import HEADLINE
-from hpc_train.runfiles.predictions import Predictions, Schema
+from hpc_train.runfiles.prediction_writer import Schema
+from hpc_train.runfiles.predictions import Predictions
 
 SHARED_ATTRIBUTES = ("data_dir", "error_fields", "case_parameters", "regression")
 

@@ -17,7 +17,7 @@ from hpc_train.problems.mesh.prediction import loads_of
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
 from hpc_train.runfiles.names import HEADLINE
-from hpc_train.runfiles.predictions import Schema
+from hpc_train.runfiles.prediction_writer import Schema
 from hpc_train.runfiles.stored import to_stored
 
 _KINDS = ("", "_hat")

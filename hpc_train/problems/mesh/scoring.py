@@ -19,7 +19,7 @@ from hpc_train.problems.mesh.samples import constants_of, weights_of
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
 from hpc_train.problems.setup import InferencePass
-from hpc_train.runfiles.predictions import prediction_file
+from hpc_train.runfiles.prediction_writer import prediction_file
 from hpc_train.training.meters import Meters
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.geometry.grids import Array
-from hpc_train.runfiles.predictions import Schema
+from hpc_train.runfiles.prediction_writer import Schema
 
 
 class Contents(ABC):

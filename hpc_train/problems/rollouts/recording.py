@@ -13,7 +13,7 @@ from hpc_train.problems.rollouts.contents import Contents
 from hpc_train.problems.rollouts.lasting import TimeStatistics
 from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.runfiles.names import BLOWN_UP
-from hpc_train.runfiles.predictions import RESERVED_NAMES, PredictionFile, Schema, Variable
+from hpc_train.runfiles.prediction_writer import RESERVED_NAMES, PredictionFile, Schema, Variable
 from hpc_train.util.errors import InputError
 from hpc_train.util.quantities import Quantity
 

@@ -25,7 +25,7 @@ from hpc_train.problems.rollouts.summary import describe_blow_ups, describe_scor
 from hpc_train.problems.rollouts.trajectories import Pace, Trajectory
 from hpc_train.problems.setup import InferencePass
 from hpc_train.runfiles.names import BLOWN_UP
-from hpc_train.runfiles.predictions import PredictionFile, prediction_file
+from hpc_train.runfiles.prediction_writer import PredictionFile, prediction_file
 from hpc_train.training.meters import Meters
 from hpc_train.util.stall_guard import report_progress
 

@@ -17,7 +17,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.steady.scoring import flow_schema
 from hpc_train.problems.steady.task import FlowTask
-from hpc_train.runfiles.predictions import prediction_file
+from hpc_train.runfiles.prediction_writer import prediction_file
 from hpc_train.training.hooks import Monitor, Observation, View
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError

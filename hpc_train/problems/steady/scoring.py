@@ -18,7 +18,7 @@ from hpc_train.problems.steady.metrics import NAMES
 from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.names import HEADLINE_BASELINE, error_names
-from hpc_train.runfiles.predictions import RESERVED_NAMES, Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import RESERVED_NAMES, Schema, prediction_file
 from hpc_train.training.meters import Meters
 from hpc_train.util.errors import InputError
 

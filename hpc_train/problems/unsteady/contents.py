@@ -13,7 +13,7 @@ from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, Periodic
 from hpc_train.problems.rollouts.contents import Contents
 from hpc_train.problems.rollouts.recording import derived_names
-from hpc_train.runfiles.predictions import Schema
+from hpc_train.runfiles.prediction_writer import Schema
 
 
 class GridContents(Contents):

@@ -13,7 +13,7 @@ from hpc_train.problems.mesh.layout import MeshLayout, geometry_names, geometry_
 from hpc_train.problems.mesh.unsteady.load_scores import score_loads, score_names
 from hpc_train.problems.mesh.unsteady.reading import by_target, place_counts
 from hpc_train.problems.rollouts.contents import Contents
-from hpc_train.runfiles.predictions import Schema
+from hpc_train.runfiles.prediction_writer import Schema
 
 
 class MeshContents(Contents):

@@ -21,7 +21,7 @@ from hpc_train.problems.rollouts.recording import (
 )
 from hpc_train.problems.rollouts.rollout import Rollout
 from hpc_train.runfiles.names import BLOWN_UP
-from hpc_train.runfiles.predictions import prediction_file
+from hpc_train.runfiles.prediction_writer import prediction_file
 from hpc_train.util.atomic import atomic_path, make_folder
 from hpc_train.util.csv_files import new_csv
 from hpc_train.util.errors import InputError

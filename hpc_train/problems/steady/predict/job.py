@@ -33,7 +33,7 @@ from hpc_train.problems.steady.predict.writers import (
 from hpc_train.problems.steady.scoring import flow_schema, layout_errors
 from hpc_train.runfiles.headline import rel_l2_errors
 from hpc_train.runfiles.history import load_results
-from hpc_train.runfiles.predictions import Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import Schema, prediction_file
 from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.netcdf import Attribute
