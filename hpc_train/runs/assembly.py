@@ -73,6 +73,7 @@ def build_state(
         stages.plans,
         batches_per_epoch=loader.batches("train"),
         evaluation_batches=sum(loader.batches(s) for s in loader.samples if s != "train"),
+        held_out_cost=setup.task._held_out_cost,
     )
     state = TrainingState(
         at,

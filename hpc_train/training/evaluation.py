@@ -56,6 +56,8 @@ class Evaluator:
         """Whether a validation is due, and which watches are. The run's end makes them due."""
         final = bool(self.state.stop_rules.ended_by())
         validation = self._is_due(VALIDATION, self.validate_every, forced=final)
+        if not final and self.state.schedule.is_too_late_to_validate(self.state.at):
+            validation = False
         watches = []
         for watch in self.watches:
             forced = (final and watch.at_end) or (validation and watch.selects)

@@ -127,6 +127,7 @@ class Schedule:
     stages: Sequence[StagePlan]
     batches_per_epoch: int
     evaluation_batches: int
+    held_out_cost: float = 1.0  # See `Task`.
 
     def __post_init__(self) -> None:
         self._limits = self._in_batches(self.limits)
@@ -256,7 +257,15 @@ class Schedule:
         """The time of an evaluation and a checkpoint: measured, or at first a guess."""
         if at.closing_seconds is not None:
             return at.closing_seconds
-        return self.evaluation_batches * at.step_seconds * _FORWARD_SHARE
+        return self.evaluation_batches * self.held_out_cost * at.step_seconds * _FORWARD_SHARE
+
+    def is_too_late_to_validate(self, at: Position) -> bool:
+        """Whether a costly validation would take the time of the last steps.
+
+        Those have the lowest rates, and a rollout's error falls severalfold during them.
+        """
+        is_timed = self.held_out_cost > 1 and _TIME in self._limits
+        return is_timed and self._time_left(at) < 2 * self.closing_seconds(at)
 
     def _time_left(self, at: Position) -> float:
         """The time left for steps. The last validation and checkpoint must fit in too."""

@@ -37,6 +37,7 @@ class Task(ABC):
     # The rest is only for this package's own tasks.
     _phases: Sequence[str] = ("{split}",)
     _progress = 0.0  # How much of the run is done. The trainer sets it before each step.
+    _held_out_cost = 1.0  # Of scoring a held-out sample, in forward passes of a training sample.
     _evaluation_only: Sequence[str] = ()
     _coverage: Mapping[str, float] = {}  # The share of training samples that a term applies to.
 

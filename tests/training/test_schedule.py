@@ -109,3 +109,11 @@ def test_a_bad_argument_is_named():
         make_decay("multistep", {"milestone": [3]})
     with pytest.raises(InputError, match="gamma must be a number from 0 to 1"):
         make_decay("step", {"gamma": 3})
+
+
+@pytest.mark.parametrize(("cost", "late"), [(1, [0, 0, 0]), (10, [0, 1, 1])])
+def test_a_costly_validation_leaves_the_last_steps_their_time(cost, late):
+    plan = Schedule({"time_budget": 100}, [stage()], 10, evaluation_batches=1, held_out_cost=cost)
+    places = [Position(step=5, step_seconds=1, seconds=seconds) for seconds in (87, 89, 99)]
+    assert plan.closing_seconds(places[0]) == pytest.approx(0.4 * cost)
+    assert [plan.is_too_late_to_validate(at) for at in places] == late

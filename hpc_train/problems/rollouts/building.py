@@ -107,8 +107,11 @@ def training_setup(
     scored = {split: ScoredWindows(store, own) for split, own in parts.items() if split != "train"}
     splits: dict[str, Samples] = {"train": windows, **scored}
     place = "in memory" if in_memory else "streamed from disk"
+    task = task_class(splits, model, space)
+    longest = max((own.steps for own in scored.values()), default=1)
+    task._held_out_cost = max(1.0, longest / windows.steps)
     return RolloutSetup(
-        task=task_class(splits, model, space),
+        task=task,
         description=f"{_describe(store, parts)}; {place}.",
         digests=history.digests(),
         make_model=make_model,
