@@ -13,7 +13,7 @@ from hpc_train import load_predictions
 from jobs.benchmarks.meshes import run, train
 
 SETS = {
-    "short": "--frames 48 --train 160 --val 12 --test 0",
+    "short": "--frames 48 --train 512 --val 12 --test 0",
     "long": "--frames 820 --train 0 --val 0 --test 12 --seed 1",
 }
 
