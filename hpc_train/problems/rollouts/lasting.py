@@ -71,7 +71,7 @@ def dominant_frequency(signals: Array) -> float:
 
 def frequency_error(truth: float, prediction: float) -> float:
     """It is NaN if the truth does not oscillate, and 1 if only the prediction does not."""
-    return abs(np.nan_to_num(prediction) / truth - 1)
+    return abs((0 if math.isnan(prediction) else prediction) / truth - 1)
 
 
 def relative_by_quantity(quantities: Sequence[Quantity], truth: Array, prediction: Array) -> float:
