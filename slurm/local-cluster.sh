@@ -54,6 +54,8 @@ SlurmdUser=$user
 AuthInfo=socket=$folder/munge.socket,cred_expire=5
 StateSaveLocation=$folder/state
 SlurmdSpoolDir=$folder/spool
+# A PMIx step fails if its folder here exists. Its name has the job's number, which clusters share.
+TmpFS=$folder/tmp
 SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd.pid
 SlurmctldLogFile=$folder/slurmctld.log
@@ -83,7 +85,7 @@ start() {
     if ! pid_of slurmctld >/dev/null || ! pid_of slurmd >/dev/null; then
         stop
         [[ ! -e $folder || -z $(ls -A "$folder") ]] || fail "$folder holds other files."
-        mkdir -p "$folder"/{state,spool}
+        mkdir -p "$folder"/{state,spool,tmp}
         write_configuration
         (umask 077 && head -c 1024 /dev/urandom >"$folder/munge.key")
         {

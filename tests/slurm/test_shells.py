@@ -144,3 +144,8 @@ def test_training_from_a_shell(tiny, plugin):
     type_into(f"srun -n 2 --mpi={plugin} --pty {BASH}", " && ".join(commands) + "; exit")
     sizes = [load_results(folder).sizes["rank"] for folder in ("step", "typed", "own")]
     assert sizes == [2, 1, 2]
+
+
+def test_a_pmix_step_keeps_its_files_in_its_own_cluster():
+    # In /tmp, the folder of another cluster's step with the same number would make it fail.
+    run("srun", "--mpi=pmix", "sh", "-c", 'test -d "$LOCAL_CLUSTER_DIR"/tmp/spmix_appdir_*')
