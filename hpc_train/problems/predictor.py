@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch import nn
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.geometry.canvas import Pose
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.latents import LatentReader
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
 from hpc_train.training.checkpoint import Checkpoint
@@ -85,6 +87,17 @@ class ExportPlan:
     spread_name: str = "standard deviation"  # What `spreads` are, for messages.
 
 
+@dataclass(frozen=True)
+class Assessment:
+    """How far a run can be trusted on one case, which need not be solved."""
+
+    estimated_error: float  # Of the case's `rel_error`. NaN for a run without a calibration.
+    features: Array  # A vector in which the distance between two cases is meaningful.
+    signals: Mapping[str, float]  # What the estimate is made from, by name.
+    warnings: Sequence[str]  # What is unfamiliar.
+    sketch: Array = field(default_factory=lambda: np.zeros(0))  # Of the prediction; see `sketch`.
+
+
 class Predictor(ABC):
     """Inputs to targets in physical units, from one run or an ensemble."""
 
@@ -117,6 +130,13 @@ class Predictor(ABC):
     @abstractmethod
     def plan_predict(self, request: PredictRequest) -> PredictJob:
         """For `predict`: check the input and the output's format. The job reads and writes them."""
+
+    def assess(self, source: Path, values: Mapping[str, float]) -> Assessment:
+        """Of a prepared case, a shape file or a stored shot.
+
+        `values` are the case's parameters. Those that are no input of the model are ignored.
+        """
+        raise InputError(f"{self.weights[0].run} cannot estimate its error on a new case.")
 
     def fix_mesh(self, case: Path) -> None:
         """For `export --case`: the file will be for this case's mesh."""
