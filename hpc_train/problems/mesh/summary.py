@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.body_measures import measure_body
 from hpc_train.geometry.loads import Reference, integrate_loads
 from hpc_train.problems.mesh.layout import MeshLayout
 from hpc_train.problems.mesh.sizes import sizes_of
@@ -27,6 +28,7 @@ class ShotSummary:
     sizes: dict[str, float]  # See `sizes_of`.
     stated: dict[str, float]  # Its parameters that are no inputs, such as a viscosity.
     has_reversed_shear: bool = False  # See `reversed_signs`.
+    body: dict[str, float] = field(default_factory=dict)  # See `measure_body`.
 
 
 def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSummary:
@@ -55,6 +57,7 @@ def summarise(shot: MeshShot, layout: MeshLayout, stamp: list[int]) -> ShotSumma
         gross_force=float(np.linalg.norm(forces, axis=0).sum()) if forces else 0.0,
         reference=shot.reference,
         sizes=sizes_of(shot),
+        body=measure_body(wall.centres, wall.force_areas),
         stated={
             name: value
             for name, value in shot.parameters.items()
