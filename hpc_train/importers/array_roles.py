@@ -46,7 +46,7 @@ def as_shot(fields: dict[str, Array], coordinates: Fields, settings: Settings) -
     masks = [name for name in fields if name.lower() in MASK_NAMES and fields[name].ndim]
     given = _chosen_inputs(fields, settings, masks)
     sample.targets = [n for n in fields if fields[n].ndim and n not in (*given, *masks, SDF)]
-    if not sample.targets:
+    if not sample.targets and settings.with_fields:
         raise SourceError("no field is left to be a target. Name fewer --inputs.")
     _add_distance(sample, masks, settings)
     sample.inputs = [SDF, *given] if settings.inputs is None and SDF in fields else given

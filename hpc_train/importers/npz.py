@@ -11,6 +11,7 @@ from hpc_train.importers import conventions
 from hpc_train.importers.archives import NpzArray, open_archive
 from hpc_train.importers.array_roles import as_shot, as_trajectory
 from hpc_train.importers.frames import FramePlan, plan_frames
+from hpc_train.importers.meshes.parameters import case_parameters
 from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, pick_step
 
@@ -42,8 +43,9 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
         streams = {name: _stream(members[name], axes[name], step) for name in members}
         for index in range(count):
             fields = {name: next(stream) for name, stream in streams.items()}
+            fields |= case_parameters(settings.parameters, source.name)
             if settings.time_span:
-                timed = [name for name in fields if "time" in axes[name]]
+                timed = [name for name in fields if "time" in axes.get(name, ())]
                 plan = _plan(clock, sizes, index, settings)
                 sample = as_trajectory(fields, timed, plan, coordinates, settings)
             else:

@@ -43,6 +43,10 @@ def read(source: Source, settings: Settings) -> Iterator[ImportedShot]:
     sample = on_grid(flow, source.name, settings)
     sample.warnings |= {kind: text for kind, text in case.warnings.items() if kind != "no shear"}
     if not (series := case.series):
+        if not settings.with_fields:
+            sample.fields = {
+                n: np.array(v) for n, v in case.shot.parameters.items()
+            } | sample.fields
         yield sample
         return
     sample.notes += series.notes

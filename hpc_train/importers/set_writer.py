@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from hpc_train.util.netcdf import Attribute
 AT_REST = "Every target is zero. Remove the shot if its run failed."
 _SPACING_TOLERANCE = 0.01
 _MOST_NOTES = 20
+_READING = ("walls", "fluid_side", "axes")  # The geometry of a new case is read with these too.
 
 
 def varying(cases: Sequence[Mapping[str, float]]) -> list[str]:
@@ -111,8 +113,9 @@ class BaseSetWriter:
 
 
 class SetWriter(BaseSetWriter):
-    def __init__(self, folder: Path, notes: list[str]) -> None:
+    def __init__(self, folder: Path, notes: list[str], options: Mapping[str, str]) -> None:
         super().__init__(folder, notes)
+        self._options = {name: text for name, text in options.items() if name in _READING}
         self._first: tuple[Source, ImportedShot] | None = None
         self._by_inputs: dict[bytes, Source] = {}
         self._doubles: set[str] = set()  # The evolving fields that are stored in float64.
@@ -149,7 +152,7 @@ class SetWriter(BaseSetWriter):
             self._warn(path.stem, "at rest", AT_REST)
         self._warn_of_other_cells(path.stem, sample)
 
-    def finish(self, credit: str) -> None:
+    def manifest(self, credit: str) -> dict[str, Any]:
         assert self._first is not None
         first = self._first[1]
         inputs = first.inputs + varying(self._stated or [{}]) or ["none"]
@@ -159,12 +162,16 @@ class SetWriter(BaseSetWriter):
                 f"{self._first[0].path}: there is no flow: {', '.join(targets)} are zero in every "
                 "fluid cell of every sample. Pick another time step, or check the source."
             )
-        manifest = {"inputs": inputs, "targets": targets, "source": credit}
+        manifest: dict[str, Any] = {"inputs": inputs, "targets": targets, "source": credit}
         if periodic := _periodic(first):
             manifest["periodic"] = periodic
         if SDF in first.fields:  # So that no reader guesses the sign again.
             manifest["fluid_side"] = "positive"
-        write_yaml(self._folder / MANIFEST, manifest)
+        return manifest | ({"import_options": self._options} if self._options else {})
+
+    def finish(self, credit: str) -> None:
+        write_yaml(self._folder / MANIFEST, manifest := self.manifest(credit))
+        inputs, targets, periodic = (manifest.get(k, ()) for k in ("inputs", "targets", "periodic"))
         self._say_warnings()
         self._warn_of_twins(len(self._by_inputs))
         wrapping = f" Periodic axes: {', '.join(periodic)}." if periodic else ""

@@ -48,7 +48,7 @@ class _Rounding:
 
 def make_axes_ascend(sample: ImportedShot) -> tuple[int, ...]:
     """Give every axis coordinates that ascend in equal steps. Returns the reversed axes."""
-    grid = sample.fields[sample.targets[0]].shape
+    grid = max((values.shape for values in sample.fields.values()), key=len)
     coordinates, reversed_axes = {}, []
     for number, (axis, cells) in enumerate(zip(axis_names(len(grid)), grid, strict=True)):
         positions = np.asarray(sample.coordinates.get(axis, np.arange(cells)), np.float64)

@@ -172,6 +172,11 @@ def runs_here(holder: dict[str, Any]) -> bool | None:
     return bool(_start_time(holder["pid"]) == holder["born"])
 
 
+def this_machine() -> str:
+    """It is the same for all processes that can see each other."""
+    return f"{socket.gethostname()} {_namespace()}"
+
+
 def _start_time(pid: int) -> int | None:
     """When a live process started, in ticks from boot: process numbers get reused."""
     with suppress(psutil.Error):

@@ -77,18 +77,22 @@ class MeshSetWriter(BaseSetWriter):
             write_mesh_shot(path, shot, attributes | case.attributes)
         self._remember(source, case)
 
-    def finish(self, credit: str) -> None:
+    def manifest(self, credit: str) -> dict[str, Any]:
         assert self._first is not None
         path, _, targets = self._first
         if not self._has_flow:
             raise InputError(f"{path}: there is no flow: {', '.join(targets)} are always zero.")
-        inputs = self._inputs()
         results = [name for name in self._columns if is_result(name, self._settings.inputs)]
-        manifest: dict[str, Any] = {"inputs": [SDF, *inputs], "targets": targets, "source": credit}
+        manifest: dict[str, Any] = {"inputs": [SDF, *self._inputs()], "targets": targets}
+        manifest["source"] = credit
         if self._has_moving_walls:
             manifest["no_slip"] = False
         optional = {"results": results, "import_options": self._options}
-        write_yaml(self._folder / MANIFEST, manifest | {k: v for k, v in optional.items() if v})
+        return manifest | {k: v for k, v in optional.items() if v}
+
+    def finish(self, credit: str) -> None:
+        write_yaml(self._folder / MANIFEST, manifest := self.manifest(credit))
+        inputs, targets = manifest["inputs"][1:], manifest["targets"]
         self._say_warnings()
         if self._unconverged[1:]:
             say(f"Warning: these cases did not converge: {', '.join(self._unconverged)}.")
@@ -100,7 +104,7 @@ class MeshSetWriter(BaseSetWriter):
                 f"The integrated forces are within {max(errors):.1e} of the solver's own, as a "
                 f"share of the force. (Cases compared: {len(errors)} of {self.count}.)"
             )
-        if results:
+        if results := manifest.get("results"):
             say(RESULTS_NOTE.format(", ".join(results)))
         named = ", ".join(["the geometry", *inputs])
         say(f"Inputs: {named}. Targets: {', '.join(targets)}. See {MANIFEST}.")

@@ -44,7 +44,7 @@ class MeshFlow:
         self.inner_points = _inner_points(mesh, join([self.boundary, self.walls], mesh.dim))
         if left_out := _leave_out_wall_fields(mesh, self.inner_points):
             notes.append(f"These have values on the boundary only, and are left out: {left_out}.")
-        if not mesh.fields:
+        if not mesh.fields and settings.with_fields:
             raise SourceError("it has no field of floating-point numbers. Is it the mesh alone?")
         if settings.walls is None:
             if not has_velocity:
