@@ -138,6 +138,37 @@ class Predictor(ABC):
         """
         raise InputError(f"{self.weights[0].run} cannot estimate its error on a new case.")
 
+    def placement(self, source: Path, pose: Pose) -> tuple[Array, Array]:
+        """The matrix and the offset that place a shape file as `predict` does.
+
+        A row of coordinates in the file is at `row @ matrix.T + offset` for the run.
+        """
+        raise self._no_shape_gradients()
+
+    def loads_of_shape(
+        self,
+        faces: torch.Tensor,
+        values: Mapping[str, float | torch.Tensor],
+        reference: str | None = None,
+        like: torch.Tensor | None = None,
+    ) -> dict[str, torch.Tensor]:
+        """What `predict` gives for a shape, with gradients by `faces` and by `values`.
+
+        `faces` are segments or triangles on (face, corner, axis), in the run's coordinates. They
+        may all be ordered either way round, and large ones are split. `reference` is the text of
+        --reference. Loads and scalar targets have no axis; wall values are at `face_centres`.
+
+        An optimiser should pass the faces that it started from as `like`. The wall is then split
+        as that one is, so the results have no small jumps as it moves.
+        """
+        raise self._no_shape_gradients()
+
+    def _no_shape_gradients(self) -> InputError:
+        return InputError(
+            f"{self.weights[0].run} gives no gradients by a shape. Those need a run on steady "
+            "meshes: import the solver's cases without --grid, and train on that data set."
+        )
+
     def fix_mesh(self, case: Path) -> None:
         """For `export --case`: the file will be for this case's mesh."""
         raise InputError("--case is for a run on mesh trajectories. Leave it out.")

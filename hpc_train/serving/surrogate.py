@@ -52,7 +52,7 @@ class TrainedSurrogate:
 
         A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
         `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as
-        float64 NumPy arrays and numbers.
+        float64 NumPy arrays and numbers, or as tensors with gradients if any input is a tensor.
 
         A run on trajectories also takes each target's last frames on `(history, *grid)`, oldest
         first, and `steps=N`. It gives the next N frames on `(steps, *grid)`. A rollout that blows

@@ -1,19 +1,20 @@
 """`Encoding`: all that a run has measured on its training shots to turn a case into numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.features import Lengths, describe_shape, local_features
-from hpc_train.problems.mesh.layout import MeshLayout, columns
+from hpc_train.problems.mesh.layout import MeshLayout
 from hpc_train.problems.mesh.scaling import ParameterScaling, TargetScaling
 from hpc_train.problems.mesh.surface import Surface
+from hpc_train.problems.mesh.tensor_shot import TensorShot, in_little_memory
+from hpc_train.problems.mesh.tensor_wall import as_tensor
 
 _ROWS_AT_ONCE = 512  # Their distances to the wall's integration points then fit in the cache.
 
@@ -56,39 +57,79 @@ class Encoding:
 
     def code(self, parameters: Sequence[float], surface: Surface | None) -> Array:
         """Of one case: its parameters, its shape, and a 1, so that no code is empty."""
-        parts = [self.parameters.code(parameters), self.shapes.code(surface).numpy(), np.ones(1)]
-        return np.concatenate(parts).astype(np.float32)
+        return self.code_of_tensors([as_tensor(own) for own in parameters], surface).numpy()
+
+    def code_of_tensors(self, parameters: Sequence[Tensor], surface: Surface | None) -> Tensor:
+        """As `code`, with gradients, and by operations that can be exported."""
+        scaling, parts = self.parameters, []
+        # Each entry of `ParameterScaling.code` is linear in a parameter or in its logarithm.
+        ends = zip(scaling.code(scaling.low), scaling.code(scaling.high), strict=True)
+        entries = [(n, False) for n in scaling.varied] + [(n, True) for n in scaling.logarithmic]
+        for (n, is_logarithm), (first, last) in zip(entries, ends, strict=True):
+            three = (parameters[n], exact(scaling.low[n]), exact(scaling.high[n]))
+            value, low, high = (own.log() if is_logarithm else own for own in three)
+            parts.append((float(first) + float(last - first) * (value - low) / (high - low))[None])
+        return torch.cat([*parts, self.shapes.code(surface), torch.ones(1).double()]).float()
+
+
+def exact(number: float) -> Tensor:
+    """ONNX would round a Python number to float32."""
+    return torch.tensor(number, dtype=torch.float64)
+
+
+def with_fields(local: Tensor, layout: MeshLayout, fields: Mapping[str, Tensor]) -> Tensor:
+    """Adds a column for each input field. It is 0 for one that lies elsewhere, such as on faces."""
+    absent = torch.zeros_like(local[:, :1])
+    names = (*layout.inputs.points, *layout.inputs.faces)
+    columns = [fields[name][:, None].float() if name in fields else absent for name in names]
+    return torch.cat([local, *columns], 1)
+
+
+class TensorFeatures:
+    """Computes the features of any of one case's points and faces, on (row, feature)."""
+
+    def __init__(self, shot: TensorShot, layout: MeshLayout, lengths: Lengths) -> None:
+        self._shot, self._layout, self._lengths = shot, layout, lengths
+        self.surface = shot.surface(lengths)
+
+    def of_points(self, rows: Array) -> Tensor:
+        fields = {name: self._shot.inputs[name][rows] for name in self._layout.inputs.points}
+        return self.at(self._shot.points[rows], fields)
+
+    def at(self, positions: Tensor, fields: Mapping[str, Tensor]) -> Tensor:
+        """At any points, where the input fields have the values `fields`."""
+        return with_fields(self._local(positions), self._layout, fields)
+
+    def of_faces(self, rows: Array) -> Tensor:
+        wall = self._shot.wall
+        fields = {name: self._shot.inputs[name][rows] for name in self._layout.inputs.faces}
+        local = self._local(wall.centres[rows], wall.normals[rows])
+        return with_fields(local, self._layout, fields)
+
+    def _local(self, positions: Tensor, normals: Tensor | None = None) -> Tensor:
+        scaled, parts = self._lengths.scaled(positions), []
+        compute = in_little_memory(local_features, len(positions))
+        for start in range(0, max(1, len(positions)), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            own = None if normals is None else normals[rows]
+            parts.append(compute(scaled[rows], self.surface, self._lengths, own))
+        return torch.cat(parts)
 
 
 class Features:
-    """Computes the features of any of one case's points and faces, on (row, feature)."""
+    """As `TensorFeatures`, for arrays."""
 
     def __init__(self, shot: MeshShot, layout: MeshLayout, lengths: Lengths) -> None:
-        self.shot, self._inputs, self._lengths = shot, layout.inputs, lengths
-        self.surface = lengths.surface(shot.wall)
+        self.shot, self._names = shot, layout.inputs.points
+        self._tensors = TensorFeatures(TensorShot.of(shot, layout), layout, lengths)
+        self.surface = self._tensors.surface
 
     def of_points(self, rows: Array) -> Array:
-        fields = {name: self.shot.point_fields[name][rows] for name in self._inputs.points}
-        return self.at(self.shot.points[rows], fields)
+        return self._tensors.of_points(rows).numpy()
 
     def at(self, positions: Array, fields: dict[str, Array]) -> Array:
-        """At any points, where the input fields have the values `fields`."""
-        given = columns(fields, self._inputs.points, len(positions))
-        absent = np.zeros((len(positions), len(self._inputs.faces)))
-        return np.hstack([self._local(positions), given, absent], dtype=np.float32)
+        given = {name: as_tensor(fields[name]) for name in self._names}
+        return self._tensors.at(as_tensor(positions), given).numpy()
 
     def of_faces(self, rows: Array) -> Array:
-        wall = self.shot.wall
-        fields = {name: self.shot.face_fields[name][rows] for name in self._inputs.faces}
-        given = columns(fields, self._inputs.faces, len(rows))
-        absent = np.zeros((len(rows), len(self._inputs.points)))
-        local = self._local(wall.centres[rows], wall.normals[rows])
-        return np.hstack([local, absent, given], dtype=np.float32)
-
-    def _local(self, positions: Array, normals: Array | None = None) -> Array:
-        scaled, parts = self._lengths.scaled(torch.from_numpy(positions)), []
-        for start in range(0, max(1, len(positions)), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            own = None if normals is None else torch.from_numpy(normals[rows])
-            parts.append(local_features(scaled[rows], self.surface, self._lengths, own).numpy())
-        return np.concatenate(parts)
+        return self._tensors.of_faces(rows).numpy()

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from hpc_train.geometry.wall import Wall
 from hpc_train.problems.mesh.surface import Surface
+from hpc_train.problems.mesh.tensor_wall import TensorWall
 
 _ON_WALL = (
     1e-3  # A point that is nearer than this share of the first cell's distance is on the wall.
 )
+_FACES_IN_2D = 1000  # At least so many, since pressure and shear peak at sharp edges.
 _SCALES = 5  # Of the averages over the wall, from the finest detail to half a unit.
 _ANCHOR_REACH = 0.3  # It is wide, so that the code changes almost linearly as a wall moves.
 
@@ -26,10 +28,15 @@ class Lengths:
     finest: float = 0.0  # The smallest detail of the wall that the features resolve.
     longest_edge: float = 0.0  # Larger faces, such as an STL's, are split.
 
-    def surface(self, wall: Wall) -> Surface | None:
-        if not len(wall):
+    def surface(self, wall: Wall | TensorWall, like: Surface | None = None) -> Surface | None:
+        if not len(wall.areas):
             return None
-        return Surface.of_wall(wall, np.array(self.origin), self.unit, self.longest_edge)
+        return Surface.of_wall(wall, np.array(self.origin), self.unit, self.longest_edge, like)
+
+    def longest_bare_edge(self, area: float) -> float:
+        """In the data's unit: what the faces of an outline or an STL of that area are split to."""
+        longest = self.longest_edge * self.unit / 2
+        return min(longest, area / _FACES_IN_2D) if len(self.origin) == 2 else longest
 
     def scaled(self, positions: Tensor) -> Tensor:
         return (positions.double() - torch.tensor(self.origin, dtype=torch.float64)) / self.unit
@@ -48,10 +55,13 @@ def local_features(
         return torch.cat([torch.ones_like(place[:, :1]), place, *waves], 1)
     nearest, normals = surface.nearest(positions) if normals is None else (positions, normals)
     on_wall = _ON_WALL * lengths.first_cell
-    distance = (positions - nearest).square().sum(1, keepdim=True).sqrt()
-    distance = torch.where(distance > on_wall, distance, 0.0)
+    squares = (positions - nearest).square().sum(1, keepdim=True)
+    # The root has no gradient at 0, so on the wall it is taken of 1, and dropped.
+    is_off_wall = squares > on_wall**2
+    distance = torch.where(is_off_wall, squares, 1.0).sqrt()
     # Unlike the normal, this turns smoothly round a corner.
-    away = torch.where(distance > 0, (positions - nearest) / distance.clamp(min=on_wall), normals)
+    away = torch.where(is_off_wall, (positions - nearest) / distance, normals)
+    distance = torch.where(is_off_wall, distance, 0.0)
     scales = torch.tensor(np.geomspace(lengths.finest, 0.5, _SCALES))
     amount, offset, normal = surface.averages(positions, scales)
     reach = (scales[:, None, None].square() + distance.square()).sqrt()

@@ -123,10 +123,6 @@ class TargetScaling:
         scales = [scale or 1.0 for scale in self.scales[own]]
         return np.asarray((values - np.array(self.offsets[own])) / scales, np.float32)
 
-    def restored(self, values: Array, start: int) -> Array:
-        own = slice(start, start + values.shape[-1])
-        return np.asarray(values * np.array(self.scales[own]) + self.offsets[own])
-
     def sizes(self, layout: MeshLayout, shot: ShotSummary) -> Array:
         """What each quantity's error is relative to, in scaled units. It is 0 for a constant."""
         own = _own_sizes(layout, shot)

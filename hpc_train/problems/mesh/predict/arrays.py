@@ -22,11 +22,7 @@ GEOMETRY = ("points", "faces", *FACE_ARRAYS, "in_forces")
 def checked_array(name: str, value: Any, *shape: int | str) -> Array:
     """A word in `shape` stands for an axis of any length."""
     if isinstance(value, Tensor):
-        if value.requires_grad:
-            raise InputError(
-                f"{name} asks for gradients, which a surrogate on meshes does not give."
-            )
-        value = value.cpu().double()
+        value = value.detach().cpu().double()
     try:
         values = np.require(np.asarray(value, np.float64), requirements=["C", "W"])
     except (TypeError, ValueError):
@@ -43,7 +39,7 @@ def checked_array(name: str, value: Any, *shape: int | str) -> Array:
 def shot_of_arrays(given: Mapping[str, Any], training: TrainingRange) -> MeshShot:
     layout, dim = training.layout, training.layout.dim
     points = checked_array("points", given.get("points", np.zeros((0, dim))), "point", dim)
-    shot = MeshShot(points, _wall(given, dim))
+    shot = MeshShot(points, wall_of_arrays(given, dim))
     if not len(shot.wall) and (layout.has_wall or not len(points)):
         needed = f"faces, or {', '.join(FACE_ARRAYS)}" if layout.has_wall else "points"
         raise InputError(f"Give a case's path, or the arrays {needed}.")
@@ -60,7 +56,7 @@ def shot_of_arrays(given: Mapping[str, Any], training: TrainingRange) -> MeshSho
     return shot
 
 
-def _wall(given: Mapping[str, Any], dim: int) -> Wall:
+def wall_of_arrays(given: Mapping[str, Any], dim: int) -> Wall:
     named = [name for name in ("faces", *FACE_ARRAYS) if name in given]
     if not named:
         return Wall.empty(dim)

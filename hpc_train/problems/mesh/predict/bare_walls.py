@@ -16,7 +16,8 @@ from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.sources import SourceError
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
 from hpc_train.problems.mesh.sizes import sizes_of
-from hpc_train.problems.mesh.surface import Surface, edge_lengths
+from hpc_train.problems.mesh.surface import Surface
+from hpc_train.problems.mesh.tensor_wall import edge_lengths
 
 _FACES_IN_2D = 1000  # At least so many, since pressure and shear peak at sharp edges.
 

@@ -7,17 +7,20 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 from scipy.spatial import ConvexHull
-from torch import Tensor, nn
+from torch import nn
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import integrate_loads
+from hpc_train.problems.mesh.encoding import with_fields
 from hpc_train.problems.mesh.features import local_features
-from hpc_train.problems.mesh.model import MeshModel
+from hpc_train.problems.mesh.model import MeshModel, Outputs
 from hpc_train.problems.mesh.predict.arrays import shot_of_arrays
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
+from hpc_train.problems.mesh.prediction import physical_tensors
 from hpc_train.problems.mesh.surface import Surface
+from hpc_train.problems.mesh.tensor_wall import faces_of
 from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
 from hpc_train.problems.predictor import ExportPlan
 
@@ -55,70 +58,25 @@ class WholeCase(nn.Module):
         on_points = on_faces = torch.zeros(0, len(encoding.feature_means))
         if layout.has_wall:
             corners = lengths.scaled(batch["faces"])
-            centres, normals, areas = _faces(corners)
+            centres, normals, areas = faces_of(corners)
             surface = Surface.of_faces(
                 centres, normals, areas, corners if layout.dim == 3 else None
             )
         if layout.has_points:
             local = local_features(lengths.scaled(batch["points"]), surface, lengths)
-            on_points = self._with_fields(local, batch, layout.inputs.points)
+            on_points = with_fields(local, layout, {n: batch[n] for n in layout.inputs.points})
         if layout.targets.faces:
             local = local_features(centres, surface, lengths, normals)
-            on_faces = self._with_fields(local, batch, layout.inputs.faces)
-        code = torch.cat(
-            [*self._parameter_code(batch), encoding.shapes.code(surface), torch.ones(1).double()]
-        )
-        found = self.model(on_points[None], on_faces[None], code[None].float())
-        columns = [own[0, ..., n] for own in found for n in range(own.shape[-1])]
-        scaling = encoding.targets
-        values = {
-            name: column.double() * _exact(scale) + _exact(offset)
-            for name, column, scale, offset in zip(
-                layout.targets.all, columns, scaling.scales, scaling.offsets, strict=True
-            )
-        }
+            on_faces = with_fields(local, layout, {n: batch[n] for n in layout.inputs.faces})
+        code = encoding.code_of_tensors([batch[name] for name in layout.inputs.scalars], surface)
+        found = self.model(on_points[None], on_faces[None], code[None])
+        values = physical_tensors(Outputs(*(own[0] for own in found)), encoding)
         if not layout.targets.faces:
             return values
-        centres, normals, areas = _faces(batch["faces"])
+        centres, normals, areas = faces_of(batch["faces"])
         areas = areas * batch["in_forces"] if "in_forces" in batch else areas
         values |= wall_coefficients(values, self._reference, layout.dim)
         return integrate_loads(centres, normals, areas, values, self._reference) | values
-
-    def _with_fields(self, local: Tensor, batch: Batch, present: Sequence[str]) -> Tensor:
-        """The features of points or of faces, as `Features` arranges them."""
-        names = (*self._layout.inputs.points, *self._layout.inputs.faces)
-        absent = torch.zeros_like(local[:, :1])
-        fields = [batch[name][:, None].float() if name in present else absent for name in names]
-        return torch.cat([local, *fields], 1)
-
-    def _parameter_code(self, batch: Batch) -> list[Tensor]:
-        """Each entry of `ParameterScaling.code` is linear in a parameter or in its logarithm."""
-        scaling, names = self.model.encoding.parameters, self._layout.inputs.scalars
-        ends = zip(scaling.code(scaling.low), scaling.code(scaling.high), strict=True)
-        entries = [(n, False) for n in scaling.varied] + [(n, True) for n in scaling.logarithmic]
-        code = []
-        for (n, is_logarithm), (first, last) in zip(entries, ends, strict=True):
-            three = (batch[names[n]], _exact(scaling.low[n]), _exact(scaling.high[n]))
-            value, low, high = (own.log() if is_logarithm else own for own in three)
-            code.append((float(first) + float(last - first) * (value - low) / (high - low))[None])
-        return code
-
-
-def _exact(number: float) -> Tensor:
-    """ONNX would round a Python number to float32."""
-    return torch.tensor(number, dtype=torch.float64)
-
-
-def _faces(corners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Their centres, normals and areas."""
-    first, *others = corners.unbind(1)
-    edges = [other - first for other in others]
-    if len(edges) == 1:
-        vectors = torch.stack([edges[0][:, 1], -edges[0][:, 0]], 1)
-    else:
-        vectors = torch.linalg.cross(*edges) / 2
-    areas = vectors.square().sum(1).sqrt()
-    return corners.sum(1) / corners.shape[1], vectors / areas[:, None], areas
 
 
 def input_axes(training: TrainingRange) -> dict[str, str]:

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
 from hpc_train.importers.mesh_shots.case import MeshCase
@@ -28,14 +30,18 @@ from hpc_train.problems.mesh.predict.case_values import CaseValues
 from hpc_train.problems.mesh.predict.exporting import WholeCase, export_plan
 from hpc_train.problems.mesh.predict.inputs import InputReader, check_case
 from hpc_train.problems.mesh.predict.job import MeshJob
+from hpc_train.problems.mesh.predict.tensors import (
+    placement_of,
+    shot_of_shape,
+    with_tensors,
+)
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
-from hpc_train.problems.mesh.prediction import in_physical_units, loads_of, predict_scaled
-from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
+from hpc_train.problems.mesh.prediction import predict_tensors
+from hpc_train.problems.mesh.tensor_shot import TensorShot
 from hpc_train.problems.predictor import ExportPlan, PredictJob, Predictor, PredictRequest
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
-from hpc_train.util.float32 import float32_precision
 
 # Without a calibration of their own, these take that of the field that they follow from.
 _CALIBRATED_AS = {"Cp": WALL_PRESSURE, "Cf": SHEAR[0]} | {f"Cf_{n[-1]}": n for n in SHEAR}
@@ -69,11 +75,36 @@ class MeshPredictor(Predictor):
         """For a `case`'s path or for arrays. It warns of what lies outside the training data."""
         case = self._case_of(dict(inputs))
         shot, wall = case.shot, case.shot.wall
-        found = self.predict_case(case)
+        first = next((own for own in inputs.values() if isinstance(own, Tensor)), None)
+        # With tensors, this serves for its checks and warnings, which need no points.
+        found = self.predict_case(case, with_points=first is None)
         for text in case.warnings.values():
             warnings.warn(text, stacklevel=3)
+        if first is not None:
+            tensors = with_tensors(shot, inputs, self._training)
+            found = {"points": tensors.points} | self._on_wall(tensors)
+            return {name: own.to(first.device) for name, own in found.items()}
         places = dict(zip(FACE_ARRAYS, (wall.centres, wall.normals, wall.areas), strict=True))
         return {"points": shot.points, **places} | found
+
+    def placement(self, source: Path, pose: Pose) -> tuple[Array, Array]:
+        return placement_of(source, pose, self._training)
+
+    def loads_of_shape(
+        self,
+        faces: Tensor,
+        values: Mapping[str, float | Tensor],
+        reference: str | None = None,
+        like: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        found = self._on_wall(shot_of_shape(faces, values, reference, like, self._training))
+        return {name: own.to(faces.device) for name, own in found.items()}
+
+    def _on_wall(self, shot: TensorShot) -> dict[str, Tensor]:
+        """The prediction with its gradients, and the faces that its wall values are on."""
+        wall = shot.wall
+        places = dict(zip(FACE_ARRAYS, (wall.centres, wall.normals, wall.areas), strict=True))
+        return places | self._of_tensors(shot, self._members)
 
     def _case_of(self, given: dict[str, Any]) -> MeshCase:
         training, layout = self._training, self._training.layout
@@ -126,23 +157,20 @@ class MeshPredictor(Predictor):
             )
         return {name: own if np.ndim(own) else float(own) for name, own in found.items()}
 
+    @torch.no_grad()
     def predict_shot(self, shot: MeshShot, members: Sequence[MeshModel]) -> dict[str, Array]:
-        found = [self._of_member(model, shot) for model in members]
+        found = self._of_tensors(TensorShot.of(shot, self._training.layout), members)
+        return {name: own.numpy() for name, own in found.items()}
+
+    def _of_tensors(self, shot: TensorShot, members: Sequence[MeshModel]) -> dict[str, Tensor]:
+        found = [predict_tensors(model, shot) for model in members]
         if not self.ensemble:
             return found[0]
         means, deviations = {}, {}
         for name in list(found[0]):
-            means[name], spread = mean_and_spread(np.stack([own.pop(name) for own in found]))
+            means[name], spread = mean_and_spread(torch.stack([own.pop(name) for own in found]))
             deviations[f"{name}_std"] = self.ensemble.scales.get(name, 1.0) * spread
         return means | deviations
-
-    def _of_member(self, model: MeshModel, shot: MeshShot) -> dict[str, Array]:
-        with float32_precision(self.device), torch.autocast(self.device.type, enabled=False):
-            values = in_physical_units(predict_scaled(model, shot), model.encoding)
-        values |= wall_coefficients(values, shot.reference, shot.dim)
-        loads = loads_of(shot, values)
-        # A scalar that is a target, such as a table's Cd, keeps its name. It is the user's own.
-        return values | {name: np.array(own) for name, own in loads.items() if name not in values}
 
     def plan_predict(self, request: PredictRequest) -> PredictJob:
         training = self._training

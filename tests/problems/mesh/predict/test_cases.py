@@ -91,7 +91,7 @@ def test_a_surrogate_takes_arrays_or_a_path(ball_run):
         ({"speed": [1, 2]}, "needs one number"),
         ({"points": np.zeros((4, 3))}, r"needs \(point, 2\)"),
         ({"points": np.full((4, 2), np.nan)}, "NaN"),
-        ({"points": torch.ones(4, 2, requires_grad=True)}, "gradients"),
+        ({"points": torch.ones(4, 3, requires_grad=True)}, "points has the shape"),
         ({"face_normals": -directions(24, 2)}, "point away"),
         ({"face_areas": np.zeros(24)}, "area above 0"),
         ({"face_areas": None}, "either as faces"),

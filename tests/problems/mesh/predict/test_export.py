@@ -75,8 +75,8 @@ def test_other_layouts_pass_the_check(dim, change, options, mapping, capsys):
 
 
 def test_a_file_that_differs_from_the_predictor_is_not_kept(ball_run, monkeypatch):
-    faces = exporting._faces
-    monkeypatch.setattr(exporting, "_faces", lambda c: (*faces(c)[:2], 1.01 * faces(c)[2]))
+    faces = exporting.faces_of
+    monkeypatch.setattr(exporting, "faces_of", lambda c: (*faces(c)[:2], 1.01 * faces(c)[2]))
     with pytest.raises(RunError, match="differs from the run"):
         command("export", ball_run, "--out", "a.pt2")
     assert not Path("a.pt2").exists()
