@@ -1,7 +1,7 @@
 """Reading the job file of a command: the user's own, or one that lies in a run or a study."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +11,34 @@ from hpc_train.config.variables import with_expanded_paths
 from hpc_train.distributed.console import say
 from hpc_train.runs import trust
 from hpc_train.runs.options import Options, parse_options
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, suggest
 
 # This program writes these into a run or a study, with every path in its final form.
 _WRITTEN = ("config.yaml", "slurm/job.yaml", "best.yaml")
 
 
 def read_job(
-    job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool
+    job: Path | None, flags: dict[str, Any], *, ignore_ranks: bool, more: Iterable[str] = ()
 ) -> tuple[Options, dict[str, Any]]:
-    """The job file's options, overridden by `flags`, and its `slurm` and `search` sections."""
+    """The job file's options, overridden by `flags`, and its `slurm` and `search` sections.
+
+    `more` are further keys that the command takes, which are returned with the sections.
+    """
     given = {name: value for name, value in flags.items() if value is not None}
     trust.grant({}, trust_code=bool(given.get("trust_code")))
     from_file = _read_file(job, given, uses_run_dir="run_dir" in flags) if job else {}
-    sections = {name: from_file.pop(name, None) for name in ("slurm", "search")}
+    sections = {name: from_file.pop(name, None) for name in ("slurm", "search", *more)}
+    if campaign_keys := sorted(from_file.keys() & {"cases", "solver"}):
+        raise InputError(
+            f"{job} has a `{campaign_keys[0]}` section, so it describes a campaign. Run it with "
+            "`hpc-train study active`."
+        )
     if ignore_ranks:
         from_file.pop("ranks", None)
     # An unknown name is refused first, so that the message can name the file.
-    parse_options({k: v for k, v in from_file.items() if k not in Options.model_fields}, str(job))
+    known = [*Options.model_fields, *more]
+    if unknown := [name for name in from_file if name not in known]:
+        raise InputError(f"{job}: unknown option '{unknown[0]}'.{suggest(unknown[0], known)}")
     options = parse_options(from_file | given)
     trust.grant(given, trust_code=options.trust_code)
     return options, sections

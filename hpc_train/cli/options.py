@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
+from hpc_train.config.groups import OptionGroup
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.spawn import run_ranks
 from hpc_train.runfiles.paths import SPLITS
@@ -70,27 +71,29 @@ site_option = option(
 )
 
 
-def model_options(names: Iterable[str], *, with_defaults: bool = True) -> Callable[[F], F]:
-    """Add a flag for each of these `Options`. Its value is None or text, for `Options` to check."""
+def model_options(
+    names: Iterable[str], *, with_defaults: bool = True, group: type[OptionGroup] = Options
+) -> Callable[[F], F]:
+    """Add a flag for each of these options. Its value is None or text, for `group` to check."""
 
     def decorate(command: F) -> F:
         for name in reversed(list(names)):
-            is_switch = Options.model_fields[name].annotation is bool
+            is_switch = group.model_fields[name].annotation is bool
             command = option(
                 f"--{name}/--no_{name}" if is_switch else f"--{name}",
                 default=None,
                 metavar="VALUE",
-                help=_help_text(name, with_default=with_defaults),
-                hidden=Options.traits(name).hidden,
+                help=_help_text(group, name, with_default=with_defaults),
+                hidden=group.traits(name).hidden,
             )(command)
         return command
 
     return decorate
 
 
-def _help_text(name: str, *, with_default: bool) -> str:
-    field = Options.model_fields[name]
-    text, default = str(field.description), Options.traits(name).default_text or field.default
+def _help_text(group: type[OptionGroup], name: str, *, with_default: bool) -> str:
+    field = group.model_fields[name]
+    text, default = str(field.description), group.traits(name).default_text or field.default
     if choices := _choices(field.annotation):
         text += f" One of: {', '.join(choices)}."
     if isinstance(default, bool):

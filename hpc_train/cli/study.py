@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from hpc_train.cli import campaign
 from hpc_train.cli.job_files import read_job
 from hpc_train.cli.options import (
     PATH,
@@ -168,10 +169,13 @@ def summary(folder: Path, last: bool) -> None:
 
 @click.group(
     cls=GroupWithSections,
-    sections={"Kinds of study": (cv, repeat, ensemble, search), "Results": (summary, run, work)},
+    sections={
+        "Kinds of study": (cv, repeat, ensemble, search, campaign.active),
+        "Results": (summary, run, work, *campaign.HIDDEN),
+    },
 )
 def study() -> None:
-    """Cross-validate, repeat, ensemble or search.
+    """Cross-validate, repeat, ensemble, search or run a campaign.
 
     A study is a folder of ordinary runs, its members. Repeat its command to continue it.
     """

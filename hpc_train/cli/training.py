@@ -19,6 +19,7 @@ from hpc_train.cli.options import (
 )
 from hpc_train.distributed.launch import detect_launch
 from hpc_train.distributed.stop_signals import catch_signals
+from hpc_train.runfiles.campaign import Campaign, is_campaign
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
 from hpc_train.runs.options import Options, parse_options
@@ -63,6 +64,9 @@ def train(job: Path | None, **flags: Any) -> None:
 )
 def infer(run: Path, out_dir: Path | None, splits: str, all_levels: bool, **flags: Any) -> None:
     """Write a trained run's or an ensemble's predictions, scores and timings."""
+    if is_campaign(run):
+        campaign = Campaign.read(run.absolute())
+        run, flags["data_dir"] = campaign.latest_run(), flags["data_dir"] or campaign.data_dir
     options = parse_options(flags | {"inference_mode": True, "state_file_dir": run})
     names = parse_splits(splits)
     trust.guard(RunPaths.containing(options.state_file_dir or run).root, options)

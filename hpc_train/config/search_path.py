@@ -57,7 +57,7 @@ def runs_around(path: "str | os.PathLike[str]") -> list[str]:
 
 def holds_run(folder: "str | os.PathLike[str]") -> bool:
     """Whether it is a run or a study. File names do not tell, since others use them too."""
-    for name in ("study.json", "ensemble.json", "status.json", "slurm/jobs.json"):
+    for name in ("study.json", "ensemble.json", "campaign.json", "status.json", "slurm/jobs.json"):
         try:
             with open(os.path.join(folder, name), "rb") as file:
                 if b"format_version" in file.read(2**20):

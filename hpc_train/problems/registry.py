@@ -1,5 +1,6 @@
 """The kinds of problem, and which of them a run has. Nothing here imports torch."""
 
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -26,9 +27,13 @@ ENTRY_POINT_GROUP = "hpc_train.problems"
 
 def problem_for(options: ProblemOptions) -> Problem[Any]:
     """The kind of a new run with these options."""
+    return next(kind for kind in all_problems() if kind.recognises(options))
+
+
+def all_problems() -> Iterator[Problem[Any]]:
+    """In the order in which they are asked."""
     *first, last = _BUILT_IN
-    kinds = map(problem_named, (*first, *_from_other_packages(), last))
-    return next(kind for kind in kinds if kind.recognises(options))
+    return map(problem_named, (*first, *_from_other_packages(), last))
 
 
 def problem_named(name: str) -> Problem[Any]:

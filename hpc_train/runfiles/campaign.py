@@ -1,5 +1,6 @@
 """`campaign.json`: a campaign's ranges and settings, and the cases and errors of its rounds."""
 
+import glob
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +14,7 @@ Values = dict[str, int | float]  # A case's parameters, by name.
 
 @dataclass
 class CaseEntry:
-    name: str  # Of its folder in `cases`, and of its shot in `data`.
+    name: str  # Of its folder in `cases`. Its file in `data` is `shot_NAME`.
     split: Literal["train", "validation", "test"]
     values: Values  # An existing case has only those that its shot states.
     state: Literal["chosen", "solved", "failed"] = "chosen"
@@ -77,12 +78,20 @@ class Campaign:
         return self.root / "cases"
 
     @property
+    def seed(self) -> int:
+        return int(self.options.get("seed", 0))
+
+    def shot(self, case: CaseEntry) -> Path | None:
+        """A solved case's file in the data set."""
+        return next(self.data_dir.glob(f"*/shot_{glob.escape(case.name)}.*"), None)
+
+    @property
     def open_round(self) -> Round | None:
         """The round whose cases are chosen, and whose training has not finished."""
         return self.rounds[-1] if self.rounds and self.rounds[-1].state != "trained" else None
 
     def trained_rounds(self) -> list[Round]:
-        return [own for own in self.rounds if own.state == "trained"]
+        return [own for own in self.rounds if own.state == "trained" and own.run]
 
     def cases(self) -> list[CaseEntry]:
         """Those that the campaign has chosen. Each counts towards `max_cases`."""

@@ -1,4 +1,4 @@
-"""Restoring the predictor of a run or an ensemble, in one process."""
+"""Restoring the predictor of a run, an ensemble or a campaign, in one process."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.problems.predictor import Predictor
 from hpc_train.problems.registry import problem_named
 from hpc_train.problems.setup import SetupContext
+from hpc_train.runfiles.campaign import Campaign, is_campaign
 from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import parse_options
@@ -43,7 +44,11 @@ def load_predictor(
 
 
 def load_run(run: Path, epoch: int | None, device: torch.device, **changes: Any) -> Predictor:
-    """As `load_predictor`, for one run alone."""
+    """As `load_predictor`, for one run alone, or the last finished round of a campaign."""
+    if is_campaign(folder := run.expanduser().absolute()):
+        campaign = Campaign.read(folder)
+        run = campaign.latest_run()
+        changes["data_dir"] = changes.get("data_dir") or campaign.data_dir  # It may have moved.
     asked = parse_options(changes | {"inference_mode": True, "load_nth_state_file": epoch})
     root = RunPaths.containing(run.expanduser().absolute()).root
     if root.is_file():

@@ -18,7 +18,7 @@ from hpc_train.runs.options import Options
 
 VARIABLE = "HPC_TRAIN_TRUSTED"  # The names that the user has given, and `*` for --trust_code.
 _EVERYTHING = "*"
-_STUDY_FILES = ("study.json", "ensemble.json")
+_STUDY_FILES = ("study.json", "ensemble.json", "campaign.json")
 
 
 @contextmanager

@@ -146,7 +146,7 @@ class LocalStudy:
                     yield
             finally:
                 end_ranks(ranks)
-            return worker.Ending(status, mailbox.read("refused", box), _last_error(output, start))
+            return worker.Ending(status, mailbox.read("refused", box), last_error(output, start))
 
     def _note_ending(self, member: Member, returned: int) -> None:
         state, status, score = member.state(), member.status(), member.score("validation")
@@ -162,7 +162,7 @@ class LocalStudy:
             self._all_refused = not any(other.has_trained() for other in members(self._study))
 
 
-def _last_error(path: Path, start: int) -> str:
+def last_error(path: Path, start: int) -> str:
     """The last line of a log, after the offset `start`, that names an error."""
     with path.open("rb") as file:
         file.seek(max(start, path.stat().st_size - 2000))

@@ -48,7 +48,7 @@ def resolve(request: StudyRequest) -> tuple[Study, DataPreview]:
     trust.guard(root)
     trust.grant({"model_name": request.settings.get("models", [])})
     stored = Study.read(root) if is_study(root) else None
-    taken = [name for name in (*_RESULTS, "status.json") if (root / name).exists()]
+    taken = [name for name in (*_RESULTS, "status.json", "campaign.json") if (root / name).exists()]
     if taken and not stored:
         raise InputError(f"{root} holds a {taken[0]}, but no study. Choose another --study_dir.")
     if stored and not any(map(_is_under_way, members(stored))) and not live_jobs(stored):

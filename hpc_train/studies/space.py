@@ -1,7 +1,7 @@
 """A job file's `search` section: the options to vary, and their ranges or choices."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hpc_train.config.values import TRUTH_WORDS
@@ -80,6 +80,11 @@ def _dimension(name: str, entry: Any, options: Mapping[str, Any]) -> dict[str, A
     def typed(value: Any) -> Any:
         return value_of(parse_options(with_values(options, {name: value})).given(), name)
 
+    return parse_dimension(entry, typed, untyped="." in name)
+
+
+def parse_dimension(entry: Any, typed: Callable[[Any], Any], *, untyped: bool) -> dict[str, Any]:
+    """One range or list of choices. `typed` checks a value, and gives it its type."""
     if isinstance(entry, list):
         entry = {"choices": entry}
     if not isinstance(entry, Mapping) or not entry:
@@ -94,7 +99,7 @@ def _dimension(name: str, entry: Any, options: Mapping[str, Any]) -> dict[str, A
         raise InputError(f"a range has no '{unknown[0]}'. {_FORMS}")
     if entry.get("low") is None or entry.get("high") is None:
         raise InputError(f"a range needs both low and high. {_FORMS}")
-    return _checked_range(typed(entry["low"]), typed(entry["high"]), entry, untyped="." in name)
+    return _checked_range(typed(entry["low"]), typed(entry["high"]), entry, untyped=untyped)
 
 
 def _checked_range(

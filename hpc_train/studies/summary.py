@@ -137,21 +137,26 @@ def summary_text(summary: Summary) -> str:
     others = [k for k in rows[0] if k.startswith(f"{REL_L2}_") and k not in summary.scores]
     shown = [k for k in summary.columns if k not in (*_HIDDEN, *others)]
     shown = [k for k in shown if any(row[k] is not None for row in rows)]
-    table = Table(box=None, pad_edge=False, header_style=None)
-    for name in shown:
-        table.add_column(Text(name), justify="left" if name in ("member", "state") else "right")
     statistics: list[Row] = [
         {"member": label, **{name: own[key] for name, own in summary.statistics.items()}}
         for key, label in _LABELS.items()
         if any(math.isfinite(own[key]) for own in summary.statistics.values())
     ]
-    for row in [*rows, {}, *statistics] if statistics else rows:
+    lines = table_lines([*rows, {}, *statistics] if statistics else rows, shown)
+    return "\n".join([*lines, "", *_notes(summary)]).rstrip()
+
+
+def table_lines(rows: list[Row], shown: list[str]) -> list[str]:
+    """The columns `shown` of the rows, for a terminal."""
+    table = Table(box=None, pad_edge=False, header_style=None)
+    for name in shown:
+        table.add_column(Text(name), justify="left" if name in ("member", "state") else "right")
+    for row in rows:
         table.add_row(*(Text(_cell(row.get(name))) for name in shown))
     screen = Console(width=10_000, color_system=None)  # A wrapped figure is worse than a long line.
     with screen.capture() as capture:
         screen.print(table)
-    lines = [line.rstrip() for line in capture.get().splitlines()]
-    return "\n".join([*lines, "", *_notes(summary)]).rstrip()
+    return [line.rstrip() for line in capture.get().splitlines()]
 
 
 def _notes(summary: Summary) -> list[str]:

@@ -1,0 +1,1 @@
+"""A campaign: rounds of choosing cases, running a solver on them, and training."""

@@ -1,0 +1,34 @@
+"""What each rank runs for a round: its training, and then the scoring of each case."""
+
+from typing import Any
+
+from hpc_train.distributed.world import connect
+from hpc_train.runfiles.campaign import Campaign
+from hpc_train.runfiles.paths import RunPaths
+from hpc_train.runfiles.status import read_status
+from hpc_train.runs.factory import build_trainer
+from hpc_train.runs.infer import InferenceRequest
+from hpc_train.runs.options import parse_options
+from hpc_train.util.errors import InputError
+
+
+def train_round(campaign: Campaign) -> None:
+    if not (current := campaign.open_round) or current.state != "collected":
+        raise InputError(f"No round of the campaign in {campaign.root} waits for its training.")
+    run = RunPaths(campaign.root / current.run)
+    values: dict[str, Any] = campaign.options | {"data_dir": campaign.data_dir, "run_dir": run.root}
+    values["seed"] = (campaign.seed + current.number) % 2**32  # For other draws in each round.
+    comm = connect(timeline=values.get("horovod_timeline", False))
+    if comm.on_root(lambda: any(run.checkpoints.glob("*.pt"))):
+        values.pop("init_from", None)  # The run resumes, and its folder may have moved since.
+    elif campaign.trained_rounds():
+        values["init_from"] = [str(campaign.latest_run())]
+    trainer = build_trainer(parse_options(values))
+    trainer.fit()
+    trainer.finalize()
+    if comm.on_root(lambda: read_status(run.status)).get("state") != "finished":
+        return
+    kept = {name: values.get(name) for name in ("data_dir", "run_dir", "device")}
+    splits = tuple(split for split in ("train", "validation") if campaign.solved(split))
+    options = parse_options(kept | {"inference_mode": True})
+    build_trainer(options, InferenceRequest(splits=splits)).infer()
