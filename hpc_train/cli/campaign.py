@@ -43,7 +43,9 @@ def active(job: Path, study_dir: Path | None, dry_run: bool, **flags: Any) -> No
     command to go on after a stop, or with a larger max_cases.
     """
     if detect_launch().size > 1:
-        raise InputError("A campaign starts its own ranks. Run it without a launcher, with --ranks.")
+        raise InputError(
+            "A campaign starts its own ranks. Run it without a launcher, with --ranks."
+        )
     from hpc_train.design.campaign import local
 
     request = read_request(job, study_dir, flags)

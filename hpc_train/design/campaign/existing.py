@@ -125,7 +125,9 @@ def _read_folders(
             case = Case.create(scratch / _name(number, folder), values)
             _link_files(folder, case.folder)
             solver.judge(case)
-            if case.state == "solved" and solver.store(case, campaign.data_dir, split, campaign.inputs):
+            if case.state == "solved" and solver.store(
+                case, campaign.data_dir, split, campaign.inputs
+            ):
                 yield CaseEntry(case.name, split, values, "solved")
             else:
                 say(f"Warning: {folder} is left out. {case.record.reason}")

@@ -45,7 +45,9 @@ def check_here(request: CampaignRequest) -> None:
                     + case.log_tail()
                 )
             geometry = "a" if solver.candidate(case) else "no"
-        say(f"The first case can be prepared, and then has {geometry} geometry for a model to read.")
+        say(
+            f"The first case can be prepared, and then has {geometry} geometry for a model to read."
+        )
 
 
 def run_here(

@@ -126,7 +126,9 @@ def _settings(
             f"strategy is {given.strategy}, and must be one of {', '.join(STRATEGIES)}."
             + suggest(given.strategy, STRATEGIES)
         )
-    if stored:  # A target that is no longer stated must not keep an extended campaign from going on.
+    if (
+        stored
+    ):  # A target that is no longer stated must not keep an extended campaign from going on.
         given = given.model_copy(update={"target_error": None}).updated(request.settings)
         existing = {split: len(stored.solved(split)) + 2 for split in ("train", "validation")}
     elif source := options.get("data_dir"):
