@@ -70,7 +70,7 @@ setup: $(READY)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or later is needed. Load its module, or run: make PYTHON=python3.11"; exit 2; }
 	$(PYTHON) -m venv .venv || { $(ADD_VENV) && $(PYTHON) -m venv .venv; }
-	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,docs,embed,onnx,search,tensorboard,vtk]'
+	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,docs,embed,mlflow,onnx,search,tensorboard,vtk]'
 	@touch $@
 
 # Horovod fits one MPI, so $(READY) names it, and is made again when another is in use.

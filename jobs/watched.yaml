@@ -1,4 +1,4 @@
-# All that can watch a run. TensorBoard needs its extra.
+# All that can watch a run, apart from MLflow. TensorBoard needs its extra.
 data_dir: data
 run_dir: runs/watched
 validate_every: 200 steps

@@ -42,6 +42,7 @@ class RunPaths:
     figures = _InRun("figures")
     inferencer = _InRun("inferencer")
     tensorboard = _InRun("tensorboard")
+    mlflow = _InRun("mlflow.json")
     profile = _InRun("profile")
 
     @classmethod

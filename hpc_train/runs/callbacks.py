@@ -10,11 +10,10 @@ from hpc_train.config import plugins
 from hpc_train.config.values import Interval
 from hpc_train.problems.setup import Setup
 from hpc_train.runs.options import Options
-from hpc_train.runs.resume import storable
+from hpc_train.runs.resume import BUDGETS, FREE, storable
 from hpc_train.training.callbacks.curves import Curves, in_notebook
 from hpc_train.training.callbacks.events import EventLog
 from hpc_train.training.callbacks.profiler import Profiler
-from hpc_train.training.callbacks.tensorboard import TensorBoard
 from hpc_train.training.evaluation import Watch
 from hpc_train.training.hooks import Hook, Monitor, Observation, View
 from hpc_train.training.objective import Objective
@@ -24,6 +23,9 @@ from hpc_train.training.run_folder import RunFolder
 from hpc_train.training.state import PlainState, Stateful
 from hpc_train.training.stop_rules import Selection
 from hpc_train.training.task import for_split
+from hpc_train.training.tracking.mlflow import MLflow
+from hpc_train.training.tracking.tensorboard import TensorBoard
+from hpc_train.training.tracking.tracker import WAIT_WHEN_FINISHED
 from hpc_train.util.errors import InputError, suggest
 
 _EACH_EPOCH = "1 epochs"
@@ -73,7 +75,7 @@ class Callbacks:
             self._keep_state(f"hook {number}", self.hooks[-1])
 
     def _add_logs(self, options: Options, metric: str, folder: RunFolder) -> None:
-        """The event log, the curves and TensorBoard. Only rank 0 writes them."""
+        """The event log, the curves and the trackers. Only rank 0 writes them."""
         self.stateful["events"] = log = EventLog(folder.paths.events)
         asked = bool(options.curves_every) or (folder.comm.size == 1 and in_notebook())
         curves = Curves(folder.paths.curves, log, for_split(metric, "{split}"), asked=asked)
@@ -84,6 +86,8 @@ class Callbacks:
             hooks.append(board := TensorBoard(folder.paths.tensorboard, storable(options)))
             if options.histograms_every:
                 self._add_watch("histograms", options.histograms_every, board.histograms)
+        if options.mlflow:
+            hooks.append(_mlflow(folder))
         if folder.comm.is_root:
             self.hooks += hooks
 
@@ -93,6 +97,18 @@ class Callbacks:
     def _keep_state(self, label: str, part: Any) -> None:
         if hasattr(part, "state_dict"):
             self.stateful[f"{label} {type(part).__name__}"] = PlainState(part)
+
+
+def _mlflow(folder: RunFolder) -> MLflow:
+    return MLflow(folder.paths.root, Options.model_fields.keys() - FREE - BUDGETS)
+
+
+def send_finished_run(options: MonitoringOptions, folder: RunFolder) -> None:
+    """Give MLflow what it lacks of a run that has nothing left to train."""
+    if options.mlflow and folder.comm.is_root:
+        tracker = _mlflow(folder)
+        tracker.start()
+        tracker.finish(WAIT_WHEN_FINISHED)
 
 
 def _monitors(

@@ -14,6 +14,7 @@ from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View
 from hpc_train.training.position import Position
 from hpc_train.training.state import TrainingState
+from hpc_train.training.tracking.tracker import WAIT_OTHERWISE, WAIT_WHEN_FINISHED, Tracker
 from hpc_train.util.stall_guard import report_progress
 
 _MEAN_OF_STEPS = 20  # For the running mean of a step's time.
@@ -114,6 +115,13 @@ class Notifier:
         for hook in self.hooks:
             with suppress(Exception):  # The first error is the one to report.
                 hook.on_failure(view, error)
+
+    def finish_trackers(self, *, is_finished: bool) -> None:
+        """Wait a little for their last writes. All of them share that time."""
+        deadline = time.monotonic() + (WAIT_WHEN_FINISHED if is_finished else WAIT_OTHERWISE)
+        for hook in self.hooks:
+            if isinstance(hook, Tracker):
+                hook.finish(max(0.0, deadline - time.monotonic()))
 
     def view(self) -> View:
         fraction, elapsed = self.state.schedule.fraction(self.state.at), self.sync.elapsed()

@@ -126,6 +126,7 @@ class MonitoringOptions(OptionGroup):
     )
     hooks: Named | None = option(None, "Your own hooks, as package.module:Name.", "free")
     tensorboard: bool = option(False, "Write TensorBoard events.", "free")
+    mlflow: bool = option(False, "Log to MLflow: ./mlflow.db, or MLFLOW_TRACKING_URI.", "free")
     histograms_every: Every | None = option(
         None, "How often to add histograms of weights and gradients to TensorBoard.", "free"
     )

@@ -123,6 +123,7 @@ class _BaseTrainer:
                 parts.notifier.end(seconds)
                 self._comm.barrier()  # After this, the script may read every rank's file.
             self._release_folder(parts)
+            parts.notifier.finish_trackers(is_finished=bool(parts.state.stop_rules.finished()))
         self._status = "closed"
         self._inference.finalize(None if self._trains else seconds)
 
@@ -202,6 +203,7 @@ class _BaseTrainer:
             parts.saver.checkpoints.write_alone(with_results=with_results)
         parts.notifier.failure(error)
         self._release_folder(parts)
+        parts.notifier.finish_trackers(is_finished=False)
 
     def _release_folder(self, parts: Parts) -> None:
         parts.saver.checkpoints.close()

@@ -28,10 +28,12 @@ from hpc_train.slurm.record import Record
 from hpc_train.studies.member import Notes
 from hpc_train.studies.study import Study
 from hpc_train.training.position import Position
+from hpc_train.training.tracking.mlflow_store import Identity
 
 # The keys that every file has, and then those that older files may lack. Users' files hold them, so
 # never change or remove one here. A new field needs a default, and goes into the second text.
 KEYS = {
+    Identity: ("key folder", "experiment database"),
     Position: (
         "",
         "segment segment_start epoch batch step stage rate gradient_norm skipped_in_a_row "

@@ -1,0 +1,1 @@
+"""TensorBoard and MLflow. A tracker that fails or hangs never holds up the training."""
