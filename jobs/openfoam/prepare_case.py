@@ -4,6 +4,9 @@
     python prepare_case.py airfoil
     simpleFoam > log.simpleFoam
 
+The family `outline` meshes the airfoil in the folder's shape.dat, and needs only Re and alpha.
+So does `airfoil` in a folder that has a shape.dat.
+
 The inflow is 1 along x and the body's length is 1, so the viscosity is 1 / Re. The flow is laminar.
 """
 
@@ -16,6 +19,7 @@ from string import Template
 import airfoil
 import cylinder
 import ellipsoid
+import outline
 import tandem
 from polymesh import Block, write_mesh
 
@@ -40,13 +44,14 @@ def start_velocity(family: str, blocks: list[Block]) -> str:
     return "\n".join([f"nonuniform List<vector> {len(rows)}", "(", *rows, ")"])
 
 
-def read_parameters(path: Path, names: list[str]) -> dict[str, float]:
+def read_parameters(path: Path, names: list[str], has_outline: bool = False) -> dict[str, float]:
     try:
         parameters = json.loads(path.read_bytes(), parse_int=float)
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(parameters, dict) or set(parameters) != set(names):
-        raise ValueError(f"{path} must hold exactly these parameters: {', '.join(names)}.")
+        why = f" The shape comes from {outline.FILE}." if has_outline else ""
+        raise ValueError(f"{path} must hold exactly these parameters: {', '.join(names)}.{why}")
     for name, value in parameters.items():
         if not isinstance(value, float) or not math.isfinite(value):
             raise ValueError(f"{name} in {path} must be a number, but is {json.dumps(value)}.")
@@ -55,8 +60,10 @@ def read_parameters(path: Path, names: list[str]) -> dict[str, float]:
 
 def prepare(family: str, case: Path, refine: int = 1) -> None:
     """Writes the mesh, the initial fields and the dictionaries for `case`/parameters.json."""
-    shapes = FAMILIES[family]
-    parameters = read_parameters(case / "parameters.json", list(shapes.RANGES))
+    shapes, drawn = FAMILIES.get(family), {}
+    if family == "outline" or (family == "airfoil" and (case / outline.FILE).exists()):
+        family, shapes, drawn = "airfoil", outline, {"path": case / outline.FILE}
+    parameters = read_parameters(case / "parameters.json", list(shapes.RANGES), bool(drawn))
     for name, (low, high) in shapes.LIMITS.items():
         if not low <= parameters[name] <= high:
             raise ValueError(f"{name} is {parameters[name]:g}, but must be from {low} to {high}.")
@@ -67,7 +74,7 @@ def prepare(family: str, case: Path, refine: int = 1) -> None:
             f"{solution.parent} holds a solution, which would not belong to a new mesh. "
             "Remove it, or prepare the case in another folder."
         )
-    blocks = shapes.mesh(**parameters, refine=refine)
+    blocks = shapes.mesh(**parameters, **drawn, refine=refine)
     write_mesh(blocks, case / "constant" / "polyMesh")
 
     walls = list(dict.fromkeys(block.wall for block in blocks if block.wall))
@@ -93,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("family", choices=[*FAMILIES, "outline"])
     parser.add_argument("case", type=Path, nargs="?", default=Path(), help="default: this folder")
     parser.add_argument("--refine", type=int, default=1, help="split each cell edge into this many")
     arguments = parser.parse_args()
