@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -83,12 +84,14 @@ def find_in_case(
     if ".vtu" in importer.SUFFIXES:
         found = _meshes(importer, settings, [place] if place.is_file() else [], paths)
     else:
-        paths = [path for path in paths if path.suffix == ".npz" or _holds_points(path)]
+        paths = [path for path in paths if path.stem != "shape"]
+        if paths[1:] and ".csv" in importer.SUFFIXES:
+            # If no table is sound, the importer says what is wrong with the largest.
+            paths = [*filter(_holds_points, paths)] or [max(paths, key=os.path.getsize)]
         found = [Source(path.stem, path) for path in paths]
     if not found:
-        tables = " with the columns x and y" if ".csv" in importer.SUFFIXES else ""
         what = "the solver wrote" if settings.with_fields else "it has"
-        raise SourceError(f"{what} no {', '.join(importer.SUFFIXES[:7])} file{tables}.")
+        raise SourceError(f"{what} no {', '.join(importer.SUFFIXES[:7])} file.")
     if found[1:] and settings.with_fields:
         first, second = (own.path.relative_to(folder) for own in found[:2])
         raise SourceError(f"both {first} and {second} may be its results. Name one with `output`.")

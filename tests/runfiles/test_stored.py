@@ -23,6 +23,7 @@ from hpc_train.problems.unsteady.network_choice import NetworkChoice
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.history import Entry
 from hpc_train.runfiles.migrations import migrate
+from hpc_train.runfiles.solver_case import CaseRecord
 from hpc_train.runfiles.stored import from_stored, read_record, to_stored, write_record
 from hpc_train.slurm.record import Record
 from hpc_train.studies.member import Notes
@@ -65,6 +66,7 @@ KEYS = {
     Checked: ("checksum opening inputs stamp peaks", ""),
     GridEncoding: ("layout frame means deviations lows highs parameters cell network", ""),
     NetworkChoice: ("name spectral_arguments reason", ""),
+    CaseRecord: ("", "state reason log runs seconds has_run results notes warnings"),
     Entry: ("epoch values seconds", ""),
 }
 

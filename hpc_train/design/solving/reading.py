@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -21,7 +20,7 @@ from hpc_train.datasets.meshes.shot_file import write_mesh_shot
 from hpc_train.datasets.writer import write_plain
 from hpc_train.design.solving import builtin
 from hpc_train.design.solving.case import Case
-from hpc_train.design.solving.settings import SolverSettings
+from hpc_train.design.solving.settings import SolverSettings, as_job_file_names
 from hpc_train.importers import load_format
 from hpc_train.importers.conventions import VELOCITY, safe_name
 from hpc_train.importers.mesh_shots.case import MeshCase
@@ -49,7 +48,7 @@ class CaseReader:
             self._importer, known = load_format(self._format, self._options)
             self._settings = parse_settings(self._options)
         except InputError as error:
-            raise InputError("solver: " + re.sub(r"--(\w+)", r"`\1`", str(error))) from None
+            raise InputError(f"solver: {as_job_file_names(str(error))}") from None
         self._on_mesh = known.keeps_points
         if self._format == "vtk" and "time" not in self._options:  # Of a solver's iterations.
             self._settings = replace(self._settings, time=-1)
@@ -149,7 +148,7 @@ class CaseReader:
         return replace(found, name="this")  # The name of its row in the table.
 
     def _read(self, source: Source, settings: Settings) -> MeshCase | ImportedShot:
-        if self._solver.format == "npz" and self._settings.inputs:  # It may name fields too.
+        if self._format == "npz" and self.stated_inputs:  # These may be fields too.
             settings = replace(settings, inputs=self._settings.inputs)
         samples = self._importer.read(source, settings)
         sample: MeshCase | ImportedShot = next(samples)

@@ -108,3 +108,8 @@ class SolverSettings(OptionGroup):
         pattern = r"\b(?:mpirun|mpiexec|srun)\b.*?\s--?(?:np?|ntasks)[ =]?(\d+)"
         found = re.search(pattern, " ".join(self.run or ()))
         return max(1, int(found[1])) if found else 1
+
+
+def as_job_file_names(message: str) -> str:
+    """An importer's message, with `walls` for --walls and so on."""
+    return re.sub(rf"--({'|'.join(SolverSettings.model_fields)})\b", r"`\1`", message)

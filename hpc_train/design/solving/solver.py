@@ -10,11 +10,11 @@ from hpc_train.design.solving.data_set import UnfitCase, add_shot
 from hpc_train.design.solving.inputs import geometry_differs
 from hpc_train.design.solving.process import ShouldStop
 from hpc_train.design.solving.reading import CaseReader
-from hpc_train.design.solving.settings import SolverSettings
+from hpc_train.design.solving.settings import SolverSettings, as_job_file_names
 from hpc_train.design.solving.steps import never, prepare_all, solve_all, start_anew
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.solver_case import State
-from hpc_train.util.errors import InputError
+from hpc_train.util.errors import InputError, RunError, describe
 
 
 class Solver:
@@ -123,9 +123,17 @@ class Solver:
         """Read what the solver wrote, and record the case as solved or failed."""
         try:
             found = self._reader.write_results(case)
+        except (RunError, MemoryError):  # The machine is at fault, and not the case.
+            raise
         except InputError as error:
-            reason = str(error).removeprefix(f"{case.folder}: ").replace(f"{case.folder}/", "")
-            case.fail(reason[:1].upper() + reason[1:] if reason.startswith("it") else reason)
+            reason = str(error).replace(f"{case.folder}/", "")
+            if (own := reason.removeprefix(f"{case.folder}: ")) != reason:
+                reason = (
+                    own[:1].upper() + own[1:] if own.startswith(("it", "the ", "both")) else own
+                )
+            case.fail(as_job_file_names(reason))
+        except Exception as error:  # One odd file must not end every later start too.
+            case.fail(f"Its results cannot be read. {describe(error)}")
         else:
             case.update(state="solved", reason="", **found)
 
@@ -136,4 +144,4 @@ class Solver:
     def _say(self, kind: str, text: str) -> None:
         if kind not in self._said:
             self._said.add(kind)
-            say(text)
+            say(as_job_file_names(text))
