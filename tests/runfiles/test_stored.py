@@ -20,6 +20,7 @@ from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.problems.rollouts.store import Checked
 from hpc_train.problems.unsteady.encoding import GridEncoding
 from hpc_train.problems.unsteady.network_choice import NetworkChoice
+from hpc_train.runfiles.campaign import Campaign, CaseEntry, Round
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.history import Entry
 from hpc_train.runfiles.migrations import migrate
@@ -59,6 +60,12 @@ KEYS = {
         "values metric sign costs pruned failures cause refused data last_step predicted_weights "
         "predicted blown_up",
     ),
+    Campaign: (
+        "root ranges settings solver options",
+        "ranks slurm folder inputs existing rounds finished halted",
+    ),
+    Round: ("number cases", "state run solver_runs errors"),
+    CaseEntry: ("name split values", "state reason seconds error"),
     Ensemble: ("members scales", "scores coverages"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),

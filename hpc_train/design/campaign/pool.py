@@ -14,7 +14,7 @@ from hpc_train.design.campaign.settings import CampaignSettings
 from hpc_train.design.selection import Candidate
 from hpc_train.design.solving import Case, Solver, prepare_all
 from hpc_train.distributed.console import progress, say
-from hpc_train.runfiles.campaign import Campaign, Values
+from hpc_train.runfiles.campaign import Campaign, CaseEntry, Values
 from hpc_train.util.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -38,19 +38,18 @@ def choose_from(
     failed = [case.values for case in campaign.cases() if case.state == "failed"]
     known = campaign.solved("train")
     sources: dict[str, Path | None] = {}
-    has_geometry = solver.settings.prepare or solver.settings.is_builtin
-    can_assess = has_geometry and campaign.trained_rounds() and len(pool) > count
+    can_assess = campaign.trained_rounds() and len(pool) > count
     if can_assess and selection.STRATEGIES[strategy].needs_assessments:
-        cases = _prepared(pool, count, campaign, solver, parallel, should_stop)
-        failed += [case.values for case in cases if case.state == "failed"]
-        usable = (case for case in cases if case.state != "failed" and not should_stop())
-        sources = {case.name: solver.candidate(case) for case in usable}
-        # Where others have a geometry to read, a case without one would fail after its solver ran.
-        readable = {name: shot for name, shot in sources.items() if shot}
-        pool = [(name, values) for name, values in pool if name in (readable or sources)]
-        sources = {**readable}
-        if readable:
-            sources |= {case.name: campaign.shot(case) for case in known}
+        if solver.settings.prepare or solver.settings.is_builtin:
+            cases = _prepared(pool, count, campaign, solver, parallel, should_stop)
+            failed += [case.values for case in cases if case.state == "failed"]
+            usable = (case for case in cases if case.state != "failed" and not should_stop())
+            sources = {case.name: solver.candidate(case) for case in usable}
+            pool = [(name, values) for name, values in pool if name in sources]
+        shots = {case.name: campaign.shot(case) for case in known}
+        for name, values in pool:  # If it shows no geometry, a solved case's has to stand in.
+            sources[name] = sources.get(name) or shots[_nearest(campaign, values)]
+        sources |= shots
     points = [*pool, *((case.name, case.values) for case in known)]
     assessments = _assessments(campaign, points, sources, should_stop) if sources else {}
     if should_stop():
@@ -69,6 +68,17 @@ def choose_from(
         [Candidate(unit_point(ranges, values)) for values in failed],
     )
     return [pool[index] for index in chosen]
+
+
+def _nearest(campaign: Campaign, values: Values) -> str:
+    """The name of the training case whose parameters are nearest to `values`."""
+    own = unit_point(campaign.ranges, values) or []
+
+    def distance(case: CaseEntry) -> float:
+        other = unit_point(campaign.ranges, case.values)
+        return math.dist(own, other) if other else math.inf
+
+    return min(campaign.solved("train"), key=distance).name
 
 
 def _assessments(
@@ -115,7 +125,7 @@ def _prepared(
     if lacking:
         say(f"Warning: the pool has {lacking} cases fewer than pool_size, to spare the disk.")
     if (added := waiting - lacking) > count:
-        say(f"Preparing {added} more cases to choose from, about {each * added / 1e6:.0f} MB.")
+        say(f"Preparing {added} more cases to choose from, about {each * added / 1e6:,.1f} MB.")
     cases = [open_case(campaign, *point) for point in pool[: len(pool) - lacking]]
     new = [case for case in cases if case.state == "new"]
     with progress("Preparing") as show:

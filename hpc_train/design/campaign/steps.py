@@ -7,6 +7,8 @@ campaign that it is handed, so the caller holds the campaign's lock.
 import math
 from itertools import islice
 
+from hpc_train.config.jobfile import write_yaml
+from hpc_train.datasets.find_files import MANIFEST, read_manifest
 from hpc_train.design.campaign.existing import adopt_existing
 from hpc_train.design.campaign.pool import (
     Point,
@@ -153,6 +155,7 @@ def collect(campaign: Campaign, solver: Solver) -> None:
     current.solver_runs = len(campaign.cases())
     is_new = not current.number or any(case.state == "solved" for case in current.cases)
     if is_new and campaign.solved("train"):
+        _name_linear_parameters(campaign)
         current.state, current.run = "collected", f"round_{current.number:03}"
     else:
         current.state = "trained"
@@ -160,6 +163,16 @@ def collect(campaign: Campaign, solver: Solver) -> None:
             current.run, current.errors = earlier[-1].run, earlier[-1].errors
         say(f"Warning: round {current.number} has solved no case to train on.")
     campaign.write()
+
+
+def _name_linear_parameters(campaign: Campaign) -> None:
+    """The first cases may all be positive, and a model would then read a parameter's logarithm."""
+    lowest = {
+        name: min(own.get("choices") or [own["low"]]) for name, own in campaign.ranges.items()
+    }
+    linear = [name for name in campaign.inputs or () if lowest.get(name, 1) <= 0]
+    if linear and (manifest := read_manifest(campaign.data_dir)).get("linear") != linear:
+        write_yaml(campaign.data_dir / MANIFEST, manifest | {"linear": linear})
 
 
 def halt_if_all_failed(campaign: Campaign) -> None:

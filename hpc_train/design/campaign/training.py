@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hpc_train.distributed.console import say
 from hpc_train.distributed.world import connect
 from hpc_train.runfiles.campaign import Campaign
 from hpc_train.runfiles.paths import RunPaths
@@ -21,6 +22,9 @@ def train_round(campaign: Campaign) -> None:
     comm = connect(timeline=values.get("horovod_timeline", False))
     if comm.on_root(lambda: any(run.checkpoints.glob("*.pt"))):
         values.pop("init_from", None)  # The run resumes, and its folder may have moved since.
+    elif unseen := _newly_varied(campaign):
+        say(f"This round starts from new weights, since the last saw only one value of {unseen}.")
+        values.pop("init_from", None)
     elif campaign.trained_rounds():
         values["init_from"] = [str(campaign.latest_run())]
     trainer = build_trainer(parse_options(values))
@@ -32,3 +36,15 @@ def train_round(campaign: Campaign) -> None:
     splits = tuple(split for split in ("train", "validation") if campaign.solved(split))
     options = parse_options(kept | {"inference_mode": True})
     build_trainer(options, InferenceRequest(splits=splits)).infer()
+
+
+def _newly_varied(campaign: Campaign) -> str:
+    """The inputs that were constant when the last run trained, which therefore cannot read them."""
+
+    def varied(last_round: int | None) -> set[str]:
+        cases = campaign.solved("train", last_round)
+        names = campaign.inputs or ()
+        return {name for name in names if len({case.values.get(name) for case in cases}) > 1}
+
+    trained = campaign.trained_rounds()
+    return ", ".join(sorted(varied(None) - varied(trained[-1].number))) if trained else ""

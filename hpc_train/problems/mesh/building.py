@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from hpc_train.config.plugins import is_plugin
 from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.loader import Samples
 from hpc_train.datasets.shared_reading import ShotReading
@@ -19,6 +20,7 @@ from hpc_train.problems.mesh.history import (
     warn_of_trained_shots,
     without_trained_held_out,
 )
+from hpc_train.problems.mesh.inheriting import with_new_shapes
 from hpc_train.problems.mesh.measuring import measure_encoding
 from hpc_train.problems.mesh.mesh_set import MeshSet, open_set
 from hpc_train.problems.mesh.model import ENCODING, SAMPLE_SIZE, MeshModel
@@ -67,6 +69,8 @@ def training_setup(
         seen = sorted({*trained, *(own.checksum for own in train)})
         history = ShotHistory(summaries, seen, imported)
         warn_of_trained_shots(data, history.trained)
+        if encoding and not is_plugin(options.model_name):  # Ours can be given a wider code.
+            encoding = with_new_shapes(encoding, data, reading)
         encoding = encoding or measure_encoding(data, reading, options.no_slip)
         for text in (*unread_parameters(data), *set_warnings(data, encoding.parameters)):
             say(text)

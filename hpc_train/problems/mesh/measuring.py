@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from hpc_train.config.values import split_items
+from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
@@ -20,7 +22,7 @@ from hpc_train.problems.mesh.surface import MAX_SOURCES, Surface
 from hpc_train.util.errors import InputError
 
 T = TypeVar("T")
-_SHOTS_FOR_LENGTHS, _SHOTS_FOR_SHAPES, _ROWS = 16, 512, 2048
+_SHOTS_FOR_LENGTHS, SHOTS_FOR_SHAPES, _ROWS = 16, 512, 2048
 _ANCHORS, _MOST_COMPONENTS = 48, 24
 # Components below this share of the largest are scaled up less, and those far below it are dropped.
 # They may stem from the meshes, and not from the shapes.
@@ -47,7 +49,9 @@ def measure_encoding(data: MeshSet, reading: ShotReading, no_slip: bool | None) 
     """All ranks must call it, and get the same result, however many they are."""
     layout, train = data.layout, data.splits["train"]
     summaries = [data.summaries[shot] for shot in train]
-    parameters = ParameterScaling.of(summaries)
+    stated = reading.comm.on_root(lambda: read_manifest(data.options.data_dir)).get("linear") or ()
+    linear = [n for n, name in enumerate(layout.inputs.scalars) if name in split_items(stated)]
+    parameters = replace(ParameterScaling.of(summaries), linear=linear)
     codes = np.array([parameters.code(own.parameters) for own in summaries])
 
     def each(most: int, work: Callable[[MeshShot], T]) -> list[T]:
@@ -57,7 +61,7 @@ def measure_encoding(data: MeshSet, reading: ShotReading, no_slip: bool | None) 
     sizes = each(_SHOTS_FOR_LENGTHS, lambda shot: _sizes(shot, layout))
     lengths = _lengths(sizes)
     anchors = _anchors(sizes, lengths)
-    found = each(_SHOTS_FOR_SHAPES, lambda shot: _moments(shot, layout, lengths, anchors))
+    found = each(SHOTS_FOR_SHAPES, lambda shot: _moments(shot, layout, lengths, anchors))
 
     def combine() -> Encoding:
         means, variances, shapes = (np.array(own) for own in zip(*found, strict=True))
@@ -178,10 +182,19 @@ def _moments(
 
 
 def _shape_basis(anchors: Array, shapes: Array) -> ShapeBasis:
-    mean = shapes.mean(0)
-    _, deviations, directions = np.linalg.svd((shapes - mean) / np.sqrt(len(shapes)), False)
-    largest = deviations.max(initial=0)
-    least = max(_NOISE * largest, _SAME_SHAPES * float(np.linalg.norm(mean)))
-    count = min(_MOST_COMPONENTS, np.count_nonzero(deviations > least))
-    components = directions[:count] / np.hypot(deviations[:count], _FAINT * largest)[:, None]
-    return ShapeBasis(anchors.tolist(), mean.tolist(), components.tolist())
+    empty = ShapeBasis(anchors.tolist(), shapes.mean(0).tolist(), [])
+    return replace(empty, components=new_components(shapes, empty))
+
+
+def new_components(shapes: Array, basis: ShapeBasis) -> list[list[float]]:
+    """The principal components of what the components of `basis` leave undescribed."""
+    centred = (shapes - shapes.mean(0)) / np.sqrt(len(shapes))
+    largest = np.linalg.svd(centred, False)[1].max(initial=0)
+    if basis.components:
+        known = basis.components / np.linalg.norm(basis.components, axis=1, keepdims=True)
+        centred = centred - centred @ known.T @ known
+    _, deviations, directions = np.linalg.svd(centred, False)
+    least = max(_NOISE * largest, _SAME_SHAPES * float(np.linalg.norm(basis.mean)))
+    count = min(_MOST_COMPONENTS - len(basis.components), np.count_nonzero(deviations > least))
+    scales = np.hypot(deviations[:count], _FAINT * largest)
+    return list((directions[:count] / scales[:, None]).tolist())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,7 @@ class ParameterScaling:
     low: list[float]  # Of each parameter in the training shots.
     high: list[float]
     wide: float = 2.0  # A positive parameter that spans this factor is also given as its logarithm.
+    linear: list[int] = field(default_factory=list)  # Never so given, as later cases may reach 0.
 
     @classmethod
     def of(cls, training: Sequence[ShotSummary]) -> Self:
@@ -42,7 +43,8 @@ class ParameterScaling:
 
     @property
     def logarithmic(self) -> list[int]:
-        return [n for n, high in enumerate(self.high) if 0 < self.wide * self.low[n] < high]
+        wide = (n for n, high in enumerate(self.high) if 0 < self.wide * self.low[n] < high)
+        return [n for n in wide if n not in self.linear]
 
     def code(self, parameters: Sequence[float] | Array) -> Array:
         """Over the training range, each entry runs from -1.7 to 1.7, for a variance near 1.

@@ -1,12 +1,16 @@
 """A mesh task as built for one run: its log lines and its inference."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hpc_train.distributed.console import say
 from hpc_train.problems.mesh.baselines import mean_field_errors
+from hpc_train.problems.mesh.encoding import Encoding
+from hpc_train.problems.mesh.inheriting import widened_weights
 from hpc_train.problems.mesh.mesh_set import MeshSet
+from hpc_train.problems.mesh.model import ENCODING
 from hpc_train.problems.mesh.scoring import score_split
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
@@ -14,6 +18,7 @@ from hpc_train.problems.setup import InferencePass, Setup, fingerprint
 from hpc_train.runfiles.headline import with_parts
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.stored import to_stored
+from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.netcdf import Attribute
 
 
@@ -52,6 +57,12 @@ class MeshSetup(Setup):
             yield f"The velocity is not held at 0 on the walls{reason}. See --no_slip."
         names = ", ".join(quantity.name for quantity in encoding.layout.quantities)
         yield f"Score: {HEADLINE} is the mean of the relative RMS errors of {names}."
+
+    def inherit(self, source: Checkpoint) -> tuple[Mapping[str, Any], set[str]]:
+        if ENCODING not in source.entries:
+            return source.weights, set()
+        theirs = source.read(ENCODING, Encoding)
+        return widened_weights(source.weights, theirs, self.task.model.encoding), set()
 
     def sample_names(self, split: str) -> Sequence[str]:
         return [shot.name for shot in self.data.splits[split]]

@@ -206,3 +206,19 @@ def test_a_shot_that_has_been_replaced_is_named(tmp_path, shot, message):
     write_mesh_shot(data / "train" / "case03.nc", shot, {})
     with pytest.raises(InputError, match=message):
         train(data_dir=data, **QUICK)
+
+
+def test_init_from_widens_a_shape_code_that_was_measured_on_one_shape(tmp_path):
+    def one_shape(shot):
+        return ball_flow(speed=shot.parameters["speed"])
+
+    small = {"max_steps": 5, "model_args": "width=8,depth=1"}
+    train(data_dir=mesh_set(tmp_path / "one", (3, 1), change=one_shape), run_dir="a", **small)
+    train(
+        data_dir=mesh_set(tmp_path / "many", (5, 1)), run_dir="b", init_from="a", lr=1e-9, **small
+    )
+    bases = [load_checkpoint(tmp_path / run).entries["mesh_encoding"]["shapes"] for run in "ab"]
+    assert not bases[0]["components"] and bases[1]["components"]
+    before, after = (predicted(tmp_path / run, ball_flow(0.55, 1.5))["u"] for run in "ab")
+    assert abs(before).max() > 1e-3
+    np.testing.assert_allclose(after, before, atol=1e-6)
