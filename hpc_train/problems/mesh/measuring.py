@@ -28,6 +28,9 @@ _ANCHORS, _MOST_COMPONENTS = 48, 24
 # They may stem from the meshes, and not from the shapes.
 _FAINT, _NOISE = 0.05, 0.003
 _SAME_SHAPES = 1e-3  # Walls whose descriptions differ by less than this share are one shape.
+# A feature of the geometry may barely vary in training, as on round bodies that are far apart. Were
+# it scaled up without limit, a slightly new shape would make the network blow up.
+_LEAST_DEVIATION = 0.1
 _MOVING = 0.8  # Where the flow at a wall reaches this share of the top speed, the wall moves.
 
 
@@ -71,6 +74,7 @@ def measure_encoding(data: MeshSet, reading: ShotReading, no_slip: bool | None) 
         geometric = len(levels) - len(layout.inputs.points) - len(layout.inputs.faces)
         levels[:geometric] = levels[:geometric].clip(1)
         is_constant = deviations <= 1e-6 * levels
+        deviations[:geometric] = deviations[:geometric].clip(_LEAST_DEVIATION)
         return Encoding(
             layout,
             lengths,
