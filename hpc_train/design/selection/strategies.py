@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from hpc_train.design.selection.adaptive import choose_adaptively
 from hpc_train.design.selection.candidate import Candidate
 
 Cases = Sequence[Candidate]
@@ -29,23 +29,9 @@ def _random(
     return [int(index) for index in random.choice(len(pool), count, replace=False)]
 
 
-def _adaptive(
-    pool: Cases, known: Cases, failed: Cases, count: int, random: np.random.Generator
-) -> list[int]:
-    points = np.array([case.unit_point for case in pool])
-    taken = [case.unit_point for case in (*known, *failed) if case.unit_point is not None]
-    gaps = cdist(points, taken).min(1) if taken else np.ones(len(pool))
-    chosen: list[int] = []
-    for _ in range(count):
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.linalg.norm(points - points[chosen[-1]], axis=1))
-        gaps[chosen] = -1
-    return chosen
-
-
 DEFAULT_STRATEGY = "adaptive"
 STRATEGIES = {
-    DEFAULT_STRATEGY: Strategy(_adaptive, needs_assessments=True),
+    DEFAULT_STRATEGY: Strategy(choose_adaptively, needs_assessments=True),
     "random": Strategy(_random),
     "sobol": Strategy(_sobol),
 }
