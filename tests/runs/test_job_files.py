@@ -14,6 +14,7 @@ from hpc_train.config.jobfile import read_yaml
 from hpc_train.runs.options import parse_options
 
 JOBS = {path.stem: path for path in [*ROOT.glob("jobs/*.yaml"), *ROOT.glob("jobs/examples/*.yaml")]}
+JOBS = {name: path for name, path in JOBS.items() if "cases" not in read_yaml(path)}  # No campaign.
 SHRUNK = {
     "level_by_level": {"max_labelled": 4},  # With its own budgets.
     "paper": {"max_steps": 1, "model_name": "UNet"},

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import command, snapshot, table
+from support import ROOT, command, snapshot, table
 from toy_campaigns import RANGES, run_toy, solver_runs, toy_job, toy_solver
 
 from hpc_train import InputError, load_surrogate
+from hpc_train.cli.campaign import read_request
+from hpc_train.design.campaign.request import resolve
 from hpc_train.runfiles.campaign import Campaign
 from hpc_train.util.errors import RunError
 
@@ -102,6 +104,11 @@ def test_a_bad_job_is_refused_before_anything_is_written(change, message):
     with pytest.raises(InputError, match=message):
         run_toy(**change)
     assert not Path("study").exists()
+
+
+@pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/campaign*.yaml")), ids=lambda job: job.stem)
+def test_the_shipped_jobs_are_accepted(job):
+    assert "Re" in resolve(read_request(job, None, {})).ranges
 
 
 def test_a_dry_run_prepares_one_case_elsewhere_and_solves_none(capsys):
