@@ -3,14 +3,16 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hpc_train.distributed.console import say
+from hpc_train.report.campaign_page import campaign_page, compared_progress
 from hpc_train.report.comparison_page import comparison_page
 from hpc_train.report.page import Page
 from hpc_train.report.run_page import run_page
 from hpc_train.report.study_page import study_page, study_runs
+from hpc_train.runfiles.campaign import Campaign, is_campaign
 from hpc_train.runfiles.headline import explanations
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.predictions import find_inference
@@ -32,7 +34,12 @@ def write_report(
 ) -> None:
     folders = list({f.resolve(): RunPaths.containing(f).root for f in folders}.values())
     study = Study.read(folders[0]) if len(folders) == 1 and is_study(folders[0]) else None
-    runs = study_runs(study) if study else _runs(folders)
+    campaigns = {folder: Campaign.read(folder) for folder in filter(is_campaign, folders)}
+    campaign = campaigns.get(folders[0]) if len(folders) == 1 else None
+    if campaign:
+        runs = [Run(campaign.latest_run())] if campaign.trained_rounds() else []
+    else:
+        runs = study_runs(study) if study else _runs(folders, campaigns)
     out = out or (folders[0] if len(folders) == 1 else Path())
     out = out / "report.html" if out.is_dir() else out
     _check_name("--out", out, ".html", ".htm")
@@ -49,8 +56,13 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         if study:
             page = study_page(study, runs)
+        elif campaign:
+            page = campaign_page(campaign, next(iter(runs), None))
         else:
             page = run_page(runs[0]) if len(runs) == 1 else comparison_page(runs)
+            pairs = zip(runs, folders, strict=True)
+            if named := {run.name: campaigns[own] for run, own in pairs if own in campaigns}:
+                page.sections.insert(0, compared_progress(named))
         write_atomic(out, page.html().encode(errors="replace"))
         for line in (page.verdict, *page.findings, *page.notes):
             say(line)
@@ -64,7 +76,8 @@ def write_report(
     say(f"Report: {out}")
 
 
-def _runs(folders: Sequence[Path]) -> list[Run]:
+def _runs(folders: Sequence[Path], campaigns: Mapping[Path, Campaign]) -> list[Run]:
+    """A campaign stands for its latest run."""
     if len(folders) > MOST_RUNS:
         raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(folders)}.")
     if study := next(filter(is_study, folders), None):
@@ -75,6 +88,7 @@ def _runs(folders: Sequence[Path]) -> list[Run]:
     names = [path.name for path in paths]
     if len(set(names)) < len(names):
         names = [str(path.relative_to(os.path.commonpath(paths))) for path in paths]
+    folders = [campaigns[own].latest_run() if own in campaigns else own for own in folders]
     return [Run(folder, name) for folder, name in zip(folders, names, strict=True)]
 
 
