@@ -100,8 +100,8 @@ def test_a_surprising_prediction_draws_a_case():
 def test_one_wild_case_does_not_trap_the_campaign(is_learnt):
     wild, answers = int(np.linalg.norm(POINTS[:12] - 0.5, axis=1).argmin()), smooth(POINTS)
     answers[wild] += 2 * is_learnt
-    solved = campaign("adaptive", answers, 6, errors={} if is_learnt else {wild: 50})
-    assert share_near(solved[-32:], POINTS[wild]) < 0.3  # The disc is 13% of the square.
+    solved = campaign("adaptive", answers, 8, errors={} if is_learnt else {wild: 50})
+    assert share_near(solved[12:], POINTS[wild]) < 0.28  # The disc is 13% of the square.
 
 
 def test_a_region_where_the_solver_fails_is_left():
