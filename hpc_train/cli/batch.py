@@ -8,6 +8,7 @@ import click
 
 from hpc_train.cli.job_files import read_job
 from hpc_train.cli.options import PATH, CommandWithGroups, model_options, option, site_option
+from hpc_train.runfiles.campaign import is_campaign
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs.options import Options
 from hpc_train.studies.study import Study, is_study
@@ -43,13 +44,17 @@ def submit(job: Path, site: Path | None, dry_run: bool, wait: bool, **flags: Any
 @click.command()
 @click.argument("run", type=PATH)
 def status(run: Path) -> None:
-    """Show the progress and the Slurm jobs of a run or a study."""
+    """Show the progress and the Slurm jobs of a run, a study or a campaign."""
     from hpc_train.slurm.control import overview
 
     if is_study(root := run.absolute()):
         from hpc_train.studies.commands import show_status
 
         show_status(Study.read(root))
+    elif is_campaign(root):
+        from hpc_train.design.campaign import control
+
+        control.show_status(root)
     else:
         for label, text in overview(RunPaths(root)).items():
             click.echo(f"{label + ':':14}{text}")
@@ -59,13 +64,17 @@ def status(run: Path) -> None:
 @click.argument("run", type=PATH)
 @option("--timeout", type=click.FloatRange(min=0), default=60, help="Seconds to wait for the stop.")
 def stop(run: Path, timeout: float) -> None:
-    """Save and stop a run or a study, and keep it from being requeued."""
+    """Save and stop a run, a study or a campaign, and keep it from being requeued."""
     from hpc_train.slurm import control
 
     if is_study(root := run.absolute()):
         from hpc_train.studies import commands
 
         commands.stop(Study.read(root), timeout)
+    elif is_campaign(root):
+        from hpc_train.design.campaign.control import stop as stop_campaign
+
+        stop_campaign(root, timeout)
     else:
         control.stop(RunPaths(root), timeout)
 

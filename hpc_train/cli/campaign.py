@@ -1,5 +1,6 @@
 """The `study active` command."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from hpc_train.cli.options import (
     importing_torch,
     model_options,
     option,
+    site_option,
 )
 from hpc_train.design.campaign.settings import CampaignSettings
 from hpc_train.distributed.launch import detect_launch
@@ -33,7 +35,14 @@ _NOT_FOR_ROUNDS = {*RunOptions.model_fields, "folds", "fold"} - {"trust_code"}
 @option("--study_dir", type=PATH, help="The campaign's folder.  [default: studies/active]")
 @model_options(CampaignSettings.model_fields, group=CampaignSettings)
 @option("--parallel", type=click.IntRange(min=1), help="How many cases are solved at a time.")
-@option("--dry_run", is_flag=True, help="Only check the job, and try to prepare one case.")
+@option(
+    "--submit/--local",
+    default=None,
+    help="Queue it on Slurm, or run it here.  [default: Slurm, if JOB has a `slurm` section]",
+)
+@site_option
+@option("--wait", is_flag=True, help="Follow the queued jobs, and exit with their outcome.")
+@option("--dry_run", is_flag=True, help="Only try to prepare one case, or print the batch scripts.")
 @model_options(name for name in Options.model_fields if name not in _NOT_FOR_ROUNDS)
 def active(job: Path, study_dir: Path | None, dry_run: bool, **flags: Any) -> None:
     """Run a solver and the training in turns, on the cases that teach the most.
@@ -47,12 +56,31 @@ def active(job: Path, study_dir: Path | None, dry_run: bool, **flags: Any) -> No
             "A campaign starts its own ranks. Run it without a launcher, with --ranks."
         )
     from hpc_train.design.campaign import local
+    from hpc_train.design.campaign.on_slurm.submission import leave_queue
 
     request = read_request(job, study_dir, flags)
-    if dry_run:
+    if (request.slurm is not None) if flags["submit"] is None else flags["submit"]:
+        _submit(request, job, dry_run, flags)
+    elif dry_run:
         local.check_here(request)
     else:
+        leave_queue(request.root)
         local.run_here(request, flags["parallel"])
+
+
+def _submit(request: "CampaignRequest", job: Path, dry_run: bool, flags: dict[str, Any]) -> None:
+    from hpc_train.design.campaign.on_slurm import submission
+    from hpc_train.slurm.settings import read_site, refuse_stored_flags, resources
+
+    site = read_site(flags["site"])
+    wanted = resources(request.slurm, site, job)
+    refuse_stored_flags(request.slurm, job)
+    if flags["ranks"] is None and (wanted.ntasks or wanted.nodes > 1 or wanted.gpus):
+        ranks = wanted.ntasks or request.ranks or wanted.nodes * (wanted.gpus or 1)
+        request = replace(request, ranks=ranks)
+    submission.submit(request, wanted, site, flags["parallel"], dry_run)
+    if flags["wait"] and not dry_run:
+        submission.follow(request.root)
 
 
 def read_request(job: Path, study_dir: Path | None, flags: dict[str, Any]) -> "CampaignRequest":
@@ -92,4 +120,26 @@ def round_(folder: Path) -> None:
     train_round(Campaign.read(folder.absolute()))
 
 
-HIDDEN = (round_,)
+@click.command("job", hidden=True)
+@click.argument("role", type=click.Choice(["choose", "solve", "train"]))
+@click.argument("folder", type=PATH)
+@click.argument("launcher", nargs=-1)
+def slurm_job(role: str, folder: Path, launcher: tuple[str, ...]) -> None:
+    """Do the work of one of a campaign's Slurm jobs. LAUNCHER starts the training's ranks."""
+    catch_signals(for_good=True)
+    trust.guard(folder)
+
+    from hpc_train.design.campaign.on_slurm import choosing, jobs
+
+    job = jobs.Job(folder.absolute())
+    if role == "choose":
+        choosing.choose(job)
+    elif job.is_wanted():
+        with job.noting_its_ending():
+            if role == "solve":
+                jobs.solve(job)
+            else:
+                jobs.train(job, launcher)
+
+
+HIDDEN = (round_, slurm_job)

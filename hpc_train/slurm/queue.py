@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ _NO_DATABASE = re.compile("[Pp]roblem talking to (the )?database")
 _NO_SUCH_CLUSTER = re.compile(f"invalid entry for|{_NO_DATABASE.pattern}")
 # The request went out and no answer came back, so the job may have been queued all the same.
 _NO_ANSWER = re.compile("timed out|Zero Bytes|send failure|receive failure", re.IGNORECASE)
+_PASSING = re.compile(r"down, drained|are busy|submit limit", re.IGNORECASE)  # May be over soon.
 _CLOCK_SKEW = 2  # Seconds by which the controller's clock may be behind this machine's.
 _CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")  # For sbatch, the first one wins.
 # sbatch lets these variables override a script's own lines.
@@ -70,8 +72,11 @@ def require_sbatch(alternative: str) -> None:
         )
 
 
-def look_up(jobs: Iterable[str], cluster: str) -> dict[str, QueuedJob]:
-    """The entries of those `jobs` that are pending, running or completing."""
+def look_up(jobs: Iterable[str], cluster: str, *, ended: bool = False) -> dict[str, QueuedJob]:
+    """The entries of those `jobs` that are pending, running or completing.
+
+    With `ended`, also of those that have ended, for the few minutes that Slurm remembers them.
+    """
     if not (wanted := list(jobs)):
         return {}
     if "," in cluster or cluster == "all":  # Other jobs may have these numbers on other clusters.
@@ -79,7 +84,13 @@ def look_up(jobs: Iterable[str], cluster: str) -> dict[str, QueuedJob]:
             f"An earlier release did not note which of the clusters {cluster} took the jobs "
             f"{', '.join(wanted)}. Look for them with `squeue --clusters={cluster}`."
         )
-    listing = ["--noheader", "--array", "--format", "%i|%T|%r|%L"]
+    listing = [
+        "--noheader",
+        "--array",
+        "--format",
+        "%i|%T|%r|%L",
+        *(["--states=all"] if ended else []),
+    ]
     done = ask("squeue", cluster, *listing, "--jobs", ",".join(wanted))
     if done.returncode and _NO_SUCH_CLUSTER.search(done.stderr):
         if not (here := setting("ClusterName")):
@@ -131,7 +142,7 @@ def sbatch(
     run must be given that one, because a dependency cannot reach another cluster.
     """
     text = script.read_text()
-    environment = _environment(re.findall(r"^#SBATCH --([\w-]+)", text, re.MULTILINE))
+    environment = _environment(text)
     inherited = [environment.pop(name, "") for name in _CLUSTER_VARIABLES]
     in_script = clusters_in(text)
     clusters = cluster or in_script or next(filter(None, inherited), "")
@@ -150,6 +161,23 @@ def sbatch(
         if found := _find_submitted(script, clusters, began):
             return found
     raise RunError(f"Slurm did not answer, and has not queued {script}: {error_text(done)}")
+
+
+def refuse_if_unfit(script_text: str, subject: str) -> None:
+    """Have Slurm check a script that is to be submitted later, by another job."""
+    with tempfile.NamedTemporaryFile("w", suffix=".sbatch") as script:
+        script.write(script_text)
+        script.flush()
+        done = call(["sbatch", "--test-only", script.name], _environment(script_text))
+    if done.returncode and not (_UNREACHABLE.search(done.stderr) or _PASSING.search(done.stderr)):
+        raise InputError(f"Slurm would refuse {subject}: {error_text(done)}")
+
+
+def largest_array(cluster: str) -> int:
+    """The most tasks that one job array may have."""
+    settings = ask("scontrol", cluster, "show", "config").stdout
+    limits = re.findall(r"(?:^MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", settings, re.MULTILINE)
+    return max(1, min(map(int, limits), default=1000))
 
 
 def clusters_in(script_text: str) -> str:
@@ -185,8 +213,9 @@ def _find_submitted(script: Path, clusters: str, since: float) -> tuple[str, str
     return max(found, key=lambda entry: int(entry[0]), default=None)
 
 
-def _environment(own_flags: Iterable[str]) -> dict[str, str]:
+def _environment(script_text: str) -> dict[str, str]:
     """Our environment, without what would override the script or describe the submitting job."""
+    own_flags = re.findall(r"^#SBATCH --([\w-]+)", script_text, re.MULTILINE)
     overriding = {f"SBATCH_{name}" for flag in own_flags for name in _OVERRIDES.get(flag, ())}
     overriding.add("SBATCH_WAIT")
     in_job = "SLURM_JOB_ID" in os.environ

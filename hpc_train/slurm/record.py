@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
@@ -25,7 +26,7 @@ class Record:
     folder: str = ""  # The folder that the jobs work on. A copy of it has no jobs.
 
     @classmethod
-    def read(cls, paths: RunPaths) -> "Record":
+    def read(cls, paths: RunPaths) -> Self:
         """An empty record if the file is missing or damaged, or was copied with its folder."""
         try:
             content = json.loads(paths.slurm_jobs.read_bytes())

@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import say
@@ -50,7 +51,7 @@ def end_job(
         _ensure_inference(paths, record, job)
         return 0
 
-    ending = _how_slurm_ends(job, record.cluster)
+    ending = how_slurm_ends(job, record.cluster)
     if state == "running":  # Killed before it could say why.
         why = f"the job was {ending}" if ending else f"the launcher exited with {launcher_status}"
         if not ending and launcher_status == 128 + signal.SIGKILL:
@@ -78,7 +79,9 @@ def end_job(
     return _queue_again(paths, record, job, arguments, chain)
 
 
-def _how_slurm_ends(job: str, cluster: str) -> str | None:
+def how_slurm_ends(
+    job: str, cluster: str
+) -> Literal["requeued", "pre-empted", "out of time", "cancelled"] | None:
     """Why Slurm is ending this job, or None if it is not. Its SIGTERM does not tell the reason."""
     # Users' text can look like a field. So skip the line with the job's name, and take the first
     # value of each field.

@@ -120,6 +120,18 @@ def render_summary(plan: Plan) -> str:
     return _script(plan, "summary", _sbatch_options(plan, "summary"), command)
 
 
+def render_campaign_job(plan: Plan, role: str) -> str:
+    """A campaign's `choose`, `solve` or `train`. The array's tasks are given when it is queued."""
+    own = _sbatch_options(plan, role)
+    if role == "solve":
+        own["output"] = str(own["output"]).removesuffix("%j.out") + "%A_%a.out"
+    # With exec, Slurm's signals reach the program, which has to note why the job ends.
+    command = f'exec "${{hpc_train[@]}}" study job {role} {shlex.quote(str(plan.paths.root))}'
+    if role == "train":
+        command += f" -- \\\n    {_launcher(plan)}"
+    return _script(plan, role, own, command)
+
+
 def _requeueing(plan: Plan, command: str, run: str) -> str:
     wanted = plan.resources
     chain = "" if wanted.requeue else " --chain"

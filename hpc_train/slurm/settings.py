@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +17,8 @@ from hpc_train.runs import trust
 from hpc_train.util.errors import InputError
 
 _FLAG_LISTS = ("extra_flags", "summary_flags", "launcher_flags")
+_OTHER_JOBS = ("solver", "choose")
+_HARDWARE = re.compile(r"--(gres|tres|gpu|exclusive|mem|ntasks|cpus-per)|-G")
 
 
 def refuse_control_characters(text: str, subject: str = "it") -> str:
@@ -68,7 +70,9 @@ class Generation(_Section):
     time: TimeLimit | None = None
 
 
-class Resources(_Section):
+class JobResources(_Section):
+    """What any one job asks sbatch for."""
+
     nodes: Count = 1
     ntasks: Count | None = None
     cpus_per_task: Count = 1
@@ -77,16 +81,22 @@ class Resources(_Section):
     partition: str | None = None
     account: str | None = None
     mem: Annotated[str, matching(r"(?i)\d+([KMGT]B?)?", "give a size such as 64G")] | None = None
+    extra_flags: Flags = ()
+
+
+class Resources(JobResources):
     job_name: str | None = None
     launcher: Annotated[Literal["srun", "mpirun", "horovodrun"], AnyCase] = "srun"
     srun_mpi: str | None = None
     launcher_flags: Lines = ()
-    extra_flags: Flags = ()
     summary_flags: Flags = ()
     requeue: bool = True
     max_requeues: Index = 50
     generate: Generation | None = None
     infer: bool = False
+    # A campaign's jobs for one case, and for preparing and choosing cases.
+    solver: JobResources | None = None
+    choose: JobResources | None = None
 
     @property
     def gpus(self) -> int:
@@ -115,18 +125,33 @@ def read_site(path: Path | None) -> Site:
 def resources(section: Any, site: Site, origin: Path) -> Resources:
     """The job's `slurm` section, with the site's defaults for what it leaves out."""
     own, defaults = _keys(section or {}, f"{origin}: slurm"), _site_defaults(site)
-    merged = Resources.parse(defaults | own, f"{origin}: slurm")
+    others = {}
+    for name in (name for name in _OTHER_JOBS if name in own or name in defaults):
+        where = f"{origin}: slurm: {name}"
+        general, stated = (_keys(values.get(name, {}), where) for values in (defaults, own))
+        job = JobResources.parse(general | stated, where)
+        listed = JobResources.parse(general, where).extra_flags if "extra_flags" in stated else ()
+        expanded = tuple(_with_path(flag, where) for flag in listed + job.extra_flags)
+        others[name] = job.model_copy(update={"extra_flags": expanded})
+    merged = Resources.parse(defaults | own | dict.fromkeys(others), f"{origin}: slurm")
     flags = {name: getattr(merged, name) for name in _FLAG_LISTS}
     if "extra_flags" in own:  # These add to the site's.
         flags["extra_flags"] = Resources.parse(defaults).extra_flags + merged.extra_flags
     for name, listed in flags.items():
         flags[name] = tuple(_with_path(flag, f"{origin}: {name}") for flag in listed)
-    return merged.model_copy(update=flags)
+    return merged.model_copy(update=flags | others)
+
+
+def without_hardware(flags: Iterable[str]) -> tuple[str, ...]:
+    """Of a training's `extra_flags`, those that also suit a job that needs other hardware."""
+    return tuple(flag for flag in flags if not _HARDWARE.match(flag))
 
 
 def refuse_stored_flags(section: Any, origin: Path) -> None:
     """Flags such as `--wrap` and `--task-prolog` run programs, so a run's files may give none."""
-    named = [name for name in _FLAG_LISTS if _keys(section or {}, "").get(name)]
+    own = _keys(section or {}, "")
+    sections = [own, *(_keys(own.get(name, {}), "") for name in _OTHER_JOBS)]
+    named = [name for name in _FLAG_LISTS if any(values.get(name) for values in sections)]
     if named and (runs := runs_around(origin.expanduser())) and not trust.is_trusting():
         raise InputError(
             f"slurm: {named[0]} comes from the files in {runs[0]}, and such flags can run any "

@@ -1,6 +1,5 @@
 """A study on Slurm: a job array with one task per member, and a summary job after it."""
 
-import re
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from hpc_train.runs.options import parse_options
 from hpc_train.slurm import queue, script
 from hpc_train.slurm.control import wait_for_jobs
 from hpc_train.slurm.record import Record, progress
-from hpc_train.slurm.settings import Resources, Site
+from hpc_train.slurm.settings import Resources, Site, without_hardware
 from hpc_train.slurm.submission import announce, make_plan
 from hpc_train.studies import worker
 from hpc_train.studies.member import Member, members, members_left
@@ -27,8 +26,6 @@ from hpc_train.util.slurm_job import current_cluster
 
 # A search learns from the trials that have ended, so it must not start all at once.
 _SEARCH_AT_A_TIME, _OTHERS_AT_A_TIME = 4, 16
-# The summary job needs none of the members' hardware.
-_HARDWARE = re.compile(r"--(gres|tres|gpu|exclusive|mem|ntasks|cpus-per)|-G")
 
 
 def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -> dict[str, str]:
@@ -41,7 +38,7 @@ def scripts(study: Study, wanted: Resources, site: Site, parallel: int | None) -
     texts = {}
     if left := [member.number for member in members_left(study)]:
         texts["members"] = script.render_array(plan, study.prefix, left, limit)
-    flags = [flag for flag in wanted.extra_flags if not _HARDWARE.match(flag)]
+    flags = without_hardware(wanted.extra_flags)
     small = {"nodes": 1, "ntasks": 1, "cpus_per_task": 1, "gpus_per_node": None}
     others = {"mem": wanted.mem and "4G", "extra_flags": (*flags, *wanted.summary_flags)}
     single = replace(plan, resources=plan.resources.model_copy(update=small | others))

@@ -14,6 +14,7 @@ from hpc_train import InputError
 from hpc_train.datasets.field_inputs import FieldRule
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
+from hpc_train.design.campaign.on_slurm.chain import Chain
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.rollouts.history import TrajectoryHistory
 from hpc_train.problems.rollouts.scaling import StateScaling
@@ -35,6 +36,11 @@ from hpc_train.training.tracking.mlflow_store import Identity
 # The keys that every file has, and then those that older files may lack. Users' files hold them, so
 # never change or remove one here. A new field needs a default, and goes into the second text.
 KEYS = {
+    Chain: (
+        "",
+        "jobs requeues progress stopped note cluster folder cases parallel most_requeues kills "
+        "stalls overruled refused",
+    ),
     Identity: ("key folder", "experiment database"),
     Position: (
         "",
