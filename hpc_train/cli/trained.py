@@ -8,6 +8,14 @@ import click
 
 from hpc_train.cli.options import PATH, CommandWithSplits, model_options, option, parse_splits
 from hpc_train.distributed.launch import detect_launch
+from hpc_train.problems.conditions.values import (
+    ANGLE,
+    REYNOLDS,
+    Sweep,
+    flag_of,
+    is_single,
+    parse_values,
+)
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.studies.study import Study, is_study
 from hpc_train.util.errors import InputError
@@ -42,9 +50,11 @@ def report(
     "--out",
     required=True,
     type=PATH,
-    help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView) or .png, and "
-    "for your own task .csv. On meshes: .csv, .vtu, or foam for a time folder in each case. For "
-    "flow in time: .nc, .pvd (a series for ParaView), or on meshes .csv.",
+    help="The file to write: .nc (NetCDF); for a flow also .vti or .vtk (ParaView), .png, or "
+    ".csv for its targets of one number. For your own task: .csv. On meshes: .csv, .vtu, or "
+    "foam for a time folder in each case. For "
+    "flow in time: .nc, .pvd (a series for ParaView), or on meshes .csv. For a sweep, .csv or "
+    ".png gives a polar as both, and any other format one file for each condition.",
 )
 @option(
     "--start",
@@ -67,15 +77,26 @@ def report(
     "those in training]",
 )
 @option("--walls", metavar="NAMES", help="On meshes: the wall patches. [default: as in training]")
-@option("--reynolds", type=_POSITIVE, help="For a run that has the Reynolds number as an input.")
+@option("--reynolds", metavar="VALUES", help="For a run that has the Reynolds number as an input.")
 @option(
     "--set",
     "settings",
     multiple=True,
-    metavar="NAME=VALUE",
+    metavar="NAME=VALUES",
     help="The value of an input of one number. It can be repeated.",
 )
-@option("--angle", type=float, help="The angle of attack of an outline, in degrees, nose up.")
+@option(
+    "--angle",
+    metavar="VALUES",
+    help="The angle of attack, in degrees. It turns an outline nose up, or the inflow if the "
+    "training shots did, and sets any input that is this angle.",
+)
+@option(
+    "--conditions",
+    type=PATH,
+    metavar="FILE.csv",
+    help="A sweep as a table: one row for each condition, with the columns angle, Re or any input.",
+)
 @option("--chord", type=_POSITIVE, help="An outline's length along x, before it is turned.")
 @option("--position", metavar="X,Y[,Z]", help="Where the middle of an outline is placed.")
 @option("--span", type=_POSITIVE, help="A 3-D outline's length along z; by default 1.2 chords.")
@@ -96,16 +117,16 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     status is 1.
 
     For your own task, INPUT is an .npz, NetCDF or CSV file that holds the inputs by name.
+
+    VALUES are one number, a list such as 50,100,200, or a range FIRST:LAST:STEP such as -4:12:1,
+    which includes its end. Lists, ranges and --conditions make a sweep over all their combinations.
     """
     start, steps = _start(flags.pop("start")), flags.pop("steps")
     options = _inference_options(flags)
-    for name in ("reynolds", "angle", "chord", "span"):  # click accepts nan and inf.
+    for name in ("chord", "span"):  # click accepts nan and inf.
         _number(f"--{name}", str(flags[name] or 0))
-    values = {}
-    for name, equals, text in (setting.partition("=") for setting in settings):
-        if not equals or name.strip() in values:
-            raise InputError(f"--set {name}: give each input once, as NAME=VALUE.")
-        values[name.strip()] = _number(f"--set {name}", text)
+    values, sweep = _conditions(settings, flags)
+    angle, reynolds = values.pop(ANGLE, None), values.pop(REYNOLDS, None)
     middle = None
     if (position := flags["position"]) is not None:
         middle = tuple(_number("--position", part) for part in position.split(","))
@@ -116,11 +137,12 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     from hpc_train.problems.predictor import PredictRequest
     from hpc_train.serving.predict import predict as run_request
 
-    pose = Pose(flags["angle"], flags["chord"], middle, flags["span"])
+    pose = Pose(angle, flags["chord"], middle, flags["span"])
     others = {name: flags[name] for name in ("refine", "parameters", "reference", "walls")}
     others |= {"start": start, "steps": steps}
-    request = PredictRequest(source, out, values, flags["reynolds"], pose, **others)
-    run_request(run, request, options.load_nth_state_file, options.device, options.trust_code)
+    request = PredictRequest(source, out, values, reynolds, pose, **others)
+    epoch = options.load_nth_state_file
+    run_request(run, request, epoch, options.device, options.trust_code, sweep)
 
 
 @click.command()
@@ -216,6 +238,24 @@ def embed(run: Path, out: Path | None, splits: str, perplexity: float, **flags: 
 def _inference_options(flags: dict[str, Any]) -> Options:
     given = {name: value for name, value in flags.items() if name in Options.model_fields}
     return parse_options(given | {"inference_mode": True})
+
+
+def _conditions(
+    settings: tuple[str, ...], flags: dict[str, Any]
+) -> tuple[dict[str, float], Sweep | None]:
+    """The values that are one number each, and the sweep that any others make."""
+    given = {ANGLE: flags["angle"], REYNOLDS: flags["reynolds"]}
+    for name, equals, text in (setting.partition("=") for setting in settings):
+        if not equals or name.strip() in given:
+            raise InputError(f"--set {name}: give each input once, as NAME=VALUE.")
+        given[name.strip()] = text
+    found = {n: parse_values(flag_of(n), text) for n, text in given.items() if text is not None}
+    single = {name: own[0] for name, own in found.items() if is_single(given[name])}
+    if single.get(REYNOLDS, 1) <= 0:
+        raise InputError(f"--reynolds must be above 0, and is {single[REYNOLDS]:g}.")
+    sweep = Sweep({n: own for n, own in found.items() if n not in single}, flags["conditions"])
+    sweep.conditions()  # Refuse too many before the slow imports.
+    return single, sweep if sweep.lists or sweep.table else None
 
 
 def _start(text: str | None) -> int | str | None:

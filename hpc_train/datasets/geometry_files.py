@@ -79,6 +79,11 @@ def read_section(path: Path) -> Array | None:
     return None
 
 
+def is_airfoil_file(path: Path) -> bool:
+    """Whether an outline's file is read as an airfoil, and not as a polygon."""
+    return _is_airfoil(path, _text_of(path))
+
+
 def _is_airfoil(path: Path, content: bytes) -> bool:
     return path.suffix.lower() == ".dat" or (path.suffix.lower() == ".txt" and is_section(content))
 

@@ -51,6 +51,7 @@ class PredictRequest:
     walls: str | None = None
     start: int | str | None = None  # These two are as for `infer`. A start may also be "end".
     steps: int | None = None
+    swept: tuple[str, ...] = ()  # If it is one of a sweep: the inputs that vary, and "--angle".
 
     def flags(self) -> list[str]:
         """The names of the flags that the user gave and that only some kinds of problem take."""
@@ -98,6 +99,18 @@ class Assessment:
     sketch: Array = field(default_factory=lambda: np.zeros(0))  # Of the prediction; see `sketch`.
 
 
+@dataclass(frozen=True)
+class Placement:
+    """A row of coordinates in a shape's file is at `row @ matrix.T + offset` for the run."""
+
+    matrix: Array
+    offset: Array
+    values: Mapping[str, float]  # Those that were given, and any that follow from the angle.
+    reference: str | None
+    warnings: Sequence[str]  # Of values that the shape contradicts.
+    shape_inputs: tuple[str, ...]  # The inputs that followed from the shape in training.
+
+
 class Predictor(ABC):
     """Inputs to targets in physical units, from one run or an ensemble."""
 
@@ -138,11 +151,10 @@ class Predictor(ABC):
         """
         raise InputError(f"{self.weights[0].run} cannot estimate its error on a new case.")
 
-    def placement(self, source: Path, pose: Pose) -> tuple[Array, Array]:
-        """The matrix and the offset that place a shape file as `predict` does.
-
-        A row of coordinates in the file is at `row @ matrix.T + offset` for the run.
-        """
+    def placement(
+        self, source: Path, pose: Pose, values: Mapping[str, float], reference: str | None = None
+    ) -> Placement:
+        """How `predict` places a shape file, for these values of --set and --reference."""
         raise self._no_shape_gradients()
 
     def loads_of_shape(

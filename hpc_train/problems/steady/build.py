@@ -33,6 +33,7 @@ from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS, review_seams
 from hpc_train.problems.steady.scoring import held_out_baselines
+from hpc_train.problems.steady.seen_cases import SEEN_CASES, measure_shots
 from hpc_train.problems.steady.setup import SteadySetup
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import to_stored
@@ -91,6 +92,8 @@ def training_setup(
     seams = {}
     if layout.periodic:
         seams[DISTANCE_WRAPS] = comm.on_root(lambda: review_seams(train, layout))
+    seen = saved.entries.get(SEEN_CASES) if saved else None
+    seen = seen or comm.on_root(lambda: measure_shots(train, statistics, frame))
     return SteadySetup(
         task=task,
         description=_describe_data(task, in_memory, len(statistics.labelled or ())),
@@ -101,6 +104,7 @@ def training_setup(
         stored={
             **lineage,
             **seams,
+            SEEN_CASES: seen,
             "frame": to_stored(frame),
             "layout": to_stored(layout),
             "statistics": to_stored(statistics),

@@ -8,18 +8,20 @@ import numpy as np
 from matplotlib.path import Path as ClosedLine
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.body_measures import measure_body
 from hpc_train.geometry.canvas import Canvas, Pose, placed
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.outline_files import MAX_BYTES, is_section, read_airfoil, read_polygons
 from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.sources import SourceError
+from hpc_train.problems.conditions.placing import usual_shift
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
 from hpc_train.problems.mesh.sizes import sizes_of
 from hpc_train.problems.mesh.surface import Surface
 from hpc_train.problems.mesh.tensor_wall import edge_lengths
 
-_FACES_IN_2D = 1000  # At least so many, since pressure and shear peak at sharp edges.
+_MEASURED_FACES = 200
 
 
 def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> MeshCase:
@@ -37,7 +39,9 @@ def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> 
     if is_airfoil:
         usual = canvas.usual(pose)
         if not pose.position:
-            shift = training.best_shift(_wall_of_rings(rings, canvas, usual, is_airfoil))
+            wall = _wall_of_rings(rings, canvas, usual, is_airfoil)
+            shift = usual_shift(training.conditions.bodies, _measure_outline(wall))
+            shift = training.best_shift(wall) if shift is None else shift
             usual = replace(usual, position=tuple(shift + usual.position))
         pose, middle = usual, ", ".join(f"{along:.4g}" for along in usual.position or ())
         notes.append(
@@ -63,6 +67,12 @@ def _wall_of_rings(rings: list[Array], canvas: Canvas, pose: Pose, is_airfoil: b
     patches = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
     names = [f"body{number + 1}" for number in range(len(rings))]
     return wall_of_corners(np.concatenate(parts), patches, names)
+
+
+def _measure_outline(wall: Wall) -> dict[str, float]:
+    """A file may have long edges, which are split first."""
+    wall = _split(wall, wall.areas.sum() / _MEASURED_FACES)
+    return measure_body(wall.centres, wall.areas)
 
 
 def _usual_pose(training: TrainingRange) -> Pose:
@@ -93,10 +103,7 @@ def fit_to_training(case: MeshCase, training: TrainingRange) -> None:
         shot.wall = wall = replace(wall, normals=-wall.normals, polygons=wall.polygons.flipped())
         side = "outside" if training.fluid_side > 0 else "inside"
         case.notes.append(f"The fluid is taken to be {side} the wall, as in training.")
-    lengths = training.encoding.lengths
-    longest = lengths.longest_edge * lengths.unit / 2
-    if shot.dim == 2:
-        longest = min(longest, wall.areas.sum() / _FACES_IN_2D)
+    longest = training.encoding.lengths.longest_bare_edge(wall.areas.sum())
     assert wall.polygons is not None
     if (
         not shot.face_fields

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpc_train.datasets.find_files import split_folders
-from hpc_train.datasets.geometry_files import OUTLINES, SHOTS
+from hpc_train.datasets.geometry_files import OUTLINES, SHOTS, is_airfoil_file
 from hpc_train.datasets.meshes.reader import read_mesh_shot
 from hpc_train.datasets.openfoam.case import is_case
 from hpc_train.distributed.console import say
 from hpc_train.geometry.canvas import Pose
 from hpc_train.importers import load_format
 from hpc_train.importers.mesh_shots.case import MeshCase
+from hpc_train.importers.prepared import folder_parameters
 from hpc_train.importers.settings import parse_settings
 from hpc_train.importers.sources import Source, entries, reading
+from hpc_train.problems.conditions.angles import ShapeKind
+from hpc_train.problems.conditions.rows import lists_cases
 from hpc_train.problems.mesh.predict.bare_walls import fit_to_training, outline_case
 from hpc_train.problems.mesh.predict.case_values import CaseValues
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
@@ -23,6 +26,7 @@ from hpc_train.util.errors import InputError
 from hpc_train.util.tables.columns import read_named_columns
 
 _NO_CASES = (*OUTLINES, "", ".md", ".json", ".yaml", ".png", ".log", ".py", ".sh")
+_KEPT_PLACES = 2_000_000  # Points and faces.
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class InputReader:
         if shots := [p for p in files if p.suffix.lower() in SHOTS and ".cas." not in p.name]:
             return [Input(path.stem, Source(path.stem, path), "shot") for path in shots]
         texts = [path for path in files if path.suffix.lower() in OUTLINES]
-        texts = [path for path in texts if path == place or not _lists_cases(path)]
+        texts = [path for path in texts if path == place or not lists_cases(path)]
         if (within and not texts) or any(p.suffix.lower() not in _NO_CASES for p in files):
             meshes = self._imported("vtk", place)
             if meshes and texts:
@@ -95,28 +99,52 @@ class InputReader:
         sources = load_format(kind, {})[0].find(place, replace(self._settings, with_fields=False))
         return [Input(source.name, source, kind) for source in sources]
 
-    def read(self, given: Input, *, drawing: bool = False) -> MeshCase:
-        """With its parameters and reference values, and checked against the run's layout."""
-        training, path = self._training, given.source.path
+    def read(
+        self, given: Input, *, drawing: bool = False, kept: dict[Path, MeshCase] | None = None
+    ) -> MeshCase:
+        """With its parameters and reference values, and checked against the run's layout.
+
+        A sweep reads each case many times, so meshes are `kept` for it, as far as they fit.
+        """
+        training, source, pose = self._training, given.source, self._pose
+        path = source.path
         with reading(path):
-            case = self._geometry(given, drawing)
-            self._values.complete(case, is_imported=given.kind == "shot")
+            if given.kind == "text" and training.layout.has_wall and not _has_fields(path):
+                kind: ShapeKind = "airfoil" if is_airfoil_file(path) else "polygon"
+                attitude, values = self._values.attitude(source.name, pose.angle, kind, {})
+                case = outline_case(source.name, path, replace(pose, angle=attitude.turn), training)
+            else:
+                case = self._mesh(given, drawing) if kept is None else self._kept_mesh(given, kept)
+                own = case.shot.scalars
+                attitude, values = self._values.attitude(case.name, pose.angle, "fixed", own)
+                if flags := replace(pose, angle=attitude.turn).given():
+                    raise InputError(
+                        f"--{next(iter(flags))} places an outline, and {path} is none."
+                    )
+            case.warnings |= {f"conflict: {text}": text for text in attitude.warnings}
+            values.complete(case, is_imported=given.kind == "shot")
         check_case(case, training, path)
         if not len(case.shot.points) and given.kind != "shot":
             fit_to_training(case, training)
         return case
 
-    def _geometry(self, given: Input, drawing: bool) -> MeshCase:
+    def _kept_mesh(self, given: Input, kept: dict[Path, MeshCase]) -> MeshCase:
+        case = kept.get(given.source.path) or self._mesh(given, drawing=False)
+        if sum(len(own.shot.points) + len(own.shot.wall) for own in kept.values()) < _KEPT_PLACES:
+            kept[given.source.path] = case
+        shot = replace(case.shot, parameters=dict(case.shot.parameters))
+        return replace(case, shot=shot, notes=list(case.notes), warnings=dict(case.warnings))
+
+    def _mesh(self, given: Input, drawing: bool) -> MeshCase:
         source, kind = given.source, given.kind
-        if kind == "text" and self._training.layout.has_wall and not _has_fields(source.path):
-            return outline_case(source.name, source.path, self._pose, self._training)
-        if flags := self._pose.given():
-            raise InputError(f"--{next(iter(flags))} places an outline, and {source.path} is none.")
         if kind == "shot":
             shot = read_mesh_shot(source.path, self._fields, self._rename, drawing=drawing)
             return MeshCase(source.name, shot, list(range(shot.dim)))
         importer = load_format("points" if kind == "text" else kind, {})[0]
         case: MeshCase = next(importer.read(source, self._settings))
+        stated = folder_parameters(source.path if source.path.is_dir() else source.path.parent)
+        inputs = self._training.layout.inputs.scalars
+        case.shot.parameters |= {name: stated[name] for name in inputs if name in stated}
         return case
 
 
@@ -130,12 +158,6 @@ def check_case(case: MeshCase, training: TrainingRange, source: Path | str) -> N
     names = layout.inputs.scalars
     training.encoding.parameters.require_fit([shot.scalars[n] for n in names], names, str(source))
     training.require_similar_size(shot, source)
-
-
-def _lists_cases(path: Path) -> bool:
-    """Whether it is a table of parameters, or one that `predict` wrote."""
-    with path.open("rb") as file:
-        return file.read(5).lower() in (b"case,", b"case;", b"case\t")
 
 
 def _has_fields(path: Path) -> bool:

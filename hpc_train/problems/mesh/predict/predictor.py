@@ -30,15 +30,21 @@ from hpc_train.problems.mesh.predict.case_values import CaseValues
 from hpc_train.problems.mesh.predict.exporting import WholeCase, export_plan
 from hpc_train.problems.mesh.predict.inputs import InputReader, check_case
 from hpc_train.problems.mesh.predict.job import MeshJob
+from hpc_train.problems.mesh.predict.placement import placement_of
 from hpc_train.problems.mesh.predict.tensors import (
-    placement_of,
     shot_of_shape,
     with_tensors,
 )
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
 from hpc_train.problems.mesh.prediction import predict_tensors
 from hpc_train.problems.mesh.tensor_shot import TensorShot
-from hpc_train.problems.predictor import ExportPlan, PredictJob, Predictor, PredictRequest
+from hpc_train.problems.predictor import (
+    ExportPlan,
+    Placement,
+    PredictJob,
+    Predictor,
+    PredictRequest,
+)
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
@@ -87,8 +93,10 @@ class MeshPredictor(Predictor):
         places = dict(zip(FACE_ARRAYS, (wall.centres, wall.normals, wall.areas), strict=True))
         return {"points": shot.points, **places} | found
 
-    def placement(self, source: Path, pose: Pose) -> tuple[Array, Array]:
-        return placement_of(source, pose, self._training)
+    def placement(
+        self, source: Path, pose: Pose, values: Mapping[str, float], reference: str | None = None
+    ) -> Placement:
+        return placement_of(source, pose, values, reference, self._training)
 
     def loads_of_shape(
         self,
@@ -174,7 +182,7 @@ class MeshPredictor(Predictor):
 
     def plan_predict(self, request: PredictRequest) -> PredictJob:
         training = self._training
-        values = CaseValues(training, request.values, request.parameters, request.reference)
+        values = CaseValues.of_request(training, request)
         reader = InputReader(training, values, self._rename, request.pose, request.walls)
         return MeshJob(self.predict_case, training, reader, request)
 

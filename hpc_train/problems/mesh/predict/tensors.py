@@ -10,17 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hpc_train.datasets.geometry_files import OUTLINES
 from hpc_train.datasets.meshes.shot import MeshShot
-from hpc_train.geometry.canvas import Pose
-from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import Reference
-from hpc_train.geometry.outline_files import is_section, read_airfoil, read_polygons
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.settings import parse_settings
 from hpc_train.importers.sources import reading
 from hpc_train.problems.mesh.predict.arrays import FACE_ARRAYS, checked_array, wall_of_arrays
-from hpc_train.problems.mesh.predict.bare_walls import outline_case
 from hpc_train.problems.mesh.predict.case_values import CaseValues
 from hpc_train.problems.mesh.predict.inputs import check_case
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
@@ -79,23 +74,6 @@ def shot_of_shape(
     return replace(
         with_tensors(shot, given, training), wall=wall, like=None if like is None else start
     )
-
-
-def placement_of(source: Path, pose: Pose, training: TrainingRange) -> tuple[Array, Array]:
-    """For `Predictor.placement`. Only an outline is ever moved."""
-    if source.suffix.lower() not in OUTLINES:
-        if flags := pose.given():
-            raise InputError(f"--{next(iter(flags))} places an outline, and {source} is none.")
-        return np.eye(training.layout.dim), np.zeros(training.layout.dim)
-    with reading(source):
-        placed = outline_case(source.stem, source, pose, training).shot.wall
-        content, suffix = source.read_bytes(), source.suffix.lower()
-    is_airfoil = suffix == ".dat" or (suffix == ".txt" and is_section(content))
-    rings = [read_airfoil(content)] if is_airfoil else read_polygons(content)
-    # The faces are in the file's order, so their centres show how it was moved.
-    centres = np.concatenate([(ring + np.roll(ring, -1, axis=0)) / 2 for ring in rings])
-    fit = np.linalg.lstsq(np.insert(centres, 2, 1, axis=1), placed.centres, rcond=None)[0]
-    return fit[:2].T, fit[2]
 
 
 def _tensors_among(given: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ from hpc_train.geometry.wall import Wall
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.features import describe_shape
 from hpc_train.problems.mesh.history import ShotHistory
+from hpc_train.problems.mesh.predict.training_conditions import TrainingConditions
 from hpc_train.problems.mesh.sizes import sizes_of
 from hpc_train.problems.mesh.surface import Surface
 from hpc_train.util.errors import InputError
@@ -50,6 +51,7 @@ class TrainingRange:
         self.import_options = history.import_options
         self._shots = [own for key, own in history.summaries.items() if key.startswith("train/")]
         names = self.layout.inputs.scalars
+        self.conditions = TrainingConditions(names, self._shots)
         self._parameters = [
             own.stated | dict(zip(names, own.parameters, strict=True)) for own in self._shots
         ]

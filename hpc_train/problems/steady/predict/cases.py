@@ -1,7 +1,7 @@
 """From the file or folder that `predict` is given to the model's inputs, a case at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +12,10 @@ import numpy as np
 from hpc_train.datasets.detect_layout import geometries
 from hpc_train.datasets.field_inputs import FieldRule
 from hpc_train.datasets.files import Fault, blaming
-from hpc_train.datasets.find_files import find_files
 from hpc_train.datasets.geometry_files import (
     OUTLINES,
     SHOTS,
-    SUFFIXES,
     GeometryFile,
-    list_geometries,
     read_onto,
     read_section,
 )
@@ -26,15 +23,16 @@ from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.distributed.console import say
 from hpc_train.generation.shot_plan import listed
-from hpc_train.geometry.canvas import Pose, placed
+from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.fields import column_of
+from hpc_train.importers.prepared import folder_parameters, prepared_on_grid
+from hpc_train.problems.conditions.angles import Attitude, ShapeKind
+from hpc_train.problems.conditions.names import is_reynolds
+from hpc_train.problems.steady.predict.sources import airfoil_pose, find_sources
 from hpc_train.problems.steady.predict.training_range import TrainingRange
-from hpc_train.problems.steady.predict.writers import is_prediction
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.errors import InputError
 
@@ -55,30 +53,36 @@ class Case:
 class Cases:
     """Of several files or shots, those that cannot be read are left out and listed in `refusals`.
 
-    `values` are the inputs of one number.
+    `values` are the inputs of one number, and `swept` names those that a sweep varies.
     """
 
     def __init__(
-        self, source: Path, training: TrainingRange, values: Mapping[str, float], pose: Pose
+        self,
+        source: Path,
+        training: TrainingRange,
+        values: Mapping[str, float],
+        pose: Pose,
+        swept: Collection[str] = (),
     ) -> None:
         self._layout = layout = training.layout
         self._training, self._canvas = training, training.canvas
-        self._values, self._pose = values, pose
+        self._values, self._pose, self._swept = values, pose, swept
+        self._attitudes: dict[Path, Attitude] = {}
         self._rules = {
             name: from_stored(FieldRule, rule, "The checkpoint")
             for name, rule in (training.statistics.field_rules or {}).items()
         }
         self._shots: list[Shot] = []
         self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
+        self._distances: dict[Path, Array] = {}  # Of a solver's cases, which are slow to resample.
         self.refusals: list[str] = []
         self.notes: list[str] = []
-        self.has_truth = self.has_airfoil = False
-        self.paths, has_predictions = _files(source)
-        if pose.given() and not any(path.suffix.lower() in OUTLINES for path in self.paths):
-            raise InputError(
-                f"--{next(iter(pose.given()))} places an outline ({', '.join(OUTLINES)}), and "
-                f"{source} has none. Leave it out."
-            )
+        self.has_truth = False
+        self.airfoil_pose: Pose | None = None  # Of the last airfoil, if there is one.
+        self.paths, has_predictions = find_sources(source)
+        if not any(path.suffix.lower() in OUTLINES for path in self.paths):
+            turn = None if training.angles.turns_inflow else pose.angle
+            _refuse_pose(replace(pose, angle=turn), f"{source} has none")
         self._readable = self._accepted(self.paths, self._open)
         if self._readable[0].suffix.lower() in SHOTS and self._is_shot(self._readable[0]):
             self._find_shots(None if has_predictions or self.refusals else source)
@@ -89,7 +93,12 @@ class Cases:
                 f"{self._readable[0]} can give only geometry, and the run has no SDF. Give a shot "
                 f"with {', '.join(layout.given)} on {grid_text(layout.grid)} cells."
             )
-        self._require(self._readable[0], [name for name in layout.given if name != SDF])
+        if self._readable[0].is_dir():
+            self._readable = self._accepted(self._readable, self._check_folder)
+            self.names = [folder.absolute().name for folder in self._readable]
+            return
+        needed = [name for name in layout.given if name not in (SDF, *training.angles.names)]
+        self._require(self._readable[0], needed, self._attitude("airfoil").values)
         self._readable = self._accepted(self._readable, self._check_geometry)
         stems = Counter(path.stem for path in self.paths)
         self.names = [p.stem if stems[p.stem] == 1 else p.name for p in self._readable]
@@ -130,15 +139,38 @@ class Cases:
 
     def _check_geometry(self, path: Path) -> None:
         section = read_section(path)
-        file = read_onto(path, self._canvas, self._pose_of(section))
+        kind: ShapeKind = "polygon" if section is None else "airfoil"
+        kind = kind if path.suffix.lower() in OUTLINES else "fixed"
+        self._attitudes[path] = attitude = self._attitude(kind)
+        pose = replace(self._pose, angle=attitude.turn)
+        if kind == "fixed":
+            _refuse_pose(pose, f"{path} is none")
+        self._require(path, self._training.angles.names, attitude.values)
+        if section is not None:
+            self.airfoil_pose = pose = airfoil_pose(section, pose, self._training)
+        file = read_onto(path, self._canvas, pose)
         if self._canvas.has_walls and (self._canvas.distance(file.geometry) <= 0).all():
             raise InputError(f"{path}: its obstacles cover the whole domain; scale them down.")
         if file.inverted:
-            say(f"{path} is read with solid and fluid exchanged, as its border must be fluid.")
+            exchanged = "is read with solid and fluid exchanged, as its border must be fluid."
+            self.notes.append(f"{path} {exchanged}")
         if path.suffix.lower() in OUTLINES:
             self._outlines[path] = file
         self.notes += [f"{path}: {note}" for note in file.notes]
-        self.has_airfoil |= section is not None
+
+    def _check_folder(self, folder: Path) -> None:
+        """A solver's case, whose parameters.json gives what the options do not."""
+        training, stated = self._training, folder_parameters(folder)
+        sample = prepared_on_grid(folder, training.frame.coordinates(self._layout.grid))
+        stated = {n: float(own) for n, own in sample.fields.items() if not np.ndim(own)} | stated
+        own = {name: stated[name] for name in training.parameters if name in stated}
+        attitude = self._attitude("fixed", own)
+        self._attitudes[folder] = attitude = replace(attitude, values=own | attitude.values)
+        self._require(folder, [n for n in self._layout.given if n != SDF], attitude.values)
+        self._distances[folder] = sample.fields[SDF].astype(np.float32)
+
+    def _attitude(self, kind: ShapeKind, own: Mapping[str, float] | None = None) -> Attitude:
+        return self._training.angles.resolve(self._pose.angle, self._values, kind, own, self._swept)
 
     def require_reynolds(self) -> None:
         """For the solver, where neither the run nor an option gives the number."""
@@ -149,28 +181,31 @@ class Cases:
             )
 
     def __iter__(self) -> Iterator[Case]:
+        return self.named(set(self.names))
+
+    def named(self, names: Collection[str]) -> Iterator[Case]:
         if self._shots:
             with closing(Reader(self._stored)) as reader:
-                yield from (self._from_shot(reader, shot) for shot in self._shots)
+                yield from (self._from_shot(reader, s) for s in self._shots if s.name in names)
             return
         for name, path in zip(self.names, self._readable, strict=True):
-            file = self._outlines.get(path) or read_onto(path, self._canvas)
-            sdf = self._canvas.distance(file.geometry) * np.float32(self._training.sdf_scale)
-            yield self._completed(Case(name, {SDF: sdf}, geometry=file.geometry))
+            if name not in names:
+                continue
+            geometry, distance = None, self._distances.get(path)
+            if distance is None:
+                geometry = (self._outlines.get(path) or read_onto(path, self._canvas)).geometry
+                distance = self._canvas.distance(geometry)
+            sdf = distance * np.float32(self._training.sdf_scale)
+            yield self._completed(Case(name, {SDF: sdf}, geometry=geometry), self._attitudes[path])
 
-    def _pose_of(self, section: Array | None) -> Pose:
-        """Centre an airfoil's bounding box, and not its chord, where the training's solids lay."""
-        pose, usual = self._pose, self._canvas.airfoil.position
-        if section is None or not usual or pose.position:
-            return pose
-        _, wall = placed([section], self._canvas, replace(pose, angle=0.0), True)
-        middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
-        return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))
-
-    def _completed(self, case: Case) -> Case:
+    def _completed(self, case: Case, attitude: Attitude) -> Case:
         """With the inputs that options give, and then those that follow from the geometry."""
-        layout, given, warnings = self._layout, dict(case.given), list(case.warnings)
-        for name, value in self._values.items():
+        layout, given, warnings = (
+            self._layout,
+            dict(case.given),
+            [*case.warnings, *attitude.warnings],
+        )
+        for name, value in attitude.values.items():
             given[name] = np.full(layout.grid, value, float if layout.offset(name) else np.float32)
         for name, rule in self._rules.items():
             if name in given:
@@ -184,8 +219,12 @@ class Cases:
         return replace(case, given=given, warnings=tuple(warnings))
 
     def _from_shot(self, reader: Reader, shot: Shot) -> Case:
-        stored, has_truth = self._stored, self._has_truth(reader, shot)
-        inputs = [name for name in stored.inputs if name not in self._values]
+        with reader.opened(shot) as file:
+            angles = {name: _number(file, shot, name) for name in self._training.angles.names}
+        attitude = self._attitude("fixed", {k: v for k, v in angles.items() if v is not None})
+        _refuse_pose(replace(self._pose, angle=attitude.turn), f"{shot} is none")
+        stored, has_truth = self._stored, self._has_truth(reader, shot, attitude.values)
+        inputs = [name for name in stored.inputs if name not in attitude.values]
         if not (inputs or stored.masked):
             inputs = list(stored.inputs)
         with reader.opened(shot) as file:
@@ -195,7 +234,7 @@ class Cases:
                 if name != SDF and not (file.find(name, stored.stored_level) or file.find(name))
                 if _number(file, shot, name) is None
             ]
-            self._require(shot, absent)
+            self._require(shot, absent, attitude.values)
             layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
             own = Reader(layout)
             sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
@@ -207,7 +246,7 @@ class Cases:
         flow = zip(layout.targets, sample[f"targets{layout.levels - 1}"], strict=True)
         fluid = layout.fluid_cells(sample)
         truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
-        return self._completed(Case(shot.name, given, truth, None, reynolds, warnings))
+        return self._completed(Case(shot.name, given, truth, None, reynolds, warnings), attitude)
 
     def _coordinate_warnings(self, file: ShotFile) -> Iterator[str]:
         """The model sees only cells, so it cannot allow for a shot with other coordinates."""
@@ -222,10 +261,10 @@ class Cases:
                     f"{ours[0]:.6g} to {ours[-1]:.6g}. It is read and written as if on the run's."
                 )
 
-    def _has_truth(self, reader: Reader, shot: Shot) -> bool:
+    def _has_truth(self, reader: Reader, shot: Shot, values: Mapping[str, float]) -> bool:
         """A flow at other parameters than those asked for is no reference."""
         with reader.opened(shot) as file:
-            for name, value in self._values.items():
+            for name, value in values.items():
                 own = _number(file, shot, name)
                 if own is None and is_reynolds(name):
                     own = _number(file, shot, "reynolds")
@@ -246,15 +285,15 @@ class Cases:
             if file.arrangement(walls, layout.dim, patched=bool(levels)).samples > 1:
                 return True
             if (grid := file.grid(walls, layout.dim, patched=bool(levels))) != layout.grid:
-                say(
+                self.notes.append(
                     f"{path} has {grid_text(grid)} cells and the run {grid_text(layout.grid)}, so "
                     "only its geometry is used."
                 )
                 return False
             return any(file.find(name, level) for name in (*layout.given, *layout.targets))
 
-    def _require(self, source: Path | Shot, names: list[str]) -> None:
-        missing = [name for name in names if name not in self._values and name not in self._rules]
+    def _require(self, source: Path | Shot, names: list[str], values: Collection[str]) -> None:
+        missing = [name for name in names if name not in values and name not in self._rules]
         statistics = self._training.statistics
         if fields := [name for name in missing if name in (statistics.varying or ())]:
             cause = "In training, that did not follow from the geometry alone."
@@ -273,35 +312,15 @@ class Cases:
             )
 
 
-def is_reynolds(name: str) -> bool:
-    return column_of([name], "re", "reynolds") is not None
+def _refuse_pose(pose: Pose, finding: str) -> None:
+    if flags := pose.given():
+        raise InputError(
+            f"--{next(iter(flags))} places an outline ({', '.join(OUTLINES)}), and {finding}. "
+            "Leave it out."
+        )
 
 
 def _number(file: ShotFile, shot: Shot, name: str) -> float | None:
     with suppress(Fault):
         return file.parameter(name, shot)
     return None
-
-
-def _files(source: Path) -> tuple[list[Path], bool]:
-    """A folder's shots, or else its other geometry: a data set may have pictures beside it.
-
-    Also whether files that `predict` wrote lie among the shots.
-    """
-    if not source.is_dir():
-        if source.exists() and source.suffix.lower() not in SUFFIXES:
-            raise InputError(
-                f"{source}: a geometry's name must end in {', '.join(SUFFIXES)}. `hpc-train "
-                "import` turns other formats into shots."
-            )
-        return list_geometries(source), False
-    found = [path for own in find_files(source).values() for path in own]
-    shots = [path for path in found if not is_prediction(path)]
-    if shots and not any(path.parent == source for path in shots):
-        return shots, shots != found
-    others = [p for p in sorted(set(list_geometries(source)) - set(found)) if not is_prediction(p)]
-    if shots and others:
-        say(f"{source} holds HDF5 or NetCDF files, so {len(others)} of other kinds are left out.")
-    if not (shots or others):
-        raise InputError(f"{source} holds only what `predict` wrote. Name the shapes' folder.")
-    return shots or others, shots != found

@@ -1,21 +1,24 @@
 """`predict` for a flow: each case is predicted, checked, perhaps refined, and written."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hpc_train.datasets.layout import SDF, Layout
+from hpc_train.datasets.layout import SDF
 from hpc_train.distributed.console import progress, say
 from hpc_train.generation.shot_plan import listed
-from hpc_train.geometry.canvas import Pose
-from hpc_train.geometry.domain import check_settings
 from hpc_train.geometry.grids import Array, Fields
 from hpc_train.geometry.shapes import SampledGeometry
+from hpc_train.problems.conditions.names import is_reynolds
+from hpc_train.problems.conditions.rows import Row, write_table
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.predictor import Predictor, PredictRequest, Weights
-from hpc_train.problems.steady.predict.cases import Case, Cases, is_reynolds
+from hpc_train.problems.steady.predict.cases import Case, Cases
+from hpc_train.problems.steady.predict.parameters import given_parameters
 from hpc_train.problems.steady.predict.refinement import (
     check_refinable,
     continuity_residual,
@@ -24,6 +27,7 @@ from hpc_train.problems.steady.predict.refinement import (
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import (
     NETCDF,
+    TABLE,
     Answer,
     check_suffix,
     output_paths,
@@ -35,7 +39,7 @@ from hpc_train.runfiles.headline import rel_l2_errors
 from hpc_train.runfiles.history import load_results
 from hpc_train.runfiles.prediction_writer import Schema, prediction_file
 from hpc_train.solvers import lbm
-from hpc_train.util.errors import InputError, suggest
+from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 from hpc_train.util.quantities import relative_errors
 
@@ -52,14 +56,14 @@ class FlowJob:
         self, predictor: Predictor, training: TrainingRange, request: PredictRequest
     ) -> None:
         layout, frame = training.layout, training.frame
-        check_suffix(request.out, layout)
+        check_suffix(request.out, layout, request.refine)
         if request.refine:
             check_refinable(layout, frame)
         if layout.dim == 2 and (request.pose.span or len(request.pose.position or ()) > 2):
             raise InputError("The run is 2-D, so it takes no --span, and --position is X,Y.")
         self._predictor, self._training, self._request = predictor, training, request
         self._layout, self._frame = layout, frame
-        values, self._reynolds = _parameters(layout, training.reynolds, request)
+        values, self._reynolds = given_parameters(training, request)
         ensemble = predictor.ensemble
         self._scales = ensemble.scales if ensemble else None
         self._validation = ensemble.scores if ensemble else _validation_errors(predictor.weights[0])
@@ -67,12 +71,28 @@ class FlowJob:
         self._velocity = [layout.targets[column] for column in columns]
         self._typical = training.statistics.typical(layout.targets)
         self._kept_inputs = [name for name in layout.given if name.isidentifier()]
-        self._cases = Cases(request.source, training, values, request.pose)
+        self._cases = Cases(request.source, training, values, request.pose, request.swept)
         is_input = any(map(is_reynolds, layout.given))
         if request.refine and not (self._reynolds or is_input or training.reynolds):
             self._cases.require_reynolds()
         self.sources, self.outputs = self._cases.paths, output_paths(request.out, self._cases.names)
+        self.names, self.scalar_targets = self._cases.names, layout.numbers
         self._unsolved: list[str] = []
+
+    def rows(self, names: Collection[str], kept: dict[Any, Any]) -> Iterator[Row]:
+        yield from (Row("", failure=text) for text in self._cases.refusals)
+        for case in self._cases.named(set(names)):
+            yield replace(self._row(case, self._answer(case)), notes=self._cases.notes)
+        yield from (Row("", failure=text) for text in self._unsolved)
+
+    def _row(self, case: Case, answer: Answer) -> Row:
+        """In a table a prediction has the target's own name, as on meshes."""
+        layout, numbers = self._layout, dict(answer.numbers)
+        parameters = self._training.parameters
+        inputs = {n: float(str(case.given[n].flat[0])) for n in parameters}  # In its own digits.
+        true = {f"{name}_true": numbers.pop(name) for name in layout.numbers if name in numbers}
+        predicted = {name: numbers.pop(f"{name}_hat") for name in layout.numbers}
+        return Row(case.name, inputs, predicted | numbers | true, answer.warnings)
 
     def run(self, attributes: Mapping[str, Attribute]) -> list[str]:
         cases, request, attributes = self._cases, self._request, dict(attributes)
@@ -82,9 +102,10 @@ class FlowJob:
         attributes |= {n: self._validation[n] for n in _KEPT_SCORES if n in self._validation}
         if cases.notes:
             say(cases.notes[0] if len(cases.notes) == 1 else f"Notes:{listed(cases.notes)}")
-        if cases.has_airfoil:
-            self._say_airfoil_pose(request.pose)
-        schema, numbers, warnings = self._schema(has_reference), [], []
+        if pose := cases.airfoil_pose:
+            at = ", ".join(f"{round(along, 9) + 0:.4g}" for along in pose.position or ())
+            say(f"Airfoil: angle {pose.angle:g} degrees, chord {pose.chord:.4g}, middle at ({at}).")
+        schema, numbers, warnings, table = self._schema(has_reference), [], [], []
         with ExitStack() as stack:
             show, file = stack.enter_context(progress("Predicting")), None
             if request.out.suffix.lower() in NETCDF:
@@ -94,6 +115,8 @@ class FlowJob:
                 answer = self._answer(case)
                 if file:
                     file.append_sample(case.name, answer.fields | answer.numbers)
+                elif request.out.suffix.lower() in TABLE:
+                    table.append(self._row(case, answer).cells())
                 else:
                     write_case(self.outputs[row], answer, self._layout, self._frame, reference)
                 numbers.append(answer.numbers)
@@ -101,6 +124,8 @@ class FlowJob:
                 if len(cases.names) <= _LISTED:
                     say(summary_of(answer))
                 show((row + 1) / len(cases.names), "")
+        if table:
+            write_table(request.out, table)
         _say_summary(numbers, warnings, self._validation)
         faults = []
         if refusals := cases.refusals:
@@ -114,14 +139,6 @@ class FlowJob:
                 f"{listed(self._unsolved)}"
             )
         return faults
-
-    def _say_airfoil_pose(self, asked: Pose) -> None:
-        canvas = self._training.canvas
-        pose = canvas.usual(asked)
-        at = ", ".join(f"{along:.4g}" for along in pose.position or ())
-        by_box = canvas.airfoil.position and not asked.position
-        middle = "bounding box's middle" if by_box else "middle"
-        say(f"Airfoil: angle {pose.angle:g} degrees, chord {pose.chord:.4g}, {middle} at ({at}).")
 
     def _schema(self, has_reference: bool) -> Schema:
         targets, kinds, scores, others = self._layout.targets, ["_hat"], [], self._kept_inputs
@@ -216,43 +233,6 @@ class FlowJob:
         solved = (flow.steps, flow.residual, flow.drag, flow.lift)
         answer.numbers |= zip(_SOLVED, solved, strict=True)
         return flow.fields
-
-
-def _parameters(
-    layout: Layout, fixed: float | None, request: PredictRequest
-) -> tuple[dict[str, float], float | None]:
-    """The inputs' values by the run's own names, and the Reynolds number if one is given.
-
-    `fixed` is the Reynolds number that all training shots share, if they do.
-    """
-    reynolds = request.reynolds
-    names = [name for name in layout.given if name != SDF]
-    by_lower, found = {name.lower(): name for name in names}, {}
-    for name, value in request.values.items():
-        if is_reynolds(name) and reynolds is not None:
-            raise InputError(f"--reynolds and --set {name} say the same thing. Give one.")
-        if is_reynolds(name):
-            reynolds = value
-        elif own := name if name in names else by_lower.get(name.lower()):
-            found[own] = value
-        else:
-            has = f"its parameters are {', '.join(names)}" if names else "it has no parameters"
-            raise InputError(f"--set: the run has no input {name}; {has}.{suggest(name, names)}")
-    if reynolds is None:
-        return found, None
-    if reynolds <= 0:
-        raise InputError(f"The Reynolds number must be above 0, and is {reynolds:g}.")
-    if request.refine:
-        try:
-            check_settings(layout.grid[0], reynolds, layout.dim)
-        except ValueError as error:
-            raise InputError(f"--refine: {error}") from None
-    inputs = list(filter(is_reynolds, names))
-    if not (inputs or request.refine or (fixed and math.isclose(fixed, reynolds))):
-        cause = f"was trained at Re {fixed:g} alone" if fixed else "has no such input"
-        other = ", or add --refine for the solver's answer" if fixed else ""
-        raise InputError(f"--reynolds {reynolds:g}: the run {cause}. Leave it out{other}.")
-    return found | dict.fromkeys(inputs, reynolds), reynolds
 
 
 def _validation_errors(weights: Weights) -> dict[str, float]:

@@ -24,6 +24,7 @@ from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS
 from hpc_train.problems.steady.predict.latents import FlowLatents
 from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.seen_cases import seen_cases
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
@@ -38,7 +39,7 @@ class FlowPredictor(ArrayPredictor):
         super().__init__(saved, options.model_name, device)
         layout, statistics = saved.read("layout", Layout), saved.read("statistics", Statistics)
         frame, wraps = saved.read("frame", Frame), tuple(saved.entries.get(DISTANCE_WRAPS, ()))
-        self.training = TrainingRange(layout, statistics, frame, options, wraps)
+        self.training = TrainingRange(layout, statistics, frame, options, wraps, seen_cases(saved))
         warn_of_guessed_side(layout, statistics.solids)
         with torch.random.fork_rng(devices=[]):
             self.surrogate = Surrogate(layout, statistics, options).float()

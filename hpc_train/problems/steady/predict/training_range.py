@@ -1,6 +1,6 @@
 """What the training data were like: their domain, and whether a new case resembles them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +10,12 @@ import numpy as np
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.datasets.summary import solid_facts, solid_rows
+from hpc_train.geometry.body_measures import measure_on_grid
 from hpc_train.geometry.canvas import Canvas, Pose, solver_canvas
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, Periodic, axis_names
+from hpc_train.problems.conditions.angles import Angles
+from hpc_train.problems.conditions.evidence import SeenCase
 from hpc_train.problems.steady.options import SteadyOptions
 
 # A new sample easily exceeds the extremes of a small set, so the limits lie a little beyond them.
@@ -30,6 +33,7 @@ class TrainingRange:
     frame: Frame
     options: SteadyOptions
     distance_wraps: Periodic = ()  # By axis, whether the SDF counts the walls beyond the seam.
+    seen: Sequence[SeenCase] = ()
 
     @property
     def sdf_scale(self) -> float:
@@ -43,6 +47,19 @@ class TrainingRange:
             return float((self.frame.generator or {})["reynolds"])
         return None
 
+    @property
+    def parameters(self) -> list[str]:
+        """The inputs that were one number in every shot."""
+        return [n for n in self.layout.given if n not in (SDF, *(self.statistics.varying or ()))]
+
+    @cached_property
+    def angles(self) -> Angles:
+        return Angles(self.parameters, self.seen)
+
+    def body(self, given: Mapping[str, Array]) -> dict[str, float]:
+        axes = list(self.frame.coordinates(self.layout.grid).values())
+        return measure_on_grid(given[SDF], axes) if SDF in given else {}
+
     def warnings(self, given: Mapping[str, Array]) -> list[str]:
         """A sentence for each way in which the inputs lie outside the training data."""
         others = [name for name in given if name != SDF]
@@ -50,7 +67,8 @@ class TrainingRange:
         if SDF in given:
             sdf = given[SDF]
             found += list(self._solid_warnings(sdf > 0)) or self._distance_warnings(sdf)
-        return found
+        numbers = {name: float(given[name].mean(dtype=float)) for name in self.parameters}
+        return found + list(self.angles.contradictions(numbers, self.body(given)))
 
     def _input_warnings(self, name: str, field: Array) -> Iterator[str]:
         low, high = (self.statistics.fields[name][end] for end in ("low", "high"))

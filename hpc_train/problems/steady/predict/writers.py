@@ -12,13 +12,13 @@ import numpy as np
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array
+from hpc_train.problems.conditions.rows import SOFTWARE, lists_cases
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.vtk_files import write_vtk
 from hpc_train.util.errors import InputError
 from hpc_train.util.version import FORMAT_VERSION
 
-NETCDF, VTK, PICTURE = (".nc", ".h5"), (".vti", ".vtk"), (".png",)
-_SOFTWARE = "hpc-train predict"
+NETCDF, VTK, PICTURE, TABLE = (".nc", ".h5"), (".vti", ".vtk"), (".png",), (".csv",)
 
 
 @dataclass
@@ -29,19 +29,26 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_suffix(out: Path, layout: Layout) -> None:
-    if out.suffix.lower() not in NETCDF + VTK + PICTURE or out.is_dir():
+def check_suffix(out: Path, layout: Layout, is_refined: bool) -> None:
+    if out.suffix.lower() not in NETCDF + VTK + PICTURE + TABLE or out.is_dir():
         raise InputError(
             f"--out {out} must name a file that ends in .nc or .h5 (NetCDF), .vti or .vtk "
-            "(ParaView), or .png."
+            "(ParaView), .png, or .csv."
+        )
+    if out.suffix.lower() in TABLE and not (layout.numbers or is_refined):
+        raise InputError(
+            "The run predicts only fields, so it gives no table or polar. Write a .nc or .vti "
+            "file. Or train with the solver's forces among the targets, as in --targets "
+            f"{','.join(layout.targets)},Cd,Cl; `generate` stores them as drag_coefficient and "
+            "lift_coefficient."
         )
     if out.suffix.lower() in PICTURE and not layout.fields:
         raise InputError(f"--out {out}: the run predicts no field to draw. Name a .nc file.")
 
 
 def output_paths(out: Path, names: Sequence[str]) -> list[Path]:
-    """NetCDF holds all cases. Otherwise each of several has its own file, named after it."""
-    if out.suffix.lower() in NETCDF or len(names) == 1:
+    """NetCDF and a table hold all cases. Otherwise each of several has a file named after it."""
+    if out.suffix.lower() in NETCDF + TABLE or len(names) == 1:
         return [out]
     safe = [re.sub(r"[^\w.+-]", "_", name)[:100] for name in names]
     if len(set(safe)) < len(safe):
@@ -64,16 +71,18 @@ def write_case(path: Path, answer: Answer, layout: Layout, frame: Frame, referen
     )
     flow = PredictedFlow(frame, fields.get(SDF), predicted, truth, deviation)
     heading = [summary_of(answer), *(f"Warning: {text}" for text in answer.warnings)]
-    metadata = {"format_version": str(FORMAT_VERSION), "Software": _SOFTWARE}
+    metadata = {"format_version": str(FORMAT_VERSION), "Software": SOFTWARE}
     save_figure(paint_flow(flow, heading=heading, reference=reference), path, 110, metadata)
 
 
 def is_prediction(path: Path) -> bool:
     """Whether `predict` wrote this file, which must then not be read again as its input."""
     with suppress(OSError):  # A file that cannot be read is named by its reader.
+        if path.suffix.lower() in TABLE:
+            return lists_cases(path)
         if path.suffix.lower() in PICTURE:
             with path.open("rb") as picture:  # Its text chunks come before the pixels.
-                return f"tEXtSoftware\0{_SOFTWARE}".encode() in picture.read(1024)
+                return f"tEXtSoftware\0{SOFTWARE}".encode() in picture.read(1024)
         if path.suffix.lower() in NETCDF:
             with h5py.File(path, "r") as file:
                 return "outside_training" in file and "frame" in file.attrs

@@ -94,7 +94,8 @@ def test_the_loads_of_a_placed_outline_are_those_of_predict(ball_run):
     flags = ("--set", "speed=1.2", "--angle", 10, "--reference", REFERENCE)
     command("predict", ball_run, "a.dat", *flags, "--out", "a.csv")
     (row,), predictor = table(Path("a.csv")), predictor_of(ball_run)
-    matrix, offset = predictor.placement(Path("a.dat"), Pose(angle=10))
+    placement = predictor.placement(Path("a.dat"), Pose(angle=10), {})
+    matrix, offset = placement.matrix, placement.offset
     ring = torch.tensor(read_airfoil(Path("a.dat").read_bytes()) @ matrix.T + offset)
     faces = torch.stack([ring, ring.roll(-1, 0)], 1)
     for own in (faces, faces.flip(1)):

@@ -1,0 +1,1 @@
+"""`predict` at many conditions: a polar as a table and a plot, or one file for each condition."""
