@@ -40,8 +40,9 @@ class RunLock:
         while True:
             try:
                 self._folder = self.path.parent.stat().st_ino
+                text = self._text(0)  # First, so that a kill seldom leaves the file empty.
                 with self.path.open("x") as file:
-                    file.write(self._text(0))
+                    file.write(text)
                 break
             except FileExistsError:
                 self._clear_if_stale(patience)
@@ -76,6 +77,9 @@ class RunLock:
         first, began = try_read_json(self.path), time.monotonic()
         while self.path.exists():
             now, waited = try_read_json(self.path), time.monotonic() - began
+            with suppress(OSError):  # An empty file names no process, but its age tells.
+                if not (status := self.path.stat()).st_size:
+                    waited = max(waited, time.time() - status.st_mtime)
             here = runs_here(now)
             abandoned = here and now["pid"] == os.getpid()  # By an earlier trainer in a notebook.
             if here and not abandoned and _is_copy(self.path):

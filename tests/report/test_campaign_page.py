@@ -56,7 +56,10 @@ def test_it_plots_the_error_against_solver_runs_and_each_case(trained, tmp_path,
     assert "error_distribution" in plots(page) and table(tmp_path / "scores.csv")
 
 
-@pytest.mark.parametrize(("parameters", "panels"), [(1, 1), (4, 6), (9, 9)])
+@pytest.mark.parametrize(
+    ("parameters", "panels"),
+    [(1, 1), *(pytest.param(*own, marks=pytest.mark.slow) for own in [(4, 6), (9, 9)])],
+)
 def test_any_number_of_parameters_is_drawn_before_there_is_a_model(
     tmp_path, page_of, parameters, panels
 ):

@@ -17,7 +17,6 @@ from hpc_train.datasets.layout import SDF
 from hpc_train.geometry import domain, shapes
 from hpc_train.geometry.canvas import Pose, solver_canvas
 from hpc_train.importers.prepared import folder_parameters
-from hpc_train.solvers import lbm
 from hpc_train.util.errors import InputError, suggest
 
 REYNOLDS = "Re"
@@ -73,6 +72,8 @@ def prepare(folder: Path, grid: str | None) -> str:
 
 
 def solve(cells: int, folder: Path = Path()) -> None:
+    from hpc_train.solvers import lbm  # It loads numba, which is slow.
+
     geometry, reynolds = _read_case(folder, cells)
     results: dict[str, object]
     try:

@@ -17,7 +17,9 @@ from hpc_train.datasets.find_files import (
     split_folders,
     typical_shot_file,
 )
+from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.meshes.reader import is_mesh_shot
+from hpc_train.datasets.writer import write_patched
 from hpc_train.design.solving.case import Case
 from hpc_train.util.atomic import atomic_path, make_folder
 
@@ -33,13 +35,17 @@ def add_shot(
     make_folder(folder)
     place = split_folders(folder).get(split, folder / SPLIT_FOLDERS[split][0])
     path = place / f"shot_{case.name}.h5"
-    if path.exists() and _is_same(path, case.shot):
-        return path
+    patched = case.notes / "patched.h5"
     if path.exists():
+        if any(own.exists() and _is_same(path, own) for own in (case.shot, patched)):
+            return path
         raise UnfitCase(f"{path} exists already, and is another case's.")
+    shot, other = case.shot, typical_shot_file(folder)
     own, record = read_yaml(case.notes / MANIFEST), case.record
     if manifest := read_manifest(folder):
-        _require_fit(case, own, manifest, typical_shot_file(folder))
+        _require_fit(case, own, manifest, other)
+        if other and (levels := _levels(other)):
+            _write_patched(shot := patched, case.shot, levels)
         if own.get("no_slip") is False and "no_slip" not in manifest:
             write_yaml(folder / MANIFEST, manifest | {"no_slip": False})
     else:
@@ -51,9 +57,9 @@ def add_shot(
     make_folder(place)
     with atomic_path(path) as temporary:
         try:
-            os.link(case.shot, temporary)  # It takes no space.
+            os.link(shot, temporary)  # It takes no space.
         except OSError:
-            shutil.copyfile(case.shot, temporary)
+            shutil.copyfile(shot, temporary)
     return path
 
 
@@ -65,7 +71,7 @@ def _require_fit(
     case: Case, own: dict[str, Any], manifest: dict[str, Any], other: Path | None
 ) -> None:
     with h5py.File(case.shot, "r", locking=False) as file:
-        names = {*file, "SDF", "none"}  # A mesh's distances are computed when they are needed.
+        names = {*file, SDF, "none"}  # A mesh's distances are computed when they are needed.
     needed = [name for key in ("inputs", "targets") for name in _names(manifest.get(key))]
     stored_as = {new: old for old, new in dict(manifest.get("rename") or {}).items()}
     if missing := [name for name in needed if not {name, stored_as.get(name)} & names]:
@@ -89,5 +95,38 @@ def _places(shot: Path) -> str:
     with h5py.File(shot, "r", locking=False) as file:
         if on_mesh:
             return f"a {3 if {'z', 'face_z'} & set(file) else 2}-D mesh"
-        sizes = [str(file[axis].size) for axis in "xyz" if axis in file]
-    return f"a grid of {' x '.join(sizes)} cells" if sizes else ""
+        sizes = [file[axis].size for axis in "xyz" if axis in file]
+        if levels := _levels_in(file):
+            shape = file[f"{SDF}_lv{levels - 1}"].shape
+            sizes = [cells << levels - 1 for cells in shape[len(shape) // 2 :][::-1]]
+    return f"a grid of {' x '.join(map(str, sizes))} cells" if sizes else ""
+
+
+def _levels(shot: Path) -> int:
+    """Those of a patched shot, as `generate` writes it, and otherwise 0."""
+    if not h5py.is_hdf5(shot):
+        return 0
+    with h5py.File(shot, "r", locking=False) as file:
+        return _levels_in(file)
+
+
+def _levels_in(file: h5py.File) -> int:
+    return sum(name.startswith(f"{SDF}_lv") for name in file)
+
+
+def _write_patched(path: Path, plain: Path, levels: int) -> None:
+    """All shots of a set must have one layout."""
+    with h5py.File(plain, "r", locking=False) as file:
+        arrays = {name: file[name][()] for name in file}
+    x, sdf = arrays["x"], arrays.pop(SDF)
+    half = (x[1] - x[0]) / 2
+    write_patched(
+        path,
+        sdf,
+        {name: values for name, values in arrays.items() if values.shape == sdf.shape},
+        levels=levels,
+        domain=(x[0] - half, x[-1] + half),
+        number=0,
+        attributes={},
+        parameters={n: float(own) for n, own in arrays.items() if not own.shape and n != "m"},
+    )

@@ -52,6 +52,7 @@ echo $? > "$notes/status"
 """
 _FROM_OUTSIDE = {128 + n for n in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)}
 _GRACE_SECONDS = 2.0  # Between TERM and KILL. mpirun and srun need it to end remote ranks.
+_DYING_SECONDS = 30.0  # A process that hangs on a file server may not die, but does no more work.
 _STOP_SECONDS = 1.0  # A job's end may reach the command this much sooner than it reaches us.
 
 
@@ -143,12 +144,12 @@ class Command:
                     os.killpg(self._child.pid, signal.SIGKILL)
             else:
                 yield from self._end_all(signal.SIGTERM, _GRACE_SECONDS)
-        except (GeneratorExit, KeyboardInterrupt):
+        except KeyboardInterrupt:  # After any other error, the next start takes the command over.
             for _ in self._end_all(signal.SIGKILL, 0):
                 time.sleep(0.01)
             raise
         if self._child:
-            self._child.wait()
+            self._child.poll()
 
     def _end_all(self, first: signal.Signals, grace: float) -> Generator[None, None, None]:
         processes = self._processes()
@@ -159,8 +160,9 @@ class Command:
         deadline = time.monotonic() + grace
         while any(map(is_alive, processes)) and time.monotonic() < deadline:
             yield
+        deadline = time.monotonic() + _DYING_SECONDS
         while processes := [*filter(is_alive, processes), *self._processes()]:
-            if not _send(processes, signal.SIGKILL):
+            if not _send(processes, signal.SIGKILL) or time.monotonic() > deadline:
                 return
             yield
 

@@ -5,14 +5,17 @@ HDF5 and VTK.
 """
 
 import json
+import math
 import signal
 import time
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hpc_train.design.solving.case import Case
 from hpc_train.design.solving.commands import environment, resolved
 from hpc_train.design.solving.process import Command, Ending, ShouldStop
+from hpc_train.importers.prepared import PARAMETERS_FILE, folder_parameters
 from hpc_train.runfiles.solver_case import State
 from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError
@@ -76,6 +79,11 @@ def _side_by_side(
     try:
         while slots := [slot for slot in slots if next(slot, False) is None]:
             time.sleep(_POLL_SECONDS)
+    except KeyboardInterrupt as interrupt:
+        for slot in slots:
+            with suppress(KeyboardInterrupt):
+                slot.throw(interrupt)
+        raise
     finally:
         for slot in slots:
             slot.close()
@@ -87,6 +95,7 @@ class _Steps:
     ) -> None:
         self._solver, self._case, self._variables = solver, case, variables
         self._should_stop, self._timeout = should_stop, solver.settings.timeout
+        self._values = case.values
 
     def take(self, unfinished: tuple[State, ...]) -> Generator[None, None, None]:
         case, lock = self._case, RunLock(self._case.notes / "lock")
@@ -157,7 +166,21 @@ class _Steps:
             memory = ", as when memory runs out" if name == "SIGKILL" else ""
             return f"`{step}` was ended by {name}{memory}."
         hint = f": it {_HINTS[ending.status]}" if ending.status in _HINTS else ""
-        return f"`{step}` exited with status {ending.status}{hint}." if ending.status else ""
+        if ending.status:
+            return f"`{step}` exited with status {ending.status}{hint}."
+        return self._changed_value() if step == "prepare" else ""
+
+    def _changed_value(self) -> str:
+        """A template's own parameters.json would give every case the same flow."""
+        with suppress(InputError):
+            now = folder_parameters(self._case.folder)
+            for name, value in self._values.items():
+                if not math.isclose(now.get(name, value), value, rel_tol=1e-5):
+                    return (
+                        f"`prepare` changed {name} in {PARAMETERS_FILE} from {value:g} to "
+                        f"{now[name]:g}. If it copies a template, remove that file from there."
+                    )
+        return ""
 
 
 def start_anew(case: Case) -> None:
@@ -172,7 +195,7 @@ def _acquired(lock: RunLock) -> bool:
     try:
         lock.acquire(patience=0)
     except InputError as error:
-        if "is in use" not in str(error):
+        if str(error).startswith("Cannot write"):
             raise
         return False
     return True

@@ -119,6 +119,20 @@ def test_a_solver_that_exits_with_0_at_the_jobs_end_is_not_taken_for_solved(benc
     assert len(bench.starts()) == 2
 
 
+@pytest.mark.parametrize(("error", "starts"), [(OSError, 1), (KeyboardInterrupt, 2)])
+def test_an_error_of_ours_leaves_the_solver_running_and_an_interrupt_does_not(bench, error, starts):
+    def fail_once_it_runs():
+        if bench.starts():
+            raise error
+
+    solver, case = bench.solver(f"{UNTIL_GO}; {bench.finish}"), bench.case()
+    with pytest.raises(error):
+        solver.solve(case, fail_once_it_runs)
+    go(bench)
+    assert solver.solve(case) == "solved"
+    assert len(bench.starts()) == starts
+
+
 def _lives(pid):
     return psutil.pid_exists(pid) and is_alive(psutil.Process(pid))
 

@@ -69,6 +69,23 @@ def test_a_case_that_cannot_be_prepared_costs_no_run(bench):
     assert (mended.retry(case), mended.solve(case)) == ("new", "solved")
 
 
+def test_a_template_cannot_give_every_case_its_own_values(bench):
+    solver = bench.solver(bench.finish, prepare="""echo '{"speed": 5}' > parameters.json""")
+    case = bench.case()
+    assert solver.solve(case) == "failed"
+    assert case.record.reason.startswith("`prepare` changed speed in parameters.json from 1 to 5.")
+
+
+def test_a_case_joins_a_generated_set_in_its_patched_layout(bench, tiny):
+    data, case = shutil.copytree(tiny, bench.folder / "data"), bench.case()
+    np.savez(bench.folder / "flow", **(fields := plain_fields(0, (32, 32))))
+    solver = bench.solver("cp ../../flow.npz .", format="npz")
+    assert solver.solve(case) == "solved"
+    assert solver.store(case, data, "train") == solver.store(case, data, "train") is not None
+    finest = arrays(data / "train/shot_one.h5")["u_lv2"]
+    np.testing.assert_array_equal(finest[1, 2], fields["u"][8:16, 16:24])
+
+
 def test_results_are_read_again_with_mended_options_and_not_solved_again(bench):
     script = f"{bench.finish}; cp flow.csv probe.csv"
     case = bench.case()
