@@ -7,10 +7,13 @@ from hpc_train.distributed.world import connect
 from hpc_train.runfiles.campaign import Campaign
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
+from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.factory import build_trainer
 from hpc_train.runs.infer import InferenceRequest
-from hpc_train.runs.options import parse_options
+from hpc_train.runs.options import Options, parse_options
 from hpc_train.util.errors import InputError
+
+_FEW_CASES = 48
 
 
 def train_round(campaign: Campaign) -> None:
@@ -27,6 +30,8 @@ def train_round(campaign: Campaign) -> None:
         values.pop("init_from", None)
     elif campaign.trained_rounds():
         values["init_from"] = [str(campaign.latest_run())]
+    with comm.checking():
+        values = _default_decay(campaign, parse_options(values), comm.size) | values
     trainer = build_trainer(parse_options(values))
     trainer.fit()
     trainer.finalize()
@@ -36,6 +41,18 @@ def train_round(campaign: Campaign) -> None:
     splits = tuple(split for split in ("train", "validation") if campaign.solved(split))
     options = parse_options(kept | {"inference_mode": True})
     build_trainer(options, InferenceRequest(splits=splits)).infer()
+
+
+def _default_decay(campaign: Campaign, options: Options, ranks: int) -> dict[str, float]:
+    """Weights that have memorised a few cases generalise badly, unless a strong decay undoes that.
+
+    The decay falls to the usual one as the cases grow in number. It was measured with Muon alone.
+    """
+    usual = with_defaults(options, ranks)
+    if usual.optimizer != "muon" or options.stages:
+        return {}
+    strong = min(1.0, _FEW_CASES / len(campaign.solved("train")))
+    return {"weight_decay": max(strong, usual.weight_decay or 0.0)}
 
 
 def _newly_varied(campaign: Campaign) -> str:
