@@ -32,12 +32,17 @@ class MeshNet(nn.Module):
 
     def forward(self, features: Tensor, code: Tensor) -> Tensor:
         """From `(case, point, feature)` and `(case, code)` to `(case, point, output)`."""
+        hidden, case = self.hidden(features, code)
+        return torch.mul(self.head(hidden), self.gains(case).exp())
+
+    def hidden(self, features: Tensor, code: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hidden layers: that of each point, and that of each case."""
         case = self.conditioning[:2](code)[:, None]
         first, *biases = self.conditioning[2](case).split(self.stem.out_features, -1)
         hidden = self.stem(features) + first
         for number, layer in enumerate(self.layers):
             hidden = layer(hidden, *biases[2 * number : 2 * number + 2])
-        return torch.mul(self.head(hidden), self.gains(case).exp())
+        return hidden, case
 
 
 class GatedLayer(nn.Module):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from hpc_train.problems.options import ArgumentOptions, ProblemOptions
+from hpc_train.runfiles.calibration import NOVELTY
 from hpc_train.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ class Problem(ABC, Generic[OptionsT]):
     # Whether lower is better for every metric of its task, and not just for the losses.
     records_only_errors: ClassVar[bool] = False
     ensemble_refusal: ClassVar[str] = ""  # Why several runs' predictions have no sound mean.
+    # The estimated error is proportional to each signal to its power. See `problems/trust`.
+    signal_powers: ClassVar[Mapping[str, float]] = {NOVELTY: 1.0}
 
     # The data set.
 

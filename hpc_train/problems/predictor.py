@@ -19,7 +19,9 @@ from hpc_train.datasets.loader import Batch
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.latents import LatentReader
+from hpc_train.problems.trust.estimate import Trust
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
+from hpc_train.runfiles.names import HEADLINE
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
@@ -129,6 +131,7 @@ class Predictor(ABC):
         run = saved.path.parent.parent
         self.weights = [Weights(run, saved.path, model_name, saved.epoch, saved.position.step)]
         self.ensemble: Ensemble | None = None
+        self.trust = Trust()  # `load_run` replaces it, once the predictor is built.
 
     @abstractmethod
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,6 +202,8 @@ class Predictor(ABC):
         self.model = _EnsembleModel([self.model, *(other.model for other in others)], scales).eval()
         self.weights += [weights for other in others for weights in other.weights]
         self.ensemble = ensemble
+        error = ensemble.scores.get(f"{HEADLINE}_validation")
+        self.trust = self.trust.joined([other.trust for other in others], error)
 
     def load_weights(self, model: nn.Module, saved: Checkpoint) -> None:
         """Load the weights of `saved` into `model`, freeze it, and move it to the device."""

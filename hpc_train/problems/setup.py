@@ -18,6 +18,8 @@ from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.predictor import Predictor
 from hpc_train.problems.regroup import RegroupedSamples, sample_name
 from hpc_train.problems.task_predictor import TaskPredictor, score_task
+from hpc_train.problems.trust.estimate import Trust
+from hpc_train.problems.trust.traits import SolvedCase
 from hpc_train.runfiles.paths import SPLITS, RunPaths
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.training.hooks import Monitor, Observation, View
@@ -54,6 +56,7 @@ class InferencePass:
     predictions: Path  # This rank's file.
     attributes: Mapping[str, Attribute]  # For that file.
     all_levels: bool
+    trust: Trust = field(default_factory=Trust)  # For the estimated errors in that file.
 
 
 @dataclass(kw_only=True)
@@ -119,6 +122,15 @@ class Setup:
     def split_fingerprint(self, split: str) -> str:
         """Equal for two runs that have the same samples in this split."""
         return fingerprint([self.digests, list(self.sample_names(split))])
+
+    def calibration_cases(self) -> Sequence[Callable[[], SolvedCase]] | None:
+        """A call that measures each case that the error estimate is calibrated on.
+
+        Those are cases that the weights were trained on, and validation cases that they were not.
+        A call runs on one rank, without gradients and with the model in evaluation mode. None if
+        this kind estimates no errors.
+        """
+        return None
 
     def predictor(self, saved: Checkpoint, device: torch.device) -> Predictor:
         """For the default of `Problem.predictor`."""

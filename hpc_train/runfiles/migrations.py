@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 Content = dict[str, Any]
-FileKind = Literal["checkpoint", "results", "study", "member", "ensemble", "campaign"]
+FileKind = Literal[
+    "calibration", "checkpoint", "results", "study", "member", "ensemble", "campaign"
+]
 
 
 def _checkpoint_revisions(checkpoint: Content) -> None:

@@ -67,6 +67,7 @@ _LOADS = (
     ("Cm", "moment coefficient", "1"),
     ("frequency", "dominant frequency, in cycles per unit of time", "unknown"),
     ("strouhal", "Strouhal number", "1"),
+    ("estimated_error", "the run's own estimate of rel_error", "1"),
     ("Cp", "pressure coefficient", "1"),
     ("Cf_([xyz])", "friction coefficient along {0}", "1"),
 )

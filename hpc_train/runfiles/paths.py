@@ -31,6 +31,7 @@ class RunPaths:
     config = _InRun("config.yaml")
     status = _InRun("status.json")
     checkpoints = _InRun("checkpoints")
+    calibration = _InRun("calibration")
     inference = _InRun("inference")
     study = _InRun("study.json")  # Only a study has it. Its runs are in subfolders.
     lock = _InRun("run.lock")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hpc_train.problems.base import Problem
 from hpc_train.problems.setup import Setup
 from hpc_train.runs import shared
 from hpc_train.runs.amr_net import ChainLog
+from hpc_train.runs.calibrating import calibrate_best, seconds_to_calibrate
 from hpc_train.runs.callbacks import Callbacks
 from hpc_train.runs.options import Options
 from hpc_train.runs.plans import global_batch, limits_of, make_plans
@@ -118,7 +120,11 @@ def assemble(start: Start, state: TrainingState, added: Callbacks, hooks: Sequen
     stored = {"config": storable(options), "problem": start.problem.name, **start.setup.stored}
     saver = Saver(state, options, is_chained, stored, checkpoints, results.catch_up, sync, notifier)
     stall_seconds = shared.stall_seconds(options, comm)
-    return Parts(state, updater, sync, evaluator, notifier, saver, folder, stall_seconds)
+    state.schedule.calibration_seconds = seconds_to_calibrate(
+        start.setup, options.time_budget, comm
+    )
+    calibrate = partial(calibrate_best, start.setup, folder.paths.root, comm)
+    return Parts(state, updater, sync, evaluator, notifier, saver, folder, stall_seconds, calibrate)
 
 
 def _stages(start: Start, objective: Objective, aggregator: Aggregator, defer: bool) -> Stages:

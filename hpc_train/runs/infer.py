@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,9 +14,11 @@ from hpc_train.probes.memory import MeasureMemory
 from hpc_train.probes.phases import PhaseClock
 from hpc_train.problems.registry import problem_named
 from hpc_train.problems.setup import InferencePass, SetupContext
+from hpc_train.problems.trust.estimate import Trust
 from hpc_train.runfiles.history import write_rows
 from hpc_train.runfiles.paths import InferencePaths, RunPaths
 from hpc_train.runs import shared
+from hpc_train.runs.calibrating import trust_for_inference
 from hpc_train.runs.options import Options
 from hpc_train.runs.resume import for_inference
 from hpc_train.training.checkpoint import load_checkpoint
@@ -76,6 +79,7 @@ class InferenceRun:
             console.say(f"Weights: {path}")
             console.say(setup.description)
             console.say(shared.describe_ranks(comm, device))
+            self._find_trust = partial(trust_for_inference, problem, options, saved, context)
             self._prepared = True
 
     def run(self) -> dict[str, float]:
@@ -87,6 +91,11 @@ class InferenceRun:
             comm, paths, began = self.comm, self._paths, time.perf_counter()
             comm.on_root(lambda: make_folder(paths.folder))
             console.log_to(paths.log)
+            self._trust = Trust()
+            if self._setup.calibration_cases() is not None:
+                self._trust = self._find_trust(may_write=self.out.is_relative_to(self.source.root))
+                if self._trust.note:
+                    console.say(self._trust.note)
             scores: dict[str, float] = {}
             for split, data in self._setup.task.splits.items():
                 scores |= self._infer(split)
@@ -110,6 +119,7 @@ class InferenceRun:
             paths.predictions(split, comm.rank),
             self._attributes | of_split,
             self.request.all_levels,
+            self._trust,
         )
         scores = self._setup.infer(split, given)
         if comm.is_root:  # Files of ranks from an earlier, larger launch would count twice.

@@ -16,6 +16,7 @@ from hpc_train.runfiles.paths import SPLITS
 from hpc_train.runs import amr_net, segments, shared, trust
 from hpc_train.runs.announcement import announce
 from hpc_train.runs.assembly import Start, assemble, build_state
+from hpc_train.runs.calibrating import calibrate_best
 from hpc_train.runs.callbacks import send_finished_run
 from hpc_train.runs.defaults import refuse_keeping_the_worst, with_defaults
 from hpc_train.runs.init_from import load_weights
@@ -98,6 +99,8 @@ def _start(
         limit = state.stop_rules.ended_by() if is_current else None
         ended_by = saved.entries["schedule"]["ended"] if saved else None
         comm.on_root(lambda: segments.report_done(paths, at, given.run_number, limit, ended_by))
+        if is_current:  # A kill may have come between the last checkpoint and the calibration.
+            calibrate_best(setup, paths.root, comm)
         send_finished_run(options, folder)
         return None
     with comm.checking():

@@ -9,6 +9,7 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.problems.predictor import Predictor
 from hpc_train.problems.registry import problem_named
 from hpc_train.problems.setup import SetupContext
+from hpc_train.problems.trust.estimate import Trust
 from hpc_train.runfiles.campaign import Campaign, is_campaign
 from hpc_train.runfiles.ensemble import Ensemble, is_ensemble
 from hpc_train.runfiles.paths import RunPaths
@@ -55,4 +56,6 @@ def load_run(run: Path, epoch: int | None, device: torch.device, **changes: Any)
         raise InputError(f"{root} is a file. Name the folder of a trained run.")
     saved = load_checkpoint(root, "best" if epoch is None else epoch)
     problem, options = problem_named(saved.problem), for_inference(asked, saved.options, root)
-    return problem.predictor(options, saved, SetupContext(root, SerialCommunicator(), device))
+    predictor = problem.predictor(options, saved, SetupContext(root, SerialCommunicator(), device))
+    predictor.trust = Trust.of(saved, problem.signal_powers)
+    return predictor

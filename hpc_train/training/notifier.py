@@ -59,6 +59,10 @@ class StopAndSaveSync:
         self._comm.sum_(votes)
         self._count(votes.tolist())
 
+    def read_clock(self) -> None:
+        """Bring the run's time up to date, without a vote."""
+        self._at.seconds = self._comm.broadcast(self._earlier_seconds + self.elapsed())
+
     def time_validation(self, began: float) -> None:
         """A budget or a deadline must leave time for one more validation and one more save."""
         self._validation_seconds = self._at.seconds - began

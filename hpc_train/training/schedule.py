@@ -128,6 +128,7 @@ class Schedule:
     batches_per_epoch: int
     evaluation_batches: int
     held_out_cost: float = 1.0  # See `Task`.
+    calibration_seconds: float = 0.0  # What a time budget keeps for work after the last checkpoint.
 
     def __post_init__(self) -> None:
         self._limits = self._in_batches(self.limits)
@@ -272,7 +273,7 @@ class Schedule:
         closing = self.closing_seconds(at)
         if at.closing_seconds is None:  # A slow first step must not end the run.
             closing = min(closing, self._limits[_TIME] / 4)
-        return self._limits[_TIME] - at.seconds - closing
+        return self._limits[_TIME] - at.seconds - closing - self.calibration_seconds
 
     def _used(self, at: Position) -> dict[str, float]:
         """How much of each kind of limit the run has used."""

@@ -1,6 +1,6 @@
 """The trainer: its life cycle, and the one training loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -29,6 +29,7 @@ class Parts:
     saver: Saver
     run_folder: RunFolder
     stall_seconds: float | None
+    calibrate: Callable[[], None]  # The error estimate of the best weights on the disk.
 
     def has_work(self) -> bool:
         return not self.sync.stopped and not self.state.stop_rules.finished()
@@ -119,6 +120,10 @@ class _BaseTrainer:
             with self._guarded(parts):
                 parts.run_folder.check()
                 parts.saver.flush(up_to_now=True)
+                # A run that is asked to stop may have only seconds left.
+                if parts.state.stop_rules.finished() or not parts.sync.stopped:
+                    parts.calibrate()
+                    parts.sync.read_clock()
                 parts.state.loader.close()
                 parts.notifier.end(seconds)
                 self._comm.barrier()  # After this, the script may read every rank's file.

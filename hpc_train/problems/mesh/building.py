@@ -105,6 +105,7 @@ def training_setup(
         losses=options.losses,
         data=data,
         training=history.training,
+        trained=set(history.trained),
     )
 
 
@@ -138,6 +139,7 @@ def inference_setup(
         losses=options.losses,
         data=data,
         training=history.training,
+        trained=set(history.trained),
     )
 
 

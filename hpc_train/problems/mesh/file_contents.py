@@ -14,8 +14,9 @@ from hpc_train.problems.mesh.baselines import RegressionNotes, quantity_sizes
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.layout import geometry_names, geometry_values
 from hpc_train.problems.mesh.prediction import loads_of
-from hpc_train.problems.mesh.summary import ShotSummary
+from hpc_train.problems.mesh.summary import ShotSummary, whole_loads
 from hpc_train.problems.mesh.wall_coefficients import wall_coefficients
+from hpc_train.runfiles.calibration import BOUNDS, ESTIMATED_ERROR
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.prediction_writer import Schema
 from hpc_train.runfiles.stored import to_stored
@@ -30,6 +31,7 @@ class FileContents:
     summaries: Sequence[ShotSummary]  # Of the whole split, so that all ranks' files are alike.
     notes: RegressionNotes
     regressed: Mapping[str, Array]
+    has_estimates: bool = False
 
     def attributes(self) -> dict[str, str]:
         return {
@@ -59,6 +61,10 @@ class FileContents:
         schema.add_numbers(numbers, _KINDS)
         schema.add_numbers([name for name in numbers if name in self.regressed], ("_regression",))
         schema.add_numbers(self._error_fields, ("_scale",))
+        if self.has_estimates:
+            bounded = [*targets.scalars, *whole_loads(numbers)]
+            schema.add_numbers([ESTIMATED_ERROR], ("",))
+            schema.add_numbers(bounded, BOUNDS)
         return schema
 
     def values(self, index: int, shot: MeshShot, predicted: dict[str, Array]) -> dict[str, Any]:

@@ -13,8 +13,13 @@ from hpc_train.problems.mesh.cases import face_truth, point_truth
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.file_contents import FileContents
 from hpc_train.problems.mesh.mesh_set import MeshSet
-from hpc_train.problems.mesh.model import Outputs
-from hpc_train.problems.mesh.prediction import in_physical_units, predict_scaled
+from hpc_train.problems.mesh.model import MeshModel, Outputs
+from hpc_train.problems.mesh.estimating import estimate_case
+from hpc_train.problems.mesh.tensor_shot import TensorShot
+from hpc_train.problems.mesh.tensor_wall import as_tensor
+from hpc_train.problems.trust.estimate import Trust
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.mesh.prediction import in_physical_units, loads_of, predict_scaled
 from hpc_train.problems.mesh.samples import constants_of, weights_of
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
@@ -35,7 +40,7 @@ def score_split(
     regression = job.comm.on_root(
         lambda: regressed_numbers(encoding.layout, encoding.parameters, training, summaries)
     )
-    contents = FileContents(encoding, task.load_errors, summaries, *regression)
+    contents = FileContents(encoding, task.load_errors, summaries, *regression, not job.trust.note)
     schema = contents.schema(own, list(scores))
     attributes = {**job.attributes, **contents.attributes(), "data_dir": str(data.options.data_dir)}
     with (
@@ -51,14 +56,26 @@ def score_split(
                 truth = _truth(shot, summary, encoding, job.clock.device)
                 metrics = job.objective.outcome(task.compare(batch, truth)).metrics
                 meters.add(metrics)
+                predicted = in_physical_units(found, encoding)
+                estimates = {} if job.trust.note else _estimates(job.trust, model, shot, predicted)
             with job.clock.phase(f"write_{split}"):
-                values = contents.values(index, shot, in_physical_units(found, encoding))
+                values = contents.values(index, shot, predicted) | estimates
                 values |= {name: metrics[key].item() for name, key in scores.items()}
                 file.append_sample(every[index].name, values)
             show(done / len(own), "")
     with job.clock.phase("allreduce"):
         job.comm.sum_(meters.totals)
     return meters.means(split)
+
+
+@torch.no_grad()
+def _estimates(
+    trust: Trust, model: MeshModel, shot: MeshShot, predicted: dict[str, Array]
+) -> dict[str, float]:
+    values = loads_of(shot, predicted) | predicted
+    tensors = {name: as_tensor(own) for name, own in values.items()}
+    found = estimate_case(trust, [model], TensorShot.of(shot, model.encoding.layout), tensors)[1]
+    return {name: own.item() for name, own in found.items()}
 
 
 def _truth(

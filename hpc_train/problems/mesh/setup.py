@@ -1,12 +1,13 @@
 """A mesh task as built for one run: its log lines and its inference."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hpc_train.distributed.console import say
 from hpc_train.problems.mesh.baselines import mean_field_errors
+from hpc_train.problems.mesh.calibration import calibration_cases
 from hpc_train.problems.mesh.encoding import Encoding
 from hpc_train.problems.mesh.inheriting import widened_weights
 from hpc_train.problems.mesh.mesh_set import MeshSet
@@ -15,6 +16,7 @@ from hpc_train.problems.mesh.scoring import score_split
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
 from hpc_train.problems.setup import InferencePass, Setup, fingerprint
+from hpc_train.problems.trust.traits import SolvedCase
 from hpc_train.runfiles.headline import with_parts
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.stored import to_stored
@@ -27,6 +29,7 @@ class MeshSetup(Setup):
     task: MeshTask
     data: MeshSet
     training: Sequence[ShotSummary]  # The run's own, also where `data` is another set.
+    trained: Collection[str]  # The checksums of all shots that the weights have been trained on.
 
     def __post_init__(self) -> None:
         parts = (self._mean_field_errors(split) for split in self.data.splits)
@@ -73,6 +76,9 @@ class MeshSetup(Setup):
     def split_fingerprint(self, split: str) -> str:
         names = self.sample_names(split)
         return fingerprint({name: self.digests[f"{split}/{name}"] for name in names})
+
+    def calibration_cases(self) -> list[Callable[[], SolvedCase]]:
+        return calibration_cases(self.data, self.task, self.trained)
 
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
         scores = score_split(self.data, split, self.task, self.training, given)

@@ -71,6 +71,13 @@ def load_part(loads: Collection[str]) -> str | None:
     return next((p for p in ("", "_pressure", "_friction") if f"force_x{p}" in loads), None)
 
 
+def whole_loads(loads: Collection[str]) -> list[str]:
+    """The forces, moments and coefficients, without their parts where the totals are known."""
+    stems = [*(f"{kind}_{axis}" for kind in ("force", "moment") for axis in "xyz"), "Cd", "Cl", "Cm"]
+    part = load_part(loads)
+    return [] if part is None else [stem + part for stem in stems if stem + part in loads]
+
+
 def force_names(loads: Collection[str], dim: int) -> list[str]:
     part = load_part(loads)
     return [] if part is None else [f"force_{axis}{part}" for axis in "xyz"[:dim]]

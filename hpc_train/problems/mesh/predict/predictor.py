@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,16 @@ import torch
 from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.body_measures import ANGLE
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.sources import reading
+from hpc_train.problems.mesh.estimating import estimate_case
+from hpc_train.problems.mesh.familiarity import Familiarity
 from hpc_train.problems.mesh.history import ShotHistory
+from hpc_train.problems.mesh.layout import columns
 from hpc_train.problems.mesh.model import MeshModel
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.predict.arrays import (
@@ -38,17 +43,23 @@ from hpc_train.problems.mesh.predict.tensors import (
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
 from hpc_train.problems.mesh.prediction import predict_tensors
 from hpc_train.problems.mesh.tensor_shot import TensorShot
+from hpc_train.problems.mesh.traits import some_rows
 from hpc_train.problems.predictor import (
+    Assessment,
     ExportPlan,
     Placement,
     PredictJob,
     Predictor,
     PredictRequest,
 )
+from hpc_train.problems.sketch import sketch
+from hpc_train.problems.trust.estimate import Estimate
+from hpc_train.runfiles.calibration import UNFAMILIARITY
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
+_SKETCHED_POINTS = 4096
 # Without a calibration of their own, these take that of the field that they follow from.
 _CALIBRATED_AS = {"Cp": WALL_PRESSURE, "Cf": SHEAR[0]} | {f"Cf_{n[-1]}": n for n in SHEAR}
 
@@ -112,7 +123,47 @@ class MeshPredictor(Predictor):
         """The prediction with its gradients, and the faces that its wall values are on."""
         wall = shot.wall
         places = dict(zip(FACE_ARRAYS, (wall.centres, wall.normals, wall.areas), strict=True))
-        return places | self._of_tensors(shot, self._members)
+        found = self._of_tensors(shot, self._members)
+        return places | found | self._judged(shot, found, {})[1]
+
+    def _judged(
+        self, shot: TensorShot, found: Mapping[str, Tensor], stated: Mapping[str, float]
+    ) -> tuple[Estimate, dict[str, Tensor]]:
+        """The estimate with all warnings, and the numbers that it adds to the prediction."""
+        estimate, numbers = estimate_case(self.trust, self._members, shot, found)
+        unfamiliarity, texts = self._familiarity.of(shot, stated)
+        unfamiliarity = torch.maximum(unfamiliarity, estimate.unfamiliarity)
+        numbers |= {} if UNFAMILIARITY in found else {UNFAMILIARITY: unfamiliarity}
+        return replace(estimate, warnings=texts or estimate.warnings), numbers
+
+    @cached_property
+    def _familiarity(self) -> Familiarity:
+        return self._training.familiarity(self.trust.seen(ANGLE))
+
+    @torch.no_grad()
+    def assess(self, source: Path, values: Mapping[str, float]) -> Assessment:
+        layout, scaling = self._training.layout, self._training.encoding.targets
+        inputs = {name: own for name, own in values.items() if name in layout.inputs.scalars}
+        whole = self._case_of({"case": source, **inputs}).shot
+        rows = some_rows(len(whole.points), _SKETCHED_POINTS)
+        fields = {name: own[rows] for name, own in whole.point_fields.items()}
+        shot = TensorShot.of(replace(whole, points=whole.points[rows], point_fields=fields), layout)
+        found = self._of_tensors(shot, self._members)
+        estimate = self._judged(shot, found, whole.scalars)[0]
+        parts, start, targets = [], 0, layout.targets
+        for names, places in ((targets.points, shot.points), (targets.faces, shot.wall.centres)):
+            table = columns({name: found[name].numpy() for name in names}, names, len(places))
+            parts.append(sketch(places.numpy(), scaling.scaled(table, start)))
+            start += len(names)
+        numbers = np.array([found[name].item() for name in targets.scalars])
+        parts.append(np.arcsinh(scaling.scaled(numbers, start)))
+        return Assessment(
+            estimate.error.item(),
+            estimate.features,
+            estimate.signals,
+            estimate.warnings,
+            np.concatenate(parts),
+        )
 
     def _case_of(self, given: dict[str, Any]) -> MeshCase:
         training, layout = self._training, self._training.layout
@@ -145,19 +196,24 @@ class MeshPredictor(Predictor):
             raise InputError("The run has no walls, so give either a path or points.")
         return case
 
+    @torch.no_grad()
     def predict_case(self, case: MeshCase, with_points: bool = True) -> dict[str, Any]:
         """Fields, wall values, scalars and loads by name. It adds to the case's warnings."""
         shot, layout = case.shot, self._training.layout
-        case.warnings |= {text: text for text in self._training.warnings(shot)}
         if not all(model.is_pointwise for model in self._members):
             if layout.has_points and not len(shot.points):
                 case.warnings["no points"] = (
                     f"{self.weights[0].model_name} saw points of the flow beside the wall in "
                     "training, and here it has none. Give a mesh, unless it treats each alone."
                 )
-        elif not with_points:
+        elif not with_points and layout.has_wall:
             shot = replace(shot, points=shot.points[:0])
-        found = self.predict_shot(shot, self._members)
+        tensors = TensorShot.of(shot, layout)
+        predicted = self._of_tensors(tensors, self._members)
+        estimate, numbers = self._judged(tensors, predicted, shot.scalars)
+        case.warnings |= {text: text for text in estimate.warnings}
+        case.notes += [self.trust.note] if self.trust.note else []
+        found = {name: own.numpy() for name, own in (predicted | numbers).items()}
         if lost := [name for name, values in found.items() if not np.isfinite(values).all()]:
             causes = "".join(f" {text}" for text in case.warnings.values())
             raise InputError(

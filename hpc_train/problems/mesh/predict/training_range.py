@@ -1,7 +1,7 @@
-"""What a run's training shots were like, and whether a new case resembles them."""
+"""What a run's training shots were like."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 
@@ -10,25 +10,19 @@ import torch
 from scipy.optimize import minimize
 
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.body_measures import ANGLE
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import Reference
 from hpc_train.geometry.wall import Wall
 from hpc_train.problems.mesh.encoding import Encoding
-from hpc_train.problems.mesh.features import describe_shape
+from hpc_train.problems.mesh.familiarity import Familiarity
 from hpc_train.problems.mesh.history import ShotHistory
 from hpc_train.problems.mesh.predict.training_conditions import TrainingConditions
 from hpc_train.problems.mesh.sizes import sizes_of
-from hpc_train.problems.mesh.surface import Surface
+from hpc_train.problems.mesh.tensor_shot import TensorShot
 from hpc_train.util.errors import InputError
 
-# A new case easily exceeds the extremes of a small set, so the limits lie a little beyond them.
-_RANGE_SLACK = 0.1  # Of the range in training.
-_SIZE_SLACK = 0.03  # Of the size itself, since a coarser mesh of one shape has other sizes.
 _LARGEST = 10  # A wall that is so many times too large would be split into too many faces.
-_FAR_CODE = 5.0  # In standard deviations of the training shapes.
-# How much of a shape the principal components may miss: as shares of the spread of the training
-# shapes, and of their mean.
-_UNEXPLAINED, _MESH_NOISE = 0.06, 0.003
 _FIT_WEIGHT = 25  # In placing a shape, to be of the same family counts more than to be typical.
 _ROUNDING = 0.005  # A table may have only three digits.
 
@@ -137,56 +131,17 @@ class TrainingRange:
                 f"{largest:.4g}. Scale it to the unit of the training cases."
             )
 
+    def familiarity(self, angles: Sequence[float] = ()) -> Familiarity:
+        """`angles` are those of the training bodies, for a run whose summaries lack them."""
+        if all(ANGLE in own.body for own in self._shots):
+            angles = [own.body[ANGLE] for own in self._shots]
+        parameters = {name: [own[name] for own in self._parameters] for name in self.parameters}
+        sizes = {name: [own.sizes[name] for own in self._shots] for name in self.sizes}
+        return Familiarity(self.encoding, parameters, sizes, angles, bool(self.fluid_side))
+
     def warnings(self, shot: MeshShot) -> list[str]:
         """A sentence for each way in which the case lies outside the training data."""
-        found = list(self._parameter_warnings(shot.scalars))
-        return found + list(list(self._size_warnings(sizes_of(shot))) or self._shape_warnings(shot))
-
-    def _parameter_warnings(self, values: Mapping[str, float]) -> Iterator[str]:
-        for name, (low, high) in self.parameters.items():
-            if name not in values:
-                continue
-            slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high) + 1e-12
-            below = min(slack, 2 * _RANGE_SLACK * low) if low > 0 else slack
-            if not low - below <= values[name] <= high + slack:
-                yield f"{name} is {values[name]:.4g}, and in training it was {_span(low, high)}."
-
-    def _size_warnings(self, sizes: Mapping[str, float]) -> Iterator[str]:
-        def is_outside(name: str, size: float | None = None) -> bool:
-            low, high = self.sizes[name]
-            slack = _RANGE_SLACK * (high - low) + _SIZE_SLACK * (size or max(high, -low))
-            return not low - slack <= sizes[name] <= high + slack
-
-        what = "wall" if self.layout.has_wall else "domain"
-        for axis in "xyz"[: self.layout.dim]:
-            ends = (f"{axis}_low", f"{axis}_high")
-            if any(is_outside(end, self.encoding.lengths.unit) for end in ends):
-                begin, end = (_span(*self.sizes[own]) for own in ends)
-                yield (
-                    f"The {what} spans {axis} = {_span(*(sizes[own] for own in ends))}. In "
-                    f"training it began at {begin} and ended at {end}."
-                )
-                return
-        if not self.layout.has_wall:
-            return
-        if sizes["gap"] > self.sizes["gap"][1] + _SIZE_SLACK:
-            yield "The wall has an opening that those in training lacked. Is a part missing?"
-        area, volume = ("length", "area") if self.layout.dim == 2 else ("area", "volume")
-        for name, words in (
-            ("area", f"The wall's {area}"),
-            ("force_area", f"The {area} of the faces that count in the forces"),
-            ("volume", f"The {volume} within the wall"),
-        ):
-            if is_outside(name) and (name != "volume" or self.fluid_side):
-                seen = _span(*self.sizes[name])
-                yield f"{words} is {sizes[name]:.4g}, and in training it was {seen}."
-                return
-
-    def _shape_warnings(self, shot: MeshShot) -> Iterator[str]:
-        if surface := self.encoding.lengths.surface(shot.wall):
-            code, missed = self._compared(surface)
-            if missed > 1 or (np.abs(code) > _FAR_CODE).any():
-                yield "The shape is unlike those in training, or is placed differently."
+        return self.familiarity().of(TensorShot.of(shot, self.layout), shot.scalars)[1]
 
     def best_shift(self, wall: Wall) -> Array:
         """The move that makes a wall most like those in training.
@@ -194,13 +149,13 @@ class TrainingRange:
         A network learns where the walls were, such as with their quarter chord at the origin, and
         a hundredth of the chord away from there it is already much less exact.
         """
-        lengths = self.encoding.lengths
+        lengths, familiarity = self.encoding.lengths, self.familiarity()
         surface = lengths.surface(wall)
         assert surface is not None
 
         def distance(shift: Array) -> float:
             moved = replace(surface, sources=surface.sources + torch.from_numpy(shift))
-            code, missed = self._compared(moved)
+            code, missed = familiarity.compared(moved)
             return float(code @ code + (_FIT_WEIGHT * missed) ** 2)
 
         start = np.zeros(self.layout.dim)
@@ -209,23 +164,8 @@ class TrainingRange:
             minimize(distance, start, method="Nelder-Mead", options=steps).x * lengths.unit
         )
 
-    def _compared(self, surface: Surface) -> tuple[Array, float]:
-        """The shape's principal components, and what they miss as a share of what they may."""
-        shapes = self.encoding.shapes
-        anchors = torch.tensor(shapes.anchors, dtype=torch.float64)
-        change = describe_shape(surface, anchors).numpy() - shapes.mean
-        components = np.reshape(shapes.components, (-1, len(change)))
-        code, spreads = components @ change, 1 / np.linalg.norm(components, axis=1)
-        missed = np.linalg.norm(change - (code * spreads**2) @ components)
-        limit = _UNEXPLAINED * np.linalg.norm(spreads) + _MESH_NOISE * np.linalg.norm(shapes.mean)
-        return code, float(missed / limit)
-
 
 def _ranges(rows: list[dict[str, float]]) -> dict[str, tuple[float, float]]:
     """Of the names that all rows have."""
     columns = {name: [row[name] for row in rows if name in row] for name in rows[0]}
     return {name: (min(own), max(own)) for name, own in columns.items() if len(own) == len(rows)}
-
-
-def _span(low: float, high: float) -> str:
-    return " to ".join(dict.fromkeys(f"{end:.4g}" for end in (low, high)))

@@ -1,0 +1,228 @@
+"""`Trust`: from the traits of a new case to its estimated error, intervals and warnings."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpc_train.geometry.grids import Array
+from hpc_train.problems.trust.novelty import Novelty
+from hpc_train.problems.trust.ranges import Range
+from hpc_train.problems.trust.stored import read_calibration
+from hpc_train.problems.trust.traits import Traits
+from hpc_train.problems.trust.widths import Widths
+from hpc_train.runfiles.calibration import BOUNDS, NOVELTY, Calibration, MeasuredCase
+from hpc_train.training.checkpoint import Checkpoint
+
+FEWEST_TRAINED, FEWEST_HELD_OUT = 3, 2
+# A case is unfamiliar if it is so many times as novel as usual, and also so many times as novel as
+# nine in ten training cases are among the others.
+_TIMES_USUAL, _TIMES_RARE = 5.0, 2.0
+_LEAST_ERROR = 1e-9
+_NAMED = 3  # Measures in a warning.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    error: Tensor  # The case's expected `rel_error`; NaN if the run cannot estimate it.
+    unfamiliarity: Tensor  # Above 1 there is a warning.
+    features: Array  # For `Assessment`, as are the next two.
+    signals: Mapping[str, float] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    half_widths: Mapping[str, float] = field(default_factory=dict)  # Per scale and error.
+
+    def intervals(self, values: Mapping[str, Any], scales: Mapping[str, Any]) -> dict[str, Any]:
+        """`{name}_low` and `{name}_high` for each of `scales`. See `SolvedCase.misses`.
+
+        They are tensors if the values are, and NaN for a number that was not calibrated.
+        """
+        bounds = {}
+        for name, scale in scales.items():
+            error = self.error if isinstance(values[name], Tensor) else self.error.item()
+            half = self.half_widths.get(name, math.nan) * scale * error
+            ends = (values[name] - half, values[name] + half)
+            bounds |= {name + bound: end for bound, end in zip(BOUNDS, ends, strict=True)}
+        return bounds
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Of one run's weights, or of an ensemble. It is fitted when it is first used.
+
+    A case's estimated error is the product of its signals, each to its power, times a factor that
+    makes the estimates right on average on the validation cases.
+    """
+
+    members: Sequence[Calibration] = ()
+    powers: Mapping[str, float] = field(default_factory=lambda: {NOVELTY: 1.0})
+    lacking: str = "There is no error estimate."  # Why there is no calibration, and the remedy.
+    validation_error: float | None = None  # An ensemble's, which is below that of its members.
+
+    @classmethod
+    def of(cls, saved: Checkpoint, powers: Mapping[str, float]) -> Self:
+        if calibration := read_calibration(saved):
+            return cls([calibration], powers)
+        is_best = saved.position.best_step in (None, saved.position.step)
+        epoch = "" if is_best else f" --load_nth_state_file {saved.epoch}"
+        return cls((), powers, _how_to_calibrate(saved.path.parent.parent, epoch))
+
+    def joined(self, others: Sequence["Trust"], validation_error: float | None) -> "Trust":
+        every = (self, *others)
+        if lacking := [own for own in every if not own.members]:
+            return lacking[0]
+        members = [member for own in every for member in own.members]
+        return replace(self, members=members, validation_error=validation_error)
+
+    @property
+    def note(self) -> str:
+        """Why there is no estimate, as a sentence for the user. Empty if there is one."""
+        if not self.members:
+            return self.lacking
+        if self._held_out.sum() >= FEWEST_HELD_OUT:
+            return ""
+        return (
+            f"There is no error estimate, since it needs at least {FEWEST_HELD_OUT} validation "
+            "cases that the weights were not trained on. Train with a validation split."
+        )
+
+    def estimate(self, *traits: Traits) -> Estimate:
+        """Give the case's traits as each member sees it."""
+        unknown = torch.tensor(math.nan, dtype=torch.float64)
+        embeddings = [own.embedding.cpu().double() for own in traits]
+        if not self.members:
+            features = torch.cat(embeddings).detach().numpy()
+            return Estimate(unknown, torch.zeros_like(unknown), features)
+        pairs = list(zip(self._novelties, embeddings, strict=True))
+        signals = {NOVELTY: _geometric_mean([novelty(own) for novelty, own in pairs])}
+        signals |= {n: _geometric_mean([t.signals[n] for t in traits]) for n in traits[0].signals}
+        features = np.concatenate([novelty.features(own) for novelty, own in pairs])
+        unfamiliarity = signals[NOVELTY] / self._limit
+        return Estimate(
+            unknown if self.note else self._factor * self._product(signals),
+            unfamiliarity,
+            features / math.sqrt(len(pairs)),
+            {name: own.item() for name, own in signals.items()},
+            [self._explain(traits[0].measures)] if unfamiliarity > 1 else [],
+            {} if self.note else self._half_widths,
+        )
+
+    def seen(self, measure: str) -> list[float]:
+        """Its values in the training cases. Empty unless all of them have it."""
+        cases = [case for member in self.members[:1] for case in member.trained]
+        values = [case.measures[measure] for case in cases if measure in case.measures]
+        return values if len(values) == len(cases) else []
+
+    def _product(self, signals: Mapping[str, Any]) -> Any:
+        """A signal that the calibration lacks is left out, and one that the case lacks is usual."""
+        usual = self._usual_signals
+        return math.prod(signals.get(n, usual[n]) ** self.powers[n] for n in usual)
+
+    def _explain(self, measures: Mapping[str, float]) -> str:
+        """Name what is new: a measure beyond its range, a combination of them, or else neither."""
+        seen = {n: own for n in measures if (own := self.seen(n)) and np.ptp(own)}
+        ranges = {name: Range.of(own) for name, own in seen.items()}
+        if beyond := [name for name in seen if ranges[name].excludes(measures[name])]:
+            parts = [f"{n} is {measures[n]:.4g} ({ranges[n]} in training)" for n in beyond]
+            return f"The case is unlike those in training: its {', and '.join(parts[:_NAMED])}."
+        if seen:
+            known = np.array([_ranks(own, own) for own in seen.values()]).T
+            gaps = known - [_ranks(own, measures[name]) for name, own in seen.items()]
+            nearest = int(np.linalg.norm(gaps, axis=1).argmin())
+            between = np.sort(np.linalg.norm(known[:, None] - known, axis=2), axis=1)[:, 1]
+            if np.linalg.norm(gaps[nearest]) > np.quantile(between, 0.9):
+                names = [list(seen)[n] for n in np.argsort(-np.abs(gaps[nearest]))[:_NAMED]]
+                here = ", ".join(f"{name} {measures[name]:.4g}" for name in names)
+                there = ", ".join(f"{name} {seen[name][nearest]:.4g}" for name in names)
+                return (
+                    f"No training case is near this combination: {here}. The nearest one, "
+                    f"{self.members[0].trained[nearest].name}, has {there}."
+                )
+        return "The shape or the input fields are unlike those in training."
+
+    @cached_property
+    def _novelties(self) -> list[Novelty]:
+        return [Novelty(np.array([c.embedding for c in own.trained])) for own in self.members]
+
+    @cached_property
+    def _limit(self) -> float:
+        rare = np.mean([np.quantile(own.left_out, 0.9) for own in self._novelties])
+        return max(_TIMES_USUAL, _TIMES_RARE * float(rare))
+
+    @cached_property
+    def _cases(self) -> list[list[MeasuredCase]]:
+        """On (case, member), for the cases that all members have alike."""
+        tables = [{(c.name, c.held_out): c for c in own.cases} for own in self.members]
+        return [[own[key] for own in tables] for key in tables[0] if all(key in t for t in tables)]
+
+    @cached_property
+    def _held_out(self) -> Array:
+        return np.array([own[0].held_out for own in self._cases], bool)
+
+    @cached_property
+    def _errors(self) -> Array:
+        errors = np.array([np.mean([case.error for case in own]) for own in self._cases])
+        errors = errors.clip(_LEAST_ERROR)
+        if self.validation_error:
+            errors *= min(1, self.validation_error / errors[self._held_out].mean())
+        return errors
+
+    @cached_property
+    def _validation_signals(self) -> dict[str, Tensor]:
+        """Each of `powers` that all validation cases have, on (case,)."""
+        members = list(zip(*(own for own in self._cases if own[0].held_out), strict=True))
+        embeddings = [torch.from_numpy(np.array([c.embedding for c in own])) for own in members]
+        pairs = zip(self._novelties, embeddings, strict=True)
+        found = {NOVELTY: [novelty(own) for novelty, own in pairs]}
+        for name in self.powers.keys() - {NOVELTY}:
+            if all(name in case.signals for own in members for case in own):
+                found[name] = [torch.tensor([c.signals[name] for c in own]) for own in members]
+        return {name: _geometric_mean(found[name]) for name in self.powers if name in found}
+
+    @cached_property
+    def _usual_signals(self) -> dict[str, Tensor]:
+        return {name: own.median() for name, own in self._validation_signals.items()}
+
+    @cached_property
+    def _ratios(self) -> Array:
+        products = np.asarray(self._product(self._validation_signals))
+        return np.asarray(self._errors[self._held_out] / products)
+
+    @cached_property
+    def _factor(self) -> Tensor:
+        return torch.tensor(self._ratios.mean())
+
+    @cached_property
+    def _half_widths(self) -> dict[str, float]:
+        widths, found = Widths(self._ratios / self._ratios.mean()), {}
+        for name in dict.fromkeys(name for own in self._cases for name in own[0].misses):
+            misses = [[case.misses.get(name, math.nan) for case in own] for own in self._cases]
+            shares = np.mean(misses, axis=1) / self._errors
+            known = np.isfinite(shares)
+            if (known & self._held_out).sum() >= FEWEST_HELD_OUT:
+                groups = (shares[known & ~self._held_out], shares[known & self._held_out])
+                found[name] = widths.half_width(*groups)
+        return found
+
+
+def _geometric_mean(values: Sequence[Tensor | float]) -> Tensor:
+    stacked = torch.stack([torch.as_tensor(own).cpu().double() for own in values])
+    return stacked.clamp(min=1e-30).log().mean(0).exp()
+
+
+def _ranks(seen: Sequence[float], values: Any) -> Array:
+    """From 0 to 1 over `seen`, so that it does not matter whether a number was drawn by its log."""
+    steps = np.unique(seen)
+    return np.asarray(np.interp(values, steps, np.linspace(0, 1, len(steps))))
+
+
+def _how_to_calibrate(run: Path, flags: str) -> str:
+    return (
+        "There is no error estimate, since these weights are not calibrated. With the data set "
+        f"that they were trained on in place, `hpc-train infer {run}{flags}` calibrates them."
+    )
