@@ -22,7 +22,12 @@ RESERVED_NAMES = ("sample", "shot")
 TIME = "time"  # The axis of a rollout's predicted frames.
 _LONGEST_CHUNK = 4096
 KINDS = {"": "{}", "_hat": "predicted {}", "_std": "standard deviation of the predicted {}"}
-BESIDE = {"_regression": "{}, by a regression", "_scale": "what {} is relative to"}
+BESIDE = {
+    "_low": "lower end of the 90% interval of the {}",
+    "_high": "upper end of the 90% interval of the {}",
+    "_regression": "{}, by a regression",
+    "_scale": "what {} is relative to",
+}
 
 
 @dataclass(frozen=True)

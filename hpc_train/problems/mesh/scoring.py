@@ -8,22 +8,22 @@ from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.distributed.console import progress
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.baselines import regressed_numbers
 from hpc_train.problems.mesh.cases import face_truth, point_truth
 from hpc_train.problems.mesh.encoding import Encoding
+from hpc_train.problems.mesh.estimating import estimate_case
 from hpc_train.problems.mesh.file_contents import FileContents
 from hpc_train.problems.mesh.mesh_set import MeshSet
 from hpc_train.problems.mesh.model import MeshModel, Outputs
-from hpc_train.problems.mesh.estimating import estimate_case
-from hpc_train.problems.mesh.tensor_shot import TensorShot
-from hpc_train.problems.mesh.tensor_wall import as_tensor
-from hpc_train.problems.trust.estimate import Trust
-from hpc_train.geometry.grids import Array
 from hpc_train.problems.mesh.prediction import in_physical_units, loads_of, predict_scaled
 from hpc_train.problems.mesh.samples import constants_of, weights_of
 from hpc_train.problems.mesh.summary import ShotSummary
 from hpc_train.problems.mesh.task import MeshTask
+from hpc_train.problems.mesh.tensor_shot import TensorShot
+from hpc_train.problems.mesh.tensor_wall import as_tensor
 from hpc_train.problems.setup import InferencePass
+from hpc_train.problems.trust.estimate import Trust
 from hpc_train.runfiles.prediction_writer import prediction_file
 from hpc_train.training.meters import Meters
 

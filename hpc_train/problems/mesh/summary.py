@@ -73,7 +73,12 @@ def load_part(loads: Collection[str]) -> str | None:
 
 def whole_loads(loads: Collection[str]) -> list[str]:
     """The forces, moments and coefficients, without their parts where the totals are known."""
-    stems = [*(f"{kind}_{axis}" for kind in ("force", "moment") for axis in "xyz"), "Cd", "Cl", "Cm"]
+    stems = [
+        *(f"{kind}_{axis}" for kind in ("force", "moment") for axis in "xyz"),
+        "Cd",
+        "Cl",
+        "Cm",
+    ]
     part = load_part(loads)
     return [] if part is None else [stem + part for stem in stems if stem + part in loads]
 

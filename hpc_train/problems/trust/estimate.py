@@ -199,14 +199,15 @@ class Trust:
 
     @cached_property
     def _half_widths(self) -> dict[str, float]:
-        widths, found = Widths(self._ratios / self._ratios.mean()), {}
+        errors, held_out = self._errors, self._held_out
+        overfit = errors[held_out].mean() / errors[~held_out].mean() if not held_out.all() else 1
+        widths, found = Widths(self._ratios / self._ratios.mean(), overfit), {}
         for name in dict.fromkeys(name for own in self._cases for name in own[0].misses):
             misses = [[case.misses.get(name, math.nan) for case in own] for own in self._cases]
-            shares = np.mean(misses, axis=1) / self._errors
+            shares = np.mean(misses, axis=1) / errors
             known = np.isfinite(shares)
-            if (known & self._held_out).sum() >= FEWEST_HELD_OUT:
-                groups = (shares[known & ~self._held_out], shares[known & self._held_out])
-                found[name] = widths.half_width(*groups)
+            if (known & held_out).sum() >= FEWEST_HELD_OUT:
+                found[name] = widths.half_width(shares[known & ~held_out], shares[known & held_out])
         return found
 
 

@@ -20,17 +20,23 @@ from hpc_train.runfiles.ensemble import NOMINAL
 # The scatter of log(error / estimate) that is assumed, and as how many cases that counts.
 _SCATTER, _SCATTER_CASES = 0.3, 3
 # The logarithm of how much larger the second factor is on new cases than on training cases has
-# this centre and scale. Its tails are long, since a network may fit a number by heart.
-_GAP, _GAP_SCALE, _GAP_FREEDOM = 0.05, 0.15, 2
+# this centre and scale. Both grow with the logarithm of how much larger the errors are there, since
+# a network that overfits fits the loads best of all. Its tails are long for the same reason.
+_GAP, _GAP_SCALE, _GAP_FREEDOM = 0.05, 0.12, 2
+_GAP_GROWTH, _SCALE_GROWTH = 0.5, 0.3
 _LOGS = np.arange(-8, 8, 0.05)
 _QUANTILES = (np.arange(100) + 0.5) / 100
 _TINY = 1e-12
 
 
 class Widths:
-    """`ratios` are the validation cases' errors over their estimates."""
+    """`ratios` are the validation cases' errors over their estimates, and `overfit` is their mean
+    error over that of the training cases."""
 
-    def __init__(self, ratios: Array) -> None:
+    def __init__(self, ratios: Array, overfit: float) -> None:
+        excess = np.log(max(1.0, overfit))
+        self._gap = _GAP + _GAP_GROWTH * excess
+        self._gap_scale = _GAP_SCALE + _SCALE_GROWTH * excess
         logs, count = np.log(ratios), len(ratios)
         freedom = count - 1 + _SCATTER_CASES
         variance = (count * logs.var() + _SCATTER_CASES * _SCATTER**2) / freedom
@@ -48,7 +54,8 @@ class Widths:
         scales = np.log(size) + _LOGS
         chances = -len(held_out) * (_LOGS + np.exp(-2 * _LOGS) / 2)
         if len(trained) and (known := np.sqrt(np.mean(trained**2))) > _TINY:
-            gaps = (scales - np.log(known) - _GAP) ** 2 / (_GAP_SCALE**2 + 0.5 / len(trained))
+            gaps = (scales - np.log(known) - self._gap) ** 2
+            gaps /= self._gap_scale**2 + 0.5 / len(trained)
             chances -= (_GAP_FREEDOM + 1) / 2 * np.log1p(gaps / _GAP_FREEDOM)
         weights = np.exp(chances - chances.max())
         covered = np.interp(_LOGS[:, None] - _LOGS, _LOGS, self._within) @ weights / weights.sum()
