@@ -35,10 +35,10 @@ def calibration_cases(
     training = [shot for shot in data.splits.get("train", ()) if shot in seen]
     held_out = [shot for shot in data.splits.get("validation", ()) if shot not in seen]
     shots = [*evenly(training, _MOST_TRAINED), *evenly(held_out, _MOST_HELD_OUT)]
-    return [partial(_solved_case, data, task, shot, shot not in seen) for shot in shots]
+    return [partial(solved_case, data, task, shot, shot not in seen) for shot in shots]
 
 
-def _solved_case(data: MeshSet, task: MeshTask, source: Shot, held_out: bool) -> SolvedCase:
+def solved_case(data: MeshSet, task: MeshTask, source: Shot, held_out: bool) -> SolvedCase:
     model, shot, summary = task.model, data.read(source), data.summaries[source]
     encoding, device = model.encoding, model.means.device
     tensors = TensorShot.of(shot, encoding.layout)
