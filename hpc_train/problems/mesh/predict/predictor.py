@@ -92,7 +92,8 @@ class MeshPredictor(Predictor):
         """For a `case`'s path or for arrays. It warns of what lies outside the training data."""
         case = self._case_of(dict(inputs))
         shot, wall = case.shot, case.shot.wall
-        first = next((own for own in inputs.values() if isinstance(own, Tensor)), None)
+        given = (*inputs.values(), *inputs.get("reference", {}).values())
+        first = next((own for own in given if isinstance(own, Tensor)), None)
         # With tensors, this serves for its checks and warnings, which need no points.
         found = self.predict_case(case, with_points=first is None)
         for text in case.warnings.values():

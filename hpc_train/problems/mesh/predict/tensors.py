@@ -1,8 +1,7 @@
 """A case with the caller's own tensors in it, so that gradients reach them."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,15 @@ from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.loads import Reference
+from hpc_train.geometry.wall import Wall
 from hpc_train.importers.mesh_shots.case import MeshCase
-from hpc_train.importers.settings import parse_settings
 from hpc_train.importers.sources import reading
-from hpc_train.problems.mesh.predict.arrays import FACE_ARRAYS, checked_array, wall_of_arrays
+from hpc_train.problems.mesh.predict.arrays import (
+    FACE_ARRAYS,
+    GEOMETRY,
+    checked_array,
+    wall_of_arrays,
+)
 from hpc_train.problems.mesh.predict.case_values import CaseValues
 from hpc_train.problems.mesh.predict.inputs import check_case
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
@@ -24,11 +28,13 @@ from hpc_train.problems.mesh.tensor_shot import TensorShot
 from hpc_train.problems.mesh.tensor_wall import Cuts, TensorWall
 from hpc_train.util.errors import InputError
 
+_STEP = 1e-6  # Of a parameter, for the slopes of the reference values.
+
 
 def with_tensors(shot: MeshShot, given: Mapping[str, Any], training: TrainingRange) -> TensorShot:
     """`shot` has been made from the arguments `given` to a surrogate, and has passed its checks."""
-    plain = TensorShot.of(shot, training.layout)
-    own = _tensors_among(given)
+    layout, own = training.layout, _tensors_among(given)
+    plain = TensorShot.of(shot, layout)
     wall = plain.wall
     if "faces" in own and len(shot.wall):
         wall = replace(TensorWall.of_corners(own["faces"]), in_forces=wall.in_forces)
@@ -37,13 +43,16 @@ def with_tensors(shot: MeshShot, given: Mapping[str, Any], training: TrainingRan
         centres, normals, areas = (own.get(name, values) for name, values in known)
         normals = normals / normals.norm(dim=1, keepdim=True)
         wall = TensorWall(centres, normals, areas, wall.in_forces)
-    stated = _stated(training.import_options.get("reference")) | dict(given.get("reference", {}))
-    return TensorShot(
-        own.get("points", plain.points),
-        wall,
-        {name: own.get(name, values) for name, values in plain.inputs.items()},
-        _following(shot.reference, stated, plain.inputs | _numbers_among(given) | own),
-    )
+    inputs = {name: own.get(name, values) for name, values in plain.inputs.items()}
+    arrays = ("case", "reference", *GEOMETRY, *layout.inputs.points, *layout.inputs.faces)
+    values = {name: value for name, value in given.items() if name not in arrays}
+    terms = []
+    for name, value in given.get("reference", {}).items():
+        if isinstance(value, Tensor):  # It becomes a parameter, as U is in speed=U.
+            values[f"reference_{name}"], value = value, f"reference_{name}"
+        terms.append(f"{name}={value}")
+    reference = _following(shot, values, ",".join(terms), training)
+    return TensorShot(own.get("points", plain.points), wall, inputs, reference)
 
 
 def shot_of_shape(
@@ -70,41 +79,42 @@ def shot_of_shape(
     longest = lengths.longest_bare_edge(float(start.areas.sum()))
     if cuts := Cuts.of(start.elements(), longest):
         wall, start = (TensorWall.of_corners(cuts.pieces(own.elements())) for own in (wall, start))
-    given = {**values, "reference": _stated(reference)}
-    return replace(
-        with_tensors(shot, given, training), wall=wall, like=None if like is None else start
-    )
+    plain, own = TensorShot.of(shot, training.layout), _tensors_among(values)
+    inputs = {name: own.get(name, value) for name, value in plain.inputs.items()}
+    following = _following(shot, values, reference, training)
+    return TensorShot(plain.points, wall, inputs, following, None if like is None else start)
 
 
 def _tensors_among(given: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name: own.cpu().double() for name, own in given.items() if isinstance(own, Tensor)}
 
 
-def _numbers_among(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: own for name, own in given.items() if np.isscalar(own)}
-
-
-def _stated(text: str | None) -> dict[str, Any]:
-    return dict(parse_settings({"reference": text}).reference) if text else {}
-
-
 def _following(
-    reference: Reference, stated: Mapping[str, Any], known: Mapping[str, Any]
+    shot: MeshShot, values: Mapping[str, Any], text: str | None, training: TrainingRange
 ) -> Reference:
-    """A value that is stated as a tensor, or by an input as in speed=U, passes gradients on."""
-    changes: dict[str, Any] = {}
-    for name, own in stated.items():
-        terms = [own.cpu()] if isinstance(own, Tensor) else map(str.strip, str(own).split("/"))
-        values = [known.get(term, term) if isinstance(term, str) else term for term in terms]
-        if not any(isinstance(value, Tensor) and value.requires_grad for value in values):
+    """The shot's reference values, with their gradients by the tensors among `values`.
+
+    A speed or a direction may follow from an input in several ways, which `CaseValues` knows. They
+    are all smooth, so differences give their slopes.
+    """
+    numbers = {name: float(checked_array(name, own)) for name, own in values.items()}
+
+    def at(name: str, step: float) -> dict[str, Any]:
+        empty = MeshShot(shot.points[:0], Wall.empty(shot.dim), reference=shot.reference)
+        empty.parameters = dict(shot.parameters)
+        moved = CaseValues(training, numbers | {name: numbers[name] + step}, reference=text)
+        moved.complete(MeshCase("", empty, list(range(shot.dim))))
+        return asdict(empty.reference)
+
+    found = asdict(shot.reference)
+    for name, tensor in _tensors_among(values).items():
+        if not tensor.requires_grad:
             continue
-        if any(isinstance(value, str) and value.isidentifier() for value in values):
-            continue  # Without a value for each term, it was not used.
-        first, *others = (float(value) if isinstance(value, str) else value for value in values)
-        value = first / math.prod(others)
-        if name == "angle":
-            cos, sin = torch.cos(angle := torch.deg2rad(value)), torch.sin(angle)
-            changes |= {"drag_direction": (cos, sin, 0.0), "lift_direction": (-sin, cos, 0.0)}
-        elif getattr(reference, name, None) is not None:
-            changes[name] = value
-    return replace(reference, **changes)
+        step = _STEP * (abs(numbers[name]) or 1)
+        above, below = at(name, step), at(name, -step)
+        for key in (key for key in found if found[key] is not None and above[key] != below[key]):
+            slope = torch.tensor(np.subtract(above[key], below[key]) / (2 * step))
+            found[key] = torch.as_tensor(found[key], dtype=torch.float64) + slope * (
+                tensor - tensor.detach()
+            )
+    return Reference(**found)

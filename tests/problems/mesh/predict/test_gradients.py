@@ -75,6 +75,15 @@ def test_tensors_give_the_same_values_and_their_gradients(ball_run, name):
         assert_gradient_is_the_slope(lambda x: scalar(call(*x)[name]), start.tolist())
 
 
+def test_a_coefficient_follows_the_direction_that_it_is_taken_along(ball_run):
+    surrogate, angle = load_surrogate(ball_run), torch.tensor(20.0, requires_grad=True)
+    found = surrogate(
+        faces=ball(24) / 2, speed=1.5, reference={"speed": 1, "area": 1, "angle": angle}
+    )
+    found["Cd"].backward()
+    assert angle.grad == pytest.approx(np.radians(found["Cl"].item()), rel=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:speed is set to")
 def test_a_case_and_a_wall_without_corners_have_gradients(ball_run, balls):
     surrogate, wall = load_surrogate(ball_run), ball_flow().wall
