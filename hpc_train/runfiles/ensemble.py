@@ -21,6 +21,8 @@ class Ensemble:
     scales: dict[str, float]  # By target: `{target}_std` over the members' standard deviation.
     scores: dict[str, float] = field(default_factory=dict)
     coverages: dict[str, list[float]] = field(default_factory=dict)  # By split, at `COVERAGES`.
+    # Its estimated error, and each number's interval, over the geometric mean of the members'.
+    shrinkage: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, root: Path) -> "Ensemble":

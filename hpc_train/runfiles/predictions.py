@@ -14,6 +14,7 @@ import psutil
 from numpy.typing import NDArray
 
 from hpc_train.geometry.coordinates import Frame, unlocated
+from hpc_train.runfiles.calibration import BOUNDS
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
 from hpc_train.runfiles.prediction_writer import BESIDE, KINDS, TIME, Variable
 from hpc_train.runfiles.status import read_status
@@ -148,7 +149,7 @@ class Predictions:
     def scores(self) -> dict[str, dict[str, float]]:
         """By shot: the variables that have one value per sample, and are not predictions."""
         kinds = KINDS | BESIDE if self.error_fields else KINDS
-        others = {name + kind for name in self.predicted for kind in kinds}
+        others = {name + kind for name in self.predicted for kind in (*kinds, *BOUNDS)}
         others |= {f"{name}_scale" for name in self.error_fields}
         others |= {f"{axis}_count" for axis in self.ragged.values()}
         return {

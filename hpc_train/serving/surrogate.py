@@ -16,6 +16,9 @@ from hpc_train.util.errors import InputError
 class TrainedSurrogate:
     """A trained model. `inputs` names what to call it with, and `targets` what it returns.
 
+    Results include `estimated_error`, and the ends of 90% intervals such as `Cd_low` and `Cd_high`,
+    unless `estimate_note` says why the run has none.
+
     A flow model has three more attributes. `grid` is the number of cells on (z,) y, x.
     `coordinates` holds the cell centres by axis. A distance in the unit of `coordinates`, times
     `sdf_scale`, is the input `SDF`.
@@ -33,6 +36,7 @@ class TrainedSurrogate:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self.inputs, self.targets = predictor.inputs, predictor.targets
+        self.estimate_note = predictor.trust.note
         vars(self).update(predictor.public_attributes)
 
     def __repr__(self) -> str:

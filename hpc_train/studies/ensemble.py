@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hpc_train.datasets.layout import SDF
 from hpc_train.distributed.console import say
+from hpc_train.runfiles.calibration import ESTIMATED_ERROR
 from hpc_train.runfiles.ensemble import (
     COVERAGES,
     NOMINAL,
@@ -31,6 +32,7 @@ from hpc_train.runfiles.prediction_writer import Schema, prediction_file
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.status import best_weights
 from hpc_train.studies import ragged_ensemble as ragged
+from hpc_train.studies.ensemble_estimates import EnsembleEstimates, shrinkage
 from hpc_train.studies.member import Member, has_predictions
 from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError
@@ -70,9 +72,21 @@ def calibrate(root: Path, finished: Sequence[Member]) -> None:
     if is_current and has_predictions(InferencePaths(out, 0), predicted):
         return
     sources = [member.inference() for member in finished]
-    ensemble = Ensemble(weights, _scales(sources))
+    factors = {}
+    if np.isfinite(Predictions(sources[0], "validation").column(ESTIMATED_ERROR)).any():
+        factors = shrinkage([root / name for name in weights], _validation_error(sources))
+    ensemble = Ensemble(weights, _scales(sources), shrinkage=factors)
     scores, coverages = combine(ensemble, sources, out, list(predicted))
     replace(ensemble, scores=scores, coverages=coverages).write(root)
+
+
+def _validation_error(sources: Sequence[InferencePaths]) -> float | None:
+    first = Predictions(sources[0], "validation")
+    errors = [
+        _errors(first, own, own.mean, own.truth, first.typical).get(HEADLINE, math.nan)
+        for own in _samples(sources, "validation")
+    ]
+    return float(np.nanmean(errors)) if np.isfinite(errors).any() else None
 
 
 def _scales(sources: Sequence[InferencePaths]) -> dict[str, float]:
@@ -161,6 +175,8 @@ def _write_split(
     own["typical_sizes"] = json.dumps(typical)
     own |= {k: v for k, v in first.attributes.items() if k in ragged.SHARED_ATTRIBUTES}
     schema = _schema(first, names)
+    estimates = EnsembleEstimates([Predictions(own, split) for own in sources], ensemble.shrinkage)
+    estimates.add_to(schema)
     with prediction_file(paths.predictions(split, 0), len(first.shots), schema, own) as file:
         for sample in _samples(sources, split):
             # The spread is measured as an error would be, but needs no truth.
@@ -177,6 +193,7 @@ def _write_split(
                 fields[f"{name}_hat"] = mean
                 # New data may have a coefficient that the calibration's data lacked.
                 fields[f"{name}_std"] = ensemble.scales.get(name, np.nan) * sample.spread[name]
+            fields |= estimates.of(sample.shot, sample.mean)
             file.append_sample(sample.shot, sample.shared | fields | row)
     columns = dict(zip(names, np.ma.masked_invalid(table).T, strict=True))
     shares = (covered / cells).tolist() if cells else [0.0] * len(widths)

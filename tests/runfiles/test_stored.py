@@ -21,6 +21,7 @@ from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.problems.rollouts.store import Checked
 from hpc_train.problems.unsteady.encoding import GridEncoding
 from hpc_train.problems.unsteady.network_choice import NetworkChoice
+from hpc_train.runfiles.calibration import Calibration, MeasuredCase
 from hpc_train.runfiles.campaign import Campaign, CaseEntry, Round
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.history import Entry
@@ -72,7 +73,9 @@ KEYS = {
     ),
     Round: ("number cases", "state run solver_runs errors"),
     CaseEntry: ("name split values", "state reason seconds error"),
-    Ensemble: ("members scales", "scores coverages"),
+    Ensemble: ("members scales", "scores coverages shrinkage"),
+    Calibration: ("weights cases", ""),
+    MeasuredCase: ("name held_out error misses measures signals embedding", ""),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),
     TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),

@@ -17,7 +17,7 @@ from hpc_train.problems.trust.ranges import Range
 from hpc_train.problems.trust.stored import read_calibration
 from hpc_train.problems.trust.traits import Traits
 from hpc_train.problems.trust.widths import Widths
-from hpc_train.runfiles.calibration import BOUNDS, NOVELTY, Calibration, MeasuredCase
+from hpc_train.runfiles.calibration import BOUNDS, ESTIMATED_ERROR, NOVELTY, Calibration, MeasuredCase
 from hpc_train.training.checkpoint import Checkpoint
 
 FEWEST_TRAINED, FEWEST_HELD_OUT = 3, 2
@@ -111,6 +111,18 @@ class Trust:
             [self._explain(traits[0].measures)] if unfamiliarity > 1 else [],
             {} if self.note else self._half_widths,
         )
+
+    def shrinkage(self) -> dict[str, float]:
+        """An ensemble's estimated error and intervals, over the geometric mean of its members'."""
+        alone = [Trust([member], self.powers) for member in self.members]
+        if self.note or any(own.note for own in alone):
+            return {}
+        errors = self._factor / _geometric_mean([own._factor for own in alone])
+        found = {ESTIMATED_ERROR: errors}
+        for name, width in self._half_widths.items():
+            widths = _geometric_mean([own._half_widths[name] for own in alone])
+            found[name] = errors * width / widths
+        return {name: own.item() for name, own in found.items()}
 
     def seen(self, measure: str) -> list[float]:
         """Its values in the training cases. Empty unless all of them have it."""

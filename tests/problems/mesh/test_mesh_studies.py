@@ -8,7 +8,7 @@ import xarray as xr
 import yaml
 from support import cli, command, job_file, status, table
 
-from hpc_train import load_predictions, load_results
+from hpc_train import load_predictions, load_results, load_surrogate
 from hpc_train.report.study_page import study_page, study_runs
 from hpc_train.studies.study import Study
 
@@ -40,6 +40,9 @@ def test_an_ensemble_has_ragged_spreads_and_calibrated_forces(balls):
     assert float(rows[-1]["Cd_error_validation"]) == pytest.approx(drag)
     assert {"calibration", "forces", "wall", "fields_worst"} <= {p.name for p in page.plots()}
     assert "times better than the mean field" in page.verdict and not page.notes
+    called = load_surrogate("study")(min((balls / "val").iterdir()))
+    for name in ("estimated_error", "Cd_low", "force_y_high"):
+        assert joint[name].item(0) == pytest.approx(called[name], 1e-3)
     command("infer", "study", "--out_dir", "again", "--device", "cpu")
     np.testing.assert_allclose(load_predictions("again", "validation").Cd_std, joint.Cd_std, 1e-3)
 

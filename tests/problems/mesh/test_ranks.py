@@ -20,6 +20,7 @@ from support import (
 )
 
 from hpc_train import load_predictions, load_results
+from hpc_train.runfiles.calibration import Calibration
 
 pytestmark = needs_horovod
 SMALL = {"sample_points": 48, "model_args": "width=16,depth=2", "device": "cpu"}
@@ -36,6 +37,8 @@ def test_the_scores_are_those_of_one_rank(balls, ball_run, tmp_path, ranks, load
     one, many = (load_results(name).sel(rank=0) for name in ("one", "many"))
     for name in ("loss_train", "rel_error_validation", "Cd_error_test"):
         np.testing.assert_allclose(many[name], one[name], rtol=1e-3)
+    made = [Calibration.read(*tmp_path.glob(f"{name}/calibration/*")) for name in ("one", "many")]
+    np.testing.assert_allclose(*([case.error for case in own.cases] for own in made), rtol=1e-2)
 
     # With 3 ranks, one has none of the 2 test shots.
     cli("infer", ball_run, "--out_dir", "out", under=launcher("mpirun", ranks))

@@ -12,6 +12,7 @@ from hpc_train.problems.mesh.report.pictures import (
 )
 from hpc_train.problems.mesh.report.wall_lines import draw_walls
 from hpc_train.problems.painter import ERROR_PERCENTILE, MOST_TARGETS
+from hpc_train.problems.trust.report import estimates_section
 from hpc_train.runfiles.headline import beats
 from hpc_train.runfiles.run import ERROR, Run
 from hpc_train.runfiles.sample_scores import SampleScores
@@ -31,7 +32,8 @@ def mesh_sections(run: Run) -> list[Section]:
         loads.text, loads.verdict = f"{loads.verdict} {loads.text}", ""
     elif loads.verdict and not run.is_inference_current:
         loads.verdict = f"With the weights that were last inferred: {loads.verdict}"
-    return [baseline, loads, *_pictures(scored)]
+    estimates = estimates_section(scored.predictions, scored.split)
+    return [baseline, loads, estimates, *_pictures(scored)]
 
 
 def _baseline(run: Run) -> Section:
