@@ -1,6 +1,6 @@
 """`calibration/step_N.json`: how the weights of one step did on training and validation cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpc_train.runfiles.stored import read_record, to_stored, write_record
@@ -21,6 +21,7 @@ class MeasuredCase:
     measures: dict[str, float]
     signals: dict[str, float]
     embedding: list[float]
+    shape: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

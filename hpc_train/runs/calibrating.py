@@ -121,9 +121,9 @@ def _measured(measure: Callable[[], SolvedCase]) -> MeasuredCase | str:
         if not (math.isfinite(case.error) and traits.embedding.isfinite().all()):
             return f"the prediction of {case.name} is not finite."
         misses, measures, signals = map(_finite, (case.misses, traits.measures, traits.signals))
-        embedding = _rounded(traits.embedding.tolist())
+        vectors = (_rounded(own.tolist()) for own in (traits.embedding, traits.shape))
         return MeasuredCase(
-            case.name, case.held_out, float(case.error), misses, measures, signals, embedding
+            case.name, case.held_out, float(case.error), misses, measures, signals, *vectors
         )
     except Exception as error:
         return describe(error)

@@ -53,6 +53,8 @@ def _mean_size(members: Sequence[Predictions], name: str) -> Array:
     sizes, (low, high) = [], BOUNDS
     for own in members:
         half = (own.column(name + high) - own.column(name + low)) / 2
-        column = dict(zip(own.shots, own.column(name) if name == ESTIMATED_ERROR else half, strict=True))
+        column = dict(
+            zip(own.shots, own.column(name) if name == ESTIMATED_ERROR else half, strict=True)
+        )
         sizes.append([column[shot] for shot in members[0].shots])
     return np.asarray(np.prod(np.power(sizes, 1 / len(members)), axis=0))

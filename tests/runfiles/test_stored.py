@@ -75,7 +75,7 @@ KEYS = {
     CaseEntry: ("name split values", "state reason seconds error"),
     Ensemble: ("members scales", "scores coverages shrinkage"),
     Calibration: ("weights cases", ""),
-    MeasuredCase: ("name held_out error misses measures signals embedding", ""),
+    MeasuredCase: ("name held_out error misses measures signals embedding", "shape"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),
     TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),

@@ -56,10 +56,19 @@ class Familiarity:
             for name, own in {**sizes, "height": heights}.items()
         }
 
-    def of(self, shot: TensorShot, stated: Mapping[str, float]) -> tuple[Tensor, list[str]]:
-        """The unfamiliarity, with gradients, and the warnings. `stated` are further parameters."""
+    def of(
+        self, shot: TensorShot, stated: Mapping[str, float], *, with_shape: bool = True
+    ) -> tuple[Tensor, list[str]]:
+        """The unfamiliarity, with gradients, and the warnings. `stated` are further parameters.
+
+        A calibrated run has a finer check of the shape, and does without this one.
+        """
         parameters = list(self._of_parameters({**stated, **shot.inputs}))
         geometry = list(self._of_geometry(shot))
+        if with_shape and (surface := shot.surface(self._encoding.lengths)):
+            code, missed = self.compared(surface)
+            text = "The shape is unlike those in training, or is placed differently."
+            geometry.append(_Check(torch.cat([code.abs() / _FAR_CODE, missed[None]]).max(), text))
         worst = torch.stack([own.unfamiliarity for own in (*parameters, *geometry)]).max()
         # One change of a shape fails several checks, and the first names it best.
         failed = [own for own in geometry if own.unfamiliarity > 1][:1]
@@ -91,10 +100,6 @@ class Familiarity:
         if not self._angle:
             yield _check(self._sizes["height"], high[1] - low[1], "The wall's extent along y")
         yield from self._of_wall(wall)
-        if surface := shot.surface(self._encoding.lengths):
-            code, missed = self.compared(surface)
-            worst = torch.cat([code.abs() / _FAR_CODE, missed[None]]).max()
-            yield _Check(worst, "The shape is unlike those in training, or is placed differently.")
 
     def _of_wall(self, wall: TensorWall) -> Iterator[_Check]:
         """As in `sizes_of`."""

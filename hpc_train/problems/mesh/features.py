@@ -82,7 +82,7 @@ def local_features(
     return torch.cat([column.float() for column in columns], 1)
 
 
-def describe_shape(surface: Surface, anchors: Tensor) -> Tensor:
+def describe_shape(surface: Surface, anchors: Tensor, reach: float = _ANCHOR_REACH) -> Tensor:
     """Smooth integrals of the wall near fixed anchors, whose principal components are its code."""
     squares = (anchors[:, None] - surface.sources).square().sum(2)
-    return ((-squares / (2 * _ANCHOR_REACH**2)).exp() @ surface.weights).flatten()
+    return ((-squares / (2 * reach**2)).exp() @ surface.weights).flatten()

@@ -7,20 +7,24 @@ import torch
 from torch import Tensor
 
 from hpc_train.geometry.body_measures import measure_body
+from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
 from hpc_train.models.mesh_net import MeshNet
 from hpc_train.problems.mesh.encoding import Encoding, TensorFeatures
+from hpc_train.problems.mesh.features import describe_shape
 from hpc_train.problems.mesh.model import MeshModel
 from hpc_train.problems.mesh.samples import SCORED_ROWS
 from hpc_train.problems.mesh.summary import load_part
+from hpc_train.problems.mesh.surface import Surface
 from hpc_train.problems.mesh.tensor_shot import TensorShot
 from hpc_train.problems.trust.traits import Traits, embed_code, pooled
 from hpc_train.util.float32 import float32_precision
 
+_LEAST_REACH = 0.08  # A finer description would tell two meshes of one shape apart.
 _OF_BODY = ("angle", "thickness", "camber", "length")
 
 
-def some_rows(count: int, most: int = SCORED_ROWS) -> np.ndarray:
+def some_rows(count: int, most: int = SCORED_ROWS) -> Array:
     """All rows, or a fixed random choice of them."""
     if count <= most:
         return np.arange(count)
@@ -44,7 +48,17 @@ def traits_of(model: MeshModel, shot: TensorShot) -> Traits:
         embedding = embed_code(torch.cat([code[:-1].double(), *_beside_code(encoding, shot)]))
     body = measure_body(wall.centres.detach().numpy(), wall.force_areas.detach().numpy())
     measures = {name: body[name] for name in _OF_BODY if name in body}
-    return Traits(embedding, measures | {name: own.item() for name, own in parameters.items()})
+    measures |= {name: own.item() for name, own in parameters.items()}
+    return Traits(embedding, measures, shape=_fine_description(encoding, features.surface))
+
+
+def _fine_description(encoding: Encoding, surface: Surface | None) -> Tensor:
+    """As for the shape's code, but each anchor sees little more than its own part of the wall."""
+    if surface is None or len(encoding.shapes.anchors) < 2:
+        return torch.zeros(0)
+    anchors = torch.tensor(encoding.shapes.anchors, dtype=torch.float64)
+    spacing = torch.cdist(anchors, anchors).kthvalue(2).values.median().item()
+    return describe_shape(surface, anchors, max(spacing, _LEAST_REACH))
 
 
 def _beside_code(encoding: Encoding, shot: TensorShot) -> list[Tensor]:

@@ -12,20 +12,22 @@ import torch
 from torch import Tensor
 
 from hpc_train.geometry.grids import Array
+from hpc_train.problems.trust.naming import name_the_new, seen_values
 from hpc_train.problems.trust.novelty import Novelty
-from hpc_train.problems.trust.ranges import Range
 from hpc_train.problems.trust.stored import read_calibration
 from hpc_train.problems.trust.traits import Traits
 from hpc_train.problems.trust.widths import Widths
-from hpc_train.runfiles.calibration import BOUNDS, ESTIMATED_ERROR, NOVELTY, Calibration, MeasuredCase
+from hpc_train.runfiles.calibration import (
+    BOUNDS,
+    ESTIMATED_ERROR,
+    NOVELTY,
+    Calibration,
+    MeasuredCase,
+)
 from hpc_train.training.checkpoint import Checkpoint
 
 FEWEST_TRAINED, FEWEST_HELD_OUT = 3, 2
-# A case is unfamiliar if it is so many times as novel as usual, and also so many times as novel as
-# nine in ten training cases are among the others.
-_TIMES_USUAL, _TIMES_RARE = 5.0, 2.0
 _LEAST_ERROR = 1e-9
-_NAMED = 3  # Measures in a warning.
 
 
 @dataclass(frozen=True)
@@ -94,21 +96,22 @@ class Trust:
     def estimate(self, *traits: Traits) -> Estimate:
         """Give the case's traits as each member sees it."""
         unknown = torch.tensor(math.nan, dtype=torch.float64)
-        embeddings = [own.embedding.cpu().double() for own in traits]
         if not self.members:
-            features = torch.cat(embeddings).detach().numpy()
+            features = torch.cat([own.embedding for own in traits]).detach().cpu().double().numpy()
             return Estimate(unknown, torch.zeros_like(unknown), features)
-        pairs = list(zip(self._novelties, embeddings, strict=True))
-        signals = {NOVELTY: _geometric_mean([novelty(own) for novelty, own in pairs])}
+        pairs = list(zip(self._novelties, traits, strict=True))
+        each = zip(*(novelty(own.embedding, own.shape) for novelty, own in pairs), strict=True)
+        *parts, unfamiliarity = map(_geometric_mean, each)
+        signals = dict(zip((NOVELTY, "embedding_novelty", "shape_novelty"), parts, strict=True))
         signals |= {n: _geometric_mean([t.signals[n] for t in traits]) for n in traits[0].signals}
-        features = np.concatenate([novelty.features(own) for novelty, own in pairs])
-        unfamiliarity = signals[NOVELTY] / self._limit
+        features = np.concatenate([n.embeddings.features(own.embedding) for n, own in pairs])
+        trained = self.members[0].trained
         return Estimate(
             unknown if self.note else self._factor * self._product(signals),
             unfamiliarity,
             features / math.sqrt(len(pairs)),
             {name: own.item() for name, own in signals.items()},
-            [self._explain(traits[0].measures)] if unfamiliarity > 1 else [],
+            [name_the_new(traits[0].measures, trained)] if unfamiliarity > 1 else [],
             {} if self.note else self._half_widths,
         )
 
@@ -126,45 +129,16 @@ class Trust:
 
     def seen(self, measure: str) -> list[float]:
         """Its values in the training cases. Empty unless all of them have it."""
-        cases = [case for member in self.members[:1] for case in member.trained]
-        values = [case.measures[measure] for case in cases if measure in case.measures]
-        return values if len(values) == len(cases) else []
+        return seen_values(measure, self.members[0].trained) if self.members else []
 
     def _product(self, signals: Mapping[str, Any]) -> Any:
         """A signal that the calibration lacks is left out, and one that the case lacks is usual."""
         usual = self._usual_signals
         return math.prod(signals.get(n, usual[n]) ** self.powers[n] for n in usual)
 
-    def _explain(self, measures: Mapping[str, float]) -> str:
-        """Name what is new: a measure beyond its range, a combination of them, or else neither."""
-        seen = {n: own for n in measures if (own := self.seen(n)) and np.ptp(own)}
-        ranges = {name: Range.of(own) for name, own in seen.items()}
-        if beyond := [name for name in seen if ranges[name].excludes(measures[name])]:
-            parts = [f"{n} is {measures[n]:.4g} ({ranges[n]} in training)" for n in beyond]
-            return f"The case is unlike those in training: its {', and '.join(parts[:_NAMED])}."
-        if seen:
-            known = np.array([_ranks(own, own) for own in seen.values()]).T
-            gaps = known - [_ranks(own, measures[name]) for name, own in seen.items()]
-            nearest = int(np.linalg.norm(gaps, axis=1).argmin())
-            between = np.sort(np.linalg.norm(known[:, None] - known, axis=2), axis=1)[:, 1]
-            if np.linalg.norm(gaps[nearest]) > np.quantile(between, 0.9):
-                names = [list(seen)[n] for n in np.argsort(-np.abs(gaps[nearest]))[:_NAMED]]
-                here = ", ".join(f"{name} {measures[name]:.4g}" for name in names)
-                there = ", ".join(f"{name} {seen[name][nearest]:.4g}" for name in names)
-                return (
-                    f"No training case is near this combination: {here}. The nearest one, "
-                    f"{self.members[0].trained[nearest].name}, has {there}."
-                )
-        return "The shape or the input fields are unlike those in training."
-
     @cached_property
     def _novelties(self) -> list[Novelty]:
-        return [Novelty(np.array([c.embedding for c in own.trained])) for own in self.members]
-
-    @cached_property
-    def _limit(self) -> float:
-        rare = np.mean([np.quantile(own.left_out, 0.9) for own in self._novelties])
-        return max(_TIMES_USUAL, _TIMES_RARE * float(rare))
+        return [Novelty(own.trained) for own in self.members]
 
     @cached_property
     def _cases(self) -> list[list[MeasuredCase]]:
@@ -188,9 +162,10 @@ class Trust:
     def _validation_signals(self) -> dict[str, Tensor]:
         """Each of `powers` that all validation cases have, on (case,)."""
         members = list(zip(*(own for own in self._cases if own[0].held_out), strict=True))
-        embeddings = [torch.from_numpy(np.array([c.embedding for c in own])) for own in members]
-        pairs = zip(self._novelties, embeddings, strict=True)
-        found = {NOVELTY: [novelty(own) for novelty, own in pairs]}
+        found: dict[str, list[Tensor]] = {NOVELTY: []}
+        for novelty, own in zip(self._novelties, members, strict=True):
+            vectors = (np.array([c.embedding for c in own]), np.array([c.shape for c in own]))
+            found[NOVELTY].append(novelty(*map(torch.from_numpy, vectors)).total)
         for name in self.powers.keys() - {NOVELTY}:
             if all(name in case.signals for own in members for case in own):
                 found[name] = [torch.tensor([c.signals[name] for c in own]) for own in members]
@@ -226,12 +201,6 @@ class Trust:
 def _geometric_mean(values: Sequence[Tensor | float]) -> Tensor:
     stacked = torch.stack([torch.as_tensor(own).cpu().double() for own in values])
     return stacked.clamp(min=1e-30).log().mean(0).exp()
-
-
-def _ranks(seen: Sequence[float], values: Any) -> Array:
-    """From 0 to 1 over `seen`, so that it does not matter whether a number was drawn by its log."""
-    steps = np.unique(seen)
-    return np.asarray(np.interp(values, steps, np.linspace(0, 1, len(steps))))
 
 
 def _how_to_calibrate(run: Path, flags: str) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 # The extremes of n cases lie about 1/n of the range inside the true ones. With a slack of 3/n, a
 # new case of the same kind is beyond the limits about once in 10 n times.
 _GAPS, _MOST_SLACK = 3, 0.3
+_MOST_ABOVE = 0.45  # Of the range, since a few even draws from 0 upward can look logarithmic.
 _WIDE = 2  # A positive number that spans this factor may have been drawn by its logarithm.
 
 
@@ -31,7 +32,7 @@ class Range:
         least, most = low - beyond, high + beyond
         if 0 < _WIDE * low < high and middle < (np.sqrt(low * high) + (low + high) / 2) / 2:
             factor = (high / low) ** share
-            least, most = low / factor, high * factor
+            least, most = low / factor, min(high * factor, high + _MOST_ABOVE * (high - low))
         return cls(low, high, least - margin, most + margin)
 
     def unfamiliarity(self, value: Tensor | float) -> Tensor:

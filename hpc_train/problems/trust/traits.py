@@ -22,6 +22,9 @@ class Traits:
     measures: Mapping[str, float] = field(default_factory=dict)
     # Positive numbers that grow with the error, such as a residual. See `Problem.signal_powers`.
     signals: Mapping[str, Tensor | float] = field(default_factory=dict)
+    # A fine and smooth description of the geometry, if there is one. It shows changes that the
+    # network is blind to, since no training shape had them.
+    shape: Tensor = field(default_factory=lambda: torch.zeros(0))
 
 
 @dataclass(frozen=True)

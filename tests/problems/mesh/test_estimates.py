@@ -42,7 +42,9 @@ def test_infer_predict_the_surrogate_and_assess_agree(balls, ball_run, capsys):
     np.testing.assert_allclose(np.log(stored.estimated_error), np.log(stored.rel_error), atol=0.7)
     assessed = load_predictor(ball_run, None, CPU).assess(path, {"no_input": 1.0})
     assert assessed.estimated_error == pytest.approx(called["estimated_error"])
-    section = estimates_section(Predictions(InferencePaths.found_in(ball_run / "inference")[-1], "test"), "test")
+    section = estimates_section(
+        Predictions(InferencePaths.found_in(ball_run / "inference")[-1], "test"), "test"
+    )
     assert "for 2 of 2 test samples" in section.text and len(section.tables[0].rows) == 6
 
 
@@ -64,7 +66,7 @@ def test_a_bump_raises_the_estimate_with_a_true_gradient(ball_run):
     def judged(height):
         faces = outline(0.5 * rays + height * bump)
         found = predictor.loads_of_shape(faces, {"speed": 1.5}, like=outline(0.5 * rays))
-        return torch.stack([found["estimated_error"], found["unfamiliarity"], found["Cd_high"]])
+        return torch.stack([found[n] for n in ("estimated_error", "unfamiliarity", "force_x_high")])
 
     height, step = torch.tensor(0.08, dtype=torch.float64), 1e-3
     plain, bumped = judged(0.0), judged(height)
@@ -90,7 +92,9 @@ def test_a_turned_body_is_flagged_by_its_angle(tmp_path):
         write_mesh_shot(Path("new.nc"), plate(ball_flow(speed=1.5), angle), {})
         found[angle] = predictor.assess(Path("new.nc"), {})
     assert not found[11].warnings
-    assert found[20].warnings == ["The body's angle in degrees is 20, and in training it was -4 to 12."]
+    assert found[20].warnings == [
+        "The body's angle in degrees is 20, and in training it was -4 to 12."
+    ]
     assert np.isnan(found[11].estimated_error) and "validation split" in predictor.trust.note
 
 

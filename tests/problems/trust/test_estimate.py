@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hpc_train.problems.trust.estimate import Trust
-from hpc_train.problems.trust.novelty import Novelty
+from hpc_train.problems.trust.novelty import Leverage
 from hpc_train.problems.trust.ranges import Range
 from hpc_train.problems.trust.traits import Traits, embed_code
 from hpc_train.problems.trust.widths import Widths
@@ -37,7 +37,7 @@ def test_a_training_case_is_judged_as_if_it_were_left_out():
     terms = np.column_stack([rows, np.ones(12)])
     others = (np.delete(terms, n, 0) for n in range(12))
     exact = np.sqrt([x @ np.linalg.solve(o.T @ o, x) for x, o in zip(terms, others, strict=True)])
-    np.testing.assert_allclose(Novelty(rows).left_out, exact / np.median(exact), rtol=1e-3)
+    np.testing.assert_allclose(Leverage(rows).left_out, exact / np.median(exact), rtol=1e-3)
 
 
 @pytest.mark.parametrize(("held_out", "overfit", "gap"), [(16, 1, 1), (6, 1, 1), (6, 5, 4)])

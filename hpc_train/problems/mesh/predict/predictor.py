@@ -132,7 +132,7 @@ class MeshPredictor(Predictor):
     ) -> tuple[Estimate, dict[str, Tensor]]:
         """The estimate with all warnings, and the numbers that it adds to the prediction."""
         estimate, numbers = estimate_case(self.trust, self._members, shot, found)
-        unfamiliarity, texts = self._familiarity.of(shot, stated)
+        unfamiliarity, texts = self._familiarity.of(shot, stated, with_shape=not self.trust.members)
         unfamiliarity = torch.maximum(unfamiliarity, estimate.unfamiliarity)
         numbers |= {} if UNFAMILIARITY in found else {UNFAMILIARITY: unfamiliarity}
         return replace(estimate, warnings=texts or estimate.warnings), numbers

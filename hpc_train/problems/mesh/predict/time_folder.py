@@ -81,7 +81,7 @@ class TimeFolder:
         try:
             with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=target.parent) as aside:
                 draft = Path(aside) / self.time
-                self._fill(draft, self._fields(found, layout))
+                self._fill(draft, self._fields(found, layout), _numbers(found))
                 if target.exists():
                     if not _is_untouched_prediction(target):
                         raise SourceError(
@@ -130,7 +130,7 @@ class TimeFolder:
         is_simplec = simple.word("consistent") in ("yes", "y", "true", "on")
         return smoothed(self._foam.mesh, fields) if is_simplec else fields
 
-    def _fill(self, folder: Path, fields: Mapping[str, Array]) -> None:
+    def _fill(self, folder: Path, fields: Mapping[str, Array], numbers: str) -> None:
         replaced = (f"{name}{end}" for name in (*fields, "phi") for end in ("", ".gz"))
         left_out = {*replaced, "uniform"}
         shutil.copytree(
@@ -151,7 +151,14 @@ class TimeFolder:
             + f'value {self.time};\nname "{self.time}";\nindex {self._index};\n'
             + f"deltaT {self._step};\ndeltaT0 {self._step};\n"
         )
+        (folder / "uniform/prediction").write_text(_header("dictionary", "prediction") + numbers)
         (folder / PREDICTED).write_text(_checksum(folder))
+
+
+def _numbers(found: Mapping[str, Any]) -> str:
+    """The loads, their intervals and the estimated error, as entries of a dictionary."""
+    names = [n for n, own in found.items() if not np.ndim(own) and n.isascii() and n.isidentifier()]
+    return "".join(f"{name} {found[name]:.12g};\n" for name in names)
 
 
 def _header(kind: str, name: str) -> str:
