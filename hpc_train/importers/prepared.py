@@ -41,8 +41,16 @@ def folder_parameters(folder: Path) -> dict[str, float]:
             raise SourceError(f"it is not valid JSON ({error}).") from None
         if not isinstance(content, dict):
             raise SourceError('it must hold names and numbers, as in {"Re": 100}.')
-    numbers = {name: float(own) for name, own in content.items() if type(own) in (int, float)}
-    return {name: value for name, value in numbers.items() if math.isfinite(value)}
+    return {name: value for name, value in numbers_in(content).items() if math.isfinite(value)}
+
+
+def numbers_in(content: Mapping[str, object]) -> dict[str, float]:
+    """The entries of a JSON file that are numbers, also if a script has put them in quotes."""
+    numbers = {}
+    for name, value in content.items():
+        with suppress(ValueError):
+            numbers[name] = float(str(value))
+    return numbers
 
 
 def format_of_case(folder: Path) -> str:
@@ -78,7 +86,7 @@ def find_in_case(
         names = (str(path.relative_to(place)) for path in paths)
         if settings.with_fields and not any(map(_TIME_FOLDER.match, names)):
             raise SourceError("the solver wrote no time folder. Check writeInterval and endTime.")
-        (source,) = importer.find(place, settings)
+        source: Source = importer.find(place, settings)[0]
         return replace(source, name=folder.name)
     paths = [path for path in paths if path.name.lower().endswith(importer.SUFFIXES)]
     if ".vtu" in importer.SUFFIXES:
@@ -89,9 +97,10 @@ def find_in_case(
             # If no table is sound, the importer says what is wrong with the largest.
             paths = [*filter(_holds_points, paths)] or [max(paths, key=os.path.getsize)]
         found = [Source(path.stem, path) for path in paths]
+    if not found and not settings.with_fields:
+        raise SourceError("it holds no mesh or other geometry. Prepare the case first.")
     if not found:
-        what = "the solver wrote" if settings.with_fields else "it has"
-        raise SourceError(f"{what} no {', '.join(importer.SUFFIXES[:7])} file.")
+        raise SourceError(f"the solver wrote no {', '.join(importer.SUFFIXES[:7])} file.")
     if found[1:] and settings.with_fields:
         first, second = (own.path.relative_to(folder) for own in found[:2])
         raise SourceError(f"both {first} and {second} may be its results. Name one with `output`.")

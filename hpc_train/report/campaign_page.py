@@ -39,6 +39,8 @@ def campaign_page(campaign: Campaign, run: Run | None) -> Page:
         Tile("Solver runs", f"{runs:,}", f"{most}; {states['failed'] or 'none'} failed"),
         Tile("Solver time", duration(sum(case.seconds for case in cases)), "of all cases"),
     ]
+    # A campaign removes these, since each round's would be a copy of the data set.
+    page.notes = [note for note in page.notes if "predictions_train_" not in note]
     failed = _failed(campaign)
     page.findings[:0] = failed.findings
     page.sections[:0] = [_progress(campaign), _cases(campaign), failed]
@@ -107,7 +109,7 @@ def _cases(campaign: Campaign) -> Section:
         draw = campaign_plots.draw_pairs if is_paired else campaign_plots.draw_by_round
         section.plots.append(Plot("cases", "Where the cases lie", draw(campaign, names)))
     if names and any(case.error is not None and case.values for case in cases):
-        caption = "The model has seen the training cases, so new ones err as the validation cases."
+        caption = "Only the validation cases show the error to expect on a new case."
         figure = campaign_plots.draw_errors(campaign, names)
         section.plots.append(Plot("case_errors", "Each case's error", figure, caption))
     rows = [
@@ -141,8 +143,8 @@ def _failed(campaign: Campaign) -> Section:
     if not failed:
         return section
     reason, count = Counter(case.reason for _, case in failed).most_common(1)[0]
-    which = f"{count} of them" if count > 1 else failed[0][1].name
-    section.findings = [f"{counted(len(failed), 'case')} failed. For {which}: {reason}"]
+    which = f"The reason for {count}" if count > 1 else failed[0][1].name
+    section.findings = [f"{counted(len(failed), 'case')} failed. {which}: {reason}"]
     section.text = "They are in no data set, so the model may be wrong near them."
     rows = [
         {

@@ -52,7 +52,7 @@ def test_it_plots_the_error_against_solver_runs_and_each_case(trained, tmp_path,
     assert (len(training), len(validation)) == (18, 3)
     assert failed == [list(own.cases[0].values.values()) for own in campaign.rounds]
     assert page.verdict.startswith("The campaign is unfinished, after 24 solver runs.")
-    assert page.findings[0] == f"3 cases failed. For 3 of them: {REASON}"
+    assert page.findings[0] == f"3 cases failed. The reason for 3: {REASON}"
     assert "error_distribution" in plots(page) and table(tmp_path / "scores.csv")
 
 

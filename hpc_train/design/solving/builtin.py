@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def solve(cells: int, folder: Path = Path()) -> None:
     else:
         print(f"Converged in {flow.steps} steps, to a residual of {flow.residual:.2g}.")
         centres = domain.cell_centres(cells)
-        arrays = {"x": centres, "y": centres, SDF: flow.sdf, **flow.fields}
+        arrays: dict[str, Any] = {"x": centres, "y": centres, SDF: flow.sdf, **flow.fields}
         np.savez(folder / "flow.npz", **arrays)
         results = dict(zip(COEFFICIENTS, (flow.drag, flow.lift), strict=True))
         results[REYNOLDS] = reynolds

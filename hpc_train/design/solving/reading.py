@@ -26,7 +26,7 @@ from hpc_train.importers.conventions import VELOCITY, safe_name
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.mesh_shots.set_writer import MeshSetWriter
 from hpc_train.importers.mesh_shots.table import add_row
-from hpc_train.importers.prepared import find_in_case
+from hpc_train.importers.prepared import find_in_case, numbers_in
 from hpc_train.importers.set_writer import SetWriter
 from hpc_train.importers.settings import Settings, parse_settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, reading
@@ -176,7 +176,7 @@ def _stated_results(case: Case) -> dict[str, float]:
     if str(content.pop("converged", True)).lower() in ("false", "0", "no"):
         reason = str(content.get("reason") or f"so says {RESULTS_FILE}")
         raise InputError(f"It did not converge: {reason.rstrip('.')}.")
-    numbers = {safe_name(n): float(v) for n, v in content.items() if type(v) in (int, float)}
+    numbers = {safe_name(name): value for name, value in numbers_in(content).items()}
     if bad := [name for name, value in numbers.items() if not math.isfinite(value)]:
         raise InputError(f"{bad[0]} in {RESULTS_FILE} is NaN or infinite.")
     return numbers

@@ -125,7 +125,7 @@ def test_a_vtk_file_is_stored_as_import_stores_it(bench, options):
 
 
 def test_arrays_are_stored_with_the_results_and_another_grid_is_left_out(bench):
-    results = """echo '{"converged": true, "loss": 3}' > results.json"""
+    results = """echo '{"converged": true, "loss": "3"}' > results.json"""
     solver = bench.solver(f"cp ../../$(basename $(pwd | tr -d ' ')).npz .; {results}", format="npz")
     data = bench.folder / "data"
     for name, grid in {"a": (16, 16), "b": (16, 16), "c": (16, 24)}.items():
