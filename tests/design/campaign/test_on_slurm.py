@@ -11,16 +11,32 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
-from support import ENVIRONMENT, ROOT, command, needs_slurm, queue, run, table, wait_for
+from support import (
+    ENVIRONMENT,
+    PROGRAM,
+    ROOT,
+    command,
+    family,
+    finish,
+    needs_slurm,
+    queue,
+    run,
+    start,
+    status,
+    steps_done,
+    table,
+    wait_for,
+)
 
 from hpc_train import InputError, RunError
 from hpc_train.design.solving import Case
 from hpc_train.distributed import slurm_client
+from hpc_train.distributed.launch import is_alive
 from hpc_train.runfiles.campaign import Campaign
 
 pytestmark = needs_slurm
 slow = pytest.mark.slow
-FOLDER = Path("a b'c $HOME %j")
+FOLDER = Path("campaign")
 ACTIVE = ["study", "active", "job.yaml", "--study_dir", FOLDER]
 PATIENCE = 600
 
@@ -93,6 +109,8 @@ def wait_until_begun(name, times=1):
 
 
 def test_a_campaign_runs_in_the_queue_and_a_repeated_command_doubles_nothing(slurm, capsys):
+    Path("a b'c %j").mkdir()
+    os.chdir("a b'c %j")
     write_job()
     with slurm():
         command(*ACTIVE)
@@ -139,6 +157,27 @@ def test_a_job_that_cannot_be_queued_solves_nothing_here(section, message, monke
     with pytest.raises(InputError, match=message):
         command(*ACTIVE)
     assert not FOLDER.exists()
+
+
+@slow
+def test_status_and_stop_cover_a_local_campaign_and_the_solver_that_a_kill_leaves(capsys):
+    write_job()
+    Path("hold.txt").write_text("case_0000")
+    for times, is_killed in enumerate((False, True), 1):
+        process = start(*PROGRAM, *ACTIVE, "--local", "--parallel", 1)
+        wait_until_begun("case_0000", times)
+        processes = family(process)
+        command("status", FOLDER)
+        assert f"running, as process {process.pid}" in capsys.readouterr().out
+        if is_killed:
+            process.kill()
+            process.wait()
+        command("stop", FOLDER)
+        assert "has stopped" in capsys.readouterr().out
+        finish(process, -9 if is_killed else 0)
+        assert not any(map(is_alive, processes))
+    command("stop", FOLDER)
+    assert "Nothing is running" in capsys.readouterr().out
 
 
 @slow
@@ -196,6 +235,33 @@ def test_it_stays_ended_after_stop_or_scancel_until_the_command_is_repeated(slur
         Path("hold.txt").unlink()
         wait_for(lambda: not queue(), PATIENCE)
     assert Campaign.read(FOLDER).finished and list(states().values()) == ["solved"] * 3
+    assert solver_runs() == dict.fromkeys(states(), 1) | {"case_0001": 3}
+
+
+@slow
+def test_requeueing_a_stopped_training_and_cancelling_everything_lose_no_work(slurm):
+    write_job(max_steps=10**6)
+    Path("hold.txt").write_text("case_0001")
+    trained = FOLDER / "round_000"
+    with slurm():
+        command(*ACTIVE, "--parallel", 1)
+        wait_until_begun("case_0001")
+        run("sbatch", "--partition=urgent", "--ntasks=2", "--wrap=true", "--output=/dev/null")
+        wait_until_begun("case_0001", 2)
+        run("scancel", *record()["jobs"].values())
+        command(*ACTIVE)  # While the cancelled task is still ending.
+        Path("hold.txt").unlink()
+        wait_for(lambda: steps_done(trained), PATIENCE)
+        command("stop", FOLDER)
+        assert not queue() and status(trained)["state"] == "stopped"
+        saved = steps_done(trained)
+        assert status(trained)["checkpoint"].endswith(f"{saved}.pt")
+
+        command(*ACTIVE)
+        wait_for(lambda: steps_done(trained) > saved, PATIENCE)
+        run("scancel", job := record()["jobs"]["train"])
+        wait_for(lambda: not queue(), PATIENCE)
+    assert f"Job {job} was cancelled" in record()["note"] and status(trained)["segment"] == 1
     assert solver_runs() == dict.fromkeys(states(), 1) | {"case_0001": 3}
 
 
@@ -281,5 +347,5 @@ def test_the_airfoil_campaign_ends_through_a_kill_a_failed_case_and_a_hung_one(s
     with slurm():
         run_faulty_airfoils(**counts, pool_size=4, max_steps=30)
     assert len(Campaign.read(FOLDER).trained_rounds()) == 2
-    command("predict", FOLDER, FOLDER / "cases/case_0000", "--out", "predicted")
-    assert any(Path("predicted").iterdir())
+    command("predict", FOLDER, FOLDER / "cases/case_0000", "--out", "predicted.csv")
+    assert float(table("predicted.csv")[0]["Cd"]) > 0
