@@ -23,9 +23,9 @@ from hpc_train.training.run_folder import RunFolder
 from hpc_train.training.state import PlainState, Stateful
 from hpc_train.training.stop_rules import Selection
 from hpc_train.training.task import for_split
+from hpc_train.training.tracker import WAIT_WHEN_FINISHED
 from hpc_train.training.tracking.mlflow import MLflow
 from hpc_train.training.tracking.tensorboard import TensorBoard
-from hpc_train.training.tracking.tracker import WAIT_WHEN_FINISHED
 from hpc_train.util.errors import InputError, suggest
 
 _EACH_EPOCH = "1 epochs"

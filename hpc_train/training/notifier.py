@@ -14,7 +14,7 @@ from hpc_train.training.held_checkpoints import HeldCheckpoints
 from hpc_train.training.hooks import EpochRecord, Hook, View
 from hpc_train.training.position import Position
 from hpc_train.training.state import TrainingState
-from hpc_train.training.tracking.tracker import WAIT_OTHERWISE, WAIT_WHEN_FINISHED, Tracker
+from hpc_train.training.tracker import WAIT_OTHERWISE, WAIT_WHEN_FINISHED, Tracker
 from hpc_train.util.stall_guard import report_progress
 
 _MEAN_OF_STEPS = 20  # For the running mean of a step's time.

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpc_train.training.hooks import View
-from hpc_train.training.tracking.tracker import Tracker
+from hpc_train.training.tracker import Tracker
 from hpc_train.util.errors import describe
 from hpc_train.util.extras import require
 

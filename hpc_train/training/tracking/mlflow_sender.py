@@ -19,7 +19,7 @@ from hpc_train.config.jobfile import read_yaml
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.status import read_status
 from hpc_train.training.tracking.mlflow_store import Point, StoredRun
-from hpc_train.training.tracking.tracker import final_scores, hyperparameters
+from hpc_train.training.tracking.table import final_scores, hyperparameters
 from hpc_train.util.errors import describe
 from hpc_train.util.lock import RunLock
 

@@ -11,7 +11,8 @@ import yaml
 from hpc_train.runfiles.headline import meaning_of
 from hpc_train.training.callbacks.events import is_sampled
 from hpc_train.training.hooks import Observation, View
-from hpc_train.training.tracking.tracker import Tracker, final_scores, hyperparameters
+from hpc_train.training.tracker import Tracker
+from hpc_train.training.tracking.table import final_scores, hyperparameters
 from hpc_train.util.errors import describe
 from hpc_train.util.extras import require
 
