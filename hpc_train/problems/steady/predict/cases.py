@@ -31,7 +31,8 @@ from hpc_train.geometry.grids import Array
 from hpc_train.importers.prepared import folder_parameters, prepared_on_grid
 from hpc_train.problems.conditions.angles import Attitude, ShapeKind
 from hpc_train.problems.conditions.names import is_reynolds
-from hpc_train.problems.steady.predict.sources import airfoil_pose, find_sources
+from hpc_train.problems.steady.predict.airfoils import airfoil_pose
+from hpc_train.problems.steady.predict.sources import find_sources
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.errors import InputError

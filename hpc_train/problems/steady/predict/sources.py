@@ -1,20 +1,12 @@
-"""The files and folders that hold the cases of `predict` on a grid, and where an airfoil goes."""
+"""The files and folders that hold the cases of `predict` on a grid."""
 
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from hpc_train.datasets.find_files import find_files
 from hpc_train.datasets.geometry_files import SUFFIXES, list_geometries
 from hpc_train.datasets.openfoam.case import is_case
 from hpc_train.distributed.console import say
-from hpc_train.geometry.body_measures import ANGLE, measure_on_grid
-from hpc_train.geometry.canvas import Pose, placed
-from hpc_train.geometry.grids import Array
 from hpc_train.importers.prepared import is_prepared_case
-from hpc_train.problems.conditions.placing import usual_shift
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import is_prediction
 from hpc_train.util.errors import InputError
 
@@ -58,28 +50,3 @@ def _has_shapes(folder: Path) -> bool:
     return any(
         own.suffix.lower() in SUFFIXES and not is_prediction(own) for own in folder.iterdir()
     )
-
-
-def airfoil_pose(section: Array, asked: Pose, training: TrainingRange) -> Pose:
-    """An airfoil's file says nothing of size and place, so it gets those of the training bodies."""
-    canvas, bodies = training.canvas, [own.body for own in training.seen]
-
-    def measured(pose: Pose) -> dict[str, float]:
-        return measure_on_grid(
-            canvas.distance(placed([section], canvas, pose, True)[0]), canvas.axes
-        )
-
-    pose = canvas.usual(asked)
-    if bodies and all(ANGLE in own for own in bodies) and not canvas.has_walls:
-        length = float(np.median([own["length"] for own in bodies]))
-        if not asked.chord and (level := measured(replace(pose, angle=0.0))):
-            pose = replace(pose, chord=(pose.chord or 0) * length / level["length"])
-        if not asked.position and (shift := usual_shift(bodies, measured(pose))) is not None:
-            x, y, *z = pose.position or ()
-            return replace(pose, position=(x + shift[0], y + shift[1], *z))
-    if asked.position or not (usual := canvas.airfoil.position):
-        return pose
-    # The training's solids were measured by their bounding boxes, and not by their chords.
-    _, wall = placed([section], canvas, replace(pose, angle=0.0), True)
-    middle = (wall.min(axis=0) + wall.max(axis=0))[::-1] / 2
-    return replace(pose, position=tuple((2 * np.array(usual) - middle).tolist()))

@@ -79,7 +79,7 @@ def test_a_surrogate_takes_arrays_or_a_path(ball_run):
     np.testing.assert_allclose(by_path["Cf"], shear / (0.5 * 1.4**2))
     probes = surrogate("a.nc", points=torch.from_numpy(shot.points[5:8]))
     np.testing.assert_allclose(probes["u"], by_path["u"][5:8], atol=1e-5)
-    # The training shots differ in their reference values, so arrays alone give no coefficients.
+    # The training shots differ in their reference areas, so arrays alone give no coefficients.
     assert "Cd" not in surrogate(**arrays(shot))
 
 
