@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.problems.predictor import Predictor
@@ -30,12 +30,17 @@ class ArrayPredictor(Predictor):
 
         The results are tensors if any input is one, and otherwise NumPy arrays.
         """
-        batch, is_batch = self.as_batch(inputs)
+        return self.results(self.model, *self.as_batch(inputs), inputs)
+
+    def results(
+        self, model: nn.Module, batch: Batch, is_batch: bool, inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """What `model` gives for the `batch` that was made of `inputs`, in the form of those."""
         largest = max(values[0].numel() for values in batch.values())
         rows = min(max(1, _VALUES_AT_ONCE // largest), _SAMPLES_AT_ONCE)
         parts = zip(*(values.split(rows) for values in batch.values()), strict=True)
         with float32_precision(self.device), torch.autocast(self.device.type, enabled=False):
-            found = [self.model(dict(zip(batch, part, strict=True))) for part in parts]
+            found = [model(dict(zip(batch, part, strict=True))) for part in parts]
         results = {name: torch.cat([part[name] for part in found]) for name in found[0]}
         results = {name: values if is_batch else values[0] for name, values in results.items()}
         if tensors := [value for value in inputs.values() if isinstance(value, Tensor)]:

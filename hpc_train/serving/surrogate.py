@@ -54,6 +54,10 @@ class TrainedSurrogate:
         A target of one number, such as Nu, has no axes but that of a batch. An xarray field with
         the axes `x` and `y` may have them in any order and direction; the results are on `grid`.
 
+        A flow model's result also answers to `estimated_error`, `warnings`, and for each target of
+        one number its 90% interval, as in `Nu_low` and `Nu_high`. They are computed when they are
+        first read, and a loop over the result does not list them. A call with gradients lacks them.
+
         A run on meshes takes a case's path in the place of `distance`, or the arrays `points` and
         `faces`, and its parameters by name. It gives one case's fields, wall values and loads, as
         float64 NumPy arrays and numbers, or as tensors with gradients if any input is a tensor.

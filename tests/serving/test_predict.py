@@ -12,7 +12,8 @@ from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.generation.generate import Recipe, generate
 from hpc_train.geometry.canvas import solver_canvas
 from hpc_train.geometry.shapes import Geometry, Polygon
-from hpc_train.problems.steady.predict.refinement import continuity_residual, refine
+from hpc_train.problems.steady.predict.refinement import refine
+from hpc_train.problems.steady.trust.residuals import continuity_residual
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.status import best_weights
 from hpc_train.runs import trained

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -28,6 +29,7 @@ from hpc_train.problems.steady.dataset import (
     warn_of_trained_shots,
 )
 from hpc_train.problems.steady.label_free import Scales
+from hpc_train.problems.steady.lineage import LINEAGE, Record
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
@@ -112,6 +114,7 @@ def training_setup(
         },
         baselines=held_out_baselines(task, comm) if in_memory else {},
         frame=frame,
+        calibration_shots=_calibration_shots(digests, digests, lineage.get(LINEAGE, ())),
     )
 
 
@@ -143,7 +146,23 @@ def inference_setup(
         make_model=lambda seed: model,
         in_memory=in_memory,
         frame=frame,
+        calibration_shots=_calibration_shots(
+            digests, checksums(json.loads(saved.entries["shots"])), saved.entries.get(LINEAGE, ())
+        ),
     )
+
+
+def _calibration_shots(
+    digests: Mapping[str, str], own: Mapping[str, str], ancestors: Iterable[Record]
+) -> set[str]:
+    """The run's `own` shots, without validation shots that it or an earlier run trained on."""
+    runs = [own, *(json.loads(record["shots"]) for record in ancestors)]
+    trained = {value for run in runs for key, value in run.items() if key.startswith("train/")}
+    return {
+        key
+        for key, value in digests.items()
+        if own.get(key) == value and (key.startswith("train/") or value not in trained)
+    }
 
 
 def _describe_data(task: FlowTask, in_memory: bool, labelled: int = 0) -> str:

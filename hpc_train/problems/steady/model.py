@@ -13,7 +13,7 @@ from hpc_train.models.network import NetworkSpec
 from hpc_train.problems.steady.options import SteadyOptions
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
-_WALL_WIDTHS = (1.0, 6.0)
+WALL_WIDTHS = (1.0, 6.0)
 _OUTPUT_RANGE = 1.25  # The range of a bounded output, over the target's training range.
 
 
@@ -36,7 +36,7 @@ class Surrogate(nn.Module):
     def __init__(self, layout: Layout, statistics: Statistics, options: SteadyOptions) -> None:
         super().__init__()
         self.layout = layout
-        self._wall_widths = [w * statistics.cell for w in _WALL_WIDTHS if SDF in layout.inputs]
+        self._wall_widths = [w * statistics.cell for w in WALL_WIDTHS if SDF in layout.inputs]
         for role, names in (("input", layout.inputs), ("target", layout.targets)):
             pairs = [statistics.scaling(n, options.preprocess_type, options.scale) for n in names]
             self._constant(f"{role}_offset", self._less_offsets(names, [zero for zero, _ in pairs]))

@@ -10,6 +10,7 @@ from hpc_train.config.plugins import is_plugin
 from hpc_train.config.values import MESH_MODELS
 from hpc_train.problems.base import CheckRequest, DataPreview, Problem
 from hpc_train.problems.steady.options import SUPERVISED, SteadyOptions
+from hpc_train.problems.steady.trust.signals import SIGNAL_POWERS
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.util.errors import InputError
 
@@ -34,6 +35,7 @@ class SteadyProblem(Problem[SteadyOptions]):
     title = "the flow task"
     option_group = SteadyOptions
     records_only_errors = True
+    signal_powers = SIGNAL_POWERS
 
     def recognises(self, options: SteadyOptions) -> bool:
         return True  # It is asked last, and its reader says what is wrong with a data set.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,11 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.setup import InferencePass, Observer, Setup, fingerprint
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
+from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.scoring import score_flows
 from hpc_train.problems.steady.task import FlowTask
+from hpc_train.problems.steady.trust.calibration import calibration_cases
+from hpc_train.problems.trust.traits import SolvedCase
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE, HEADLINE_BASELINE
 from hpc_train.runfiles.paths import RunPaths
@@ -31,6 +34,8 @@ _FAR_SHIFT, _FAR_FACTOR = 3, 5
 class SteadySetup(Setup):
     task: FlowTask
     frame: Frame
+    # As `split/name`: the training shots, and the validation shots that the weights never saw.
+    calibration_shots: Collection[str]
 
     def __post_init__(self) -> None:
         self._own_scaling = self.task.model.scaling()  # Before any weights are loaded.
@@ -125,6 +130,11 @@ class SteadySetup(Setup):
     def split_fingerprint(self, split: str) -> str:
         names = self.sample_names(split)
         return fingerprint({name: self.digests[f"{split}/{name}"] for name in names})
+
+    def calibration_cases(self) -> Sequence[Callable[[], SolvedCase]]:
+        task = self.task
+        training = TrainingRange(task.model.layout, task.statistics, self.frame, task.options)
+        return calibration_cases(task, training, self.calibration_shots)
 
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
         scores = score_flows(self.task, self.frame, given, split)

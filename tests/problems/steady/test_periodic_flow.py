@@ -10,7 +10,7 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.problems.steady import physics
 from hpc_train.problems.steady.label_free import Residuals
 from hpc_train.problems.steady.metrics import NAMES, Metrics
-from hpc_train.problems.steady.predict.refinement import continuity_residual
+from hpc_train.problems.steady.trust.residuals import continuity_residual
 
 BOTH = (True, True)
 

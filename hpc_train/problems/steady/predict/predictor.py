@@ -1,34 +1,52 @@
 """The predictor of steady flow on a grid. It needs no data set: the checkpoint has all it uses."""
 
-from collections.abc import Sequence
+import math
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hpc_train.datasets.fluid_side import warn_of_guessed_side
 from hpc_train.datasets.layout import SDF, Layout, grid_text
 from hpc_train.datasets.loader import Batch
-from hpc_train.datasets.offsets import float32_error
 from hpc_train.datasets.statistics import Statistics
-from hpc_train.distributed.console import say
+from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.coordinates import Frame
-from hpc_train.geometry.grids import periodic_names
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.latents import LatentReader
-from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
+from hpc_train.problems.predictor import (
+    Assessment,
+    ExportPlan,
+    PredictJob,
+    Predictor,
+    PredictRequest,
+)
+from hpc_train.problems.sketch import sketch
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS
+from hpc_train.problems.steady.predict.exporting import (
+    check_export_precision,
+    export_metadata,
+    plausible_inputs,
+)
 from hpc_train.problems.steady.predict.latents import FlowLatents
+from hpc_train.problems.steady.predict.lazy_estimate import WithLazyEstimate
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.seen_cases import seen_cases
+from hpc_train.problems.steady.trust.judging import Judgement, estimate_names, judge
+from hpc_train.problems.steady.trust.traits import fluid_of, scaled_targets
+from hpc_train.runfiles.calibration import ESTIMATED_ERROR
+from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
-
-_NOTICED, _TOO_COARSE = 1e-3, 0.1  # Rounding errors, as shares of a field's variation.
 
 
 class FlowPredictor(ArrayPredictor):
@@ -48,12 +66,75 @@ class FlowPredictor(ArrayPredictor):
         self._saved = replace(saved, entries={**saved.entries, "model": None, "stepper": None})
         self.inputs, self.targets = layout.given, layout.targets
         self.model = _FieldsByName(self.surrogate).eval()
+        self._members = [self.model]
         self.domain = f" on {grid_text(layout.grid)} cells"
         self.public_attributes = {
             "grid": layout.grid,
             "coordinates": self.training.frame.coordinates(layout.grid),
             "sdf_scale": self.training.sdf_scale,
         }
+
+    def join(self, others: Sequence[Predictor], ensemble: Ensemble) -> None:
+        self._members += [other.model for other in others]
+        super().join(others, ensemble)
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        batch, is_batch = self.as_batch(inputs)
+        found = self.results(self.model, batch, is_batch, inputs)
+        if any(own.requires_grad for own in batch.values()):
+            return found  # torch.func takes only a plain dict.
+        batch = {name: own.clone() for name, own in batch.items()}  # The caller may reuse its own.
+        estimate = partial(self._estimates, batch, is_batch)
+        return WithLazyEstimate(found, self._estimate_names, estimate)
+
+    def _estimate_names(self) -> list[str]:
+        return list(
+            dict.fromkeys((ESTIMATED_ERROR, *estimate_names(self.trust, self.training), "warnings"))
+        )
+
+    def _estimates(self, batch: Batch, is_batch: bool) -> dict[str, Any]:
+        rows = []
+        for values in zip(*(own.cpu().numpy() for own in batch.values()), strict=True):
+            judged = self.judged(dict(zip(batch, values, strict=True)))[1]
+            rows.append({ESTIMATED_ERROR: math.nan, **judged.numbers, "warnings": judged.warnings})
+        if self.trust.note:
+            warnings.warn(self.trust.note, stacklevel=3)
+        if not is_batch:
+            return rows[0]
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        return {name: own if name == "warnings" else np.array(own) for name, own in columns.items()}
+
+    def judged(self, given: Mapping[str, Array]) -> tuple[dict[str, Array], Judgement]:
+        """The prediction for one case, and how far it can be trusted."""
+        batch = self.as_batch(given)[0]
+        found = self.results(self.model, batch, False, given)
+        by_member = [found]
+        if self.ensemble:
+            by_member = [self.results(own, batch, False, given) for own in self._members]
+        return found, judge(self.trust, self.training, given, found, by_member)
+
+    def assess(self, source: Path, values: Mapping[str, float]) -> Assessment:
+        from hpc_train.problems.steady.predict.cases import Cases  # It is slow to import.
+
+        training = self.training
+        inputs = {name: own for name, own in values.items() if name in training.parameters}
+        cases = Cases(source, training, inputs, Pose())
+        if len(cases.names) + len(cases.refusals) > 1:
+            raise InputError(f"{source} holds several cases. Name one of them.")
+        (case,) = cases
+        found, judged = self.judged(case.given)
+        scaled, count = scaled_targets(training, case.given, found), len(training.layout.fields)
+        centres = np.stack(np.meshgrid(*training.canvas.axes, indexing="ij"), -1)
+        centres = centres.reshape(-1, training.layout.dim)
+        fields = np.reshape(scaled[:count], (count, len(centres))).T
+        fields = fields * fluid_of(training, case.given).reshape(-1, 1)
+        return Assessment(
+            judged.estimate.error.item(),
+            judged.estimate.features,
+            judged.estimate.signals,
+            [*case.warnings, *judged.warnings],
+            np.concatenate([sketch(centres, fields), np.arcsinh(scaled[count:])]),
+        )
 
     def checked_input(self, name: str, value: Tensor) -> tuple[Tensor, bool]:
         layout = self.training.layout
@@ -78,18 +159,18 @@ class FlowPredictor(ArrayPredictor):
         # It imports the solver, which is slow to import, and which only this command needs.
         from hpc_train.problems.steady.predict.job import FlowJob
 
-        return FlowJob(self, self.training, request)
+        return FlowJob(self, self.judged, self.training, request)
 
     def plan_export(self) -> ExportPlan:
         layout, statistics = self.training.layout, self.training.statistics
-        _check_export_precision(layout, statistics)
+        check_export_precision(layout, statistics)
         for part in self.model.modules():
             if isinstance(part, _FieldsByName):
                 part.in_float32 = True
         return ExportPlan(
-            partial(_plausible_inputs, layout, statistics),
+            partial(plausible_inputs, layout, statistics),
             {name: statistics.fields[name]["std"] for name in layout.targets},
-            _export_metadata(self.training),
+            export_metadata(self.training),
             stacked=True,
             numbers=layout.numbers,
         )
@@ -116,65 +197,3 @@ class _FieldsByName(nn.Module):
         else:
             flow = model(given)
         return model.by_name(flow)
-
-
-def _plausible_inputs(layout: Layout, statistics: Statistics, count: int) -> Batch:
-    """Each sample has a ball of its own, and smooth other fields, within the training ranges."""
-    random = torch.Generator().manual_seed(count)
-
-    def draw(low: float, high: float) -> float:
-        return low + (high - low) * torch.rand((), generator=random).item()
-
-    axes = torch.meshgrid(*(torch.linspace(0, 1, cells) for cells in layout.grid), indexing="ij")
-    sides = [cells * step for cells, step in zip(layout.grid, statistics.spacing, strict=True)]
-
-    def field(name: str) -> Tensor:
-        low, high = (statistics.fields[name][end] for end in ("low", "high"))
-        if name == SDF:
-            offsets = [(a - draw(0.3, 0.7)) * side for a, side in zip(axes, sides, strict=True)]
-            from_centre = torch.stack(offsets).square().sum(0).sqrt()
-            return (from_centre - draw(0.1, 0.25) * min(sides)).clip(low, high)
-        wave = torch.stack([axis * draw(-4, 4) for axis in axes]).sum(0).sin()
-        return low + (high - low) * (draw(0.1, 0.9) + 0.1 * wave)
-
-    samples = [{name: field(name) for name in layout.given} for _ in range(count)]
-    return {name: torch.stack([sample[name] for sample in samples]) for name in layout.given}
-
-
-def _check_export_precision(layout: Layout, statistics: Statistics) -> None:
-    """An exported model takes and gives float32, in which a large offset leaves few digits."""
-    typical = statistics.typical(layout.targets)
-    for name, offset in layout.offsets:
-        variation = typical.get(name, statistics.fields[name]["std"])
-        share = float32_error(offset) / variation if variation else 0
-        found = (
-            f"{name} lies near {offset:.7g} and varies by {variation:.2g}, so the float32 of an "
-            f"exported model rounds it by {share:.1%} of that."
-        )
-        if share > _TOO_COARSE:
-            raise InputError(
-                f"{found} Use `hpc-train predict` or load_surrogate, which keep the variation, or "
-                f"train on {name} relative to a reference value."
-            )
-        if share > _NOTICED:
-            say(f"Warning: {found} `hpc-train predict` and load_surrogate do not.")
-
-
-def _export_metadata(training: TrainingRange) -> dict[str, Any]:
-    layout, frame, fields = training.layout, training.frame, training.statistics.fields
-    axes = list(frame.coordinates(layout.grid))
-    described = {name: frame.attributes(name) for name in (*layout.given, *layout.targets, *axes)}
-    return {
-        "axes": axes,
-        "grid": layout.grid,
-        "origin": frame.origin,
-        "spacing": frame.spacing,
-        "sdf_scale": training.sdf_scale,
-        "units": {name: own["units"] for name, own in described.items()},
-        "long_names": {name: own["long_name"] for name, own in described.items()},
-        "masked": layout.masked,
-        "periodic": periodic_names(layout.periodic),
-        "input_ranges": {
-            name: [fields[name]["low"], fields[name]["high"]] for name in layout.given
-        },
-    }

@@ -17,6 +17,7 @@ from hpc_train.geometry.grids import Array, Periodic, axis_names
 from hpc_train.problems.conditions.angles import Angles
 from hpc_train.problems.conditions.evidence import SeenCase
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.trust.ranges import Range
 
 # A new sample easily exceeds the extremes of a small set, so the limits lie a little beyond them.
 _RANGE_SLACK = 0.05  # Of an input's range.
@@ -47,10 +48,16 @@ class TrainingRange:
             return float((self.frame.generator or {})["reynolds"])
         return None
 
-    @property
+    @cached_property
     def parameters(self) -> list[str]:
         """The inputs that were one number in every shot."""
         return [n for n in self.layout.given if n not in (SDF, *(self.statistics.varying or ()))]
+
+    @cached_property
+    def number_scales(self) -> dict[str, float]:
+        """Of each target of one number that varied: what its misses are relative to."""
+        typical = self.statistics.typical(self.layout.targets)
+        return {name: typical[name] for name in self.layout.numbers if typical.get(name)}
 
     @cached_property
     def angles(self) -> Angles:
@@ -68,7 +75,9 @@ class TrainingRange:
             sdf = given[SDF]
             found += list(self._solid_warnings(sdf > 0)) or self._distance_warnings(sdf)
         numbers = {name: float(given[name].mean(dtype=float)) for name in self.parameters}
-        return found + list(self.angles.contradictions(numbers, self.body(given)))
+        return found + list(
+            self.angles.contradictions(numbers, self.body(given) if numbers else {})
+        )
 
     def _input_warnings(self, name: str, field: Array) -> Iterator[str]:
         low, high = (self.statistics.fields[name][end] for end in ("low", "high"))
@@ -76,7 +85,11 @@ class TrainingRange:
             low, high = min(low, -high), max(high, -low)
         slack = _RANGE_SLACK * (high - low) + 1e-5 * abs(high - self.layout.offset(name))
         least, most = float(field.min()), float(field.max())
-        if least < low - slack or most > high + slack:
+        is_beyond = least < low - slack or most > high + slack
+        if is_beyond and self.seen and name in self.parameters:  # A small set needs more slack.
+            known = Range.of([low, high, *(own.inputs[name] for own in self.seen)])
+            is_beyond = bool(self.layout.offset(name)) or known.excludes(least)
+        if is_beyond:
             digits = 12 if self.layout.offset(name) else 4
             here, there = _span(least, most, digits), _span(low, high, digits)
             yield f"{name} is {here}, and in training it was {there}."

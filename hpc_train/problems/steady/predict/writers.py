@@ -1,5 +1,6 @@
 """Writing what `predict` finds, in the format that the file's name asks for."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from hpc_train.geometry.grids import Array
 from hpc_train.problems.conditions.rows import SOFTWARE, lists_cases
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.vtk_files import write_vtk
+from hpc_train.runfiles.calibration import BOUNDS
 from hpc_train.util.errors import InputError
 from hpc_train.util.version import FORMAT_VERSION
 
@@ -92,6 +94,7 @@ def is_prediction(path: Path) -> bool:
 def summary_of(answer: Answer) -> str:
     texts = {
         "rel_error": "error {:.2%}",
+        "estimated_error": "estimated error {:.2%}",
         "spread": "members' spread {:.2%}",
         "continuity_residual": "continuity residual {:.2%}",
         "solver_steps": "solver steps {:.0f}",
@@ -101,8 +104,15 @@ def summary_of(answer: Answer) -> str:
     numbers = answer.numbers
     parts = [text.format(numbers[name]) for name, text in texts.items() if name in numbers]
     predicted = [name.removesuffix("_hat") for name in numbers if name.endswith("_hat")]
-    parts[:0] = [f"{name} {numbers[f'{name}_hat']:.6g}" for name in predicted]
+    parts[:0] = [
+        f"{name} {numbers[f'{name}_hat']:.6g}{_interval(name, numbers)}" for name in predicted
+    ]
     return f"{answer.name}: {', '.join(parts) or 'predicted'}"
+
+
+def _interval(name: str, numbers: Mapping[str, float]) -> str:
+    low, high = (numbers.get(name + end, math.nan) for end in BOUNDS)
+    return f" (90%: {low:.4g} to {high:.4g})" if math.isfinite(low) else ""
 
 
 def _vectors(fields: Mapping[str, Array], layout: Layout) -> dict[str, Array]:

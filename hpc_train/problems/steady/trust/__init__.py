@@ -1,0 +1,1 @@
+"""The error estimate on grids: the signals of a case, their calibration, and the warnings."""
