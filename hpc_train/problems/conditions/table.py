@@ -72,6 +72,8 @@ def _read(lines: list[TextLine], inputs: Sequence[str]) -> ConditionTable:
         units, rows = [f"{name} {rows[0].cell(n)}" for n, name in enumerate(names)], rows[1:]
     if len(names) > 1:
         rows = above_notes(rows, header)
+    if rows and rows[-1].is_summary():
+        table.notes.append(f"Line {rows.pop().number} sums up the others, so it is left out.")
     for row in rows:
         row.check_width(len(names))
     label = next((n for n, name in enumerate(names) if _LABEL.fullmatch(name)), None)

@@ -18,7 +18,7 @@ from hpc_train.util.netcdf import Attribute
 SUFFIXES = (".csv", ".png")
 MAX_ROWS = 100_000
 RATIO, ESTIMATE = "Cl/Cd", "estimated_error"
-_PRINTED_ROWS, _SHOWN_RESULTS = 40, 6
+_PRINTED_ROWS, _WARNED_ROWS, _SHOWN_RESULTS = 40, 10, 6
 
 
 class PolarJob:
@@ -66,19 +66,21 @@ class PolarJob:
         order = {name: n for n, name in enumerate(dict.fromkeys(row.case for _, row in found))}
         found.sort(key=lambda own: order[own[1].case])
         rows = [self._cells(point, row) for point, row in found]
-        write_table(self._table, rows)
         names = {name for row in rows for name in row}
         swept, results = list(found[0][0].columns), self._results(list(names))
+        if not results:
+            raise InputError("The run gives no loads and no target of one number, so no polar.")
+        write_table(self._table, rows)
         estimate = [ESTIMATE] if any(math.isfinite(r.get(ESTIMATE, math.nan)) for r in rows) else []
         save_polar(self._plot, rows, swept, results + estimate)
 
         for note in dict.fromkeys(note for _, row in found for note in row.notes):
             say(note)
         _print_table(rows, ["case", *swept, *results, *estimate])
-        warnings = [f"{r.case} at {p.text}: {text}" for p, r in found for text in r.warnings]
-        if warnings:
-            count = sum(bool(row.warnings) for _, row in found)
-            say(f"Warnings, for {count} of {len(rows)} rows:{listed(warnings)}")
+        if warnings := [f"{r.case} at {p.text}: {r.warnings[0]}" for p, r in found if r.warnings]:
+            say(
+                f"Warnings, for {len(warnings)} of {len(rows)} rows:{listed(warnings, _WARNED_ROWS)}"
+            )
         return self._failures.faults(len(rows))
 
     def _predict(self) -> list[tuple[Point, Row]]:

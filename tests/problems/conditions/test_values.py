@@ -67,7 +67,7 @@ def test_one_column_and_an_input_that_is_named_like_the_angle():
 
 
 def test_a_bad_row_loses_no_others():
-    table = read("name,angle,heat\na,1,2\nb,#N/A,2\nc,3,\nd,4,5\n")
+    table = read("name,angle,heat\na,1,2\nb,#N/A,2\nc,3,\nd,4,5\nTotal,8,9\n")
     assert [row.label for row in table.rows] == ["a", "d"]
     assert "line 3 has '#N/A' for angle" in table.failures[0] and "line 4" in table.failures[1]
 

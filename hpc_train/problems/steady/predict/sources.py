@@ -41,9 +41,9 @@ def find_sources(source: Path) -> tuple[list[Path], bool]:
 
 def _is_solver_case(folder: Path) -> bool:
     """Whether it is an OpenFOAM case, or has a parameters.json beside a mesh or an .npz file."""
-    return folder.is_dir() and (
-        is_case(folder) or (is_prepared_case(folder) and not _has_shapes(folder))
-    )
+    if not (folder.is_dir() and is_prepared_case(folder)):
+        return False
+    return is_case(folder) or not (_has_shapes(folder) or any(find_files(folder).values()))
 
 
 def _has_shapes(folder: Path) -> bool:
