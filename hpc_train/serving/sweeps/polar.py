@@ -79,7 +79,8 @@ class PolarJob:
         _print_table(rows, ["case", *swept, *results, *estimate])
         if warnings := [f"{r.case} at {p.text}: {r.warnings[0]}" for p, r in found if r.warnings]:
             say(
-                f"Warnings, for {len(warnings)} of {len(rows)} rows:{listed(warnings, _WARNED_ROWS)}"
+                f"Warnings, for {len(warnings)} of {len(rows)} rows:"
+                f"{listed(warnings, _WARNED_ROWS)}"
             )
         return self._failures.faults(len(rows))
 
