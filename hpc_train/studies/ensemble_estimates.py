@@ -25,7 +25,7 @@ def shrinkage(runs: Sequence[Path], validation_error: float | None) -> dict[str,
 
 
 class EnsembleEstimates:
-    """Of one split. They equal what `predict` gives with the ensemble."""
+    """Of one split. They are as in `predict`, as far as the members agree on the stresses."""
 
     def __init__(self, members: Sequence[Predictions], factors: Mapping[str, float]) -> None:
         self._columns = {

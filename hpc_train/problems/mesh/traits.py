@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hpc_train.geometry.body_measures import measure_body
+from hpc_train.geometry.body_measures import ANGLE, measure_body
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
 from hpc_train.models.mesh_net import MeshNet
@@ -21,7 +21,7 @@ from hpc_train.problems.trust.traits import Traits, embed_code, pooled
 from hpc_train.util.float32 import float32_precision
 
 _LEAST_REACH = 0.08  # A finer description would tell two meshes of one shape apart.
-_OF_BODY = ("angle", "thickness", "camber", "length")
+_OF_BODY = (ANGLE, "thickness", "camber", "length")  # For a round body they mean little.
 
 
 def some_rows(count: int, most: int = SCORED_ROWS) -> Array:
@@ -47,7 +47,7 @@ def traits_of(model: MeshModel, shot: TensorShot) -> Traits:
     else:
         embedding = embed_code(torch.cat([code[:-1].double(), *_beside_code(encoding, shot)]))
     body = measure_body(wall.centres.detach().numpy(), wall.force_areas.detach().numpy())
-    measures = {name: body[name] for name in _OF_BODY if name in body}
+    measures = {name: body[name] for name in _OF_BODY if ANGLE in body}
     measures |= {name: own.item() for name, own in parameters.items()}
     return Traits(embedding, measures, shape=_fine_description(encoding, features.surface))
 

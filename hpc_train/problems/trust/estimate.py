@@ -27,6 +27,7 @@ from hpc_train.runfiles.calibration import (
 from hpc_train.training.checkpoint import Checkpoint
 
 FEWEST_TRAINED, FEWEST_HELD_OUT = 3, 2
+_BY_SHAPE = 3  # A shape that is so many times as novel as its embedding is of another family.
 _LEAST_ERROR = 1e-9
 
 
@@ -105,13 +106,13 @@ class Trust:
         signals = dict(zip((NOVELTY, "embedding_novelty", "shape_novelty"), parts, strict=True))
         signals |= {n: _geometric_mean([t.signals[n] for t in traits]) for n in traits[0].signals}
         features = np.concatenate([n.embeddings.features(own.embedding) for n, own in pairs])
-        trained = self.members[0].trained
+        trained, is_new_shape = self.members[0].trained, bool(parts[2] > _BY_SHAPE * parts[1])
         return Estimate(
             unknown if self.note else self._factor * self._product(signals),
             unfamiliarity,
             features / math.sqrt(len(pairs)),
             {name: own.item() for name, own in signals.items()},
-            [name_the_new(traits[0].measures, trained)] if unfamiliarity > 1 else [],
+            [name_the_new(traits[0].measures, trained, is_new_shape)] if unfamiliarity > 1 else [],
             {} if self.note else self._half_widths,
         )
 

@@ -18,14 +18,16 @@ def seen_values(measure: str, trained: Sequence[MeasuredCase]) -> list[float]:
     return values if len(values) == len(trained) else []
 
 
-def name_the_new(measures: Mapping[str, float], trained: Sequence[MeasuredCase]) -> str:
+def name_the_new(
+    measures: Mapping[str, float], trained: Sequence[MeasuredCase], is_new_shape: bool
+) -> str:
     """The warning names a measure beyond its range, a combination of them, or else the shape."""
     seen = {n: own for n in measures if (own := seen_values(n, trained)) and np.ptp(own)}
     ranges = {name: Range.of(own) for name, own in seen.items()}
     if beyond := [name for name in seen if ranges[name].excludes(measures[name])]:
         parts = [f"{n} is {measures[n]:.4g} ({ranges[n]} in training)" for n in beyond]
         return f"The case is unlike those in training: its {', and '.join(parts[:_NAMED])}."
-    if seen:
+    if len(seen) > 1 and not is_new_shape:
         known = np.array([_ranks(own, own) for own in seen.values()]).T
         gaps = known - [_ranks(own, measures[name]) for name, own in seen.items()]
         nearest = int(np.linalg.norm(gaps, axis=1).argmin())

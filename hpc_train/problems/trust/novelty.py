@@ -14,7 +14,7 @@ from hpc_train.runfiles.calibration import MeasuredCase
 # larger share the estimate is too low outside the training range, and with a smaller one too high.
 _RIDGE, _SHAPE_RIDGE = 1e-5, 1e-6
 _ROUNDING = 1e-4  # Embeddings that differ by this share of their size are the same.
-_MESH_NOISE = 2e-3  # Two meshes of one shape may differ by this share of its description.
+_MESH_NOISE = 1e-3  # Two meshes of one shape may differ by this share of its description.
 # A shape within the training shapes' family is at most this much more novel than its embedding.
 _WITHIN_FAMILY = 1.5
 # A case is unfamiliar if its embedding is so many times as novel as usual, and also so many times
