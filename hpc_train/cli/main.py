@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from hpc_train.cli import batch, datasets, generate, start, study, trained, training
+from hpc_train.cli import batch, datasets, generate, optimise, start, study, trained, training
 from hpc_train.cli.options import GroupWithSections
 from hpc_train.distributed.spawn import die_with_parent
 from hpc_train.distributed.world import fail
@@ -27,6 +27,8 @@ _COMMANDS = {
         training.infer,
         trained.report,
         trained.predict,
+        optimise.optimise,
+        optimise.optimize,
         trained.export,
         trained.embed,
     ),

@@ -122,16 +122,12 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     which includes its end. Lists, ranges and --conditions make a sweep over all their combinations.
     """
     start, steps = _start(flags.pop("start")), flags.pop("steps")
-    options = _inference_options(flags)
+    options = inference_options(flags)
     for name in ("chord", "span"):  # click accepts nan and inf.
         _number(f"--{name}", str(flags[name] or 0))
-    values, sweep = _conditions(settings, flags)
+    values, sweep = parse_conditions(settings, flags)
     angle, reynolds = values.pop(ANGLE, None), values.pop(REYNOLDS, None)
-    middle = None
-    if (position := flags["position"]) is not None:
-        middle = tuple(_number("--position", part) for part in position.split(","))
-        if len(middle) not in (2, 3):
-            raise InputError(f"--position is X,Y or X,Y,Z, and not '{position}'.")
+    middle = parse_position(flags["position"])
 
     from hpc_train.geometry.canvas import Pose
     from hpc_train.problems.predictor import PredictRequest
@@ -167,7 +163,7 @@ def export(run: Path, out: Path, case: Path | None, **flags: Any) -> None:
     model on meshes takes one case's points, wall faces and parameters. A model of flow in time
     makes one step. The file is checked against the run before it is kept.
     """
-    options = _inference_options(flags)
+    options = inference_options(flags)
     run, out = run.absolute(), out.absolute()
     if out.is_dir():
         raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'model.onnx'}.")
@@ -211,7 +207,7 @@ def embed(run: Path, out: Path | None, splits: str, perplexity: float, **flags: 
 
     Writes a NetCDF file, and a picture coloured by error or by a parameter.
     """
-    options = _inference_options(flags)
+    options = inference_options(flags)
     names = parse_splits("" if splits == "all" else splits)
     if not 1 <= perplexity < math.inf:
         raise InputError(f"--perplexity must be a number from 1 up, and is {perplexity:g}.")
@@ -235,12 +231,12 @@ def embed(run: Path, out: Path | None, splits: str, perplexity: float, **flags: 
     )
 
 
-def _inference_options(flags: dict[str, Any]) -> Options:
+def inference_options(flags: dict[str, Any]) -> Options:
     given = {name: value for name, value in flags.items() if name in Options.model_fields}
     return parse_options(given | {"inference_mode": True})
 
 
-def _conditions(
+def parse_conditions(
     settings: tuple[str, ...], flags: dict[str, Any]
 ) -> tuple[dict[str, float], Sweep | None]:
     """The values that are one number each, and the sweep that any others make."""
@@ -256,6 +252,15 @@ def _conditions(
     sweep = Sweep({n: own for n, own in found.items() if n not in single}, flags["conditions"])
     sweep.conditions()  # Refuse too many before the slow imports.
     return single, sweep if sweep.lists or sweep.table else None
+
+
+def parse_position(text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    middle = tuple(_number("--position", part) for part in text.split(","))
+    if len(middle) not in (2, 3):
+        raise InputError(f"--position is X,Y or X,Y,Z, and not '{text}'.")
+    return middle
 
 
 def _start(text: str | None) -> int | str | None:

@@ -25,6 +25,12 @@ class Polygons:
         return cls(nodes, np.full(len(corners), corners.shape[1]), corners.ravel())
 
     @classmethod
+    def of_corners(cls, corners: Array) -> Self:
+        """From the corners' coordinates, on (polygon, corner, axis)."""
+        count, size, dim = corners.shape
+        return cls.regular(corners.reshape(-1, dim), np.arange(count * size).reshape(count, size))
+
+    @classmethod
     def joined(cls, parts: Sequence["Polygons"]) -> Self:
         offsets = np.cumsum([0, *(len(part.nodes) for part in parts)])
         return cls(

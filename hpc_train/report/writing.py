@@ -9,11 +9,13 @@ from pathlib import Path
 from hpc_train.distributed.console import say
 from hpc_train.report.campaign_page import campaign_page, compared_progress
 from hpc_train.report.comparison_page import comparison_page
+from hpc_train.report.optimisation_page import optimisation_page
 from hpc_train.report.page import Page
 from hpc_train.report.run_page import run_page
 from hpc_train.report.study_page import study_page, study_runs
 from hpc_train.runfiles.campaign import Campaign, is_campaign
 from hpc_train.runfiles.headline import explanations
+from hpc_train.runfiles.optimisation import is_optimisation
 from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runfiles.predictions import find_inference
 from hpc_train.runfiles.run import Run
@@ -36,7 +38,12 @@ def write_report(
     study = Study.read(folders[0]) if len(folders) == 1 and is_study(folders[0]) else None
     campaigns = {folder: Campaign.read(folder) for folder in filter(is_campaign, folders)}
     campaign = campaigns.get(folders[0]) if len(folders) == 1 else None
-    if campaign:
+    optimised = [folder for folder in folders if is_optimisation(folder)]
+    if optimised and (len(folders) > 1 or scores):
+        raise InputError(f"{optimised[0]} is of `optimise`. Report it alone, and without --scores.")
+    if optimised:
+        runs = []
+    elif campaign:
         runs = [Run(campaign.latest_run())] if campaign.trained_rounds() else []
     else:
         runs = study_runs(study) if study else _runs(folders, campaigns)
@@ -56,6 +63,8 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         if study:
             page = study_page(study, runs)
+        elif optimised:
+            page = optimisation_page(optimised[0])
         elif campaign:
             page = campaign_page(campaign, next(iter(runs), None))
         else:

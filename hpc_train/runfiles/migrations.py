@@ -8,7 +8,14 @@ from typing import Any, Literal
 
 Content = dict[str, Any]
 FileKind = Literal[
-    "calibration", "checkpoint", "results", "study", "member", "ensemble", "campaign"
+    "calibration",
+    "checkpoint",
+    "results",
+    "study",
+    "member",
+    "ensemble",
+    "campaign",
+    "optimisation",
 ]
 
 

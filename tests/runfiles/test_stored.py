@@ -26,6 +26,7 @@ from hpc_train.runfiles.campaign import Campaign, CaseEntry, Round
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.history import Entry
 from hpc_train.runfiles.migrations import migrate
+from hpc_train.runfiles.optimisation import Optimisation, Outcome, Shape
 from hpc_train.runfiles.solver_case import CaseRecord
 from hpc_train.runfiles.stored import from_stored, read_record, to_stored, write_record
 from hpc_train.slurm.record import Record
@@ -76,6 +77,16 @@ KEYS = {
     Ensemble: ("members scales", "scores coverages shrinkage"),
     Calibration: ("weights cases", ""),
     MeasuredCase: ("name held_out error misses measures signals embedding", "shape"),
+    Optimisation: (
+        "request objective sign constraints is_geometric loads conditions weights held",
+        "scales shapes tolerance best verdict is_success warnings",
+    ),
+    Shape: (
+        "name design shifts measures model predicted",
+        "stop stop_text history solved error failure",
+    ),
+    Outcome: ("loads objective constraints bounds slack", "doubt"),
+    Ensemble: ("members scales", "scores coverages"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),
     TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),
