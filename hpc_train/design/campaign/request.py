@@ -21,18 +21,19 @@ from hpc_train.runfiles.paths import RunPaths
 from hpc_train.runs import trust
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import Options, parse_options
-from hpc_train.runs.resume import BUDGETS, FREE, PER_START
+from hpc_train.runs.resume import FREE, PER_START
 from hpc_train.util.atomic import make_folder, refuse_backslash, remove_leftovers
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.lock import RunLock
 
 _OURS = ("cases", "data", "cases.csv", "round_000", "study.json", "status.json")
+_REVISIONS = ("network_revision", "score_revision")
 _NOT_FOR_ROUNDS = ("inference_mode", "run_number", "folds", "fold")
 
 
 @dataclass(frozen=True)
 class CampaignRequest:
-    """What a command asks for. Settings and options that it leaves out stay as they are stored."""
+    """What a command asks for. Of what it leaves out, the settings and the fixed options stay."""
 
     root: Path
     cases: Any  # The job file's `cases` section.
@@ -108,13 +109,17 @@ def _has_used_the_solver(campaign: Campaign) -> bool:
 
 
 def _options(request: CampaignRequest, stored: Campaign | None) -> dict[str, Any]:
-    if stored is None:  # Rounds that start after an upgrade must get the same network and score.
-        current = parse_options({})
-        earlier = {name: getattr(current, name) for name in ("network_revision", "score_revision")}
-    else:
-        replaced = PER_START | (BUDGETS if BUDGETS & request.options.keys() else set())
-        earlier = {name: own for name, own in stored.options.items() if name not in replaced}
-    return {k: v for k, v in (earlier | request.options).items() if k != "trust_code"}
+    # Rounds that start after an upgrade must get the same network and the same score.
+    current = parse_options({})
+    kept = {name: getattr(current, name) for name in _REVISIONS}
+    if stored:
+        fixed = _fixed_options(stored) | {"data_dir", *_REVISIONS}
+        kept |= {name: value for name, value in stored.options.items() if name in fixed}
+    return {k: v for k, v in (kept | request.options).items() if k != "trust_code"}
+
+
+def _fixed_options(stored: Campaign) -> set[str]:
+    return {"seed", *(Options.names("model") if stored.trained_rounds() else ())}
 
 
 def _settings(
@@ -165,8 +170,7 @@ def _changes(campaign: Campaign, stored: Campaign) -> list[str]:
         values = {f"cases: {name}": entry for name, entry in own.ranges.items()}
         values |= {f"solver: {name}": entry for name, entry in _solver_identity(own).items()}
         options = parse_options(own.options).plain()
-        names = {"seed", *(Options.names("model") if stored.trained_rounds() else ())}
-        values |= {name: options[name] for name in sorted(names)}
+        values |= {name: options[name] for name in sorted(_fixed_options(stored))}
         # The existing cases have been copied, so their folder may move or go.
         has_moved = stored.existing and not os.path.isdir(stored.options["data_dir"])
         return values | {"data_dir": None if has_moved else own.options.get("data_dir")}
