@@ -31,7 +31,9 @@ def drag_errors(campaign: Path, airfoils: Path, split: str) -> dict[str, float]:
     run("predict", campaign, source, "--parameters", airfoils / "parameters.csv", "--out", out)
     with out.open(newline="", encoding="utf-8") as file:
         found = {row["case"]: float(row["Cd"]) for row in csv.DictReader(file)}
-    return {name: abs(own / solver_drag(airfoils / split / name) - 1) for name, own in found.items()}
+    return {
+        name: abs(own / solver_drag(airfoils / split / name) - 1) for name, own in found.items()
+    }
 
 
 def main() -> None:

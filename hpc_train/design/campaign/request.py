@@ -1,7 +1,8 @@
 """From a command to a campaign. Mistakes are refused here, before any solver starts."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,13 +28,14 @@ from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.lock import RunLock
 
 _OURS = ("cases", "data", "cases.csv", "round_000", "study.json", "status.json")
+_KEPT_COUNTS = ("max_cases", "initial_cases", "validation_cases")
 _REVISIONS = ("network_revision", "score_revision")
 _NOT_FOR_ROUNDS = ("inference_mode", "run_number", "folds", "fold")
 
 
 @dataclass(frozen=True)
 class CampaignRequest:
-    """What a command asks for. Of what it leaves out, the settings and the fixed options stay."""
+    """What a command asks for. Of what it leaves out, only values that must not drift are kept."""
 
     root: Path
     cases: Any  # The job file's `cases` section.
@@ -125,17 +127,16 @@ def _fixed_options(stored: Campaign) -> set[str]:
 def _settings(
     request: CampaignRequest, stored: Campaign | None, options: dict[str, Any]
 ) -> dict[str, Any]:
-    given = CampaignSettings.parse((stored.settings if stored else {}) | request.settings)
+    kept = {name: stored.settings[name] for name in _KEPT_COUNTS} if stored else {}
+    given = CampaignSettings.parse(kept | request.settings)
     if given.strategy not in STRATEGIES:
         raise InputError(
             f"strategy is {given.strategy}, and must be one of {', '.join(STRATEGIES)}."
             + suggest(given.strategy, STRATEGIES)
         )
-    if (
-        stored
-    ):  # A target that is no longer stated must not keep an extended campaign from going on.
-        given = given.model_copy(update={"target_error": None}).updated(request.settings)
-        existing = {split: len(stored.solved(split)) + 2 for split in ("train", "validation")}
+    existing: Mapping[str, int]
+    if stored:
+        existing = Counter(case.split for case in stored.existing)
     elif source := options.get("data_dir"):
         if Path(source).resolve() in (request.root.resolve(), request.root.resolve() / "data"):
             raise InputError("data_dir names existing cases, and cannot be the campaign's own.")

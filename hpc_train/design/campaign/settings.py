@@ -63,6 +63,8 @@ def with_default_counts(given: CampaignSettings, existing: Mapping[str, int]) ->
             f"The first round would have {initial} training cases, and needs 2 or more. Raise "
             f"initial_cases, or max_cases, of whose {most} runs validation takes {validation}."
         )
+    if given.target_error and not validation + existing.get("validation", 0):
+        raise InputError("target_error is measured on validation_cases, and that is 0.")
     per_round = stated.get("cases_per_round", max(2, most // 6))
     pool = max(min(_POOL_PER_CASE * per_round, _LARGEST_DEFAULT_POOL), 4 * per_round)
     counts = {

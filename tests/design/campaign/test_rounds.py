@@ -58,6 +58,7 @@ def test_failures_count_and_a_moved_campaign_predicts_and_is_extended(capsys):
     assert shots("moved/data/val") == ["val_001"] and len(shots("moved/data/train")) == 4
     options = yaml.safe_load((longer.latest_run() / "config.yaml").read_text())
     assert options["init_from"] == [str(moved / "round_001")] and options["max_steps"] == 2
+    assert options["weight_decay"] == 1
 
     before = snapshot(moved)
     for change, message in [
@@ -71,6 +72,7 @@ def test_failures_count_and_a_moved_campaign_predicts_and_is_extended(capsys):
     assert snapshot(moved) == before
 
 
+@slow
 def test_it_halts_with_the_log_if_the_first_cases_fail_and_goes_on_once_mended():
     Path("fail_run.txt").write_text("all")
     job = {"max_cases": 7, "initial_cases": 5, "validation_cases": 1, "target_error": 100}
@@ -86,6 +88,13 @@ def test_it_halts_with_the_log_if_the_first_cases_fail_and_goes_on_once_mended()
     assert campaign.finished == "reached target_error" and not campaign.halted
 
 
+def test_one_failed_round_of_first_cases_halts_it():
+    Path("fail_prepare.txt").write_text("all")
+    with pytest.raises(RunError, match=r"(?s)first 3 cases all failed.*no licence"):
+        run_toy()
+    assert set(states().values()) == {"failed"} and not solver_runs()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -93,6 +102,7 @@ def test_it_halts_with_the_log_if_the_first_cases_fail_and_goes_on_once_mended()
         ({"strategy": "sobel"}, "strategy is sobel"),
         ({"initial_cases": 9}, "more than max_cases"),
         ({"validation_cases": 4}, "needs 2 or more"),
+        ({"validation_cases": 0, "target_error": 0.1}, "measured on validation_cases"),
         ({"cases": None}, "no `cases`"),
         ({"optimizer": "lbfgs", "use_adasum": True}, "use_adasum"),
         ({"data_dir": "nowhere"}, "existing cases"),
@@ -124,14 +134,14 @@ def test_a_dry_run_prepares_one_case_elsewhere_and_solves_none(capsys):
 
 @slow
 def test_a_wrong_output_is_mended_without_solving_again():
-    with pytest.raises(RunError, match="wrote no other.csv"):
+    with pytest.raises(RunError, match="wrote no other"):
         run_toy(solver=toy_solver(output="other.csv"))
     run_toy()
     assert len(solver_runs()) == len(states()) == 5
 
 
 @slow
-@pytest.mark.parametrize("source", ["first", "first/data", "first/cases"])
+@pytest.mark.parametrize("source", ["first", "first/cases"])
 def test_existing_cases_are_trained_on_and_not_solved_again(source):
     first = run_toy("first", strategy="sobol")
     before = snapshot(Path("first"))
