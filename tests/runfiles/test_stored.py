@@ -86,7 +86,6 @@ KEYS = {
         "stop stop_text history solved error failure",
     ),
     Outcome: ("loads objective constraints bounds slack", "doubt"),
-    Ensemble: ("members scales", "scores coverages"),
     Record: ("", "jobs requeues progress stopped note cluster folder"),
     StateScaling: ("offsets scales changes typical peaks", ""),
     TrajectoryHistory: ("time_step is_time_stated time_units shots parts trained", ""),
