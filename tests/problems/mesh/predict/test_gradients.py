@@ -157,3 +157,10 @@ def test_the_gradient_by_100_000_triangles_needs_under_2_gb(sphere_run):
     )
     output = run(sys.executable, "-c", script, sphere_run, timeout=600)
     assert int(output.split("peak")[-1]) * 1024 < 2e9
+
+
+@pytest.mark.slow
+def test_a_run_on_grids_names_the_way_to_gradients(tiny):
+    train(data_dir=tiny, run_dir="run", max_steps=1)
+    with pytest.raises(InputError, match="import the solver's cases without --grid"):
+        predictor_of("run").loads_of_shape(ball(20), {})
