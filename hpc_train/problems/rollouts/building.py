@@ -109,7 +109,7 @@ def training_setup(
     place = "in memory" if in_memory else "streamed from disk"
     task = task_class(splits, model, space)
     longest = max((own.steps for own in scored.values()), default=1)
-    task._held_out_cost = max(1.0, longest / windows.steps)
+    task._held_out_cost = max(1.0, longest / windows.unroll)
     return RolloutSetup(
         task=task,
         description=f"{_describe(store, parts)}; {place}.",

@@ -21,6 +21,7 @@ class StepModel(nn.Module, ABC):
 
     changes: Tensor
     peaks: Tensor
+    is_anchored = False  # Whether each step also sees the frame that its rollout started from.
     loss_weights: Mapping[str, float] = {}  # Of the terms that `more_losses` gives.
 
     def __init__(self, scaling: StateScaling, place_axes: int) -> None:
@@ -33,6 +34,10 @@ class StepModel(nn.Module, ABC):
     def prepare(self, case: Batch) -> Batch:
         """What stays the same during a rollout, computed once. It must keep `LIVE`."""
         return case
+
+    def with_anchor(self, prepared: Batch, frame: Tensor) -> Batch:
+        """For the steps of a rollout that started from `frame`."""
+        return prepared
 
     @abstractmethod
     def change(self, history: Sequence[Tensor], prepared: Batch) -> Tensor:
@@ -63,7 +68,7 @@ class StepModel(nn.Module, ABC):
 
         It has no other frames, so the truth cannot leak into a prediction.
         """
-        frames = list(given.unbind(1))
+        frames, prepared = list(given.unbind(1)), self.with_anchor(prepared, given[:, -1])
         while True:
             frames = [*frames[1:], self(frames, prepared)]
             yield frames[-1]

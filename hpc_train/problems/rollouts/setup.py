@@ -42,8 +42,14 @@ class RolloutSetup(Setup):
     def describe_scores(self) -> Iterator[str]:
         options, windows = self.store.space.options, self.task.splits["train"]
         assert isinstance(windows, TrainingWindows)
-        growth = f", growing to {windows.steps} during the run" if windows.steps > 1 else ""
+        growth = f", growing to {windows.unroll} during the run" if windows.unroll > 1 else ""
+        if windows.drift_steps:
+            growth += (
+                f", in its second half after a drift of {counted(windows.drift_steps, 'step')}"
+            )
         frames = counted(options.history or 0, "frame")
+        if self.store.space.is_anchored:
+            frames += " and its rollout's anchor,"
         yield (
             f"Samples: {len(windows):,} windows. The model sees {frames} "
             f"and predicts 1 step{growth}; input noise {options.input_noise:g}."

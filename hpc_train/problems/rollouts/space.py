@@ -40,6 +40,7 @@ class Space(ABC):
     splits: Splits  # As the set's folders have them: under "" if there are none.
     targets: tuple[str, ...]  # The channels of a state.
     quantities: Sequence[Quantity]
+    is_anchored = False  # As its model is.
 
     # Reading.
 

@@ -1,7 +1,6 @@
 """The task: short rollouts that grow during training, and long ones to validate."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,20 +9,14 @@ from hpc_train.datasets.loader import Batch, Samples
 from hpc_train.problems.rollouts.errors import Errors, Moments
 from hpc_train.problems.rollouts.model import StepModel, has_blown_up
 from hpc_train.problems.rollouts.space import LIVE, Space
-from hpc_train.problems.rollouts.windows import ERROR_FACTOR, GIVEN, STEPS, TRUTH
+from hpc_train.problems.rollouts.unrolling import Unrolling
+from hpc_train.problems.rollouts.windows import ANCHOR, ERROR_FACTOR, GIVEN, STEPS, TRUTH
 from hpc_train.runfiles.headline import BLOWN_UP_ERROR, REL_L2
 from hpc_train.runfiles.names import BLOWN_UP, HEADLINE
 from hpc_train.training.task import Scores, Task
 
-_OF_WINDOW = (GIVEN, TRUTH, STEPS, ERROR_FACTOR)
-_ONE_STEP_SHARE = 0.25  # Of the run. After it, the length grows evenly to `unroll`.
+_OF_WINDOW = (GIVEN, TRUTH, STEPS, ERROR_FACTOR, ANCHOR)
 PERSISTENCE, LENGTH = f"{HEADLINE}_persistence", "rollout_steps"
-
-
-def unrolled_steps(progress: float, unroll: int) -> int:
-    """The length of a training rollout, once the share `progress` of the run is done."""
-    grown = (progress - _ONE_STEP_SHARE) / (1 - _ONE_STEP_SHARE)
-    return max(1, min(unroll, 2 + math.floor(grown * (unroll - 1))))
 
 
 class RolloutTask(Task):
@@ -35,24 +28,28 @@ class RolloutTask(Task):
         self.splits, self.model = splits, model
         self.collate = space.collate  # type: ignore[method-assign]
         self.weights = {"state": 1.0, **model.loss_weights}
-        self._gradient_steps = space.options.gradient_steps
+        drift_steps, options = getattr(splits.get("train"), "drift_steps", 0), space.options
+        self.unrolling = Unrolling(drift_steps, options.error_gain or 0, options.gradient_steps)
         self._errors = Errors(space.quantities, model.scaling, model.peaks)
         self._names = [f"{HEADLINE}_{{split}}_{own.name}" for own in space.quantities]
 
     def score(self, batch: Batch) -> Scores:
         case = {name: own for name, own in batch.items() if name not in _OF_WINDOW}
-        prepared, given, longest = self.model.prepare(case), batch[GIVEN], batch[TRUTH].shape[1]
+        prepared, given, truths = self.model.prepare(case), batch[GIVEN], batch[TRUTH].unbind(1)
         if self.model.training:
-            steps, limits = unrolled_steps(self._progress, longest), None
-            states = self._training_rollout(batch, prepared)
+            prepared = self.model.with_anchor(prepared, batch.get(ANCHOR, given[:, -1]))
+            states = self.unrolling.scored_states(self.model, batch, prepared, self._progress)
+            limits = None
         else:
-            steps, limits = longest, self.model.limits(given)
-            states = self.model.roll_out(given, prepared)
+            states = zip(range(len(truths)), self.model.roll_out(given, prepared), strict=False)
+            limits = self.model.limits(given)
         live = batch[LIVE].flatten(2)
         counts, by_step = live.sum(2), []
-        for truth, state in zip(batch[TRUTH].unbind(1)[:steps], states, strict=False):
+        for step, state in states:
+            truth = truths[step]
             with torch.autocast(state.device.type, enabled=False):
                 own = self.model.more_losses(state, truth, prepared)
+            own["is_known"] = step < batch[STEPS]
             own["squares"] = Errors.mean_square((state - truth).flatten(2), counts)
             own |= self._errors.moments(truth.flatten(2), live, counts)._asdict()
             if limits is not None:
@@ -61,31 +58,11 @@ class RolloutTask(Task):
             by_step.append(own)
         found = {name: torch.stack([own[name] for own in by_step], 1) for name in by_step[0]}
         with torch.autocast(given.device.type, enabled=False):
-            return self._scores(found, batch[STEPS].clamp(max=steps), counts)
-
-    def _training_rollout(self, batch: Batch, prepared: Batch) -> Iterator[Tensor]:
-        """It goes on from the truth plus a random multiple of its first error.
-
-        In a long rollout the model's own errors pile up. This shows it such states after one step.
-        The multiple has either sign, or the model would learn to expect a bias and undo it.
-        """
-        frames = list(batch[GIVEN].unbind(1))
-        for step, truth in enumerate(batch[TRUTH].unbind(1)):
-            yield (state := self.model(frames, prepared))
-            if step == 0 and ERROR_FACTOR in batch:
-                factors = batch[ERROR_FACTOR].view(-1, *[1] * (state.dim() - 1))
-                state = torch.addcmul(truth, factors, state.detach() - truth)
-            frames = [*frames[1:], self._fed_back(state, step)]
-
-    def _fed_back(self, state: Tensor, step: int) -> Tensor:
-        """The state that `step`, counted from 0, passes on."""
-        is_cut = self._gradient_steps and (step + 1) % self._gradient_steps == 0
-        return state.detach() if is_cut else state
+            return self._scores(found, batch[STEPS].clamp(max=step + 1), counts)
 
     def _scores(self, found: Batch, steps: Tensor, counts: Tensor) -> Scores:
-        """`found` is on `(sample, step, ...)`, and a sample has a truth for its first `steps`."""
-        errors, squares = self._errors, found["squares"]
-        is_known = torch.arange(squares.shape[1], device=steps.device) < steps[:, None]
+        """`found` is on `(sample, step, ...)`, and `steps` are the rollouts' lengths."""
+        errors, squares, is_known = self._errors, found["squares"], found["is_known"]
         truth = Moments(found["variance"], found["square"])
         terms = {"state": errors.relative(squares, truth).mean(2)}
         terms |= {name: found[name] for name in self.model.loss_weights}

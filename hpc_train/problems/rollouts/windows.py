@@ -14,6 +14,8 @@ from hpc_train.problems.rollouts.trajectories import Pace, Trajectory
 # than its truth has frames.
 GIVEN, TRUTH, STEPS = "given", "truth", "steps"
 ERROR_FACTOR = "error_factor"  # In a training sample, if `error_gain` is on.
+ANCHOR = "anchor"  # In a training sample of an anchored model: the last given frame, or one before.
+_DRIFT_STEPS = 12
 _LONGEST_SCORED, _SHORTEST_SCORED = 50, 4  # Steps of a rollout that is scored during training.
 _SCORED_VALUES = 2**24  # A scored window holds about so many at most.
 _SCORED_WINDOWS = 8  # A split with fewer trajectories is scored on several windows of each.
@@ -41,6 +43,7 @@ class _Windows:
 class TrainingWindows(_Windows, Drawn):
     """Each frame that can be predicted starts one window.
 
+    An anchored model's windows are longer by `drift_steps`, and none starts in so many last frames.
     A window's noise depends on the seed, the epoch and its number alone, and so not on the ranks.
     """
 
@@ -48,10 +51,17 @@ class TrainingWindows(_Windows, Drawn):
 
     def __init__(self, store: FrameStore, trajectories: Sequence[Trajectory]) -> None:
         options, pace = store.space.options, Pace.of(store.space.options)
-        longest = pace.steps_from(pace.earliest, max(own.frames for own in trajectories))
-        super().__init__(store, min(options.unroll or 1, longest))
+        lengths = [pace.steps_from(pace.earliest, own.frames) for own in trajectories]
+        self.unroll, self.drift_steps = min(options.unroll or 1, max(lengths)), 0
+        if store.space.is_anchored and self.unroll > 1:
+            usual = int(np.median(lengths))
+            self.drift_steps = max(0, min(_DRIFT_STEPS, usual // 3, usual - self.unroll))
+        super().__init__(store, self.drift_steps + self.unroll)
         self._trajectories, self._seed = trajectories, options.seed
-        self._ends = np.cumsum([own.frames - pace.earliest for own in trajectories])
+        counts = np.array([own.frames - pace.earliest for own in trajectories])
+        left_out = self.drift_steps * pace.stride
+        self._counts = np.where(counts > 2 * left_out, counts - left_out, counts)
+        self._ends = np.cumsum(self._counts)
         self._noise = np.float32(options.input_noise) * np.array(store.scaling.changes, np.float32)
 
     def __len__(self) -> int:
@@ -63,9 +73,16 @@ class TrainingWindows(_Windows, Drawn):
     def draw(self, index: int, epoch: int) -> dict[str, Array]:
         number, start = self._locate(index)
         random = np.random.default_rng([self._seed, epoch, index])
-        case, frames = self._read(self._trajectories[number], start)
-        space, scaling = self._store.space, self._store.scaling
-        sample = self._sample(*space.training_sample(case, frames, scaling, random))
+        own, space = self._trajectories[number], self._store.space
+        case, frames = self._read(own, start)
+        if space.is_anchored:
+            # Any earlier frame may be the anchor, since a rollout may have run for any time.
+            earlier = own.first + int(random.integers(start - self._pace.stride + 1))
+            frames = np.concatenate([frames, self._store.window(own.shot, earlier, 1, 1)[1]])
+        case, frames = space.training_sample(case, frames, self._store.scaling, random)
+        if space.is_anchored:
+            case, frames = case | {ANCHOR: frames[-1]}, frames[:-1]
+        sample = self._sample(case, frames)
         if self._noise.any():
             # All given frames get the same noise, as a rollout's error changes little in a step.
             noise = random.standard_normal(sample[GIVEN].shape[1:], np.float32)
@@ -78,7 +95,7 @@ class TrainingWindows(_Windows, Drawn):
     def _locate(self, index: int) -> tuple[int, int]:
         """The number of a window's trajectory, and the first frame of it that is predicted."""
         number = int(np.searchsorted(self._ends, index, "right"))
-        return number, self._trajectories[number].frames - int(self._ends[number] - index)
+        return number, self._pace.earliest + int(index - self._ends[number] + self._counts[number])
 
 
 class ScoredWindows(_Windows):

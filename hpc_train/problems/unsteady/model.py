@@ -34,7 +34,8 @@ class GridModel(StepModel):
         for name, values in constants.items():
             column = torch.tensor(values[:count]).view(count, *[1] * layout.dim)
             self.register_buffer(name, column, persistent=False)
-        states = (options.history or 1) * len(layout.targets)
+        self.is_anchored = bool(options.anchor)
+        states = ((options.history or 1) + self.is_anchored) * len(layout.targets)
         spec = NetworkSpec(
             states + count + len(self._widths) + layout.masked,
             len(layout.targets),
@@ -58,6 +59,11 @@ class GridModel(StepModel):
         if layout.masked:
             fields.append((~case[LIVE]).float())
         return {LIVE: case[LIVE], INPUTS: torch.cat(fields, 1)}
+
+    def with_anchor(self, prepared: Batch, frame: Tensor) -> Batch:
+        if not self.is_anchored:
+            return prepared
+        return prepared | {INPUTS: torch.cat([prepared[INPUTS], frame], 1)}
 
     def change(self, history: Sequence[Tensor], prepared: Batch) -> Tensor:
         """The state relaxes to the network's output, on the flow's own time scale.

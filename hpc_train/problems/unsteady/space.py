@@ -39,13 +39,14 @@ class GridSpace(Space):
         self.layout, self.splits, self.reader = layout, splits, TrajectoryReader(layout)
         self.targets, self.quantities = layout.targets, layout.quantities
         # The run stores these even if they are off, so that a later dataset.yaml changes nothing.
-        values: dict[str, Any] = {"mirror": "none"} | options.given()
+        values: dict[str, Any] = {"mirror": "none", "anchor": layout.masked} | options.given()
         values["periodic"] = periodic_names(layout.periodic) or "none"
         self._is_named = "model_name" in values
         self._negated: tuple[str, ...] = ()
         if values["mirror"] != "none":
             self._negated = negated_fields(values["mirror"], layout, options.mirror_negate)
         self.options = options.updated(values)
+        self.is_anchored = bool(self.options.anchor)
 
     @classmethod
     def open(cls, options: UnsteadyOptions, saved: Checkpoint | None) -> Self:

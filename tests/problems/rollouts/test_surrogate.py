@@ -126,6 +126,9 @@ def test_both_default_networks_export(options, tmp_path):
     about = json.loads(extra["metadata.json"])
     stride = about["time_stride"]
     start = xr.load_dataset(source).isel(time=slice(0, about["history"] * stride, stride))
+    start = start.assign(
+        {name: start[own][-1].drop_vars("time") for name, own in about["anchors"].items()}
+    )
     u, _ = step(*(torch.tensor(start[name].values[None]) for name in about["input_fields"]))
     infer("run")
     np.testing.assert_allclose(u[0], load_predictions("run").u_hat[0, 0], atol=1e-5)

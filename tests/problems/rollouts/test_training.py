@@ -23,7 +23,7 @@ from support import (
 from waves import SMALL, STEP, wave_set, waves
 
 from hpc_train import InputError, get_trainer, load_predictions, load_results
-from hpc_train.problems.rollouts.task import unrolled_steps
+from hpc_train.problems.rollouts.unrolling import magnified_drift, unrolled_steps
 
 
 def built_task(data, run="run", **options):
@@ -46,7 +46,7 @@ def test_a_run_follows_that_schedule(wave_run):
 
 
 def test_each_frame_that_can_be_predicted_starts_one_window(wave_data):
-    task = built_task(wave_data, history=2, time_stride=3, unroll=2, input_noise=0, targets="u")
+    task = built_task(wave_data, history=2, time_stride=3, unroll=2, anchor=False, targets="u")
     windows, scaling = task.splits["train"], task.model.scaling
     expected = [
         flow.u.values[start - 6 :: 3][:4]
@@ -86,15 +86,15 @@ def test_a_mirrored_window_is_the_mirrored_flow(wave_data):
 
 
 def training_states(task, batch):
-    task.model.train()
-    return list(task._training_rollout(batch, task.model.prepare(batch)))
+    prepared = task.model.train().prepare(batch)
+    return [state for _, state in task.unrolling.scored_states(task.model, batch, prepared, 1)]
 
 
 @pytest.mark.parametrize(
     ("steps", "reaches_start"), [(None, [1, 1, 1]), (2, [1, 1, 0]), (1, [1, 0, 0])]
 )
 def test_gradient_steps_cuts_the_gradient_through_time(wave_data, steps, reaches_start):
-    task = built_task(wave_data, unroll=3, gradient_steps=steps, error_gain=0)
+    task = built_task(wave_data, unroll=3, gradient_steps=steps, error_gain=0, anchor=False)
     batch = task.collate([task.splits["train"][0]])
     given = batch["given"].requires_grad_()
     gradients = (
@@ -105,7 +105,7 @@ def test_gradient_steps_cuts_the_gradient_through_time(wave_data, steps, reaches
 
 
 def test_a_training_rollout_goes_on_from_a_multiple_of_its_first_error(wave_data):
-    task = built_task(wave_data, unroll=3, error_gain=4)
+    task = built_task(wave_data, unroll=3, error_gain=4, anchor=False)
     factors = [task.splits["train"].draw(0, epoch)["error_factor"] for epoch in range(50)]
     assert -4 <= min(factors) < -3 and 3 < max(factors) <= 4
     batch = task.collate([task.splits["train"][0]])
@@ -114,6 +114,41 @@ def test_a_training_rollout_goes_on_from_a_multiple_of_its_first_error(wave_data
     start = truth + batch["error_factor"] * (first - truth)
     torch.testing.assert_close(second, task.model([start], prepared))
     torch.testing.assert_close(third, task.model([second], prepared))
+
+
+def test_the_anchor_is_any_frame_up_to_the_last_given_one(wave_data):
+    task = built_task(wave_data, history=2, time_stride=2, targets="u")
+    flow = xr.load_dataset(wave_data / "train" / "flow0.nc").u.values[:8]  # One period.
+    found = set()
+    for epoch in range(40):
+        own = task.splits["train"].draw(2, epoch)  # It is given the frames 2 and 4.
+        anchor = task.model.scaling.restored(own["anchor"], own["live"])
+        (number,) = (n for n, frame in enumerate(flow) if np.allclose(anchor, frame, atol=1e-6))
+        found.add(number)
+    assert found == {0, 1, 2, 3, 4}
+
+
+def test_late_in_a_run_an_anchored_rollout_drifts_and_is_scored_again(wave_data):
+    task = built_task(wave_data, unroll=3)
+    windows = task.splits["train"]
+    batch = task.collate([windows[0]])
+    prepared = task.model.train().with_anchor(task.model.prepare(batch), batch["anchor"])
+    early, late = (
+        dict(task.unrolling.scored_states(task.model, batch, prepared, at)) for at in (0.4, 0.5)
+    )
+    drift = windows.drift_steps
+    assert drift > 2 and list(early) == [0, 1] and list(late) == [0, 1, drift, drift + 1, drift + 2]
+    assert all(state.requires_grad for state in late.values())
+
+
+def test_a_drift_is_magnified_without_its_lead_in_time_and_within_a_limit():
+    x = torch.arange(64) * torch.pi / 32
+    truth = torch.stack([(x - 0.3 * step).sin() for step in range(3)])[None]
+    stronger_and_ahead = 1.05 * (x - 0.35).sin()[None]
+    found = magnified_drift(stronger_and_ahead, truth, 1, 2.0)
+    torch.testing.assert_close(found, 1.1 * truth[:, 1], atol=3e-3, rtol=0)
+    far = magnified_drift(stronger_and_ahead, truth, 1, 100.0)
+    assert (far - truth[:, 1]).square().mean().sqrt() == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(("waves_across", "stride"), [(1, 8), (16, 4)])

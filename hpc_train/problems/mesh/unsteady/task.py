@@ -17,7 +17,8 @@ from hpc_train.problems.mesh.unsteady.windows import (
 )
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.space import LIVE, Space
-from hpc_train.problems.rollouts.task import LENGTH, RolloutTask, mean_over_steps, unrolled_steps
+from hpc_train.problems.rollouts.task import LENGTH, RolloutTask, mean_over_steps
+from hpc_train.problems.rollouts.unrolling import unrolled_steps
 from hpc_train.problems.rollouts.windows import GIVEN, STEPS, TRUTH
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.training.task import Scores
@@ -48,7 +49,7 @@ class ModeTask(RolloutTask):
         states, steps = [], unrolled_steps(self._progress, batch[TRUTH].shape[2])
         for step in range(steps):
             states.append(model.advance(frames, batch[WINDOW_CODES].flatten(0, 1)))
-            frames = [*frames[1:], self._fed_back(states[-1], step)]
+            frames = [*frames[1:], self.unrolling.fed_back(states[-1], step)]
         truth = batch[TRUTH][:, :, :steps]
         misses = torch.stack(states, 1).view_as(truth) - truth
         detail = self._detail_errors(batch) if model.detail else None

@@ -121,7 +121,13 @@ class RolloutPredictor(Predictor):
     def export_plan(
         self, example: Callable[[int], Batch], metadata: Mapping[str, Any]
     ) -> ExportPlan:
-        step, scaling = self.model, self.scaling
+        step, scaling, anchors = self.model, self.scaling, self.model.anchor_names
+        self.inputs = (*step.dtypes, *anchors)
+
+        def with_anchors(count: int) -> Batch:
+            named = example(count)
+            return named | {name: named[own][:, 0].roll(1, -1) for name, own in anchors.items()}
+
         changes = np.maximum(scaling.changes, _LEAST_JUDGED_CHANGE) * scaling.scales
         own = {
             "history": self.pace.history,
@@ -129,10 +135,11 @@ class RolloutPredictor(Predictor):
             "time_stride": self.pace.stride,
             "time_units": self.history.time_units,
             "dtypes": {name: str(own).removeprefix("torch.") for name, own in step.dtypes.items()},
+            "anchors": anchors,
             "blow_up_limits": step.blow_up_limits(),
         }
         spreads = dict(zip(step.targets, changes.tolist(), strict=True))
-        return ExportPlan(example, spreads, {**own, **metadata}, spread_name="usual change")
+        return ExportPlan(with_anchors, spreads, {**own, **metadata}, spread_name="usual change")
 
     def latent_reader(self, splits: Sequence[str], layer: str | None) -> LatentReader:
         raise InputError(

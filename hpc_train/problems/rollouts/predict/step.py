@@ -59,8 +59,15 @@ class PhysicalStep(nn.Module, ABC):
             found[name] = self.from_places(name, values)
         return found
 
+    @property
+    def anchor_names(self) -> dict[str, str]:
+        """The further inputs of an anchored model's single step, and the target of each."""
+        return {f"{name}_anchor": name for name in self.targets if self.model.is_anchored}
+
     def forward(self, named: Batch) -> Batch:
         prepared = self.model.prepare(self.case(named))
+        if anchors := {target: named[name][:, None] for name, target in self.anchor_names.items()}:
+            prepared = self.model.with_anchor(prepared, self.scaled(anchors, prepared[LIVE])[:, 0])
         frames = self.scaled(named, prepared[LIVE]).unbind(1)
         return self.restored(self.model(frames, prepared), prepared[LIVE])
 
