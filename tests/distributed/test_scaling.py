@@ -77,6 +77,7 @@ if comm.is_root:
 
 @needs_horovod
 @pytest.mark.slow
+@pytest.mark.slow
 def test_messages_and_file_opens_do_not_grow_with_the_ranks(tiny, tmp_path):
     (tmp_path / "script.py").write_text(COUNTING)
     counts = {}

@@ -64,6 +64,7 @@ def test_the_drag_is_the_momentum_that_the_flow_loses(shots):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_resuming_on_two_ranks_gives_the_same_files(made, tmp_path):
     copy = shutil.copytree(made, tmp_path / "copy")
     (copy / "train/shot000000.h5").rename(copy / "train/.shot000000.h5.0123abcd.tmp")

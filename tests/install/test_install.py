@@ -53,6 +53,7 @@ def test_a_wheel_is_reused_only_for_the_same_torch_and_mpi(tmp_path, monkeypatch
 
 @needs_horovod
 @pytest.mark.slow
+@pytest.mark.slow
 def test_doctor_tries_both_controllers():
     output = cli("doctor")
     assert "Horovod (MPI), 2 ranks" in output and "Horovod (Gloo), 2 ranks" in output
@@ -60,6 +61,7 @@ def test_doctor_tries_both_controllers():
 
 
 @needs_horovod
+@pytest.mark.slow
 @pytest.mark.slow
 def test_a_broken_horovod_is_a_fault_and_training_goes_on_without_it(tiny, tmp_path):
     (tmp_path / "stale/horovod").mkdir(parents=True)

@@ -119,6 +119,7 @@ def test_ranks_restart_and_stop_together(launched):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
     stages = [
         {"blocks": "level0", "depth": 1, "max_steps": 3},

@@ -121,6 +121,7 @@ def test_adasum_resumes_exactly(tiny, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_and_leaves_the_last_checkpoint(tiny, tmp_path):
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*private, "true"], capture_output=True, check=False).returncode:

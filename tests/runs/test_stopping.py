@@ -95,6 +95,7 @@ def test_a_signal_to_the_whole_job_spares_the_loader_workers(tiny, tmp_path):
 
 @needs_horovod
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_second_ctrl_c_exits_at_once_and_a_second_job_is_refused(tiny, tmp_path):
     process = start_training("ranks", tiny, tmp_path / "run")
     assert "is in use by process" in cli("train", "--run_dir", "run", status=2)

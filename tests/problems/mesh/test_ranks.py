@@ -47,6 +47,7 @@ def test_the_scores_are_those_of_one_rank(balls, ball_run, tmp_path, ranks, load
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(balls, tmp_path):
     options = SMALL | {"data_dir": balls, "max_steps": 400, "checkpoint_every_steps": 7}
     command = [*launcher("mpirun", 2), *PROGRAM, "train", *flags(run_dir="killed", **options)]
