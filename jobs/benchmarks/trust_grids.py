@@ -22,6 +22,7 @@ from trust_grid_cases import FAMILIES, Family
 
 from hpc_train import get_trainer
 from hpc_train.cli.main import program
+from hpc_train.problems.steady.trust.signals import SIGNAL_POWERS
 from hpc_train.runs.trained import load_predictor
 from hpc_train.solvers.lbm import NoSteadyFlow
 
@@ -56,7 +57,11 @@ def judge(run: Path, cases: Path) -> None:
     kinds = np.array([name.rpartition("_")[0] for name in found.shot.values])
     inside, true, flagged = kinds == "inside", found.rel_error.values, found.outside_training.values
     signals = [predictor.assess(cases / f"{name}.h5", {}).signals for name in found.shot.values]
-    columns = {name: np.array([own[name] for own in signals]) for name in signals[0]}
+    columns = {
+        name: np.array([own[name] for own in signals])
+        for name in SIGNAL_POWERS
+        if name in signals[0]
+    }
     columns |= {name: found[name].values for name in ("spread", "estimated_error") if name in found}
     for name, own in columns.items():
         every, within = (spearmanr(own[rows], true[rows])[0] for rows in (slice(None), inside))
@@ -83,7 +88,7 @@ def main() -> None:
     for name, _, run in (own.partition("=") for own in arguments.families):
         family, folder = FAMILIES[name], arguments.folder / name
         kinds = ["inside"] * TEST_CASES + list(islice(cycle(family.outside), TEST_CASES))
-        solve(family, folder / "new", kinds, seed=3)
+        solve(family, folder / "new", kinds, seed=4)
         judged = Path(run) if run else trained(family, folder)
         print(f"{name}, {judged}:", flush=True)
         judge(judged, folder / "new")

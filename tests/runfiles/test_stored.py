@@ -16,6 +16,7 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.design.campaign.on_slurm.chain import Chain
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.problems.conditions.evidence import SeenCase
 from hpc_train.problems.rollouts.history import TrajectoryHistory
 from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.problems.rollouts.store import Checked
@@ -60,6 +61,7 @@ KEYS = {
         "fields cell mean_field spacing labelled",
         "solids varying sizes fluid_mean resting field_rules",
     ),
+    SeenCase: ("inputs body", "inflow"),
     FieldRule: ("", "field fluid solid estimated"),
     Frame: ("origin spacing", "is_located units long_names generator"),
     Study: ("root kind size options", "ranks retries models new_splits space slurm data"),

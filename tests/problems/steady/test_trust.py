@@ -57,6 +57,7 @@ def test_an_unfamiliar_angle_or_parameter_is_flagged_and_has_a_larger_estimate(r
     assert f"estimated error {usual.estimated_error:.2%}" in said and "(90%: " in said
     assert 0.4 < usual.estimated_error / usual.rel_error < 2.5
     assert (found.estimated_error[:2] > 1.3 * usual.estimated_error).all()
+    assert found.estimated_error.sel(shot="slow") > 2 * usual.estimated_error
     assert usual.Cd_low < usual.Cd_hat < usual.Cd_high and usual.Cd_low < usual.Cd < usual.Cd_high
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpc_train.datasets.detect_layout import geometries
 from hpc_train.datasets.field_inputs import FieldRule
-from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.files import blaming
 from hpc_train.datasets.geometry_files import (
     OUTLINES,
     SHOTS,
@@ -20,24 +20,27 @@ from hpc_train.datasets.geometry_files import (
     read_section,
 )
 from hpc_train.datasets.layout import SDF, grid_text
-from hpc_train.datasets.read_coordinates import placement
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.generation.shot_plan import listed
 from hpc_train.geometry.canvas import Pose
-from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.domain import Obstacles
 from hpc_train.geometry.grids import Array
 from hpc_train.importers.prepared import folder_parameters, prepared_on_grid
 from hpc_train.problems.conditions.angles import Attitude, ShapeKind
 from hpc_train.problems.conditions.names import is_reynolds
 from hpc_train.problems.steady.predict.airfoils import airfoil_pose
+from hpc_train.problems.steady.predict.shots import (
+    coordinate_warnings,
+    holds_truth,
+    is_shot,
+    stated_number,
+)
 from hpc_train.problems.steady.predict.sources import find_sources
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.errors import InputError
 
-_SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
 _Item = TypeVar("_Item")
 
 
@@ -85,7 +88,9 @@ class Cases:
             turn = None if training.angles.turns_inflow else pose.angle
             _refuse_pose(replace(pose, angle=turn), f"{source} has none")
         self._readable = self._accepted(self.paths, self._open)
-        if self._readable[0].suffix.lower() in SHOTS and self._is_shot(self._readable[0]):
+        if self._readable[0].suffix.lower() in SHOTS and is_shot(
+            self._readable[0], layout, self.notes
+        ):
             self._find_shots(None if has_predictions or self.refusals else source)
             self.names = [shot.name for shot in self._shots]
             return
@@ -221,10 +226,10 @@ class Cases:
 
     def _from_shot(self, reader: Reader, shot: Shot) -> Case:
         with reader.opened(shot) as file:
-            angles = {name: _number(file, shot, name) for name in self._training.angles.names}
+            angles = {name: stated_number(file, shot, name) for name in self._training.angles.names}
         attitude = self._attitude("fixed", {k: v for k, v in angles.items() if v is not None})
         _refuse_pose(replace(self._pose, angle=attitude.turn), f"{shot} is none")
-        stored, has_truth = self._stored, self._has_truth(reader, shot, attitude.values)
+        stored, has_truth = self._stored, holds_truth(reader, shot, attitude.values)
         inputs = [name for name in stored.inputs if name not in attitude.values]
         if not (inputs or stored.masked):
             inputs = list(stored.inputs)
@@ -233,13 +238,13 @@ class Cases:
                 name
                 for name in inputs
                 if name != SDF and not (file.find(name, stored.stored_level) or file.find(name))
-                if _number(file, shot, name) is None
+                if stated_number(file, shot, name) is None
             ]
             self._require(shot, absent, attitude.values)
             layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
             own = Reader(layout)
-            sample, reynolds = own.sample(file, shot), _number(file, shot, "reynolds")
-            warnings = tuple(self._coordinate_warnings(file))
+            sample, reynolds = own.sample(file, shot), stated_number(file, shot, "reynolds")
+            warnings = tuple(coordinate_warnings(file, stored, self._training))
         if own.walls and own.walls.is_exception:
             warnings += (f"In this shot, {own.walls.note()}.",)
         fields = zip(layout.given, sample["given"], strict=True)
@@ -248,50 +253,6 @@ class Cases:
         fluid = layout.fluid_cells(sample)
         truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
         return self._completed(Case(shot.name, given, truth, None, reynolds, warnings), attitude)
-
-    def _coordinate_warnings(self, file: ShotFile) -> Iterator[str]:
-        """The model sees only cells, so it cannot allow for a shot with other coordinates."""
-        frame, grid = self._training.frame, self._layout.grid
-        if not (frame.is_located and (found := placement(file, self._stored))):
-            return
-        theirs = Frame(*found).coordinates(grid)
-        for (axis, ours), step in zip(frame.coordinates(grid).items(), frame.spacing, strict=True):
-            if np.abs((own := theirs[axis]) - ours).max() > _SHIFT * step:
-                yield (
-                    f"Its {axis} runs from {own[0]:.6g} to {own[-1]:.6g}, and the run's from "
-                    f"{ours[0]:.6g} to {ours[-1]:.6g}. It is read and written as if on the run's."
-                )
-
-    def _has_truth(self, reader: Reader, shot: Shot, values: Mapping[str, float]) -> bool:
-        """A flow at other parameters than those asked for is no reference."""
-        with reader.opened(shot) as file:
-            for name, value in values.items():
-                own = _number(file, shot, name)
-                if own is None and is_reynolds(name):
-                    own = _number(file, shot, "reynolds")
-                if own is None or not np.isclose(own, value, rtol=1e-5, atol=0):
-                    return False
-            return reader.holds_flow(file, shot)
-
-    def _is_shot(self, path: Path) -> bool:
-        """Otherwise it is geometry alone: a lone mask, or walls on another grid."""
-        layout = self._layout
-        rename, revision = dict(layout.rename), layout.reading_revision
-        with blaming(path), closing(ShotFile(path, (), rename, revision)) as file:
-            levels = max(map(file.levels, layout.given))
-            level = levels - 1 if levels else None
-            walls = file.walls(level)
-            if not (layout.masked and walls):
-                return True
-            if file.arrangement(walls, layout.dim, patched=bool(levels)).samples > 1:
-                return True
-            if (grid := file.grid(walls, layout.dim, patched=bool(levels))) != layout.grid:
-                self.notes.append(
-                    f"{path} has {grid_text(grid)} cells and the run {grid_text(layout.grid)}, so "
-                    "only its geometry is used."
-                )
-                return False
-            return any(file.find(name, level) for name in (*layout.given, *layout.targets))
 
     def _require(self, source: Path | Shot, names: list[str], values: Collection[str]) -> None:
         missing = [name for name in names if name not in values and name not in self._rules]
@@ -319,9 +280,3 @@ def _refuse_pose(pose: Pose, finding: str) -> None:
             f"--{next(iter(flags))} places an outline ({', '.join(OUTLINES)}), and {finding}. "
             "Leave it out."
         )
-
-
-def _number(file: ShotFile, shot: Shot, name: str) -> float | None:
-    with suppress(Fault):
-        return file.parameter(name, shot)
-    return None

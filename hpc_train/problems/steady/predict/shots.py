@@ -1,0 +1,70 @@
+"""What a shot that `predict` is given holds, and how it differs from the run's shots."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from hpc_train.datasets.files import Fault, blaming
+from hpc_train.datasets.layout import Layout, grid_text
+from hpc_train.datasets.read_coordinates import placement
+from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.shot_file import Shot, ShotFile
+from hpc_train.geometry.coordinates import Frame
+from hpc_train.problems.conditions.names import is_reynolds
+from hpc_train.problems.steady.predict.training_range import TrainingRange
+
+_SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
+
+
+def coordinate_warnings(file: ShotFile, stored: Layout, training: TrainingRange) -> Iterator[str]:
+    """The model sees only cells, so it cannot allow for a shot with other coordinates."""
+    frame, grid = training.frame, training.layout.grid
+    if not (frame.is_located and (found := placement(file, stored))):
+        return
+    theirs = Frame(*found).coordinates(grid)
+    for (axis, ours), step in zip(frame.coordinates(grid).items(), frame.spacing, strict=True):
+        if np.abs((own := theirs[axis]) - ours).max() > _SHIFT * step:
+            yield (
+                f"Its {axis} runs from {own[0]:.6g} to {own[-1]:.6g}, and the run's from "
+                f"{ours[0]:.6g} to {ours[-1]:.6g}. It is read and written as if on the run's."
+            )
+
+
+def holds_truth(reader: Reader, shot: Shot, values: Mapping[str, float]) -> bool:
+    """A flow at other parameters than those asked for is no reference."""
+    with reader.opened(shot) as file:
+        for name, value in values.items():
+            own = stated_number(file, shot, name)
+            if own is None and is_reynolds(name):
+                own = stated_number(file, shot, "reynolds")
+            if own is None or not np.isclose(own, value, rtol=1e-5, atol=0):
+                return False
+        return reader.holds_flow(file, shot)
+
+
+def is_shot(path: Path, layout: Layout, notes: list[str]) -> bool:
+    """Otherwise it is geometry alone: a lone mask, or walls on another grid."""
+    rename, revision = dict(layout.rename), layout.reading_revision
+    with blaming(path), closing(ShotFile(path, (), rename, revision)) as file:
+        levels = max(map(file.levels, layout.given))
+        level = levels - 1 if levels else None
+        walls = file.walls(level)
+        if not (layout.masked and walls):
+            return True
+        if file.arrangement(walls, layout.dim, patched=bool(levels)).samples > 1:
+            return True
+        if (grid := file.grid(walls, layout.dim, patched=bool(levels))) != layout.grid:
+            notes.append(
+                f"{path} has {grid_text(grid)} cells and the run {grid_text(layout.grid)}, so "
+                "only its geometry is used."
+            )
+            return False
+        return any(file.find(name, level) for name in (*layout.given, *layout.targets))
+
+
+def stated_number(file: ShotFile, shot: Shot, name: str) -> float | None:
+    with suppress(Fault):
+        return file.parameter(name, shot)
+    return None
