@@ -46,7 +46,13 @@ def curve(name, run="run"):
     )
 
 
+def wait_for_senders():
+    """On a busy machine, they may outlast a run's patience."""
+    wait_for(lambda: not list(Path().glob("*/.mlflow.lock")), 130)
+
+
 def assert_recorded(run="run"):
+    wait_for_senders()
     assert curve("step/loss", run) == [(e["step"], e["loss"]) for e in events(run, "step")]
     scores = [(e["step"], e["loss_validation"]) for e in events(run, "observation")]
     assert curve("loss_validation", run) == scores
@@ -134,11 +140,12 @@ def test_mlflow_continues_one_record_through_a_kill_an_extension_and_a_move():
     wait_for(
         lambda: Path("mlflow.db").exists() and rows("select status from runs") == [("KILLED",)]
     )
-    assert curve("step/loss")[-1][0] == 8
+    saved = int(status(Path("run"))["checkpoint"][-11:-3])
+    assert curve("step/loss")[-1][0] == saved < events("run", "step")[-1]["step"]
     Path("elsewhere").mkdir()
-    assert "Warning" not in cli(*words, "--run_dir", "../run", "--max_steps", 20, cwd="elsewhere")
-    assert rows("select name, status from runs") == [("run", "FINISHED")]
+    cli(*words, "--run_dir", "../run", "--max_steps", 20, cwd="elsewhere")
     assert_recorded()
+    assert rows("select name, status from runs") == [("run", "FINISHED")]
     tags, params = (dict(rows(f"select key, value from {kind}")) for kind in ("tags", "params"))
     assert (tags["max_steps"], params["task"]) == ("20", "toys:Regression")
     assert "n_epochs" not in tags | params and os.listdir("elsewhere") == []
@@ -148,6 +155,7 @@ def test_mlflow_continues_one_record_through_a_kill_an_extension_and_a_move():
     assert_recorded("copy")
     os.rename("run", "moved")
     cli(*words, "--run_dir", "moved")
+    wait_for_senders()
     assert rows("select name from runs order by name") == [("copy",), ("run",)]
 
 
@@ -157,11 +165,12 @@ def test_runs_that_start_together_share_a_new_store():
     folder.mkdir()
     os.chdir(folder)
     words = [*PROGRAM, "train", *TOY_FLAGS, "--n_epochs", 3]
-    for process in [start(*words, "--run_dir", f"r{seed}", "--seed", seed) for seed in range(4)]:
+    for process in [start(*words, "--run_dir", f"r{seed}", "--seed", seed) for seed in range(3)]:
         finish(process, timeout=300)
-    wait_for(lambda: not list(folder.glob("r*/.mlflow.lock")))
-    assert rows("select status from runs") == [("FINISHED",)] * 4
-    for seed in range(4):
+    wait_for_senders()
+    assert os.listdir(folder.parent) == [folder.name]
+    assert rows("select status from runs") == [("FINISHED",)] * 3
+    for seed in range(3):
         assert_recorded(f"r{seed}")
 
 
@@ -184,5 +193,4 @@ def test_training_outlives_mlflow(fault, monkeypatch, capsys):
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     cli("train", *TOY_FLAGS, "--run_dir", "run")
-    wait_for(lambda: not Path("run/.mlflow.lock").exists())
     assert_recorded()

@@ -94,7 +94,7 @@ class StoredRun:
         params, tags = _as_texts(params), _as_texts(tags)
         # A budget of steps may have replaced one of epochs.
         outdated = {"n_epochs", "max_steps", "time_budget"} & self._tags.keys() - tags.keys()
-        news = {
+        news: dict[str, list[Any]] = {
             "params": [Param(k, v) for k, v in params.items() if k not in self._params],
             "tags": [RunTag(k, v) for k, v in tags.items() if self._tags.get(k) != v],
             "metrics": metrics,

@@ -136,8 +136,8 @@ def train(job: Job, launcher: Sequence[str]) -> None:
             return
         run = RunPaths(campaign.root / current.run)
         before = read_status(run.status)
-        command = [*launcher, sys.executable, "-m", "hpc_train", "study", "round", campaign.root]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL) as ranks:
+        rank = [sys.executable, "-m", "hpc_train", "study", "round", str(campaign.root)]
+        with subprocess.Popen([*launcher, *rank], stdin=subprocess.DEVNULL) as ranks:
             while ranks.poll() is None:
                 if (reason := job.should_stop()) and not mailbox.read("stop"):
                     mailbox.post("stop", reason)  # Launchers die of a signal.
