@@ -32,7 +32,9 @@ class Shape:
     design: list[float]  # The variables of the deformation.
     shifts: list[list[float]]  # At each condition: how far from the start `predict` places it.
     measures: Numbers
-    model: str  # The run that predicted it, before the solver had seen it.
+    # The run that predicted it, before the solver had seen it: a folder below this file's, or
+    # nothing for the user's own.
+    model: str
     predicted: Outcome
     stop: Stop = "converged"
     stop_text: str = ""

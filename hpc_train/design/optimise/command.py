@@ -15,7 +15,7 @@ from hpc_train.design.optimise.surrogate import UNFAMILIARITY
 from hpc_train.design.optimise.verdict import conclude
 from hpc_train.design.solving import Case, Solver
 from hpc_train.distributed.console import say
-from hpc_train.runfiles.optimisation import WALLS, Optimisation, is_optimisation
+from hpc_train.runfiles.optimisation import FEASIBLE, WALLS, Optimisation, is_optimisation
 from hpc_train.util.atomic import atomic_path, make_folder
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError
@@ -47,6 +47,8 @@ def optimise(request: OptimiseRequest) -> Optimisation:
         else:
             search_alone(design, record)
         conclude(record)
+        if not (best := record.shapes[record.best]).solved:
+            record.warnings += _unfamiliar("result", best, design)
         _write_results(design, record)
     finally:
         lock.release()
@@ -126,13 +128,25 @@ def _announce(design: Design, record: Optimisation) -> None:
     say(f"The deformation has {design.deformation.count} variables.")
     say(f"start: the model gives {record.objective} = {start.predicted.objective:.5g}.")
     record.warnings += dict.fromkeys(w for own in design.points for w in own.placement.warnings)
-    if (worst := start.history[0][UNFAMILIARITY]) > 1:
+    record.warnings += _unfamiliar("start", start, design)
+    if design.request.explore and not design.request.loop:
         record.warnings.append(
-            f"The start is unfamiliar to the model ({worst:.2g} times the limit), so its "
-            "predictions are less exact."
+            "With --explore the search follows gradients that no training shape has taught, so "
+            "its gain may not be real. Check it with --solver."
         )
     for text in record.warnings:
         say(f"Warning: {text}")
+
+
+def _unfamiliar(subject: str, shape: Shape, design: Design) -> list[str]:
+    """A warning if the shape, at any condition, is beyond the limit at which `predict` warns."""
+    values = [own[UNFAMILIARITY] for own in shape.predicted.loads]
+    if max(values) <= 1 + FEASIBLE:
+        return []
+    design.use_model(shape.model)
+    causes = design.surrogate(shape.shifts).warnings(shape.design, int(np.argmax(values)))
+    text = f"The {subject} is unfamiliar to the model, so its prediction is less exact."
+    return [" ".join((text, *causes))]
 
 
 def _write_results(design: Design, record: Optimisation) -> None:
@@ -144,7 +158,7 @@ def _write_results(design: Design, record: Optimisation) -> None:
     file.write(root / f"shape{file.suffix}", nodes(best.design))
     arrays = {"faces": file.faces}
     for key, shape in (("before", start), ("after", best)):
-        design.use_model(Path(shape.model))
+        design.use_model(shape.model)
         name, pressures = design.surrogate(shape.shifts).pressures(np.array(shape.design))
         arrays |= {f"nodes_{key}": nodes(shape.design), f"pressures_{key}": pressures}
     with atomic_path(root / WALLS) as temporary, temporary.open("wb") as stream:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from hpc_train.design.optimise.request import OptimiseRequest
 from hpc_train.distributed.console import say
 from hpc_train.geometry.canvas import Pose
-from hpc_train.problems.conditions.names import is_reynolds
+from hpc_train.problems.conditions.names import is_angle, is_reynolds
 from hpc_train.problems.conditions.table import read_conditions
 from hpc_train.problems.conditions.values import ANGLE, REYNOLDS, Condition
 from hpc_train.problems.predictor import Placement, Predictor
@@ -62,7 +62,9 @@ def design_points(predictor: Predictor, request: OptimiseRequest) -> list[Design
             )
         shown = values | ({} if angle is None else {"angle": angle})
         label = condition.label or ", ".join(f"{name} {own:g}" for name, own in shown.items())
-        parameters = {_SOLVER_ANGLE: angle or 0.0} | values | dict(placement.values)
+        parameters = values | dict(placement.values)
+        if angle is not None or not any(map(is_angle, parameters)):
+            parameters.setdefault(_SOLVER_ANGLE, angle or 0.0)
         points.append(
             DesignPoint(
                 label or "as given", weight / sum(weights), pose, values, placement, parameters

@@ -53,6 +53,9 @@ class Deformation:
         self._rim = KDTree(nodes[rim]) if len(rim := rim_nodes(shape.faces)) else None
         self.has_rim = self._rim is not None
 
+        lines = (np.linspace(0, 1, number) for number in _SAMPLES[dim])
+        samples = self._low + self._sides * np.stack(np.meshgrid(*lines), -1).reshape(-1, dim)
+        self._slopes = torch.from_numpy(self._slopes_at(samples))
         self._weights = self._weights_at(nodes)
         count = self._weights.shape[1]
         held = [*self._held_ends(is_airfoil), *(self._mirror(axis) for axis in symmetric)]
@@ -64,9 +67,6 @@ class Deformation:
         self.count = self.bending + sum(self._rigid.values())
         if not self.count:
             raise InputError("--fixed leaves nothing to deform. Fix less, or raise --degree.")
-        lines = (np.linspace(0, 1, number) for number in _SAMPLES[dim])
-        samples = self._low + self._sides * np.stack(np.meshgrid(*lines), -1).reshape(-1, dim)
-        self._slopes = torch.from_numpy(self._slopes_at(samples))
         self._crossings = count_crossings(nodes, shape.faces) if dim == 2 else 0
 
     def __call__(self, design: Tensor) -> Tensor:
@@ -167,6 +167,9 @@ class Deformation:
         sizes = self._weights.T @ (areas[:, None] * self._weights)
         for along in slopes.transpose(2, 0, 1):
             sizes += along.T @ (areas[:, None] * along)
+        if self._shape.kind != "airfoil":  # Or the box's empty corners would fold at no cost.
+            within = self._slopes.numpy().transpose(0, 2, 1).reshape(-1, len(sizes))
+            sizes += (_SMOOTHING * size) ** 2 * within.T @ within / len(self._slopes)
         if not allowed.size:
             return allowed
         squares, vectors = eigh(allowed.T @ np.kron(sizes, np.eye(self._shape.dim)) @ allowed)

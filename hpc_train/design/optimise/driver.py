@@ -122,7 +122,7 @@ class SolverLoop:
             given = {"data_dir": self._data_dir, "max_steps": self._train_steps}
             given |= {"device": request.device, "trust_code": request.trust_code}
             train_on(run, earlier, self._design.data.stored, **given)
-            self._design.use_model(run)
+            self._design.use_model(str(run.relative_to(self._root)))
 
     def _radius(self) -> float:
         """After a shape that failed or was no gain, the next lies at most half as far out."""

@@ -16,10 +16,10 @@ from hpc_train.design.optimise.surrogate import UNFAMILIARITY, ShapeSurrogate
 from hpc_train.geometry.grids import Array
 from hpc_train.runfiles.optimisation import FEASIBLE, Numbers, Stop
 
-LARGEST_STEP = 15.0  # In design variables. It moves a shape by about a third of its size.
+LARGEST_STEP = 30.0  # In design variables. It moves a shape by about half its size.
 _ACTIVE = 0.02  # A limit that is nearer than this has stopped the search.
 _PRECISION = 3e-4  # Of the objective's change in a step of 1.
-_STALL = 8  # Iterations without a gain, after which the search begins anew from its best point.
+_STALL = 5  # Iterations without a gain, after which the search begins anew from its best point.
 
 
 @dataclass(frozen=True)
@@ -71,17 +71,19 @@ class Search:
         slope = self._slopes_at(region.first)[0]
         self._unit = (float(np.linalg.norm(slope)) or 1.0) / min(1.0, self.radius)
         slope /= self._unit  # In the cache.
-        best = self._point(region.first)
+        best = previous = self._point(region.first)
         history, stalled = [best.row], 0
 
         def note(variables: Array) -> None:
-            nonlocal best, stalled
+            nonlocal best, previous, stalled
             point = self._point(variables)
-            stalled = 0 if point.beats(best, _PRECISION) else stalled + 1
-            best = point if point.beats(best) else best
+            # On its way, SLSQP may break the constraints a little for many iterations.
+            is_moving = best.violation <= FEASIBLE and abs(point.cost - previous.cost) > _PRECISION
+            stalled = 0 if is_moving or point.beats(best, _PRECISION) else stalled + 1
+            best, previous = point if point.beats(best) else best, point
             history.append(point.row)
             on_iteration(len(history) - 1, point.row)
-            if stalled >= _STALL and best.violation <= FEASIBLE:
+            if stalled >= _STALL:
                 raise StopIteration
 
         has_converged = False
@@ -101,6 +103,8 @@ class Search:
                 history.append(best.row)
         if not np.isclose(history[-1]["objective"], best.row["objective"], 1e-9, 0):
             history.append(best.row)
+        # It is stuck if it came to rest at a far better point that is not quite allowed.
+        has_converged &= previous.violation > 0.05 or previous.cost > best.cost - 100 * _PRECISION
         return self._ending(best, has_converged, history)
 
     def _minimize(self, first: Array, iterations: int, note: Callable[[Array], None]) -> Any:

@@ -19,12 +19,15 @@ from hpc_train.design.optimise.deformation import Deformation
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.shape_files import ShapeFile
 from hpc_train.geometry.wall import Polygons, Wall
+from hpc_train.util.errors import InputError
 
 MOST_SHAPES = 200
 _MOST_FACES = 3000, 600  # Of the shape, and of a training wall, that a fit looks at.
 _ROUNDS = 8
 _NORMAL_LENGTH = 0.05  # Of the size. It keeps the two sides of a thin part from being matched.
-_DAMPING = 2e-5  # The distance, as a share of the size, that a design variable of 1 must save.
+# The distance, as a share of the size, that a design variable of 1 must save. An airfoil has few
+# variables. Other shapes have enough to follow a coarse wall's facets, and would fold on the way.
+_DAMPING = {"airfoil": 2e-5, "polygon": 2e-4, "surface": 2e-4}
 _FAIR_FIT = (
     0.003  # Of the size. A wall that is missed by more, and by twice the usual, is left out.
 )
@@ -38,10 +41,17 @@ def seen_designs(
     `matrix` takes the file's coordinates to the run's. Turning, moving and scaling do not count.
     """
     fit = _Fit(shape, deformation)
-    walls = (read_mesh_shot(path, (), drawing=True).wall for path in _some(shots, MOST_SHAPES))
+    walls = (_wall_of(path, shape.dim) for path in _some(shots, MOST_SHAPES))
     designs, misses = zip(*(fit.to(wall, np.linalg.inv(matrix)) for wall in walls), strict=True)
     fair = np.array(designs)[np.array(misses) <= max(_FAIR_FIT, 2 * np.median(misses))]
     return np.array([_unfolded(design, deformation) for design in fair])
+
+
+def _wall_of(shot: Path, dim: int) -> Wall:
+    wall = read_mesh_shot(shot, (), drawing=True).wall
+    if not wall.force_areas.any() or wall.centres.shape[1] != dim:
+        raise InputError(f"{shot} has no wall in {dim}-D. Name the run's own set with --data_dir.")
+    return wall
 
 
 def _unfolded(design: Array, deformation: Deformation) -> Array:
@@ -57,7 +67,7 @@ class _Fit:
     """Iterative closest points, in coordinates in which the shape has a size of 1."""
 
     def __init__(self, shape: ShapeFile, deformation: Deformation) -> None:
-        self._size, self._dim = shape.size, shape.dim
+        self._size, self._dim, self._damping = shape.size, shape.dim, _DAMPING[shape.kind]
         centres, _, areas = _faces(shape.nodes[shape.faces])
         self._middle = np.average(centres, 0, areas)
         self._angle = _long_axis(centres - self._middle, areas)
@@ -101,9 +111,9 @@ class _Fit:
             system = [
                 weights[:, None] * np.hstack([bending, -_rigid(points, across)]),
                 np.hstack([np.zeros((2, count)), -_rigid(ends, along)]),
-                _DAMPING * np.eye(count + dim + 2),
+                self._damping * np.eye(count + dim + 2),
             ]
-            wanted = [gaps, ends[:, 0] - self._ends / self._size, -_DAMPING * design, 0 * pose]
+            wanted = [gaps, ends[:, 0] - self._ends / self._size, -self._damping * design, 0 * pose]
             left = np.vstack(system)
             step = np.linalg.solve(left.T @ left, left.T @ np.concatenate(wanted))
             design, pose = design + step[:count], step[count:].clip(-0.2, 0.2)

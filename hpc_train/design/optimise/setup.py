@@ -46,19 +46,25 @@ class Design:
             self.shape, request.degree, request.fixed, request.free, request.symmetric
         )
         self._device = claim_device(request.device, SerialCommunicator())
-        self.use_model(request.run)
+        self._model: str | None = None
+        self.use_model("")
         self.first_weights = self.predictor.weights[0]
         self.points = design_points(self.predictor, request)
+        if (dim := len(self.points[0].placement.offset)) != self.shape.dim:
+            raise InputError(f"{request.shape} is {self.shape.dim}-D, and the run is {dim}-D.")
+        notes += [self.predictor.trust.note] if self.predictor.trust.note else []
         self.goal.weights = torch.tensor([own.weight for own in self.points], dtype=torch.float64)
         if request.loop or not request.explore:
             notes.append(f"The run has {len(self.data.splits['train'])} training shapes.")
         for note in notes:
             say(note)
 
-    def use_model(self, run: Path) -> None:
-        trust_code = self.request.trust_code
-        self.predictor = load_predictor(run, None, self._device, trust_code=trust_code)
-        self._model = str(run)
+    def use_model(self, name: str) -> None:
+        """See `Shape.model`."""
+        if name != self._model:
+            request, self._model = self.request, name
+            run = request.out / name if name else request.run
+            self.predictor = load_predictor(run, None, self._device, trust_code=request.trust_code)
 
     def surrogate(self, shifts: Sequence[Sequence[float]] | Array) -> ShapeSurrogate:
         parts = (self.predictor, self.shape, self.deformation, self.points)
@@ -155,6 +161,10 @@ class Design:
             is_worse = record.sign * (shape.predicted.objective - before.objective) < 0
             if shape.stop == "infeasible" or (is_worse and not record.broken(before)):
                 shape = self._search_in(blends.moved_to(first), record, first, radius)
+                if shape.stop != "infeasible":
+                    shape.stop_text += (
+                        " No blend alone would do, so it keeps features of the start."
+                    )
         say(f"{shape.name}: the model gives {record.objective} = {shape.predicted.objective:.5g}.")
         return shape
 
@@ -193,7 +203,7 @@ class Design:
                 placed = self._placed(design := region.design(found.variables))
                 moved = np.abs(placed.shifts - surrogate.shifts).max()
                 size = self.shape.size * np.linalg.norm(self.points[0].placement.matrix, 2)
-                if moved < _SAME_PLACE * size or found.stop == "unconverged":
+                if moved < _SAME_PLACE * size or found.stop in ("unconverged", "infeasible"):
                     break
         shape = self._shape(f"shape_{len(record.shapes)}", design, surrogate)
         shape.stop, shape.history = found.stop, history
@@ -203,7 +213,7 @@ class Design:
     def _shape(self, name: str, design: Array, surrogate: ShapeSurrogate) -> Shape:
         measures, shifts = self._measured(design), surrogate.shifts.tolist()
         predicted = self.goal.outcome(surrogate.loads(design), measures)
-        return Shape(name, design.tolist(), shifts, measures, self._model, predicted)
+        return Shape(name, design.tolist(), shifts, measures, self._model or "", predicted)
 
     def _measured(self, design: Array) -> Numbers:
         names = dict.fromkeys((*self.measures.names, *self.goal.measures))

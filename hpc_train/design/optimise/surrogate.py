@@ -1,6 +1,8 @@
 """A run's loads as a function of the design variables, at each condition."""
 
+import warnings
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +17,7 @@ from hpc_train.geometry.loads import WALL_PRESSURE
 from hpc_train.geometry.shape_files import ShapeFile
 from hpc_train.problems.predictor import Predictor
 from hpc_train.runfiles.optimisation import Numbers
+from hpc_train.util.errors import InputError
 
 UNFAMILIARITY = "unfamiliarity"
 
@@ -44,6 +47,16 @@ class ShapeSurrogate:
         """All that is one number, for each condition."""
         found = (self._predict(torch.tensor(design), n) for n in range(len(self.points)))
         return [{name: float(own) for name, own in one.items() if not own.ndim} for one in found]
+
+    def warnings(self, design: Sequence[float], number: int) -> list[str]:
+        """Those that `predict` gives at one condition."""
+        faces = self.corners(torch.from_numpy(self.deformation.nodes(design)), number).numpy()
+        values = self.points[number].placement.values
+        inputs = {name: own for name, own in values.items() if name in self.predictor.inputs}
+        with warnings.catch_warnings(record=True) as caught, suppress(InputError):
+            warnings.simplefilter("always")
+            self.predictor({"faces": faces, **inputs})
+        return [str(own.message) for own in caught if own.category is UserWarning]
 
     def linearised(self, design: Tensor, names: Collection[str]) -> dict[str, Tensor]:
         """The loads on (condition), with their exact gradients by `design`.

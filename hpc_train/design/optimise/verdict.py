@@ -55,7 +55,7 @@ def stop_text(shape: Shape, limits: list[str], record: Optimisation) -> str:
             f", and lies at {reached}." if limits else "."
         )
     if shape.stop == "unconverged":
-        return "The search had not converged when it reached --max_iterations."
+        return "The search has not converged. Raise --max_iterations, or lower --degree."
     if not limits:
         return "The search has converged, away from any limit of the model."
     return f"The search was stopped by {reached}, so a better shape may lie beyond."

@@ -3,9 +3,13 @@ import pytest
 import torch
 from design_shapes import box_stl, naca_rows
 
+from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.datasets.meshes.shot_file import write_mesh_shot
 from hpc_train.design.optimise.deformation import Deformation
 from hpc_train.design.optimise.measures import Measures
+from hpc_train.design.optimise.seen_shapes import seen_designs
 from hpc_train.geometry.shape_files import read_shape_file
+from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.util.errors import InputError
 
 
@@ -66,6 +70,19 @@ def test_a_surface_keeps_its_length_its_symmetry_and_its_opening(tmp_path):
     one, mirrored = np.lexsort([z, y, x]), np.lexsort([-z, y, x])
     assert moved[one] == pytest.approx(moved[mirrored] * [1, 1, -1], abs=1e-12)
     assert np.abs(moved).max(0).min() > 0.005
+
+
+def test_a_turned_training_shape_is_found_without_its_turn(tmp_path):
+    pyvista = pytest.importorskip("pyvista")
+    pyvista.Icosphere(nsub=2).scale([0.5, 0.4, 0.2]).save(tmp_path / "a.stl")
+    shape = read_shape_file(tmp_path / "a.stl", [])
+    other = pyvista.Icosphere(nsub=2).scale([0.5, 0.25, 0.3]).rotate_z(-15).translate([1, 2, 0])
+    wall = Wall.of(Polygons.regular(np.asarray(other.points, float), other.regular_faces))
+    write_mesh_shot(tmp_path / "shot.nc", MeshShot(np.zeros((0, 3)), wall), {})
+    deformation = Deformation(shape, 4)
+    (design,) = seen_designs([tmp_path / "shot.nc"], shape, deformation, np.eye(3))
+    radii = np.linalg.norm(deformation.nodes(design) / [0.5, 0.25, 0.3], axis=1)
+    assert radii == pytest.approx(1, abs=0.03)
 
 
 def test_the_measures(airfoil, tmp_path):

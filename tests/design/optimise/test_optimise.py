@@ -133,7 +133,7 @@ def test_constraints_hold_at_each_weighted_condition(words):
     ("more", "message"),
     [
         (["--constraint", "force_y>=1000%"], "No shape was found .* breaks force_y >= 1000%"),
-        (["--explore", "--max_iterations", 1], "had not converged"),
+        (["--explore", "--max_iterations", 1], "has not converged"),
     ],
 )
 def test_a_search_that_fails_is_no_success(words, more, message):
