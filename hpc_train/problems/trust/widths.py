@@ -19,11 +19,11 @@ from hpc_train.runfiles.ensemble import NOMINAL
 
 # The scatter of log(error / estimate) that is assumed, and as how many cases that counts.
 _SCATTER, _SCATTER_CASES = 0.3, 3
-# The logarithm of how much larger the second factor is on new cases than on training cases has
-# this centre and scale. Both grow with the logarithm of how much larger the errors are there, since
-# a network that overfits fits the loads best of all. Its tails are long for the same reason.
-_GAP, _GAP_SCALE, _GAP_FREEDOM = 0.05, 0.12, 2
-_GAP_GROWTH, _SCALE_GROWTH = 0.5, 0.3
+# The gap is the logarithm of how much larger the second factor is on new cases than on training
+# cases. It is near 0 for a network that does not overfit. Its centre and its scale grow with the
+# logarithm of the overfit, since a network fits the loads best of all, and its tails are long.
+_GAP, _GAP_SCALE, _GAP_FREEDOM = 0.05, 0.04, 2
+_GAP_GROWTH, _SCALE_GROWTH, _GROWTH_POWER = 0.5, 0.35, 1.5
 _LOGS = np.arange(-8, 8, 0.05)
 _QUANTILES = (np.arange(100) + 0.5) / 100
 _TINY = 1e-12
@@ -34,7 +34,7 @@ class Widths:
     error over that of the training cases."""
 
     def __init__(self, ratios: Array, overfit: float) -> None:
-        excess = np.log(max(1.0, overfit))
+        excess = np.log(max(1.0, overfit)) ** _GROWTH_POWER
         self._gap = _GAP + _GAP_GROWTH * excess
         self._gap_scale = _GAP_SCALE + _SCALE_GROWTH * excess
         logs, count = np.log(ratios), len(ratios)
