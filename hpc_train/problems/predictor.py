@@ -99,6 +99,7 @@ class Assessment:
     signals: Mapping[str, float]  # What the estimate is made from, by name.
     warnings: Sequence[str]  # What is unfamiliar.
     sketch: Array = field(default_factory=lambda: np.zeros(0))  # Of the prediction; see `sketch`.
+    distribution: Array = field(default_factory=lambda: np.zeros(0))  # Also of the prediction.
 
 
 @dataclass(frozen=True)

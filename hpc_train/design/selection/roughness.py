@@ -20,22 +20,31 @@ _LARGEST_ERROR = 1.0  # A worse one says no more about a case's surroundings.
 _SURROUNDED = 0.5
 _ALONE = 0.01  # Without an outlier, its neighbours are at most this share as rough as it is.
 _MOST_OUTLIERS = 4
+_SKETCH_LIMIT = 2.0  # The sketch fades once it is so many times as rough as the other signs.
 
 
 def roughness(
     pool: Sequence[Candidate], places: Array, known: Sequence[Candidate], solved: Array
 ) -> Array:
     """`places` and `solved` are the coordinates of `pool` and `known`. With no sign, all are 1."""
-    sketches = as_rows([case.assessment and case.assessment.sketch for case in (*known, *pool)])
-    answers, predicted = np.split(sketches, [len(known)])
-    usable = np.isfinite(answers).all(1)
-    if usable.sum() < 2:
+    assessments = [case.assessment for case in (*known, *pool)]
+    sketches = as_rows([own and own.sketch for own in assessments])
+    distributions = as_rows([own and own.distribution for own in assessments])
+    usable = np.flatnonzero(np.isfinite(np.hstack([sketches, distributions])[: len(known)]).all(1))
+    if len(usable) < 2:
         return np.ones(len(pool))
     misfits = np.nan_to_num([case.error for case in known])[usable].clip(0, _LARGEST_ERROR)
-    solved, mean = solved[usable], answers[usable].mean(0)
-    answers, predicted = answers[usable] - mean, predicted - mean
+    solved = solved[usable]
     process = Kriging(solved)
-    gaps = process.variance(places)
+    sketches, distributions = (own - own[usable].mean(0) for own in (sketches, distributions))
+    if distributions.size:
+        # Where a body moves, the sketch changes fast everywhere. A network that reads the geometry
+        # follows that easily, so the sketch must not drown the other signs.
+        miss, other = (np.median(process.left_out(a[usable])[0]) for a in (sketches, distributions))
+        limit = _SKETCH_LIMIT * np.hypot(other, np.median(misfits))
+        sketches *= (limit / miss) ** 2 if miss > limit else 1
+    both = np.hstack([sketches, distributions])
+    answers, predicted, gaps = both[usable], both[len(known) :], process.variance(places)
     kept, of_cases = _without_outliers(solved, answers, misfits, _SURROUNDED * np.median(gaps))
     rough = nearness(places, solved[kept]) @ of_cases
     if len(kept) == len(solved):  # Both would bend far round an outlier, each in its own way.

@@ -52,7 +52,7 @@ from hpc_train.problems.predictor import (
     Predictor,
     PredictRequest,
 )
-from hpc_train.problems.sketch import sketch
+from hpc_train.problems.sketch import distribution, sketch
 from hpc_train.problems.trust.estimate import Estimate
 from hpc_train.runfiles.calibration import UNFAMILIARITY
 from hpc_train.runfiles.ensemble import Ensemble, mean_and_spread
@@ -151,19 +151,22 @@ class MeshPredictor(Predictor):
         shot = TensorShot.of(replace(whole, points=whole.points[rows], point_fields=fields), layout)
         found = self._of_tensors(shot, self._members)
         estimate = self._judged(shot, found, whole.scalars)[0]
-        parts, start, targets = [], 0, layout.targets
+        sketches, distributions, start, targets = [], [], 0, layout.targets
         for names, places in ((targets.points, shot.points), (targets.faces, shot.wall.centres)):
             table = columns({name: found[name].numpy() for name in names}, names, len(places))
-            parts.append(sketch(places.numpy(), scaling.scaled(table, start)))
+            scaled = scaling.scaled(table, start)
+            sketches.append(sketch(places.numpy(), scaled))
+            distributions.append(distribution(scaled))
             start += len(names)
         numbers = np.array([found[name].item() for name in targets.scalars])
-        parts.append(np.arcsinh(scaling.scaled(numbers, start)))
+        distributions.append(np.arcsinh(scaling.scaled(numbers, start)))
         return Assessment(
             estimate.error.item(),
             estimate.features,
             estimate.signals,
             estimate.warnings,
-            np.concatenate(parts),
+            np.concatenate(sketches),
+            np.concatenate(distributions),
         )
 
     def _case_of(self, given: dict[str, Any]) -> MeshCase:
