@@ -28,7 +28,7 @@ from hpc_train.problems.predictor import (
     Predictor,
     PredictRequest,
 )
-from hpc_train.problems.sketch import sketch
+from hpc_train.problems.sketch import distribution, sketch
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS
@@ -133,7 +133,8 @@ class FlowPredictor(ArrayPredictor):
             judged.estimate.features,
             judged.estimate.signals,
             [*case.warnings, *judged.warnings],
-            np.concatenate([sketch(centres, fields), np.arcsinh(scaled[count:])]),
+            sketch(centres, fields),
+            np.concatenate([distribution(fields), np.arcsinh(scaled[count:])]),
         )
 
     def checked_input(self, name: str, value: Tensor) -> tuple[Tensor, bool]:
