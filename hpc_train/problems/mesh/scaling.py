@@ -17,6 +17,9 @@ _RIDGE = 0.01
 _NEAR_ZERO = 3  # A mean within so many standard deviations of 0 is no offset.
 _LEAST_FORCE = 0.05  # Of the gross force. In a closed cavity, the net force may vanish.
 _LEAST_SHARE = 0.1  # Of the force, for a component such as a symmetric body's lift.
+# Of the gross force. Drawn faces give a component only roughly, and were its error scaled up any
+# further, that noise would keep the network from learning the wall's fields at all.
+_LEAST_OF_GROSS = 0.1
 _COEFFICIENTS = ("Cd", "Cl", "Cm")
 
 
@@ -109,6 +112,8 @@ class TargetScaling:
         shares = [
             [own.loads[name] / _force_size(own, forces) for name in forces] for own in training
         ]
+        gross = np.mean([own.gross_force / _force_size(own, forces) for own in training])
+        least_share = max(_LEAST_SHARE, _LEAST_OF_GROSS * gross)
         coefficients = [f"{name}{load_part(first)}" for name in _COEFFICIENTS]
         return cls(
             offsets.tolist(),
@@ -116,7 +121,7 @@ class TargetScaling:
             typical,
             growth.tolist(),
             forces + [name for name in coefficients if any(name in own.loads for own in training)],
-            np.sqrt(np.square(shares).mean(0)).clip(_LEAST_SHARE).tolist(),
+            np.sqrt(np.square(shares).mean(0)).clip(least_share).tolist(),
         )
 
     def scaled(self, values: Array, start: int) -> Array:
