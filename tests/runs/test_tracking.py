@@ -60,7 +60,8 @@ def assert_recorded(run="run"):
     assert curve("best/loss_validation", run)[-1][1] == best
 
 
-@pytest.mark.parametrize("fast", ["false", pytest.param("true", marks=slow)])
+@slow
+@pytest.mark.parametrize("fast", ["false", "true"])
 def test_tensorboard_has_one_row_per_run_with_its_last_budget_and_best_scores(fast, monkeypatch):
     options = TOY | {"tensorboard": True, "n_epochs": 2}
     train(**options, run_dir="runs/a", task_args={"samples": 10})
@@ -96,6 +97,18 @@ def test_tensorboard_has_one_row_per_run_with_its_last_budget_and_best_scores(fa
         assert {key: scores[f"best/{key}"] for key in best} == pytest.approx(best)
 
 
+def test_tensorboard_gets_the_options_and_the_best_scores():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+    train(**TOY, run_dir="run", n_epochs=2, lr=0.5, tensorboard=True)
+    logged = EventAccumulator("run/tensorboard").Reload()
+    content = logged.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert parse_session_start_info_plugin_data(content).hparams["lr"].number_value == 0.5
+    best = status(Path("run"))["best_values"]["loss_validation"]
+    assert logged.Scalars("best/loss_validation")[-1].value == pytest.approx(best)
+
+
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
 def test_training_outlives_tensorboard(fault, capsys, monkeypatch):
     from tensorboard.summary.writer.record_writer import RecordWriter
@@ -123,6 +136,7 @@ def test_mlflow_gets_no_point_that_a_resumed_run_would_take_again():
     assert [point.step for point in points if point.name == "loss_validation"] == [3]
 
 
+@slow
 def test_mlflow_logs_to_a_folder_that_the_user_names(monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("my store").absolute().as_uri())
     monkeypatch.setattr(notifier, "WAIT_WHEN_FINISHED", 90)

@@ -8,15 +8,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from hpc_train.config.jobfile import write_yaml
 from hpc_train.datasets.files import blaming
 from hpc_train.datasets.find_files import (
     MANIFEST,
     SPLIT_FOLDERS,
     find_files,
     manifest_options,
+    read_manifest,
     split_folders,
     typical_shot_file,
 )
+from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.design.campaign.pool import discard
 from hpc_train.design.solving import Case, Solver
@@ -103,6 +106,9 @@ def _require_inputs(campaign: Campaign, source: Path, first: CaseEntry) -> None:
             f"but it is no input of the set in {source}. Import that set with {missing[0]} in "
             "--parameters, or state the right `inputs` under `solver:`."
         )
+    if campaign.inputs and not stated:
+        manifest = read_manifest(campaign.data_dir) | {"inputs": [SDF, *campaign.inputs]}
+        write_yaml(campaign.data_dir / MANIFEST, manifest)
 
 
 def _read_folders(
@@ -115,6 +121,12 @@ def _read_folders(
     with progress("Reading the existing cases") as show:
         for number, (split, folder) in enumerate(found):
             discard(scratch)
+            if (original := Case(folder)).exists and not original.record.has_run:
+                # It may have the fields of a run that crashed, or that was cut short.
+                if original.state not in ("new", "prepared"):
+                    reason = original.record.reason or "Its solver has not finished."
+                    say(f"Warning: {folder} is left out. {reason}")
+                continue
             stated = rows.get(folder.name, {}) | folder_parameters(folder)
             values: Values = {name: stated[name] for name in campaign.ranges if name in stated}
             if missing := [name for name in campaign.inputs or () if name not in values]:
@@ -124,6 +136,8 @@ def _read_folders(
                 )
             case = Case.create(scratch / _name(number, folder), values)
             _link_files(folder, case.folder)
+            if original.exists:
+                case.note_prepared(set(case.files()) - set(original.written()))
             solver.judge(case)
             if case.state == "solved" and solver.store(
                 case, campaign.data_dir, split, campaign.inputs

@@ -11,6 +11,7 @@ from hpc_train.design.campaign import steps
 from hpc_train.design.campaign.progress import case_line, plan_text, progress_text, round_line
 from hpc_train.design.campaign.ranges import training_points
 from hpc_train.design.campaign.request import CampaignRequest, resolve, saving
+from hpc_train.design.campaign.screening import FIRST_FAILURES
 from hpc_train.design.solving import Case, Solver, solve_all
 from hpc_train.distributed import console, mailbox, stop_signals
 from hpc_train.distributed.console import progress, say
@@ -24,7 +25,6 @@ from hpc_train.util.atomic import make_folder
 from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.lock import RunLock
 
-_FIRST_FAILURES = 4  # If so many fail before any is solved, the rest would most likely fail too.
 _POLL_SECONDS = 0.05
 
 
@@ -83,6 +83,7 @@ class _LocalCampaign:
         self._parallel, self._in_process = parallel, in_process
         self._requests = stop_signals.StopRequests(RunPaths(campaign.root).stop, lock.token)
         self._reason: str | None = None
+        self._warned: set[str] = set()
 
     def run(self) -> str | None:
         """Returns why it stopped early, if it did."""
@@ -106,7 +107,7 @@ class _LocalCampaign:
         campaign, solver = self._campaign, self._solver
         # Cases that have failed in an earlier start come last, in case their values were the cause.
         cases = sorted(steps.unsolved(campaign), key=lambda case: case.log.is_file())
-        first = {case.name for case in cases[: max(_FIRST_FAILURES, self._parallel)]}
+        first = {case.name for case in cases[: max(FIRST_FAILURES, self._parallel)]}
         is_hopeless = False
 
         def note_outcomes(_: object = None) -> None:
@@ -164,6 +165,7 @@ class _LocalCampaign:
             finally:
                 end_ranks(ranks)
             refusal = mailbox.read("refused", box)
+        self._repeat_warnings(output.read_bytes()[start:].decode(errors="replace"))
         kept = "The solved cases are kept: repeat the command, with other options if need be."
         if refusal:
             raise InputError(f"{run.root.name} cannot train: {refusal}\n{kept}")
@@ -172,3 +174,10 @@ class _LocalCampaign:
             cause = now["reason"] if now.get("state") == "failed" else last_error(output, start)
             cause = cause or f"It ended with status {status}."
             raise RunError(f"The training of {run.root.name} failed. {cause}\nSee {output}. {kept}")
+
+    def _repeat_warnings(self, output: str) -> None:
+        """Nobody reads a round's output while all seems well. Each warning is shown once."""
+        for line in output.splitlines():
+            if line.startswith("Warning:") and line not in self._warned:
+                self._warned.add(line)
+                say(line)

@@ -1,6 +1,7 @@
 """What a campaign tells its user: lines as it goes, and a table of its rounds."""
 
 from collections import Counter
+from typing import Any
 
 from hpc_train.design.campaign.settings import CampaignSettings
 from hpc_train.distributed.console import format_duration
@@ -13,13 +14,22 @@ def plan_text(campaign: Campaign) -> str:
     settings, name = CampaignSettings.parse(campaign.settings), campaign.solver.get("run")
     text = (
         f"Campaign: {campaign.root}; {' '.join(name) if name else 'the built-in solver'} over "
-        f"{', '.join(campaign.ranges)}.\nUp to {settings.max_cases} cases: "
+        f"{', '.join(map(_range_text, campaign.ranges.items()))}.\n"
+        f"Up to {settings.max_cases} cases: "
         f"{settings.initial_cases} Sobol points and {settings.validation_cases} random ones for "
         f"validation, then {settings.cases_per_round} per round ({settings.strategy})"
     )
     if settings.target_error:
         text += f", until {settings.target_metric} is {settings.target_error:.3g}"
     return f"{text}."
+
+
+def _range_text(item: tuple[str, dict[str, Any]]) -> str:
+    """It shows that `[-4, 12]` is two values, and no range."""
+    name, own = item
+    if "choices" in own:
+        return f"{name} {' or '.join(f'{value:g}' for value in own['choices'])}"
+    return f"{name} from {own['low']:g} to {own['high']:g}"
 
 
 def case_line(campaign: Campaign, case: CaseEntry) -> str:

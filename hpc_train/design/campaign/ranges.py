@@ -62,6 +62,10 @@ def _number(value: Any) -> int | float:
     return int(text) if re.fullmatch(r"[+-]?\d+", text) else number
 
 
+def varied_names(ranges: Space) -> list[str]:
+    return [name for name, entry in ranges.items() if _varies(entry)]
+
+
 def _varies(entry: Mapping[str, Any]) -> bool:
     return len(entry.get("choices", "..")) > 1
 
@@ -127,7 +131,7 @@ def validation_points(
 def _new_points(
     ranges: Space, shares: Iterable[Any], taken: Iterable[Values]
 ) -> Iterator[tuple[int, Values]]:
-    varied = [name for name, entry in ranges.items() if _varies(entry)]
+    varied = varied_names(ranges)
     known = [point for values in taken if (point := unit_point(ranges, values))]
     earlier, seen = np.reshape(known, (-1, len(varied))), set()
     for number, row in enumerate(shares):

@@ -11,8 +11,9 @@ from typing import Any
 from hpc_train.design.campaign.existing import find_existing
 from hpc_train.design.campaign.pool import discard, remove_unsolved
 from hpc_train.design.campaign.ranges import parse_ranges
+from hpc_train.design.campaign.screening import follow_files
 from hpc_train.design.campaign.settings import CampaignSettings, with_default_counts
-from hpc_train.design.campaign.steps import solver_of
+from hpc_train.design.campaign.steps import solver_of, write_table
 from hpc_train.design.selection import STRATEGIES
 from hpc_train.design.solving import BUILTIN_RANGES, Case, SolverSettings
 from hpc_train.distributed.console import say
@@ -106,7 +107,9 @@ def _has_used_the_solver(campaign: Campaign) -> bool:
     """Whether a case is solved, or being solved. Until then, anything may be changed."""
     if any(case.state == "solved" for case in campaign.cases()):
         return True
-    cases = (Case(campaign.cases_dir / case.name) for case in campaign.cases())
+    # A failed case that has been read again counts only once the mended job has been written.
+    unrecorded = (case for case in campaign.cases() if case.state == "chosen")
+    cases = (Case(campaign.cases_dir / case.name) for case in unrecorded)
     return any(case.exists and case.state in ("solving", "solved") for case in cases)
 
 
@@ -200,11 +203,16 @@ def _discard_outdated(campaign: Campaign, stored: Campaign) -> None:
         remove_unsolved(stored)  # They may hold the old folder's path, or a mended script's fault.
     if not campaign.rounds:
         _start_again(campaign, stored)
-    elif current := campaign.open_round:
+        return
+    # A finished campaign needs no data, so its user may have removed them.
+    if has_other_cases := not campaign.finished and follow_files(campaign):
+        write_table(campaign)
+    if (current := campaign.open_round) and current.run:
         before, now = stored.options, campaign.options
         changed = {name for name in before | now if before.get(name) != now.get(name)}
-        if current.run and changed - FREE - PER_START:
-            say(f"Round {current.number} trains anew, since its options have changed.")
+        if has_other_cases or changed - FREE - PER_START:
+            what = "cases" if has_other_cases else "options"
+            say(f"Round {current.number} trains anew, since its {what} have changed.")
             discard(campaign.root / current.run)
 
 

@@ -9,6 +9,7 @@ from itertools import islice
 
 from hpc_train.config.jobfile import write_yaml
 from hpc_train.datasets.find_files import MANIFEST, read_manifest
+from hpc_train.design.campaign import screening
 from hpc_train.design.campaign.existing import adopt_existing
 from hpc_train.design.campaign.pool import (
     Point,
@@ -18,9 +19,10 @@ from hpc_train.design.campaign.pool import (
     open_case,
     remove_unsolved,
 )
-from hpc_train.design.campaign.ranges import training_points, validation_points
+from hpc_train.design.campaign.ranges import training_points, validation_points, varied_names
 from hpc_train.design.campaign.settings import CampaignSettings
 from hpc_train.design.solving import Case, Solver, SolverSettings
+from hpc_train.design.solving.inputs import has_geometry
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.campaign import Campaign, CaseEntry, Round
 from hpc_train.runfiles.names import HEADLINE
@@ -45,8 +47,8 @@ def choose(campaign: Campaign, solver: Solver, parallel: int, should_stop: Shoul
         return
     settings = CampaignSettings.parse(campaign.settings)
     left = settings.max_cases - len(campaign.cases())
-    if _has_reached_target(campaign, settings) or left <= 0:
-        _finish(campaign, "reached max_cases" if left <= 0 else "reached target_error")
+    if (is_good := _has_reached_target(campaign, settings)) or left <= 0:
+        _finish(campaign, "reached target_error" if is_good else "reached max_cases")
         return
     taken = [case.values for case in (*campaign.existing, *campaign.cases())]
     lacking = max(0, settings.validation_cases - len(campaign.solved("validation")))
@@ -121,6 +123,8 @@ def record_outcomes(campaign: Campaign, solver: Solver) -> list[CaseEntry]:
     for entry in campaign.rounds[-1].cases:
         case = Case(campaign.cases_dir / entry.name)
         if entry.state == "chosen" and case.exists and case.state in ("solved", "failed"):
+            if case.state == "solved":
+                _widen_inputs(campaign, solver, case)
             stored = case.state == "solved" and solver.store(
                 case, campaign.data_dir, entry.split, campaign.inputs
             )
@@ -128,12 +132,26 @@ def record_outcomes(campaign: Campaign, solver: Solver) -> list[CaseEntry]:
             entry.reason, entry.seconds = case.record.reason, round(case.record.seconds, 3)
             news.append(entry)
     if news:
-        _write_table(campaign)  # First, since it is not written again once the record has them.
+        news += [own for own in screening.leave_out_equal_flows(campaign) if own not in news]
+        write_table(campaign)  # First, since it is not written again once the record has them.
         campaign.write()
     return news
 
 
-def _write_table(campaign: Campaign) -> None:
+def _widen_inputs(campaign: Campaign, solver: Solver, case: Case) -> None:
+    """`prepare` may show a geometry that the first results, and so the data set, lack."""
+    is_first = not campaign.solved("train") and not campaign.solved("validation")
+    every = varied_names(campaign.ranges)
+    hidden = [name for name in every if name not in (campaign.inputs or ())]
+    if is_first and hidden and solver.settings.inputs is None and not has_geometry(case.shot):
+        campaign.inputs = every
+        say(
+            f"Warning: the results of {case.name} have no wall and no SDF, so the model reads "
+            f"{', '.join(hidden)} too. It then knows no other shapes than this family's."
+        )
+
+
+def write_table(campaign: Campaign) -> None:
     rows = [
         {"case": case.name, "round": own.number, "state": case.state, **case.values}
         | {"split": case.split, "seconds": case.seconds, "reason": case.reason}
@@ -151,6 +169,10 @@ def collect(campaign: Campaign, solver: Solver) -> None:
     record_outcomes(campaign, solver)
     if any(case.state == "chosen" for case in current.cases):
         return
+    screening.follow_files(campaign)
+    for entry in screening.leave_out_odd_cases(campaign):
+        say(f"Warning: {entry.name} is left out. {entry.reason}")
+    write_table(campaign)
     halt_if_all_failed(campaign)
     current.solver_runs = len(campaign.cases())
     is_new = not current.number or any(case.state == "solved" for case in current.cases)

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from typing import Any, Self
 from hpc_train.importers.prepared import PARAMETERS_FILE
 from hpc_train.runfiles.solver_case import NOTES, CaseRecord, State, log_tail, read_case_record
 from hpc_train.runfiles.stored import to_stored, write_record
-from hpc_train.util.atomic import make_folder, write_atomic
+from hpc_train.util.atomic import make_folder, try_read_json, write_atomic
 from hpc_train.util.errors import InputError
 
 
@@ -105,6 +105,16 @@ class Case:
                 status = path.lstat()
                 found[str(path.relative_to(self.folder))] = [status.st_size, status.st_mtime_ns]
         return found
+
+    def note_prepared(self, names: Collection[str] | None = None) -> None:
+        """These files, and by default all, are no results of the solver unless it changes them."""
+        files = {n: own for n, own in self.files().items() if names is None or n in names}
+        write_atomic(self.notes / "prepared.json", json.dumps(files))
+
+    def written(self) -> list[str]:
+        """The files that are new or changed since the case was prepared."""
+        before = try_read_json(self.notes / "prepared.json")
+        return [name for name, status in self.files().items() if before.get(name) != status]
 
 
 def _remove(path: Path) -> None:

@@ -42,10 +42,10 @@ def add_shot(
         raise UnfitCase(f"{path} exists already, and is another case's.")
     shot, other = case.shot, typical_shot_file(folder)
     own, record = read_yaml(case.notes / MANIFEST), case.record
-    if manifest := read_manifest(folder):
-        _require_fit(case, own, manifest, other)
-        if other and (levels := _levels(other)):
-            _write_patched(shot := patched, case.shot, levels)
+    _require_fit(case, own, manifest := read_manifest(folder), other)
+    if other and (levels := _levels(other)):
+        _write_patched(shot := patched, case.shot, levels)
+    if manifest:
         if own.get("no_slip") is False and "no_slip" not in manifest:
             write_yaml(folder / MANIFEST, manifest | {"no_slip": False})
     else:
@@ -71,7 +71,9 @@ def _require_fit(
     case: Case, own: dict[str, Any], manifest: dict[str, Any], other: Path | None
 ) -> None:
     with h5py.File(case.shot, "r", locking=False) as file:
-        names = {*file, SDF, "none"}  # A mesh's distances are computed when they are needed.
+        names = {*file, "none"}
+    if is_mesh_shot(case.shot):
+        names.add(SDF)  # A mesh's distances are computed when they are needed.
     needed = [name for key in ("inputs", "targets") for name in _names(manifest.get(key))]
     stored_as = {new: old for old, new in dict(manifest.get("rename") or {}).items()}
     if missing := [name for name in needed if not {name, stored_as.get(name)} & names]:

@@ -20,6 +20,13 @@ _MOVED_AREA = 0.03  # The faces at a sharp corner may seem to move, so this shar
 _OF_A_CELL = 0.25
 
 
+def has_geometry(shot: Path) -> bool:
+    if is_mesh_shot(shot):
+        return bool(len(read_mesh_shot(shot, ()).wall))
+    with h5py.File(shot, "r", locking=False) as file:
+        return SDF in file
+
+
 def geometry_differs(first: Path, second: Path, parameters: Collection[str]) -> bool:
     """Whether two shots differ in their walls, and in nothing else that their cases state.
 

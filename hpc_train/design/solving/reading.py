@@ -17,6 +17,7 @@ from hpc_train.datasets.find_files import MANIFEST
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.meshes.reader import GEOMETRY
 from hpc_train.datasets.meshes.shot_file import write_mesh_shot
+from hpc_train.datasets.openfoam.case import fields_by_time
 from hpc_train.datasets.writer import write_plain
 from hpc_train.design.solving import builtin
 from hpc_train.design.solving.case import Case
@@ -31,7 +32,6 @@ from hpc_train.importers.set_writer import SetWriter
 from hpc_train.importers.settings import Settings, parse_settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError, reading
 from hpc_train.importers.values import make_axes_ascend
-from hpc_train.util.atomic import try_read_json
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.text import decode
@@ -83,10 +83,11 @@ class CaseReader:
         stated = _stated_results(case)
         settings, staging = self._settings_of(case), case.notes / "staging"
         shutil.rmtree(staging, ignore_errors=True)
-        before = try_read_json(case.notes / "prepared.json")
-        written = [name for name, status in case.files().items() if before.get(name) != status]
+        written = case.written()
         with reading(case.folder):
             source = self._source(case, settings, written, self._solver.output)
+            if self._format == "openfoam":
+                settings = _at_own_time(source.path, [case.folder / n for n in written], settings)
         with reading(source.path):
             sample = self._read(source, settings)
             if text := sample.warnings.get("not converged"):
@@ -155,6 +156,21 @@ class CaseReader:
         if next(samples, None) is not None:
             raise SourceError("it holds several samples, and a case must give one.")
         return sample
+
+
+def _at_own_time(folder: Path, written: list[Path], settings: Settings) -> Settings:
+    """A template that was once solved has later time folders, whose flow is not this case's."""
+    times = [time for time, _ in fields_by_time(folder)]
+    places = {path.parent for path in written}
+    own = [number for number, time in enumerate(times) if time in places]
+    if not own or own[-1] == len(times) - 1:
+        return settings
+    if settings.time_span or settings.time not in (None, -1) or not float(times[own[-1]].name):
+        raise SourceError(
+            f"the time folder {times[-1].name} is from `prepare`, and not from this run. If that "
+            "copies a template, remove the folder from there."
+        )
+    return replace(settings, time=own[-1])
 
 
 def _field_inputs(sample: Any, stated: list[str] | None) -> list[str]:

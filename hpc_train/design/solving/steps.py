@@ -4,7 +4,6 @@ Each step is a generator that yields while it waits. One thread thus serves all 
 HDF5 and VTK.
 """
 
-import json
 import math
 import signal
 import time
@@ -17,7 +16,6 @@ from hpc_train.design.solving.commands import environment, resolved
 from hpc_train.design.solving.process import Command, Ending, ShouldStop
 from hpc_train.importers.prepared import PARAMETERS_FILE, folder_parameters
 from hpc_train.runfiles.solver_case import State
-from hpc_train.util.atomic import write_atomic
 from hpc_train.util.errors import InputError
 from hpc_train.util.lock import RunLock
 
@@ -130,7 +128,7 @@ class _Steps:
         elif reason := self._failure("prepare", ending):
             case.update(state="failed", reason=reason, log="log.prepare")
         elif ending.kind == "exited":
-            write_atomic(case.notes / "prepared.json", json.dumps(case.files()))
+            case.note_prepared()
             case.update(state="prepared", log="log.prepare")
         return ending
 
@@ -186,7 +184,8 @@ class _Steps:
 def start_anew(case: Case) -> None:
     """Its folder is cleared when it is next prepared. Until then, its logs can be read."""
     Command(case.folder, case.notes / "prepare").forget()
-    (case.notes / "candidate.h5").unlink(missing_ok=True)
+    for path in (case.notes / "candidate.h5", case.shot):
+        path.unlink(missing_ok=True)
     case.update(state="new", reason="", has_run=False)
 
 

@@ -108,6 +108,7 @@ def wait_until_begun(name, times=1):
     wait_for(lambda: solver_runs()[name] == times, PATIENCE)
 
 
+@slow
 def test_a_campaign_runs_in_the_queue_and_a_repeated_command_doubles_nothing(slurm, capsys):
     Path("a b'c %j").mkdir()
     os.chdir("a b'c %j")

@@ -26,6 +26,10 @@ if step == "run":
         time.sleep(0.02)
 if is_listed(f"fail_{step}"):
     sys.exit(f"no licence for {name}")
+if is_listed("diverge"):
+    speed *= 1e9
+if is_listed("deaf"):
+    speed = 2
 rows = ["x,y,wall,u,v" if step == "run" else "x,y,wall"]
 for ring in range(4):
     for angle in (2 * math.pi * n / 16 for n in range(16)):
@@ -34,3 +38,5 @@ for ring in range(4):
         flow = [rise, -0.3 * rise * math.sin(2 * angle) / 1.5**ring]
         rows.append(",".join(map(str, row + flow if step == "run" else row)))
 Path("flow.csv").write_text("\n".join(rows) + "\n")
+if step == "run" and is_listed("crash"):
+    sys.exit("crashed after writing")

@@ -76,8 +76,11 @@ def test_a_template_cannot_give_every_case_its_own_values(bench):
     assert case.record.reason.startswith("`prepare` changed speed in parameters.json from 1 to 5.")
 
 
-def test_a_case_joins_a_generated_set_in_its_patched_layout(bench, tiny):
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_a_case_joins_a_generated_set_in_its_patched_layout(bench, tiny, has_manifest):
     data, case = shutil.copytree(tiny, bench.folder / "data"), bench.case()
+    if not has_manifest:  # As in the published set.
+        (data / "dataset.yaml").unlink()
     np.savez(bench.folder / "flow", **(fields := plain_fields(0, (32, 32))))
     solver = bench.solver("cp ../../flow.npz .", format="npz")
     assert solver.solve(case) == "solved"
@@ -144,6 +147,15 @@ def test_arrays_are_stored_with_the_results_and_another_grid_is_left_out(bench):
     command("check", data, "--workers", 1)
 
 
+def test_a_grid_without_the_geometry_of_the_others_is_left_out(bench):
+    solver, fields = bench.solver("cp ../../flow.npz .", format="npz"), plain_fields(0)
+    for name, kept in {"a": "SDF u v", "b": "u v"}.items():
+        np.savez(bench.folder / "flow", **{field: fields[field] for field in kept.split()})
+        solver.solve(case := bench.case(name))
+        solver.store(case, bench.folder / "data", "train")
+    assert case.record.reason.startswith("It has no SDF, which the data set has.")
+
+
 def test_only_the_parameters_that_move_no_wall_are_inputs(bench):
     for radius in (1, 2):
         for faces in (16, 40):
@@ -185,6 +197,19 @@ def test_openfoam_is_solved_and_stored_as_import_stores_it(bench, options):
     if options:
         sample = prepared_on_grid(unsolved, {"y": shot["y"], "x": shot["x"]})
         np.testing.assert_allclose(sample.fields["SDF"], shot["SDF"], atol=1e-6)
+
+
+@needs_openfoam
+def test_a_later_time_folder_of_an_openfoam_template_is_not_taken_for_the_result(bench):
+    template = prepare(bench.folder / "template")
+    shutil.copytree(template / "0", template / "900")
+    section = {"prepare": "cp -r ./template/. .", "run": "simpleFoam", "format": "openfoam"}
+    case = bench.case()
+    assert bench.solver(**section).solve(case) == "solved", case.record.reason
+    with h5py.File(case.shot) as shot:
+        assert f"converged in {shot.attrs['time'].decode()} iterations" in case.log.read_text()
+    bench.solver(**section, time=2).judge(case)
+    assert case.record.reason.startswith("The time folder 900 is from `prepare`")
 
 
 @needs_openfoam

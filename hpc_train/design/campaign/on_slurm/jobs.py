@@ -12,6 +12,7 @@ from pathlib import Path
 from hpc_train.design.campaign import steps
 from hpc_train.design.campaign.on_slurm.chain import Chain, Ending, note_ending
 from hpc_train.design.campaign.progress import case_line, round_line
+from hpc_train.design.campaign.screening import FIRST_FAILURES
 from hpc_train.design.solving import Case, Solver
 from hpc_train.distributed import mailbox, stop_signals
 from hpc_train.distributed.console import format_duration, say
@@ -23,7 +24,6 @@ from hpc_train.util.errors import InputError, RunError
 from hpc_train.util.lock import RunLock
 from hpc_train.util.slurm_job import current_cluster, current_job
 
-FIRST_FAILURES = 4  # If so many fail before any is solved, the rest would most likely fail too.
 _POLL_SECONDS = 1.0
 _SIGNAL_SECONDS = 1.0  # A signal that ends the whole job may reach the ranks before it reaches us.
 

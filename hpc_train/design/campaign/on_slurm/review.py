@@ -42,7 +42,8 @@ def review(campaign: Campaign, chain: Chain, jobs: list[str]) -> None:
 
 def _review_task(case: Case, job: str, ending: Ending, chain: Chain) -> None:
     if ending.kind == "out of time":
-        fail_for_time(case, job)
+        if not case.record.has_run:  # Otherwise the next task has only to read its results.
+            fail_for_time(case, job)
     elif ending.kind == "running" and job not in chain.overruled:
         chain.kills[case.name] = kills = chain.kills.get(case.name, 0) + 1
         say(f"Job {job}, of {case.name}, was killed or lost its node.")
