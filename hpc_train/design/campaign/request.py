@@ -15,7 +15,7 @@ from hpc_train.design.campaign.screening import follow_files
 from hpc_train.design.campaign.settings import CampaignSettings, with_default_counts
 from hpc_train.design.campaign.steps import solver_of, write_table
 from hpc_train.design.selection import STRATEGIES
-from hpc_train.design.solving import BUILTIN_RANGES, Case, SolverSettings
+from hpc_train.design.solving import BUILTIN_RANGES, Case, SolverSettings, builtin
 from hpc_train.distributed.console import say
 from hpc_train.problems.registry import all_problems
 from hpc_train.runfiles.campaign import Campaign, is_campaign
@@ -65,6 +65,8 @@ def resolve(request: CampaignRequest) -> Campaign:
     campaign = Campaign(root, ranges, settings, solver, options, request.ranks or 1, request.slurm)
     campaign.folder = os.path.realpath(root)
     solver_of(campaign).check(ranges, programs=False)
+    if request.solver.is_builtin:
+        _check_builtin_ranges(campaign)
     _check_options(campaign)
     if not stored:
         return campaign
@@ -147,6 +149,15 @@ def _settings(
     else:
         existing = {}
     return with_default_counts(given, existing).plain()
+
+
+def _check_builtin_ranges(campaign: Campaign) -> None:
+    for name, own in campaign.ranges.items():
+        for value in own.get("choices") or (own["low"], own["high"]):
+            try:
+                builtin.check_value(name, value)
+            except InputError as error:
+                raise InputError(f"cases: for the built-in solver, {error}") from None
 
 
 def _check_options(campaign: Campaign) -> None:

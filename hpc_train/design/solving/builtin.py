@@ -58,6 +58,12 @@ def check(names: Collection[str], grid: str | None) -> None:
     _cells(grid)
 
 
+def check_value(name: str, value: float) -> None:
+    _, low, high = PARAMETERS[name]
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value:g}, but must be from {low:g} to {high:g}.")
+
+
 def prepare(folder: Path, grid: str | None) -> str:
     """Write the signed distance. Returns why the case cannot be solved, if so."""
     try:
@@ -96,9 +102,8 @@ def solve(cells: int, folder: Path = Path()) -> None:
 def _read_case(folder: Path, cells: int) -> tuple[domain.Obstacles, float]:
     given = folder_parameters(folder)
     values = {name: given.get(name, default) for name, (default, *_) in PARAMETERS.items()}
-    for name, (_, low, high) in PARAMETERS.items():
-        if not low <= values[name] <= high:
-            raise InputError(f"{name} is {values[name]:g}, but must be from {low:g} to {high:g}.")
+    for name, value in values.items():
+        check_value(name, value)
     reynolds, alpha = values.pop(REYNOLDS), values.pop("alpha")
     if outline := next(folder.glob("shape.*"), None):
         pose = Pose(angle=alpha, chord=values["chord"])

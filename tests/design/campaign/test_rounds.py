@@ -104,6 +104,7 @@ def test_one_failed_round_of_first_cases_halts_it():
         ({"validation_cases": 4}, "needs 2 or more"),
         ({"validation_cases": 0, "target_error": 0.1}, "measured on validation_cases"),
         ({"cases": None}, "no `cases`"),
+        ({"cases": {"Re": {"low": 20, "high": 400}}, "solver": None}, "Re is 400, but must be"),
         ({"optimizer": "lbfgs", "use_adasum": True}, "use_adasum"),
         ({"data_dir": "nowhere"}, "existing cases"),
         ({"init_from": "nowhere"}, "does not exist"),
