@@ -57,8 +57,14 @@ def active(job: Path, study_dir: Path | None, dry_run: bool, **flags: Any) -> No
         )
     from hpc_train.design.campaign import local
     from hpc_train.design.campaign.on_slurm.submission import leave_queue
+    from hpc_train.design.campaign.request import resolve
 
     request = read_request(job, study_dir, flags)
+    if request.options.get("mlflow") and not dry_run and (campaign := resolve(request)).finished:
+        with importing_torch():
+            from hpc_train.design.campaign.training import send_rounds
+
+        send_rounds(campaign)
     if (request.slurm is not None) if flags["submit"] is None else flags["submit"]:
         _submit(request, job, dry_run, flags)
     elif dry_run:

@@ -1,4 +1,4 @@
-"""What each rank runs for a round: its training, and then the scoring of each case."""
+"""The runs of a campaign's rounds: training one and scoring its cases, and sending them all."""
 
 from typing import Any
 
@@ -11,12 +11,16 @@ from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.factory import build_trainer
 from hpc_train.runs.infer import InferenceRequest
 from hpc_train.runs.options import Options, parse_options
+from hpc_train.runs.resume import BUDGETS, FREE
+from hpc_train.training.tracker import WAIT_WHEN_FINISHED
+from hpc_train.training.tracking.mlflow import MLflow
 from hpc_train.util.errors import InputError
 
 _FEW_CASES = 48
 
 
 def train_round(campaign: Campaign) -> None:
+    """Each of the round's ranks runs this."""
     if not (current := campaign.open_round) or current.state != "collected":
         raise InputError(f"No round of the campaign in {campaign.root} waits for its training.")
     run = RunPaths(campaign.root / current.run)
@@ -41,6 +45,14 @@ def train_round(campaign: Campaign) -> None:
     splits = tuple(split for split in ("train", "validation") if campaign.solved(split))
     options = parse_options(kept | {"inference_mode": True})
     build_trainer(options, InferenceRequest(splits=splits)).infer()
+
+
+def send_rounds(campaign: Campaign) -> None:
+    """Give MLflow what it lacks. `train` would refuse an earlier round, whose data have grown."""
+    for run in dict.fromkeys(own.run for own in campaign.trained_rounds()):
+        tracker = MLflow(campaign.root / run, Options.model_fields.keys() - FREE - BUDGETS)
+        tracker.start()
+        tracker.finish(WAIT_WHEN_FINISHED)
 
 
 def _default_decay(campaign: Campaign, options: Options, ranks: int) -> dict[str, float]:

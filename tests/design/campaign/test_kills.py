@@ -68,7 +68,7 @@ def test_a_hung_case_fails_and_a_signal_stops_the_training_of_two_ranks():
     wait_for(lambda: any(Path("study").glob("round_000/log_rst*")))
     process.send_signal(signal.SIGTERM)
     assert "Stopped (SIGTERM)" in finish(process)
-    assert status("study/round_000")["state"] == "stopped"
+    assert status(Path("study/round_000"))["state"] == "stopped"
     assert "reached max_cases" in cli(*COMMAND, "study", "--time_budget", 1)
     assert load_results("study/round_000").sizes["rank"] == 2
     assert "time limit" in table("study/cases.csv")[1]["reason"] and len(solver_runs()) == 4

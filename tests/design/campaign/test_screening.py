@@ -1,12 +1,14 @@
 """Results that would spoil the data set in silence. Most tests here stop before the training."""
 
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, plain_fields, table, write_h5
+from support import cli, plain_fields, table, wait_for, write_h5
 from toy_campaigns import RANGES, run_toy, solver_runs, toy_job, toy_solver
 
 from hpc_train import InputError, RunError, load_surrogate
@@ -107,11 +109,17 @@ def test_results_without_the_geometry_make_every_parameter_an_input():
 
 
 @pytest.mark.slow
-def test_the_warnings_of_the_training_are_shown_once():
+def test_the_trainings_warnings_are_shown_once_and_mlflow_gets_the_rounds_later():
     toy_job(mlflow=True)
     Path("mlflow.db").write_text("no database" * 100)
     output = cli("study", "active", "job.yaml", "--study_dir", "study")
     assert output.count("Warning: MLflow's record") == 1 and "reached max_cases" in output
+    Path("mlflow.db").unlink()
+    cli("study", "active", "job.yaml", "--study_dir", "study")
+    wait_for(lambda: not any(Path("study").glob("*/.mlflow.lock")), 130)
+    with closing(sqlite3.connect("mlflow.db")) as store:
+        runs = store.execute("select name, status from runs order by name").fetchall()
+    assert runs == [("study/round_000", "FINISHED"), ("study/round_001", "FINISHED")]
 
 
 def test_a_kill_while_failed_cases_are_read_again_does_not_bring_the_wrong_option_back():
