@@ -165,9 +165,10 @@ class _Cases:
                 continue
             self._drawn[kind] = None
             colours = self._colours([point.round for point in own])
-            look = {"training": {"facecolors": colours}, "not solved yet": {"edgecolors": colours}}
-            places = np.array([[x(point), y(point)] for point in own], float).T
-            axes.scatter(*places, s=self._size, **mark, **look.get(kind, {}))
+            coloured = {"training": "facecolors", "not solved yet": "edgecolors"}.get(kind)
+            look: dict[str, Any] = {coloured: colours} if coloured else {}
+            across, up = np.array([[x(point), y(point)] for point in own], float).T
+            axes.scatter(across, up, s=self._size, **mark, **look)
 
     def explain(self, figure: Figure, *, with_colours: bool = True) -> Figure:
         handles = []

@@ -71,14 +71,14 @@ def _varies(entry: Mapping[str, Any]) -> bool:
 
 
 def _levels(entry: Mapping[str, Any]) -> int:
-    return math.floor((entry["high"] - entry["low"]) / entry["step"] + 1e-9) + 1
+    return math.floor(float(entry["high"] - entry["low"]) / float(entry["step"]) + 1e-9) + 1
 
 
 def _value(entry: Mapping[str, Any], share: float) -> int | float:
     value: int | float
     if "choices" in entry:
-        value = entry["choices"][int(share * len(entry["choices"]))]
-        return value
+        choices: list[int | float] = entry["choices"]
+        return choices[int(share * len(choices))]
     low, high, step = entry["low"], entry["high"], entry["step"]
     if step:
         value = low + step * int(share * _levels(entry))

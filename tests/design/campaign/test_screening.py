@@ -55,6 +55,7 @@ def test_a_case_that_diverges_or_lacks_a_target_is_left_out(untrained):
     assert shots() == {"case_0001", "case_0003", "val_000"}
 
 
+@pytest.mark.slow
 def test_a_solver_that_ignores_its_parameters_halts_it_until_that_is_mended(untrained):
     Path("deaf.txt").write_text("all")
     job = {"max_cases": 6, "initial_cases": 5, "solver": toy_solver(inputs="speed")}
