@@ -22,6 +22,7 @@ class MeasuredCase:
     signals: dict[str, float]
     embedding: list[float]
     shape: list[float] = field(default_factory=list)
+    by_step: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

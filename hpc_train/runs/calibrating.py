@@ -8,7 +8,10 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from torch import nn
@@ -20,7 +23,7 @@ from hpc_train.problems.base import Problem
 from hpc_train.problems.setup import Setup, SetupContext
 from hpc_train.problems.trust.estimate import FEWEST_TRAINED, Trust
 from hpc_train.problems.trust.stored import read_calibration, weights_checksum, write_calibration
-from hpc_train.problems.trust.traits import SolvedCase
+from hpc_train.problems.trust.traits import SlowCase, SolvedCase
 from hpc_train.runfiles.calibration import Calibration, MeasuredCase
 from hpc_train.runs.options import Options
 from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
@@ -29,6 +32,7 @@ from hpc_train.training.state import stored_weights
 from hpc_train.util.errors import InputError, describe
 
 _MOST_OF_BUDGET = 0.2
+_TRIAL_STEPS = 16
 
 
 def calibrate_best(setup: Setup, run: Path, comm: Communicator) -> None:
@@ -53,8 +57,10 @@ def trust_for_inference(
     """Weights that lack a calibration get one, if the data are those of their run."""
     comm, own_data = context.comm, Path(saved.options["data_dir"])
     trust = comm.on_root(lambda: Trust.of(saved, problem.signal_powers))
-    if trust.members or comm.on_root(lambda: _is_other(options.data_dir, own_data)):
+    if bool(trust.members) or comm.on_root(lambda: _is_other(options.data_dir, own_data)):
         return trust
+    # A start that `infer` was given does not apply here, and may not fit these trajectories.
+    options = options.model_copy(update={"start": None, "steps": None})
     for splits in (("train", "validation"), ("train",)):
         with suppress(InputError):  # The set lacks one of them.
             setup = problem.for_inference(options, saved, context, splits)
@@ -72,19 +78,36 @@ def _is_other(data: Path, own: Path) -> bool:
 
 def seconds_to_calibrate(setup: Setup, budget: float | None, comm: Communicator) -> float:
     """How much of a time budget to keep for `calibrate_best`, from a trial on the first weights."""
-    if not budget or not (cases := setup.calibration_cases()):
+    if not budget:
+        return 0.0
+    quick, slow = _by_cost(setup.calibration_cases() or ())
+    if not quick:
         return 0.0
 
+    def seconds(case: Callable[[], SolvedCase]) -> float:
+        began = time.perf_counter()
+        _measured(case)
+        return time.perf_counter() - began
+
     def trial() -> float:
-        seconds = []
         with _in_evaluation_mode(setup.task.model):
-            for case in (cases[0], cases[len(cases) // 2], cases[-1]):  # The first call is slow.
-                began = time.perf_counter()
-                _measured(case)
-                seconds.append(time.perf_counter() - began)
-        return sorted(seconds)[1] * math.ceil(len(cases) / comm.size)
+            some = (quick[0], quick[len(quick) // 2], quick[-1])  # The first call is slow.
+            total = sorted(map(seconds, some))[1] * math.ceil(len(quick) / comm.size)
+            if slow:
+                steps = math.ceil(len(slow) / comm.size) * fmean(case.steps for case in slow)
+                short = replace(slow[0], steps=min(slow[0].steps, _TRIAL_STEPS))
+                total += seconds(short) / short.steps * steps
+        return total
 
     return min(comm.on_root(trial), _MOST_OF_BUDGET * budget)
+
+
+def _by_cost(
+    cases: Sequence[Callable[[], SolvedCase]],
+) -> tuple[list[Callable[[], SolvedCase]], list[SlowCase]]:
+    """The ranks share each group by itself, so that no rank gets all the slow cases."""
+    slow = [case for case in cases if isinstance(case, SlowCase)]
+    return [case for case in cases if not isinstance(case, SlowCase)], slow
 
 
 def _measure(setup: Setup, saved: Checkpoint, comm: Communicator) -> Calibration | None:
@@ -93,7 +116,8 @@ def _measure(setup: Setup, saved: Checkpoint, comm: Communicator) -> Calibration
     before = copy.deepcopy(stored_weights(model))
     model.load_state_dict(saved.weights)
     with _in_evaluation_mode(model):
-        found = ShotReading(comm).gathered("Calibrating", cases, _measured)
+        gathered = partial(ShotReading(comm).gathered, "Calibrating", work=_measured)
+        found = [own for group in _by_cost(cases) if group for own in gathered(group)]
     model.load_state_dict(before)
     if faults := [own for own in found if isinstance(own, str)]:
         say(f"Warning: predictions will have no error estimate, since this failed: {faults[0]}")
@@ -121,7 +145,7 @@ def _measured(measure: Callable[[], SolvedCase]) -> MeasuredCase | str:
         if not (math.isfinite(case.error) and traits.embedding.isfinite().all()):
             return f"the prediction of {case.name} is not finite."
         misses, measures, signals = map(_finite, (case.misses, traits.measures, traits.signals))
-        vectors = (_rounded(own.tolist()) for own in (traits.embedding, traits.shape))
+        vectors = map(_rounded, (traits.embedding.tolist(), traits.shape.tolist(), case.by_step))
         return MeasuredCase(
             case.name, case.held_out, float(case.error), misses, measures, signals, *vectors
         )

@@ -78,7 +78,7 @@ KEYS = {
     CaseEntry: ("name split values", "state reason seconds error"),
     Ensemble: ("members scales", "scores coverages shrinkage"),
     Calibration: ("weights cases", ""),
-    MeasuredCase: ("name held_out error misses measures signals embedding", "shape"),
+    MeasuredCase: ("name held_out error misses measures signals embedding", "shape by_step"),
     Optimisation: (
         "request objective sign constraints is_geometric loads conditions weights held",
         "scales shapes tolerance best verdict is_success warnings",

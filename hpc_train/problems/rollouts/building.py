@@ -121,6 +121,7 @@ def training_setup(
         losses=options.losses,
         store=store,
         parts=parts,
+        history=history,
     )
 
 
@@ -170,6 +171,7 @@ def inference_setup(
         losses=options.losses,
         store=store,
         parts=parts,
+        history=history,
     )
 
 

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.problems.rollouts.scaling import StateScaling
-from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.rollouts.space import LIVE, Case
+from hpc_train.problems.trust.ranges import Range
+from hpc_train.problems.trust.traits import Traits
 
 # A rollout has blown up once a value is so many times larger than any in the training frames and in
 # the frames that it started from. Values count from the training mean.
@@ -54,6 +56,14 @@ class StepModel(nn.Module, ABC):
     @abstractmethod
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         """As `Task.blocks`."""
+
+    @abstractmethod
+    def traits(self, case: Case) -> Traits:
+        """For the error estimate. They leave the frames out, so that any phase is familiar."""
+
+    def range_of(self, measure: str, seen: Sequence[float]) -> Range:
+        """Of one of the traits' measures, from its values in training."""
+        return Range.of(seen)
 
     def compilable(self) -> Sequence[nn.Module]:
         return [self]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from hpc_train.problems.base import CheckRequest, DataPreview, Problem
 from hpc_train.problems.rollouts.options import DEFAULTS, RolloutOptions
+from hpc_train.runfiles.calibration import NOVELTY
 from hpc_train.runfiles.headline import REL_L2
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.util.errors import InputError
@@ -26,6 +27,7 @@ OptionsT = TypeVar("OptionsT", bound=RolloutOptions)
 class RolloutProblem(Problem[OptionsT]):
     records_only_errors = True
     ensemble_refusal = "rollouts drift apart in phase, so their mean would damp what oscillates"
+    signal_powers: ClassVar[Mapping[str, float]] = {NOVELTY: 0.5}
 
     @abstractmethod
     def open_space(self, options: OptionsT, saved: Checkpoint | None = None) -> Space:

@@ -1,15 +1,19 @@
 """A rollout task as built for one run: its log lines and its inference."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hpc_train.problems.rollouts.history import TrajectoryHistory
 from hpc_train.problems.rollouts.scoring import score_split
 from hpc_train.problems.rollouts.store import FrameStore
 from hpc_train.problems.rollouts.task import RolloutTask
 from hpc_train.problems.rollouts.trajectories import Parts
+from hpc_train.problems.rollouts.trust.calibration import calibration_cases
 from hpc_train.problems.rollouts.windows import ScoredWindows, TrainingWindows
 from hpc_train.problems.setup import InferencePass, Setup, fingerprint
+from hpc_train.problems.trust.estimate import FEWEST_TRAINED
+from hpc_train.problems.trust.traits import SolvedCase
 from hpc_train.runfiles.names import HEADLINE
 from hpc_train.runfiles.stored import to_stored
 from hpc_train.util.netcdf import Attribute
@@ -21,6 +25,7 @@ class RolloutSetup(Setup):
     task: RolloutTask
     store: FrameStore
     parts: Parts
+    history: TrajectoryHistory
 
     def attributes(self) -> dict[str, Attribute]:
         space = self.store.space
@@ -70,6 +75,11 @@ class RolloutSetup(Setup):
     def split_fingerprint(self, split: str) -> str:
         checked, members = self.store.checked, self.parts[split]
         return fingerprint({t.shot.name: [checked[t.shot].checksum, t.first] for t in members})
+
+    def calibration_cases(self) -> Sequence[Callable[[], SolvedCase]] | None:
+        if len(self.history.parts["train"]) < FEWEST_TRAINED:
+            return None
+        return calibration_cases(self.store, self.parts, self.history, self.task.model)
 
     def infer(self, split: str, given: InferencePass) -> dict[str, float]:
         return score_split(self.store, split, self.parts[split], self.task.model.eval(), given)

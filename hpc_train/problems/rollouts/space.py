@@ -109,6 +109,10 @@ class Space(ABC):
     @abstractmethod
     def contents(self) -> Contents: ...
 
+    def miss_scales(self, shot: Shot, values: Mapping[str, Array]) -> dict[str, Array]:
+        """From predicted fields and series: the scale of each series that gets an interval."""
+        return {}
+
     # For the log and the result files.
 
     @abstractmethod

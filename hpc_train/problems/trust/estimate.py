@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hpc_train.geometry.grids import Array
+from hpc_train.problems.trust.growth import Growth
 from hpc_train.problems.trust.naming import name_the_new, seen_values
 from hpc_train.problems.trust.novelty import Novelty
 from hpc_train.problems.trust.stored import read_calibration
@@ -45,7 +46,7 @@ class Estimate:
 
         They are tensors if the values are, and NaN for a number that was not calibrated.
         """
-        bounds = {}
+        bounds: dict[str, Any] = {}
         for name, scale in scales.items():
             error = self.error if isinstance(values[name], Tensor) else self.error.item()
             half = self.half_widths.get(name, math.nan) * scale * error
@@ -127,6 +128,15 @@ class Trust:
             widths = _geometric_mean([own._half_widths[name] for own in alone])
             found[name] = errors * width / widths
         return {name: own.item() for name, own in found.items()}
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        """For a run of rollouts. None if it has no estimate."""
+        if self.note:
+            return None
+        cases = [own[0] for own in self._cases if own[0].held_out]
+        estimates = self._factor * self._product(self._validation_signals)
+        return Growth(cases, estimates.numpy(), FEWEST_HELD_OUT)
 
     def seen(self, measure: str) -> list[float]:
         """Its values in the training cases. Empty unless all of them have it."""

@@ -33,7 +33,8 @@ def estimates_section(files: Predictions, split: str) -> Section:
     )
     if len(true) >= _FEWEST_RANKED and np.ptp(estimated) and np.ptp(true):
         ranks = np.argsort(np.argsort([estimated, true]))
-        section.text += f" The rank correlation of the two is {np.corrcoef(ranks)[0, 1]:.2f}."
+        correlation = np.asarray(np.corrcoef(ranks))[0, 1]
+        section.text += f" The rank correlation of the two is {correlation:.2f}."
     section.text += _CAVEATS.get(split, "")
     title = f"True and estimated errors of the {split} samples"
     section.plots = [Plot("estimated_errors", title, _draw(estimated, true))]

@@ -1,7 +1,7 @@
 """What a kind of problem says of a case, and two ways to get a case's embedding."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -38,6 +38,20 @@ class SolvedCase:
     # For each load or scalar target: the predicted minus the true value, over a scale that follows
     # from the prediction alone. `Estimate.intervals` must be given scales of the same kind.
     misses: Mapping[str, float] = field(default_factory=dict)
+    # Of a rollout: each step's `rel_error`. `error` is then their mean, and a miss is `error` times
+    # the RMS of each step's miss over that step's error.
+    by_step: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class SlowCase:
+    """Measures a case that takes much longer than the others, in proportion to `steps`."""
+
+    measure: Callable[[int], SolvedCase]
+    steps: int
+
+    def __call__(self) -> SolvedCase:
+        return self.measure(self.steps)
 
 
 def evenly(cases: Sequence[T], most: int) -> list[T]:

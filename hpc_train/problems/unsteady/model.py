@@ -11,11 +11,15 @@ from hpc_train.models.choice import make_network
 from hpc_train.models.network import NetworkSpec
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.scaling import StateScaling
-from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.rollouts.space import LIVE, Case
+from hpc_train.problems.trust.ranges import Range
+from hpc_train.problems.trust.traits import Traits
 from hpc_train.problems.unsteady.encoding import INPUTS, GridEncoding
 from hpc_train.problems.unsteady.options import UnsteadyOptions
+from hpc_train.problems.unsteady.traits import BODY, traits_of
 
 _WALL_WIDTHS = (1.0, 6.0)  # In cells: of the smoothed steps across the wall.
+_BODY_SLACK = 0.15  # Of a measure's range. Random bodies' sizes have long tails.
 
 
 class GridModel(StepModel):
@@ -73,6 +77,15 @@ class GridModel(StepModel):
         """
         output: Tensor = self.network(torch.cat([*history, prepared[INPUTS]], 1))
         return output - history[0]
+
+    def traits(self, case: Case) -> Traits:
+        batch = {n: torch.tensor(own, device=self.peaks.device)[None] for n, own in case.items()}
+        return traits_of(self.encoding, case, self.prepare(batch)[INPUTS][0])
+
+    def range_of(self, measure: str, seen: Sequence[float]) -> Range:
+        if measure.startswith(BODY):
+            return Range.of(seen, _BODY_SLACK, margin=max(self.encoding.frame.spacing))
+        return Range.of(seen)
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.network.blocks()

@@ -1,6 +1,7 @@
 """Training on trajectories: the schedule, the windows, the splits, and resuming."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -309,8 +310,11 @@ def test_the_scores_are_those_of_one_rank(wave_data, wave_run):
     for name in ("loss_train", "rollout_steps_train", "rel_error_validation", "rel_l2_test"):
         np.testing.assert_allclose(many[name], one[name], rtol=1e-3)
 
-    cli("infer", wave_run, "--out_dir", "out", under=launcher("mpirun", 3))  # One rank has none.
+    shutil.copytree(wave_run, "out", ignore=shutil.ignore_patterns("calibration", "inference"))
+    cli("infer", "out", under=launcher("mpirun", 3))  # One rank has none.
     assert load_predictions("out").equals(load_predictions(wave_run))
+    (found,), (expected,) = (Path(run, "calibration").iterdir() for run in ("out", wave_run))
+    assert found.read_text() == expected.read_text()
 
 
 @pytest.mark.slow

@@ -28,7 +28,8 @@ from hpc_train.problems.mesh.unsteady.modes import Modes
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.options import RolloutOptions
 from hpc_train.problems.rollouts.scaling import StateScaling
-from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.rollouts.space import LIVE, Case
+from hpc_train.problems.trust.traits import Traits, embed_code
 
 _GAIN, _SHIFT = "gain", "shift"  # Of a prepared case: they turn a state into normalised values.
 _FAINT = 0.1  # Modes below this share of the first are scaled up less for the network.
@@ -148,6 +149,9 @@ class ModeModel(StepModel):
             return {}
         errors = (state - truth) * prepared[_GAIN]
         return {"force": force_of(errors, prepared[WALL], self.modes).abs().sum(1)}
+
+    def traits(self, case: Case) -> Traits:
+        return Traits(embed_code(torch.tensor(case[CODE])))
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         detail = {"detail": list(self.detail.parameters())} if self.detail else {}

@@ -149,6 +149,11 @@ class MeshSpace(Space):
     def contents(self) -> MeshContents:
         return MeshContents(self.layout, self.modes.encoding.targets.loads, self.fixed)
 
+    def miss_scales(self, shot: Shot, values: Mapping[str, Array]) -> dict[str, Array]:
+        from hpc_train.problems.mesh.unsteady.miss_scales import scales_by_frame
+
+        return scales_by_frame(self.modes.encoding, self.fixed(shot), values)
+
     def describe(self) -> str:
         parts = []
         for name, counts in zip(

@@ -1,9 +1,7 @@
 """`predict` for a run on trajectories: each one is rolled out, and written as it goes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-
-import numpy as np
 
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.distributed.console import progress, say
@@ -23,11 +21,11 @@ from hpc_train.problems.rollouts.rollout import Rollout
 from hpc_train.problems.rollouts.space import LIVE
 from hpc_train.problems.rollouts.summary import describe_blow_ups
 from hpc_train.problems.rollouts.trajectories import extent_of
+from hpc_train.problems.rollouts.trust.judging import Judgement, estimate_note, judge
 from hpc_train.util.errors import InputError
 from hpc_train.util.netcdf import Attribute
 
 _LISTED = 10  # Trajectories that get a line of their own.
-_REACH = 1.5  # A given frame may be so many times larger than any in training, without a warning.
 
 
 class RolloutJob:
@@ -38,7 +36,7 @@ class RolloutJob:
     ) -> None:
         self._predictor, self._request, self._sources = predictor, request, sources
         self._starts: list[Start] = []
-        self._warnings: dict[Shot, list[str]] = {}
+        self._judged: dict[Shot, Judgement] = {}
         self._refusals, space = list(sources.refusals), sources.space
         with closing(space):
             for shot in sources.shots:
@@ -56,25 +54,19 @@ class RolloutJob:
                 space.contents(), predictor.scaling, space.targets, space.quantities, step
             )
         units = self._starts[0].stored.units or predictor.history.time_units
-        self._output = output_for(request.out, sources, of, self._starts, units)
+        growth = predictor.trust.growth
+        self._output = output_for(request.out, sources, of, self._starts, units, growth)
         self.sources, self.outputs = sources.paths, self._output.paths
 
     def _checked(self, shot: Shot) -> Start:
         predictor, space = self._predictor, self._sources.space
         warnings = list(self._sources.check(shot))
         start = start_of(shot, space.times(shot), self._request, predictor.pace, predictor.history)
-        self._warnings[shot] = [*warnings, *self._frame_warnings(start)]
+        case = space.case(shot)
+        given = predictor.scaling.scaled(start.given(space), case[LIVE])
+        model = predictor.model.model
+        self._judged[shot] = judge(predictor.trust, model, space.targets, case, given, warnings)
         return start
-
-    def _frame_warnings(self, start: Start) -> Iterator[str]:
-        space, scaling = self._sources.space, self._predictor.scaling
-        given = scaling.scaled(start.given(space), space.live(start.shot))
-        for n, name in enumerate(space.targets):
-            if (ratio := np.abs(given[:, n]).max() / max(scaling.peaks[n], 1)) > _REACH:
-                yield (
-                    f"{name} lies {ratio:.3g} times as far from its mean in training as in any "
-                    "training frame. Is it in the same unit?"
-                )
 
     def run(self, attributes: Mapping[str, Attribute]) -> list[str]:
         predictor, starts, space = self._predictor, self._starts, self._sources.space
@@ -92,12 +84,13 @@ class RolloutJob:
                 case = space.case(start.shot)
                 given = predictor.scaling.scaled(start.given(space), case[LIVE])
                 rollout = Rollout(predictor.model.model, case, given)
-                self._output.begin(start, case[LIVE])
+                judged = self._judged[start.shot]
+                self._output.begin(start, case[LIVE], judged.estimate)
                 size = extent_of(space, start.shot).frames_per_block
                 for first, states in rollout.blocks(start.steps, size):
                     self._output.add(first, states)
                     show((done + rollout.steps) / total, "")
-                self._output.end(rollout, is_outside=bool(self._warnings[start.shot]))
+                self._output.end(rollout, is_outside=bool(judged.warnings))
                 done += start.steps
                 if rollout.has_blown_up:
                     blown_up.append((start.shot.name, rollout.steps + 1))
@@ -117,6 +110,8 @@ class RolloutJob:
             say(f"And so on, for {len(starts):,} trajectories in all.")
         for line in describe_defaults(starts, self._request, pace):
             say(line)
-        lines = [f"{shot.name}: {text}" for shot, own in self._warnings.items() for text in own]
+        if note := estimate_note(self._predictor.trust, max(start.steps for start in starts)):
+            say(note)
+        lines = [f"{s.name}: {text}" for s, own in self._judged.items() for text in own.warnings]
         if lines:
             say(f"Warnings:{listed(lines)}" if lines[1:] else f"Warning: {lines[0]}")

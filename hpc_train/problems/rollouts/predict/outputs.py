@@ -20,6 +20,8 @@ from hpc_train.problems.rollouts.recording import (
     add_time_offset,
 )
 from hpc_train.problems.rollouts.rollout import Rollout
+from hpc_train.problems.trust.growth import Growth
+from hpc_train.runfiles.calibration import BOUNDS
 from hpc_train.runfiles.names import BLOWN_UP
 from hpc_train.runfiles.prediction_writer import prediction_file
 from hpc_train.util.atomic import atomic_path, make_folder
@@ -35,10 +37,20 @@ class Output(ABC):
     """Inside `opened`, each rollout is begun, added to and ended in turn. States are scaled."""
 
     def __init__(
-        self, out: Path, sources: Sources, of: Recording, starts: Sequence[Start], time_units: str
+        self,
+        out: Path,
+        sources: Sources,
+        of: Recording,
+        starts: Sequence[Start],
+        time_units: str,
+        growth: Growth | None,
     ) -> None:
         self.paths = self._paths(out, [start.shot.name for start in starts])
         self._sources, self._of, self._starts, self._time_units = sources, of, starts, time_units
+        # A variable of the user's own keeps its name.
+        taken = {*of.targets, *of.contents.schema([]).fields}
+        self._growth = growth
+        self._estimate_names = [n for n in growth.names if n not in taken] if growth else []
 
     def _paths(self, out: Path, names: Sequence[str]) -> list[Path]:
         return [out]
@@ -47,8 +59,22 @@ class Output(ABC):
     def opened(self, attributes: Mapping[str, Attribute]) -> Iterator[None]:
         yield
 
-    def begin(self, start: Start, live: Array) -> None:
-        self._start, self._live = start, live
+    def begin(self, start: Start, live: Array, estimate: float) -> None:
+        self._start, self._live, self._estimate = start, live, estimate
+
+    def _estimates(self, first: int, states: Array) -> dict[str, Array]:
+        """The estimated error and the intervals' ends of these frames, if the run has them."""
+        if not (growth := self._growth):
+            return {}
+        contents, shot, loads, scales = self._of.contents, self._start.shot, {}, {}
+        if contents.series_names and first < growth.steps:
+            physical = self._of.scaling.restored(states, self._live)
+            loads = contents.series(shot, physical)
+            scales = self._sources.space.miss_scales(
+                shot, contents.by_target(shot, physical) | loads
+            )
+        found = growth.at(first + np.arange(len(states)), self._estimate, loads, scales)
+        return {name: found[name] for name in self._estimate_names}
 
     @abstractmethod
     def add(self, first: int, states: Array) -> None: ...
@@ -70,13 +96,17 @@ class _NetcdfFile(Output):
         times = self._first + step * np.arange(max(start.steps for start in starts))
         schema = self._of.schema([start.shot for start in starts], [PREDICTED], times, units)
         schema.scores.extend(_COUNTS)
+        for name in self._estimate_names:
+            kind = next((end for end in BOUNDS if name.endswith(end)), "")
+            schema.add_numbers([name.removesuffix(kind)], [kind], over_time=True)
         if are_apart:
             add_time_offset(schema, units)
         self._are_apart = are_apart
         with prediction_file(self.paths[0], len(starts), schema, attributes) as self._file:
             yield
 
-    def begin(self, start: Start, live: Array) -> None:
+    def begin(self, start: Start, live: Array, estimate: float) -> None:
+        super().begin(start, live, estimate)
         constants = self._of.contents.constants(start.shot)
         if self._are_apart:
             constants[TIME_OFFSET] = np.array(start.time - self._first)
@@ -85,6 +115,8 @@ class _NetcdfFile(Output):
 
     def add(self, first: int, states: Array) -> None:
         self._recorder.add(states)
+        for name, values in self._estimates(first, states).items():
+            self._file.write_frames(name, first, values)
 
     def end(self, rollout: Rollout, *, is_outside: bool) -> None:
         lasting = {} if rollout.has_blown_up else self._recorder.summary()
@@ -108,8 +140,8 @@ class _ParaViewSeries(Output):
         self._left = iter(self.paths)
         yield
 
-    def begin(self, start: Start, live: Array) -> None:
-        super().begin(start, live)
+    def begin(self, start: Start, live: Array, estimate: float) -> None:
+        super().begin(start, live, estimate)
         self._path, self._write = next(self._left), self._sources.frame_writer(start.shot)
         self._folder = self._path.with_name(f"{self._path.stem}_frames")
         make_folder(self._folder)
@@ -128,6 +160,7 @@ class _ParaViewSeries(Output):
         pairs = zip(of.targets, of.scaling.needs_double(), strict=True)
         single = {name for name, is_double in pairs if not is_double}
         named = of.contents.by_target(shot, physical) | of.contents.series(shot, physical)
+        named |= self._estimates(first, states)
         for row in range(len(states)):
             values = {n: own[row].astype("f4" if n in single else "f8") for n, own in named.items()}
             self._write(self._folder / self._frame_name(first + row), values)
@@ -147,20 +180,26 @@ class _Table(Output):
 
     @contextmanager
     def opened(self, attributes: Mapping[str, Attribute]) -> Iterator[None]:
-        names = ["case", "time", *self._of.contents.series_names]
+        names = ["case", "time", *self._of.contents.series_names, *self._estimate_names]
         with new_csv(self.paths[0], names) as self._add_row:
             yield
 
     def add(self, first: int, states: Array) -> None:
         start = self._start
         series = self._of.contents.series(start.shot, self._of.scaling.restored(states, self._live))
+        series |= self._estimates(first, states)
         for row in range(len(states)):
             numbers = {name: float(own[row]) for name, own in series.items()}
             self._add_row({"case": start.shot.name, "time": start.time_at(first + row)} | numbers)
 
 
 def output_for(
-    out: Path, sources: Sources, of: Recording, starts: Sequence[Start], time_units: str
+    out: Path,
+    sources: Sources,
+    of: Recording,
+    starts: Sequence[Start],
+    time_units: str,
+    growth: Growth | None,
 ) -> Output:
     kinds: dict[str, type[Output]] = {".nc": _NetcdfFile, ".h5": _NetcdfFile}
     kinds |= {".pvd": _ParaViewSeries} | ({".csv": _Table} if of.contents.series_names else {})
@@ -170,4 +209,4 @@ def output_for(
             f"--out {out}: for a rollout, name a file that ends in .nc (NetCDF){table} or .pvd "
             "(a series for ParaView)."
         )
-    return kinds[out.suffix.lower()](out, sources, of, starts, time_units)
+    return kinds[out.suffix.lower()](out, sources, of, starts, time_units, growth)

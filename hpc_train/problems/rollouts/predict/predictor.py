@@ -1,15 +1,18 @@
 """`RolloutPredictor`: rolls out from given frames. The checkpoint has all that it needs."""
 
 import operator
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.problems.latents import LatentReader
@@ -17,9 +20,12 @@ from hpc_train.problems.predictor import ExportPlan, Predictor
 from hpc_train.problems.rollouts.history import HISTORY, TrajectoryHistory
 from hpc_train.problems.rollouts.model import has_blown_up
 from hpc_train.problems.rollouts.options import RolloutOptions
+from hpc_train.problems.rollouts.predict.results import Results
 from hpc_train.problems.rollouts.predict.step import PhysicalStep
 from hpc_train.problems.rollouts.space import LIVE
 from hpc_train.problems.rollouts.trajectories import Pace
+from hpc_train.problems.rollouts.trust.judging import judge, why_none
+from hpc_train.problems.trust.estimate import Trust
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError, RunError, suggest
 from hpc_train.util.float32 import float32_precision
@@ -36,13 +42,23 @@ class RolloutPredictor(Predictor):
     def __init__(
         self, saved: Checkpoint, options: RolloutOptions, device: torch.device, step: PhysicalStep
     ) -> None:
+        self.pace, self.history = Pace.of(options), saved.read(HISTORY, TrajectoryHistory)
         super().__init__(saved, options.model_name, device)
         self.load_weights(step.model, saved)
         self.model, self.scaling = step.to(device).eval(), step.model.scaling
         self.inputs, self.targets = tuple(step.dtypes), step.targets
-        self.pace, self.history = Pace.of(options), saved.read(HISTORY, TrajectoryHistory)
         self.time_step = self.history.time_step * self.pace.stride
         self.public_attributes = {"history": self.pace.history, "time_step": self.time_step}
+
+    @property
+    def trust(self) -> Trust:
+        return self._trust
+
+    @trust.setter
+    def trust(self, trust: Trust) -> None:
+        """Where `infer` could not calibrate the run either, its note says why."""
+        reason = "" if trust.members else why_none(self.history)
+        self._trust = replace(trust, lacking=reason) if reason else trust
 
     @abstractmethod
     def begin(self, inputs: dict[str, Any]) -> tuple[PhysicalStep, Batch, bool]:
@@ -52,28 +68,42 @@ class RolloutPredictor(Predictor):
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         if inputs.get("steps") is None:
             raise InputError("Say how many steps to predict, as in steps=100.")
-        frames, is_batch = self._roll_out(inputs)
+        frames, is_batch, results = self._roll_out(inputs)
         found = list(frames)
         stack: Any = torch.stack if _device_of(inputs) else np.stack
-        return {
-            name: stack([own.pop(name) for own in found], int(is_batch)) for name in [*found[0]]
-        }
+        whole = {n: stack([own.pop(n) for own in found], int(is_batch)) for n in [*found[0]]}
+        return results.of(whole, np.arange(len(found))) if results else whole
 
     def frames(self, inputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        return self._roll_out(inputs)[0]
+        frames, _, results = self._roll_out(inputs)
+        return map(results.of, frames, count()) if results else frames
 
-    def _roll_out(self, inputs: Mapping[str, Any]) -> tuple[Iterator[dict[str, Any]], bool]:
+    def _roll_out(
+        self, inputs: Mapping[str, Any]
+    ) -> tuple[Iterator[dict[str, Any]], bool, Results | None]:
         """It checks the inputs at once, and not when the first frame is asked for."""
         inputs = dict(inputs)
         numbers, device = _step_numbers(inputs.pop("steps", None)), _device_of(inputs)
         step, named, is_batch = self.begin(inputs)
         with self.precisely():
-            prepared = step.model.prepare(step.case(named))
+            prepared = step.model.prepare(case := step.case(named))
         given = step.scaled(named, live := prepared[LIVE])
         for name, channel in zip(self.targets, given.unbind(2), strict=True):
             if not channel.isfinite().all():
                 raise InputError(f"{name} is NaN or infinite in the fluid.")
         states, limits = step.model.roll_out(given, prepared), step.model.limits(given)
+        results, doubts = None, step.warnings
+        # torch.func lets no tensor become an array, and takes only a plain dict.
+        if not any(t.requires_grad or unpack_dual(t).tangent is not None for t in named.values()):
+            judged = []
+            for n, start in enumerate(given.cpu().numpy()):
+                own = {name: values[n].cpu().numpy() for name, values in case.items()}
+                known = [*step.warnings, *step.input_warnings(own)]
+                judged.append(judge(self.trust, step.model, step.targets, own, start, known))
+            results = Results(self.trust, step, judged, is_batch)
+            doubts = list(dict.fromkeys(text for own in judged for text in own.warnings))
+        for text in doubts:
+            warnings.warn(text, stacklevel=4)
 
         def frames() -> Iterator[dict[str, Any]]:
             for number in numbers:
@@ -88,7 +118,7 @@ class RolloutPredictor(Predictor):
                     for name, own in (found if is_batch else ((n, own[0]) for n, own in found))
                 }
 
-        return frames(), is_batch
+        return frames(), is_batch, results
 
     @contextmanager
     def precisely(self) -> Iterator[None]:

@@ -1,14 +1,15 @@
 """`PhysicalStep`: a step model for tensors in physical units, each under its own name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from hpc_train.datasets.loader import Batch
+from hpc_train.geometry.grids import Array
 from hpc_train.problems.rollouts.model import BLOW_UP_FACTOR, StepModel
-from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.rollouts.space import LIVE, Case
 
 
 class PhysicalStep(nn.Module, ABC):
@@ -19,6 +20,7 @@ class PhysicalStep(nn.Module, ABC):
 
     offsets: Tensor
     scales: Tensor
+    warnings: Sequence[str] = ()  # Of a case that the step is fixed to.
 
     def __init__(self, model: StepModel, targets: Sequence[str]) -> None:
         super().__init__()
@@ -58,6 +60,14 @@ class PhysicalStep(nn.Module, ABC):
             values = torch.where(live[:, n % live.shape[1]], values.to(self.dtypes[name]), 0)
             found[name] = self.from_places(name, values)
         return found
+
+    def input_warnings(self, case: Case) -> Iterable[str]:
+        """As `Space.input_warnings`, for one sample of what `case` gives."""
+        return ()
+
+    def miss_scales(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """As `Space.miss_scales`, for what `restored` gives."""
+        return {}
 
     @property
     def anchor_names(self) -> dict[str, str]:

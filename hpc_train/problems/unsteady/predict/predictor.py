@@ -1,23 +1,27 @@
 """The predictor of flow in time on a grid."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hpc_train.datasets.layout import SDF, grid_text
 from hpc_train.datasets.loader import Batch
 from hpc_train.geometry.grids import periodic_names
+from hpc_train.problems.mirroring import negated_fields
 from hpc_train.problems.predictor import ExportPlan, PredictJob, PredictRequest
 from hpc_train.problems.rollouts.predict.job import RolloutJob
 from hpc_train.problems.rollouts.predict.predictor import RolloutPredictor, with_one_batch_size
 from hpc_train.problems.rollouts.predict.step import PhysicalStep
 from hpc_train.problems.rollouts.scaling import SCALING, StateScaling
-from hpc_train.problems.rollouts.space import LIVE
+from hpc_train.problems.rollouts.space import LIVE, Case
 from hpc_train.problems.unsteady.encoding import ENCODING, INPUTS, GridEncoding
 from hpc_train.problems.unsteady.model import GridModel
 from hpc_train.problems.unsteady.options import UnsteadyOptions
 from hpc_train.problems.unsteady.predict.sources import GridSources
+from hpc_train.problems.unsteady.training_range import input_warnings
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
@@ -27,8 +31,11 @@ _FAR_FROM_ZERO = 100  # Of an input's deviation. Beyond it, float32 would lose t
 class GridStep(PhysicalStep):
     """A target is on `(batch, history, *grid)`, and an input on `(batch, *grid)` or `(batch,)`."""
 
-    def __init__(self, model: GridModel) -> None:
+    def __init__(self, model: GridModel, options: UnsteadyOptions) -> None:
         encoding = self._encoding = model.encoding
+        self._negated: tuple[str, ...] = ()
+        if options.mirror and options.mirror != "none":
+            self._negated = negated_fields(options.mirror, encoding.layout, options.mirror_negate)
         super().__init__(model, encoding.layout.targets)
         inputs = zip(encoding.layout.given, encoding.centres, encoding.deviations, strict=True)
         for name, centre, deviation in inputs:
@@ -52,13 +59,17 @@ class GridStep(PhysicalStep):
             fields.append((values - values.new_tensor(centre)).float())
         return {LIVE: live, INPUTS: torch.cat(fields, 1)}
 
+    def input_warnings(self, case: Case) -> Iterable[str]:
+        centres = np.reshape(self._encoding.centres, (-1, *[1] * self._encoding.layout.dim))
+        return input_warnings(self._encoding, self._negated, case[INPUTS] + centres, case[LIVE][0])
+
 
 class GridPredictor(RolloutPredictor):
     def __init__(self, saved: Checkpoint, options: UnsteadyOptions, device: torch.device) -> None:
         self._encoding, self._options = saved.read(ENCODING, GridEncoding), options
         with torch.random.fork_rng(devices=[]):
             model = GridModel(self._encoding, saved.read(SCALING, StateScaling), options).float()
-        super().__init__(saved, options, device, GridStep(model))
+        super().__init__(saved, options, device, GridStep(model, options))
         layout, frame = self._encoding.layout, self._encoding.frame
         self._sdf_scale = frame.sdf_scale([self._encoding.cell]) if layout.masked else 1.0
         self.domain = f" on {grid_text(layout.grid)} cells, in steps of {self.time_step:g}"

@@ -139,9 +139,10 @@ class GridSources(Sources):
         flat = [np.zeros(layout.grid, "f4")] * (3 - layout.dim)
 
         def write(path: Path, values: Mapping[str, Array]) -> None:
-            named = {f"{name}_hat": own for name, own in values.items()} | inputs
+            named = {f"{name}_hat": values[name] for name in layout.targets} | inputs
+            estimates = {name: float(own) for name, own in values.items() if not own.ndim}
             if velocity:
                 named["velocity_hat"] = np.stack([*(values[n] for n in velocity[::-1]), *flat], -1)
-            write_vtk(path, frame, layout.grid, named, numbers)
+            write_vtk(path, frame, layout.grid, named, estimates | numbers)
 
         return write

@@ -1,7 +1,6 @@
 """The predictor of flow in time on meshes."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -76,9 +75,8 @@ class MeshRolloutPredictor(RolloutPredictor):
         numbers = {name: _number(name, value) for name, value in inputs.items()}
         text = ",".join(f"{name}={value}" for name, value in reference.items())
         own = self._read(Path(path).expanduser(), CaseValues(self._training, numbers, None, text))
-        for text in self._warnings(own.case):
-            warnings.warn(text, stacklevel=5)
         step = MeshStep(self._network, own.case.shot)
+        step.warnings = self._warnings(own.case)
         parameters = {
             name: inputs.get(name, own.case.shot.scalars[name]) for name in self._parameters
         }

@@ -1,13 +1,17 @@
 """A step in time on one mesh, in physical units, with the loads on its wall."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.meshes.shot import MeshShot
+from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import integrate_loads
 from hpc_train.problems.mesh.unsteady.cases import CODE, make_case
+from hpc_train.problems.mesh.unsteady.miss_scales import scales_by_frame
 from hpc_train.problems.mesh.unsteady.model import ModeModel
 from hpc_train.problems.mesh.unsteady.reading import place_counts
 from hpc_train.problems.rollouts.predict.step import PhysicalStep
@@ -26,7 +30,7 @@ class MeshStep(PhysicalStep):
         self.dtypes |= dict.fromkeys(layout.inputs.scalars, torch.float64)
         if shot is None:
             return
-        self._reference, (self._points, self._faces) = shot.reference, place_counts(shot, layout)
+        self._shot, (self._points, self._faces) = shot, place_counts(shot, layout)
         case, wall = make_case(shot, model.modes), shot.wall
         self._case_names = list(case)
         on_wall = {"centres": wall.centres, "normals": wall.normals, "areas": wall.force_areas}
@@ -71,4 +75,7 @@ class MeshStep(PhysicalStep):
         fields = super().restored(state, live)
         stresses = {name: fields[name].double() for name in self._layout.targets.faces}
         centres, normals, areas = map(self.get_buffer, ("centres", "normals", "areas"))
-        return fields | integrate_loads(centres, normals, areas, stresses, self._reference)
+        return fields | integrate_loads(centres, normals, areas, stresses, self._shot.reference)
+
+    def miss_scales(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        return scales_by_frame(self._encoding, self._shot, values)

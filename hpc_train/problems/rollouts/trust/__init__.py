@@ -1,0 +1,1 @@
+"""The error estimate of rollouts: that of `problems/trust`, for each step."""
