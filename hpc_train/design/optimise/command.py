@@ -15,7 +15,7 @@ from hpc_train.design.optimise.surrogate import UNFAMILIARITY
 from hpc_train.design.optimise.verdict import conclude
 from hpc_train.design.solving import Case, Solver
 from hpc_train.distributed.console import say
-from hpc_train.runfiles.optimisation import FEASIBLE, WALLS, Optimisation, is_optimisation
+from hpc_train.runfiles.optimisation import FEASIBLE, WALLS, Optimisation, Shape, is_optimisation
 from hpc_train.util.atomic import atomic_path, make_folder
 from hpc_train.util.csv_files import write_csv
 from hpc_train.util.errors import InputError
