@@ -43,7 +43,8 @@ _FOR_SOLVER = ("tolerance", "max_solver_runs", "parallel", "train_steps")
     "--free",
     multiple=True,
     metavar="NAMES",
-    help=f"What may change, of {', '.join(_FREE)}. By default all of these are held.",
+    help=f"What may change, of {', '.join(_FREE)}. By default all of these are held. The last "
+    "three must have varied in training.",
 )
 @option(
     "--symmetric",
@@ -53,6 +54,7 @@ _FOR_SOLVER = ("tolerance", "max_solver_runs", "parallel", "train_steps")
 )
 @option("--set", "settings", multiple=True, metavar="NAME=VALUES", help="As for predict.")
 @option("--angle", metavar="VALUES", help="The angle of attack, as for predict.")
+@option("--reynolds", metavar="VALUES", help="As for predict.")
 @option(
     "--conditions",
     type=PATH,
@@ -138,7 +140,7 @@ def optimise(run: Path, shape: Path, out: Path, **flags: Any) -> None:
         if not math.isfinite(flags[name] or 0):
             raise InputError(f"--{name} must be a finite number.")
     options = inference_options({name: flags[name] for name in ("device", "trust_code")})
-    single, sweep = parse_conditions(flags["settings"], flags | {"reynolds": None})
+    single, sweep = parse_conditions(flags["settings"], flags)
     lists = {name: [value] for name, value in single.items()} | dict(sweep.lists if sweep else {})
 
     from hpc_train.design.optimise.request import OptimiseRequest

@@ -75,6 +75,18 @@ def read_airfoil(content: bytes, notes: list[str] | None = None) -> Array:
     return ring
 
 
+def read_section(content: bytes, notes: list[str] | None = None) -> Array:
+    """As `read_airfoil`, with a sharp trailing edge only once. So every edge has a length."""
+    ring = read_airfoil(content, notes)
+    return ring[:-1] if np.abs(ring[0] - ring[-1]).max() <= _rounding(ring) else ring
+
+
+def chord_of(section: Array) -> float:
+    """The distance from its nose to its tail. If it is tilted, that is more than it spans in x."""
+    x = section[:, 0]
+    return float(np.linalg.norm(section[x == x.max()].mean(0) - section[x == x.min()].mean(0)))
+
+
 def is_section(content: bytes) -> bool:
     """Whether it is an airfoil as collections have them: slender, with x from 0 to 1 or 100."""
     with suppress(ValueError):

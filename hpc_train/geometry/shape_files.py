@@ -10,7 +10,13 @@ from matplotlib.path import Path as ClosedLine
 from scipy.spatial import KDTree
 
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.outline_files import MAX_BYTES, is_section, read_airfoil, read_polygons
+from hpc_train.geometry.outline_files import (
+    MAX_BYTES,
+    chord_of,
+    is_section,
+    read_airfoil,
+    read_polygons,
+)
 from hpc_train.geometry.simplices import subdivided
 from hpc_train.geometry.surfaces import turn_outward
 from hpc_train.geometry.wall import Polygons
@@ -64,10 +70,10 @@ class ShapeFile:
         write_atomic(path, "\n".join(lines) + "\n")
 
     def write_for_solver(self, path: Path, nodes: Array) -> None:
-        """As `write`, but an airfoil is in Selig's order and scaled for x from 0 to 1."""
+        """As `write`, but an airfoil is in Selig's order, from x = 0 and with a chord of 1."""
         if self.kind != "airfoil":
             return self.write(path, nodes)
-        nose, chord = self.nodes[:, 0].min(), np.ptp(self.nodes[:, 0])
+        nose, chord = self.nodes[:, 0].min(), chord_of(self.nodes)
         rows = self.faces[:, 0]
         if (self.rows == rows[0]).sum() > 1:  # The trailing edge is sharp.
             rows = np.append(rows, rows[0])
@@ -170,6 +176,8 @@ def _surface(path: Path, content: bytes, notes: list[str]) -> ShapeFile:
     solids = np.asarray(mesh.cell_data.get("STLSolidLabeling", np.zeros(len(faces))), int)
     names = [name.decode(errors="replace").strip() for name in _SOLID.findall(content)]
     names = names if is_text_stl and len(names) > solids.max() else ["shape"] * (solids.max() + 1)
+    is_triangle = (faces != np.roll(faces, 1, axis=1)).all(1)  # CAD programs leave collapsed ones.
+    faces, solids = faces[is_triangle], solids[is_triangle]
     flip, _ = turn_outward(Polygons.regular(nodes, faces))
     faces, count = np.where(flip[:, None], faces[:, ::-1], faces), len(faces)
     longest = _LONGEST_EDGE[3] * np.ptp(nodes, axis=0).max()

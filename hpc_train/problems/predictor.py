@@ -112,6 +112,7 @@ class Placement:
     reference: str | None
     warnings: Sequence[str]  # Of values that the shape contradicts.
     shape_inputs: tuple[str, ...]  # The inputs that followed from the shape in training.
+    varied: Sequence[str]  # Of chord, angle, x, y and z: those whose effect the model has learnt.
 
 
 class Predictor(ABC):

@@ -120,10 +120,8 @@ def _announce(design: Design, record: Optimisation) -> None:
     verb, start = "Maximising" if record.sign > 0 else "Minimising", record.shapes[0]
     mean = "the weighted mean of " if len(record.conditions) > 1 else ""
     say(f"{verb} {mean}{record.objective} at {'; '.join(record.conditions)}.")
-    rows = zip(record.constraints, start.predicted.bounds, strict=True)
-    stated = [
-        f"{text} ({bound:.5g})" if "%" in text or "start" in text else text for text, bound in rows
-    ]
+    rows = zip(record.constraints, start.predicted.constraints, strict=True)
+    stated = [f"{text} (the start has {value:.5g})" for text, value in rows]
     say(f"Held: {', '.join([*stated, *record.held]) or 'nothing'}.")
     say(f"The deformation has {design.deformation.count} variables.")
     say(f"start: the model gives {record.objective} = {start.predicted.objective:.5g}.")
@@ -139,12 +137,14 @@ def _announce(design: Design, record: Optimisation) -> None:
 
 
 def _unfamiliar(subject: str, shape: Shape, design: Design) -> list[str]:
-    """A warning if the shape, at any condition, is beyond the limit at which `predict` warns."""
+    """A warning if `predict` has one for the shape, at its least familiar condition."""
     values = [own[UNFAMILIARITY] for own in shape.predicted.loads]
-    if max(values) <= 1 + FEASIBLE:
+    if 1 < max(values) <= 1 + FEASIBLE:  # The search has stopped at this limit, and says so.
         return []
     design.use_model(shape.model)
     causes = design.surrogate(shape.shifts).warnings(shape.design, int(np.argmax(values)))
+    if max(values) <= 1 and not causes:
+        return []
     text = f"The {subject} is unfamiliar to the model, so its prediction is less exact."
     return [" ".join((text, *causes))]
 

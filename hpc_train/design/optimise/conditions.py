@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from hpc_train.design.optimise.request import OptimiseRequest
 from hpc_train.distributed.console import say
 from hpc_train.geometry.canvas import Pose
-from hpc_train.problems.conditions.names import is_angle, is_reynolds
+from hpc_train.problems.conditions.names import is_angle, is_reynolds, may_state_angle
 from hpc_train.problems.conditions.table import read_conditions
 from hpc_train.problems.conditions.values import ANGLE, REYNOLDS, Condition
 from hpc_train.problems.predictor import Placement, Predictor
@@ -26,7 +26,9 @@ class DesignPoint:
     parameters: dict[str, float]  # For the solver's parameters.json.
 
 
-def design_points(predictor: Predictor, request: OptimiseRequest) -> list[DesignPoint]:
+def design_points(
+    predictor: Predictor, request: OptimiseRequest, is_airfoil: bool
+) -> list[DesignPoint]:
     rows: list[Condition] = []
     if request.sweep.table:
         table = read_conditions(request.sweep.table, [*predictor.inputs, _WEIGHT])
@@ -61,6 +63,8 @@ def design_points(predictor: Predictor, request: OptimiseRequest) -> list[Design
                 "one. Train with --inputs that leave it out; the network sees the wall itself."
             )
         shown = values | ({} if angle is None else {"angle": angle})
+        if angle is None and is_airfoil and not any(map(may_state_angle, placement.values)):
+            shown["angle"] = 0  # The user should see that this is assumed.
         label = condition.label or ", ".join(f"{name} {own:g}" for name, own in shown.items())
         parameters = values | dict(placement.values)
         if angle is not None or not any(map(is_angle, parameters)):

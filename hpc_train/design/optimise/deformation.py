@@ -33,7 +33,7 @@ class Deformation:
     """Design variables to nodes. They are all 0 for the starting shape.
 
     The nose and the tail stay where they are, and with them the chord, the angle and the position.
-    What is `free` of those three changes afterwards, for the shape as a whole.
+    What is `free` of chord, angle, x, y and z changes afterwards, for the shape as a whole.
     """
 
     def __init__(
@@ -61,17 +61,16 @@ class Deformation:
         held = [*self._held_ends(is_airfoil), *(self._mirror(axis) for axis in symmetric)]
         allowed = null_space(np.vstack([rows.reshape(-1, count * dim) for rows in held]))
         self._modes = torch.from_numpy(self._smooth_modes(allowed).reshape(count, dim, -1))
-        rigid = {"angle": 1, "chord": 1, "position": dim}
-        self._rigid = {name: size for name, size in rigid.items() if name in free}
+        self._rigid = [name for name in ("angle", "chord", *"xyz"[:dim]) if name in free]
         self.bending = self._modes.shape[2]  # The first variables. The others move it as a whole.
-        self.count = self.bending + sum(self._rigid.values())
+        self.count = self.bending + len(self._rigid)
         if not self.count:
             raise InputError("--fixed leaves nothing to deform. Fix less, or raise --degree.")
         self._crossings = count_crossings(nodes, shape.faces) if dim == 2 else 0
 
     def __call__(self, design: Tensor) -> Tensor:
         shape = self._shape
-        bending, *others = design.split([self.bending, *self._rigid.values()])
+        bending, *others = design.split([self.bending, *[1] * len(self._rigid)])
         nodes = torch.from_numpy(shape.nodes) + torch.from_numpy(self._weights) @ (
             self._modes @ bending
         )
@@ -87,7 +86,8 @@ class Deformation:
         turn = 3 * rigid.get("angle", zero)
         turned = torch.cat([x * turn.cos() + y * turn.sin(), y * turn.cos() - x * turn.sin(), z], 1)
         scale = (3 * rigid.get("chord", zero)).exp()
-        return pivot + scale * turned + shape.size * rigid.get("position", zero)
+        shift = torch.cat([rigid.get(axis, zero) for axis in "xyz"[: shape.dim]])
+        return pivot + scale * turned + shape.size * shift
 
     def nodes(self, design: Sequence[float] | Array) -> Array:
         """As a call, without gradients."""

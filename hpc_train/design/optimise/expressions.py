@@ -145,6 +145,13 @@ def parse_constraints(text: str) -> list[Constraint]:
                     f"{flag} {part.strip()}: one side names a quantity, and only the other may "
                     f"have {START} or %, as in 'Cl>=95%'."
                 )
+            share = _PERCENT.fullmatch(bound.text)
+            if share and float(share[1]) < 50 and quantity.text.startswith(THICKNESS):
+                value = f"{float(share[1]) / 100:g}"
+                raise InputError(
+                    f"{flag} {part.strip()}: {bound.text} could be of the chord or of the start's "
+                    f"thickness. Write {value}*chord or {value}*{START} in its place."
+                )
             words = f"{quantity.text} {('=', '>=', '<=')[sign]} {bound.text}"
             found.append(Constraint(words, quantity, sign, bound))
     return found

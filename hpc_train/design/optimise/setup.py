@@ -42,16 +42,17 @@ class Design:
         self.shape = read_shape_file(request.shape, notes)
         self.measures = Measures(self.shape)
         self.goal = Goal(request, self.measures)
-        self.deformation = Deformation(
-            self.shape, request.degree, request.fixed, request.free, request.symmetric
-        )
         self._device = claim_device(request.device, SerialCommunicator())
         self._model: str | None = None
         self.use_model("")
         self.first_weights = self.predictor.weights[0]
-        self.points = design_points(self.predictor, request)
+        self.points = design_points(self.predictor, request, self.shape.kind == "airfoil")
         if (dim := len(self.points[0].placement.offset)) != self.shape.dim:
             raise InputError(f"{request.shape} is {self.shape.dim}-D, and the run is {dim}-D.")
+        free = _learnt(request.free, self.points[0].placement.varied)
+        self.deformation = Deformation(
+            self.shape, request.degree, request.fixed, free, request.symmetric
+        )
         notes += [self.predictor.trust.note] if self.predictor.trust.note else []
         self.goal.weights = torch.tensor([own.weight for own in self.points], dtype=torch.float64)
         if request.loop or not request.explore:
@@ -108,6 +109,9 @@ class Design:
     def _held(self) -> list[str]:
         request = self.request
         held = [f"the {own}" for own in ("chord", "angle", "position") if own not in request.free]
+        if "position" in request.free:
+            still = set("xyz"[: self.shape.dim]) - set(self.points[0].placement.varied)
+            held += [f"the position along {axis}" for axis in sorted(still)]
         held += [f"the part where {text}" for text in request.fixed]
         held += ["the edges of the openings"] if self.deformation.has_rim else []
         return held + [f"the symmetry in {axis}" for axis in request.symmetric]
@@ -219,3 +223,23 @@ class Design:
         names = dict.fromkeys((*self.measures.names, *self.goal.measures))
         found = self.measures(self.deformation(torch.tensor(design)), names)
         return {name: float(own) for name, own in found.items()}
+
+
+def _learnt(free: Sequence[str], varied: Sequence[str]) -> list[str]:
+    """The moves of the whole shape that are free, with a position as its axes.
+
+    A network's slope by a move that it has never seen is arbitrary, and would give a false gain.
+    """
+    moves = {"chord": ["chord"], "angle": ["angle"], "position": ["x", "y", "z"]}
+    found = []
+    for name in filter(moves.__contains__, free):
+        if not (own := [move for move in moves[name] if move in varied]):
+            remedy = "Train on cases that differ in it, or leave it out."
+            if name == "angle":
+                remedy = "Leave it out, and find the best angle with `predict --angle -4:12:1`."
+            raise InputError(
+                f"--free {name}: the model has not learnt what that changes, since the training "
+                f"bodies' {name} was the same, or followed from their inputs or shapes. {remedy}"
+            )
+        found += own
+    return found

@@ -2,9 +2,8 @@
 
 from hpc_train.runfiles.optimisation import Optimisation, Outcome, Shape
 
+_TRUST = {"blends": "blends of its training shapes", "trust": "--max_unfamiliarity"}
 _LIMITS = {
-    "blends": "the limit of what the model can be trusted on (blends of its training shapes)",
-    "trust": "the limit of what the model can be trusted on (--max_unfamiliarity)",
     "step": "the limit on how far one search may move the shape",
     "fold": "the point where the shape would begin to fold",
 }
@@ -47,7 +46,9 @@ def best_of(record: Optimisation) -> int:
 
 
 def stop_text(shape: Shape, limits: list[str], record: Optimisation) -> str:
-    reached = " and ".join(_LIMITS[name] for name in limits)
+    trust = ", and ".join(_TRUST[name] for name in limits if name in _TRUST)
+    parts = [f"the limit of what the model can be trusted on ({trust})"] if trust else []
+    reached = " and ".join(parts + [_LIMITS[name] for name in limits if name in _LIMITS])
     if shape.stop == "infeasible":
         unmet = broken(shape.predicted, record)
         unmet = f"The nearest one breaks {unmet}" if unmet else "All lie beyond the limits"

@@ -6,7 +6,9 @@ hundredth of the chord away from there, its lift is already wrong by several per
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
@@ -16,29 +18,41 @@ from hpc_train.geometry.grids import Array
 _FEWEST, _MOST_TERMS = 8, 3
 _GAIN = 0.5  # A further term must leave at most this share of the error.
 _EXACT, _LARGEST_ERROR = 3e-4, 0.01  # RMS errors, in lengths of the body.
+_MARGIN = 0.003  # Also in lengths. Another family of shapes has a slightly different relation.
 
 
-def usual_shift(bodies: Sequence[Mapping[str, float]], body: Mapping[str, float]) -> Array | None:
-    """The move in x and y, from `measure_body` of the training shots and of the new body.
+@dataclass(frozen=True)
+class UsualPlace:
+    """A body's middle in x and y, as a linear function of its other measures (`measure_body`)."""
 
-    It is None unless the place followed from the angle and the shape in training.
-    """
-    if len(bodies) < _FEWEST or not all(ANGLE in own for own in (*bodies, body)):
-        return None
-    design, new = np.array([_terms(own) for own in bodies]), np.array(_terms(body))
-    length, shift = float(np.median([own["length"] for own in bodies])), []
-    for axis in "xy":
-        places = np.array([own[axis] for own in bodies])
-        error, place = math.inf, 0.0
-        for count in range(_MOST_TERMS + 1):
-            choices = ([0, *own] for own in combinations(range(1, len(new)), count))
-            best = min(_fit(design[:, own], places, new[own]) for own in choices)
-            if best[0] < _GAIN * error and error > _EXACT * length:
-                error, place = best
-        if error > _LARGEST_ERROR * length:
+    weights: Array  # On (axis, term).
+    tolerances: Array  # On each axis: how far from that place a familiar body may lie.
+
+    @classmethod
+    def of(cls, bodies: Sequence[Mapping[str, float]]) -> Self | None:
+        """It is None unless the place followed from the angle and the shape in training."""
+        if len(bodies) < _FEWEST or not all(ANGLE in own for own in bodies):
             return None
-        shift.append(place - body[axis])
-    return np.array(shift)
+        design = np.array([_terms(own) for own in bodies])
+        length = float(np.median([own["length"] for own in bodies]))
+        fits = [_sparse_fit(design, np.array([own[a] for own in bodies]), length) for a in "xy"]
+        weights, errors = map(np.array, zip(*fits, strict=True))
+        if errors.max() > _LARGEST_ERROR * length:
+            return None
+        return cls(weights, _MARGIN * length + 3 * errors)
+
+    def shift(self, body: Mapping[str, float]) -> Array | None:
+        """The move to that place. A round body has none."""
+        return self.weights @ _terms(body) - [body["x"], body["y"]] if ANGLE in body else None
+
+    def warning(self, body: Mapping[str, float]) -> str | None:
+        if (shift := self.shift(body)) is None or (np.abs(shift) <= self.tolerances).all():
+            return None
+        return (
+            "In training, a body's place followed from its angle and shape. Move this one by "
+            f"({shift[0]:.2g}, {shift[1]:.2g}), or its forces may be off by more than their "
+            "intervals."
+        )
 
 
 def _terms(body: Mapping[str, float]) -> list[float]:
@@ -47,10 +61,21 @@ def _terms(body: Mapping[str, float]) -> list[float]:
     return [1.0, *shares, *(body["length"] * own for own in shares)]
 
 
-def _fit(design: Array, values: Array, new: Array) -> tuple[float, float]:
-    """The RMS error on shots that are left out, and the value for the `new` row."""
-    weights, errors = fit_line(design, values)
-    return float(np.sqrt(np.mean(errors**2))), float(new @ weights)
+def _sparse_fit(design: Array, places: Array, length: float) -> tuple[Array, float]:
+    """Weights of which most are 0, and the RMS error on shots that are left out."""
+
+    def fit(terms: list[int]) -> tuple[Array, float]:
+        weights = np.zeros(design.shape[1])
+        weights[terms], errors = fit_line(design[:, terms], places)
+        return weights, float(np.sqrt(np.mean(errors**2)))
+
+    weights, error = fit([0])
+    for count in range(1, _MOST_TERMS + 1):
+        fits = (fit([0, *own]) for own in combinations(range(1, design.shape[1]), count))
+        best = min(fits, key=lambda own: own[1])
+        if best[1] < _GAIN * error and error > _EXACT * length:
+            weights, error = best
+    return weights, error
 
 
 def fit_line(design: Array, values: Array) -> tuple[Array, Array]:

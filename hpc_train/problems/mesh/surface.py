@@ -79,7 +79,8 @@ class Surface:
         if (boxes := like.boxes if like else _boxes(sources, weights)) is not None:
             columns = torch.cat([weights[:, :1] * sources, weights], 1)
             sums = columns.new_zeros(int(boxes.max()) + 1, 2 * dim + 1).index_add(0, boxes, columns)
-            sources, weights = sums[:, :dim] / sums[:, dim, None], sums[:, dim:]
+            # A box may hold only a face without an area.
+            sources, weights = sums[:, :dim] / sums[:, dim, None].clamp(_TINY), sums[:, dim:]
         return cls(elements, normals, sources, weights, True, cuts, boxes)
 
     @cached_property

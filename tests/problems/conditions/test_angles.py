@@ -7,7 +7,7 @@ import pytest
 
 from hpc_train.problems.conditions.angles import Angles
 from hpc_train.problems.conditions.evidence import SeenCase
-from hpc_train.problems.conditions.placing import usual_shift
+from hpc_train.problems.conditions.placing import UsualPlace
 from hpc_train.util.errors import InputError
 
 
@@ -98,6 +98,7 @@ def test_a_body_goes_where_the_training_bodies_were_at_its_angle():
         return {"angle": angle, "camber": camber, "thickness": 0.1, "length": 1.0, **place}
 
     draws = np.random.default_rng(0).uniform([-4, 0, -1], [12, 0.06, 1], (30, 3))
-    shift = usual_shift([body(a, c) for a, c, _ in draws], body(-6, 0.02, 1 + 2j))
-    assert shift == pytest.approx([-1, -2], abs=0.003)
-    assert usual_shift([body(*own) for own in draws], body(0, 0)) is None
+    place = UsualPlace.of([body(a, c) for a, c, _ in draws])
+    assert place.shift(body(-6, 0.02, 1 + 2j)) == pytest.approx([-1, -2], abs=0.003)
+    assert not place.warning(body(4, 0.02)) and "-0.01" in place.warning(body(4, 0.02, 0.015j))
+    assert UsualPlace.of([body(*own) for own in draws]) is None

@@ -11,11 +11,16 @@ from hpc_train.datasets.meshes.shot import MeshShot
 from hpc_train.geometry.body_measures import measure_body
 from hpc_train.geometry.canvas import Canvas, Pose, placed
 from hpc_train.geometry.grids import Array
-from hpc_train.geometry.outline_files import MAX_BYTES, is_section, read_airfoil, read_polygons
+from hpc_train.geometry.outline_files import (
+    MAX_BYTES,
+    chord_of,
+    is_section,
+    read_polygons,
+    read_section,
+)
 from hpc_train.geometry.wall import Polygons, Wall
 from hpc_train.importers.mesh_shots.case import MeshCase
 from hpc_train.importers.sources import SourceError
-from hpc_train.problems.conditions.placing import usual_shift
 from hpc_train.problems.mesh.predict.training_range import TrainingRange
 from hpc_train.problems.mesh.sizes import sizes_of
 from hpc_train.problems.mesh.surface import Surface
@@ -32,23 +37,51 @@ def outline_case(name: str, path: Path, pose: Pose, training: TrainingRange) -> 
         content, suffix = file.read(MAX_BYTES + 1), path.suffix.lower()
     is_airfoil = suffix == ".dat" or (suffix == ".txt" and is_section(content))
     try:
-        rings = [read_airfoil(content, notes)] if is_airfoil else read_polygons(content, notes)
+        rings = [read_section(content, notes)] if is_airfoil else read_polygons(content, notes)
     except ValueError as error:
         raise SourceError(f"{str(error).rstrip('.')}.") from None
     canvas = Canvas((1, 1), (0, 0), (1, 1), airfoil=_usual_pose(training))
     if is_airfoil:
-        usual = canvas.usual(pose)
-        if not pose.position:
-            wall = _wall_of_rings(rings, canvas, usual, is_airfoil)
-            shift = usual_shift(training.conditions.bodies, _measure_outline(wall))
-            shift = training.best_shift(wall) if shift is None else shift
-            usual = replace(usual, position=tuple(shift + usual.position))
-        pose, middle = usual, ", ".join(f"{along:.4g}" for along in usual.position or ())
-        notes.append(
-            f"{name}: angle {pose.angle:g} degrees, chord {pose.chord:.4g}, middle at ({middle})."
-        )
+        pose = _airfoil_pose(rings[0], canvas, pose, training)
+    elif pose.angle and not pose.position:
+        pose = _turned_as_in_training(rings, canvas, pose, training)
+    if pose.angle is not None and pose.position:
+        middle = ", ".join(f"{round(along, 9) + 0:.4g}" for along in pose.position)
+        chord = f", chord {pose.chord:.4g}" if pose.chord else ""
+        notes.append(f"{name}: angle {pose.angle:g} degrees{chord}, middle at ({middle}).")
     wall = _wall_of_rings(rings, canvas, pose, is_airfoil)
     return MeshCase(name, MeshShot(np.zeros((0, 2)), wall), [0, 1], notes=notes)
+
+
+def _airfoil_pose(ring: Array, canvas: Canvas, asked: Pose, training: TrainingRange) -> Pose:
+    pose = canvas.usual(asked)
+    if not asked.chord:  # That of a pose is along x, and the file's section may be tilted.
+        pose = replace(pose, chord=(pose.chord or 0) * float(np.ptp(ring[:, 0])) / chord_of(ring))
+    if asked.position:
+        return pose
+    wall = _wall_of_rings([ring], canvas, pose, is_airfoil=True)
+    if (shift := _usual_shift(wall, training)) is None:
+        shift = training.best_shift(wall)
+    return replace(pose, position=tuple(shift + pose.position))
+
+
+def _turned_as_in_training(
+    rings: list[Array], canvas: Canvas, pose: Pose, training: TrainingRange
+) -> Pose:
+    """A polygon turns about the same point as the training bodies, or else about its middle."""
+    before, after = (
+        _usual_shift(_wall_of_rings(rings, canvas, own, is_airfoil=False), training)
+        for own in (replace(pose, angle=None), pose)
+    )
+    if before is None or after is None:
+        return pose
+    corners = np.concatenate(rings)
+    return replace(pose, position=tuple((corners.min(0) + corners.max(0)) / 2 + after - before))
+
+
+def _usual_shift(wall: Wall, training: TrainingRange) -> Array | None:
+    place = training.conditions.place
+    return place.shift(_measure_outline(wall)) if place else None
 
 
 def _wall_of_rings(rings: list[Array], canvas: Canvas, pose: Pose, is_airfoil: bool) -> Wall:

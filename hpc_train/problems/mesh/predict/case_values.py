@@ -108,9 +108,17 @@ class CaseValues:
                 value, source = row[name], f"in {self._table.parameters} is"
             elif name in own:
                 value, source = own[name], "is"
+            elif name in training.constants:
+                value, source = training.constants[name], "is"
+                case.notes.append(f"{name} is taken to be {value:.6g}, as in all training shots.")
             else:
                 hint = f" Its {implied[1]} would mean {implied[0]:.6g}." if implied else ""
-                raise SourceError(f"the run needs a value for {name}, and none is given.{hint}")
+                low, high = training.parameters[name]
+                flag = "--angle DEGREES" if name in self._angles.names else f"--set {name}=VALUE"
+                raise SourceError(
+                    f"the run needs a value for {name}, and none is given.{hint} In training it "
+                    f"was {low:.4g} to {high:.4g}. Give it as in {flag}."
+                )
             for other, claim in claims:
                 if training.agree(name, value, other):
                     continue

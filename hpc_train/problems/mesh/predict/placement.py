@@ -8,7 +8,7 @@ import numpy as np
 
 from hpc_train.datasets.geometry_files import OUTLINES, is_airfoil_file
 from hpc_train.geometry.canvas import Pose
-from hpc_train.geometry.outline_files import read_airfoil, read_polygons
+from hpc_train.geometry.outline_files import read_polygons, read_section
 from hpc_train.importers.sources import reading
 from hpc_train.problems.conditions.angles import ShapeKind
 from hpc_train.problems.mesh.predict.bare_walls import outline_case
@@ -31,17 +31,18 @@ def placement_of(
     attitude, given = given.attitude(source.stem, pose.angle, kind, {})
     pose, warnings = replace(pose, angle=attitude.turn), list(attitude.warnings)
     shape_inputs = tuple(own.name for own in training.conditions.angles.of_shape)
-    found = Placement(np.eye(dim), np.zeros(dim), given.values, reference, warnings, shape_inputs)
+    known = ({**training.constants, **given.values}, reference, warnings, shape_inputs)
+    found = Placement(np.eye(dim), np.zeros(dim), *known, training.conditions.varied())
     if kind == "fixed":
         if flags := pose.given():
             raise InputError(f"--{next(iter(flags))} places an outline, and {source} is none.")
         return found
     with reading(source):
         case = outline_case(source.stem, source, pose, training)
-        if given.values.keys() >= set(training.layout.inputs.scalars):
+        if not shape_inputs:  # The caller refuses those, and need not ask for their values.
             given.complete(case)
         content = source.read_bytes()
-    rings = [read_airfoil(content)] if kind == "airfoil" else read_polygons(content)
+    rings = [read_section(content)] if kind == "airfoil" else read_polygons(content)
     # The faces are in the file's order, so their centres show how it was moved.
     centres = np.concatenate([(ring + np.roll(ring, -1, axis=0)) / 2 for ring in rings])
     fit = np.linalg.lstsq(np.insert(centres, 2, 1, axis=1), case.shot.wall.centres, rcond=None)[0]

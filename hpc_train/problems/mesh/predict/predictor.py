@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hpc_train.datasets.meshes.shot import MeshShot
-from hpc_train.geometry.body_measures import ANGLE
+from hpc_train.geometry.body_measures import ANGLE, measure_body
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.grids import Array
 from hpc_train.geometry.loads import SHEAR, WALL_PRESSURE
@@ -216,6 +216,9 @@ class MeshPredictor(Predictor):
         predicted = self._of_tensors(tensors, self._members)
         estimate, numbers = self._judged(tensors, predicted, shot.scalars)
         case.warnings |= {text: text for text in estimate.warnings}
+        if (place := self._training.conditions.place) and not estimate.warnings:
+            text = place.warning(measure_body(shot.wall.centres, shot.wall.force_areas))
+            case.warnings |= {"place": text} if text else {}
         case.notes += [self.trust.note] if self.trust.note else []
         found = {name: own.numpy() for name, own in (predicted | numbers).items()}
         if lost := [name for name, values in found.items() if not np.isfinite(values).all()]:

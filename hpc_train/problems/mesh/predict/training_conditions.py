@@ -7,13 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
+from hpc_train.geometry.body_measures import ANGLE
 from hpc_train.geometry.loads import Reference
 from hpc_train.importers.mesh_shots.case import with_stated
 from hpc_train.problems.conditions.angles import Angles
 from hpc_train.problems.conditions.evidence import AngleInput, SeenCase
+from hpc_train.problems.conditions.placing import UsualPlace
 from hpc_train.problems.mesh.summary import ShotSummary
 
 _ROUNDING = 0.01  # Of a direction's components, and of a speed: a table may have three digits.
+# A body's measured length, place and angle change by less than this with its shape alone. The first
+# two are shares of the length, and the last is in degrees.
+_SAME_LENGTH, _SAME_PLACE, _SAME_ANGLE = 0.05, 0.05, 2.0
 
 
 def inflow_angle(parameters: Mapping[str, float], reference: Reference) -> float | None:
@@ -38,6 +43,25 @@ class TrainingConditions:
             for own, inputs in zip(self._shots, self._inputs, strict=True)
         ]
         return Angles(self._names, seen)
+
+    @cached_property
+    def place(self) -> UsualPlace | None:
+        return UsualPlace.of(self.bodies)
+
+    def varied(self) -> list[str]:
+        """Which of the chord, the angle, and the place along x, y and z the network has learnt.
+
+        It has not if the bodies were all alike in that, or if it followed from something else.
+        """
+
+        def spread(name: str) -> float:
+            return float(np.ptp([own[name] for own in self.bodies if name in own] or [0]))
+
+        length = max(own.get("length", 0) for own in self.bodies)
+        names = ["chord"] if spread("length") > _SAME_LENGTH * length else []
+        names += ["angle"] if spread(ANGLE) > _SAME_ANGLE and not self.angles.of_body else []
+        axes = "z" if self.place else "xyz"
+        return names + [axis for axis in axes if spread(axis) > _SAME_PLACE * length]
 
     def followed(
         self, reference: Reference, inputs: Mapping[str, float], changed: Collection[str]

@@ -50,6 +50,9 @@ class TrainingRange:
             own.stated | dict(zip(names, own.parameters, strict=True)) for own in self._shots
         ]
         self.parameters = _ranges(self._parameters)
+        # The inputs that never varied. A case that does not state one gets this value.
+        spans = {name: self.parameters[name] for name in names}
+        self.constants = {name: low for name, (low, high) in spans.items() if low == high}
         self.sizes = _ranges([own.sizes for own in self._shots])
 
     @cached_property

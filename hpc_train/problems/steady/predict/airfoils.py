@@ -8,7 +8,7 @@ import numpy as np
 from hpc_train.geometry.body_measures import ANGLE, measure_on_grid
 from hpc_train.geometry.canvas import Canvas, Pose, placed
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.conditions.placing import usual_shift
+from hpc_train.problems.conditions.placing import UsualPlace
 from hpc_train.problems.steady.predict.training_range import TrainingRange
 
 # A grid's measures jump as a wall crosses cells. So the airfoil is measured at these quantiles of
@@ -58,7 +58,8 @@ def _like_training(
         theirs, own = (np.mean([body["length"] for body in some]) for some in (bodies, found))
         start = replace(start, chord=float((start.chord or 0) * theirs / own))
         found = measured(start)
-    shifts = [shift for body in found if (shift := usual_shift(bodies, body)) is not None]
+    place = UsualPlace.of(bodies)
+    shifts = [shift for body in found if place and (shift := place.shift(body)) is not None]
     if len(shifts) < len(found):
         return start.chord, None
     middles = (np.array(shifts) + (start.position or ())[:2]) @ [1, 1j]
