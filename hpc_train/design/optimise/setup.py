@@ -31,6 +31,7 @@ from hpc_train.runs.trained import load_predictor
 from hpc_train.util.errors import InputError
 
 _PLACINGS, _SAME_PLACE = 3, 1e-4  # The second is a share of the size.
+_SAME_DESIGN = 0.05  # In design variables. It is a thousandth of the size.
 _NO_QUANTITY = ("_low", "_high", "_std", UNFAMILIARITY, "estimated_error")
 
 
@@ -165,7 +166,8 @@ class Design:
             is_worse = record.sign * (shape.predicted.objective - before.objective) < 0
             if shape.stop == "infeasible" or (is_worse and not record.broken(before)):
                 shape = self._search_in(blends.moved_to(first), record, first, radius)
-                if shape.stop != "infeasible":
+                is_blend = np.linalg.norm(blends.design(blends.first) - first) < _SAME_DESIGN
+                if shape.stop != "infeasible" and not is_blend:
                     shape.stop_text += (
                         " No blend alone would do, so it keeps features of the start."
                     )

@@ -76,7 +76,7 @@ class PolarJob:
 
         for note in dict.fromkeys(note for _, row in found for note in row.notes):
             say(note)
-        _print_table(rows, ["case", *swept, *results, *estimate])
+        _print_table(rows, ["case", *sorted(names & {"condition"}), *swept, *results, *estimate])
         if warnings := [f"{r.case} at {p.text}: {r.warnings[0]}" for p, r in found if r.warnings]:
             say(
                 f"Warnings, for {len(warnings)} of {len(rows)} rows:"

@@ -57,6 +57,12 @@ def _airfoil_pose(ring: Array, canvas: Canvas, asked: Pose, training: TrainingRa
     pose = canvas.usual(asked)
     if not asked.chord:  # That of a pose is along x, and the file's section may be tilted.
         pose = replace(pose, chord=(pose.chord or 0) * float(np.ptp(ring[:, 0])) / chord_of(ring))
+        # The box round the training walls gives their chord only roughly.
+        if (
+            place := training.conditions.place
+        ) and canvas.airfoil.chord != training.reference.length:
+            body = _measure_outline(_wall_of_rings([ring], canvas, pose, is_airfoil=True))
+            pose = replace(pose, chord=(pose.chord or 0) * place.scale(body))
     if asked.position:
         return pose
     wall = _wall_of_rings([ring], canvas, pose, is_airfoil=True)

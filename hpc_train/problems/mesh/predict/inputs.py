@@ -119,7 +119,8 @@ class InputReader:
                 attitude, values = self._values.attitude(case.name, pose.angle, "fixed", own)
                 if flags := replace(pose, angle=attitude.turn).given():
                     raise InputError(
-                        f"--{next(iter(flags))} places an outline, and {path} is none."
+                        f"--{next(iter(flags))} places an outline, and {path} is none. A mesh is "
+                        "predicted as it lies, so leave that option out."
                     )
             case.warnings |= {f"conflict: {text}": text for text in attitude.warnings}
             values.complete(case, is_imported=given.kind == "shot")

@@ -30,11 +30,11 @@ def wall_of(ring):
 
 @pytest.fixture(scope="module")
 def turned(tmp_path_factory):
-    """Its one input, Re, was 100 in all shots."""
+    """Its one input, Re, was 100 in all shots, and no reference length gives their chord."""
     root = tmp_path_factory.mktemp("turned")
     for number, draw in enumerate(np.random.default_rng(0).uniform([-4, 0.1], [12, 0.2], (12, 2))):
         wall = wall_of(ellipse(*draw))
-        own = {"parameters": {"Re": 100.0}, "reference": Reference(1.0, 1.0, 1.0)}
+        own = {"parameters": {"Re": 100.0}, "reference": Reference(1.0, 1.0)}
         shot = MeshShot(np.zeros((0, 2)), wall, {}, {"p_wall": -wall.normals.sum(1)}, **own)
         (folder := root / "data" / ("train" if number else "val")).mkdir(0o777, True, True)
         write_mesh_shot(folder / f"case{number}.nc", shot, {})
@@ -55,12 +55,13 @@ def test_an_outline_turns_about_the_training_bodies_pivot(turned, name, ring, an
 
 def test_a_body_beside_its_place_is_warned_of_and_a_constant_needs_no_value(turned):
     Path("shapes").mkdir()
-    for name, up in (("placed", 0), ("raised", 0.015)):
-        np.savetxt(f"shapes/{name}.csv", ellipse(4) + np.array([0, up]), delimiter=",")
+    for name, scale, up in (("placed", 1, 0), ("raised", 1, 0.015), ("scaled", 1.01, 0)):
+        np.savetxt(f"shapes/{name}.csv", scale * ellipse(4) + np.array([0, up]), delimiter=",")
     command("predict", turned, "shapes", "--out", "out.csv")
-    placed, raised = table("out.csv")
+    placed, raised, scaled = table("out.csv")
     assert float(placed["Re"]) == 100 and not placed["warnings"]
-    assert "Move this one by" in raised["warnings"] and "-0.015)" in raised["warnings"]
+    assert "Move this one by (0, -0.015)" in raised["warnings"]
+    assert "Scale this one by 0.99" in scaled["warnings"]
 
 
 def test_a_face_without_an_area_leaves_the_merged_surface_finite():
