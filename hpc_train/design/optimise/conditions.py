@@ -71,7 +71,12 @@ def design_points(
             parameters.setdefault(_SOLVER_ANGLE, angle or 0.0)
         points.append(
             DesignPoint(
-                label or "the condition of training", weight / sum(weights), pose, values, placement, parameters
+                label or "the condition of training",
+                weight / sum(weights),
+                pose,
+                values,
+                placement,
+                parameters,
             )
         )
     return points

@@ -124,24 +124,34 @@ class Design:
         loads = surrogate.loads(design)
         goal.require_known([name for name in loads[0] if not name.endswith(_NO_QUANTITY)])
         goal.start = goal.values_of(loads, self._measured(design))
-        variables = torch.tensor(design, requires_grad=True)
-        values = surrogate.linearised(variables, goal.loads if goal.constraints else ())
-        values |= self.measures(self.deformation(variables), goal.measures)
-        goal.scales = record.scales = []
-        for constraint in goal.constraints:
-            quantity, bound = goal.sides(constraint, values)
-            # The change in one step stands in for the size of a quantity near 0, such as Cm.
-            change = np.linalg.norm(jacobian(quantity - bound, variables), axis=1)
-            sizes = np.abs([*quantity.detach(), *bound.detach(), *change])
-            if not np.isfinite(sizes).all():
-                raise InputError(f"--constraint {constraint.text} is not finite for this shape.")
-            goal.scales.append(float(sizes.max()) or 1.0)
+        goal.scales = record.scales = self._scales(surrogate)
         found = self._shape("start", design, surrogate)
         unfamiliarity = max(own[UNFAMILIARITY] for own in loads)
         found.history = [{"objective": found.predicted.objective, UNFAMILIARITY: unfamiliarity}]
         if not np.isfinite(found.predicted.objective):
             raise InputError(f"{goal.objective.text} is not finite for the starting shape.")
         return found
+
+    def _scales(self, surrogate: ShapeSurrogate) -> list[float]:
+        """Of the constraints. The change in one step stands in for a size near 0, such as Cm's."""
+        goal, scales = self.goal, []
+        variables = torch.zeros(self.deformation.count, dtype=torch.float64, requires_grad=True)
+        values = surrogate.linearised(variables, goal.loads if goal.constraints else ())
+        values |= self.measures(self.deformation(variables), goal.measures)
+        for constraint in goal.constraints:
+            quantity, bound = goal.sides(constraint, values)
+            if not torch.cat([quantity, bound]).isfinite().all():
+                raise InputError(f"--constraint {constraint.text} is not finite for this shape.")
+            size = torch.cat([quantity, bound]).abs().max().item()
+            slope = max(jacobian(quantity - bound, variables), key=np.linalg.norm)
+            if (change := float(np.linalg.norm(slope))) > size:
+                # At an unfamiliar start the slope can be huge, and would loosen the constraint.
+                step = slope / change
+                there = goal.values_of(surrogate.loads(step), self._measured(step))
+                real = torch.sub(*goal.sides(constraint, there)) - (quantity - bound)
+                change = min(change, real.abs().max().item())
+            scales.append(max(size, change) or 1.0)
+        return scales
 
     def adopt(self, record: Optimisation) -> None:
         """Go on from a stored record."""

@@ -39,7 +39,7 @@ def placement_of(
         return found
     with reading(source):
         case = outline_case(source.stem, source, pose, training)
-        if not shape_inputs:  # The caller refuses those, and need not ask for their values.
+        if found.values.keys() >= set(training.layout.inputs.scalars):
             given.complete(case)
         content = source.read_bytes()
     rings = [read_section(content)] if kind == "airfoil" else read_polygons(content)
