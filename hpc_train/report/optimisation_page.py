@@ -96,7 +96,7 @@ def _shape_section(record: Optimisation, walls: plots.Walls, start: Shape, best:
 
 def _loads_section(record: Optimisation, start: Shape, best: Shape) -> Section:
     known = start.predicted.loads[0]
-    usual = [name for name in ("Cd", "Cl", "Cm") if name in known]
+    usual: list[str] = [name for name in ("Cd", "Cl", "Cm") if name in known]
     usual = usual or [name for name in ("force_x", "force_y", "force_z") if name in known]
     rows, trust = [], []
     for place, label in enumerate(record.conditions):
@@ -171,7 +171,7 @@ def _solver_section(record: Optimisation) -> Section:
         [
             shape.name + (" (best)" if place == record.best else ""),
             number(shape.predicted.objective, digits=5),
-            number(shape.solved and shape.solved.objective, digits=5),
+            number(shape.solved.objective if shape.solved else None, digits=5),
             number(shape.error, "rel_error", 2),
             shape.failure or (_STOPS[shape.stop] if place else _DASH),
         ]

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -156,7 +157,7 @@ def _write_results(design: Design, record: Optimisation) -> None:
         file.write(root / "shapes" / f"{shape.name}{file.suffix}", nodes(shape.design))
     start, best = record.shapes[0], record.shapes[record.best]
     file.write(root / f"shape{file.suffix}", nodes(best.design))
-    arrays = {"faces": file.faces}
+    arrays: dict[str, Any] = {"faces": file.faces}
     for key, shape in (("before", start), ("after", best)):
         design.use_model(shape.model)
         name, pressures = design.surrogate(shape.shifts).pressures(np.array(shape.design))

@@ -71,7 +71,7 @@ class Deformation:
     def __call__(self, design: Tensor) -> Tensor:
         shape = self._shape
         bending, *others = design.split([self.bending, *[1] * len(self._rigid)])
-        nodes = torch.from_numpy(shape.nodes) + torch.from_numpy(self._weights) @ (
+        nodes: Tensor = torch.from_numpy(shape.nodes) + torch.from_numpy(self._weights) @ (
             self._modes @ bending
         )
         rigid = {name: _STEP * own for name, own in zip(self._rigid, others, strict=True)}
@@ -87,7 +87,7 @@ class Deformation:
         turned = torch.cat([x * turn.cos() + y * turn.sin(), y * turn.cos() - x * turn.sin(), z], 1)
         scale = (3 * rigid.get("chord", zero)).exp()
         shift = torch.cat([rigid.get(axis, zero) for axis in "xyz"[: shape.dim]])
-        return pivot + scale * turned + shape.size * shift
+        return torch.as_tensor(pivot + scale * turned + shape.size * shift)
 
     def nodes(self, design: Sequence[float] | Array) -> Array:
         """As a call, without gradients."""
@@ -131,7 +131,7 @@ class Deformation:
         step = 1e-6 * self._shape.size
         steps = step * np.eye(points.shape[1])
         changes = [self._weights_at(points + s) - self._weights_at(points - s) for s in steps]
-        return np.stack(changes, -1) / (2 * step)
+        return np.asarray(np.stack(changes, -1) / (2 * step))
 
     def _held_ends(self, is_airfoil: bool) -> list[Array]:
         """Sums of the control points' moves that must be 0, on (sum, control point, axis)."""

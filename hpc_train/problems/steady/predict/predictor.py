@@ -66,7 +66,7 @@ class FlowPredictor(ArrayPredictor):
         self._saved = replace(saved, entries={**saved.entries, "model": None, "stepper": None})
         self.inputs, self.targets = layout.given, layout.targets
         self.model = _FieldsByName(self.surrogate).eval()
-        self._members = [self.model]
+        self._members: list[torch.nn.Module] = [self.model]
         self.domain = f" on {grid_text(layout.grid)} cells"
         self.public_attributes = {
             "grid": layout.grid,

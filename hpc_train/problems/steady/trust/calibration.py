@@ -57,8 +57,8 @@ def _solved_case(
     traits = traits_of(training, given, predicted, with_signals=held_out)
     if not is_labelled(sample):  # It shows what is familiar, and has no error to measure.
         return SolvedCase(name, False, traits, 0.0)
-    typical, arrays = training.statistics.typical(layout.targets), (predicted, truth)
-    both = (stacked(training, own) for own in arrays)
+    typical = training.statistics.typical(layout.targets)
+    both = stacked(training, predicted), stacked(training, truth)
     error = relative_errors(layout.targets, *both, fluid, typical, layout.numbers)["rel_error"]
     misses = {
         own: float(predicted[own] - truth[own][fluid][0]) / scale
