@@ -67,8 +67,8 @@ def _coordinates(*groups: Sequence[Candidate]) -> list[Array]:
     """
     pool, cases = groups[0], [case for own in groups for case in own]
     points = as_rows([case.unit_point for case in cases])
-    features = as_rows([case.assessment and case.assessment.features for case in cases])
-    is_assessed = np.isfinite(features).all(1)
+    features = as_rows([case.assessment.features if case.assessment else None for case in cases])
+    is_assessed = np.asarray(np.isfinite(features).all(1))
     donors = np.flatnonzero(is_assessed[: len(pool)])
     if np.isnan(points).any() and len(donors) and (spread := features[donors].var(0).sum()):
         absent = np.flatnonzero(~is_assessed & np.isfinite(points).all(1))

@@ -28,8 +28,8 @@ def roughness(
 ) -> Array:
     """`places` and `solved` are the coordinates of `pool` and `known`. With no sign, all are 1."""
     assessments = [case.assessment for case in (*known, *pool)]
-    sketches = as_rows([own and own.sketch for own in assessments])
-    distributions = as_rows([own and own.distribution for own in assessments])
+    sketches = as_rows([own.sketch if own else None for own in assessments])
+    distributions = as_rows([own.distribution if own else None for own in assessments])
     usable = np.flatnonzero(np.isfinite(np.hstack([sketches, distributions])[: len(known)]).all(1))
     if len(usable) < 2:
         return np.ones(len(pool))

@@ -30,6 +30,7 @@ from hpc_train.training.checkpoint import Checkpoint
 FEWEST_TRAINED, FEWEST_HELD_OUT = 3, 2
 _BY_SHAPE = 3  # A shape that is so many times as novel as its embedding is of another family.
 _LEAST_ERROR = 1e-9
+_BEST_FITTED = 0.1  # No estimate lies below this quantile of the solved cases' errors.
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Trust:
         features = np.concatenate([n.embeddings.features(own.embedding) for n, own in pairs])
         trained, is_new_shape = self.members[0].trained, bool(parts[2] > _BY_SHAPE * parts[1])
         return Estimate(
-            unknown if self.note else self._factor * self._product(signals),
+            unknown if self.note else self._estimated(signals),
             unfamiliarity,
             features / math.sqrt(len(pairs)),
             {name: own.item() for name, own in signals.items()},
@@ -135,12 +136,18 @@ class Trust:
         if self.note:
             return None
         cases = [own[0] for own in self._cases if own[0].held_out]
-        estimates = self._factor * self._product(self._validation_signals)
+        estimates = self._estimated(self._validation_signals)
         return Growth(cases, estimates.numpy(), FEWEST_HELD_OUT)
 
     def seen(self, measure: str) -> list[float]:
         """Its values in the training cases. Empty unless all of them have it."""
         return seen_values(measure, self.members[0].trained) if self.members else []
+
+    def _estimated(self, signals: Mapping[str, Any]) -> Tensor:
+        """Next to a training case the novelty is tiny, but the network's misfit of it remains."""
+        errors = self._errors
+        least = min(float(np.quantile(errors, _BEST_FITTED)), errors[self._held_out].mean())
+        return torch.clamp(self._factor * self._product(signals), min=least)
 
     def _product(self, signals: Mapping[str, Any]) -> Any:
         """A signal that the calibration lacks is left out, and one that the case lacks is usual."""

@@ -78,6 +78,12 @@ def test_a_new_combination_is_named_and_has_a_larger_estimate():
     assert "its Re is 9 (" in trust.estimate(traits(9.0, 1.0)).warnings[0]
 
 
+def test_a_training_case_is_not_estimated_below_the_networks_misfit():
+    points = [(3.0, 3.0), (-3.0, 3.0), *np.random.default_rng(0).uniform(-1, 1, (6, 2))]
+    trust = Trust([calibration(points, 2)])  # Every case has an error of 1%.
+    assert trust.estimate(traits(*points[-1])).error.item() == pytest.approx(0.01)
+
+
 def test_without_validation_there_are_warnings_but_no_estimate():
     trust = Trust([calibration(diagonal(), held_out=1)])
     found = trust.estimate(traits(1.0, -1.0))
