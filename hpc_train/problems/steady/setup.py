@@ -12,9 +12,9 @@ from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.setup import InferencePass, Observer, Setup, fingerprint
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.scoring import score_flows
 from hpc_train.problems.steady.task import FlowTask
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.calibration import calibration_cases
 from hpc_train.problems.trust.traits import SolvedCase
 from hpc_train.runfiles.headline import REL_L2, REL_L2_CAVEAT, explanations, rel_l2_misleads

@@ -9,7 +9,7 @@ from hpc_train.geometry.body_measures import ANGLE, measure_on_grid
 from hpc_train.geometry.canvas import Canvas, Pose, placed
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.conditions.placing import UsualPlace
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 
 # A grid's measures jump as a wall crosses cells. So the airfoil is measured at these quantiles of
 # the training angles, and one chord and one pivot are fitted, which keeps a polar smooth.

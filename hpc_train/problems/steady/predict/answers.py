@@ -16,8 +16,8 @@ from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.predictor import Predictor, Weights
 from hpc_train.problems.steady.predict.cases import Case
 from hpc_train.problems.steady.predict.refinement import refine
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import Answer
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.judging import Judgement
 from hpc_train.problems.steady.trust.residuals import continuity_residual
 from hpc_train.problems.steady.trust.signals import CONTINUITY

@@ -37,7 +37,7 @@ from hpc_train.problems.steady.predict.shots import (
     stated_number,
 )
 from hpc_train.problems.steady.predict.sources import find_sources
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.errors import InputError
 

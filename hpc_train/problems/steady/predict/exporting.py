@@ -11,7 +11,7 @@ from hpc_train.datasets.offsets import float32_error
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import periodic_names
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.util.errors import InputError
 
 _NOTICED, _TOO_COARSE = 1e-3, 0.1  # Rounding errors, as shares of a field's variation.

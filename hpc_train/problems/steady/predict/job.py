@@ -25,7 +25,6 @@ from hpc_train.problems.steady.predict.parameters import given_parameters
 from hpc_train.problems.steady.predict.refinement import (
     check_refinable,
 )
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.predict.writers import (
     NETCDF,
     TABLE,
@@ -36,6 +35,7 @@ from hpc_train.problems.steady.predict.writers import (
     write_case,
 )
 from hpc_train.problems.steady.scoring import flow_schema, layout_errors
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.judging import estimate_names
 from hpc_train.runfiles.calibration import BOUNDS
 from hpc_train.runfiles.prediction_writer import Schema, prediction_file

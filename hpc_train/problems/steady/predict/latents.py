@@ -17,8 +17,8 @@ from hpc_train.models.latent import choose_layer, reading_latents
 from hpc_train.problems.latents import Column
 from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.model import Surrogate
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.scoring import layout_errors
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.runfiles.headline import REL_L2, rel_l2_errors, rel_l2_misleads
 from hpc_train.runfiles.names import HEADLINE, attributes_of
 from hpc_train.training.checkpoint import Checkpoint

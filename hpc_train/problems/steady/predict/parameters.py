@@ -7,7 +7,7 @@ from hpc_train.geometry.domain import check_settings
 from hpc_train.problems.conditions.angles import SPEED
 from hpc_train.problems.conditions.names import is_angle, is_reynolds
 from hpc_train.problems.predictor import PredictRequest
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.util.errors import InputError, suggest
 
 

@@ -38,8 +38,8 @@ from hpc_train.problems.steady.predict.exporting import (
     plausible_inputs,
 )
 from hpc_train.problems.steady.predict.latents import FlowLatents
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.seen_cases import seen_cases
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.judging import Judgement, estimate_names, judge
 from hpc_train.problems.steady.trust.traits import fluid_of, scaled_targets
 from hpc_train.problems.trust.lazy_estimate import WithLazyEstimate

@@ -13,7 +13,7 @@ from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.problems.conditions.names import is_reynolds
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 
 _SHIFT = 0.25  # Cells. A shot's coordinates may differ from the run's by that much.
 

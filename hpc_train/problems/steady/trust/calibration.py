@@ -10,8 +10,8 @@ import torch
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.summary import is_labelled
 from hpc_train.geometry.grids import Array
-from hpc_train.problems.steady.predict.training_range import TrainingRange
 from hpc_train.problems.steady.task import FlowTask
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.traits import fluid_of, stacked, traits_of
 from hpc_train.problems.trust.traits import SolvedCase, evenly
 from hpc_train.util.quantities import relative_errors

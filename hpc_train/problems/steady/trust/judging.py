@@ -8,7 +8,7 @@ import numpy as np
 
 from hpc_train.datasets.layout import SDF
 from hpc_train.geometry.body_measures import ANGLE
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.traits import Named, fluid_of, traits_of
 from hpc_train.problems.trust.estimate import Estimate, Trust
 from hpc_train.problems.trust.ranges import Range

@@ -15,7 +15,7 @@ from hpc_train.geometry.body_measures import ANGLE
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.fields import pressure_column, velocity_columns
 from hpc_train.problems.steady.model import WALL_WIDTHS
-from hpc_train.problems.steady.predict.training_range import TrainingRange
+from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.residuals import continuity_residual, momentum_residual
 from hpc_train.problems.steady.trust.signals import CONTINUITY, DEPARTURE, MOMENTUM
 from hpc_train.problems.trust.traits import Traits
