@@ -8,6 +8,8 @@ from hpc_train.problems.rollouts.options import RolloutOptions
 
 
 class UnsteadyOptions(MirrorOptions, GridOptions, RolloutOptions, NetworkOptions):
+    title = RolloutOptions.title
+
     anchor: bool | None = option(
         None,
         "Each step also sees the frame that its rollout started from, so that long rollouts drift "
