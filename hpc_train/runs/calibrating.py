@@ -114,17 +114,24 @@ def _measure(setup: Setup, saved: Checkpoint, comm: Communicator) -> Calibration
     """Each case is measured alone, so the result is the same on any number of ranks."""
     model, cases = setup.task.model, setup.calibration_cases() or ()
     before = copy.deepcopy(stored_weights(model))
-    model.load_state_dict(saved.weights)
+    _load(model, saved.weights)
     with _in_evaluation_mode(model):
         gathered = partial(ShotReading(comm).gathered, "Calibrating", work=_measured)
         found = [own for group in _by_cost(cases) if group for own in gathered(group)]
-    model.load_state_dict(before)
+    _load(model, before)
     if faults := [own for own in found if isinstance(own, str)]:
         say(f"Warning: predictions will have no error estimate, since this failed: {faults[0]}")
         return None
     measured = [own for own in found if isinstance(own, MeasuredCase)]
     calibration = Calibration(weights_checksum(saved), measured)
     return calibration if len(calibration.trained) >= FEWEST_TRAINED else None
+
+
+def _load(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """A buffer whose shape follows the batch is a cache, and stays as it is."""
+    buffers = {name: own for name, own in model.named_buffers() if name in weights}
+    caches = {name: own for name, own in buffers.items() if own.shape != weights[name].shape}
+    model.load_state_dict({**weights, **caches} if caches else weights)
 
 
 @contextmanager

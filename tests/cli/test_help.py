@@ -48,7 +48,7 @@ def test_options_are_listed_once_in_their_groups(words, capsys):
 
 def test_commands_are_listed_in_the_order_of_use(capsys):
     names = [name for section in list(sections("", capsys).values())[1:] for name in section]
-    assert set(names) == set(program.commands) - {"srun"}
+    assert set(names) == set(program.commands) - {"srun", "optimize"}
     path = ["demo", "import", "check", "train", "submit", "infer", "report", "predict", "export"]
     assert [name for name in names if name in path] == path
 

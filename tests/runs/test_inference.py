@@ -38,6 +38,7 @@ def test_inference_mode_loads_the_named_epoch(trained, tiny):
         "log_inference_003.txt",
         "predictions_test_rank0_003.h5",
         "predictions_validation_rank0_003.h5",
+        "step_00000016.json",  # The calibration of that epoch's weights.
     ]
     assert before.items() <= after.items()
     summary = xr.load_dataset(trained / "inference/inference_003.h5")

@@ -180,8 +180,9 @@ def test_accumulation_equals_the_large_batch(tiny, tmp_path):
     np.testing.assert_allclose(scores(tmp_path / "small"), scores(tmp_path / "large"), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 3)])
+@pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 5)])
 def test_a_set_that_fits_is_read_once(tiny, monkeypatch, room, reads):
+    """Otherwise: for its statistics, its body's measures, each epoch and the calibration."""
     opened, read = [], Reader.sample
     monkeypatch.setattr(Reader, "sample", lambda *given: opened.append(given[2]) or read(*given))
     monkeypatch.setattr(scan, "available_bytes", lambda: room)
