@@ -26,6 +26,7 @@ def contents(folder):
     return {path.relative_to(folder): content for path, content in snapshot(folder).items()}
 
 
+@pytest.mark.slow
 def test_resuming_on_three_ranks_gives_the_same_files(tiny, data):
     for number in (1, 4, 5, 12):
         (data / f"train/shot{number:06}.h5").unlink()

@@ -84,6 +84,7 @@ def launched(tiny, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @needs_horovod
 @pytest.mark.parametrize("name", KINDS)
 def test_ranks_train_on_their_own_gpus_and_agree(launched, name):
@@ -95,6 +96,7 @@ def test_ranks_train_on_their_own_gpus_and_agree(launched, name):
     assert first["nccl_calls"] == second["nccl_calls"] > 0
 
 
+@pytest.mark.slow
 @needs_horovod
 def test_two_gpus_equal_one_cpu(launched, tiny):
     scores = train(**options_of(tiny, "one", **KINDS["irregular"], batch_size=4)).infer()
@@ -103,6 +105,7 @@ def test_two_gpus_equal_one_cpu(launched, tiny):
     np.testing.assert_allclose(two, one, rtol=1e-3)
 
 
+@pytest.mark.slow
 @needs_horovod
 @pytest.mark.parametrize("rank", [0, 1])
 def test_under_nccl_a_deferred_step_waits_only_for_the_step_before(launched, rank):

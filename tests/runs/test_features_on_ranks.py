@@ -21,7 +21,7 @@ from support import (
 from hpc_train import load_results
 from hpc_train.config.jobfile import write_yaml
 
-pytestmark = needs_horovod
+pytestmark = [needs_horovod, pytest.mark.slow]
 
 LEARNERS = {
     **{name: {"model_name": name} for name in ("UNet", "Patched_UNet", "Pix2PixHD", "AMR_Net")},
@@ -118,8 +118,6 @@ def test_ranks_restart_and_stop_together(launched):
     assert (early["reason"], early["epoch"], early["best_epoch"]) == ("reached patience", 3, 1)
 
 
-@pytest.mark.slow
-@pytest.mark.slow
 def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
     stages = [
         {"blocks": "level0", "depth": 1, "max_steps": 3},
@@ -139,7 +137,6 @@ def test_a_staged_run_killed_in_mid_stage_resumes_exactly(tiny, tmp_path):
     assert len(losses[0]) == 12
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["UNet", "Patched_UNet", "Pix2PixHD", "AMR_Net"])
 def test_the_published_networks_learn_on_two_ranks(tiny, tmp_path, name):
     options = {"data_dir": str(tiny), "run_dir": "run", "model_name": name, "preset": "paper"}

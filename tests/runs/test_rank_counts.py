@@ -65,6 +65,7 @@ def test_the_history_is_that_of_one_rank(tiny, reference, tmp_path, name, ranks,
     assert fields == last_checkpoint(reference)["statistics"]["fields"]
 
 
+@pytest.mark.slow
 def test_half_precision_messages_change_little(tiny, reference, tmp_path):
     train_on("mpirun", 2, tiny, tmp_path / "run", fp16_allreduce=True, max_steps=20)
     difference = abs(scores(tmp_path / "run") / scores(reference) - 1).max()

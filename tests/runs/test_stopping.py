@@ -84,6 +84,7 @@ def test_each_way_of_stopping_saves_and_loses_nothing(tiny, tmp_path, every):
     assert_same_run(folder, tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_whole_job_spares_the_loader_workers(tiny, tmp_path):
     process = start(*PROGRAM, "train", *flags(data_dir=tiny, run_dir="run", loading="stream"))
     wait_for(lambda: len(family(process)) >= 4)  # The workers are still importing torch.
@@ -122,7 +123,12 @@ def test_ranks_do_not_outlive_their_killed_parent(tiny, tmp_path):
     ("name", "fate", "message"),
     [
         ("ranks", signal.SIGKILL, "killed by signal 9"),
-        ("ranks", signal.SIGSTOP, "Another rank is dead or has stalled for 3 s"),
+        pytest.param(
+            "ranks",
+            signal.SIGSTOP,
+            "Another rank is dead or has stalled for 3 s",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("horovod-gloo", signal.SIGSTOP, "has stalled", marks=pytest.mark.slow),
         pytest.param("torch", signal.SIGSTOP, "has stalled", marks=pytest.mark.slow),
     ],
@@ -148,6 +154,7 @@ trainer.fit()
 """
 
 
+@pytest.mark.slow
 @needs_horovod
 def test_a_stalled_rank_says_where(tiny, tmp_path):
     (tmp_path / "script.py").write_text(STALLING)

@@ -29,13 +29,14 @@ def results(folder):
     return [row | {"seconds": ""} for row in table(Path(folder, "summary.csv"))]
 
 
+@slow
 @pytest.mark.parametrize(
     "words",
     [
         "repeat --trials 2 --new_splits",
-        pytest.param("cv --folds 3 --ranks 2", marks=slow),
-        pytest.param("ensemble --members 3", marks=slow),
-        pytest.param("search --trials 8 --parallel 1 --n_epochs 5", marks=slow),
+        "cv --folds 3 --ranks 2",
+        "ensemble --members 3",
+        "search --trials 8 --parallel 1 --n_epochs 5",
     ],
 )
 def test_an_array_gives_what_this_machine_gives(tiny, words):

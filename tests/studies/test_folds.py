@@ -101,6 +101,7 @@ def test_namesakes_in_two_splits_stay_apart_and_other_data_keep_their_splits(tmp
     assert infer("fold", data_dir=other)["samples_test"] == 1
 
 
+@pytest.mark.slow
 def test_a_killed_cross_validation_finishes_on_a_repeat(tiny):
     job = job_file(tiny, n_epochs=2, hooks=["toys:Gate"])
     study = ["study", "cv", job, "--folds", 3, "--study_dir", "cv", "--parallel", 2]

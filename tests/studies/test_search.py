@@ -83,6 +83,7 @@ def test_draws_avoid_repeats_and_options_that_conflict():
     assert set(pairs) == set(pairs[:3]) == {("adamw", "fp32"), ("adamw", "bf16"), ("lbfgs", "fp32")}
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_search_without_taking_the_same_trial():
     space = {"lr": {"low": 1e-3, "high": 0.1, "log": True}}
     job = job_file("unused", task="toys:Regression", n_epochs=3, search=space)

@@ -21,6 +21,7 @@ def studied(data, *arguments, **options):
     return table("study/summary.csv"), study_page(study, study_runs(study))
 
 
+@pytest.mark.slow
 def test_an_ensemble_has_ragged_spreads_and_calibrated_forces(balls):
     rows, page = studied(balls, "ensemble", "--members", 2, early_stop_metric="Cd_error")
     joint = load_predictions("study", "validation")
