@@ -245,8 +245,8 @@ def test_a_good_start_saves_steps_and_changes_nothing(flow, names):
     given = {name: np.where(flow.sdf > 0, flow.fields[name], np.nan) for name in names}
     if "p" in given:
         given["p"] += 7
-    cold, warm = (solve(PAIR, 128, 20, start=start) for start in (inflow, given))
-    assert warm.steps < 0.4 * cold.steps
+    cold, warm = solve(PAIR, 128, 20, start=inflow), solve(PAIR, 128, 20, 1e-4, given, True)
+    assert warm.steps < 0.2 * cold.steps
     assert max(error(stack(other), stack(flow)) for other in (cold, warm)) < 6e-4
 
 

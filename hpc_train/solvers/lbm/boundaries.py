@@ -4,7 +4,9 @@ Cells are numbered on the grid with one layer of ghost cells. The inlet is at th
 outlet at its end, and the other sides are periodic.
 """
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,19 +58,46 @@ def open_fluid(sdf: Field) -> Mask:
 
 def with_ghosts(field: NDArray[Any]) -> NDArray[Any]:
     """Add the ghost cells, which wrap around the sides and repeat both ends."""
-    sides = [(1, 1)] * (field.ndim - 1)
-    wrapped = np.pad(field, [*sides, (0, 0)], mode="wrap")
-    return np.pad(wrapped, [(0, 0)] * len(sides) + [(1, 1)], mode="edge")
+    for axis, cells in enumerate(field.shape[:-1]):
+        field = field.take(np.arange(-1, cells + 1), axis, mode="wrap")
+    return np.concatenate([field[..., :1], field, field[..., -1:]], axis=-1)
 
 
 def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]]) -> EdgeLinks:
     """`inflow` gives the speed at (y[, z]), counted in cells from the grid's corner."""
-    ghost = np.pad(np.zeros_like(fluid), 1, constant_values=True)
-    shape, inner, wet = ghost.shape, np.pad(fluid, 1), with_ghosts(fluid).ravel()
-    rim = np.flatnonzero(inner & ~np.pad(np.ones([n - 2 for n in fluid.shape], bool), 2))
-    image = with_ghosts(np.arange(ghost.size).reshape(shape)[(slice(1, -1),) * fluid.ndim]).ravel()
+    edge = fluid.copy()
+    edge[(slice(1, -1),) * fluid.ndim] = False
+    sides, inlet, outlet, last = _edge_rows(lattice, edge.shape, np.packbits(edge).tobytes())
+    # Sampling the profile where each link crosses the inlet sums it by Simpson's rule.
+    cells = np.unravel_index(inlet[:, 1], [side + 2 for side in edge.shape])[-2::-1]
+    across = zip(cells, np.array(lattice.velocities)[inlet[:, 0]].T[1:], strict=True)
+    speeds = inflow(*(index - 0.5 + c / 2 for index, c in across))
+    pushes = (6 * np.array(lattice.weights)[inlet[:, 0]] * speeds).astype(np.float32)
+    return EdgeLinks(
+        sides,
+        inlet,
+        pushes,
+        float(pushes.sum(dtype=np.float64)),
+        outlet,
+        last,
+        np.zeros(len(last), np.float32),
+        np.array([c[0] for c in lattice.velocities], np.float32),
+        np.array(lattice.weights, np.float32),
+    )
+
+
+@lru_cache(maxsize=8)  # Few obstacles touch an edge, so flows on the same grid share these.
+def _edge_rows(
+    lattice: Lattice, grid: tuple[int, ...], edge_bits: bytes
+) -> tuple[Indices, Indices, Indices, Indices]:
+    """Return `sides`, `inlet`, `outlet` and `last_cells`, given the fluid at the grid's edge."""
+    bits = np.unpackbits(np.frombuffer(edge_bits, np.uint8), count=math.prod(grid))
+    edge = bits.reshape(grid).astype(bool)
+    ghost = np.pad(np.zeros_like(edge), 1, constant_values=True)
+    shape, rim, wet = ghost.shape, np.flatnonzero(np.pad(edge, 1)), with_ghosts(edge).ravel()
+    image = with_ghosts(np.arange(ghost.size).reshape(shape)[(slice(1, -1),) * edge.ndim]).ravel()
     last = rim[rim % shape[-1] == shape[-1] - 2]
-    sides, inlet, push, outlet = [], [], [], []
+    sides, inlet, outlet = [], [], []
     for i, shift in enumerate(lattice.shifts(shape)):
         source = rim[ghost.ravel()[rim - shift] & wet[rim - shift]] - shift
         column = source % shape[-1]
@@ -77,22 +106,7 @@ def edge_links(lattice: Lattice, fluid: Mask, inflow: Callable[..., NDArray[Any]
         sides.append(_rows(i, beside, image[beside]))
         outlet.append(_rows(i, after, np.searchsorted(last, image[after])))
         inlet.append(_rows(i, before, lattice.opposite(i), before + shift))
-        # Sampling the profile where each link crosses the inlet sums it by Simpson's rule.
-        cells = np.unravel_index(before, shape)[-2::-1]
-        across = zip(cells, lattice.velocities[i][1:], strict=True)
-        push.append(6 * lattice.weights[i] * inflow(*(index - 0.5 + c / 2 for index, c in across)))
-    pushes = np.concatenate(push).astype(np.float32)
-    return EdgeLinks(
-        np.concatenate(sides),
-        np.concatenate(inlet),
-        pushes,
-        float(pushes.sum(dtype=np.float64)),
-        np.concatenate(outlet),
-        last.astype(np.uint32),
-        np.zeros(len(last), np.float32),
-        np.array([c[0] for c in lattice.velocities], np.float32),
-        np.array(lattice.weights, np.float32),
-    )
+    return np.vstack(sides), np.vstack(inlet), np.vstack(outlet), last.astype(np.uint32)
 
 
 def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> WallLinks:
@@ -123,4 +137,7 @@ def wall_links(lattice: Lattice, sdf: Field, fluid: Mask) -> WallLinks:
 
 
 def _rows(*columns: Any) -> Indices:
-    return np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.uint32)
+    rows = np.empty((np.broadcast(*columns).size, len(columns)), np.uint32)
+    for k, column in enumerate(columns):
+        rows[:, k] = column
+    return rows

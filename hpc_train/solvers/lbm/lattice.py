@@ -7,6 +7,7 @@ In physical units, the mean inflow has the speed 1.
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +55,17 @@ class Lattice:
         """Return how far each direction moves in the flattened grid."""
         strides = np.cumprod([1, *shape[:0:-1]])
         return tuple(int(np.dot(c, strides)) for c in self.velocities)
+
+    @cached_property
+    def to_moments(self) -> Field:
+        """The matrix that takes populations to (u, v[, w], density)."""
+        return np.array([(*c, 1) for c in self.velocities], np.float32).T.copy()
+
+    @cached_property
+    def from_moments(self) -> Field:
+        """The matrix that takes those to the linear part of their equilibrium."""
+        factors = np.outer(self.weights, [3] * self.dim + [1])
+        return np.asarray(factors * self.to_moments.T, np.float32)
 
     def equilibrium(self, state: Field) -> Field:
         """Return the populations for a stack of (u, v[, w], density)."""

@@ -1,6 +1,7 @@
 """Flow along x through one grid, of any shape and in 2-D or 3-D."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class Simulation:
         `inflow` gives the speed at (y[, z]), in physical units from the grid's corner. The kernel
         takes `block_steps` steps at a time.
         """
-        self.units = units
+        self.sdf, self.units = sdf, units
         self.steps = 0
         self.fluid = open_fluid(sdf)
         self._lattice = lattice = LATTICES[sdf.ndim]
@@ -64,21 +65,47 @@ class Simulation:
         for _ in range(max(1, round(duration / self.units.time_step / self._block_steps))):
             march(self._f, *self._tape, self._shifts, self._block_steps, rates, *links)
             if damped:
-                damp_sound(self._f, self._edges.weights, self._mean_density)
+                self.damp()
             self.steps += self._block_steps
 
+    def damp(self) -> None:
+        damp_sound(self._f, self._edges.weights, self._mean_density)
+
     @property
-    def state(self) -> Field:
-        """A copy of the populations and the mean density, which determine the next steps."""
-        return np.vstack([self._f, self._mean_density])
+    def populations(self) -> Field:
+        """They are on (direction, cell), and may be changed in place."""
+        return self._f
 
-    @state.setter
-    def state(self, values: Field) -> None:
-        self._f[:], self._mean_density[:] = values[:-1], values[-1]
+    def restart(self, populations: Field) -> None:
+        self._f[:] = populations
+        self._f.sum(axis=0, out=self._mean_density)
 
-    def fields(self) -> Field:
-        """Return the stack of (u, v[, w], p) in physical units, zero outside the open fluid."""
-        state = self._lattice.moments(self._f).reshape(-1, *self._shape)
+    def moments(self) -> Field:
+        """Return (u, v[, w], density) in lattice units, on the grid with its ghost cells.
+
+        They are 0 outside the open fluid.
+        """
+        found = self._lattice.to_moments @ self._f
+        found[:, self._dry] = 0
+        return found.reshape(-1, *self._shape)
+
+    def add_moments(self, change: Field) -> None:
+        """Change the `moments`, and leave the stresses as they are."""
+        change = change.reshape(len(change), -1)
+        self._f += self._lattice.from_moments @ change
+        self._mean_density += change[-1]
+
+    @cached_property
+    def _dry(self) -> NDArray[np.intp]:
+        return np.flatnonzero(~np.pad(self.fluid, 1))
+
+    def fields(self, moments: Field | None = None) -> Field:
+        """Return the stack of (u, v[, w], p) in physical units, zero outside the open fluid.
+
+        It is quicker to give the `moments`, where they are at hand.
+        """
+        state = self._lattice.moments(self._f) if moments is None else moments
+        state = state.reshape(-1, *self._shape)
         fields = self.units.to_physical(state[:, *[slice(1, -1)] * len(self._shape)])
         p, wet = fields[-1], self.fluid[..., -1]
         p -= (1.5 * p[..., -1] - 0.5 * p[..., -2])[wet].mean()

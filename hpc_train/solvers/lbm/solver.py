@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from scipy import fft, ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
 from hpc_train.geometry import domain
-from hpc_train.geometry.domain import WIDTH, Points
+from hpc_train.geometry.domain import WIDTH
 from hpc_train.solvers.lbm.boundaries import Mask
 from hpc_train.solvers.lbm.convergence import TOLERANCE, Diverged, NoSteadyFlow, run_to_steady_state
 from hpc_train.solvers.lbm.lattice import SAFE_SPEED, Field, Units, field_names
@@ -22,7 +23,7 @@ COARSE_TOLERANCE = 4e-3
 _FASTEST_INFLOW, _FASTEST_PEAK = 0.25, 0.42
 # The frontal size of a circle or a sphere of the reference diameter.
 REFERENCE_AREA = {2: domain.REFERENCE_LENGTH, 3: math.pi * domain.REFERENCE_LENGTH**2 / 4}
-_PRESSURE_ITERATIONS = 30
+_PRESSURE_ITERATIONS = 3  # More cost more than they save in an accelerated solution.
 # The least-squares weight of a face at or in a solid. Above 0, it gives every cell a pressure.
 _SOLID_WEIGHT = 1e-3
 
@@ -45,14 +46,14 @@ def solve(
     reynolds: float,
     tolerance: float = TOLERANCE,
     start: Mapping[str, ArrayLike] | None = None,
-    mixed: bool = False,
+    accelerated: bool = False,
 ) -> Flow:
     """Return the steady flow on `cells` per side, or raise NoSteadyFlow.
 
     `start` is a guess like `Flow.fields`, in which p is optional. It takes the place of the coarser
     grids. A `tolerance` far under 1e-5 meets float32's noise, and the flow then counts as unsteady.
     The nearby outlet steadies some wakes that would shed in open flow; `check_wake` finds those.
-    `mixed` adds Anderson acceleration, which saves steps and takes up to 1 GiB more.
+    `accelerated` saves most of the steps, by a coarse grid and up to 1 GiB of earlier states.
     """
     domain.check_settings(cells, reynolds, geometry.dim)
     grids = [domain.solved_grid(cells, reynolds, geometry.dim)]
@@ -69,7 +70,7 @@ def solve(
         # The steady state depends a little on the time step, so `start` must not change that step.
         is_coarsest = grid // 2 < domain.coarsest_grid(reynolds, geometry.dim)
         speed = SAFE_SPEED if guess is None or is_coarsest else _inflow_speed(guess, reynolds)
-        simulation, residual = solve_on_grid(sdf, reynolds, guess, target, speed, mixed=mixed)
+        simulation, residual = solve_on_grid(sdf, reynolds, guess, target, speed, True, accelerated)
         fields = simulation.filled_fields()
 
     assert fields is not None
@@ -86,20 +87,25 @@ def solve_on_grid(
     tolerance: float,
     speed: float = SAFE_SPEED,
     damped: bool = True,
-    mixed: bool = False,
+    accelerated: bool = False,
 ) -> tuple[Simulation, float]:
     """Return the converged simulation and its residual. The grid spans the domain's width."""
     units = Units.choose(domain.WIDTH / len(sdf), domain.REFERENCE_LENGTH / reynolds, speed)
     simulation = Simulation(sdf, units, start)
     try:
-        return simulation, run_to_steady_state(simulation, tolerance, damped, mixed)
+        return simulation, run_to_steady_state(simulation, tolerance, damped, accelerated)
     except NoSteadyFlow as failure:
         # A jet past a wide obstacle can come close to the lattice's speed of sound.
-        if speed < SAFE_SPEED or (speed == SAFE_SPEED and not isinstance(failure, Diverged)):
+        may_be_too_fast = speed > SAFE_SPEED or (
+            speed == SAFE_SPEED and isinstance(failure, Diverged)
+        )
+        if not (accelerated or may_be_too_fast):
             raise
     del simulation
+    if accelerated:  # A jump may be to blame, and another time step would change the steady state.
+        return solve_on_grid(sdf, reynolds, start, tolerance, speed, damped)
     slower = SAFE_SPEED if speed > SAFE_SPEED else SAFE_SPEED / 2
-    return solve_on_grid(sdf, reynolds, start, tolerance, slower, damped, mixed)
+    return solve_on_grid(sdf, reynolds, start, tolerance, slower, damped)
 
 
 def _inflow_speed(fields: Field, reynolds: float) -> float:
@@ -138,18 +144,20 @@ def stack_guess(guess: Mapping[str, ArrayLike], fluid: Mask, viscosity: float) -
             field[fluid] = values[fluid]
         elif name != "p":
             raise ValueError(f"The start has no {name}; it needs every velocity component.")
-    if "p" not in guess:
+    if "p" in guess:
+        fields[-1] = fields[-1][nearest_cells(fluid)]
+    else:
         # Without its pressure, even the exact velocity is no better a start than the inflow.
         fields[-1] = _fit_pressure(fields[:-1], fluid, viscosity)
     # The outlet holds the pressure near 0, and any other level would cause a sound wave.
-    fields[-1] = fields[-1][nearest_cells(fluid)] - fields[-1][..., -1].mean()
+    fields[-1] -= fields[-1][..., -1].mean()
     return fields
 
 
-def _fit_pressure(velocity: Field, fluid: Mask, viscosity: float) -> Points:
+def _fit_pressure(velocity: Field, fluid: Mask, viscosity: float) -> Field:
     """Fit a pressure to the steady momentum equation by least squares, up to a constant."""
     h, shape, axes = WIDTH / len(fluid), fluid.shape, range(fluid.ndim)
-    by_axis = velocity[::-1].astype(np.float64)
+    by_axis = velocity[::-1]
     # Differences that reach into a solid are wrong.
     trusted = ndimage.binary_erosion(fluid, border_value=1)
     weights, rises = [], []
@@ -157,29 +165,33 @@ def _fit_pressure(velocity: Field, fluid: Mask, viscosity: float) -> Points:
         advection = (by_axis * np.gradient(part, h)).sum(axis=0)
         force = viscosity * ndimage.laplace(part, mode="nearest") / h**2 - advection
         both = np.delete(trusted, 0, axis) & np.delete(trusted, -1, axis)
-        weights.append(np.where(both, 1, _SOLID_WEIGHT))
-        rises.append(both * h * (np.delete(force, 0, axis) + np.delete(force, -1, axis)) / 2)
+        weights.append(np.where(both, np.float32(1), np.float32(_SOLID_WEIGHT)))
+        rises.append(both * (np.delete(force, 0, axis) + np.delete(force, -1, axis)) * (h / 2))
 
-    def to_cells(faces: list[Points]) -> Points:
-        outflow = sum(np.diff(faces[k], axis=k, prepend=0, append=0) for k in axes)
-        return np.asarray(-outflow).ravel()
+    def to_cells(faces: list[Field]) -> Field:
+        inflow = np.zeros(shape, np.float32)
+        for axis, flux in enumerate(faces):
+            inflow.swapaxes(0, axis)[1:] += flux.swapaxes(0, axis)
+            inflow.swapaxes(0, axis)[:-1] -= flux.swapaxes(0, axis)
+        return inflow.ravel()
 
-    def apply(p: Points) -> Points:
+    def apply(p: Field) -> Field:
         return to_cells([weights[k] * np.diff(p.reshape(shape), axis=k) for k in axes])
 
     # Without the solids, a cosine transform would solve this at once.
-    spectrum = (2 - 2 * np.cos(np.pi * np.indices(shape) / len(fluid))).sum(axis=0)
+    waves = 2 - 2 * np.cos(np.pi * np.arange(len(fluid)) / len(fluid))
+    spectrum = reduce(np.add.outer, [waves.astype(np.float32)] * fluid.ndim)
     spectrum.flat[0] = np.inf
 
-    def precondition(p: Points) -> Points:
+    def precondition(p: Field) -> Field:
         return np.ravel(fft.idctn(fft.dctn(p.reshape(shape)) / spectrum))
 
     size = (fluid.size, fluid.size)
     p, _ = cg(
-        LinearOperator(size, apply, dtype=np.float64),
+        LinearOperator(size, apply, dtype=np.float32),
         to_cells(rises),
         atol=1e-5,
         maxiter=_PRESSURE_ITERATIONS,
-        M=LinearOperator(size, precondition, dtype=np.float64),
+        M=LinearOperator(size, precondition, dtype=np.float32),
     )
     return np.reshape(p, shape)

@@ -34,5 +34,5 @@ def refine(geometry: Obstacles, predicted: Fields, reynolds: float) -> tuple[lbm
     cells = len(predicted["u"])
     if all(np.abs(field).max() < _LARGEST for field in predicted.values()):
         with suppress(lbm.NoSteadyFlow):
-            return lbm.solve(geometry, cells, reynolds, start=predicted, mixed=True), True
+            return lbm.solve(geometry, cells, reynolds, start=predicted, accelerated=True), True
     return lbm.solve(geometry, cells, reynolds), False
