@@ -91,5 +91,5 @@ def _along_axes(matrix: Field, stack: Field) -> Field:
     stack = matrix @ (stack @ matrix.T)
     if stack.ndim == 4:
         planes = matrix @ stack.reshape(*stack.shape[:2], -1)
-        return planes.reshape(len(stack), -1, *stack.shape[2:])
+        stack = planes.reshape(len(stack), -1, *stack.shape[2:])
     return stack
