@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
+from stirred_weights import rewrite_weights, stir
 from support import (
     cli,
     command,
@@ -82,22 +83,6 @@ def run_alone(given):
     np.save("given.npy", given)
     run(sys.executable, "-c", ALONE)
     return np.load("onnx.npy"), np.load("pt2.npy"), json.loads(Path("metadata.json").read_text())
-
-
-def rewrite_weights(folder, change):
-    for path in Path(folder, "checkpoints").glob("*.pt"):
-        saved = torch.load(path, weights_only=True)
-        for name, weight in saved["model"].items():
-            if name.startswith("network.") and weight.is_floating_point():
-                change(weight)
-        torch.save(saved, path)
-
-
-def stir(weight):
-    """Heads and residual blocks start at zero, and would hide what comes before them."""
-    weight += torch.randn_like(weight) * (
-        0.3 / weight[0].numel() ** 0.5 if weight.dim() > 1 else 0.01
-    )
 
 
 def stacked(file, names):

@@ -52,6 +52,7 @@ from hpc_train.util.errors import InputError
 class FlowPredictor(ArrayPredictor):
     predict_flags = ("set", "reynolds", "refine", "angle", "chord", "position", "span")
     positional_input = SDF
+    may_convert = True
 
     def __init__(self, saved: Checkpoint, options: SteadyOptions, device: torch.device) -> None:
         super().__init__(saved, options.model_name, device)

@@ -1,0 +1,1 @@
+"""Running a model in ONNX Runtime, once it has been called often enough to repay the conversion."""

@@ -1,0 +1,65 @@
+"""An ONNX graph that is being written, and the values in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hpc_train.problems.engine import encoding
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor that depends on the model's inputs. Any other tensor is a constant."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.doubts: list[str] = []  # Values that are true if rounding may have decided a choice.
+        self._nodes: list[bytes] = []
+        self._constants: list[bytes] = []
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and give its result's name. An input is as for `name`."""
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """Add a node with `count` results."""
+        outputs = [f"n{len(self._nodes)}_{k}" for k in range(count)]
+        names = [self.name(value) for value in inputs]
+        while not names[-1]:  # ONNX Runtime crashes on some nodes that end with a missing input.
+            names.pop()
+        self._nodes.append(encoding.node(kind, names, outputs, attributes))
+        return outputs
+
+    def name(self, value: Any, dtype: torch.dtype | None = None) -> str:
+        """The name of a `Value`, a tensor, a number or a list of integers, as a `dtype`.
+
+        A name stays as it is, and None is an input that is left out.
+        """
+        if value is None or isinstance(value, str):
+            return value or ""
+        if isinstance(value, Value):
+            is_same = dtype in (None, value.dtype)
+            return value.name if is_same else self.cast(value.name, dtype or value.dtype)
+        if isinstance(value, Sequence):
+            dtype = dtype or torch.int64
+        name = f"c{len(self._constants)}"
+        values = torch.as_tensor(value, dtype=dtype, device="cpu")
+        self._constants.append(encoding.constant(name, values))
+        return name
+
+    def cast(self, name: str, dtype: torch.dtype) -> str:
+        return self.op("Cast", name, to=encoding.TYPES[dtype])
+
+    def reshape(self, value: Any, shape: Sequence[int]) -> str:
+        return self.op("Reshape", value, list(shape))
+
+    def model(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
+        return encoding.model(self._nodes, self._constants, inputs, outputs)

@@ -1,0 +1,98 @@
+import onnxruntime
+import pytest
+import torch
+from torch.nn import functional
+
+from hpc_train.problems.engine.recording import record
+
+ROWS = torch.tensor([2, 0])
+
+
+def converted(function):
+    """Records on one input, and gives what ONNX Runtime and torch make of another."""
+    first, other = torch.randn(2, 1, 4, 6, 8, generator=torch.Generator().manual_seed(0))
+    content, names = record(lambda batch: {"y": function(batch["x"])}, {"x": first})
+    found, *doubts = onnxruntime.InferenceSession(content).run(None, {"x0": other.numpy()})
+    assert names == ["y"]
+    return torch.from_numpy(found), function(other), any(own.any() for own in doubts), content
+
+
+def best(x):
+    return x.flatten().topk(5)[1]
+
+
+FUNCTIONS = {
+    "arithmetic": lambda x: torch.add(1 - x, x**2 / 3, alpha=2) - x.abs() ** 0.5 * x**3,
+    "functions": lambda x: x.sin().exp().log().rsqrt().clamp(0, 2).gt(1) + x.cos().sigmoid().neg(),
+    "rounding": lambda x: (3 * x).floor() + x.ceil() * x.sign() + x.round().clamp(min=-1),
+    "activations": lambda x: functional.gelu(x) + functional.silu(x).relu().tanh(),
+    "choices": lambda x: x.masked_fill((x < 0) & ~(x <= -1) | (x >= 2), 7).where(x != 0, 0),
+    "extremes": lambda x: x.maximum(x.flip(1, -1)).minimum(x.amax(-1, True)) - x.amin((2, 3), True),
+    "types": lambda x: (x.double() + 1e9 + (x > 0)) * (x.long() == 0.5).add(1) - 1e9,
+    "integers": lambda x: (5 * x).long() // 3 * 10 + (5 * x).long() % 3,
+    "sums": lambda x: torch.addcmul(x.sum(1), x.mean((1, 2)), x.sum(), value=0.5),
+    "axes": lambda x: x.movedim(1, -1).transpose(0, 2).reshape(6, -1).t()[1::2, -3:],
+    "parts": lambda x: torch.cat([*x.split([1, 3], 1)[::-1], torch.stack(x.unbind(1), 1)], -3),
+    "moves": lambda x: x.roll((1, -3), (2, 3))[:, -1, None].expand(2, 3, -1, -1),
+    "pads": lambda x: functional.pad(
+        functional.pad(x, (1, 0, 2, 1), value=3), (0, 2, 1, 0), "reflect"
+    ),
+    "pools": lambda x: functional.avg_pool2d(x, 2) + functional.max_pool2d(x, 2),
+    "linear": lambda x: functional.interpolate(x, (11, 16), mode="bilinear"),
+    "nearest": lambda x: functional.interpolate(x, scale_factor=2),
+    "products": lambda x: functional.linear(x @ x.mT, torch.eye(6).roll(1, 0), torch.arange(6.0)),
+    "attention": lambda x: functional.scaled_dot_product_attention(x, x.flip(2), 2 * x),
+    "norm": lambda x: functional.layer_norm(x, (6, 8)),
+    "take": lambda x: x.flatten()[best(x)] + x.flatten().gather(0, best(-x)),
+    "rows": lambda x: x[0].index_select(0, ROWS).index_add(0, ROWS // 3, x[0, :2]),
+    "put": lambda x: x.new_zeros(192).index_copy_(0, best(x), x.flatten()[:5]),
+    "scatter": lambda x: torch.full((192,), -1).scatter_(0, best(x), torch.arange(5)),
+    "in place": lambda x: (x + 1).mul_(x).relu_(),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_translation_gives_what_torch_gives(name):
+    found, expected, has_doubt, _ = converted(FUNCTIONS[name])
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
+    assert not has_doubt
+
+
+def test_a_choice_between_equal_scores_is_in_doubt():
+    assert converted(lambda x: best(x.sign()))[2]
+
+
+def test_the_bytes_are_what_the_onnx_package_reads():
+    graph = pytest.importorskip("onnx").load_from_string(converted(lambda x: x.mT)[3]).graph
+    assert [node.op_type for node in graph.node] == ["Transpose", "Identity"]
+    assert list(graph.node[0].attribute[0].ints) == [0, 1, 3, 2]
+    assert [axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [1, 4, 6, 8]
+
+
+def through_a_view(x):
+    changed = x + 1
+    changed[0].mul_(2)
+    return changed
+
+
+def into_a_constant(x):
+    zeros = torch.zeros(2, *x.shape)
+    zeros[0].add_(x)
+    return zeros
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x[x > 0],
+        lambda x: x + torch.rand(1),
+        lambda x: functional.dropout(x, 0.5),
+        torch.special.bessel_j0,
+        through_a_view,
+        into_a_constant,
+    ],
+)
+def test_what_a_fixed_graph_would_get_wrong_is_refused(function):
+    with pytest.raises(NotImplementedError):
+        converted(function)
