@@ -32,7 +32,7 @@ def race(worker: Worker, run: str, exported: str, seeds: list[int]) -> list[dict
             "solver": partial(_solve, np.random.default_rng(seed), given.shape[-1]),
         }
         with torch.inference_mode():
-            in_turns(sides, 1)
+            in_turns(sides, 1, {"ours": 40})  # After 32 calls, ours moves to ONNX Runtime.
             results.append(in_turns(sides, 7, {"ours": 5, "exported": 5, "fno": 5}))
     return results
 
