@@ -13,6 +13,7 @@ import torch
 
 from hpc_train.geometry.domain import sample_distance
 from hpc_train.geometry.random_shapes import random_obstacles
+from hpc_train.problems.engine.running import CALLS_BEFORE_CONVERTING
 from hpc_train.problems.steady.predict.refinement import refine
 from hpc_train.runs.trained import load_run
 from hpc_train.serving.surrogate import TrainedSurrogate
@@ -64,6 +65,8 @@ def main(run, flows=10, split="test"):
         random = np.random.default_rng([int(recipe["seed"]), FIRST_SHOT[split] + number])
         geometry = random_obstacles(random, recipe["shapes"].split(","), len(surrogate.grid))
         sdf = sample_distance(geometry, surrogate.grid[0])
+        for _ in range(0 if rows else CALLS_BEFORE_CONVERTING):  # As in a job of many cases.
+            surrogate(sdf)
         exact = stack(lbm.solve(geometry, len(sdf), reynolds, TOLERANCE / 10))
         found, times = {}, {}
         for name, solver in [*solvers(geometry, sdf, reynolds, surrogate).items()] * REPEATS:
