@@ -75,7 +75,7 @@ def pack(data: Path, packed: Path, file_size: float, unlabelled: bool, **flags: 
             f"{data} holds trajectories, and only steady shots can be packed. Train on it as it "
             "is: a trajectory's frames are in one file already."
         )
-    found = survey(options, unlabelled=unlabelled)
+    found = survey(options, unlabelled=unlabelled, keeps_coarse=True)
     files, left_out = packing.pack(found, packed, file_size * 1e9)
     say(f"Packed {len(found.all_shots)} shots into {packed}; files: {files}.")
     if left_out:

@@ -1,6 +1,7 @@
 """The commands that use a trained run: `report`, `predict`, `export` and `embed`."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,12 @@ def report(
 @option("--chord", type=_POSITIVE, help="An outline's length along x, before it is turned.")
 @option("--position", metavar="X,Y[,Z]", help="Where the middle of an outline is placed.")
 @option("--span", type=_POSITIVE, help="A 3-D outline's length along z; by default 1.2 chords.")
+@option(
+    "--grid",
+    metavar="NXxNY[xNZ]",
+    help="For steady flow on grids: answer on this finer or coarser grid of the run's "
+    "domain, such as 256x256. [default: a shot's own grid, or else the run's]",
+)
 @option("--refine", is_flag=True, help="Run the solver to convergence from the prediction.")
 @model_options(("load_nth_state_file", "device", "trust_code"), with_defaults=False)
 def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **flags: Any) -> None:
@@ -122,6 +129,7 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     which includes its end. Lists, ranges and --conditions make a sweep over all their combinations.
     """
     start, steps = _start(flags.pop("start")), flags.pop("steps")
+    grid = _grid(flags.pop("grid"))
     options = inference_options(flags)
     for name in ("chord", "span"):  # click accepts nan and inf.
         _number(f"--{name}", str(flags[name] or 0))
@@ -135,7 +143,7 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
 
     pose = Pose(angle, flags["chord"], middle, flags["span"])
     others = {name: flags[name] for name in ("refine", "parameters", "reference", "walls")}
-    others |= {"start": start, "steps": steps}
+    others |= {"start": start, "steps": steps, "grid": grid}
     request = PredictRequest(source, out, values, reynolds, pose, **others)
     epoch = options.load_nth_state_file
     run_request(run, request, epoch, options.device, options.trust_code, sweep)
@@ -154,6 +162,12 @@ def predict(run: Path, source: Path, out: Path, settings: tuple[str, ...], **fla
     type=PATH,
     help="For flow in time on meshes: the trajectory or OpenFOAM case whose mesh the file is for.",
 )
+@option(
+    "--grid",
+    metavar="NXxNY[xNZ]",
+    help="For steady flow on grids: the file works on this finer or coarser grid of the run's "
+    "domain, such as 256x256. [default: the run's]",
+)
 @model_options(("load_nth_state_file", "trust_code"), with_defaults=False)
 def export(run: Path, out: Path, case: Path | None, **flags: Any) -> None:
     """Write a model that runs without this package.
@@ -163,7 +177,7 @@ def export(run: Path, out: Path, case: Path | None, **flags: Any) -> None:
     model on meshes takes one case's points, wall faces and parameters. A model of flow in time
     makes one step. The file is checked against the run before it is kept.
     """
-    options = inference_options(flags)
+    grid, options = _grid(flags.pop("grid")), inference_options(flags)
     run, out = run.absolute(), out.absolute()
     if out.is_dir():
         raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'model.onnx'}.")
@@ -176,7 +190,7 @@ def export(run: Path, out: Path, case: Path | None, **flags: Any) -> None:
 
     from hpc_train.serving.export import export_run
 
-    export_run(run, out, options.load_nth_state_file, options.trust_code, case)
+    export_run(run, out, options.load_nth_state_file, options.trust_code, case, grid)
 
 
 @click.command(cls=CommandWithSplits)
@@ -261,6 +275,18 @@ def parse_position(text: str | None) -> tuple[float, ...] | None:
     if len(middle) not in (2, 3):
         raise InputError(f"--position is X,Y or X,Y,Z, and not '{text}'.")
     return middle
+
+
+def _grid(text: str | None) -> tuple[int, ...] | None:
+    """The user gives x first, and the arrays have it last."""
+    if text is None:
+        return None
+    sides = [side.strip() for side in re.split("[x,]", text.lower())]
+    if len(sides) not in (2, 3) or not all(side.isdecimal() and len(side) < 10 for side in sides):
+        raise InputError(
+            f"--grid is the cells along x, y and perhaps z, such as 256x128, and not '{text}'."
+        )
+    return tuple(map(int, reversed(sides)))
 
 
 def _start(text: str | None) -> int | str | None:

@@ -11,8 +11,10 @@ from functools import partial
 import numpy as np
 
 from hpc_train.datasets.axes import Arrangement
+from hpc_train.datasets.coarse_twins import probe, twin_warning
 from hpc_train.datasets.detect_layout import Survey
 from hpc_train.datasets.layout import SDF, Layout, grid_text
+from hpc_train.datasets.mixed_grids import describe_grids, first_as_stored
 from hpc_train.datasets.processes import Pool
 from hpc_train.datasets.reader import Reader, ReadNotes, note_lines
 from hpc_train.datasets.reading_warnings import check_spacing
@@ -34,8 +36,12 @@ class _CheckedShot:
         layout, sample = reader.layout, reader.sample(file, shot)
         given, targets = sample["given"], sample[f"targets{layout.levels - 1}"]
         fluid = layout.fluid_cells(sample)
-        self.has_flow, self.has_other_spacing = reader.has_flow, file.has_other_spacing(layout)
+        self.has_flow, self.has_other_spacing = (
+            reader.has_flow,
+            not shot.onto and file.has_other_spacing(layout),
+        )
         self.note = reader.walls and reader.walls.note()
+        self.probe = probe(given)
         self.solid_share = 1 - float(fluid.mean())
         self.input_digests = tuple(hashlib.sha256(values.data).digest() for values in given)
         self.digest = *self.input_digests, hashlib.sha256(targets.data).digest()
@@ -51,7 +57,8 @@ class _CheckedShot:
             on_edges = min(sdf.take([0, -1], axis).min() for axis in range(sdf.ndim))
             self.has_wall_between_cells = bool(sdf.min() < on_edges)
         self.warning = str(file.file.attribute("import_warning") or "")
-        if not (layout.patched or shot.position) and (target := file.grid_field(layout)):
+        stored = shot.layout(layout)
+        if not (stored.patched or shot.position) and (target := file.grid_field(stored)):
             self.warning = check_spacing(file, target, layout.dim) or self.warning
 
 
@@ -111,6 +118,8 @@ def _check_shots(readable: dict[Shot, _CheckedShot], found: Survey, findings: Fi
         f" has the inputs of {next(iter(twins.values()), None)} and another flow",
         " Are they time steps, or is a parameter missing from --inputs?",
     )
+    if warning := twin_warning(found.shots, {shot: own.probe for shot, own in readable.items()}):
+        findings.warnings.append(warning)
     resized = [shot for shot, own in readable.items() if own.has_other_spacing]
     warn(resized, " has other cell sizes than the first shots")
     warn(
@@ -215,9 +224,10 @@ def reading_lines(found: Survey) -> list[str]:
         + ("; split by ratio." if found.by_ratio else "."),
         f"Grid: {grid_text(layout.grid)} cells on ({', '.join(axis_names(layout.dim))}); "
         f"levels: {layout.levels}.",
+        *describe_grids(found.shots, layout),
         f"Fields: {', '.join(layout.inputs)} -> {', '.join(layout.targets)}.",
     ]
-    shot = found.all_shots[0]
+    shot = first_as_stored(found.all_shots)
     with suppress(InputError), closing(Reader(layout)) as reader, reader.opened(shot) as file:
         reader.sample(file, shot)
         if not layout.patched and (target := file.grid_field(layout)):

@@ -16,7 +16,8 @@ from hpc_train.datasets.axes import SAMPLE
 from hpc_train.datasets.files import Fault, Variable, blaming
 from hpc_train.datasets.find_files import find_files, manifest_options, set_folder
 from hpc_train.datasets.fluid_side import with_fluid_side, with_side_for_prediction
-from hpc_train.datasets.layout import SDF, Layout, derived_levels
+from hpc_train.datasets.layout import SDF, Layout, derived_levels, grid_text
+from hpc_train.datasets.mixed_grids import is_coarse, on_finest_grid, without_coarse_scores
 from hpc_train.datasets.options import GridOptions
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.reading_warnings import check_spacing, reading_warnings, unused_options
@@ -28,6 +29,7 @@ from hpc_train.geometry.grids import Array, periodic_axes
 from hpc_train.util.errors import InputError
 
 _COMPARED_FILES = 5  # These vote on the layout, so that one odd file cannot decide it.
+_OF_STORAGE = ("grid", "levels", "patched", "spacing")
 _ROUGH = 3.0  # Slices are separate samples if they differ this many times more than cells do.
 _ALIKE = 0.8  # Two mean differences count as equal above this ratio.
 
@@ -60,12 +62,16 @@ def survey(
     regroup: Callable[[Splits, Layout], Splits] | None = None,
     trained: Layout | None = None,
     is_other_data: bool = False,
+    keeps_coarse: bool = False,
 ) -> Survey:
     """Detect the set from a few of its files. The faults of the others show when they are read.
 
     With `unlabelled`, training shots may lack their flow. `regroup` may amend splits that were
     drawn by ratio or from a seed. `trained` is a stored run's layout, so that shots are read as in
     that run. With `is_other_data`, which side of the walls is fluid is detected again.
+
+    A set that mixes resolutions gets the layout of its finest training shots. Its coarse shots are
+    kept out of validation and test, unless `keeps_coarse` is set.
     """
     files = shot_files(options.data_dir)
     paths = [path for split in files.values() for path in split]
@@ -74,15 +80,21 @@ def survey(
     layout = replace(commonest_layout(paths, options, trained, read), unlabelled=unlabelled)
     shots = {split: list_samples(paths, layout) for split, paths in files.items() if paths}
     every = [shot for split in shots.values() for shot in split]
+    usual = [shot for shot in every if not shot.storage]
     by_ratio = "" in shots  # A set without split folders has all its shots under "".
-    layout, warnings = with_fluid_side(layout, every, trained, is_other_data=is_other_data)
+    layout, warnings = with_fluid_side(layout, usual, trained, is_other_data=is_other_data)
     warnings += [] if trained else unused_options(asked, layout, paths, by_ratio=by_ratio)
-    warnings += reading_warnings(layout, every)
+    warnings += reading_warnings(layout, usual)
+    layout, shots = on_finest_grid(layout, shots, shots.get("train", every))
+    if not keeps_coarse:
+        shots, of_coarse = without_coarse_scores(shots, layout)
+        warnings += of_coarse
     for warning in warnings:
         say(f"Warning: {warning}")
     if by_ratio or is_resplit(options):
         shots = with_distinct_names(shots)
-        unscored = _without_flow([*shots.get("", ()), *shots.get("train", ())], layout)
+        pool = [*shots.get("", ()), *shots.get("train", ())]
+        unscored = _without_flow(pool, layout) | set(filter(is_coarse, pool))
         shots = divided(shots, unscored, options)
         if regroup and options.folds is None:
             shots = regroup(shots, layout)
@@ -121,10 +133,11 @@ def _without_flow(shots: list[Shot], layout: Layout) -> set[Shot]:
 
 def _for_training(shots: list[Shot], layout: Layout, most: int | None) -> list[Shot]:
     """Keep `most` flows. Later shots are dropped, or kept as geometry if training can use that."""
-    if not layout.unlabelled:
-        return shots[:most]
     no_flow = _without_flow(shots, layout) if most else set()
-    ignored = set([shot for shot in shots if shot not in no_flow][most:] if most else ())
+    flows = sorted((shot for shot in shots if shot not in no_flow), key=is_coarse)
+    ignored = set(flows[most:] if most else ())
+    if not layout.unlabelled:
+        return [shot for shot in shots if shot not in ignored]
     return [replace(shot, flow="ignored" if shot in ignored else "optional") for shot in shots]
 
 
@@ -140,16 +153,24 @@ def geometries(source: Path, trained: Layout) -> tuple[Layout, list[Shot]]:
     layout = replace(trained, patched=bool(levels), levels=levels or 1)
     layout = replace(layout, fluid_side=side or 1, side_is_given=bool(side))
     shots = [replace(shot, flow="optional") for shot in list_samples(paths, layout)]
-    layout = with_side_for_prediction(layout, shots, trained)
-    for warning in reading_warnings(layout, shots):
+    own = shots[0].layout(layout)
+    alike = [shot.as_stored() for shot in shots if shot.layout(layout) == own]
+    own = with_side_for_prediction(own, alike, trained)
+    for warning in reading_warnings(own, alike):
         say(f"Warning: {warning}")
-    return layout, shots
+    return replace(own, **{name: getattr(layout, name) for name in _OF_STORAGE}), shots
 
 
 def require_training_shots(found: Survey) -> None:
     folder = found.options.data_dir
-    if "train" in found.shots:
+    if not all(map(is_coarse, found.shots.get("train", ()))):
         return
+    if "train" in found.shots:
+        raise InputError(
+            f"Validation and test take all the shots of {folder} that have "
+            f"{grid_text(found.layout.grid)} cells, so the model would learn from coarse flows "
+            "alone. Add fine shots, or set --validation_ratio or --test_ratio to 0."
+        )
     if found.by_ratio:
         raise InputError(
             f"{folder} has no training samples: validation and test take all "
@@ -281,7 +302,7 @@ def list_samples(paths: list[Path], layout: Layout) -> list[Shot]:
                         found = _samples_in(file, path, layout)
                     # Two short trajectories may take as much room as a long one.
                     is_single = found == [Shot(path, path.stem)] and not layout.has_time
-                    single_size = 1.01 * size if is_single else 0.0
+                    single_size = 1.01 * size if is_single and not found[0].storage else 0.0
             shots += found
     seen: dict[str, Shot] = {}
     for shot in shots:
@@ -291,6 +312,13 @@ def list_samples(paths: list[Path], layout: Layout) -> list[Shot]:
 
 
 def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
+    storage = None
+    with suppress(Fault):  # Reading the shot names the fault.
+        storage = None if layout.has_time else file.storage(layout)
+    first = Shot(
+        path, path.stem, storage=storage if storage and storage.grid != layout.grid else None
+    )
+    layout = first.layout(layout)
     level = layout.stored_level
     target = file.grid_field(layout) or file.walls(level)
     target = target or file.require((layout.inputs or layout.targets)[0], level)
@@ -301,7 +329,7 @@ def _samples_in(file: ShotFile, path: Path, layout: Layout) -> list[Shot]:
         texts = [np.asarray(name).item() for name in stored.raw()]
         texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts]
         names = texts if all(texts) and len(set(texts)) == count else names
-    return [Shot(path, name, index, count) for index, name in enumerate(names)]
+    return [replace(first, name=name, position=n, count=count) for n, name in enumerate(names)]
 
 
 def _dimension(file: ShotFile, target: Variable, *, patched: bool) -> tuple[int | None, bool]:

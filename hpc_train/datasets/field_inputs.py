@@ -55,7 +55,8 @@ def find_field_rules(
     layout = data.layout
     names = [name for name in statistics.varying or () if name != SDF and layout.masked]
     all_sums = {name: _FieldSums(layout, statistics, name) for name in names}
-    mine, rules = comm.share(len(data.shots)), {}
+    exact = [index for index, shot in enumerate(data.shots) if not shot.onto]  # Not resampled.
+    mine, rules = [exact[place] for place in comm.share(len(exact))], {}
     for indices in (mine[:_FIRST_LOOK], mine[_FIRST_LOOK:]):
         if not all_sums:
             break

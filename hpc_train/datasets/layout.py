@@ -10,6 +10,7 @@ from hpc_train.util.quantities import Quantity, quantities
 
 SDF = "SDF"
 LABELLED = "labelled"  # In a sample of a set with unlabelled shots: whether it has a flow.
+COARSENESS = "coarseness"  # In a sample of a layout that `marks_coarse`: from 0 to below 1.
 _MOST_DERIVED_LEVELS = 3
 _SMALLEST_COARSE_SIDE = 16
 
@@ -37,6 +38,9 @@ class Layout:
     numbers: tuple[str, ...] = ()
     has_time: bool = False  # Whether the shots are trajectories. `Reader` then sees one frame.
     periodic: Periodic = ()
+    # Whether the network is told how coarse a flow's own grid was. It then learns a coarse grid's
+    # error as an effect of that number, and predicts with 0.
+    marks_coarse: bool = False
 
     @property
     def fields(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hpc_train.datasets.coarse_twins import twin_warning
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.processes import Pool
 from hpc_train.datasets.reader import ReadNotes, note_lines
@@ -20,6 +21,7 @@ from hpc_train.datasets.summary import ShotSummaries, read_all
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import progress, say
 from hpc_train.distributed.host_memory import HostMemory
+from hpc_train.geometry.grids import Array
 from hpc_train.probes.memory import available_bytes
 from hpc_train.util.errors import InputError
 from hpc_train.util.stall_guard import report_progress
@@ -76,6 +78,7 @@ def scan(
     splits, statistics = {}, None
     inventory: Inventory = {}
     read_notes: ReadNotes = []
+    probes: dict[Shot, Array] = {}
     trusted = known if known and not in_memory else {}
     per_round = max(1, _ROUND_BYTES // layout.sample_bytes())
     worthwhile = sum(map(len, shots.values())) >= _SHOTS_FOR_WORKERS * comm.size
@@ -101,7 +104,8 @@ def scan(
                     show(len(entries) / longest, "")
             if memory:
                 memory.complete()
-            for part, notes in comm.allgather((entries, total.read_notes)):
+            for part, notes, probed in comm.allgather((entries, total.read_notes, total.probes)):
+                probes |= probed
                 inventory |= part
                 read_notes += notes
             data.checksums = [inventory[name][0] for name in names]
@@ -112,6 +116,8 @@ def scan(
     for line in note_lines(read_notes):
         say(line)
     _warn_of_leaks(inventory)
+    if warning := twin_warning(shots, probes):
+        say(f"Warning: {warning}")
     return Scan(splits, inventory, statistics)
 
 
@@ -145,6 +151,7 @@ def _read(
             for key, array in data.held.items():
                 array.numpy()[index] = sample[key]
         total.read_notes += summary.read_notes
+        total.probes |= summary.probes
         total.rows += summary.rows
         total.target_sum += summary.target_sum
         report_progress()

@@ -42,7 +42,7 @@ class _NeedsFloat64(Exception):
 
 
 def pack(found: Survey, destination: Path, file_bytes: float) -> tuple[int, set[str]]:
-    """Write the packed set. The shots keep their names, order, splits and values.
+    """Write the packed set. The shots keep their names, splits, values and, by grid, their order.
 
     Returns the number of files, and the variables that are left out.
     """
@@ -76,9 +76,22 @@ class _Packer(Reader):
         return np.float64  # So that no digit is lost.
 
     def write_split(self, folder: Path, shots: list[Shot], file_bytes: float) -> int:
-        """Returns the number of files."""
+        """Returns the number of files. Each resolution has files of its own, and stays as it is."""
         make_folder(folder)
-        number = 0
+        of_set, number = self.layout, 0
+        by_layout: dict[Layout, list[Shot]] = {}
+        for shot in shots:
+            if shot.onto:
+                self.read(shot)  # Refuses a shot of another domain.
+            by_layout.setdefault(shot.layout(of_set), []).append(shot.as_stored())
+        for layout, own in by_layout.items():
+            self.layout = layout
+            number = self._write_files(folder, number, own, file_bytes)
+        self.layout = of_set
+        return number
+
+    def _write_files(self, folder: Path, number: int, shots: list[Shot], file_bytes: float) -> int:
+        """The files are counted from `number`. Returns the next number."""
         while shots:
             with self.opened(shots[0]) as source:
                 each = sum(values.nbytes for _, values in self._content(source, shots[0]).values())

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hpc_train.datasets.files import Fault
+from hpc_train.datasets.files import Fault, blaming
 from hpc_train.datasets.find_files import read_manifest
 from hpc_train.datasets.layout import SDF, Layout
-from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.geometry.grids import axis_names
@@ -21,7 +20,7 @@ Placement = tuple[tuple[float, ...], tuple[float, ...]]  # The origin, and the s
 def read_frame(shot: Shot, layout: Layout, folder: Path, spacing: Sequence[float]) -> Frame:
     """`spacing` is what the distance suggests, for a shot without coordinates."""
     level = layout.stored_level
-    with closing(Reader(layout)) as reader, reader.opened(shot) as file:
+    with blaming(shot.path, shot.place), closing(ShotFile.for_layout(shot.path, layout)) as file:
         variables = {n: file.find(n, level) or file.find(n) for n in layout.given + layout.targets}
         for axis in axis_names(layout.dim):
             variables[axis] = file.file.variable(f"{axis}_starts_lv{level}" if level else axis)

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from hpc_train.datasets.checksum import STORED_CHECKSUM, checksum
 from hpc_train.datasets.files import Fault, blaming
-from hpc_train.datasets.layout import LABELLED, SDF, Layout
+from hpc_train.datasets.layout import LABELLED, SDF, Layout, grid_text
+from hpc_train.datasets.read_coordinates import placement
+from hpc_train.datasets.regridding import Regridding
 from hpc_train.datasets.shot_file import Shot, ShotFile
-from hpc_train.datasets.walls import StoredWalls, Walls, decide_walls, read_stored
+from hpc_train.datasets.walls import StoredWalls, Walls, decide_walls, largest_steps, read_stored
 from hpc_train.geometry.grids import Array, axis_names, coarsen, halve
+from hpc_train.geometry.same_domain import OtherDomainError, PlacedGrid, match
 
 KEPT_OPEN = 16  # Files of many samples; opening is what a parallel file system does slowly.
 
@@ -56,8 +60,10 @@ class Reader:
             return self.sample(file, shot)
 
     def sample(self, file: ShotFile, shot: Shot) -> dict[str, Array]:
-        layout, sample = self.layout, {}
-        finest = layout.levels - 1
+        if shot.onto:
+            return self._resampled(file, shot, shot.onto)
+        layout, finest = self.layout, self.layout.levels - 1
+        sample: dict[str, Array] = {}
         if layout.patched and file.find((layout.fields or layout.given)[0], layout.levels):
             raise Fault(f"it has more levels than the set's {layout.levels}")
         if not layout.masked and file.find(SDF, 0 if layout.patched else None):
@@ -68,13 +74,9 @@ class Reader:
                 stored = {n: self.field(file, shot, n, level) for n in layout.targets}
                 sdf = self.distance(file, shot, level, stored) if layout.masked else None
                 targets = [self._prepared(v, name, level, sdf) for name, v in stored.items()]
-            elif sdf is None:
-                targets = [halve(target) for target in targets]
             else:
-                targets, sdf = coarsen(targets, sdf)
-            fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
-            sample[f"fluid{level}"] = fluid[None].view(np.uint8)
-            sample[f"targets{level}"] = np.where(fluid, targets, np.float32(0))
+                targets, sdf = _coarser(targets, sdf)
+            sample |= _level(level, targets, sdf)
             if level == finest:
                 given = [self._input(file, shot, name, sdf) for name in layout.given]
                 sample["given"] = np.stack(given) if given else np.empty((0, *layout.grid), "f4")
@@ -87,6 +89,45 @@ class Reader:
         if layout.unlabelled:
             sample[LABELLED] = np.array([labelled], np.uint8)
         return sample
+
+    def placed(self, file: ShotFile, sample: dict[str, Array]) -> PlacedGrid:
+        """Where the grid of a sample lies, which was read from `file` as it is stored."""
+        layout = self.layout
+        origin, spacing = placement(file, layout) or (None, None)
+        steps = largest_steps(sample["given"][layout.given.index(SDF)]) if layout.masked else ()
+        return PlacedGrid(layout.grid, origin, spacing, steps)
+
+    def _resampled(self, file: ShotFile, shot: Shot, onto: PlacedGrid) -> dict[str, Array]:
+        layout, own = self.layout, Reader(shot.layout(self.layout))
+        stored = own.sample(file, shot.as_stored())
+        self.walls, self.has_flow = own.walls, own.has_flow
+        cells = (
+            f"it has {grid_text(own.layout.grid)} cells, where the set has {grid_text(onto.grid)}"
+        )
+        try:
+            found = match(onto, own.placed(file, stored), layout.periodic)
+        except OtherDomainError as error:
+            raise Fault(f"{cells}, and {error}. Only the resolution may differ") from None
+        if not found.is_confirmed:
+            raise Fault(
+                f"{cells}, and nothing shows whether it covers the same domain or a part of it. To "
+                "mix resolutions, store the coordinates of the cells in all shots"
+            )
+        regridding = Regridding.both_ways(layout, onto, found)[0]
+        old = dict(zip(layout.given, stored["given"], strict=True))
+        given, fluid = regridding.inputs(old), own.layout.fluid_cells(stored)
+        flow = dict(zip(layout.targets, stored[f"targets{own.layout.levels - 1}"], strict=True))
+        sdf, fields = given.get(SDF), {name: flow[name] for name in layout.fields}
+        targets = list(regridding.fields(fields, old.get(SDF), sdf).values())
+        targets += [np.full(layout.grid, flow[name][fluid][0]) for name in layout.numbers]
+        sample = {
+            "given": np.stack(list(given.values())),
+            STORED_CHECKSUM: np.array(checksum(stored)),
+        }
+        for level in reversed(range(layout.levels)):
+            sample |= _level(level, targets, sdf)
+            targets, sdf = _coarser(targets, sdf)
+        return sample | ({LABELLED: stored[LABELLED]} if layout.unlabelled else {})
 
     def field(self, file: ShotFile, shot: Shot, name: str, level: int) -> Array:
         """A field as it is stored, with NaN in its gaps."""
@@ -141,7 +182,7 @@ class Reader:
 
     def holds_flow(self, file: ShotFile, shot: Shot) -> bool:
         """False for a shot with geometry alone, which is refused if its flow is needed."""
-        layout = self.layout
+        layout = shot.layout(self.layout)
         flag = file.file.variable("has_flow")  # As `pack` marks such shots.
         if layout.fields:
             has_targets = any(file.find(name, layout.stored_level) for name in layout.fields)
@@ -172,6 +213,18 @@ class Reader:
             suffix = f"_lv{level}" if self.layout.patched else ""
             raise gap_fault(name + suffix, bad, is_masked=sdf is not None)
         return np.where(gaps, np.float32(0), values)
+
+
+def _level(level: int, targets: list[Array], sdf: Array | None) -> dict[str, Array]:
+    fluid = np.ones(targets[0].shape, bool) if sdf is None else sdf > 0
+    return {
+        f"fluid{level}": fluid[None].view(np.uint8),
+        f"targets{level}": np.where(fluid, targets, np.float32(0)),
+    }
+
+
+def _coarser(targets: list[Array], sdf: Array | None) -> tuple[list[Array], Array | None]:
+    return ([halve(own) for own in targets], None) if sdf is None else coarsen(targets, sdf)
 
 
 def gap_fault(name: str, gaps: Array, *, is_masked: bool) -> Fault:

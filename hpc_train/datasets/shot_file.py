@@ -1,10 +1,11 @@
 """The fields of one file, by the names and on the axes that training uses."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, Self, TypeGuard
@@ -14,8 +15,9 @@ import numpy as np
 from hpc_train.datasets.axes import Arrangement, Axes
 from hpc_train.datasets.files import Fault, File, Variable, open_file
 from hpc_train.datasets.frame_view import FrameView
-from hpc_train.datasets.layout import SDF, Layout, grid_text
+from hpc_train.datasets.layout import SDF, Layout, derived_levels, grid_text
 from hpc_train.geometry.grids import Array, Grid, join_patches
+from hpc_train.geometry.same_domain import PlacedGrid
 from hpc_train.util.errors import suggest
 
 READING_REVISION = 2  # Of new runs; see `Layout.reading_revision`.
@@ -34,6 +36,19 @@ MASK_NAMES = {
 }
 
 
+@dataclass(frozen=True)
+class Storage:
+    """The part of a layout that differs between the resolutions of one set."""
+
+    grid: Grid
+    stored_levels: int  # It is 0 in the plain layout.
+    spacing: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        return cls(layout.grid, layout.levels if layout.patched else 0, layout.spacing)
+
+
 @dataclass(frozen=True, slots=True)
 class Shot:
     """One flow: a whole file, or one of the `count` samples in a file."""
@@ -43,6 +58,20 @@ class Shot:
     position: int = 0
     count: int = 1
     flow: Literal["needed", "optional", "ignored"] = "needed"
+    # If it has another grid than its set's layout: how it is stored, and where it is resampled to.
+    storage: Storage | None = dataclasses.field(default=None, compare=False)
+    onto: PlacedGrid | None = dataclasses.field(default=None, compare=False)
+
+    def layout(self, of_set: Layout) -> Layout:
+        """The layout in which `as_stored` is read."""
+        if not (own := self.storage):
+            return of_set
+        levels, patched = own.stored_levels or derived_levels(own.grid), bool(own.stored_levels)
+        changes = {"grid": own.grid, "levels": levels, "patched": patched, "spacing": own.spacing}
+        return replace(of_set, **changes)  # type: ignore[arg-type]
+
+    def as_stored(self) -> Self:
+        return replace(self, storage=None, onto=None)
 
     @property
     def place(self) -> str:
@@ -150,6 +179,17 @@ class ShotFile:
         if layout.fields:
             return self.find(layout.fields[0], layout.stored_level)
         return self.largest_input(layout.inputs, layout.stored_level)
+
+    def storage(self, layout: Layout) -> Storage | None:
+        """How the file stores the fields of `layout`, or None if it has none on a grid."""
+        levels = max(map(self.levels, (*layout.fields[:1], *layout.given)), default=0)
+        own = replace(layout, levels=levels or 1, patched=bool(levels))
+        if not (variable := self.grid_field(own) or self.walls(own.stored_level)):
+            return None
+        grid = self.grid(variable, own.dim, patched=own.patched)
+        return Storage(
+            grid, levels, self.arrangement(variable, own.dim, patched=own.patched).spacing
+        )
 
     def largest_input(self, inputs: Iterable[str], level: int | None) -> Variable | None:
         """Of the walls and the inputs that are fields. If any has an axis of samples, it has."""

@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from hpc_train.datasets.checksum import STORED_CHECKSUM, checksum
 from hpc_train.datasets.files.unpacking import keeping_slabs
-from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.layout import COARSENESS, Layout
+from hpc_train.datasets.mixed_grids import coarseness, is_coarse
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
-from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.host_memory import HostMemory
 from hpc_train.geometry.grids import Array
 from hpc_train.util.errors import InputError
 
 _ALIGNMENT = 64
+_MOST_REPEATS = 8  # Of a fine flow in an epoch. A model would learn a few by heart.
 
 
 class Shots(Dataset[dict[str, Tensor]]):
@@ -54,6 +56,12 @@ class Shots(Dataset[dict[str, Tensor]]):
         self._repeated = labelled * (times - 1)
         self.labelled_share = times * len(labelled) / len(self)
 
+    def repeat_fine(self) -> None:
+        """Beside many coarse flows, repeat the fine ones to about a third of an epoch."""
+        fine = [index for index, shot in enumerate(self.shots) if not is_coarse(shot)]
+        times = round((len(self.shots) - len(fine)) / (2 * len(fine)))
+        self._repeated = fine * (min(times, _MOST_REPEATS) - 1)
+
     def __len__(self) -> int:
         return len(self.shots) + len(self._repeated)
 
@@ -64,6 +72,10 @@ class Shots(Dataset[dict[str, Tensor]]):
             sample = {name: array[index] for name, array in self.held.items()}
         else:
             sample = {name: torch.from_numpy(array) for name, array in self._stream(index).items()}
+        if self.layout.marks_coarse:
+            sample[COARSENESS] = torch.full(
+                [1] * (1 + self.layout.dim), coarseness(self.shots[index])
+            )
         return sample | {"index": torch.tensor(index)}
 
     def _stream(self, index: int) -> dict[str, Array]:
@@ -79,4 +91,5 @@ class Shots(Dataset[dict[str, Tensor]]):
             sample = self.reader.read(shot)
         if self.checksums and checksum(sample) != self.checksums[index]:
             raise InputError(f"{shot} has other values than at the start.")
+        sample.pop(STORED_CHECKSUM, None)
         return sample

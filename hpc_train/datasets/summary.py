@@ -1,6 +1,5 @@
 """The checksums and statistics of single shots, which workers compute without torch."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -8,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from hpc_train.datasets.checksum import checksum
+from hpc_train.datasets.coarse_twins import probe
 from hpc_train.datasets.layout import LABELLED, SDF, Layout
 from hpc_train.datasets.reader import Reader, ReadNotes
 from hpc_train.datasets.shot_file import Shot
+from hpc_train.datasets.walls import largest_steps
 from hpc_train.geometry.grids import Array, axis_names
 
-_JUMP = 1.02  # A step of the distance is a jump above this many times the largest in the fluid.
 _OTHER_SPACING = "Warning: a model cannot see that shots have other cell sizes than the first ones"
 
 
@@ -22,6 +23,7 @@ class ShotSummaries:
     checksums: list[str] = field(default_factory=list)
     samples: list[dict[str, Array]] = field(default_factory=list)  # If they are to be kept.
     rows: list[Array] = field(default_factory=list)  # If they are to be measured.
+    probes: dict[Shot, Array] = field(default_factory=dict)  # For `twin_warning`.
     # By cell: the sums of the targets, and then the number of shots in which it is fluid.
     target_sum: Array | float = 0.0
     read_notes: ReadNotes = field(default_factory=list)
@@ -35,9 +37,11 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
                 sample = reader.sample(file, shot)
                 if reader.walls and (note := reader.walls.note()):
                     summary.read_notes.append((f"Note: {note}", str(shot)))
-                if file.has_other_spacing(layout):
+                if not shot.onto and file.has_other_spacing(layout):
                     summary.read_notes.append((_OTHER_SPACING, str(shot)))
             summary.checksums.append(checksum(sample))
+            if layout.marks_coarse:
+                summary.probes[shot] = probe(sample["given"])
             if keep:
                 summary.samples.append(sample)
             if measure:
@@ -50,13 +54,6 @@ def read_all(shots: Sequence[Shot], layout: Layout, *, keep: bool, measure: bool
 
 def is_labelled(sample: Mapping[str, Any]) -> bool:
     return bool(sample.get(LABELLED, True))
-
-
-def checksum(sample: dict[str, Array]) -> str:
-    value = 0
-    for name in sorted(sample.keys() - {LABELLED}):
-        value = zlib.crc32(np.ascontiguousarray(sample[name]).data, value)
-    return f"{value:08x}"
 
 
 def summarise(sample: dict[str, Array], layout: Layout) -> Array:
@@ -82,19 +79,11 @@ def summarise(sample: dict[str, Array], layout: Layout) -> Array:
     if layout.masked:
         # A distance changes by at most one spacing from cell to cell, and mostly by nearly that.
         distance = sample["given"][layout.given.index(SDF)]
-        spacing[: layout.dim] = (_largest_step(distance, fluid, a) for a in range(layout.dim))
+        spacing[: layout.dim] = largest_steps(distance)
         steps = np.abs(np.diff(distance[..., ::4, :])).ravel()
         rank = steps.size * 95 // 100
         cell = float(np.partition(steps, rank)[rank])
     return np.array([*rows, [cell, *spacing], *solid_rows(fluid)])
-
-
-def _largest_step(distance: Array, fluid: Array, axis: int) -> float:
-    """The largest step. Solids may hold no true distance, so jumps there are ignored."""
-    anywhere = np.abs(np.diff(distance, axis=axis)).max()
-    outside = np.abs(np.diff(np.where(fluid, distance, np.nan), axis=axis))
-    in_fluid = np.fmax.reduce(outside, None, initial=0)
-    return float(in_fluid if 0 < in_fluid * _JUMP < anywhere else anywhere)
 
 
 def solid_rows(fluid: Array) -> list[list[float]]:

@@ -15,6 +15,7 @@ from hpc_train.util.quantities import quantities
 
 SIDES = {"positive": 1, "negative": -1}
 _PROBES = 256
+_JUMP = 1.02  # A step of the distance is a jump above this many times the largest in the fluid.
 _STILL = 0.1  # Immersed boundaries leave some speed in solids, but far less than this share.
 _AT_REST = 0.02  # No cell of a fluid that a moving wall drags along is as slow as this share.
 
@@ -198,6 +199,16 @@ def cell_steps(values: Array) -> Array:
     """How much the values change from each cell to the next, along all axes."""
     steps = [np.diff(values, axis=axis).ravel() for axis in range(values.ndim)]
     return np.asarray(np.abs(np.concatenate(steps)))
+
+
+def largest_steps(distance: Array) -> tuple[float, ...]:
+    """Along each axis. Solids may hold no true distance, so jumps there are ignored."""
+    found, of_fluid = [], np.where(distance > 0, distance, np.nan)
+    for axis in range(distance.ndim):
+        anywhere = np.abs(np.diff(distance, axis=axis)).max()
+        in_fluid = np.fmax.reduce(np.abs(np.diff(of_fluid, axis=axis)), None, initial=0)
+        found.append(float(in_fluid if 0 < in_fluid * _JUMP < anywhere else anywhere))
+    return tuple(found)
 
 
 @lru_cache(maxsize=16)  # It is called for every shot.

@@ -54,10 +54,11 @@ class PredictRequest:
     start: int | str | None = None  # These two are as for `infer`. A start may also be "end".
     steps: int | None = None
     swept: tuple[str, ...] = ()  # If it is one of a sweep: the inputs that vary, and "--angle".
+    grid: tuple[int, ...] | None = None  # The cells of the answer, on (z,) y, x.
 
     def flags(self) -> list[str]:
         """The names of the flags that the user gave and that only some kinds of problem take."""
-        names = ("reynolds", "refine", "parameters", "reference", "walls", "steps")
+        names = ("reynolds", "refine", "parameters", "reference", "walls", "steps", "grid")
         others = {"set": self.values} | {name: getattr(self, name) for name in names}
         others["start"] = self.start is not None
         return [*(flag for flag, value in others.items() if value), *self.pose.given()]
@@ -189,6 +190,10 @@ class Predictor(ABC):
     def fix_mesh(self, case: Path) -> None:
         """For `export --case`: the file will be for this case's mesh."""
         raise InputError("--case is for a run on mesh trajectories. Leave it out.")
+
+    def use_grid(self, grid: Sequence[int], subject: str) -> None:
+        """For `export` and `load_surrogate`: work on these cells. `subject` names the argument."""
+        raise InputError(f"{subject} is for a run on steady flow on grids. Leave it out.")
 
     def plan_export(self) -> ExportPlan:
         """For `export`: make `model` ready for tracing, and describe the file."""

@@ -1,7 +1,7 @@
 """`load_surrogate`: a trained run, or an ensemble, as a Python function."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,14 +105,18 @@ def load_surrogate(
     epoch: int | None = None,
     device: str = "cpu",
     trust_code: bool = False,
+    grid: Sequence[int] | None = None,
 ) -> TrainedSurrogate:
     """The model of a run's or an ensemble's folder, with the best weights or those after `epoch`.
 
     A flow model needs no data set. Your own task is built again, so its code must be importable
     and the files that its constructor reads must be there. No setting of the process changes.
-    `trust_code` lets it run Python code that the folder names or holds.
+    `trust_code` lets it run Python code that the folder names or holds. With `grid`, the cells on
+    (z,) y, x, a model of steady flow works on that finer or coarser grid of its domain.
     """
     predictor = load_predictor(Path(run), epoch, _device(device), trust_code=trust_code)
+    if grid is not None:
+        predictor.use_grid(grid, "grid")
     return TrainedSurrogate(predictor)
 
 

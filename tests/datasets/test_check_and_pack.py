@@ -53,7 +53,7 @@ def spoil(folder):
     return {
         "shot00.h5": "truncated",
         "shot01.h5": "no field v",
-        "shot02.h5": "(16, 20), where the set has 16 x 16",
+        "shot02.h5": "16 x 20 cells, where the set has 16 x 16",
         "shot03.h5": "u is NaN",
         "shot04.h5": "at most 134,217,728",
         "other.h5": f"same flow as {train / 'shot07.h5'}",

@@ -55,7 +55,7 @@ KEYS = {
     Layout: (
         "inputs targets grid levels patched masked",
         "rename fluid_side side_is_given unlabelled spacing offsets walls reading_revision numbers "
-        "has_time periodic",
+        "has_time periodic marks_coarse",
     ),
     Statistics: (
         "fields cell mean_field spacing labelled",

@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from hpc_train.datasets.field_inputs import find_field_rules
 from hpc_train.datasets.fluid_side import warn_of_guessed_side
 from hpc_train.datasets.layout import Layout, grid_text
 from hpc_train.datasets.load import checksums, fits_in_memory, scan
+from hpc_train.datasets.mixed_grids import describe_grids, first_as_stored, is_coarse
 from hpc_train.datasets.offsets import with_offsets
 from hpc_train.datasets.read_coordinates import read_frame
 from hpc_train.datasets.shot_file import Shot
@@ -22,23 +25,21 @@ from hpc_train.datasets.statistics import Statistics, combine
 from hpc_train.datasets.summary import is_labelled, read_all
 from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
-from hpc_train.problems.steady.dataset import (
-    choose_shots,
-    open_for_training,
-    review_targets,
-    warn_of_trained_shots,
-)
+from hpc_train.problems.steady.dataset import open_for_training
+from hpc_train.problems.steady.inference_shots import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.label_free import Scales
 from hpc_train.problems.steady.lineage import LINEAGE, Record
 from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.other_grid import RegriddedSurrogate
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS, review_seams
 from hpc_train.problems.steady.scoring import held_out_baselines
 from hpc_train.problems.steady.seen_cases import SEEN_CASES, measure_shots
 from hpc_train.problems.steady.setup import SteadySetup
+from hpc_train.problems.steady.target_review import review_targets
 from hpc_train.problems.steady.task import FlowTask
-from hpc_train.runfiles.stored import to_stored
+from hpc_train.runfiles.stored import from_stored, to_stored
 from hpc_train.training.checkpoint import Checkpoint
 from hpc_train.util.errors import InputError
 
@@ -58,6 +59,8 @@ def training_setup(
     elif options.score_revision > 1:
         layout = comm.on_root(lambda: with_offsets(found.layout, found.all_shots, negated))
 
+    layout = replace(layout, marks_coarse=_marks_coarse(shots["train"], saved, lineage))
+
     in_memory = fits_in_memory(len(found.all_shots), layout, options.loading, comm)
     if options.stage_to:
         shots = stage(shots, options.data_dir, options.stage_to, comm, context.stop_if_asked)
@@ -68,6 +71,7 @@ def training_setup(
     assert statistics is not None
     if not saved:
         statistics = replace(statistics, field_rules=find_field_rules(train, statistics, comm))
+        statistics = _with_stored_spacing(statistics, shots["train"])
     if options.score_revision > 1 and statistics.fluid_mean is not None:
         statistics = replace(statistics, mean_field=statistics.fluid_mean)
 
@@ -85,11 +89,13 @@ def training_setup(
             mirror = Mirror(options.mirror, negated, layout, len(train), options.seed)
         if statistics.labelled:
             train.repeat_labelled(statistics.labelled)
+        else:
+            train.repeat_fine()
         model = make_model(options.seed).to(context.device)
         task = FlowTask(data.splits, model, statistics, options, mirror)
     if task.residuals:
         task.residuals.scales = comm.on_root(lambda: _calibrate(task))
-    first = shots["train"][0]
+    first = first_as_stored(shots["train"])
     frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
     seams = {}
     if layout.periodic:
@@ -98,7 +104,12 @@ def training_setup(
     seen = seen or comm.on_root(lambda: measure_shots(train, statistics, frame))
     return SteadySetup(
         task=task,
-        description=_describe_data(task, in_memory, len(statistics.labelled or ())),
+        description=" ".join(
+            [
+                _describe_data(task, in_memory, len(statistics.labelled or ())),
+                *describe_grids(shots, layout),
+            ]
+        ),
         digests=digests,
         make_model=make_model,
         in_memory=in_memory,
@@ -122,23 +133,27 @@ def inference_setup(
     options: SteadyOptions, saved: Checkpoint, context: SetupContext, splits: tuple[str, ...]
 ) -> SteadySetup:
     comm = context.comm
-    layout, shots = comm.on_root(lambda: choose_shots(options, saved))
+    wanted = partial(wanted_splits, asked=splits, owner=options.data_dir)
+    chosen = comm.on_root(lambda: choose_shots(options, saved, wanted))
+    layout, shots, other = chosen.layout, chosen.shots, chosen.other_grid
     statistics = saved.read("statistics", Statistics)
     if not statistics.sizes:
-        statistics = comm.on_root(lambda: _with_sizes(saved, layout, shots.get("train", [])))
+        statistics = comm.on_root(lambda: _with_sizes(saved, layout, chosen.training_shots))
     warn_of_guessed_side(saved.read("layout", Layout), statistics.solids)
-    with comm.checking():
-        shots = wanted_splits(shots, splits, options.data_dir)
     in_memory = fits_in_memory(sum(map(len, shots.values())), layout, options.loading, comm)
     data = scan(shots, layout, in_memory, comm, known={})
     digests = checksums(data.inventory)
     comm.on_root(lambda: warn_of_trained_shots(saved, layout, shots, digests))
-    first = next(iter(shots.values()))[0]
-    frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, statistics.spacing))
+    first = first_as_stored([shot for own in shots.values() for shot in own])
+    on_grid = other.statistics if other else statistics
+    frame = comm.on_root(lambda: read_frame(first, layout, options.data_dir, on_grid.spacing))
     options = options.model_copy(update={"losses": None, "metrics": ("all",)})
     with comm.checking():
-        model = Surrogate(layout, statistics, options).to(context.device)
-        task = FlowTask(data.splits, model, statistics, options)
+        model = Surrogate(other.run.layout if other else layout, statistics, options)
+        if other:
+            model = cast(Surrogate, RegriddedSurrogate(model, other, layout))
+        task = FlowTask(data.splits, model.to(context.device), on_grid, options)
+    own = {} if other else checksums(json.loads(saved.entries["shots"]))
     return SteadySetup(
         task=task,
         description=_describe_data(task, in_memory),
@@ -146,10 +161,25 @@ def inference_setup(
         make_model=lambda seed: model,
         in_memory=in_memory,
         frame=frame,
-        calibration_shots=_calibration_shots(
-            digests, checksums(json.loads(saved.entries["shots"])), saved.entries.get(LINEAGE, ())
-        ),
+        calibration_shots=_calibration_shots(digests, own, saved.entries.get(LINEAGE, ())),
     )
+
+
+def _marks_coarse(shots: list[Shot], saved: Checkpoint | None, lineage: Mapping[str, Any]) -> bool:
+    """It adds an input to the network, so weights that are loaded decide."""
+    if saved:
+        return saved.read("layout", Layout).marks_coarse
+    if records := lineage.get(LINEAGE):
+        return from_stored(Layout, records[0]["layout"], records[0]["run"]).marks_coarse
+    return any(map(is_coarse, shots))
+
+
+def _with_stored_spacing(statistics: Statistics, shots: list[Shot]) -> Statistics:
+    """A resampled SDF overshoots at its kinks, so the cell size is that of the other shots."""
+    steps = next((shot.onto.sdf_steps for shot in shots if shot.onto), ())
+    if not any(steps):
+        return statistics
+    return replace(statistics, spacing=[step or statistics.cell for step in steps])
 
 
 def _calibration_shots(

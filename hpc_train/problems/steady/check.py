@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hpc_train.datasets import detect_layout
 from hpc_train.datasets.check import check, describe, notes
+from hpc_train.datasets.checksum import checksum
 from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.offsets import with_offsets
 from hpc_train.datasets.reader import read_shot
 from hpc_train.datasets.shot_file import Shot
-from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.base import CheckRequest, DataPreview

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hpc_train.datasets.checksum import checksum
 from hpc_train.datasets.files.unpacking import keeping_slabs
-from hpc_train.datasets.layout import Layout
+from hpc_train.datasets.layout import Layout, derived_levels
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.resplit import Seen, Splits, sparing_trained
 from hpc_train.datasets.shot_file import Shot
-from hpc_train.datasets.summary import checksum
 from hpc_train.distributed.console import say
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.training.checkpoint import Checkpoint, load_checkpoint
@@ -144,7 +144,10 @@ class TrainedShots:
 
 def _as_read_by(run: Layout, stored: Layout) -> Layout | None:
     """How to read shots so that they give the run's checksums. None if they cannot."""
-    if run.grid != stored.grid or (stored.patched and run.levels != stored.levels):
+    levels = run.levels
+    if run.marks_coarse and run.grid != stored.grid:  # It may have had such shots as coarse ones.
+        levels = stored.levels if stored.patched else derived_levels(stored.grid)
+    elif run.grid != stored.grid or (stored.patched and run.levels != stored.levels):
         return None
     rename = [pair for pair in run.rename if pair[1] not in stored.given + stored.targets]
     return replace(
@@ -152,7 +155,7 @@ def _as_read_by(run: Layout, stored: Layout) -> Layout | None:
         inputs=run.inputs,
         targets=run.targets,
         numbers=run.numbers,
-        levels=run.levels,
+        levels=levels,
         masked=run.masked,
         offsets=run.offsets,
         periodic=run.periodic,

@@ -42,7 +42,7 @@ class Surrogate(nn.Module):
             self._constant(f"{role}_offset", self._less_offsets(names, [zero for zero, _ in pairs]))
             self._constant(f"{role}_unit", [unit for _, unit in pairs])
         spec = NetworkSpec(
-            len(layout.inputs) + len(self._wall_widths),
+            len(layout.inputs) + len(self._wall_widths) + int(layout.marks_coarse),
             len(layout.targets),
             layout.grid,
             layout.levels,
@@ -62,9 +62,9 @@ class Surrogate(nn.Module):
         self._constant("output_offset", self._less_offsets(layout.targets, middles))
         self._constant("output_unit", units)
 
-    def by_level(self, given: Tensor) -> Iterator[Tensor]:
+    def by_level(self, given: Tensor, coarseness: Tensor | None = None) -> Iterator[Tensor]:
         """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
-        for output in self.network.by_level(self._features(given)):
+        for output in self.network.by_level(self._features(given, coarseness)):
             if self.layout.numbers:
                 fields, numbers = self._apart(output)
                 means = numbers.mean(tuple(range(2, output.dim())), keepdim=True)
@@ -129,9 +129,12 @@ class Surrogate(nn.Module):
     def _less_offsets(self, names: tuple[str, ...], values: list[float]) -> list[float]:
         return [value - self.layout.offset(name) for name, value in zip(names, values, strict=True)]
 
-    def _features(self, given: Tensor) -> Tensor:
+    def _features(self, given: Tensor, coarseness: Tensor | None) -> Tensor:
         scaled = (given[:, : len(self.layout.inputs)] - self.input_offset) / self.input_unit
         walls = [torch.tanh(self._distance(given) / width) for width in self._wall_widths]
+        if self.layout.marks_coarse:
+            zeros = torch.zeros_like(scaled[:, :1])
+            walls.append(zeros if coarseness is None else zeros + 2 * coarseness)
         return torch.cat([scaled, *walls], dim=1)
 
     def _distance(self, given: Tensor) -> Tensor:

@@ -78,7 +78,10 @@ def _read_some(found: Survey, first: Sequence[Shot]) -> list[_ShotFields]:
 def _read(reader: Reader, shot: Shot, title: str) -> _ShotFields:
     layout, finest = reader.layout, reader.layout.levels - 1
     with reader.opened(shot) as file:
-        sample, place = reader.sample(file, shot), placement(file, layout)
+        sample, place = (
+            reader.sample(file, shot),
+            shot.onto.place if shot.onto else placement(file, layout),
+        )
     fluid = sample[f"fluid{finest}"][0].view(bool)
     targets = np.where(fluid & reader.has_flow, sample[f"targets{finest}"], np.nan)
     values = np.concatenate([sample["given"], targets], dtype=np.float64)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpc_train.datasets.layout import LABELLED, Layout
+from hpc_train.datasets.layout import COARSENESS, LABELLED, Layout
 from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.statistics import Statistics
@@ -95,7 +95,7 @@ class FlowTask(Task):
         predictions: dict[int, Tensor] = {}
         by_level: list[dict[str, Tensor]] = []
         metrics, applies = {}, {}
-        outputs = model.by_level(given)
+        outputs = model.by_level(given, batch.get(COARSENESS))
         scales = model.target_unit, model.target_spread, self.arguments.huber_delta
         levels = list(zip(model.network.levels, self._phases, strict=True))
         for level, phase in levels[: self.depth]:

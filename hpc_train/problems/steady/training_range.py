@@ -17,6 +17,7 @@ from hpc_train.geometry.grids import Array, Periodic, axis_names
 from hpc_train.problems.conditions.angles import Angles
 from hpc_train.problems.conditions.evidence import SeenCase
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.other_grid import RunGrid
 from hpc_train.problems.trust.ranges import Range
 
 # A new sample easily exceeds the extremes of a small set, so the limits lie a little beyond them.
@@ -35,6 +36,10 @@ class TrainingRange:
     options: SteadyOptions
     distance_wraps: Periodic = ()  # By axis, whether the SDF counts the walls beyond the seam.
     seen: Sequence[SeenCase] = ()
+
+    @property
+    def run_grid(self) -> RunGrid:
+        return RunGrid(self.layout, self.statistics, self.frame)
 
     @property
     def sdf_scale(self) -> float:

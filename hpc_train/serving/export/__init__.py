@@ -30,13 +30,20 @@ _TRY_PT2 = "A .pt2 file keeps torch's own operators, so try that."
 
 
 def export_run(
-    run: Path, out: Path, epoch: int | None, trust_code: bool = False, case: Path | None = None
+    run: Path,
+    out: Path,
+    epoch: int | None,
+    trust_code: bool = False,
+    case: Path | None = None,
+    grid: tuple[int, ...] | None = None,
 ) -> None:
     """`out` is replaced only by a file that has passed the check."""
     device, suffix = claim_device("cpu", SerialCommunicator()), out.suffix.lower()
     predictor = load_predictor(run, epoch, device, trust_code=trust_code)
     if case:
         predictor.fix_mesh(case)
+    if grid:
+        predictor.use_grid(grid, "--grid")
     plan = predictor.plan_export()
     model = FileModel(predictor, plan.stacked, plan.numbers)
     name = " + ".join(dict.fromkeys(weights.model_name for weights in predictor.weights))

@@ -9,11 +9,13 @@ from weakref import ReferenceType, ref
 import numpy as np
 
 from hpc_train.datasets.layout import SDF
+from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, Fields
 from hpc_train.geometry.shapes import SampledGeometry
 from hpc_train.problems.conditions.names import is_reynolds
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.predictor import Predictor, Weights
+from hpc_train.problems.steady.other_grid import OtherGrid
 from hpc_train.problems.steady.predict.cases import Case
 from hpc_train.problems.steady.predict.refinement import refine
 from hpc_train.problems.steady.predict.writers import Answer
@@ -21,6 +23,7 @@ from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.judging import Judgement
 from hpc_train.problems.steady.trust.residuals import continuity_residual
 from hpc_train.problems.steady.trust.signals import CONTINUITY
+from hpc_train.problems.steady.trust.traits import fluid_of
 from hpc_train.runfiles.headline import rel_l2_errors
 from hpc_train.runfiles.history import load_results
 from hpc_train.solvers import lbm
@@ -36,7 +39,8 @@ Judge = Callable[[Mapping[str, Array]], tuple[dict[str, Array], Judgement]]
 
 
 class Answers:
-    """`reynolds` is the number that the user gave, if any."""
+    """`reynolds` is the number that the user gave, if any. `other` is the answers' grid, unless
+    that is the run's."""
 
     def __init__(
         self,
@@ -45,9 +49,11 @@ class Answers:
         training: TrainingRange,
         reynolds: float | None,
         refines: bool,
+        other: OtherGrid | None = None,
     ) -> None:
         self._judged, self._training, self._reynolds = judged, training, reynolds
         self._layout, self._frame, self._refines = training.layout, training.frame, refines
+        self._other = other
         layout, ensemble = training.layout, predictor.ensemble
         self._scales = ensemble.scales if ensemble else None
         self.validation = (
@@ -63,14 +69,21 @@ class Answers:
 
     def __call__(self, case: Case) -> Answer:
         targets, (found, judged) = self._layout.targets, self._judged(case.given)
+        on_run_grid, given, grid = (
+            found,
+            case.on_other_grid or case.given,
+            (self._other or self._layout).grid,
+        )
+        if self._other:
+            found = self._other.carried(found, case.given.get(SDF), given.get(SDF))
         named = {f"{name}_hat" if name in targets else name: f for name, f in found.items()}
         fields = {name: own for name, own in named.items() if own.ndim}
-        answer = Answer(case.name, fields | {name: case.given[name] for name in self.kept_inputs})
+        answer = Answer(case.name, fields | {name: given[name] for name in self.kept_inputs})
         answer.numbers |= {name: float(own) for name, own in named.items() if not own.ndim}
         # To be scored with the fields, a target of one number fills the grid.
-        found = {name: np.broadcast_to(own, self._layout.grid) for name, own in found.items()}
+        found = {name: np.broadcast_to(own, grid) for name, own in found.items()}
         predicted, numbers = {name: found[name] for name in targets}, self._layout.numbers
-        fluid = case.given[SDF] > 0 if SDF in case.given else np.ones(self._layout.grid, bool)
+        fluid = given[SDF] > 0 if SDF in given else np.ones(grid, bool)
         trained_at = self._training.reynolds
         reynolds = self._reynolds or case.reynolds or trained_at
 
@@ -84,7 +97,7 @@ class Answers:
         if self.velocity:
             if CONTINUITY in judged.estimate.signals and not self._scales:
                 answer.numbers[CONTINUITY] = judged.estimate.signals[CONTINUITY]
-            self._check_continuity(answer, predicted, case.truth, fluid)
+            self._check_continuity(answer, on_run_grid, case, fluid)
         mean = np.array([predicted[name] for name in targets], float)
         if self._scales:
             spreads = [found[f"{name}_std"] / self._scales[name] for name in targets]
@@ -104,16 +117,21 @@ class Answers:
         return answer
 
     def _check_continuity(
-        self, answer: Answer, predicted: Fields, truth: Fields | None, fluid: Array
+        self, answer: Answer, predicted: Fields, case: Case, fluid: Array
     ) -> None:
-        def residual(flow: Fields) -> float:
-            velocity = np.stack([flow[name] for name in self.velocity])
-            return continuity_residual(velocity, fluid, self._frame.spacing, self._layout.periodic)
+        """`predicted` is on the run's grid, and `fluid` and any truth on the answer's."""
 
-        answer.numbers[CONTINUITY] = own = answer.numbers.get(CONTINUITY) or residual(predicted)
+        def residual(flow: Fields, fluid: Array, frame: Frame) -> float:
+            velocity = np.stack([flow[name] for name in self.velocity])
+            return continuity_residual(velocity, fluid, frame.spacing, self._layout.periodic)
+
+        answer.numbers[CONTINUITY] = own = answer.numbers.get(CONTINUITY) or residual(
+            predicted, fluid_of(self._training, case.given), self._frame
+        )
+        truth, frame = case.truth, self._other.frame if self._other else self._frame
         usual = self.validation.get(VELOCITY_ERROR, self.validation.get(OVERALL_ERROR))
         limit = _SUSPECT * (usual or math.inf)
-        if own > limit and not (truth and own < _SUSPECT * residual(truth)):
+        if own > limit and not (truth and own < _SUSPECT * residual(truth, fluid, frame)):
             answer.warnings.append(
                 f"If the flow is incompressible, the velocity is at least {own:.1%} wrong, where "
                 f"the validation error is {usual:.1%}."
@@ -126,7 +144,7 @@ class Answers:
         number = next(inputs, reynolds)
         assert number is not None
         try:
-            geometry = case.geometry or SampledGeometry(case.given[SDF])
+            geometry = case.geometry or SampledGeometry((case.on_other_grid or case.given)[SDF])
             flow, was_used = refine(geometry, predicted, number)
         except (lbm.NoSteadyFlow, ValueError) as error:
             self.unsolved.append(f"{case.name}: {error}")

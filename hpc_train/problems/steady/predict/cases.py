@@ -1,9 +1,11 @@
 """From the file or folder that `predict` is given to the model's inputs, a case at a time."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,18 +22,21 @@ from hpc_train.datasets.geometry_files import (
     read_section,
 )
 from hpc_train.datasets.layout import SDF, grid_text
+from hpc_train.datasets.mixed_grids import grid_of
 from hpc_train.datasets.reader import Reader
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.generation.shot_plan import listed
-from hpc_train.geometry.canvas import Pose
+from hpc_train.geometry.canvas import Canvas, Pose
 from hpc_train.geometry.domain import Obstacles
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Grid
 from hpc_train.importers.prepared import folder_parameters, prepared_on_grid
 from hpc_train.problems.conditions.angles import Attitude, ShapeKind
 from hpc_train.problems.conditions.names import is_reynolds
+from hpc_train.problems.steady.other_grid import UNCONFIRMED, OtherGrid
 from hpc_train.problems.steady.predict.airfoils import airfoil_pose
 from hpc_train.problems.steady.predict.shots import (
     coordinate_warnings,
+    grid_of_shot,
     holds_truth,
     is_shot,
     stated_number,
@@ -52,12 +57,16 @@ class Case:
     geometry: Obstacles | None = None  # Where it is known better than on the grid.
     reynolds: float | None = None  # As a shot records it, whether or not it is an input.
     warnings: tuple[str, ...] = ()  # How its file differs from the training data.
+    # If the answer is on another grid: the inputs there. `truth` is always on the answer's grid.
+    on_other_grid: dict[str, Array] | None = None
 
 
 class Cases:
     """Of several files or shots, those that cannot be read are left out and listed in `refusals`.
 
-    `values` are the inputs of one number, and `swept` names those that a sweep varies.
+    `values` are the inputs of one number, and `swept` names those that a sweep varies. The
+    answers are on `grid`, or else on the finest grid of any shots, or else on the run's. `other` is
+    that grid, unless it is the run's.
     """
 
     def __init__(
@@ -67,7 +76,9 @@ class Cases:
         values: Mapping[str, float],
         pose: Pose,
         swept: Collection[str] = (),
+        grid: Grid | None = None,
     ) -> None:
+        self.other = training.run_grid.asked(grid, "--grid") if grid else None
         self._layout = layout = training.layout
         self._training, self._canvas = training, training.canvas
         self._values, self._pose, self._swept = values, pose, swept
@@ -78,7 +89,9 @@ class Cases:
         }
         self._shots: list[Shot] = []
         self._outlines: dict[Path, GeometryFile] = {}  # Other geometry is too large to keep.
-        self._distances: dict[Path, Array] = {}  # Of a solver's cases, which are slow to resample.
+        # Of a solver's cases, which are slow to resample: on each of `_canvases`.
+        self._distances: dict[Path, list[Array]] = {}
+        self._shot_grids: dict[Shot, OtherGrid] = {}  # Of the shots that lack the run's grid.
         self.refusals: list[str] = []
         self.notes: list[str] = []
         self.has_truth = False
@@ -89,9 +102,9 @@ class Cases:
             _refuse_pose(replace(pose, angle=turn), f"{source} has none")
         self._readable = self._accepted(self.paths, self._open)
         if self._readable[0].suffix.lower() in SHOTS and is_shot(
-            self._readable[0], layout, self.notes
+            self._readable[0], training, self.notes
         ):
-            self._find_shots(None if has_predictions or self.refusals else source)
+            self._find_shots(None if has_predictions or self.refusals else source, bool(grid))
             self.names = [shot.name for shot in self._shots]
             return
         if not layout.masked:
@@ -128,7 +141,7 @@ class Cases:
             with blaming(path):
                 ShotFile(path).close()
 
-    def _find_shots(self, whole: Path | None) -> None:
+    def _find_shots(self, whole: Path | None, has_grid: bool) -> None:
         """`whole` is the source, if it holds nothing but the shots."""
         parts = []
         with suppress(InputError):  # Reading the files one by one then names the bad ones.
@@ -136,12 +149,33 @@ class Cases:
         if not parts:
             self._accepted(self._readable, lambda one: parts.append(geometries(one, self._layout)))
         self._stored, shots = parts[0][0], [shot for _, own in parts for shot in own]
-        with closing(Reader(self._stored)) as reader:
+        shots = self._accepted(shots, self._place)
+        grids = [grid_of(shot, self._stored) for shot in shots]
+        finest = self._shot_grids.get(shots[grids.index(max(grids, key=math.prod))])
+        if finest and not has_grid:
+            self.other = finest.in_run_unit()
+        if count := sum(grid != (self.other or self._layout).grid for grid in grids):
+            self.notes.append(
+                f"{count} of the {len(shots)} shots have another grid than the answer, so they are "
+                "not scored. `hpc-train infer` scores shots on their own grid."
+            )
 
-            def check(shot: Shot) -> None:
-                self.has_truth |= self._from_shot(reader, shot).truth is not None
+        def check(shot: Shot) -> None:
+            self.has_truth |= self._from_shot(readers(shot), shot).truth is not None
 
+        with self._readers() as readers:
             self._shots = self._accepted(shots, check)
+
+    def _place(self, shot: Shot) -> None:
+        if shot.storage:
+            self._shot_grids[shot] = grid_of_shot(shot, self._stored, self._training)
+
+    @contextmanager
+    def _readers(self) -> Iterator[Callable[[Shot], Reader]]:
+        """Gives the reader that reads a shot as it is stored."""
+        with ExitStack() as stack:
+            for_layout = cache(lambda layout: stack.enter_context(closing(Reader(layout))))
+            yield lambda shot: for_layout(shot.layout(self._stored))
 
     def _check_geometry(self, path: Path) -> None:
         section = read_section(path)
@@ -173,7 +207,10 @@ class Cases:
         attitude = self._attitude("fixed", own)
         self._attitudes[folder] = attitude = replace(attitude, values=own | attitude.values)
         self._require(folder, [n for n in self._layout.given if n != SDF], attitude.values)
-        self._distances[folder] = sample.fields[SDF].astype(np.float32)
+        samples = [sample]
+        if self.other:
+            samples.append(prepared_on_grid(folder, self.other.frame.coordinates(self.other.grid)))
+        self._distances[folder] = [own.fields[SDF].astype(np.float32) for own in samples]
 
     def _attitude(self, kind: ShapeKind, own: Mapping[str, float] | None = None) -> Attitude:
         return self._training.angles.resolve(self._pose.angle, self._values, kind, own, self._swept)
@@ -191,18 +228,26 @@ class Cases:
 
     def named(self, names: Collection[str]) -> Iterator[Case]:
         if self._shots:
-            with closing(Reader(self._stored)) as reader:
-                yield from (self._from_shot(reader, s) for s in self._shots if s.name in names)
+            with self._readers() as readers:
+                yield from (self._from_shot(readers(s), s) for s in self._shots if s.name in names)
             return
         for name, path in zip(self.names, self._readable, strict=True):
             if name not in names:
                 continue
-            geometry, distance = None, self._distances.get(path)
-            if distance is None:
+            geometry, distances = None, self._distances.get(path)
+            if distances is None:
                 geometry = (self._outlines.get(path) or read_onto(path, self._canvas)).geometry
-                distance = self._canvas.distance(geometry)
-            sdf = distance * np.float32(self._training.sdf_scale)
-            yield self._completed(Case(name, {SDF: sdf}, geometry=geometry), self._attitudes[path])
+                distances = [canvas.distance(geometry) for canvas in self._canvases()]
+            given, *other = ({SDF: own * np.float32(self._training.sdf_scale)} for own in distances)
+            case = Case(name, given, geometry=geometry, on_other_grid=next(iter(other), None))
+            yield self._completed(case, self._attitudes[path])
+
+    def _canvases(self) -> Iterator[Canvas]:
+        """The run's, and that of any other grid. A shape is drawn on each, and not resampled."""
+        yield self._canvas
+        if self.other:
+            grid, frame = self.other.grid, self.other.frame
+            yield replace(self._canvas, grid=grid, origin=frame.origin, spacing=frame.spacing)
 
     def _completed(self, case: Case, attitude: Attitude) -> Case:
         """With the inputs that options give, and then those that follow from the geometry."""
@@ -222,14 +267,21 @@ class Cases:
                     f"{name} is taken from neighbours in {cells} cells that were solid in every "
                     "training shot."
                 )
+        if self.other and (known := case.on_other_grid) is not None:
+            known = {name: own for name, own in known.items() if name not in attitude.values}
+            rest = {name: own for name, own in given.items() if name == SDF or name not in known}
+            case = replace(
+                case, on_other_grid=self.other.from_run.inputs(rest, known.get(SDF)) | known
+            )
         return replace(case, given=given, warnings=tuple(warnings))
 
     def _from_shot(self, reader: Reader, shot: Shot) -> Case:
+        own_grid, shot = self._shot_grids.get(shot), shot.as_stored()
         with reader.opened(shot) as file:
             angles = {name: stated_number(file, shot, name) for name in self._training.angles.names}
         attitude = self._attitude("fixed", {k: v for k, v in angles.items() if v is not None})
         _refuse_pose(replace(self._pose, angle=attitude.turn), f"{shot} is none")
-        stored, has_truth = self._stored, holds_truth(reader, shot, attitude.values)
+        stored, has_truth = reader.layout, holds_truth(reader, shot, attitude.values)
         inputs = [name for name in stored.inputs if name not in attitude.values]
         if not (inputs or stored.masked):
             inputs = list(stored.inputs)
@@ -244,7 +296,7 @@ class Cases:
             layout = replace(stored, inputs=tuple(name for name in inputs if name not in absent))
             own = Reader(layout)
             sample, reynolds = own.sample(file, shot), stated_number(file, shot, "reynolds")
-            warnings = tuple(coordinate_warnings(file, stored, self._training))
+            warnings = () if own_grid else tuple(coordinate_warnings(file, stored, self._training))
         if own.walls and own.walls.is_exception:
             warnings += (f"In this shot, {own.walls.note()}.",)
         fields = zip(layout.given, sample["given"], strict=True)
@@ -252,7 +304,8 @@ class Cases:
         flow = zip(layout.targets, sample[f"targets{layout.levels - 1}"], strict=True)
         fluid = layout.fluid_cells(sample)
         truth = {n: layout.restored(n, field, fluid) for n, field in flow} if has_truth else None
-        return self._completed(Case(shot.name, given, truth, None, reynolds, warnings), attitude)
+        case = Case(shot.name, given, truth, None, reynolds, warnings)
+        return self._completed(_between_grids(case, own_grid, self.other), attitude)
 
     def _require(self, source: Path | Shot, names: list[str], values: Collection[str]) -> None:
         missing = [name for name in names if name not in values and name not in self._rules]
@@ -272,6 +325,24 @@ class Cases:
                 f"The run needs {' and '.join(missing)}, which {source} does not give. Pass "
                 f"{' '.join(flags)}."
             )
+
+
+def _between_grids(case: Case, own: OtherGrid | None, other: OtherGrid | None) -> Case:
+    """A shot's case on its `own` grid, for an answer on the `other`. None is the run's grid."""
+    stored = case.given
+    if own:
+        warnings = case.warnings if own.is_confirmed else (*case.warnings, UNCONFIRMED)
+        case = replace(case, given=own.to_run.inputs(stored), warnings=warnings)
+    if not other:
+        return replace(case, truth=None) if own else case
+    straight = other.from_run
+    if own:
+        straight = replace(own.to_run, resampling=own.to_run.resampling.then(straight.resampling))
+    sdf = {SDF: stored[SDF] * straight.sdf_scale} if SDF in stored else {}
+    if straight.resampling.changes_nothing:
+        return replace(case, on_other_grid=stored | sdf)
+    inputs = straight.inputs(stored, straight.resampling.smooth(sdf[SDF]) if sdf else None)
+    return replace(case, truth=None, on_other_grid=inputs)
 
 
 def _refuse_pose(pose: Pose, finding: str) -> None:

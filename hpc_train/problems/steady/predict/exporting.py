@@ -11,6 +11,7 @@ from hpc_train.datasets.offsets import float32_error
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import periodic_names
+from hpc_train.problems.steady.other_grid import OtherGrid
 from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.util.errors import InputError
 
@@ -59,8 +60,10 @@ def check_export_precision(layout: Layout, statistics: Statistics) -> None:
             say(f"Warning: {found} `hpc-train predict` and load_surrogate do not.")
 
 
-def export_metadata(training: TrainingRange) -> dict[str, Any]:
+def export_metadata(training: TrainingRange, other: OtherGrid | None) -> dict[str, Any]:
     layout, frame, fields = training.layout, training.frame, training.statistics.fields
+    if other:
+        layout, frame = other.layout, other.frame
     axes = list(frame.coordinates(layout.grid))
     described = {name: frame.attributes(name) for name in (*layout.given, *layout.targets, *axes)}
     return {

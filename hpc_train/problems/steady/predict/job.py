@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from hpc_train.datasets.layout import grid_text
 from hpc_train.distributed.console import progress, say
 from hpc_train.generation.shot_plan import listed
+from hpc_train.geometry.canvas import solver_canvas
+from hpc_train.geometry.domain import MAX_CELLS, MIN_CELLS
 from hpc_train.problems.conditions.names import is_reynolds
 from hpc_train.problems.conditions.rows import Row, write_table
 from hpc_train.problems.predictor import Predictor, PredictRequest
+from hpc_train.problems.steady.other_grid import OtherGrid
 from hpc_train.problems.steady.predict.answers import (
     KEPT_SCORES,
     OVERALL_ERROR,
@@ -56,10 +60,15 @@ class FlowJob:
         if layout.dim == 2 and (request.pose.span or len(request.pose.position or ()) > 2):
             raise InputError("The run is 2-D, so it takes no --span, and --position is X,Y.")
         self._predictor, self._training, self._request = predictor, training, request
-        self._layout, self._frame = layout, frame
         values, self._reynolds = given_parameters(training, request)
-        self._answers = Answers(predictor, judged, training, self._reynolds, request.refine)
-        self._cases = Cases(request.source, training, values, request.pose, request.swept)
+        self._cases = Cases(
+            request.source, training, values, request.pose, request.swept, request.grid
+        )
+        other = self._cases.other
+        self._layout, self._frame = (other.layout, other.frame) if other else (layout, frame)
+        if other and request.refine:
+            _require_solver_grid(other)
+        self._answers = Answers(predictor, judged, training, self._reynolds, request.refine, other)
         is_input = any(map(is_reynolds, layout.given))
         if request.refine and not (self._reynolds or is_input or training.reynolds):
             self._cases.require_reynolds()
@@ -90,6 +99,8 @@ class FlowJob:
         attributes |= {
             n: self._answers.validation[n] for n in KEPT_SCORES if n in self._answers.validation
         }
+        if cases.other:
+            say(cases.other.describe())
         if cases.notes:
             say(cases.notes[0] if len(cases.notes) == 1 else f"Notes:{listed(cases.notes)}")
         if pose := cases.airfoil_pose:
@@ -153,6 +164,18 @@ class FlowJob:
             scores += SOLVED
             others = ["p", *others]
         return flow_schema(self._layout, self._frame, kinds, scores, others)
+
+
+def _require_solver_grid(other: OtherGrid) -> None:
+    dim, cells, frame = len(other.grid), other.grid[0], other.frame
+    canvas = solver_canvas(dim, cells)
+    is_centred = np.allclose(frame.origin + frame.spacing, canvas.origin + canvas.spacing, 1e-4)
+    if not (other.grid == canvas.grid and is_centred and MIN_CELLS <= cells <= MAX_CELLS[dim]):
+        raise InputError(
+            f"--refine needs the centres of {MIN_CELLS} to {MAX_CELLS[dim]} equal cells per side, "
+            f"and the answer would be on {grid_text(other.grid)} points from "
+            f"{frame.origin[0]:.6g}. Choose such a grid with --grid."
+        )
 
 
 def _say_summary(

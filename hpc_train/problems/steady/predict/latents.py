@@ -10,13 +10,15 @@ import torch
 from hpc_train.datasets.files import Fault
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.reader import Reader
+from hpc_train.datasets.resplit import Splits
 from hpc_train.datasets.shot_file import Shot, ShotFile
 from hpc_train.distributed.console import progress
 from hpc_train.geometry.grids import Array
 from hpc_train.models.latent import choose_layer, reading_latents
 from hpc_train.problems.latents import Column
-from hpc_train.problems.steady.dataset import choose_shots, warn_of_trained_shots
+from hpc_train.problems.steady.inference_shots import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.other_grid import RegriddedSurrogate
 from hpc_train.problems.steady.scoring import layout_errors
 from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.runfiles.headline import REL_L2, rel_l2_errors, rel_l2_misleads
@@ -41,12 +43,19 @@ class FlowLatents:
         layer: str | None,
     ) -> None:
         self.data_dir = training.options.data_dir
-        layout, shots = choose_shots(training.options, saved)
-        if absent := next((split for split in splits if split not in shots), None):
-            raise InputError(f"{self.data_dir} has no {absent} samples, only {', '.join(shots)}.")
-        shots = {split: own for split, own in shots.items() if split in splits or not splits}
+
+        def wanted(shots: Splits) -> Splits:
+            if absent := next((split for split in splits if split not in shots), None):
+                raise InputError(
+                    f"{self.data_dir} has no {absent} samples, only {', '.join(shots)}."
+                )
+            return {split: own for split, own in shots.items() if split in splits or not splits}
+
+        chosen = choose_shots(training.options, saved, wanted)
+        layout, shots, other = chosen.layout, chosen.shots, chosen.other_grid
         warn_of_trained_shots(saved, layout, shots, {})
-        self._model, self._layout, self._device = model, layout, model.input_unit.device
+        self._network, self._layout, self._device = model.network, layout, model.input_unit.device
+        self._model = RegriddedSurrogate(model, other, layout) if other else model
         self._shots = [shot for own in shots.values() for shot in own]
         self.shots = [shot.name for shot in self._shots]
         self.splits = [split for split, own in shots.items() for _ in own]
@@ -71,7 +80,7 @@ class FlowLatents:
                         self._parameters[name] = self._column(name, name)
         given = self._tensor(sample["given"])
         with torch.no_grad():
-            self.layer = choose_layer(model.network, layer, layout.dim, lambda: model(given))
+            self.layer = choose_layer(model.network, layer, layout.dim, lambda: self._model(given))
 
     @torch.no_grad()
     def measure(self) -> Array:
@@ -79,7 +88,7 @@ class FlowLatents:
         finest, features = layout.levels - 1, np.empty((count, 0), np.float32)
         with (
             closing(Reader(layout)) as reader,
-            reading_latents(self._model.network, self.layer, layout.dim) as latent,
+            reading_latents(self._network, self.layer, layout.dim) as latent,
             progress("Embedding") as show,
         ):
             for row, shot in enumerate(self._shots):

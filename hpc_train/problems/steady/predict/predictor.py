@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,13 @@ from torch import Tensor, nn
 from hpc_train.datasets.fluid_side import warn_of_guessed_side
 from hpc_train.datasets.layout import SDF, Layout, grid_text
 from hpc_train.datasets.loader import Batch
+from hpc_train.datasets.shot_file import MIN_SIDE
 from hpc_train.datasets.statistics import Statistics
+from hpc_train.datasets.walls import largest_steps
 from hpc_train.geometry.canvas import Pose
 from hpc_train.geometry.coordinates import Frame
-from hpc_train.geometry.grids import Array
+from hpc_train.geometry.grids import Array, Grid
+from hpc_train.geometry.same_domain import OtherDomainError, PlacedGrid
 from hpc_train.problems.array_predictor import ArrayPredictor
 from hpc_train.problems.latents import LatentReader
 from hpc_train.problems.predictor import (
@@ -31,6 +35,7 @@ from hpc_train.problems.predictor import (
 from hpc_train.problems.sketch import distribution, sketch
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.problems.steady.other_grid import OtherGrid, RegriddedFields
 from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS
 from hpc_train.problems.steady.predict.exporting import (
     check_export_precision,
@@ -50,7 +55,7 @@ from hpc_train.util.errors import InputError
 
 
 class FlowPredictor(ArrayPredictor):
-    predict_flags = ("set", "reynolds", "refine", "angle", "chord", "position", "span")
+    predict_flags = ("set", "reynolds", "refine", "angle", "chord", "position", "span", "grid")
     positional_input = SDF
     may_convert = True
 
@@ -68,10 +73,19 @@ class FlowPredictor(ArrayPredictor):
         self.inputs, self.targets = layout.given, layout.targets
         self.model = _FieldsByName(self.surrogate).eval()
         self._members: list[torch.nn.Module] = [self.model]
-        self.domain = f" on {grid_text(layout.grid)} cells"
+        self._work_on(None)
+
+    def use_grid(self, grid: Sequence[int], subject: str) -> None:
+        self._work_on(self.training.run_grid.asked(grid, subject))
+
+    def _work_on(self, other: OtherGrid | None) -> None:
+        """Calls and exported files are for the `other` grid, or else for the run's."""
+        own = other or self.training
+        self._other, self._grid = other, own.layout.grid
+        self.domain = f" on {grid_text(self._grid)} cells"
         self.public_attributes = {
-            "grid": layout.grid,
-            "coordinates": self.training.frame.coordinates(layout.grid),
+            "grid": self._grid,
+            "coordinates": own.frame.coordinates(self._grid),
             "sdf_scale": self.training.sdf_scale,
         }
 
@@ -80,21 +94,50 @@ class FlowPredictor(ArrayPredictor):
         super().join(others, ensemble)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        batch, is_batch = self.as_batch(inputs)
-        found = self.results(self.model, batch, is_batch, inputs)
+        batch, is_batch, other = self._on_any_grid(inputs)
+        model = RegriddedFields(self.model, other) if other else self.model
+        found = self.results(model, batch, is_batch, inputs)
         if any(own.requires_grad for own in batch.values()):
             return found  # torch.func takes only a plain dict.
         batch = {name: own.clone() for name, own in batch.items()}  # The caller may reuse its own.
-        estimate = partial(self._estimates, batch, is_batch)
+        estimate = partial(self._estimates, batch, is_batch, other)
         return WithLazyEstimate(found, self._estimate_names, estimate)
+
+    def _on_any_grid(self, inputs: Mapping[str, Any]) -> tuple[Batch, bool, OtherGrid | None]:
+        """As `as_batch`. A grid that was not asked for is accepted if its SDF shows the domain."""
+        run = self.training.run_grid
+        shape = tuple(getattr(inputs.get(SDF), "shape", ())[-run.layout.dim :])
+        grid = shape if len(shape) == run.layout.dim and min(shape) >= MIN_SIDE else self._grid
+        batch, is_batch = self._as_batch_on(grid, inputs)
+        if grid == run.layout.grid:
+            return batch, is_batch, None
+        if SDF not in batch:
+            return batch, is_batch, self._other
+        placed = PlacedGrid(grid, sdf_steps=largest_steps(batch[SDF][0].detach().cpu().numpy()))
+        found = (
+            f"SDF has the shape {grid}, and the run needs {run.layout.grid}, or another "
+            "resolution of its domain"
+        )
+        try:
+            other = run.other(placed, is_stated=grid == self._grid)
+        except OtherDomainError as error:
+            raise InputError(f"{found}, but {error}.") from None
+        if not other.is_confirmed:
+            raise InputError(f"{found}. If it is that, pass grid={grid} to load_surrogate.")
+        return batch, is_batch, other
+
+    def _as_batch_on(self, grid: Grid, inputs: Mapping[str, Any]) -> tuple[Batch, bool]:
+        checker = copy(self)  # Other threads may be calling this predictor on other grids.
+        checker._grid = grid
+        return checker.as_batch(inputs)
 
     def _estimate_names(self) -> list[str]:
         return list(
             dict.fromkeys((ESTIMATED_ERROR, *estimate_names(self.trust, self.training), "warnings"))
         )
 
-    def _estimates(self, batch: Batch, is_batch: bool) -> dict[str, Any]:
-        rows = []
+    def _estimates(self, batch: Batch, is_batch: bool, other: OtherGrid | None) -> dict[str, Any]:
+        batch, rows = other.to_run.inputs(batch) if other else batch, []
         for values in zip(*(own.cpu().numpy() for own in batch.values()), strict=True):
             judged = self.judged(dict(zip(batch, values, strict=True)))[1]
             rows.append({ESTIMATED_ERROR: math.nan, **judged.numbers, "warnings": judged.warnings})
@@ -107,7 +150,7 @@ class FlowPredictor(ArrayPredictor):
 
     def judged(self, given: Mapping[str, Array]) -> tuple[dict[str, Array], Judgement]:
         """The prediction for one case, and how far it can be trusted."""
-        batch = self.as_batch(given)[0]
+        batch = self._as_batch_on(self.training.layout.grid, given)[0]
         found = self.results(self.model, batch, False, given)
         by_member = [found]
         if self.ensemble:
@@ -140,7 +183,7 @@ class FlowPredictor(ArrayPredictor):
 
     def checked_input(self, name: str, value: Tensor) -> tuple[Tensor, bool]:
         layout = self.training.layout
-        grid, dim = layout.grid, layout.dim
+        grid, dim = self._grid, layout.dim
         field = value.double() if layout.offset(name) else value.float()
         if field.dim() <= 1 and name != SDF:  # One number per sample.
             field = field.reshape(*field.shape, *[1] * dim).expand(*field.shape, *grid)
@@ -169,10 +212,18 @@ class FlowPredictor(ArrayPredictor):
         for part in self.model.modules():
             if isinstance(part, _FieldsByName):
                 part.in_float32 = True
+        if other := self._other:
+            if layout.walls == "mask":
+                raise InputError(
+                    "--grid: the run's walls came from masks, and an exported file cannot derive "
+                    "their distance. Use `hpc-train predict --grid`, or load_surrogate."
+                )
+            layout, statistics = other.layout, other.statistics
+            self.model = RegriddedFields(self.model, other).eval()
         return ExportPlan(
             partial(plausible_inputs, layout, statistics),
             {name: statistics.fields[name]["std"] for name in layout.targets},
-            export_metadata(self.training),
+            export_metadata(self.training, other),
             stacked=True,
             numbers=layout.numbers,
         )
