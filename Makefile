@@ -21,6 +21,7 @@ WORKERS ?= 2
 ROWS ?= all
 REPEATS ?= 3
 BENCH = python -m jobs.benchmarks.suite --rows '$(ROWS)' --repeats '$(REPEATS)' $(if $(DATA),--data '$(DATA)') $(BENCH_FLAGS)
+MANUAL ?= $(if $(DATA),,docs/internals/performance.md)
 
 .PHONY: demo test-fast test test-slow lint docs setup bench gpu
 
@@ -54,7 +55,7 @@ docs: .venv/.installed
 	@echo "The manual: build/docs/index.html"
 
 bench: $(READY) $(PEERS)
-	@$(ENV) $(BENCH)
+	@$(ENV) $(BENCH) $(if $(MANUAL),--manual '$(MANUAL)')
 
 # Needs neither Horovod nor MPI.
 gpu: .venv/.installed
@@ -88,4 +89,6 @@ $(READY): .venv/.installed
 $(PEERS): jobs/benchmarks/requirements.txt pyproject.toml constraints.txt
 	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --constraint constraints.txt --requirement $< --editable .
+	@# MeshGraphNet needs torch_scatter, which builds against torch. BUILD_DOCS skips its C++ part.
+	BUILD_DOCS=1 .venv-bench/bin/python -m pip install --no-build-isolation --no-deps torch_scatter==2.1.2
 	@touch $@

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jobs.benchmarks.meshes import run
+from jobs.benchmarks.commands import run
 
 JOB = Path(__file__).parents[1] / "campaign_airfoil.yaml"
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 
-def _physicsnemo(module: str) -> ModuleType:
+def physicsnemo(module: str) -> ModuleType:
     os.environ["BUILD_DOCS"] = "1"  # torch_scatter then loads without its compiled part.
     if not torch.version.cuda and not hasattr(torch.ops.torchvision, "nms"):
         # PhysicsNeMo imports torchvision, whose operators do not load beside a CPU build of torch.
@@ -26,7 +26,7 @@ class Transolver(nn.Module):
         self, in_channels: int, out_channels: int, width: int = 64, depth: int = 4, slices: int = 16
     ) -> None:
         super().__init__()
-        self.net = _physicsnemo("transolver").Transolver(
+        self.net = physicsnemo("transolver").Transolver(
             functional_dim=in_channels - 1,
             embedding_dim=1,
             out_dim=out_channels,
@@ -55,7 +55,7 @@ class MeshGraphNet(nn.Module):
     ) -> None:
         super().__init__()
         self.neighbours = neighbours
-        self.net = _physicsnemo("meshgraphnet").MeshGraphNet(
+        self.net = physicsnemo("meshgraphnet").MeshGraphNet(
             in_channels,
             dim + 1,
             out_channels,

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from hpc_train import load_predictions
-from jobs.benchmarks.meshes import run, train
+from jobs.benchmarks.commands import run, train
 
 SETS = {
     "short": "--frames 48 --train 512 --val 12 --test 0",

@@ -1,9 +1,11 @@
 import pytest
 
 from hpc_train.util.errors import InputError
+from jobs.benchmarks.suite import manual
 from jobs.benchmarks.suite.plot import draw
 from jobs.benchmarks.suite.record import Record
-from jobs.benchmarks.suite.table import markdown
+from jobs.benchmarks.suite.setting import ROOT
+from jobs.benchmarks.suite.table import lines, markdown, measured
 from jobs.benchmarks.suite.throughput import seconds_within
 
 CONDITIONS = {"ranks": 2, "long_seconds": 300, "short_seconds": 60, "zoom": 8}
@@ -31,17 +33,63 @@ def test_the_ratio_is_the_median_of_the_pairs(tmp_path):
     assert solver[2:] == ["500x (250 to 1,000) as fast", "", ""]
 
 
+def with_peers(folder, ours, *peers):
+    folder.mkdir(exist_ok=True)
+    record = Record(folder / "record.jsonl", CONDITIONS)
+    record.add("long", 0, {"rel_l2": ours})
+    values = {}
+    for n, error in enumerate(peers):
+        values |= {f"peer{n}_rel_l2": error, f"peer{n}_name": "AB"[n], f"peer{n}_options": "big"}
+    record.add("long_peers", 0, values)
+    return record
+
+
 @pytest.mark.parametrize(
-    ("ours", "fno", "result"),
-    [(0.008, 0.04, "met"), (0.00801, 0.04, "**missed**"), (0.007, 0.02, "**missed**")],
+    ("ours", "peer", "result"),
+    [(0.0035, 0.02, "met"), (0.00351, 0.02, "**missed**"), (0.003, 0.01, "**missed**")],
 )
-def test_both_parts_of_a_target_must_hold(tmp_path, ours, fno, result):
-    (line,) = table_of(tmp_path, "long", ours=[0.001, ours, 0.5], fno=[fno] * 3)
-    assert line[3:] == ["at most 0.8%, and at most 0.25x", result]
+def test_both_parts_of_a_target_must_hold(tmp_path, ours, peer, result):
+    best, second = measured(with_peers(tmp_path, ours, peer, 0.5))
+    assert best[2] == f"A (big): {100 * peer:g}%"
+    assert best[4:] == ["at most 0.35%, and at most 0.25x", result]
+    assert second[2] == "B (big): 50%" and second[4:] == ["", ""]
 
 
 def test_a_skipped_peer_leaves_its_cells_empty(tmp_path):
-    assert table_of(tmp_path, "short", ours=[0.012]) == [["1.2%", "", "", "at most 1.5%", "met"]]
+    assert table_of(tmp_path, "short", rel_l2=[0.005]) == [["0.5%", "", "", "at most 0.55%", "met"]]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_each_line_has_its_own_name(ranks):
+    names = [line.what for line in lines(CONDITIONS | {"ranks": ranks})]
+    assert len(set(names)) == len(names)
+
+
+def test_the_manual_gets_the_measured_lines_and_keeps_the_others(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"Above.\n{manual.START}\n{manual.END}\nBelow.\n")
+    first = with_peers(tmp_path / "first", 0.004, 0.01, 0.02)
+    first.add("refine", 0, {"refined": 0.02, "cold": 0.08})
+    manual.write(first, page)
+    assert "B (big): 2%" in page.read_text()
+    manual.write(with_peers(tmp_path / "second", 0.003, 0.012), page)
+    assert page.read_text().splitlines() == [
+        "Above.",
+        manual.START,
+        "",
+        "| What | hpc-train | Compared with | Ratio |",
+        "|---|---|---|---|",
+        "| Grids: test error after 300 s | 0.3% | A (big): 1.2% | 0.25x |",
+        "| Solving with `--refine` | 20 ms | A cold start: 80 ms | 0.25x |",
+        "",
+        manual.END,
+        "Below.",
+    ]
+    page.write_text("No markers.")
+    with pytest.raises(InputError, match="needs a line"):
+        manual.write(first, page)
+    assert page.read_text() == "No markers."
+    manual.split(ROOT / "docs/internals/performance.md")
 
 
 def test_a_record_continues_under_its_own_conditions_only(tmp_path):
@@ -49,7 +97,7 @@ def test_a_record_continues_under_its_own_conditions_only(tmp_path):
     Record(path, CONDITIONS).add("startup", 0, {"help": 0.1, "launch": 5.0}, busy=True)
     path.write_text(path.read_text() + '{"row": "sta')
     record = Record(path, CONDITIONS)
-    record.add("long", 0, {"ours": 0.01, "ours_curve": [[1, 0.1], [300, 0.01]]})
+    record.add("long", 0, {"rel_l2": 0.01, "curve": [[1, 0.1], [300, 0.01]]})
     assert record.of("startup") == {0: {"help": 0.1, "launch": 5.0}}
     assert draw(record, tmp_path / "plot.png") and (tmp_path / "plot.png").stat().st_size
     record.forget(["long"])

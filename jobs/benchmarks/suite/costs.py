@@ -4,13 +4,13 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from hpc_train import load_results
 from jobs.benchmarks.suite import sets
 from jobs.benchmarks.suite.record import Record, Values
 from jobs.benchmarks.suite.setting import PROGRAM, Job, Setting
 
+_FEW_FLOWS = {"train": 8, "validation": 4}
 _IDLE = """
 import sys, hpc_train.cli.main, hpc_train.runs.factory
 print(hpc_train.MeasureMemory(sys.argv[1]).reserved())
@@ -29,7 +29,7 @@ def startup(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterato
 
 
 def memory(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator[Values]:
-    small, large = sets.zoomed(setting, 1), sets.zoomed(setting, setting.zoom)
+    small, large = (sets.zoomed(setting, n, _FEW_FLOWS) for n in (1, setting.zoom))
     sides = {
         "small": (small, "AMR_Net"),
         "large": (large, "AMR_Net"),
@@ -81,6 +81,4 @@ def _trained(setting: Setting, name: str, **options: object) -> tuple[Job, dict[
         "launch": marks[0] - began,
         "peak": float(load_results(job.folder / "run")["memory_reserved"].max()),
     }
-    if gaps := [later - earlier for earlier, later in pairwise(marks)]:
-        values["step"] = statistics.median(gaps)  # Which leaves out the few with an evaluation.
-    return job, values
+    return job, values | {"step": job.step()}

@@ -16,6 +16,12 @@ def prediction(setting: Setting, record: Record, repeats: Sequence[int]) -> Iter
     yield from setting.work("predicting.race", FNO | {"ranks": 1}, peer=True, **arguments).result()
 
 
+def refine(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator[Values]:
+    for seed in repeats:
+        run = record.of("long")[seed]["run"]
+        yield setting.work("refining.race", {"ranks": 1}, run=run).result()
+
+
 def published(setting: Setting, record: Record, repeats: Sequence[int]) -> Iterator[Values]:
     options = {"ranks": 1, "preset": "paper", "model_name": "AMR_Net"}
     yield from setting.work("published.race", options, seeds=repeats).result()

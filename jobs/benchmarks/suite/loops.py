@@ -22,14 +22,20 @@ def with_barrier(worker: Worker, splits: list[str]) -> None:
     _train(worker, splits, worker.barrier.wait)
 
 
+def task_loss(task: FlowTask, batch: Batch) -> Tensor:
+    losses = task.score(batch).losses
+    return torch.stack([w * losses[name].mean() for name, w in task.weights.items()]).sum()
+
+
 def bare_loss(task: FlowTask, batch: Batch) -> Tensor:
     """`task.score` would also compute the metrics."""
-    (kind,) = task.weights
+    (kind,), model = task.weights, task.model
+    scales = model.target_unit, model.target_spread, task.arguments.huber_delta
     *coarse, finest = (
-        task._loss(kind, Comparison(flow, batch[f"targets{level}"], batch[f"fluid{level}"].float()))
-        for level, flow in zip(
-            task.model.network.levels, task.model.by_level(batch["given"]), strict=True
+        Comparison(flow, batch[f"targets{n}"], batch[f"fluid{n}"].float(), task.norm).loss(
+            kind, *scales
         )
+        for n, flow in zip(model.network.levels, model.by_level(batch["given"]), strict=True)
     )
     return sum((_COARSE_WEIGHT * loss for loss in coarse), finest).mean()
 
@@ -40,13 +46,15 @@ def update(worker: Worker, optimizer: Any, loss: Tensor) -> None:
     loss.backward()
     if worker.plan.clip_norm:
         torch.nn.utils.clip_grad_norm_(worker.weights, worker.plan.clip_norm, foreach=True)
+    for weight, real in worker.real_views.items():
+        real.grad = torch.view_as_real(weight.grad.resolve_conj())
     optimizer.step()
 
 
 def _train(worker: Worker, splits: list[str], meet: Callable[[], object]) -> None:
     task, plan, optimizer = worker.task, worker.plan, worker.optimizer()
     batch = next(worker.batches("train"))
-    ours = sum(task.score(batch).losses[name].mean() * w for name, w in task.weights.items())
+    ours = task_loss(task, batch)
     torch.testing.assert_close(bare_loss(task, batch), ours, msg="bare_loss is not the task's loss")
     step, steps = 0, worker.options.max_steps or 0
     for epoch in itertools.count():

@@ -1,27 +1,38 @@
 """Error against training time."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from jobs.benchmarks.suite.record import Record
 
-_SIDES = {"ours": ("hpc-train", "#0072b2"), "fno": ("FNO (neuraloperator)", "#d55e00")}
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555")
+
+
+def _runs(record: Record, row: str) -> Iterator[tuple[str, Any, float]]:
+    """Each run's name, its validation errors by time, and its test error."""
+    for values in record.of(row).values():
+        yield "hpc-train", values["curve"], values["rel_l2"]
+    for values in record.of(f"{row}_peers").values():
+        for peer in (key.removesuffix("name") for key in values if key.endswith("_name")):
+            yield values[f"{peer}name"], values[f"{peer}curve"], values[f"{peer}rel_l2"]
 
 
 def draw(record: Record, path: Path) -> bool:
     """False if there is nothing to draw."""
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
-    axes = figure.subplots()
-    for side, (name, colour) in _SIDES.items():
-        for row, style in (("long", "-"), ("short", "--")):
-            budget = record.conditions[f"{row}_seconds"]
-            for number, values in enumerate(v for v in record.of(row).values() if side in v):
-                seconds, errors = zip(*values[f"{side}_curve"], strict=True)
-                label = None if number else f"{name}, {budget:g} s"
-                axes.plot(seconds, errors, style, color=colour, linewidth=1.2, label=label)
-                axes.plot(budget, values[side], "o", color=colour, markeredgecolor="white")
+    axes, colours, labels = figure.subplots(), {"hpc-train": _COLOURS[0]}, set()
+    for row, style in (("long", "-"), ("short", "--")):
+        budget = record.conditions[f"{row}_seconds"]
+        for name, curve, error in _runs(record, row):
+            colour = colours.setdefault(name, _COLOURS[len(colours) % len(_COLOURS)])
+            label = None if (name, row) in labels else f"{name}, {budget:g} s"
+            labels.add((name, row))
+            axes.plot(*zip(*curve, strict=True), style, color=colour, linewidth=1.2, label=label)
+            axes.plot(budget, error, "o", color=colour, markeredgecolor="white")
     if not axes.lines:
         return False
     axes.set(xlabel="Training time (s)", ylabel="Relative L2 error", yscale="log", xlim=(0, None))

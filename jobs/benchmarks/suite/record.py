@@ -14,6 +14,12 @@ from hpc_train.util.version import FORMAT_VERSION
 Values = dict[str, Any]
 
 
+def budgets(conditions: Mapping[str, Any]) -> dict[str, float]:
+    """The seconds of training in each kind of run. By default they are 300, 60, 120 and 600."""
+    long, short = conditions["long_seconds"], conditions["short_seconds"]
+    return {"long": long, "short": short, "airfoils": 0.4 * long, "rollout": 2 * long}
+
+
 class Record:
     def __init__(self, path: Path, conditions: Mapping[str, Any]) -> None:
         self.conditions, self._path, self._code = dict(conditions), path, _code_version()

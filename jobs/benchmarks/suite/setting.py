@@ -1,21 +1,24 @@
 """What all rows share, and starting their processes alike."""
 
 import json
+import math
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
 from hpc_train.util.errors import RunError
-from jobs.benchmarks.suite.record import Record, Values
+from jobs.benchmarks.suite.record import Record, Values, budgets
 
 ROOT = Path(__file__).parents[3]
 PROGRAM = [sys.executable, "-m", "hpc_train"]
@@ -75,6 +78,11 @@ class Job:
         path = self.folder / "marks.txt"
         return [float(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
+    def step(self) -> float:
+        """The median seconds of an update, which leaves out the few with an evaluation."""
+        gaps = [later - earlier for earlier, later in pairwise(self.marks())]
+        return statistics.median(gaps) if gaps else math.nan
+
     def _find_family(self) -> None:
         with suppress(psutil.NoSuchProcess):
             if self._process.poll() is None:
@@ -96,8 +104,20 @@ class Setting:
     long_seconds: float
     short_seconds: float
     sweep_seconds: float
-    short_fno: bool
+    finalists: int
     zoom: int
+    adaptive_steps: int
+    airfoils: Path | None
+    large: Path | None
+    meshes: Path | None
+    trajectories: Path | None
+
+    def seconds(self, budget: str) -> float:
+        return budgets(self.conditions())[budget]
+
+    def program(self, peer: bool) -> list[object]:
+        """`hpc-train`, in the peers' environment or in ours."""
+        return [self.peers if peer else sys.executable, *PROGRAM[1:]]
 
     def conditions(self) -> dict[str, Any]:
         """What the measurements of one table must have in common."""
@@ -111,7 +131,7 @@ class Setting:
         folder.mkdir(parents=True)
         return folder
 
-    def train(self, name: str, **options: object) -> Job:
+    def train(self, name: str, *, peer: bool = False, **options: object) -> Job:
         """A real `hpc-train train`, whose run is `run` in the job's folder."""
         folder = self.folder(name)
         hook = "jobs.benchmarks.suite.marks:MarkSteps"
@@ -119,7 +139,7 @@ class Setting:
         words = [word for key, value in options.items() for word in (f"--{key}", value)]
         # Our marking hook reads no weights, so it need not make a GPU's steps wait for the host.
         deferring = "1" if self.device == "cuda" else "0"
-        return Job([*PROGRAM, "train", *words], folder, HPC_TRAIN_DEFER=deferring)
+        return Job([*self.program(peer), "train", *words], folder, HPC_TRAIN_DEFER=deferring)
 
     def work(
         self, function: str, options: dict[str, object], *, peer: bool = False, **arguments: object
@@ -132,7 +152,7 @@ class Setting:
         return Job([python, "-m", "jobs.benchmarks.suite.worker", text], folder)
 
     def _options(self, folder: Path) -> dict[str, object]:
-        own = {"data_dir": self.data, "run_dir": folder / "run", "mirror": "y"}
+        own = {"data_dir": self.data, "run_dir": folder / "run"}
         return own | {"device": self.device, "ranks": self.ranks}
 
 

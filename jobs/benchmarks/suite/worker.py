@@ -17,8 +17,9 @@ from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.sampler import ShardSampler
 from hpc_train.distributed.communicator import SerialCommunicator
 from hpc_train.distributed.placement import claim_device
-from hpc_train.problems.setup import SetupContext
+from hpc_train.problems.setup import SetupContext, seeded
 from hpc_train.problems.steady.build import training_setup
+from hpc_train.problems.steady.model import Surrogate
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans
@@ -37,7 +38,8 @@ class Worker:
         if on_gpu:
             torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
             torch.backends.cuda.matmul.allow_tf32 = True
-        options = with_defaults(parse_options(given | {"loading": "memory"}), self.size)
+        self._given = given | {"loading": "memory"}
+        options = with_defaults(parse_options(self._given), self.size)
         assert options.run_dir
         self.folder = options.run_dir.parent
         self.setup = training_setup(
@@ -50,6 +52,17 @@ class Worker:
         for module in self.task._compilable() if self.options.compile else ():
             module.compile()
 
+    def replace_network(self, chosen: dict[str, Any]) -> None:
+        """Go on with a new network and optimiser, on the data that are already in memory."""
+        options = with_defaults(parse_options(self._given | chosen), self.size)
+        self.options = self.options.updated(options.given())
+        model = self.task.model
+        with seeded(options.seed):
+            fresh = Surrogate(model.layout, self.task.statistics, self.options)
+        model.network = fresh.network.to(self.device)
+        self.plan = make_plans(self.options, list(self.task.blocks()))[0]
+        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+
     def join_group(self) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         distributed.init_process_group(
@@ -60,14 +73,19 @@ class Worker:
         )
 
     def optimizer(self) -> Any:
-        return make_optimizer([{"params": self.weights, "lr": self.plan.rate}], self.plan)
+        """Like our steppers, it takes a complex weight as pairs of real numbers."""
+        self.real_views = {
+            w: torch.view_as_real(w.detach()) for w in self.weights if w.is_complex()
+        }
+        real = [self.real_views.get(weight, weight) for weight in self.weights]
+        return make_optimizer([{"params": real, "lr": self.plan.rate}], self.plan)
 
     def autocast(self) -> AbstractContextManager[Any]:
         half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.options.precision)
         return torch.autocast(self.device.type, half, enabled=half is not None)
 
     def batches(self, split: str, epoch: int = 0) -> Iterator[Batch]:
-        """This rank's, in the order that our runs have, and mirrored as there."""
+        """This rank's, in the order that our runs have, and augmented as there."""
         data, options, training = self.task.splits[split], self.options, split == "train"
         whole = options.batch_size * self.size
         sampler = ShardSampler(
@@ -107,7 +125,10 @@ def _run(rank: int, order: dict[str, Any], barrier: Barrier) -> None:
     if rank == 0:
         (worker.folder / "result.json").write_text(json.dumps(result))
     if distributed.is_initialized():
-        distributed.destroy_process_group()
+        # Destroying a Gloo group can hang, so the ranks meet here and then leave without that.
+        barrier.wait()
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
