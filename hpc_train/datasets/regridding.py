@@ -73,4 +73,6 @@ class Regridding:
             for solid in solids.reshape(-1, *self.resampling.target)
         ]
         distance = np.reshape(found, solids.shape)
-        return distance.astype(sdf.dtype) if is_array else sdf.new_tensor(distance)
+        if is_array:
+            return distance.astype(sdf.dtype)
+        return sdf.new_tensor(distance) + (sdf - sdf.detach())  # So that gradients pass through.

@@ -210,6 +210,21 @@ def test_refine_solves_on_the_asked_grid(tiny):
     assert found.u.mean("y").values == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
+def test_three_dimensions_with_a_periodic_axis(tmp_path):
+    options = {"dim": 3, "periodic": "x", "n_epochs": 1}
+    train(data_dir=write_flows(tmp_path / "data", range(3), 8, dim=3), run_dir="run", **options)
+    for cells in 8, 24:
+        data = write_flows(tmp_path / str(cells), [40], cells, dim=3)
+        command("infer", "run", "--data_dir", data, "--out_dir", f"out{cells}")
+    own, fine = (predictions(tmp_path / f"out{cells}").isel(sample=0) for cells in (8, 24))
+    shared, clear = fine.u_hat.values[1::3, 1::3], own.SDF.values > 0.2
+    np.testing.assert_allclose(shared[..., 1::3][clear], own.u_hat.values[clear], 0, 1e-4)
+    # The first cell lies a third of the way back to the last one, across the seam.
+    across = own.u_hat.values[0, 0, [-2, -1, 0, 1]] @ [-4 / 81, 30 / 81, 60 / 81, -5 / 81]
+    assert shared[0, 0, 0] == pytest.approx(across, abs=2e-3)
+
+
 @pytest.fixture
 def biased(tmp_path):
     """The coarse flows are 30% too fast."""

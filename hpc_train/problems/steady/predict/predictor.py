@@ -127,6 +127,8 @@ class FlowPredictor(ArrayPredictor):
         return batch, is_batch, other
 
     def _as_batch_on(self, grid: Grid, inputs: Mapping[str, Any]) -> tuple[Batch, bool]:
+        if grid == self._grid:
+            return self.as_batch(inputs)
         checker = copy(self)  # Other threads may be calling this predictor on other grids.
         checker._grid = grid
         return checker.as_batch(inputs)
