@@ -6,6 +6,7 @@ filter is quicker as a small matrix than as an FFT, suits axes that do not wrap,
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +94,18 @@ class Spectral(Network):
         whole = blocks.reshape(-1, self._spec.outputs, *(stride * side for side in self._sides))
         yield crop(whole, self._spec.grid).float()
 
+    @contextmanager
+    def keeping_filters(self) -> Iterator[None]:
+        """The filters' matrices are built only once, so the weights must not change meanwhile."""
+        blocks = [block for block in self.trunk if isinstance(block, _Block)]
+        try:
+            for block in blocks:
+                block.kept = [own() for own in block.filters]
+            yield
+        finally:
+            for block in blocks:
+                block.kept = None
+
     def _padded(self, inputs: Tensor) -> Tensor:
         for axis, (side, wraps) in enumerate(zip(self._spec.grid, self._periodic, strict=True), 2):
             if (extra := -side % self._stride) and wraps:
@@ -127,6 +140,7 @@ class _Block(nn.Module):
     ) -> None:
         super().__init__()
         self._sides = sides
+        self.kept: list[Tensor] | None = None  # The filters' matrices.
         self.filters = nn.ModuleList(
             _Filter(width, side, period, modes) for side, period in zip(sides, periods, strict=True)
         )
@@ -138,7 +152,7 @@ class _Block(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """On `(channel, cell)`."""
         width, sides = len(features), self._sides
-        first, *middle, last = (own() for own in self.filters)
+        first, *middle, last = self.kept or (own() for own in self.filters)
         filtered = torch.bmm(features.view(width, -1, sides[-1]), last)
         for matrices in middle:
             filtered = matrices[:, None] @ filtered.view(width, -1, *sides[1:])

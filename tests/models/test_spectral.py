@@ -62,3 +62,15 @@ def test_bad_arguments_are_refused(arguments, message):
     check_model_args(options("width=8,modes=3"))
     with pytest.raises(InputError, match=message):
         check_model_args(options(arguments))
+
+
+@torch.no_grad()
+def test_kept_filters_give_the_same_bits_and_are_then_dropped():
+    model, inputs = network((12, 10), (True, False)), torch.randn(1, 2, 12, 10)
+    before, builds, first = model(inputs), [], model.trunk[0].filters[0]
+    first.register_forward_hook(lambda *_: builds.append(1))
+    with model.keeping_filters():
+        assert torch.equal(model(inputs), before) and torch.equal(model(inputs), before)
+    assert len(builds) == 1
+    first.gains += 1
+    assert not torch.allclose(model(inputs), before)
