@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import torch
@@ -67,6 +68,10 @@ class StepModel(nn.Module, ABC):
 
     def compilable(self) -> Sequence[nn.Module]:
         return [self]
+
+    def fixed_weights(self) -> AbstractContextManager[None]:
+        """Within it, the model may keep what it computes from its weights alone."""
+        return nullcontext()
 
     def forward(self, frames: Sequence[Tensor], prepared: Batch) -> Tensor:
         changes = [(later - earlier) / self.changes for earlier, later in pairwise(frames)]

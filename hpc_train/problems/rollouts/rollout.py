@@ -19,7 +19,7 @@ class Rollout:
         """`given` are the scaled frames that it starts from."""
         self.steps = 0  # Those that it has given.
         self.has_blown_up = False  # In the step after them.
-        device = model.peaks.device
+        self._model, device = model, model.peaks.device
         start = torch.tensor(given, device=device)[None]
         batch = {name: torch.tensor(own, device=device)[None] for name, own in case.items()}
         with torch.no_grad():
@@ -30,12 +30,13 @@ class Rollout:
     def take(self, count: int) -> Array:
         """The next scaled states on `(time, channel, *places)`; fewer if it blows up."""
         states = []
-        for state in islice(self._states, 0 if self.has_blown_up else count):
-            if has_blown_up(state, self._limits).item():
-                self.has_blown_up = True
-                break
-            states.append(state[0].cpu().numpy())
-            report_progress()
+        with self._model.fixed_weights():
+            for state in islice(self._states, 0 if self.has_blown_up else count):
+                if has_blown_up(state, self._limits).item():
+                    self.has_blown_up = True
+                    break
+                states.append(state[0].cpu().numpy())
+                report_progress()
         self.steps += len(states)
         return np.array(states, np.float32).reshape(-1, *self._shape)
 

@@ -1,6 +1,7 @@
 """A step in time on a grid, by any of the grid networks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.loader import Batch
 from hpc_train.models.choice import make_network
 from hpc_train.models.network import NetworkSpec
+from hpc_train.models.spectral import Spectral
 from hpc_train.problems.rollouts.model import StepModel
 from hpc_train.problems.rollouts.scaling import StateScaling
 from hpc_train.problems.rollouts.space import LIVE, Case
@@ -77,6 +79,11 @@ class GridModel(StepModel):
         """
         output: Tensor = self.network(torch.cat([*history, prepared[INPUTS]], 1))
         return output - history[0]
+
+    def fixed_weights(self) -> AbstractContextManager[None]:
+        if isinstance(self.network, Spectral):
+            return self.network.keeping_filters()
+        return super().fixed_weights()
 
     def traits(self, case: Case) -> Traits:
         batch = {n: torch.tensor(own, device=self.peaks.device)[None] for n, own in case.items()}
