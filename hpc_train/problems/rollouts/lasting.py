@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, signal
+import scipy  # Its submodules are slow to import, and load only when they are used.
 
 from hpc_train.geometry.grids import Array
 from hpc_train.util.quantities import Quantity
@@ -55,8 +55,8 @@ def dominant_frequency(signals: Array) -> float:
     frames = len(signals)
     if frames < 2 * _FEWEST_PERIODS + 1:
         return math.nan
-    varying = signal.detrend(signals, axis=0)
-    windowed = varying * signal.windows.hann(frames + 2)[1:-1, None]
+    varying = scipy.signal.detrend(signals, axis=0)
+    windowed = varying * np.hanning(frames + 2)[1:-1, None]
     peak = int(np.square(np.abs(np.fft.rfft(windowed, axis=0))).sum(1).argmax())
 
     def negative_power(periods: float) -> float:
@@ -64,7 +64,9 @@ def dominant_frequency(signals: Array) -> float:
         return -float(np.square(np.abs(wave @ windowed)).sum())
 
     bounds = (peak - 1, min(peak + 1, frames / 2))
-    periods = float(optimize.minimize_scalar(negative_power, bounds=bounds, method="bounded").x)
+    periods = float(
+        scipy.optimize.minimize_scalar(negative_power, bounds=bounds, method="bounded").x
+    )
     is_clear = periods >= _FEWEST_PERIODS and varying.std() > _LEAST_AMPLITUDE
     return periods / frames if is_clear else math.nan
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from hpc_train.datasets.layout import SDF
 from hpc_train.datasets.shot_file import Shot
@@ -65,7 +65,7 @@ class EnergySpectrum:
     def __init__(self, grid: tuple[int, ...], spacing: Sequence[float], periodic: Periodic) -> None:
         self._axes = tuple(range(-len(grid), 0))
         wraps = zip(grid, periodic or (False,) * len(grid), strict=True)
-        windows = [np.ones(n) if own else signal.windows.hann(n, sym=False) for n, own in wraps]
+        windows = [np.ones(n) if own or n == 1 else np.hanning(n + 1)[:-1] for n, own in wraps]
         window = reduce(np.multiply.outer, windows)
         self._window = window / np.sqrt(np.square(window).mean())
         numbers = [fft.fftfreq(n, step) for n, step in zip(grid, spacing, strict=True)]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from hpc_train.geometry.grids import Array
 from hpc_train.problems.rollouts.lasting import dominant_frequency, frequency_error
@@ -50,7 +49,7 @@ def lasting_loads(drag: Array, lift: Array, *, gross: float = 0.0) -> LastingLoa
 
 def _measured(drag: Array, lift: Array, gross: float) -> LastingLoads:
     # With these weights, it hardly matters that the frames cover no whole number of periods.
-    weights = signal.windows.hann(len(lift) + 2)[1:-1]
+    weights = np.hanning(len(lift) + 2)[1:-1]
     mean_drag, mean_lift = (float(np.average(own, weights=weights)) for own in (drag, lift))
     amplitude = math.sqrt(2 * np.average(np.square(lift - mean_lift), weights=weights))
     if not amplitude > _LEAST_SWING * max(gross, math.hypot(mean_drag, mean_lift)):
