@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from hpc_train.datasets.find_files import find_files, manifest_options
@@ -15,6 +16,7 @@ from hpc_train.datasets.shared_reading import ShotReading
 from hpc_train.datasets.shot_file import Shot
 from hpc_train.datasets.staging import stamp
 from hpc_train.geometry.loads import WALL_PRESSURE
+from hpc_train.problems.mesh.kept_shots import KeptShots
 from hpc_train.problems.mesh.layout import MeshLayout, choose_layout
 from hpc_train.problems.mesh.options import MeshOptions
 from hpc_train.problems.mesh.summary import ShotSummary, summarise
@@ -28,6 +30,7 @@ class MeshSet:
     layout: MeshLayout
     splits: Splits  # Under "" until a set without split folders has been divided.
     summaries: Mapping[Shot, ShotSummary] = field(default_factory=dict)
+    _kept: KeptShots = field(default_factory=KeptShots, compare=False, repr=False)
 
     @property
     def shots(self) -> list[Shot]:
@@ -53,7 +56,9 @@ class MeshSet:
         return f"{self.layout.dim}-D meshes" + (f" of {' and '.join(parts)}" if parts else "")
 
     def read(self, shot: Shot, *, drawing: bool = False) -> MeshShot:
-        return self.layout.read(shot.path, self.options.rename, drawing=drawing)
+        path, rename = shot.path, self.options.rename
+        read = partial(self.layout.read, path, rename, drawing=drawing)
+        return self._kept.get(path, (self.layout, rename, drawing), read)
 
     def summarise(self, shot: Shot) -> ShotSummary:
         before = stamp(shot.path)
