@@ -11,13 +11,17 @@ import torch
 from torch import Tensor, nn
 
 
-def physicsnemo(module: str) -> ModuleType:
-    os.environ["BUILD_DOCS"] = "1"  # torch_scatter then loads without its compiled part.
+def allow_torchvision() -> None:
+    """PhysicsNeMo and Lightning import it, and its operators do not load beside a CPU torch."""
     if not torch.version.cuda and not hasattr(torch.ops.torchvision, "nms"):
-        # PhysicsNeMo imports torchvision, whose operators do not load beside a CPU build of torch.
         for name in ("nms", "qnms"):
             signature = "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
             torch.library.define(f"torchvision::{name}", signature)
+
+
+def physicsnemo(module: str) -> ModuleType:
+    os.environ["BUILD_DOCS"] = "1"  # torch_scatter then loads without its compiled part.
+    allow_torchvision()
     return import_module(f"physicsnemo.models.{module}")
 
 

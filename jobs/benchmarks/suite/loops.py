@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch import Tensor
 from hpc_train.datasets.loader import Batch
 from hpc_train.problems.steady.scores import Comparison
 from hpc_train.problems.steady.task import _COARSE_WEIGHT, FlowTask
-from jobs.benchmarks.suite.worker import Worker, set_rate
+from jobs.benchmarks.suite.worker import Worker, set_rate, task_loss, update
 
 
 def alone(worker: Worker, splits: list[str]) -> None:
@@ -20,11 +19,6 @@ def alone(worker: Worker, splits: list[str]) -> None:
 def with_barrier(worker: Worker, splits: list[str]) -> None:
     """Each rank trains a model of its own, and scores its share of the splits."""
     _train(worker, splits, worker.barrier.wait)
-
-
-def task_loss(task: FlowTask, batch: Batch) -> Tensor:
-    losses = task.score(batch).losses
-    return torch.stack([w * losses[name].mean() for name, w in task.weights.items()]).sum()
 
 
 def bare_loss(task: FlowTask, batch: Batch) -> Tensor:
@@ -38,17 +32,6 @@ def bare_loss(task: FlowTask, batch: Batch) -> Tensor:
         for n, flow in zip(model.network.levels, model.by_level(batch["given"]), strict=True)
     )
     return sum((_COARSE_WEIGHT * loss for loss in coarse), finest).mean()
-
-
-def update(worker: Worker, optimizer: Any, loss: Tensor) -> None:
-    for weight in worker.weights:
-        weight.grad = None
-    loss.backward()
-    if worker.plan.clip_norm:
-        torch.nn.utils.clip_grad_norm_(worker.weights, worker.plan.clip_norm, foreach=True)
-    for weight, real in worker.real_views.items():
-        real.grad = torch.view_as_real(weight.grad.resolve_conj())
-    optimizer.step()
 
 
 def _train(worker: Worker, splits: list[str], meet: Callable[[], object]) -> None:

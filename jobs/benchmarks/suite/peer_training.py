@@ -9,9 +9,8 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from jobs.benchmarks.suite.loops import task_loss, update
 from jobs.benchmarks.suite.search import Choices, Tried, searched
-from jobs.benchmarks.suite.worker import Worker, set_rate
+from jobs.benchmarks.suite.worker import Worker, set_rate, task_loss, update
 
 
 def sweep(worker: Worker, peers: dict[str, Choices], seconds: float) -> dict[str, Tried]:

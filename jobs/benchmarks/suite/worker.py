@@ -20,10 +20,12 @@ from hpc_train.distributed.placement import claim_device
 from hpc_train.problems.setup import SetupContext, seeded
 from hpc_train.problems.steady.build import training_setup
 from hpc_train.problems.steady.model import Surrogate
+from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import parse_options
 from hpc_train.runs.plans import make_plans
 from hpc_train.training.steppers.first_order import make_optimizer
+from jobs.benchmarks.mesh_peers import allow_torchvision
 from jobs.benchmarks.suite.marks import MarkSteps
 
 
@@ -48,6 +50,7 @@ class Worker:
         self.task, self.options = self.setup.task, options.updated(self.setup.options)
         self.plan = make_plans(self.options, list(self.task.blocks()))[0]
         self.weights = list(self.task.model.parameters())
+        self.real_views: dict[Tensor, Tensor] = {}
         self.marks = MarkSteps(options.run_dir, rank)
         for module in self.task._compilable() if self.options.compile else ():
             module.compile()
@@ -110,6 +113,22 @@ class Worker:
         return total
 
 
+def task_loss(task: FlowTask, batch: Batch) -> Tensor:
+    losses = task.score(batch).losses
+    return torch.stack([w * losses[name].mean() for name, w in task.weights.items()]).sum()
+
+
+def update(worker: Worker, optimizer: Any, loss: Tensor) -> None:
+    for weight in worker.weights:
+        weight.grad = None
+    loss.backward()
+    if worker.plan.clip_norm:
+        torch.nn.utils.clip_grad_norm_(worker.weights, worker.plan.clip_norm, foreach=True)
+    for weight, real in worker.real_views.items():
+        real.grad = torch.view_as_real(weight.grad.resolve_conj())
+    optimizer.step()
+
+
 def set_rate(optimizer: Any, peak: float, done: float, warmup: float) -> None:
     """A linear rise and a linear fall; `done` is the share of the budget."""
     rising = done / warmup if warmup else 1.0
@@ -118,6 +137,7 @@ def set_rate(optimizer: Any, peak: float, done: float, warmup: float) -> None:
 
 
 def _run(rank: int, order: dict[str, Any], barrier: Barrier) -> None:
+    allow_torchvision()
     module, name = order["function"].split(".")
     function = getattr(importlib.import_module(f"jobs.benchmarks.suite.{module}"), name)
     worker = Worker(rank, order["options"], barrier)
