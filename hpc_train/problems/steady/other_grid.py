@@ -18,6 +18,7 @@ from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Grid
 from hpc_train.geometry.resampling import Values
 from hpc_train.geometry.same_domain import OtherDomainError, PlacedGrid, match
+from hpc_train.problems.engine.running import run_model
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.util.errors import InputError
 
@@ -192,4 +193,4 @@ class RegriddedFields(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         own = self._other.to_run.inputs(batch)
-        return self._other.carried(self.model(own), own.get(SDF), batch.get(SDF))
+        return self._other.carried(run_model(self.model, own), own.get(SDF), batch.get(SDF))
