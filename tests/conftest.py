@@ -1,6 +1,7 @@
 """The tiers of tests, and the fixtures that all folders share."""
 
 import gc
+import os
 import re
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # As the launched ranks have, so that their sums round alike.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
 
 TESTS = Path(__file__).parent
 # The fast tier is these folders, without the tests that start a process or train.

@@ -30,12 +30,15 @@ def constant(name: str, values: Tensor) -> bytes:
 
 
 def model(
-    nodes: list[bytes], constants: list[bytes], inputs: Mapping[str, Tensor], outputs: Sequence[str]
+    nodes: list[bytes],
+    constants: list[bytes],
+    inputs: Mapping[str, tuple[torch.dtype, Sequence[int]]],
+    outputs: Sequence[str],
 ) -> bytes:
     given = []
-    for name, values in inputs.items():
-        shape = {1: [{1: side} for side in values.shape]}
-        given.append({1: name, 2: {1: {1: TYPES[values.dtype], 2: shape}}})
+    for name, (dtype, sides) in inputs.items():
+        shape = {1: [{1: side} for side in sides]}
+        given.append({1: name, 2: {1: {1: TYPES[dtype], 2: shape}}})
     graph = {1: nodes, 2: "model", 5: constants, 11: given, 12: [{1: name} for name in outputs]}
     return _message({1: _FILE_VERSION, 7: graph, 8: {2: _OPSET}})
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from hpc_train.problems.engine import encoding
 
@@ -20,7 +19,8 @@ class Value:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix  # Of its values' names, which other graphs may use too.
         self.doubts: list[str] = []  # Values that are true if rounding may have decided a choice.
         self._nodes: list[bytes] = []
         self._constants: list[bytes] = []
@@ -31,7 +31,7 @@ class Graph:
 
     def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
         """Add a node with `count` results."""
-        outputs = [f"n{len(self._nodes)}_{k}" for k in range(count)]
+        outputs = [f"{self._prefix}n{len(self._nodes)}_{k}" for k in range(count)]
         names = [self.name(value) for value in inputs]
         while not names[-1]:  # ONNX Runtime crashes on some nodes that end with a missing input.
             names.pop()
@@ -61,5 +61,6 @@ class Graph:
     def reshape(self, value: Any, shape: Sequence[int]) -> str:
         return self.op("Reshape", value, list(shape))
 
-    def model(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
-        return encoding.model(self._nodes, self._constants, inputs, outputs)
+    def model(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> bytes:
+        given = {name: (value.dtype, value.shape) for name, value in inputs.items()}
+        return encoding.model(self._nodes, self._constants, given, outputs)

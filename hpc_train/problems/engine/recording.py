@@ -1,4 +1,4 @@
-"""Writing a model as an ONNX graph, by watching the operators of one call.
+"""Recording a model for ONNX Runtime, by watching the operators of one call.
 
 torch's own exporter takes seconds, which thousands of predictions would not repay. This takes
 little longer than the call, since it is for one shape of the inputs, and for our own networks.
@@ -12,19 +12,29 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hpc_train.problems.engine.graph import Graph, Value
+from hpc_train.problems.engine.encoding import TYPES
+from hpc_train.problems.engine.graph import Value
 from hpc_train.problems.engine.operators import OPERATORS
+from hpc_train.problems.engine.program import Program, Stage, TorchCall
 
 _SHAPE_ONLY = {"new_empty", "new_zeros", "new_ones", "new_full"}
 _SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like"}
 
 
-def record(model: nn.Module, sample: Mapping[str, Tensor]) -> tuple[bytes, list[str]]:
-    """The ONNX model for inputs of these shapes, and the names of the model's results.
+# Each stage costs a copy of its inputs and a call from Python, so many of them would gain nothing.
+_MAX_STAGES = 16
+_NOT_REPEATABLE = {
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.nondeterministic_seeded,
+}
 
-    Its inputs are `x0`, `x1` and so on. After the results, it gives `Graph.doubts`. Raises
-    `NotImplementedError` for an operator that has no translation. That includes reading a
-    tensor's value in Python, so a branch is never frozen.
+
+def record(model: nn.Module, sample: Mapping[str, Tensor]) -> Program:
+    """The model, for inputs of these names and shapes.
+
+    Raises `NotImplementedError` if it cannot be recorded. That includes reading a tensor's value
+    in Python, so a branch is never frozen.
     """
     recorder = _Recorder()
     # In inference mode, operators such as `linear` would arrive whole, and not in their parts.
@@ -34,15 +44,16 @@ def record(model: nn.Module, sample: Mapping[str, Tensor]) -> tuple[bytes, list[
             recorder.bind(values, name)
         with recorder:
             found = model(dict(zip(sample, inputs.values(), strict=True)))
-        graph = recorder.graph
-        outputs = [graph.op("Identity", recorder.value(values)) for values in found.values()]
-    return graph.model(inputs, [*outputs, *graph.doubts]), list(found)
+        results = {key: recorder.handed_on(recorder.value(own)) for key, own in found.items()}
+    return Program(recorder.stages, list(inputs), results)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.graph = Graph()
+        self.stages = [Stage(0)]
+        self._in_graph: dict[str, int] = {}  # The stage whose graph makes a value,
+        self._after_graph: dict[str, int] = {}  # or whose calls of torch do.
         # By a tensor's id: its value, and its memory's count of writes at that time. The tensor is
         # kept too, so that no other gets its id or its memory.
         self._values: dict[int, tuple[Value, int, Tensor]] = {}
@@ -71,22 +82,68 @@ class _Recorder(TorchDispatchMode):
         if name in _SHAPE_ONLY:
             return func(*args, **kwargs)
         values, named = tree_map_only(Tensor, self.value, (args, kwargs))
-        if not any(isinstance(leaf, Value) for leaf in tree_leaves((values, named))):
+        leaves = tree_leaves((values, named))
+        if not (used := [leaf for leaf in leaves if isinstance(leaf, Value)]):
             return func(*args, **kwargs)
-        if (plain := name.removesuffix("_")) not in OPERATORS:
-            raise NotImplementedError(f"{func} has no translation.")
+        translation = OPERATORS.get(name.removesuffix("_"))
         # A constant that is to be overwritten must keep its value until it is in the graph.
-        in_place = plain != name
+        in_place = name.endswith("_")
         result = func(args[0].clone() if in_place else args[0], *args[1:], **kwargs)
-        names = OPERATORS[plain](self.graph, result, *values, **named)
+        tensors = [own for own in tree_leaves(result) if isinstance(own, Tensor)]
+        types = {own.dtype for own in (*leaves, *tensors) if isinstance(own, Value | Tensor)}
+        if translation and types <= TYPES.keys() and "out" not in kwargs:
+            number = self._first_graph_with(used)
+            names = translation(self.stages[number].graph, result, *values, **named)
+            names = [names] if isinstance(names, str) else names
+            given = {value.name for value in used}  # A translation may pass one of these on.
+            self._in_graph |= {own: number for own in names if own not in given}
+        elif func._schema.is_mutable or _NOT_REPEATABLE.intersection(func.tags):
+            raise NotImplementedError(f"{func} cannot be recorded.")
+        else:
+            names = self._left_to_torch(func, values, named, used, len(tensors))
         if in_place:
             result = args[0].copy_(result)
+            tensors = [result]
             self._writes[_memory(result)] = self._writes.get(_memory(result), 0) + 1
-        names = [names] if isinstance(names, str) else names
-        for k, tensor in enumerate(tree_leaves(result)):
-            # A graph that reads a result without a translation is refused when it is loaded.
+        for k, tensor in enumerate(tensors):
+            # Using a result without a translation fails at the first call, which is checked.
             self.bind(tensor, names[k] if k < len(names) else "untranslated")
         return result
+
+    def handed_on(self, value: Value | Tensor) -> str:
+        """The name of a value that is needed outside the graph that makes it."""
+        if not isinstance(value, Value):
+            raise NotImplementedError("A result does not depend on the inputs.")
+        if value.name in self._in_graph:
+            self.stages[self._in_graph[value.name]].outputs.add(value.name)
+        return value.name
+
+    def _first_graph_with(self, used: Sequence[Value]) -> int:
+        """The number of the earliest stage whose graph can have these values. It is given them."""
+        number = max(
+            self._in_graph.get(own.name, self._after_graph.get(own.name, -1) + 1) for own in used
+        )
+        if number == _MAX_STAGES:
+            raise NotImplementedError("Too many operators have no translation.")
+        if number == len(self.stages):
+            self.stages.append(Stage(number))
+        for value in used:
+            if self._in_graph.get(value.name) != number:
+                self.stages[number].inputs[self.handed_on(value)] = value
+        return number
+
+    def _left_to_torch(
+        self, func: Any, values: Any, named: Any, used: Sequence[Value], count: int
+    ) -> list[str]:
+        names = [self.handed_on(value) for value in used]
+        number = max(self._in_graph.get(own, self._after_graph.get(own, 0)) for own in names)
+        outputs = [f"t{len(self._after_graph) + k}" for k in range(count)]
+        self._after_graph |= dict.fromkeys(outputs, number)
+        # What a graph hands on may lie in memory in another order than it did here.
+        func = torch.reshape if func.overloadpacket.__name__ in ("view", "_unsafe_view") else func
+        values, named = tree_map_only(Tensor, torch.clone, (values, named))
+        self.stages[number].calls.append(TorchCall(func, values, named, outputs))
+        return outputs
 
 
 def _memory(tensor: Tensor) -> int:

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Hashable
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -103,26 +102,13 @@ class _Session:
     """A model in ONNX Runtime, for one sample at a time."""
 
     def __init__(self, model: nn.Module, sample: Batch) -> None:
-        import onnxruntime  # type: ignore[import-untyped]
-
-        content, self._names = record(model, sample)
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = 4  # Errors are raised as well as logged.
-        settings.intra_op_num_threads = torch.get_num_threads()
-        # Between calls, its threads would keep the cores from the caller's own work.
-        settings.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session: Any = onnxruntime.InferenceSession(
-            content, settings, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        self._program = record(model, sample)
         self._unchecked = _CHECKED_SAMPLES
 
     def run(self, model: nn.Module, sample: Batch) -> Batch:
-        arrays = {f"x{k}": values.numpy(force=True) for k, values in enumerate(sample.values())}
-        outputs = self._session.run(None, arrays)
-        if any(doubt.any() for doubt in outputs[len(self._names) :]):
+        if (found := self._program(sample)) is None:
             # Two patches have the same score, and torch's choice is the one that `infer` makes.
             return model(sample)  # type: ignore[no-any-return]
-        found = dict(zip(self._names, map(torch.from_numpy, outputs), strict=False))
         if self._unchecked > 0:
             _check(found, model(sample))
             self._unchecked -= 1

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from hpc_train.serving.export.tracing import BATCH, weight_bytes
 from hpc_train.util.errors import InputError
+from hpc_train.util.onnx_session import open_session
 
 Function = Callable[..., Sequence[Tensor]]  # From a file's inputs, by position, to its outputs.
 
@@ -75,12 +76,7 @@ def _name_free_axes(graph: Any, stated: Mapping[str, str]) -> None:
 
 
 def _read_onnx(path: Path) -> Function:
-    import onnxruntime  # type: ignore[import-untyped]
-
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 4  # Errors are raised as well as logged.
-    settings.intra_op_num_threads = torch.get_num_threads()  # It would take a whole login node.
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = open_session(path, torch.get_num_threads())
     names = [value.name for value in session.get_inputs()]
 
     def run(*inputs: Tensor) -> Sequence[Tensor]:

@@ -1,9 +1,9 @@
-import onnxruntime
 import pytest
 import torch
 from torch.nn import functional
 
-from hpc_train.problems.engine.recording import record
+from hpc_train.problems.engine import recording
+from hpc_train.problems.engine.graph import Graph, Value
 
 ROWS = torch.tensor([2, 0])
 
@@ -11,10 +11,8 @@ ROWS = torch.tensor([2, 0])
 def converted(function):
     """Records on one input, and gives what ONNX Runtime and torch make of another."""
     first, other = torch.randn(2, 1, 4, 6, 8, generator=torch.Generator().manual_seed(0))
-    content, names = record(lambda batch: {"y": function(batch["x"])}, {"x": first})
-    found, *doubts = onnxruntime.InferenceSession(content).run(None, {"x0": other.numpy()})
-    assert names == ["y"]
-    return torch.from_numpy(found), function(other), any(own.any() for own in doubts), content
+    program = recording.record(lambda batch: {"y": function(batch["x"])}, {"x": first})
+    return program({"x": other}), {"y": function(other)}
 
 
 def best(x):
@@ -52,19 +50,30 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_translation_gives_what_torch_gives(name):
-    found, expected, has_doubt, _ = converted(FUNCTIONS[name])
-    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
-    assert not has_doubt
+def test_a_translation_gives_what_torch_gives(name, monkeypatch):
+    monkeypatch.delattr(recording, "TorchCall")
+    torch.testing.assert_close(*converted(FUNCTIONS[name]), rtol=1e-5, atol=1e-5)
+
+
+def test_operators_without_a_translation_run_in_torch_between_the_graphs():
+    def function(x):
+        waves = torch.fft.rfft2(2 * x, (6, 16)).transpose(1, 2).reshape(24, 9) * 1j
+        factors = torch.linalg.lu_factor(x @ x.mT + torch.eye(6))
+        solved = torch.linalg.lu_solve(*factors, torch.fft.irfft(waves).view(1, 4, 6, 16) + 1)
+        return solved[..., :8] + torch.special.bessel_j0(x).clone() * x.tanh()
+
+    torch.testing.assert_close(*converted(function), rtol=1e-4, atol=1e-4)
 
 
 def test_a_choice_between_equal_scores_is_in_doubt():
-    assert converted(lambda x: best(x.sign()))[2]
+    assert converted(lambda x: best(x.sign()))[0] is None
 
 
 def test_the_bytes_are_what_the_onnx_package_reads():
-    graph = pytest.importorskip("onnx").load_from_string(converted(lambda x: x.mT)[3]).graph
-    assert [node.op_type for node in graph.node] == ["Transpose", "Identity"]
+    own, value = Graph("g"), Value("x", (1, 4, 6, 8), torch.float32)
+    content = own.model({"x": value}, [own.op("Transpose", value, perm=[0, 1, 3, 2])])
+    graph = pytest.importorskip("onnx").load_from_string(content).graph
+    assert [node.op_type for node in graph.node] == ["Transpose"]
     assert list(graph.node[0].attribute[0].ints) == [0, 1, 3, 2]
     assert [axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [1, 4, 6, 8]
 
@@ -88,7 +97,7 @@ def into_a_constant(x):
         lambda x: x[x > 0],
         lambda x: x + torch.rand(1),
         lambda x: functional.dropout(x, 0.5),
-        torch.special.bessel_j0,
+        lambda x: x.clone().erfinv_(),
         through_a_view,
         into_a_constant,
     ],

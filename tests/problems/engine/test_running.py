@@ -1,7 +1,9 @@
 import copy
 import multiprocessing
+import os
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnxruntime
@@ -19,6 +21,7 @@ from hpc_train.problems.engine.running import run_model
 from hpc_train.runfiles.ensemble import Ensemble
 from hpc_train.runfiles.status import best_weights
 from hpc_train.serving.surrogate import load_surrogate
+from hpc_train.util.onnx_session import open_session
 
 GRID = (64, 72)
 
@@ -72,6 +75,15 @@ def test_only_repeated_calls_are_converted(run, sessions, monkeypatch):
     np.testing.assert_allclose(first[0]["u"], first[1]["u"], atol=1e-4)
 
 
+def test_another_resolution_is_converted_too(run, sessions, monkeypatch):
+    monkeypatch.setattr(running, "CALLS_BEFORE_CONVERTING", 1)
+    fine = 2 * GRID[0], 2 * GRID[1]
+    surrogate = load_surrogate(run, grid=fine)
+    for sdf in distances(2, fine):
+        assert_as_in_torch(surrogate, sdf)
+    assert len(sessions) == 1
+
+
 def test_predict_gives_what_infer_gives(run, sessions):
     command("infer", run, "--out_dir", "inferred", "--device", "cpu")
     theirs = xr.load_dataset(next(Path("inferred").glob("predictions_validation*")))
@@ -95,6 +107,7 @@ def test_predict_gives_what_infer_gives(run, sessions):
         ((21, 34), {"model_name": "UNet"}),
         ((21, 34), {"model_name": "UNet", "preset": "paper"}),
         ((33, 47), {"model_name": "Patched_UNet"}),
+        ((33, 38), {"model_name": "Spectral"}),
     ],
     ids=str,
 )
@@ -205,6 +218,20 @@ def test_without_onnx_runtime_torch_does_the_work(sessions, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     model, batch = Small(), {"x": torch.rand(1, 3)}
     assert run_model(model, batch)["y"].equal(model(batch)["y"]) and not sessions
+
+
+def test_telemetry_is_off_before_onnx_runtime_is_loaded(monkeypatch):
+    seen = []
+
+    class Recorder:
+        def __getattr__(self, name):
+            seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
+            return MagicMock()
+
+    monkeypatch.setitem(sys.modules, "onnxruntime", Recorder())
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    open_session(b"", 1)
+    assert set(seen) == {"1"}
 
 
 def test_it_takes_as_many_threads_as_torch(sessions):
