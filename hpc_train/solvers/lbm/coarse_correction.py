@@ -83,7 +83,7 @@ class CoarseCorrection:
 def _interpolation(given: int, cells: int) -> Field:
     """The matrix that interpolates linearly from `given` cell centres to `cells` of them."""
     place = np.clip((np.arange(cells) + 0.5) * given / cells - 0.5, 0, given - 1)
-    return np.maximum(0, 1 - np.abs(place[:, None] - np.arange(given))).astype(np.float32)
+    return np.asarray(np.maximum(0, 1 - np.abs(place[:, None] - np.arange(given))), np.float32)
 
 
 def _along_axes(matrix: Field, stack: Field) -> Field:
