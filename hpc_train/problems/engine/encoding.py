@@ -5,7 +5,7 @@ The `onnx` package does this too, but importing it takes several times as long a
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,9 +24,17 @@ def node(kind: str, inputs: list[str], outputs: list[str], attributes: Mapping[s
     return _message({1: inputs, 2: outputs, 4: kind, 5: encoded})
 
 
-def constant(name: str, values: Tensor) -> bytes:
-    content = values.numpy(force=True).tobytes()
-    return _message({1: list(values.shape), 2: TYPES[values.dtype], 8: name, 9: content})
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    content: bytes
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Array":
+        return cls(tuple(values.shape), values.dtype, values.numpy(force=True).tobytes())
+
+    def encoded(self, name: str) -> bytes:
+        return _message({1: list(self.shape), 2: TYPES[self.dtype], 8: name, 9: self.content})
 
 
 def model(

@@ -21,9 +21,10 @@ class Value:
 class Graph:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix  # Of its values' names, which other graphs may use too.
-        self.doubts: list[str] = []  # Values that are true if rounding may have decided a choice.
-        self._nodes: list[bytes] = []
-        self._constants: list[bytes] = []
+        self._nodes: list[tuple[bytes, list[str], list[str]]] = []  # With inputs and outputs.
+        # Each constant's name. Equal ones share it, so that more of them stay in the CPU's cache.
+        self._constants: dict[encoding.Array, str] = {}
+        self._reshaped: dict[str, str] = {}  # What each result of a reshaping was made from.
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node, and give its result's name. An input is as for `name`."""
@@ -35,7 +36,7 @@ class Graph:
         names = [self.name(value) for value in inputs]
         while not names[-1]:  # ONNX Runtime crashes on some nodes that end with a missing input.
             names.pop()
-        self._nodes.append(encoding.node(kind, names, outputs, attributes))
+        self._nodes.append((encoding.node(kind, names, outputs, attributes), names, outputs))
         return outputs
 
     def name(self, value: Any, dtype: torch.dtype | None = None) -> str:
@@ -50,17 +51,25 @@ class Graph:
             return value.name if is_same else self.cast(value.name, dtype or value.dtype)
         if isinstance(value, Sequence):
             dtype = dtype or torch.int64
-        name = f"c{len(self._constants)}"
-        values = torch.as_tensor(value, dtype=dtype, device="cpu")
-        self._constants.append(encoding.constant(name, values))
-        return name
+        array = encoding.Array.of(torch.as_tensor(value, dtype=dtype, device="cpu"))
+        return self._constants.setdefault(array, f"c{len(self._constants)}")
 
     def cast(self, name: str, dtype: torch.dtype) -> str:
         return self.op("Cast", name, to=encoding.TYPES[dtype])
 
     def reshape(self, value: Any, shape: Sequence[int]) -> str:
-        return self.op("Reshape", value, list(shape))
+        source = self.name(value)
+        source = self._reshaped.get(source, source)
+        name = self.op("Reshape", source, list(shape))
+        self._reshaped[name] = source
+        return name
 
     def model(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> bytes:
         given = {name: (value.dtype, value.shape) for name, value in inputs.items()}
-        return encoding.model(self._nodes, self._constants, given, outputs)
+        nodes, needed = [], set(outputs)
+        for node, takes, gives in reversed(self._nodes):
+            if needed.intersection(gives):
+                nodes.append(node)
+                needed.update(takes)
+        constants = [own.encoded(name) for own, name in self._constants.items() if name in needed]
+        return encoding.model(nodes[::-1], constants, given, outputs)

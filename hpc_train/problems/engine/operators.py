@@ -16,8 +16,6 @@ from hpc_train.problems.engine.graph import Graph
 
 Translation = TypeVar("Translation", bound=Callable[..., str | list[str]])
 OPERATORS: dict[str, Callable[..., str | list[str]]] = {}
-# Scores that differ by less than this share may be in either order, as rounding has it.
-_TIE = 1e-5
 
 
 def _translates(*names: str) -> Callable[[Translation], Translation]:
@@ -122,7 +120,7 @@ def _same(g: Graph, out: Tensor, x: Any, **_: Any) -> str:
 @_translates("view", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(g: Graph, out: Tensor, x: Any, *_: Any) -> str:
     _require(out.dtype == x.dtype and out.numel())
-    return g.reshape(x, out.shape)
+    return g.name(x) if out.shape == x.shape else g.reshape(x, out.shape)
 
 
 @_translates("expand")
@@ -132,7 +130,11 @@ def _expand(g: Graph, out: Tensor, x: Any, *_: Any, **__: Any) -> str:
 
 @_translates("permute")
 def _permute(g: Graph, out: Tensor, x: Any, order: Sequence[int]) -> str:
-    return g.op("Transpose", x, perm=[axis % len(order) for axis in order])
+    order = [axis % len(order) for axis in order]
+    long_axes = [axis for axis in order if x.shape[axis] > 1]
+    return (
+        _reshape(g, out, x) if long_axes == sorted(long_axes) else g.op("Transpose", x, perm=order)
+    )
 
 
 @_translates("transpose", "t")
@@ -209,15 +211,8 @@ OPERATORS |= {
 def _top(
     g: Graph, out: Any, x: Any, count: int, axis: int = -1, largest: bool = True, *_: Any
 ) -> list[str]:
-    """The order of those chosen is by their scores, even if torch was told that any will do."""
-    if count == x.shape[axis]:
-        return g.ops("TopK", 2, x, [count], axis=axis, largest=int(largest))
-    found = g.ops("TopK", 2, x, [count + 1], axis=axis, largest=int(largest))
-    last, next_ = (g.op("Gather", found[0], k, axis=axis) for k in (count - 1, count))
-    gap = g.op("Abs", g.op("Sub", last, next_))
-    margin = g.op("Mul", g.op("Abs", last), g.name(_TIE, x.dtype))
-    g.doubts.append(g.op("Not", g.op("Greater", gap, margin)))
-    return [g.op("Slice", name, [0], [count], [axis]) for name in found]
+    """Of equal scores it may choose another than torch. Our networks give those no weight."""
+    return g.ops("TopK", 2, x, [count], axis=axis, largest=int(largest))
 
 
 @_translates("scatter")
@@ -243,6 +238,9 @@ def _index(g: Graph, out: Tensor, x: Any, indices: Sequence[Any]) -> str:
 OPERATORS |= {
     "index_select": lambda g, out, x, axis, index: g.op("Gather", x, index, axis=axis),
     "gather": lambda g, out, x, axis, index: g.op("GatherElements", x, index, axis=axis),
+    "scatter_add": lambda g, out, x, axis, index, source: g.op(
+        "ScatterElements", x, index, source, axis=axis, reduction="add"
+    ),
     "index_copy": partial(_put_rows, "none"),
     "index_add": partial(_put_rows, "add"),
 }
@@ -259,9 +257,16 @@ _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "a
 OPERATORS |= {name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()}
 OPERATORS |= {
     "mm": partial(_elementwise, "MatMul"),
-    "bmm": partial(_elementwise, "MatMul"),
     "addmm": lambda g, out, bias, a, b: g.op("Gemm", a, b, bias),
 }
+
+
+@_translates("bmm")
+def _products(g: Graph, out: Tensor, a: Any, b: Any) -> str:
+    # torch has repeated a constant matrix for the whole batch, which ONNX does not need.
+    return g.op(
+        "MatMul", *(x[0] if isinstance(x, Tensor) and not x.stride(0) else x for x in (a, b))
+    )
 
 
 @_translates("convolution")

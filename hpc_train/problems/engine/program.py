@@ -52,24 +52,20 @@ class Program:
         self, stages: Sequence[Stage], inputs: Sequence[str], results: Mapping[str, str]
     ) -> None:
         self._inputs, self._results = inputs, results
-        self._doubts = [name for stage in stages for name in stage.graph.doubts]
         self._steps: list[Callable[[Values], None]] = []
         for stage in stages:
-            if outputs := [*sorted(stage.outputs), *stage.graph.doubts]:
+            if outputs := sorted(stage.outputs):
                 model = stage.graph.model(stage.inputs, outputs)
                 session = open_session(model, torch.get_num_threads())
                 self._steps.append(partial(_run_session, session, list(stage.inputs), outputs))
             self._steps += stage.calls
 
-    def __call__(self, sample: Mapping[str, Tensor]) -> dict[str, Tensor] | None:
-        """The model's results, or None if rounding may have decided a choice between patches."""
+    def __call__(self, sample: Mapping[str, Tensor]) -> dict[str, Tensor]:
         values: Values = {
             name: own.detach() for name, own in zip(self._inputs, sample.values(), strict=True)
         }
         for step in self._steps:
             step(values)
-        if any(values[name].any() for name in self._doubts):
-            return None
         return {
             key: torch.as_tensor(values[name], device="cpu") for key, name in self._results.items()
         }

@@ -106,9 +106,7 @@ class _Session:
         self._unchecked = _CHECKED_SAMPLES
 
     def run(self, model: nn.Module, sample: Batch) -> Batch:
-        if (found := self._program(sample)) is None:
-            # Two patches have the same score, and torch's choice is the one that `infer` makes.
-            return model(sample)  # type: ignore[no-any-return]
+        found = self._program(sample)
         if self._unchecked > 0:
             _check(found, model(sample))
             self._unchecked -= 1

@@ -39,12 +39,14 @@ FUNCTIONS = {
     "linear": lambda x: functional.interpolate(x, (11, 16), mode="bilinear"),
     "nearest": lambda x: functional.interpolate(x, scale_factor=2),
     "products": lambda x: functional.linear(x @ x.mT, torch.eye(6).roll(1, 0), torch.arange(6.0)),
+    "constant": lambda x: (torch.eye(6).roll(1, 0).expand(4, 6, 6).bmm(x[0]))[:, :1].mT,
     "attention": lambda x: functional.scaled_dot_product_attention(x, x.flip(2), 2 * x),
     "norm": lambda x: functional.layer_norm(x, (6, 8)),
     "take": lambda x: x.flatten()[best(x)] + x.flatten().gather(0, best(-x)),
     "rows": lambda x: x[0].index_select(0, ROWS).index_add(0, ROWS // 3, x[0, :2]),
     "put": lambda x: x.new_zeros(192).index_copy_(0, best(x), x.flatten()[:5]),
     "scatter": lambda x: torch.full((192,), -1).scatter_(0, best(x), torch.arange(5)),
+    "scatter add": lambda x: x.flatten().scatter_add(0, best(x) // 64, x.flatten()[:5]),
     "in place": lambda x: (x + 1).mul_(x).relu_(),
 }
 
@@ -63,10 +65,6 @@ def test_operators_without_a_translation_run_in_torch_between_the_graphs():
         return solved[..., :8] + torch.special.bessel_j0(x).clone() * x.tanh()
 
     torch.testing.assert_close(*converted(function), rtol=1e-4, atol=1e-4)
-
-
-def test_a_choice_between_equal_scores_is_in_doubt():
-    assert converted(lambda x: best(x.sign()))[0] is None
 
 
 def test_the_bytes_are_what_the_onnx_package_reads():
