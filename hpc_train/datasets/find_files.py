@@ -30,6 +30,8 @@ _MANIFEST_OPTIONS = (
     "dim",
     "mirror",
     "mirror_negate",
+    "symmetries",
+    "inflow",
     "no_slip",
     "periodic",
 )

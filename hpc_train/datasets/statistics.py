@@ -37,6 +37,10 @@ class Statistics:
     resting: dict[str, list[int]] | None = None  # By quantity: the shots at or near rest.
     # Of the varying inputs that follow from the geometry: each one's `FieldRule`, as plain values.
     field_rules: dict[str, dict[str, Any]] | None = None
+    # For the adaptive network: the share of the domain that each level refines, coarsest first,
+    # and the settings of a first guess that fits the flows.
+    refined_shares: list[float] | None = None
+    first_guess: dict[str, Any] | None = None
 
     def typical(self, targets: Sequence[str]) -> dict[str, float]:
         """The `sizes`. An older checkpoint has none, and gives those of all its cells together."""

@@ -108,7 +108,10 @@ class Recipe:
         inputs = [SDF, REYNOLDS] if self.varies else [SDF]
         options: dict[str, Any] = {"inputs": inputs, "targets": [*lbm.field_names(self.dim)[:-1]]}
         # The set-up and the random shapes are symmetric in y. The user's shapes need not be.
-        return options if self.geometry else options | {"mirror": "y"}
+        if self.geometry:
+            return options
+        symmetries = ["shift_y"] if self.dim == 2 else ["rotate_x", "shift_y", "shift_z"]
+        return options | {"mirror": "y", "symmetries": symmetries}
 
     def record(self) -> dict[str, Any]:
         """What the manifest keeps, so that a later call can tell whether it means the same set."""

@@ -14,6 +14,8 @@ from hpc_train.importers.settings import Settings
 from hpc_train.importers.sources import ImportedShot, Source, SourceError
 
 CREDIT = "Deep-Flow-Prediction, by Thuerey, Weissenow, Prantl and Hu"
+# The grid is centred on the chord, and the flow incompressible, so these hold for any airfoil.
+SYMMETRIES = {"mirror": "y", "inflow": ["u_inf", "v_inf"]}
 SUFFIXES = (".npz",)
 _X_START, _Y_START, _SIDE = -0.5, -1.0, 2.0
 _STREAM_TOLERANCE = 1e-4  # Of the speed.

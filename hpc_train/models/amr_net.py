@@ -6,10 +6,12 @@ After Asahi and others, IEEE Cluster 2021. The sizes and blocks are those of the
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 from torch import Tensor, nn
 
+from hpc_train.geometry.grids import Periodic
 from hpc_train.models.blocks import Attention, crop, mark_output, random_waves, start_at_zero
 from hpc_train.models.network import CoarseToFine, NetworkSpec, run_patchwise
 from hpc_train.models.wrapping import enlarged
@@ -34,7 +36,10 @@ class GlobalGenerator(nn.Module):
         widths: Sequence[int] = _GENERATOR_WIDTHS,
         *,
         deep: bool = False,
+        short: bool = False,
+        shifted: Periodic = (),
     ) -> None:
+        """It has no position embedding along the `shifted` axes."""
         super().__init__()
         self.width = widths[0]
         make, inputs, dropout = spec.make, spec.inputs, spec.dropout
@@ -44,20 +49,24 @@ class GlobalGenerator(nn.Module):
         steps = list(itertools.pairwise(widths))
         self.stem = make.block_conv(inputs, widths[0], stride)
         # A learnt position embedding: convolutions cannot tell where the inlet and the outlet are.
-        self.position = nn.Parameter(random_waves(widths[0], grid, spec.periodic))
-        self.entry = make.residual(widths[0]) if deep else nn.Identity()
-        self.encode = nn.ModuleList(make.residual(width) for width, _ in steps)
+        known = tuple(1 if shifted and shifted[n] else side for n, side in enumerate(grid))
+        self.position = nn.Parameter(random_waves(widths[0], known, spec.periodic))
+        residual = partial(make.residual, short=short)
+        self.entry = residual(widths[0]) if deep else nn.Identity()
+        self.encode = nn.ModuleList(residual(width) for width, _ in steps)
         self.down = nn.ModuleList(make.conv(fine, coarse, stride=2) for fine, coarse in steps)
         self.bottom = nn.Sequential(
-            make.residual(widths[-1], dropout),
+            residual(widths[-1], dropout),
             Attention(widths[-1]),
-            make.residual(widths[-1], dropout),
+            residual(widths[-1], dropout),
         )
         self.up = nn.ModuleList(make.pixel_shuffle(coarse, fine, 2) for fine, coarse in steps)
-        self.decode = nn.ModuleList(make.residual(width, dropout) for width, _ in steps)
+        self.decode = nn.ModuleList(residual(width, dropout) for width, _ in steps)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        features = self.entry(self.stem(inputs) + self.position)
+    def forward(self, inputs: Tensor, added: Tensor | None = None) -> Tensor:
+        """`added` are further features for those of the first layer."""
+        features = self.stem(inputs) + self.position
+        features = self.entry(features if added is None else features + added)
         skips: list[Tensor] = []
         for encode, down in zip(self.encode, self.down, strict=True):
             skips.append(encode(features))

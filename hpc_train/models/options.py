@@ -30,8 +30,8 @@ class NetworkOptions(ModelOptions):
     preset: Annotated[Literal["fast", "paper"], AnyCase] = option(
         "fast", "The network's size, and the defaults that go with it.", "model"
     )
-    network_revision: Annotated[Literal[1, 2, 3], Whole] = option(
-        3, "The revision of the fast networks. A run keeps its own.", "model", hidden=True
+    network_revision: Annotated[Literal[1, 2, 3, 4], Whole] = option(
+        4, "The revision of the fast networks. A run keeps its own.", "model", hidden=True
     )
     padding_mode: Annotated[PaddingMode, AnyCase] = option(
         "zeros", "How convolutions are padded at the domain's edges.", "model"

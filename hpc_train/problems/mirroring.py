@@ -9,7 +9,7 @@ from hpc_train.geometry.grids import axis_names
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.quantities import component_axis
 
-_SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
+SCALARS = {"sdf", "p", "pressure", "rho", "density", "t", "temperature", "re", "reynolds", "nu"}
 
 
 class MirrorOptions(OptionGroup):
@@ -40,7 +40,7 @@ def negated_fields(axis: str, layout: Layout, named: tuple[str, ...] | None) -> 
         return named
     fields = (*layout.given, *layout.fields)
     for name in fields:
-        if not component_axis(name) and name.lower() not in _SCALARS:
+        if not component_axis(name) and name.lower() not in SCALARS:
             raise InputError(
                 f"mirror {axis}: it is not known whether the field {name} changes sign. "
                 "List those that do with --mirror_negate, or pass --mirror_negate none."

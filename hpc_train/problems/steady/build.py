@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from hpc_train.datasets.field_inputs import find_field_rules
 from hpc_train.datasets.fluid_side import warn_of_guessed_side
 from hpc_train.datasets.layout import Layout, grid_text
 from hpc_train.datasets.load import checksums, fits_in_memory, scan
+from hpc_train.datasets.loader import Batch
 from hpc_train.datasets.mixed_grids import describe_grids, first_as_stored, is_coarse
 from hpc_train.datasets.offsets import with_offsets
 from hpc_train.datasets.read_coordinates import read_frame
@@ -25,6 +26,7 @@ from hpc_train.datasets.statistics import Statistics, combine
 from hpc_train.datasets.summary import is_labelled, read_all
 from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.setup import SetupContext, refuse_changed_data, seeded, wanted_splits
+from hpc_train.problems.steady.adaptation import measured
 from hpc_train.problems.steady.dataset import open_for_training
 from hpc_train.problems.steady.inference_shots import choose_shots, warn_of_trained_shots
 from hpc_train.problems.steady.label_free import Scales
@@ -37,6 +39,7 @@ from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS, review_seams
 from hpc_train.problems.steady.scoring import held_out_baselines
 from hpc_train.problems.steady.seen_cases import SEEN_CASES, measure_shots
 from hpc_train.problems.steady.setup import SteadySetup
+from hpc_train.problems.steady.symmetries import Symmetries, Symmetry
 from hpc_train.problems.steady.target_review import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import from_stored, to_stored
@@ -75,6 +78,9 @@ def training_setup(
     if options.score_revision > 1 and statistics.fluid_mean is not None:
         statistics = replace(statistics, mean_field=statistics.fluid_mean)
 
+    if not saved:
+        statistics = comm.on_root(partial(measured, statistics, train, options))
+
     def make_model(seed: int) -> Surrogate:
         with seeded(seed):
             return Surrogate(layout, statistics, options)
@@ -84,15 +90,17 @@ def training_setup(
             refuse_changed_data(checksums(known), digests, options.data_dir, context.run)
         else:
             review_targets(layout, statistics, shots["train"])
-        mirror = None
+        augmentations: list[Callable[[Batch, int], Batch]] = []
         if options.mirror and options.mirror != "none":
-            mirror = Mirror(options.mirror, negated, layout, len(train), options.seed)
+            augmentations.append(Mirror(options.mirror, negated, layout, len(train), options.seed))
+        if Symmetry.named(options.symmetries):
+            augmentations.append(Symmetries(options, layout, statistics, len(train)))
         if statistics.labelled:
             train.repeat_labelled(statistics.labelled)
         else:
             train.repeat_fine()
         model = make_model(options.seed).to(context.device)
-        task = FlowTask(data.splits, model, statistics, options, mirror)
+        task = FlowTask(data.splits, model, statistics, options, augmentations)
     if task.residuals:
         task.residuals.scales = comm.on_root(lambda: _calibrate(task))
     first = first_as_stored(shots["train"])

@@ -13,15 +13,21 @@ from hpc_train.datasets.layout import Layout
 from hpc_train.datasets.load import Inventory
 from hpc_train.datasets.resplit import Splits, in_file_order
 from hpc_train.datasets.shot_file import Shot
+from hpc_train.distributed.console import say
 from hpc_train.geometry.grids import periodic_names
 from hpc_train.problems.mirroring import negated_fields
+from hpc_train.problems.steady.inflow import fault_of_inflow
 from hpc_train.problems.steady.lineage import LINEAGE, TrainedShots, records_of_sources
 from hpc_train.problems.steady.loss_options import loss_weights
 from hpc_train.problems.steady.mirror import check_numbers, warn_of_kept_lift
 from hpc_train.problems.steady.options import LABEL_FREE, SteadyOptions
 from hpc_train.problems.steady.scoring import check_target_names
+from hpc_train.problems.steady.symmetries import fault_of_symmetries
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.util.errors import InputError
+
+_WHERE_THEY_SUIT = {"symmetries": fault_of_symmetries, "inflow": fault_of_inflow}
 
 
 def open_for_training(
@@ -76,11 +82,32 @@ def _find_shots(
         if asked.mirror_negate is not None:
             warn_of_kept_lift(str(options.mirror), found.layout, negated)
         else:  # A set's own mirror_negate speaks only of the set's own targets.
-            recorded = manifest_options(options.data_dir) if options.mirror_negate else {}
-            unstated = [n for n in found.layout.numbers if n not in recorded.get("targets", ())]
+            of_set = manifest_options(options.data_dir) if options.mirror_negate else {}
+            unstated = [n for n in found.layout.numbers if n not in of_set.get("targets", ())]
             check_numbers(str(options.mirror), unstated, negated)
         values["mirror_negate"] = negated or ["none"]
+    # A run that resumes keeps what it had, also from before a set could record these.
+    recorded = {} if trained else {name: getattr(options, name) for name in _WHERE_THEY_SUIT}
+    for name, fault in _WHERE_THEY_SUIT.items():
+        values[name] = _suited(name, getattr(asked, name), recorded.get(name), found.layout, fault)
     return replace(found, options=options.updated(values))
+
+
+def _suited(
+    name: str,
+    asked: tuple[str, ...] | None,
+    recorded: tuple[str, ...] | None,
+    layout: Layout,
+    fault: Callable[[tuple[str, ...], Layout], str | None],
+) -> tuple[str, ...]:
+    """An option's value. What a set records need not suit other inputs or targets than its own."""
+    value = asked or recorded or ("none",)
+    if value == ("none",) or not (reason := fault(value, layout)):
+        return value
+    if asked:
+        raise InputError(f"{name} {reason}.")
+    say(f"The set's {name} {reason}, so that option is left out.")
+    return ("none",)
 
 
 def grouped(shots: list[Shot], known: Mapping[str, str], others: str | None) -> Splits:

@@ -17,9 +17,14 @@ _KEPT_NUMBERS, _KEPT_UNLESS_X = {"nu", "nusselt"}, {"cd", "drag", "drag_coeffici
 _LIFT = re.compile(r"c_?l|lift(_?coef.*)?", re.IGNORECASE)
 
 
+def kept_numbers(axis: str) -> set[str]:
+    """In lower case, the targets of one number that stay the same when `axis` is reversed."""
+    return _KEPT_NUMBERS | (set() if axis == "x" else _KEPT_UNLESS_X)
+
+
 def check_numbers(axis: str, unstated: Sequence[str], negated: Sequence[str]) -> None:
     """Refuse those of the `unstated` targets of one number whose mirror image is not known."""
-    kept = _KEPT_NUMBERS | (set() if axis == "x" else _KEPT_UNLESS_X)
+    kept = kept_numbers(axis)
     if unknown := [name for name in unstated if name not in negated and name.lower() not in kept]:
         raise InputError(
             f"mirror {axis}: it is not known what the mirror does to {', '.join(unknown)}. Pass "
@@ -69,11 +74,11 @@ class Mirror:
                     image *= self._signs[role]
                 mirrored[name] = image.where(chosen.view(-1, *[1] * (fields.dim() - 1)), fields)
         if not self._aligned:
-            _derive_coarse_levels(mirrored, self._levels)
+            derive_coarse_levels(mirrored, self._levels)
         return mirrored
 
 
-def _derive_coarse_levels(batch: Batch, levels: int) -> None:
+def derive_coarse_levels(batch: Batch, levels: int) -> None:
     """Means over the fluid cells of each block of the next finer level."""
     dim = batch["given"].dim() - 2
     pool = torch.nn.functional.avg_pool2d if dim == 2 else torch.nn.functional.avg_pool3d

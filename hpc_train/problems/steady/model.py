@@ -8,8 +8,11 @@ from torch import Tensor, nn
 
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.statistics import Statistics
+from hpc_train.models.adaptive.network import AdaptiveAMRNet
 from hpc_train.models.choice import make_network
-from hpc_train.models.network import NetworkSpec
+from hpc_train.models.network import Network, NetworkSpec
+from hpc_train.problems.steady.adaptation import adaptation_of, plan_of
+from hpc_train.problems.steady.inflow import Inflow
 from hpc_train.problems.steady.options import SteadyOptions
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
@@ -51,8 +54,15 @@ class Surrogate(nn.Module):
             options.network_revision,
             layout.periodic,
         )
-        self.network = make_network(spec, options)
         fields = [statistics.fields[name] for name in layout.targets]
+        self.inflow, self._cell = Inflow.of(layout, statistics, options), statistics.cell
+        self.network: Network
+        if plan := plan_of(layout, options):
+            units = [field["std"] for field in fields]
+            adaptation = adaptation_of(plan, layout, statistics, options, units)
+            self.network = AdaptiveAMRNet(spec, plan, adaptation, options.chunk_memory * 1e9)
+        else:
+            self.network = make_network(spec, options)
         self._constant("target_spread", [field["std"] for field in fields])
         if self.network.bounded:  # A tanh must reach the data, whatever the preprocessing.
             middles = [(f["high"] + f["low"]) / 2 for f in fields]
@@ -64,12 +74,21 @@ class Surrogate(nn.Module):
 
     def by_level(self, given: Tensor, coarseness: Tensor | None = None) -> Iterator[Tensor]:
         """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
-        for output in self.network.by_level(self._features(given, coarseness)):
+        offset, unit, inflow = self.output_offset, self.output_unit, self.inflow
+        if inflow:
+            offset, unit = inflow.offset_and_unit(given, offset, unit)
+        if isinstance(self.network, AdaptiveAMRNet):
+            distance = self._distance(given) / self._cell if self.layout.masked else None
+            stream = inflow.direction(given) if inflow else None
+            outputs = self.network.by_level(self._features(given, coarseness), distance, stream)
+        else:
+            outputs = self.network.by_level(self._features(given, coarseness))
+        for output in outputs:
             if self.layout.numbers:
                 fields, numbers = self._apart(output)
                 means = numbers.mean(tuple(range(2, output.dim())), keepdim=True)
                 output = torch.cat([fields, means.expand_as(numbers)], 1)
-            yield torch.addcmul(self.output_offset, output, self.output_unit)
+            yield torch.addcmul(offset, output, unit)
 
     def forward(self, given: Tensor) -> Tensor:
         """In physical units, and fields are 0 in solids. It is float64 with any target's offset."""
@@ -131,6 +150,7 @@ class Surrogate(nn.Module):
 
     def _features(self, given: Tensor, coarseness: Tensor | None) -> Tensor:
         scaled = (given[:, : len(self.layout.inputs)] - self.input_offset) / self.input_unit
+        scaled = self.inflow.inputs(scaled, given) if self.inflow else scaled
         walls = [torch.tanh(self._distance(given) / width) for width in self._wall_widths]
         if self.layout.marks_coarse:
             zeros = torch.zeros_like(scaled[:, :1])

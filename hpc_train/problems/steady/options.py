@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import AfterValidator, Field
+
 from hpc_train.config.groups import option
 from hpc_train.config.values import (
     AnyCase,
@@ -22,10 +24,43 @@ SUPERVISED = ("rel_l2", "mae", "mse", "rmse", "huber")
 LABEL_FREE = ("continuity", "momentum", "wall", "monotonicity")
 LossType = Literal["rel_l2_loss", "mae_loss", "mse_loss", "rmse_loss", "huber_loss"]
 
+_SYMMETRIES = [f"{kind}_{axis}" for kind in ("shift", "mirror", "rotate") for axis in "xyz"]
+
+
+def _known_symmetries(names: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(sorted({name.lower() for name in names})) or ("none",)
+    if names != ("none",) and not set(names) <= set(_SYMMETRIES):
+        raise ValueError(
+            "give shift, mirror or rotate with an axis, as in shift_y,rotate_x, or none"
+        )
+    return names
+
 
 class SteadyOptions(MirrorOptions, GridOptions, NetworkOptions, ProblemOptions):
     title = "Steady flow"
 
+    symmetries: Annotated[Names, AfterValidator(_known_symmetries)] | None = option(
+        None,
+        "Further symmetries, as in shift_y,rotate_x,mirror_z, or none. A data set may name its own.",
+    )
+    inflow: Names | None = option(
+        None,
+        "Scale the flow by the inflow's speed or velocity, which these inputs give, or none. "
+        "A data set may name its own.",
+        "model",
+    )
+    first_guess: bool | None = option(
+        None,
+        "Whether AMR_Net may start from an estimate of a plane, laminar flow.",
+        "model",
+        default_text="where it fits the training flows",
+    )
+    refine_share: Annotated[float, Field(gt=0, le=1)] | None = option(
+        None,
+        "The share of the domain that AMR_Net refines on each level; 1 runs every patch.",
+        "model",
+        default_text="to suit the training flows",
+    )
     preprocess_type: Annotated[Preprocess, MayBeOff] = option(
         "normalization", "How the fields are scaled."
     )

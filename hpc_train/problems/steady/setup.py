@@ -10,9 +10,11 @@ from hpc_train.config import plugins
 from hpc_train.datasets.layout import Layout
 from hpc_train.distributed.console import say
 from hpc_train.geometry.coordinates import Frame
+from hpc_train.models.adaptive.network import AdaptiveAMRNet
 from hpc_train.problems.setup import InferencePass, Observer, Setup, fingerprint
 from hpc_train.problems.steady.monitors import Figures, Inferencer, MassFlux, Probe
 from hpc_train.problems.steady.scoring import score_flows
+from hpc_train.problems.steady.symmetries import Symmetry
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.problems.steady.training_range import TrainingRange
 from hpc_train.problems.steady.trust.calibration import calibration_cases
@@ -49,10 +51,17 @@ class SteadySetup(Setup):
     def describe_model(self) -> str:
         name = self.task.options.model_name
         has_presets = name != "Spectral" and not plugins.is_plugin(name)
-        return f"{name} ({self.task.options.preset})" if has_presets else name
+        parts: list[str] = [self.task.options.preset]
+        network = self.task.model.network
+        if isinstance(network, AdaptiveAMRNet):
+            parts.append(f"refines {', '.join(f'{100 * own:.3g}%' for own in network.shares)}")
+            parts += ["with a first guess"] if network.first_guess else []
+        return f"{name} ({'; '.join(parts)})" if has_presets else name
 
     def describe_augmentation(self) -> Iterator[str]:
         yield f"mirror {self.task.options.mirror}"
+        if symmetries := Symmetry.named(self.task.options.symmetries):
+            yield f"symmetries {','.join(map(str, symmetries))}"
 
     def describe_scores(self) -> Iterator[str]:
         layout, metric = self.task.model.layout, self.task.selection_metric
@@ -71,6 +80,9 @@ class SteadySetup(Setup):
         yield from explanations(self.task.metrics.measures)
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
+        if not isinstance(self.task.model.network, AdaptiveAMRNet):
+            for name in ("first_guess", "refine_share"):
+                yield name, "only the fast AMR_Net refines, from 32 cells a side and 4,096 in all"
         network = self.task.options.model_name
         periodic = ["periodic in the network"] if self.task.model.layout.periodic else []
         for subject in ("dropout", "padding_mode", *periodic):

@@ -1,6 +1,6 @@
 """Learning steady flow from geometry: one loss per level, and the relative error on the finest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -15,7 +15,6 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.problems.steady.label_free import Monotonicity, Residuals
 from hpc_train.problems.steady.loss_options import LossArguments, loss_weights
 from hpc_train.problems.steady.metrics import Metrics
-from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import LABEL_FREE, SUPERVISED, SteadyOptions
 from hpc_train.problems.steady.scores import Comparison, ErrorNorm
@@ -36,9 +35,9 @@ class FlowTask(Task):
         model: Surrogate,
         statistics: Statistics,
         options: SteadyOptions,
-        mirror: Mirror | None = None,
+        augmentations: Sequence[Callable[[Batch, int], Batch]] = (),
     ) -> None:
-        self.splits, self.model, self._mirror = splits, model, mirror
+        self.splits, self.model, self._augmentations = splits, model, augmentations
         self.statistics, self.options = statistics, options
         self.weights = loss_weights(options)
         self.arguments = LossArguments.parse(options.loss_args)
@@ -72,7 +71,9 @@ class FlowTask(Task):
         return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}
 
     def augment(self, batch: Batch, epoch: int) -> Batch:
-        return self._mirror(batch, epoch) if self._mirror else batch
+        for augmentation in self._augmentations:
+            batch = augmentation(batch, epoch)
+        return batch
 
     def blocks(self) -> Mapping[str, Sequence[nn.Parameter]]:
         return self.model.network.blocks()

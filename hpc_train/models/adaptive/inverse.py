@@ -1,0 +1,35 @@
+"""The inverse of small matrices, in a form that can be exported."""
+
+import torch
+from torch import Tensor
+
+_LARGEST_BLOCK, _ITERATIONS = 48, 22  # Enough for a condition number of about 300.
+
+
+def inverse(matrices: Tensor) -> Tensor:
+    """Of a batch whose symmetric parts are positive definite, so that no pivot is needed."""
+    if torch.compiler.is_exporting():
+        return by_products(matrices)
+    found: Tensor = torch.linalg.inv_ex(matrices).inverse
+    return found
+
+
+def by_products(matrices: Tensor) -> Tensor:
+    """ONNX has no inverse. This halves by the Schur complement, and iterates on small blocks."""
+    side = matrices.shape[1]
+    if side <= _LARGEST_BLOCK:
+        sizes = matrices.abs()
+        bound = sizes.sum(1, keepdim=True).amax(2, True) * sizes.sum(2, keepdim=True).amax(1, True)
+        found = matrices.transpose(1, 2) / bound
+        twice = 2 * torch.eye(side, device=matrices.device)
+        for _ in range(_ITERATIONS):  # Newton and Schulz's iteration squares the error each time.
+            found = found @ (twice - matrices @ found)
+        return found
+    half = side // 2
+    upper, lower = matrices[:, :half], matrices[:, half:]
+    first = by_products(upper[:, :, :half])
+    right, below = first @ upper[:, :, half:], lower[:, :, :half] @ first
+    second = by_products(lower[:, :, half:] - lower[:, :, :half] @ right)
+    right = -right @ second
+    top, bottom = [first - right @ below, right], [-second @ below, second]
+    return torch.cat([torch.cat(top, 2), torch.cat(bottom, 2)], 1)
