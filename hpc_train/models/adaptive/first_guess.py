@@ -5,14 +5,15 @@ Stokeslets, with the kernel of Oseen's linearised equations. Two more passes add
 inertia as a force on a coarse grid. Lengths are in cells of that grid, and the stream's speed is 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from hpc_train.models.adaptive.inverse import inverse
 from hpc_train.models.adaptive.oseen import GridResponse, PointResponse
 from hpc_train.models.adaptive.patches import rows
+from hpc_train.models.adaptive.solving import solver
 
 _PASSES = 2
 _INSET = 0.35  # The points lie this far inside the wall, since each force is smoothed.
@@ -55,11 +56,11 @@ class FirstGuess(nn.Module):
         with torch.autocast(distance.device.type, enabled=False):
             stream = (self.stream if stream is None else stream)[:, :, None, None]
             points, weights = self._wall_points(distance[:, 0] + _INSET)
-            solution = self._solution(points, weights)
+            cancelling = self._cancelling(points, weights)
             by_y, by_x = (self._spreading(points, axis) for axis in range(2))
 
             def held_at_wall(slip: Tensor) -> Tensor:
-                forces = (solution @ slip.flatten(1)[:, :, None]).view_as(slip)
+                forces = cancelling(slip.flatten(1)[:, :, None]).view_as(slip)
                 return self.on_grid(by_y.transpose(2, 3) @ (forces * by_x))  # type: ignore[no-any-return]
 
             uniform = stream.expand(points.shape[0], -1, points.shape[1], -1)
@@ -81,12 +82,13 @@ class FirstGuess(nn.Module):
         centres = self.centres.index_select(0, cells.flatten()).view_as(normals)
         return centres - near[:, :, :1] * normals / lengths, (1 - shares * shares).clamp(min=0)
 
-    def _solution(self, points: Tensor, weights: Tensor) -> Tensor:
-        """The matrix from the velocity at the points to the forces that cancel it."""
-        weights = torch.cat([weights, weights], 1)
-        pairs = weights[:, :, None] * weights[:, None]
+    def _cancelling(self, points: Tensor, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """The function from the velocity at the points to the forces that cancel it."""
+        weights = torch.cat([weights, weights], 1)[:, :, None]
+        pairs = weights * weights.transpose(1, 2)
         slip = _SLIP * self.between.own * torch.eye(weights.shape[1], device=weights.device)
-        return inverse(torch.addcmul(slip, pairs, self.between(points))) * -pairs
+        solve = solver(torch.addcmul(slip, pairs, self.between(points)))
+        return lambda velocity: solve(velocity * weights) * -weights
 
     def _spreading(self, points: Tensor, axis: int) -> Tensor:
         """Each point's share of the cells along an axis, on `(batch, 1, point, cell)`."""

@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from hpc_train.util.portable import is_portable
+
 # The kernel is computed in a periodic box. It is this many domains long, so that the wake has died
 # before it comes round, and this many wide where the sides are open.
 _LENGTH, _OPEN_WIDTH = 16, 3
@@ -74,8 +76,9 @@ class PointResponse(nn.Module):
 
 
 class GridResponse(nn.Module):
-    """Of forces on the whole grid. Its Fourier transforms are matrices, which any runtime has."""
+    """Of forces on the whole grid. For other runtimes, its Fourier transforms are matrices."""
 
+    modes: Tensor
     into_x: Tensor
     into_y: Tensor
     spectrum: Tensor
@@ -89,7 +92,9 @@ class GridResponse(nn.Module):
         # Twice the side holds all separations, and a periodic side needs only itself.
         box = [side if wraps and n != axis else 2 * side for n, side in enumerate(grid)]
         kernel = kernel[:, :, :-1, :-1].roll(grid, (2, 3))[:, :, : box[0], : box[1]]
-        modes = torch.fft.rfft2(kernel) / math.prod(box)
+        modes, self._box = torch.fft.rfft2(kernel), box
+        self.register_buffer("modes", torch.view_as_real(modes).clone(), persistent=False)
+        modes = modes / math.prod(box)
         modes[..., 1 : (box[1] + 1) // 2] *= 2  # These stand for their conjugates too.
         # On (velocity, its real or imaginary part, force and its part, mode).
         parts = [
@@ -107,6 +112,11 @@ class GridResponse(nn.Module):
             self.register_buffer(name, values.contiguous(), persistent=False)
 
     def forward(self, forces: Tensor) -> Tensor:
+        if not is_portable():
+            by_y, by_x = torch.fft.rfft2(forces, self._box)[:, None].unbind(2)
+            kernel = torch.view_as_complex(self.modes)
+            found: Tensor = torch.fft.irfft2(kernel[:, 0] * by_y + kernel[:, 1] * by_x, self._box)
+            return found[:, :, : forces.shape[2], : forces.shape[3]]
         side, count = forces.shape[2], len(self.from_x) // 2
         modes = self.into_y @ (forces @ self.into_x).view(-1, 2, 2 * side, count)
         modes = (modes.view(-1, 1, *self.spectrum.shape[1:]) * self.spectrum).sum(2)

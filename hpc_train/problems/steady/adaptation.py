@@ -151,7 +151,7 @@ def _fitted_guess(flows: list[_Flow]) -> dict[str, float] | None:
     sign, fluid = int(mean[axis].sign()), distance > 0.5
     along = torch.eye(2)[axis][None] * sign if stream is None else stream
     departure = velocity / speed - along[:, :, None, None]
-    on_wall = (distance.abs() < 0.5).flatten(1).sum(1).float().quantile(0.75)
+    on_wall = (distance.abs() < 0.75).flatten(1).sum(1).float().quantile(0.75)
     points = min(max(16 * math.ceil(on_wall / 16), _FEWEST_POINTS), _MOST_POINTS)
 
     def error(guess: Tensor) -> float:

@@ -17,6 +17,7 @@ from hpc_train.problems.steady.options import SteadyOptions
 
 # Widths, in cells, of the smoothed steps across the wall that the network gets beside the SDF.
 WALL_WIDTHS = (1.0, 6.0)
+_FAR_STRIDES = 3  # The adaptive network gets a third step, this wide, in place of the SDF.
 _OUTPUT_RANGE = 1.25  # The range of a bounded output, over the target's training range.
 
 
@@ -57,7 +58,9 @@ class Surrogate(nn.Module):
         fields = [statistics.fields[name] for name in layout.targets]
         self.inflow, self._cell = Inflow.of(layout, statistics, options), statistics.cell
         self.network: Network
-        if plan := plan_of(layout, options):
+        plan = plan_of(layout, options)
+        self._far_width = _FAR_STRIDES * plan.stride * statistics.cell if plan else None
+        if plan:
             units = [field["std"] for field in fields]
             adaptation = adaptation_of(plan, layout, statistics, options, units)
             self.network = AdaptiveAMRNet(spec, plan, adaptation, options.chunk_memory * 1e9)
@@ -152,6 +155,11 @@ class Surrogate(nn.Module):
         scaled = (given[:, : len(self.layout.inputs)] - self.input_offset) / self.input_unit
         scaled = self.inflow.inputs(scaled, given) if self.inflow else scaled
         walls = [torch.tanh(self._distance(given) / width) for width in self._wall_widths]
+        if walls and self._far_width:
+            # These vanish far from walls, so they depend on nothing but the nearby geometry.
+            others, at = list(scaled.split(1, 1)), self.layout.inputs.index(SDF)
+            others[at] = torch.tanh(self._distance(given) / self._far_width) - 1
+            scaled, walls = torch.cat(others, 1), [own - 1 for own in walls]
         if self.layout.marks_coarse:
             zeros = torch.zeros_like(scaled[:, :1])
             walls.append(zeros if coarseness is None else zeros + 2 * coarseness)

@@ -1,20 +1,25 @@
-"""The inverse of small matrices, in a form that can be exported."""
+"""Solving small linear systems, also in a form that can be exported."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-_LARGEST_BLOCK, _ITERATIONS = 48, 22  # Enough for a condition number of about 300.
+from hpc_train.util.portable import is_portable
+
+_LARGEST_BLOCK, _ITERATIONS = 48, 20  # Enough for a condition number of about 200.
+
+
+def solver(matrices: Tensor) -> Callable[[Tensor], Tensor]:
+    """For a batch whose symmetric parts are positive definite, so that no pivot is needed."""
+    if is_portable():
+        return inverse(matrices).matmul
+    factors, pivots, _ = torch.linalg.lu_factor_ex(matrices)
+    return partial(torch.linalg.lu_solve, factors, pivots)
 
 
 def inverse(matrices: Tensor) -> Tensor:
-    """Of a batch whose symmetric parts are positive definite, so that no pivot is needed."""
-    if torch.compiler.is_exporting():
-        return by_products(matrices)
-    found: Tensor = torch.linalg.inv_ex(matrices).inverse
-    return found
-
-
-def by_products(matrices: Tensor) -> Tensor:
     """ONNX has no inverse. This halves by the Schur complement, and iterates on small blocks."""
     side = matrices.shape[1]
     if side <= _LARGEST_BLOCK:
@@ -27,9 +32,9 @@ def by_products(matrices: Tensor) -> Tensor:
         return found
     half = side // 2
     upper, lower = matrices[:, :half], matrices[:, half:]
-    first = by_products(upper[:, :, :half])
+    first = inverse(upper[:, :, :half])
     right, below = first @ upper[:, :, half:], lower[:, :, :half] @ first
-    second = by_products(lower[:, :, half:] - lower[:, :, :half] @ right)
+    second = inverse(lower[:, :, half:] - lower[:, :, :half] @ right)
     right = -right @ second
     top, bottom = [first - right @ below, right], [-second @ below, second]
     return torch.cat([torch.cat(top, 2), torch.cat(bottom, 2)], 1)
