@@ -68,7 +68,8 @@ def import_data(
     with new_set(destination) as staging, progress("Importing") as show:
         found = find_sources(importer, known, source, settings)
         notes = [] if notes is None else notes
-        writer: SetWriter | MeshSetWriter = SetWriter(staging, notes, options)
+        symmetries = getattr(importer, "SYMMETRIES", None)
+        writer: SetWriter | MeshSetWriter = SetWriter(staging, notes, options, symmetries)
         if known.keeps_points:
             writer = MeshSetWriter(staging, notes, [item for _, item in found], settings, options)
         times: list[Times] = []

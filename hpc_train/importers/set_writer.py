@@ -113,8 +113,16 @@ class BaseSetWriter:
 
 
 class SetWriter(BaseSetWriter):
-    def __init__(self, folder: Path, notes: list[str], options: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        notes: list[str],
+        options: Mapping[str, str],
+        symmetries: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`symmetries` are training options that hold for every set of the format."""
         super().__init__(folder, notes)
+        self._symmetries = dict(symmetries or {})
         self._options = {name: text for name, text in options.items() if name in _READING}
         self._first: tuple[Source, ImportedShot] | None = None
         self._by_inputs: dict[bytes, Source] = {}
@@ -163,6 +171,7 @@ class SetWriter(BaseSetWriter):
                 "fluid cell of every sample. Pick another time step, or check the source."
             )
         manifest: dict[str, Any] = {"inputs": inputs, "targets": targets, "source": credit}
+        manifest |= self._symmetries
         if periodic := _periodic(first):
             manifest["periodic"] = periodic
         if SDF in first.fields:  # So that no reader guesses the sign again.

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from hpc_train.util.netcdf import Attribute, add_variable, new_netcdf
 
 RESERVED_NAMES = ("sample", "shot")
 TIME = "time"  # The axis of a rollout's predicted frames.
+# How many levels the adaptive network refines, on a grid of its own with cells of this side.
+REFINED, REFINED_CELL = "refined_patches", 4
 _LONGEST_CHUNK = 4096
 KINDS = {"": "{}", "_hat": "predicted {}", "_std": "standard deviation of the predicted {}"}
 BESIDE = {
@@ -80,6 +82,13 @@ class Schema:
             self.fields[name + kind + suffix] = Variable(
                 axes, attributes, name in self.precise, over_time=over_time
             )
+
+    def add_refined_patches(self, grid: tuple[int, ...]) -> None:
+        blocks = tuple(-(-side // REFINED_CELL) for side in grid)
+        name, joint, suffix = REFINED.partition("_")
+        self.add_fields([name], [""], blocks, joint + suffix, REFINED_CELL)
+        about = {"long_name": "levels of refinement", "units": "1"}
+        self.fields[REFINED] = replace(self.fields[REFINED], attributes=about)
 
     def add_array(self, name: str, kinds: Iterable[str], sample: NDArray[Any]) -> None:
         """A field without coordinates, of the shape and the precision of `sample`."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hpc_train.geometry.coordinates import Frame, unlocated
 from hpc_train.runfiles.calibration import BOUNDS
 from hpc_train.runfiles.paths import SPLITS, InferencePaths, RunPaths
-from hpc_train.runfiles.prediction_writer import BESIDE, KINDS, TIME, Variable
+from hpc_train.runfiles.prediction_writer import BESIDE, KINDS, REFINED, TIME, Variable
 from hpc_train.runfiles.status import read_status
 from hpc_train.runfiles.stored import from_stored
 from hpc_train.util.atomic import check_format
@@ -79,6 +79,7 @@ class Predictions:
                         self.grid = tuple(file[axis].size for axis in "zyx" if axis in names)
                     self.fields = [name for name in self.targets if name not in self.numbers]
                     self.is_masked = bool(self.grid) and "SDF" in names
+                    self.has_refined_patches = REFINED in names
                     counts = file.get_variables_by_attributes(sample_dimension=bool)
                     axes = [(*t, own.sample_dimension) for own in counts for t in ((), (TIME,))]
                     self.ragged = {

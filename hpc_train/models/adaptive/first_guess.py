@@ -75,7 +75,7 @@ class FirstGuess(nn.Module):
         """The cells nearest to the wall, moved onto it. A point fades out before it is dropped."""
         slopes = [_slope(distance, axis) for axis in (1, 2)]
         gaps, cells = distance.flatten(1).abs().topk(self._settings.points + 1, largest=False)
-        cells, shares = cells[:, :-1], gaps[:, :-1] / gaps[:, -1:].clamp(1e-6, 1)
+        cells, shares = cells[:, :-1], gaps[:, :-1] / gaps[:, -1:].clamp(1e-6, 1.0)
         near = rows(torch.stack([distance, *slopes], -1).flatten(1, 2), cells)
         normals = near[:, :, 1:]
         lengths = (normals * normals).sum(2, keepdim=True).clamp(min=0.25).sqrt()

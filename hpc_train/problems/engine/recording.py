@@ -16,6 +16,7 @@ from hpc_train.problems.engine.encoding import TYPES
 from hpc_train.problems.engine.graph import Value
 from hpc_train.problems.engine.operators import OPERATORS
 from hpc_train.problems.engine.program import Program, Stage, TorchCall
+from hpc_train.util.portable import portable
 
 _SHAPE_ONLY = {"new_empty", "new_zeros", "new_ones", "new_full"}
 _SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like"}
@@ -42,7 +43,7 @@ def record(model: nn.Module, sample: Mapping[str, Tensor]) -> Program:
         inputs = {f"x{k}": values.clone() for k, values in enumerate(sample.values())}
         for name, values in inputs.items():
             recorder.bind(values, name)
-        with recorder:
+        with portable(), recorder:
             found = model(dict(zip(sample, inputs.values(), strict=True)))
         results = {key: recorder.handed_on(recorder.value(own)) for key, own in found.items()}
     return Program(recorder.stages, list(inputs), results)

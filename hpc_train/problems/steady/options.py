@@ -41,7 +41,7 @@ class SteadyOptions(MirrorOptions, GridOptions, NetworkOptions, ProblemOptions):
 
     symmetries: Annotated[Names, AfterValidator(_known_symmetries)] | None = option(
         None,
-        "Further symmetries, as in shift_y,rotate_x,mirror_z, or none. A data set may name its own.",
+        "Further symmetries, as in shift_y,rotate_x, or none. A data set may name its own.",
     )
     inflow: Names | None = option(
         None,

@@ -1,6 +1,8 @@
 """The report's sections on predicted flows, and their plots. Nothing here needs torch."""
 
 import math
+from collections.abc import Mapping
+from contextlib import closing
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,6 +12,7 @@ from hpc_train.problems import painter
 from hpc_train.problems.numbers_plot import Numbers, draw_numbers, numbers_plot
 from hpc_train.problems.painter import MOST_TARGETS
 from hpc_train.problems.steady.error_analysis import ErrorAnalysis, analyse_errors
+from hpc_train.runfiles.prediction_writer import REFINED, REFINED_CELL
 from hpc_train.runfiles.predictions import Predictions
 from hpc_train.runfiles.run import Run
 from hpc_train.runfiles.sample_scores import SampleScores
@@ -63,7 +66,32 @@ def _fields(scored: SampleScores) -> Section:
         caption = "Broad lines are the truth, dashed ones the prediction."
         figure = draw_profiles(flow)
         profiles.append(Plot(f"profiles_{pick}", f"{kind}: {pick} sample", figure, caption))
+    if files.has_refined_patches:
+        caption = (
+            "How many of the network's finer levels ran in each place. The rest is interpolated. "
+            "A patch at the edge of a refined area fades out, and counts in part."
+        )
+        figure = draw_refined_patches(files, dict(zip(picks.items(), flows, strict=True)))
+        fields.append(Plot("refined_patches", "Refined patches", figure, caption))
     return Section("Flow fields", text, fields + profiles)
+
+
+def draw_refined_patches(
+    files: Predictions, flows: Mapping[tuple[str, str], painter.PredictedFlow]
+) -> Figure:
+    """`flows` are by the kind of sample, such as `worst`, and its shot."""
+    cells = np.ix_(*(np.arange(side) // REFINED_CELL for side in files.grid))
+    with closing(files):
+        levels = {pick: files.read(pick[1], REFINED)[cells] for pick in flows}
+    most = max(1, math.ceil(max(np.nanmax(own, initial=0) for own in levels.values())))
+    scale, rows = painter.ColourScale("Oranges", 0, most, "neither"), []
+    for pick, flow in flows.items():
+        name = next(iter(flow.predicted))
+        panels = [painter.Panel(f"levels, {pick[0]} sample", levels[pick], scale)]
+        errors = painter.ColourScale.of_errors([flow.error(name)])
+        panels.append(painter.Panel(f"{name}: error", flow.error(name), errors))
+        rows.append(painter.PanelRow(plane := flow.planes()[0], panels, plane.title))
+    return painter.paint(rows)
 
 
 def _errors(scored: SampleScores, run: Run) -> Section:

@@ -1,7 +1,8 @@
 """Scoring predicted flows and the mean field, and writing a rank's prediction file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -13,12 +14,20 @@ from hpc_train.distributed.communicator import Communicator
 from hpc_train.distributed.console import progress
 from hpc_train.geometry.coordinates import Frame
 from hpc_train.geometry.grids import Array, axis_names
+from hpc_train.models.adaptive.network import AdaptiveAMRNet
+from hpc_train.models.adaptive.refined_area import recording_patches
 from hpc_train.problems.setup import InferencePass
 from hpc_train.problems.steady.metrics import NAMES
 from hpc_train.problems.steady.scores import Comparison, ErrorNorm
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.names import HEADLINE_BASELINE, error_names
-from hpc_train.runfiles.prediction_writer import RESERVED_NAMES, Schema, prediction_file
+from hpc_train.runfiles.prediction_writer import (
+    REFINED,
+    REFINED_CELL,
+    RESERVED_NAMES,
+    Schema,
+    prediction_file,
+)
 from hpc_train.training.meters import Meters
 from hpc_train.util.errors import InputError
 
@@ -77,11 +86,17 @@ def score_flows(task: FlowTask, frame: Frame, job: InferencePass, split: str) ->
     for level, suffix in suffixes.items():
         grid, cell = layout.level_grid(level), 2 ** (layout.levels - 1 - level)
         schema.add_fields(layout.fields, ("", "_hat"), grid, suffix, cell)
+    network = task.model.network
+    recording: AbstractContextManager[Callable[[], Tensor] | None] = nullcontext()
+    if isinstance(network, AdaptiveAMRNet) and layout.fields:
+        schema.add_refined_patches(layout.grid)
+        recording = recording_patches(network, REFINED_CELL)
     typical = json.dumps(task.statistics.typical(layout.targets))
     attributes = {**job.attributes, "typical_sizes": typical}
     with (
         prediction_file(job.predictions, loader.own_samples(split), schema, attributes) as file,
         progress(f"Predicting {split}") as show,
+        recording as refined,
     ):
         for done, share in enumerate(loader.shares(split, clock), 1):
             for batch in share.micro_batches:
@@ -94,6 +109,7 @@ def score_flows(task: FlowTask, frame: Frame, job: InferencePass, split: str) ->
                     shots = [task.splits[split].shots[n].name for n in batch["index"].tolist()]
                     arrays = {name: metrics[key].cpu().numpy() for name, key in stored.items()}
                     arrays |= _numbers(layout, batch, levels[max(levels)])
+                    arrays |= {REFINED: refined().cpu().numpy()} if refined else {}
                     file.append(shots, _fields(layout, batch, levels, suffixes) | arrays)
             show(done / loader.batches(split), "")
     with clock.phase("allreduce"):
@@ -169,7 +185,7 @@ def flow_schema(
 def check_target_names(layout: Layout) -> None:
     """Targets name variables in the result files, so refuse now what could not be written later."""
     targets, taken = layout.targets, {*RESERVED_NAMES, SDF, *axis_names(3)}
-    taken |= {*layout_errors(layout), "rel_l2", "spread", "coverage", *NAMES}
+    taken |= {*layout_errors(layout), "rel_l2", "spread", "coverage", REFINED, *NAMES}
     taken |= {name + kind for name in targets for kind in ("_hat", "_std")}
     for name in targets:
         if name in taken or "/" in name or not (name[0].isalnum() and name.isprintable()):

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from hpc_train.datasets.loader import Batch
 from hpc_train.models.network import CoarseToFine
 from hpc_train.problems.predictor import Predictor
+from hpc_train.util.portable import portable
 
 # torch 2.6 refuses an unbounded size, which might equal the number that marks a slice's end.
 # `Dim.AUTO` avoids that too, but it accepts a model that is right for some batch sizes only.
@@ -89,7 +90,7 @@ def trace(model: FileModel, example: tuple[Tensor, ...], axes: Sequence[str]) ->
 
     In `example` those need a size of 2 or more, since torch takes a size of 1 for a constant.
     """
-    with ExitStack() as stack, torch.no_grad():
+    with ExitStack() as stack, torch.no_grad(), portable():
         for part in model.modules():
             if isinstance(part, CoarseToFine):
                 # The number of chunks depends on the batch size, and the result does not.
