@@ -47,32 +47,46 @@ class FirstGuess(nn.Module):
         self.register_buffer("centres", torch.stack(cells, -1).flatten(0, 1), persistent=False)
         self.register_buffer("stream", torch.tensor([along]).float(), persistent=False)
 
-    def forward(self, distance: Tensor, stream: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        distance: Tensor,
+        stream: Tensor | None = None,
+        correction: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
         """The velocity less the `stream`, on `(batch, axis, y, x)`.
 
         `distance` is on `(batch, 1, y, x)`. `stream` is each sample's
-        direction, on `(batch, axis)`, where that varies.
+        direction, on `(batch, axis)`, where that varies. `correction` gives
+        `WallCorrection`'s gains for the cells of the wall points.
         """
         with torch.autocast(distance.device.type, enabled=False):
             stream = (self.stream if stream is None else stream)[:, :, None, None]
-            points, weights = self._wall_points(distance[:, 0] + _INSET)
+            cells, points, weights = self._wall_points(distance[:, 0] + _INSET)
             cancelling = self._cancelling(points, weights)
             by_y, by_x = (self._spreading(points, axis) for axis in range(2))
 
-            def held_at_wall(slip: Tensor) -> Tensor:
+            def at_wall(field: Tensor) -> Tensor:
+                return ((by_y @ field) * by_x).sum(3, keepdim=True)
+
+            def held(slip: Tensor) -> tuple[Tensor, Tensor]:
                 forces = cancelling(slip.flatten(1)[:, :, None]).view_as(slip)
-                return self.on_grid(by_y.transpose(2, 3) @ (forces * by_x))  # type: ignore[no-any-return]
+                return forces, self.on_grid(by_y.transpose(2, 3) @ (forces * by_x))
 
             uniform = stream.expand(points.shape[0], -1, points.shape[1], -1)
-            flow = held_at_wall(uniform)
+            forces, flow = held(uniform)
+            gains = correction(cells.long()) if correction else None
             for _ in range(_PASSES):
                 driven = self.on_grid(self._inertia(flow, stream))
-                slip = uniform + ((by_y @ driven) * by_x).sum(3, keepdim=True)
-                flow = driven + held_at_wall(slip)
+                slip = uniform + at_wall(driven)
+                if gains is not None:
+                    shear = torch.cat([forces * self.between.own, uniform + at_wall(flow)], 1)
+                    slip = slip + (gains * shear[:, None]).sum(2)
+                forces, flow = held(slip)
+                flow = flow + driven
             return flow.clamp(-_FASTEST, _FASTEST)
 
-    def _wall_points(self, distance: Tensor) -> tuple[Tensor, Tensor]:
-        """The cells nearest to the wall, moved onto it. A point fades out before it is dropped."""
+    def _wall_points(self, distance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The cells nearest to the wall, their points on it, and weights that fade the last out."""
         slopes = [_slope(distance, axis) for axis in (1, 2)]
         gaps, cells = distance.flatten(1).abs().topk(self._settings.points + 1, largest=False)
         cells, shares = cells[:, :-1], gaps[:, :-1] / gaps[:, -1:].clamp(1e-6, 1.0)
@@ -80,7 +94,8 @@ class FirstGuess(nn.Module):
         normals = near[:, :, 1:]
         lengths = (normals * normals).sum(2, keepdim=True).clamp(min=0.25).sqrt()
         centres = self.centres.index_select(0, cells.flatten()).view_as(normals)
-        return centres - near[:, :, :1] * normals / lengths, (1 - shares * shares).clamp(min=0)
+        points = centres - near[:, :, :1] * normals / lengths
+        return centres, points, (1 - shares * shares).clamp(min=0)
 
     def _cancelling(self, points: Tensor, weights: Tensor) -> Callable[[Tensor], Tensor]:
         """The function from the velocity at the points to the forces that cancel it."""

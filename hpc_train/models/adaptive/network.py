@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from hpc_train.models.adaptive.first_guess import FirstGuess, GuessSettings
 from hpc_train.models.adaptive.patches import Cells
 from hpc_train.models.adaptive.plan import Plan
 from hpc_train.models.adaptive.refiner import Refiner, size_of
+from hpc_train.models.adaptive.wall_correction import WallCorrection
 from hpc_train.models.amr_net import GlobalGenerator
 from hpc_train.models.blocks import channels_last, mark_output, start_at_zero
 from hpc_train.models.network import Network, NetworkSpec, parameters_of, pooled
@@ -71,7 +73,9 @@ class AdaptiveAMRNet(Network):
         # It is there without a guess too, so that the weights of any two runs have one shape.
         self.guess_stem = make.block_conv(dim, width, 4) if adaptation.velocity else None
         self.to(memory_format=channels_last(dim))  # type: ignore[call-overload]
-        self.first_guess = None
+        self.first_guess = self.wall = None
+        if self.guess_stem:
+            self.wall = WallCorrection(grid(stride // 4), min(2, stride // 4))
         if adaptation.guess and self.guess_stem:
             rows, columns = grid(stride // 4)
             self.first_guess = FirstGuess(adaptation.guess, (rows, columns))
@@ -80,7 +84,8 @@ class AdaptiveAMRNet(Network):
                 to_outputs[output, axis] = speed
             self.register_buffer("guess_to_outputs", to_outputs, persistent=False)
         elif self.guess_stem:
-            self.guess_stem.requires_grad_(False)
+            for unused in self._guessing():
+                unused.requires_grad_(False)
 
         places = torch.cartesian_prod(*map(torch.arange, grid(stride)))
         self.register_buffer("places", places[None], persistent=False)
@@ -108,8 +113,10 @@ class AdaptiveAMRNet(Network):
         inputs_by_cell = _pyramid(grid.pad(inputs), self._input_cell)
         distances = {} if distance is None else _pyramid(grid.pad(distance), stride)
         guess = added = None
-        if self.first_guess and self.guess_stem:
-            flow = self.first_guess(distances[stride // 4] / (stride // 4), stream)
+        if self.first_guess and self.guess_stem and self.wall:
+            cell = stride // 4
+            correction = partial(self.wall, distances[max(1, cell // 2)] / cell)
+            flow = self.first_guess(distances[cell] / cell, stream, correction)
             added = self.guess_stem(flow.contiguous(memory_format=channels_last(2)) * _GUESS_GAIN)
             guess = (self.guess_to_outputs[:, :, None, None] * flow[:, None]).sum(2)
         features = self.generator(inputs_by_cell[self._input_cell], added)
@@ -151,12 +158,14 @@ class AdaptiveAMRNet(Network):
         return self._grid.crop(enlarged, cell)[:, 0]
 
     def blocks(self) -> dict[str, list[nn.Parameter]]:
-        first: list[nn.Module] = [self.generator]
-        first += [self.guess_stem] if self.first_guess and self.guess_stem else []
+        first = [self.generator, *(self._guessing() if self.first_guess else ())]
         predicting = [*self.heads, *self.refiners]
         spare = len(predicting) - len(self.levels) + 1  # Level 0 has all that are as coarse.
         groups = [[*first, *predicting[:spare]], *([own] for own in predicting[spare:])]
         return {f"level{level}": parameters_of(*own) for level, own in enumerate(groups)}
+
+    def _guessing(self) -> list[nn.Module]:
+        return [own for own in (self.guess_stem, self.wall) if own]
 
     def compilable(self) -> list[nn.Module]:
         return [self.generator, *self.refiners]

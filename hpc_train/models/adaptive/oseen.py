@@ -7,6 +7,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hpc_train.util.portable import is_portable
 
@@ -43,7 +44,7 @@ class PointResponse(nn.Module):
     """Between any two points, interpolated in a table."""
 
     table: Tensor
-    middle: Tensor
+    scale: Tensor
 
     def __init__(
         self, grid: tuple[int, int], axis: int, sign: int, viscosity: float, wraps: bool
@@ -52,27 +53,17 @@ class PointResponse(nn.Module):
         values = _kernel(grid, axis, sign, viscosity, wraps, fine=True).flatten(0, 1)
         middle = [_TABLE_STEPS * side for side in grid]
         self.own = float(values[3 * axis, middle[0], middle[1]])  # At the force, along the stream.
-        by_y = values.diff(dim=1)
-        # A row has the four bilinear coefficients of each of the four entries.
-        terms = [values[:, :-1, :-1], values.diff()[:, :-1], by_y[:, :, :-1], by_y.diff()]
-        self._columns = 2 * middle[1]
-        self.register_buffer("table", torch.cat(terms).flatten(1).T.contiguous(), persistent=False)
-        self.register_buffer("middle", torch.tensor(middle).float(), persistent=False)
+        self.register_buffer("table", values[None, [0, 1, 3]].contiguous(), persistent=False)
+        self.register_buffer("scale", 1 / torch.tensor(grid), persistent=False)
 
     def forward(self, points: Tensor) -> Tensor:
         """From `(batch, point, axis)` to a matrix for each sample, by component and then point."""
-        count, middle = points.shape[1], self.middle
-        scaled = torch.minimum((_TABLE_STEPS * (points + 0.5)).clamp(min=0), middle - 0.5)
-        apart = [
-            (own + middle[n])[:, :, None] - own[:, None] for n, own in enumerate(scaled.unbind(2))
-        ]
-        row, column = (own.floor() for own in apart)
-        index = (row * self._columns + column).long().flatten()
-        terms = self.table.index_select(0, index).view(-1, count * count, 16).transpose(1, 2)
-        value, by_x, by_y, by_both = terms.contiguous().view(-1, 4, 4, count, count).unbind(1)
-        y, x = (apart[0] - row)[:, None], (apart[1] - column)[:, None]
-        found = torch.addcmul(torch.addcmul(value, by_x, x), torch.addcmul(by_y, by_both, x), y)
-        return found.view(-1, 2, 2, count, count).transpose(2, 3).reshape(-1, 2 * count, 2 * count)
+        count = points.shape[1]
+        by_y, by_x = (points * self.scale).unbind(2)
+        apart = torch.stack([own[:, :, None] - own[:, None] for own in (by_x, by_y)], 3)
+        found = functional.grid_sample(self.table, apart.view(1, -1, count, 2), align_corners=True)
+        along_y, across, along_x = found.view(3, -1, count, count).unbind(0)
+        return torch.cat([torch.cat([along_y, across], 2), torch.cat([across, along_x], 2)], 1)
 
 
 class GridResponse(nn.Module):

@@ -317,6 +317,13 @@ def _interpolate(g: Graph, out: Tensor, x: Any, size: Any, at_corners: bool, *sc
     return g.op("Resize", x, None, None, list(out.shape), mode="linear")
 
 
+@_translates("grid_sampler_2d")
+def _sample(g: Graph, out: Tensor, x: Any, places: Any, *settings: Any) -> str:
+    mode, padding, at_corners = settings
+    _require(not mode and not padding)
+    return g.op("GridSample", x, places, align_corners=int(at_corners))
+
+
 @_translates("upsample_nearest2d")
 def _repeat_cells(g: Graph, out: Tensor, x: Any, *_: Any) -> str:
     _require(all(new % old == 0 for new, old in zip(out.shape, x.shape, strict=True)))
