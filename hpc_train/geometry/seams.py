@@ -21,8 +21,7 @@ def seam_warnings(
         label = axis_names(len(periodic))[axis]
         steps = _mean_square_steps(fields, fluid, 2 + axis)
         across, beside = steps[:, -1], steps[:, [0, -2]].mean(1)
-        usual = np.maximum(beside, steps[:, :-1].mean(1))
-        if jumping := [n for n, a, u in zip(names, across, usual, strict=True) if a > _JUMP**2 * u]:
+        if jumping := jumping_at_seam(names, fields, fluid, axis):
             yield (
                 f"Warning: periodic names {label}, and there is a jump in {', '.join(jumping)} "
                 f"from the last cell in {label} to the first. If that axis does not wrap round, "
@@ -33,6 +32,15 @@ def seam_warnings(
                 f"Warning: the last cell in {label} seems to repeat the first. A periodic axis "
                 "stores each point once, so remove the last cell from the data."
             )
+
+
+def jumping_at_seam(names: Sequence[str], fields: Array, fluid: Array, axis: int) -> list[str]:
+    """The fields that do not continue from the last cell of the grid's `axis` to the first."""
+    steps = _mean_square_steps(fields, fluid, 2 + axis)
+    usual = np.maximum(steps[:, [0, -2]].mean(1), steps[:, :-1].mean(1))
+    return [
+        name for name, jumps in zip(names, steps[:, -1] > _JUMP**2 * usual, strict=True) if jumps
+    ]
 
 
 def _mean_square_steps(fields: Array, fluid: Array, axis: int) -> Array:

@@ -1,7 +1,7 @@
 """From a command to a study. Mistakes are refused here, before any member starts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -118,12 +118,20 @@ def _is_under_way(member: Member) -> bool:
     return member.has_trained() or member.is_busy() or bool(member.status().get("checkpoint"))
 
 
+def pinned_revisions(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs that start after an upgrade must get the same network and the same score."""
+    current = parse_options({"init_from": options.get("init_from")})
+    revisions = {name: getattr(current, name) for name in ("network_revision", "score_revision")}
+    if not current.init_from:
+        return revisions
+    from hpc_train.training.source_revision import source_revision  # It imports torch.
+
+    return revisions | source_revision(current.init_from)
+
+
 def _apply_request(request: StudyRequest, stored: Study | None) -> Study:
     flag, default = _SIZE_FLAGS[request.kind], _DEFAULT_SIZES[request.kind]
-    # Members that start after an upgrade must get the same network and the same score.
-    current = parse_options({})
-    revision = {name: getattr(current, name) for name in ("network_revision", "score_revision")}
-    base = stored or Study(request.root, request.kind, default, revision)
+    base = stored or Study(request.root, request.kind, default, pinned_revisions(request.options))
     options = {k: v for k, v in base.options.items() if k not in PER_START} | request.options
     options.pop("trust_code", None)  # The members get it from the command, and not from a file.
     size, listed = request.settings.get("size", base.size), request.settings.get("models", [])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import assert_same_run, events, plain_set, status, train, weights
+from support import assert_same_run, command, events, plain_set, status, train, weights
 
 from hpc_train import load_results
 from hpc_train.training.updates import Updater
@@ -84,6 +84,17 @@ def test_it_trains_as_on_the_cpu(gpu, short, kind):
 def test_other_grids_train_as_on_the_cpu(gpu, short, tmp_path, grid):
     own = {"data_dir": plain_set(tmp_path / "set", 4, grid), "dim": len(grid), "mirror": "y"}
     assert_trains_as_on_the_cpu(gpu, short | own | {"max_steps": 2})
+
+
+@pytest.mark.slow
+def test_the_adaptive_network_trains_as_on_the_cpu(gpu, short):
+    with gpu.set_aside():
+        command(
+            "generate",
+            "set",
+            *["--train", "4", "--val", "2", "--test", "0", "--patch", "16", "--reynolds", "12"],
+        )
+    assert_trains_as_on_the_cpu(gpu, short | {"data_dir": "set"})
 
 
 def test_all_that_watches_a_run(gpu, short, tiny):

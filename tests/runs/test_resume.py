@@ -222,7 +222,7 @@ def test_a_checkpoint_without_a_revision_goes_on_with_the_first(tiny, tmp_path):
         torch.save(saved, path)
     assert infer("old") == infer("new")
     with pytest.raises(InputError, match="needs --network_revision 1"):
-        train(data_dir=tiny, run_dir="tuned", init_from="old")
+        train(data_dir=tiny, run_dir="tuned", init_from="old", network_revision=3)
     for name in ("old", "new"):
         train(run_dir=name, n_epochs=2)
     assert_same_run(tmp_path / "old", tmp_path / "new")

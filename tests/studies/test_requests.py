@@ -109,7 +109,7 @@ def test_a_study_keeps_its_network_revision(tiny):
     study = ["study", "repeat", job_file(tiny, max_steps=1), "--study_dir", "s"]
     command(*study, "--trials", 1)
     stored = json.loads(Path("s/study.json").read_text())
-    assert stored["options"].pop("network_revision") == 3
+    assert stored["options"].pop("network_revision") == 4
     Path("s/study.json").write_text(json.dumps(stored))  # As from before it was stored.
     assert Study.read(Path("s")).options["network_revision"] == 2
     with pytest.raises(InputError, match="network_revision: 2 in the study, 3 now"):

@@ -24,6 +24,7 @@ from hpc_train.runs import trust
 from hpc_train.runs.defaults import with_defaults
 from hpc_train.runs.options import Options, parse_options
 from hpc_train.runs.resume import FREE, PER_START
+from hpc_train.studies.request import pinned_revisions
 from hpc_train.util.atomic import make_folder, refuse_backslash, remove_leftovers
 from hpc_train.util.errors import InputError, suggest
 from hpc_train.util.lock import RunLock
@@ -116,9 +117,7 @@ def _has_used_the_solver(campaign: Campaign) -> bool:
 
 
 def _options(request: CampaignRequest, stored: Campaign | None) -> dict[str, Any]:
-    # Rounds that start after an upgrade must get the same network and the same score.
-    current = parse_options({})
-    kept = {name: getattr(current, name) for name in _REVISIONS}
+    kept = pinned_revisions(request.options)
     if stored:
         fixed = _fixed_options(stored) | {"data_dir", *_REVISIONS}
         kept |= {name: value for name, value in stored.options.items() if name in fixed}

@@ -24,7 +24,7 @@ _REFINER_WIDTH, _FINEST_WIDTH = 24, 16
 _STEM_SIDE = 8  # The generator reads up to this many input cells per side of a feature cell.
 _GUESS_GAIN = 3.0  # Brings the guess, as an input, to about the size of the others.
 # To estimate a pass's memory: it holds this many copies of the fields and of each feature.
-_LIVE_FIELDS, _LIVE_MAPS = 8, 12
+_LIVE_FIELDS, _LIVE_MAPS = 12, 12
 
 
 @dataclass(frozen=True)

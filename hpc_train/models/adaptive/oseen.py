@@ -31,13 +31,19 @@ def _kernel(
     squares[0, 0] = 1
     response = torch.exp(-squares * blur**2 / 2) * steps**2 / squares
     response = response / (1j * sign * (by_y, by_x)[axis] + viscosity * squares)
-    # Each of these takes out the part of the force that the pressure balances.
-    parts = [torch.fft.irfft2(response * own, box) for own in (by_x**2, -by_y * by_x, by_y**2)]
-    # Far upstream the stream is undisturbed.
-    parts = [own - own.select(axis, -sign * (box[axis] // 4)).mean() for own in parts]
-    reach = [torch.arange(-steps * side, steps * side + 1) for side in grid]
-    parts = [own[reach[0] % box[0]][:, reach[1] % box[1]] for own in parts]
-    return torch.stack([parts[0], parts[1], parts[1], parts[2]]).unflatten(0, (2, 2))
+    rows, columns = (
+        torch.arange(-steps * side, steps * side + 1) % period
+        for side, period in zip(grid, box, strict=True)
+    )
+
+    def entry(projection: Tensor) -> Tensor:
+        """The `projection` takes out the part of the force that the pressure balances."""
+        whole: Tensor = torch.fft.irfft2(response * projection, box)
+        upstream = whole.select(axis, -sign * (box[axis] // 4)).mean()  # There nothing is felt.
+        return whole[:, columns][rows] - upstream
+
+    across = entry(-by_y * by_x)
+    return torch.stack([entry(by_x**2), across, across, entry(by_y**2)]).view(2, 2, *across.shape)
 
 
 class PointResponse(nn.Module):

@@ -48,4 +48,4 @@ class WallCorrection(nn.Module):
             values, gates = layer(hidden).chunk(2, 2)
             hidden = functional.layer_norm(values * functional.silu(gates), (_WIDTH,))
         gains: Tensor = _GAIN * self.head(hidden).float()
-        return gains.transpose(1, 2).unflatten(1, (2, _SIGNALS))[..., None]
+        return gains.transpose(1, 2).reshape(-1, 2, _SIGNALS, gains.shape[1], 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.shots import Shots
 from hpc_train.datasets.statistics import Statistics
-from hpc_train.datasets.summary import is_labelled
+from hpc_train.distributed.console import say
 from hpc_train.models.adaptive.doubling import Doubling
 from hpc_train.models.adaptive.first_guess import FirstGuess, GuessSettings
 from hpc_train.models.adaptive.network import Adaptation, wrapping
@@ -51,15 +51,16 @@ def adaptation_of(
         shares = [options.refine_share for _ in depths]
     fitted = dict(statistics.first_guess or {})
     speed = fitted.pop("speed", 0.0)
-    velocity = [(column, speed / units[column]) for column in _plane_velocity(layout)]
+    velocity = [(column, speed / (units[column] or 1)) for column in _plane_velocity(layout)]
     guess = GuessSettings(**fitted) if fitted else None
     return Adaptation(shares, shifted_axes(options, layout), guess, velocity)
 
 
 def _plane_velocity(layout: Layout) -> list[int]:
     """The targets that a first guess gives, by axis. There are none without walls, or in 3-D."""
-    columns = velocity_columns(layout.fields, layout.dim)
-    return columns if layout.masked and layout.dim == 2 and columns else []
+    columns = velocity_columns(layout.fields, layout.dim) or []
+    has_offset = any(layout.offset(layout.targets[column]) for column in columns)
+    return columns if layout.masked and layout.dim == 2 and not has_offset else []
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,14 @@ def measured(statistics: Statistics, train: Shots, options: SteadyOptions) -> St
     shares = needed.clamp(max=1).flip(0).cummax(0).values.flip(0)  # Patches lie in their parents.
     statistics = replace(statistics, refined_shares=[round(own, 5) for own in shares.tolist()])
     is_square = math.isclose(min(statistics.spacing), max(statistics.spacing), rel_tol=0.05)
-    if options.first_guess is False or not (is_square and _plane_velocity(layout)):
-        return statistics
-    return replace(statistics, first_guess=_fitted_guess(flows))
+    is_possible = is_square and _plane_velocity(layout) and options.first_guess is not False
+    fitted = _fitted_guess(flows) if is_possible else None
+    if options.first_guess and not fitted:
+        say(
+            "Warning: there is no first guess. It needs a plane stream past walls, on square "
+            "cells, and must fit the training flows clearly better than their mean does."
+        )
+    return replace(statistics, first_guess=fitted)
 
 
 def _flows(
@@ -103,7 +109,6 @@ def _flows(
     columns = _plane_velocity(layout)
     for number in range(count):
         sample = train[known[len(known) * number // count]]
-        assert is_labelled(sample)
         given, flow = sample["given"][None], sample[f"targets{layout.levels - 1}"][None]
         stream = inflow.direction(given) if inflow else None
         flow = grid.pad(flow / inflow.factors(given) if inflow else flow)
@@ -137,17 +142,16 @@ def _share(flow: Tensor, distance: Tensor | None, side: int, spec: NetworkSpec) 
 
 def _fitted_guess(flows: list[_Flow]) -> dict[str, float] | None:
     """The stream and the viscosity with which the guess is nearest to the flows, if it is near."""
-    distance, velocity, streams = (
-        torch.cat([own for flow in flows if (own := getattr(flow, name)) is not None] or [_NONE])
-        for name in ("distance", "velocity", "stream")
-    )
+    distance = torch.cat([flow.distance for flow in flows if flow.distance is not None])
+    velocity = torch.cat([flow.velocity for flow in flows if flow.velocity is not None])
+    streams = [flow.stream for flow in flows if flow.stream is not None]
     # With the solids' zeros, the mean is the flux through the domain, which is the stream's.
     mean = velocity.mean((0, 2, 3))
     axis = int(mean.abs().argmax())
-    stream = streams if len(streams) else None
-    speed = float(mean[axis].abs() / (1 if stream is None else stream[:, axis].mean().abs()))
-    if not speed > 0.5 * velocity.square().sum(1).mean().sqrt():  # No stream, as in a cavity.
+    stream = torch.cat(streams) if streams else None
+    if not mean[axis].abs() > 0.5 * velocity.square().sum(1).mean().sqrt():  # As in a cavity.
         return None
+    speed = float(mean[axis].abs() / (1 if stream is None else stream[:, axis].mean().abs()))
     sign, fluid = int(mean[axis].sign()), distance > 0.5
     along = torch.eye(2)[axis][None] * sign if stream is None else stream
     departure = velocity / speed - along[:, :, None, None]
@@ -174,6 +178,3 @@ def _fitted_guess(flows: list[_Flow]) -> dict[str, float] | None:
     count = len(departure)
     others = (departure.sum(0) - departure) / max(1, count - 1)
     return asdict(best) | {"speed": speed} if errors[best] < _USEFUL * error(others) else None
-
-
-_NONE = torch.empty(0)

@@ -35,11 +35,15 @@ from hpc_train.problems.steady.mirror import Mirror
 from hpc_train.problems.steady.model import Surrogate
 from hpc_train.problems.steady.options import SteadyOptions
 from hpc_train.problems.steady.other_grid import RegriddedSurrogate
-from hpc_train.problems.steady.periodicity import DISTANCE_WRAPS, review_seams
+from hpc_train.problems.steady.periodicity import (
+    DISTANCE_WRAPS,
+    refuse_shifts_across_a_jump,
+    review_seams,
+)
 from hpc_train.problems.steady.scoring import held_out_baselines
 from hpc_train.problems.steady.seen_cases import SEEN_CASES, measure_shots
 from hpc_train.problems.steady.setup import SteadySetup
-from hpc_train.problems.steady.symmetries import Symmetries, Symmetry
+from hpc_train.problems.steady.symmetries import Symmetries, Symmetry, shifted_axes
 from hpc_train.problems.steady.target_review import review_targets
 from hpc_train.problems.steady.task import FlowTask
 from hpc_train.runfiles.stored import from_stored, to_stored
@@ -79,6 +83,8 @@ def training_setup(
         statistics = replace(statistics, mean_field=statistics.fluid_mean)
 
     if not saved:
+        if shifted := shifted_axes(options, layout):
+            comm.on_root(partial(refuse_shifts_across_a_jump, train, layout, shifted))
         statistics = comm.on_root(partial(measured, statistics, train, options))
 
     def make_model(seed: int) -> Surrogate:

@@ -25,6 +25,7 @@ from hpc_train.problems.steady.scoring import check_target_names
 from hpc_train.problems.steady.symmetries import fault_of_symmetries
 from hpc_train.runfiles.paths import SPLITS
 from hpc_train.training.checkpoint import Checkpoint
+from hpc_train.training.source_revision import source_revision
 from hpc_train.util.errors import InputError
 
 _WHERE_THEY_SUIT = {"symmetries": fault_of_symmetries, "inflow": fault_of_inflow}
@@ -43,6 +44,7 @@ def open_for_training(
         return found, {LINEAGE: saved.entries[LINEAGE]} if LINEAGE in saved.entries else {}
     if not options.init_from:
         return _find_shots(options), {}
+    options = options.updated(source_revision(options.init_from) | options.given())
     records = records_of_sources(options.init_from)
     with ExitStack() as stack:
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from hpc_train.config import plugins
 from hpc_train.datasets.layout import Layout
 from hpc_train.distributed.console import say
@@ -118,6 +120,10 @@ class SteadySetup(Setup):
         if any(source.options[n] != getattr(options, n) for n in ("preprocess_type", "scale")):
             prefixes += ("input_", "target_")
         weights = model.rebased(source.weights, layout) if layout else source.weights
+        weights = dict(weights)
+        for key, own in model.state_dict().items():
+            if key.endswith("generator.position") and key in weights:
+                weights[key] = _fitted_position(weights[key], own)
         return weights, {key for key in weights if key.startswith(prefixes)}
 
     def inheritance_warnings(self) -> Iterator[str]:
@@ -161,3 +167,13 @@ class SteadySetup(Setup):
         parts = [f"{name} {error(f'_{name}')}" for name in names] if len(names) > 1 else []
         say("; ".join([f"{split}: {HEADLINE} {error()}", *parts]))
         return scores
+
+
+def _fitted_position(theirs: Tensor, own: Tensor) -> Tensor:
+    """A position embedding has one cell along a shifted axis, which only one run may have."""
+    sides = list(zip(theirs.shape, own.shape, strict=False))
+    if theirs.dim() != own.dim() or any(a != b and 1 not in (a, b) for a, b in sides):
+        return theirs
+    for axis, (_, side) in enumerate(sides):
+        theirs = theirs.mean(axis, keepdim=True) if side == 1 else theirs
+    return theirs.expand_as(own)
