@@ -79,10 +79,10 @@ class AdaptiveAMRNet(Network):
         if adaptation.guess and self.guess_stem:
             rows, columns = grid(stride // 4)
             self.first_guess = FirstGuess(adaptation.guess, (rows, columns))
-            to_outputs = torch.zeros(spec.outputs, dim)
-            for axis, (output, speed) in enumerate(adaptation.velocity):
-                to_outputs[output, axis] = speed
-            self.register_buffer("guess_to_outputs", to_outputs, persistent=False)
+            self.register_buffer(
+                "guess_to_outputs", torch.zeros(spec.outputs, dim), persistent=False
+            )
+            self.scale_guess(adaptation.velocity)
         elif self.guess_stem:
             for unused in self._guessing():
                 unused.requires_grad_(False)
@@ -146,6 +146,11 @@ class AdaptiveAMRNet(Network):
             cells, field = refiner(cells, own, distances.get(side), finer)
             if side // 4 <= coarsest:
                 yield grid.crop(field, side // 4)
+
+    def scale_guess(self, velocity: Sequence[tuple[int, float]]) -> None:
+        """`velocity` is as in `Adaptation`."""
+        for axis, (output, speed) in enumerate(velocity if self.first_guess else ()):
+            self.guess_to_outputs[output, axis] = speed
 
     def refined_cells(self, refiner: Refiner, cells: Cells, cell: int) -> Tensor:
         """The presence of a refiner's `cells` on the grid of `cell`, which a patch must hold."""

@@ -50,10 +50,18 @@ def adaptation_of(
     if options.refine_share:
         shares = [options.refine_share for _ in depths]
     fitted = dict(statistics.first_guess or {})
-    speed = fitted.pop("speed", 0.0)
-    velocity = [(column, speed / (units[column] or 1)) for column in _plane_velocity(layout)]
+    fitted.pop("speed", None)
+    velocity = stream_in_units(layout, statistics, units)
     guess = GuessSettings(**fitted) if fitted else None
     return Adaptation(shares, shifted_axes(options, layout), guess, velocity)
+
+
+def stream_in_units(
+    layout: Layout, statistics: Statistics, units: Sequence[float]
+) -> list[tuple[int, float]]:
+    """The `velocity` of an `Adaptation`."""
+    speed = (statistics.first_guess or {}).get("speed", 0.0)
+    return [(column, speed / (units[column] or 1)) for column in _plane_velocity(layout)]
 
 
 def _plane_velocity(layout: Layout) -> list[int]:

@@ -44,8 +44,8 @@ def open_for_training(
         return found, {LINEAGE: saved.entries[LINEAGE]} if LINEAGE in saved.entries else {}
     if not options.init_from:
         return _find_shots(options), {}
-    options = options.updated(source_revision(options.init_from) | options.given())
     records = records_of_sources(options.init_from)
+    options = options.updated(source_revision(options.init_from) | options.given())
     with ExitStack() as stack:
 
         @cache
@@ -88,8 +88,10 @@ def _find_shots(
             unstated = [n for n in found.layout.numbers if n not in of_set.get("targets", ())]
             check_numbers(str(options.mirror), unstated, negated)
         values["mirror_negate"] = negated or ["none"]
-    # A run that resumes keeps what it had, also from before a set could record these.
-    recorded = {} if trained else {name: getattr(options, name) for name in _WHERE_THEY_SUIT}
+    # A run that resumes keeps what it had. So do a job, a study and weights from before a set
+    # could record these, which all come with an earlier revision of the network.
+    is_settled = trained or options.network_revision < 4
+    recorded = {} if is_settled else {name: getattr(options, name) for name in _WHERE_THEY_SUIT}
     for name, fault in _WHERE_THEY_SUIT.items():
         values[name] = _suited(name, getattr(asked, name), recorded.get(name), found.layout, fault)
     return replace(found, options=options.updated(values))

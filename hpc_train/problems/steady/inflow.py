@@ -10,6 +10,7 @@ from hpc_train.datasets.layout import SDF, Layout
 from hpc_train.datasets.statistics import Statistics
 from hpc_train.problems.fields import velocity_columns
 from hpc_train.problems.steady.options import SteadyOptions
+from hpc_train.util.quantities import component_axis
 
 _PRESSURES = {"p", "pressure", "p_rgh"}
 _SLOWEST = 1e-3  # Of the typical speed. It keeps a case at rest finite.
@@ -22,7 +23,10 @@ def fault_of_inflow(names: tuple[str, ...], layout: Layout) -> str | None:
         return f"names {absent[0]}, which is not among the inputs"
     if held := [name for name in names if layout.offset(name)]:
         return f"names {held[0]}, which varies too little to scale by"
-    if len(names) not in (1, layout.dim):
+    is_out_of_order = len(set(names)) < len(names) or any(
+        component_axis(name) not in (None, axis) for name, axis in zip(names, "xyz", strict=False)
+    )
+    if len(names) != 1 and (len(names) != layout.dim or is_out_of_order):
         return f"must name one speed, or a velocity's {layout.dim} components from x on"
     if not any(_powers(layout)):
         return "scales velocity and pressure, and neither is among the targets"

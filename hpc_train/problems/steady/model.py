@@ -1,6 +1,7 @@
 """A network with the scaling of its inputs and outputs, so that it works in physical units."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from hpc_train.datasets.statistics import Statistics
 from hpc_train.models.adaptive.network import AdaptiveAMRNet
 from hpc_train.models.choice import make_network
 from hpc_train.models.network import Network, NetworkSpec
-from hpc_train.problems.steady.adaptation import adaptation_of, plan_of
+from hpc_train.problems.steady.adaptation import adaptation_of, plan_of, stream_in_units
 from hpc_train.problems.steady.inflow import Inflow
 from hpc_train.problems.steady.options import SteadyOptions
 
@@ -74,6 +75,8 @@ class Surrogate(nn.Module):
             middles, units = ([field[name] for field in fields] for name in ("mean", "std"))
         self._constant("output_offset", self._less_offsets(layout.targets, middles))
         self._constant("output_unit", units)
+        if plan:
+            self.register_load_state_dict_post_hook(partial(_rescale_guess, statistics))  # type: ignore[no-untyped-call]
 
     def by_level(self, given: Tensor, coarseness: Tensor | None = None) -> Iterator[Tensor]:
         """Each level's prediction less the layout's offsets, coarsest first and not yet masked."""
@@ -171,3 +174,13 @@ class Surrogate(nn.Module):
     def _constant(self, name: str, per_field: list[float]) -> None:
         values = torch.tensor(per_field, dtype=torch.float32)
         self.register_buffer(name, values.view(-1, *[1] * self.layout.dim))
+
+
+def _rescale_guess(statistics: Statistics, model: Surrogate, _: object) -> None:
+    """Loaded weights may bring another run's units, and the first guess must keep its size."""
+    assert isinstance(model.network, AdaptiveAMRNet)
+    own = [statistics.fields[name]["std"] for name in model.layout.targets]
+    loaded = model.output_unit.flatten()
+    # A run's own units stay unrounded, as in a new model, so that it resumes exactly.
+    units = [a if b == loaded.new_tensor(a) else float(b) for a, b in zip(own, loaded, strict=True)]
+    model.network.scale_guess(stream_in_units(model.layout, statistics, units))

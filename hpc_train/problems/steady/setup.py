@@ -111,6 +111,12 @@ class SteadySetup(Setup):
         if is_fast_network and revision != options.network_revision:
             # Weights of the same shape have another meaning there.
             raise InputError(f"init_from: {source.path} needs --network_revision {revision}.")
+        theirs = tuple(source.options.get("inflow") or ["none"])
+        if theirs != (options.inflow or ("none",)):
+            say(
+                f"Warning: {source.path} was trained with --inflow {','.join(theirs)}, and this "
+                "run is not. Its weights mean other flows here, so the run may learn badly."
+            )
         layout = source.read("layout", Layout) if "layout" in source.entries else None
         prefixes: tuple[str, ...] = ()
         if layout is None or layout.inputs != model.layout.inputs:

@@ -105,6 +105,16 @@ def test_a_run_starts_from_any_other_with_its_network(flows, run, capsys):
 
 
 @pytest.mark.slow
+def test_the_guess_keeps_its_size_in_the_units_of_inherited_weights(flows, run):
+    train(data_dir=flows, run_dir="tuned", init_from=run, max_labelled=1, max_steps=1, lr=1e-9)
+    saved = last_checkpoint(Path("tuned"))
+    assert torch.equal(saved["model"]["output_unit"], weights(run)["output_unit"])
+    model = load_surrogate("tuned")._predictor.surrogate
+    speeds = model.network.guess_to_outputs.sum(1) * model.output_unit.flatten()
+    assert speeds.tolist() == pytest.approx([saved["statistics"]["first_guess"]["speed"]] * 2)
+
+
+@pytest.mark.slow
 @needs_horovod
 def test_two_ranks_train_as_one(flows, run):
     options = {"data_dir": flows, "run_dir": "two", "lr_scaling": "none", **STEPS, "batch_size": 1}

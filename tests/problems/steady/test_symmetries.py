@@ -111,8 +111,26 @@ def test_what_a_set_records_gives_way_and_what_the_user_asks_is_refused(tmp_path
     assert (stored["inflow"], stored["symmetries"]) == (["none"], ["shift_y"])
     for asked, cause in (
         ({"inflow": "u_inf"}, "inflow names u_inf, which is not among the inputs"),
+        ({"inflow": "v_inf,u_inf", "inputs": "SDF,u_inf,v_inf"}, "components from x on"),
         ({"symmetries": "shift_x"}, "a jump in u, v, p from the last cell"),
         ({"symmetries": "spin"}, "give shift, mirror or rotate"),
     ):
         with pytest.raises(InputError, match=cause):
             train(**options | asked, run_dir="refused")
+
+
+def test_an_earlier_job_is_repeated_without_what_the_set_now_records(tmp_path):
+    options, _ = write_streams(tmp_path / "set", 4)
+    recorded = {"inflow": ["u_inf", "v_inf"], "symmetries": ["shift_y"]}
+    (tmp_path / "set/dataset.yaml").write_text(yaml.safe_dump(recorded))
+    train(**options, run_dir="run", network_revision=3, max_steps=1)
+    stored = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
+    assert stored["inflow"] == stored["symmetries"] == ["none"]
+
+
+def test_weights_from_another_inflow_scaling_are_warned_of(tmp_path, capsys):
+    options = write_streams(tmp_path / "set", 4)[0] | {"max_steps": 1}
+    train(**options, run_dir="first", inflow="u_inf,v_inf")
+    for inflow, is_warned in (("u_inf,v_inf", False), ("none", True)):
+        train(**options, run_dir=inflow, inflow=inflow, init_from="first")
+        assert ("trained with --inflow u_inf,v_inf" in "".join(capsys.readouterr())) == is_warned
