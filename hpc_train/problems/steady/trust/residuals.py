@@ -25,10 +25,10 @@ def continuity_residual(
     """
     edges = ["wrap" if wraps else "constant" for wraps in periodic] or "constant"
     clear = ndimage.minimum_filter(fluid, 3, mode=edges)
-    size = float(np.linalg.norm(velocity.astype(np.float64)))
+    size, kind = float(np.linalg.norm(velocity)), np.result_type(velocity, np.float32)
     if not (clear.any() and 0 < size < np.inf):
         return np.nan
-    steps = np.divide(spacing, max(spacing))
+    steps = np.divide(spacing, max(spacing)).astype(kind)
 
     def slope(field: Array, axis: int) -> Array:
         return np.asarray((np.roll(field, -1, axis) - np.roll(field, 1, axis)) / (2 * steps[axis]))
@@ -45,6 +45,7 @@ def continuity_residual(
         (np.sin(2 * np.pi * wave) ** 2 + (np.pi / cells) ** 2) / step**2
         for wave, cells, step in zip(np.ix_(*waves), clear.shape, steps, strict=True)
     )
+    spectrum = np.asarray(spectrum, kind)
 
     def precondition(values: Array) -> Array:
         smooth = fft.irfftn(fft.rfftn(values.reshape(clear.shape)) / spectrum, clear.shape)
@@ -52,11 +53,11 @@ def continuity_residual(
 
     shape = (clear.size, clear.size)
     potential, _ = cg(
-        LinearOperator(shape, lambda values: divergence(change(values)), dtype=np.float64),
-        divergence(list(velocity.astype(np.float64) / size)),
+        LinearOperator(shape, lambda values: divergence(change(values)), dtype=kind),
+        divergence(list(velocity / size)),
         atol=1e-9,
         maxiter=_ITERATIONS,
-        M=LinearOperator(shape, precondition, dtype=np.float64),
+        M=LinearOperator(shape, precondition, dtype=kind),
     )
     return float(np.linalg.norm(change(potential)))
 

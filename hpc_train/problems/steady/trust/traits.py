@@ -103,6 +103,11 @@ def _measures(training: TrainingRange, given: Named) -> dict[str, float]:
     return found
 
 
+def _compact(values: Array) -> Array:
+    """The residuals depend on no unit, and on a large grid their arrays set a run's peak memory."""
+    return np.asarray(values / (np.abs(values).max() or 1), np.float32)
+
+
 def _signals(training: TrainingRange, given: Named, predicted: Named) -> dict[str, float]:
     layout, statistics, fluid = training.layout, training.statistics, fluid_of(training, given)
     found, values = {}, stacked(training, predicted)
@@ -111,14 +116,16 @@ def _signals(training: TrainingRange, given: Named, predicted: Named) -> dict[st
     if statistics.fluid_mean is not None:
         means = zip(layout.fields, statistics.fluid_mean.numpy(), strict=False)
         usual = np.array([layout.restored(name, own) for name, own in means])
-        typical, fields = statistics.typical(layout.targets), values[: len(layout.fields)]
-        errors = relative_errors(layout.fields, usual, fields, fluid, typical)
+        typical, count = statistics.typical(layout.targets), len(layout.fields)
+        errors = relative_errors(layout.fields, usual, values[:count], fluid, typical)
         found[DEPARTURE] = errors["rel_error"]
     if columns := velocity_columns(layout.fields, layout.dim):
-        velocity, column = values[columns], pressure_column(layout.fields)
+        velocity, column = _compact(values[columns]), pressure_column(layout.fields)
+        pressure = None
+        if column is not None:
+            pressure = _compact((values[column] - values[column][fluid].mean()) * fluid)
+        del values
         grid = (fluid, training.frame.spacing, layout.periodic)
         found[CONTINUITY] = continuity_residual(velocity, *grid)
-        found[MOMENTUM] = momentum_residual(
-            velocity, None if column is None else values[column], *grid
-        )
+        found[MOMENTUM] = momentum_residual(velocity, pressure, *grid)
     return {name: own for name, own in found.items() if 0 < own < math.inf}
