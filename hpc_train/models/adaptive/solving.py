@@ -8,7 +8,10 @@ from torch import Tensor
 
 from hpc_train.util.portable import is_portable
 
-_LARGEST_BLOCK, _ITERATIONS = 48, 20  # Enough for a condition number of about 200.
+_LARGEST_BLOCK = 48
+# A stretched iteration gains nearly twice as much while the error is large. These numbers of
+# stretched and plain ones are enough for a condition number of about 200.
+_STRETCH, _STRETCHED, _PLAIN = 1.8, 9, 5
 
 
 def solver(matrices: Tensor) -> Callable[[Tensor], Tensor]:
@@ -26,9 +29,11 @@ def inverse(matrices: Tensor) -> Tensor:
         sizes = matrices.abs()
         bound = sizes.sum(1, keepdim=True).amax(2, True) * sizes.sum(2, keepdim=True).amax(1, True)
         found = matrices.transpose(1, 2) / bound
-        twice = 2 * torch.eye(side, device=matrices.device)
-        for _ in range(_ITERATIONS):  # Newton and Schulz's iteration squares the error each time.
-            found = found @ (twice - matrices @ found)
+        for stretch, count in ((_STRETCH, _STRETCHED), (1.0, _PLAIN)):
+            twice = 2 * stretch * torch.eye(side, device=matrices.device)
+            stretched = stretch**2 * matrices
+            for _ in range(count):  # Newton and Schulz's iteration squares the error each time.
+                found = found @ (twice - stretched @ found)
         return found
     half = side // 2
     upper, lower = matrices[:, :half], matrices[:, half:]
