@@ -64,7 +64,7 @@ def test_a_terminal_gets_a_progress_bar(tiny, name):
 
 def test_the_demo(tmp_path):
     output = cli("demo", "my demo", "--flows", 8, "--seconds", 2)
-    assert "Test error (rel_error)" in output and "mean training field" in output
+    assert "Test error (rel_error)" in output and "The mean field scores" in output
     assert output.splitlines()[-1] == f"Report: {tmp_path}/my demo/report.html"
     assert "The worst test sample" in (tmp_path / "my demo/report.html").read_text()
 

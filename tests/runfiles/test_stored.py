@@ -59,7 +59,7 @@ KEYS = {
     ),
     Statistics: (
         "fields cell mean_field spacing labelled",
-        "solids varying sizes fluid_mean resting field_rules",
+        "solids varying sizes fluid_mean resting field_rules refined_shares first_guess",
     ),
     SeenCase: ("inputs body", "inflow"),
     FieldRule: ("", "field fluid solid estimated"),

@@ -180,9 +180,9 @@ def test_accumulation_equals_the_large_batch(tiny, tmp_path):
     np.testing.assert_allclose(scores(tmp_path / "small"), scores(tmp_path / "large"), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 5)])
+@pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 6)])
 def test_a_set_that_fits_is_read_once(tiny, monkeypatch, room, reads):
-    """Otherwise: for its statistics, its body's measures, each epoch and the calibration."""
+    """Otherwise: for its statistics, its seam, its body's measures, each epoch and the calibration."""
     opened, read = [], Reader.sample
     monkeypatch.setattr(Reader, "sample", lambda *given: opened.append(given[2]) or read(*given))
     monkeypatch.setattr(scan, "available_bytes", lambda: room)
@@ -226,7 +226,7 @@ def spoil_nan(data):
         (
             lambda d: write_h5(d / "train/a.h5", plain_fields(0)),
             {},
-            "a.h5: it has no field u_lv2",
+            "a.h5: it has 16 x 16 cells, where the set has 32 x 32, and its domain has another",
         ),
         (lambda d: plain_set(d / "two", 2), {"data_dir": "data/two"}, "take all 2"),
         (None, {"targets": "u,w"}, "no field w_lv2; its fields are SDF, p, u, v"),

@@ -131,7 +131,7 @@ def test_no_use_of_a_run_imports_from_it(received, write_code, marks, monkeypatc
     "stored",
     [
         {"task": "mine:Other", "model_name": "AMR_Net", "inputs": None, "targets": None}
-        | {"dim": None, "mirror": None, "periodic": None},
+        | {"dim": None, "mirror": None, "periodic": None, "symmetries": None, "inflow": None},
         {"hooks": [{"name": "mine:make"}]},
         {"hooks": [{"name": "mine:Net"}]},
         {"monitors": [{"name": "mine:Other"}]},
@@ -260,7 +260,7 @@ def study(original, monkeypatch):
     monkeypatch.setattr(commands, "LocalStudy", Here)
     monkeypatch.setattr("hpc_train.cli.study.catch_signals", lambda for_good: None)
     options = {"data_dir": str(original.parent / "data"), "max_steps": 1, "device": "cpu"}
-    options |= {"network_revision": 3, "score_revision": 2}
+    options |= {"network_revision": 4, "score_revision": 2}
 
     def write(slurm=None, **own):
         content = {"format_version": 1, "kind": "repeat", "size": 1, "options": options | own}
