@@ -182,7 +182,7 @@ def test_accumulation_equals_the_large_batch(tiny, tmp_path):
 
 @pytest.mark.parametrize(("room", "reads"), [(10**10, 1), (10**5, 6)])
 def test_a_set_that_fits_is_read_once(tiny, monkeypatch, room, reads):
-    """Otherwise: for its statistics, its seam, its body's measures, each epoch and the calibration."""
+    """Otherwise: for its statistics, its seam, its body, each epoch and the calibration."""
     opened, read = [], Reader.sample
     monkeypatch.setattr(Reader, "sample", lambda *given: opened.append(given[2]) or read(*given))
     monkeypatch.setattr(scan, "available_bytes", lambda: room)
