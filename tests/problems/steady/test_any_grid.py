@@ -53,8 +53,9 @@ def run(tmp_path_factory):
     """The first of an ensemble's two members, with a parameter, an offset and a number."""
     root = tmp_path_factory.mktemp("any_grid")
     write_flows(root / "data", range(14), 16)
+    options = FIELDS | {"n_epochs": 1, "validation_ratio": 0.2}  # An estimate needs 2 such cases.
     for seed in range(2):
-        train(data_dir=root / "data", run_dir=root / f"m{seed}", n_epochs=1, seed=seed, **FIELDS)
+        train(data_dir=root / "data", run_dir=root / f"m{seed}", seed=seed, **options)
     weights = {name: best_weights(status(root / name)) for name in ("m0", "m1")}
     Ensemble(weights, dict.fromkeys(("u", "v", "p", "Cd"), 2.0), {}).write(root)
     return root / "m0"
